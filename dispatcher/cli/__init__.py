@@ -1,0 +1,30 @@
+"""The `dispatcher` command.
+
+Commands import what they need inside their bodies: `web` and `worker` must patch for gevent before
+anything imports `ssl`, and `--help` stays quick.
+"""
+
+from typing import Any
+
+import click
+
+from dispatcher.errors import Problem, Unavailable
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Unavailable as problem:
+            from dispatcher.store.database import outage_reason
+
+            cause = f" ({outage_reason(problem.__cause__)})" if problem.__cause__ else ""
+            raise click.ClickException(f"{problem}{cause}") from None
+        except Problem as problem:
+            raise click.ClickException(str(problem)) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="webhook-dispatcher")
+def main() -> None:
+    """Sign, deliver, retry and explain webhooks. Settings come from the environment."""

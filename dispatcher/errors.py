@@ -1,0 +1,75 @@
+"""What an operation can refuse with. The API, the pages and the CLI each render these their own way."""
+
+
+class Problem(Exception):
+    """`code` is stable for programs; `detail` names the cause and the remedy for people."""
+
+    status = 500
+    code = "internal_error"
+
+    def __init__(self, detail: str, *, code: str | None = None, field: str | None = None) -> None:
+        super().__init__(detail)
+        self.detail = detail
+        self.code = code or self.code
+        self.field = field
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.detail}" if self.field else self.detail
+
+    def within(self, parent: str) -> "Problem":
+        """The same problem, seen from the document that holds the faulty one at `parent`."""
+        field = f"{parent}.{self.field}" if self.field else parent
+        return type(self)(self.detail, code=self.code, field=field)
+
+
+class Malformed(Problem):
+    status = 400
+    code = "malformed_json"
+
+
+class Unauthenticated(Problem):
+    status = 401
+    code = "unauthenticated"
+
+
+class Forbidden(Problem):
+    status = 403
+    code = "forbidden"
+
+
+class NotFound(Problem):
+    status = 404
+    code = "not_found"
+
+
+class Conflict(Problem):
+    status = 409
+    code = "conflict"
+
+
+class TooLarge(Problem):
+    status = 413
+    code = "too_large"
+
+
+class Invalid(Problem):
+    status = 422
+    code = "invalid_field"
+
+
+class Throttled(Problem):
+    status = 429
+    code = "throttled"
+
+
+class Unavailable(Problem):
+    """Our own infrastructure failed. Trying again later is safe."""
+
+    status = 503
+    code = "unavailable"
+
+
+class Misconfigured(Problem):
+    """A setting or the installation is wrong, so the process cannot start."""
+
+    code = "misconfigured"

@@ -1,0 +1,47 @@
+"""Runs a WSGI app under gunicorn."""
+
+import socket
+from collections.abc import Callable
+from typing import Any
+from wsgiref.types import WSGIApplication
+
+from gunicorn.app.base import BaseApplication
+
+from dispatcher.errors import Misconfigured
+
+# Hosting platforms send SIGKILL 30 seconds after SIGTERM.
+DRAIN_SECONDS = 25
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        reason = str(error.strerror).partition(" (")[0]
+        raise Misconfigured(
+            f"Cannot listen on {host}:{port}: {reason}. Set PORT or DISPATCHER_HOST to another."
+        ) from None
+
+
+def run(make_app: Callable[[], WSGIApplication], listener: socket.socket, **options: Any) -> None:
+    """Serves until a signal, then exits. `make_app` runs in each process; `options` are gunicorn's."""
+    options = {
+        "bind": f"fd://{listener.detach()}",
+        "graceful_timeout": DRAIN_SECONDS,
+        "loglevel": "warning",
+        "control_socket_disable": True,
+        # Forwarding headers are believed by DISPATCHER_TRUSTED_PROXIES alone.
+        "forwarded_allow_ips": "",
+        **options,
+    }
+
+    class Server(BaseApplication):  # type: ignore[misc]
+        def load_config(self) -> None:
+            for name, value in options.items():
+                self.cfg.set(name, value)
+
+        def load(self) -> WSGIApplication:
+            return make_app()
+
+    Server().run()

@@ -1,0 +1,143 @@
+"""Every setting, its default and its check. docs/settings.md explains them."""
+
+import ipaddress
+import math
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from dispatcher.errors import Misconfigured
+
+Network = ipaddress.IPv4Network | ipaddress.IPv6Network
+
+MIN_KEY_LENGTH = 32
+_YEAR = 365 * 86400
+
+
+def number(low: float, high: float, kind: type[float] | type[int] = float) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        try:
+            value = kind(text)
+        except ValueError:
+            value = math.nan
+        if not low <= value <= high:
+            noun = "whole number" if kind is int else "number"
+            raise ValueError(f"must be a {noun} from {low} to {high}, not {text!r}")
+        return value
+
+    return parse
+
+
+def flag(text: str) -> bool:
+    if text.lower() in ("1", "true", "yes", "on"):
+        return True
+    if text.lower() in ("0", "false", "no", "off"):
+        return False
+    raise ValueError(f"must be true or false, not {text!r}")
+
+
+def comma_separated(text: str) -> tuple[str, ...]:
+    return tuple(item.strip() for item in text.split(",") if item.strip())
+
+
+def url(*schemes: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        # The value is never quoted back: it may hold a password.
+        remedy = "must be a URL that starts with " + " or ".join(f"{scheme}://" for scheme in schemes)
+        try:
+            parts = urlsplit(text)
+            _ = parts.port
+        except ValueError:
+            raise ValueError(f"{remedy}, with a valid host and port") from None
+        if parts.scheme not in schemes or (parts.scheme.startswith("http") and not parts.hostname):
+            raise ValueError(remedy)
+        return text
+
+    return parse
+
+
+def _public_url(text: str) -> str:
+    return url("https", "http")(text).rstrip("/")
+
+
+def _networks(text: str) -> tuple[Network, ...]:
+    return tuple(ipaddress.ip_network(item, strict=False) for item in comma_separated(text))
+
+
+def _secret_keys(text: str) -> tuple[str, ...]:
+    keys = comma_separated(text)
+    if not keys or any(len(key) < MIN_KEY_LENGTH for key in keys):
+        raise ValueError(f"each key needs {MIN_KEY_LENGTH} or more characters; try `openssl rand -hex 32`")
+    return keys
+
+
+def _api_key(text: str) -> str:
+    if not re.fullmatch(r"[!-~]+", text):
+        raise ValueError("must be ASCII without spaces, to fit an Authorization header")
+    return text
+
+
+def setting(name: str, default: Any, parse: Callable[[str], Any] = str, *, secret: bool = False) -> Any:
+    """Declares a dataclass field that `load` fills from the environment variable `name`."""
+    return field(default=default, repr=not secret, metadata={"name": name, "parse": parse})
+
+
+def load(declared: type[Any], environ: Mapping[str, str]) -> dict[str, Any]:
+    """The parsed values of the `setting` fields that `environ` sets. An empty variable is unset."""
+    values = {}
+    for each in fields(declared):
+        name = each.metadata["name"]
+        if text := environ.get(name, "").strip():
+            try:
+                values[each.name] = each.metadata["parse"](text)
+            except ValueError as error:
+                raise Misconfigured(str(error), field=name) from None
+    return values
+
+
+@dataclass(frozen=True)
+class Settings:
+    database_url: str | None = setting("DATABASE_URL", None, secret=True)
+    redis_url: str | None = setting("REDIS_URL", None, url("redis", "rediss", "unix"), secret=True)
+    data_dir: Path = setting("DISPATCHER_DATA_DIR", Path("dispatcher-data"), lambda p: Path(p).expanduser())
+    secret_keys: tuple[str, ...] = setting("DISPATCHER_SECRET_KEY", (), _secret_keys, secret=True)
+    api_key: str | None = setting("DISPATCHER_API_KEY", None, _api_key, secret=True)
+    log_level: str = setting("DISPATCHER_LOG_LEVEL", "info", str.lower)
+
+    host: str = setting("DISPATCHER_HOST", "127.0.0.1")
+    port: int = setting("PORT", 8000, number(1, 65535, int))
+    configured_public_url: str | None = setting("DISPATCHER_PUBLIC_URL", None, _public_url)
+    trusted_proxies: int = setting("DISPATCHER_TRUSTED_PROXIES", 0, number(0, 20, int))
+    web_processes: int = setting("WEB_CONCURRENCY", 2, number(1, 256, int))
+
+    allowed_networks: tuple[Network, ...] = setting("DISPATCHER_ALLOWED_NETWORKS", (), _networks)
+    allow_http: bool = setting("DISPATCHER_ALLOW_HTTP", False, flag)
+    egress_proxy: str | None = setting("DISPATCHER_EGRESS_PROXY", None, url("http"), secret=True)
+    ca_bundle: str | None = setting("DISPATCHER_CA_BUNDLE", None)
+    request_timeout: float = setting("DISPATCHER_REQUEST_TIMEOUT", 15.0, number(0.001, 3600))
+    worker_slots: int = setting("DISPATCHER_WORKER_SLOTS", 2000, number(100, 100_000, int))
+    lease: float = setting("DISPATCHER_LEASE", 20.0, number(1, 3600))
+
+    retry_base: float = setting("DISPATCHER_RETRY_BASE", 5.0, number(0.001, _YEAR))
+    retry_factor: float = setting("DISPATCHER_RETRY_FACTOR", 4.0, number(1, 1000))
+    retry_cap: float = setting("DISPATCHER_RETRY_CAP", 43200.0, number(0.001, _YEAR))
+    retry_attempts: int = setting("DISPATCHER_RETRY_ATTEMPTS", 13, number(1, 10_000, int))
+    disable_after: float = setting("DISPATCHER_DISABLE_AFTER", 432000.0, number(0.001, 100 * _YEAR))
+    retention_days: float = setting("DISPATCHER_RETENTION_DAYS", 90.0, number(0.000001, 36500))
+
+    @classmethod
+    def from_env(cls, environ: Mapping[str, str] = os.environ) -> "Settings":
+        return cls(**load(cls, environ))
+
+    @property
+    def local_url(self) -> str:
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+        return f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
+
+    @property
+    def public_url(self) -> str:
+        return self.configured_public_url or self.local_url

@@ -1,0 +1,193 @@
+"""Connections and transactions that behave the same on SQLite and PostgreSQL."""
+
+import os
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import msgspec
+import tenacity
+from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url
+
+from dispatcher.errors import Misconfigured, Unavailable
+from dispatcher.logs import log
+
+T = TypeVar("T")
+
+_LOCK_WAIT_SECONDS = 10
+_DEADLOCK = "40P01"
+_UNIQUE_OR_FOREIGN_KEY = (
+    "23503",
+    "23505",
+    "SQLITE_CONSTRAINT_FOREIGNKEY",
+    "SQLITE_CONSTRAINT_PRIMARYKEY",
+    "SQLITE_CONSTRAINT_UNIQUE",
+)
+# A demoted primary, and a transaction that the server ended because its process froze.
+_POSTGRES_OUTAGES = ("25006", "25P03")
+
+
+class Database:
+    """`check_connections` spends a round trip to replace a dead connection rather than fail once."""
+
+    def __init__(self, url: str, *, check_connections: bool = True, setting: str = "DATABASE_URL") -> None:
+        self.url = _parse(url, setting)
+        self.is_sqlite = self.url.get_backend_name() == "sqlite"
+        if self.is_sqlite:
+            self._readers = _sqlite_engine(self.url, busy_timeout=_LOCK_WAIT_SECONDS)
+            # SQLite's own wait would block a whole gevent process, so writers wait in Python.
+            self._writers = _sqlite_engine(self.url, busy_timeout=0)
+        else:
+            self._readers = _postgres_engine(self.url, check_connections, isolation_level="AUTOCOMMIT")
+            self._writers = _postgres_engine(self.url, check_connections)
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        """A connection on which each statement sees what is committed at that moment."""
+        with _outages(), self._readers.connect() as connection:
+            yield connection
+
+    @contextmanager
+    def write(self) -> Iterator[Connection]:
+        """One transaction, synced to disk when the block ends. On SQLite it is the only writer."""
+        with _outages(), self._begin() as connection:
+            yield connection
+            connection.commit()
+
+    def transact(self, work: Callable[[Connection], T]) -> T:
+        """`write`, run again if it loses a race: `work` must look before it inserts."""
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(_lost_race),
+            stop=tenacity.stop_after_attempt(10),
+            wait=tenacity.wait_random(0, 0.01),
+            reraise=True,
+        )
+
+        def once() -> T:
+            with self.write() as connection:
+                return work(connection)
+
+        return retrying(once)
+
+    def close(self) -> None:
+        self._readers.dispose()
+        self._writers.dispose()
+
+    def _begin(self) -> Connection:
+        return _lock_sqlite(self._writers) if self.is_sqlite else self._writers.connect()
+
+
+def _parse(url: str, setting: str) -> URL:
+    problem = Misconfigured("must look like postgres://user@host/name or sqlite:///path.db", field=setting)
+    try:
+        parsed = make_url(url)
+    except (exc.ArgumentError, ValueError):
+        raise problem from None
+    backend = parsed.drivername.partition("+")[0]
+    if backend in ("postgres", "postgresql"):
+        return parsed.set(drivername="postgresql+psycopg")
+    if backend == "sqlite" and parsed.database not in (None, "", ":memory:"):
+        return parsed.set(drivername="sqlite")
+    raise problem
+
+
+def _engine(url: URL, **options: Any) -> Engine:
+    return create_engine(
+        url,
+        hide_parameters=True,
+        json_serializer=lambda value: msgspec.json.encode(value).decode(),
+        json_deserializer=msgspec.json.decode,
+        pool_timeout=_LOCK_WAIT_SECONDS,
+        pool_use_lifo=True,
+        **options,
+    )
+
+
+def _sqlite_engine(url: URL, busy_timeout: float) -> Engine:
+    # Without an isolation level the driver opens no transactions of its own.
+    engine = _engine(url, max_overflow=-1, connect_args={"timeout": busy_timeout, "isolation_level": None})
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _record: object) -> None:
+        for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON"):
+            connection.execute(f"PRAGMA {pragma}")
+
+    return engine
+
+
+def _postgres_engine(url: URL, check_connections: bool, **options: Any) -> Engine:
+    defaults = {"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 15_000}
+    arguments = {name: value for name, value in defaults.items() if name not in url.query}
+    engine = _engine(
+        url,
+        pool_size=5,
+        max_overflow=5,
+        pool_pre_ping=check_connections,
+        # A plan prepared while a table was small would be kept as it grows.
+        connect_args={**arguments, "prepare_threshold": None, "client_encoding": "utf8"},
+        **options,
+    )
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _record: object) -> None:
+        connection.execute("SET TIME ZONE 'UTC'; SET jit = off")
+        # An acknowledgement promises a synced commit, whatever the server's default is.
+        connection.execute(
+            "SELECT set_config('synchronous_commit', 'on', false)"
+            " WHERE current_setting('synchronous_commit') = 'off'"
+        )
+        connection.commit()
+
+    return engine
+
+
+def _error_code(error: BaseException | None) -> str:
+    cause = getattr(error, "orig", None)
+    return getattr(cause, "sqlstate", None) or getattr(cause, "sqlite_errorname", "")
+
+
+def _lost_race(error: BaseException) -> bool:
+    return _error_code(error) in _UNIQUE_OR_FOREIGN_KEY or _error_code(error.__cause__) == _DEADLOCK
+
+
+@tenacity.retry(
+    retry=tenacity.retry_if_exception(lambda error: _error_code(error).startswith("SQLITE_BUSY")),
+    stop=tenacity.stop_after_delay(_LOCK_WAIT_SECONDS),
+    wait=tenacity.wait_random(0.0005, 0.002),
+    reraise=True,
+)
+def _lock_sqlite(engine: Engine) -> Connection:
+    connection = engine.connect()
+    try:
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def _is_outage(error: exc.SQLAlchemyError) -> bool:
+    if _error_code(error) == "SQLITE_ERROR":  # SQLite files a mistake in a statement as operational.
+        return False
+    return (
+        isinstance(error, exc.OperationalError | exc.InterfaceError | exc.TimeoutError)
+        or _error_code(error) in _POSTGRES_OUTAGES
+        or getattr(error, "connection_invalidated", False)
+    )
+
+
+@contextmanager
+def _outages() -> Iterator[None]:
+    try:
+        yield
+    except exc.SQLAlchemyError as error:
+        if not _is_outage(error):
+            raise
+        log.warning("database_unavailable", reason=outage_reason(error))
+        raise Unavailable("The database is unavailable. Try again shortly.") from error
+
+
+def outage_reason(error: BaseException | None) -> str:
+    """The driver's first line, for operators. Later lines may quote rows."""
+    return str(getattr(error, "orig", error)).partition(os.linesep)[0]

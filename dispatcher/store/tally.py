@@ -1,0 +1,60 @@
+"""Counts kept in memory and added to a table every second, so all processes share one total."""
+
+import atexit
+import threading
+from collections import Counter, defaultdict
+from contextlib import suppress
+from typing import Any
+
+from sqlalchemy import Table
+
+from dispatcher.errors import Unavailable
+from dispatcher.store.database import Database
+from dispatcher.store.statements import add_many
+
+FLUSH_SECONDS = 1.0
+
+
+class Tally:
+    """`table` has a primary key and numeric columns. A killed process loses its last second."""
+
+    def __init__(self, database: Database, table: Table) -> None:
+        self._database = database
+        self._table = table
+        self._lock = threading.Lock()
+        self._counts: defaultdict[tuple[Any, ...], Counter[str]] = defaultdict(Counter)
+        self._timer: threading.Timer | None = None
+
+    def add(self, key: tuple[Any, ...], **amounts: float) -> None:
+        with self._lock:
+            self._counts[key].update(amounts)
+            if self._timer is not None:
+                return
+            self._timer = timer = threading.Timer(FLUSH_SECONDS, self.flush)
+            atexit.register(self.flush)
+        timer.daemon = True
+        timer.start()
+
+    def flush(self) -> None:
+        with self._lock:
+            counts, self._counts = self._counts, defaultdict(Counter)
+            if self._timer is not None:
+                self._timer.cancel()
+                self._timer = None
+                atexit.unregister(self.flush)
+        if not counts:
+            return
+        keys = self._table.primary_key.columns.keys()
+        amounts = [column.name for column in self._table.columns if not column.primary_key]
+        # Sorted, so that two processes lock rows in one order.
+        rows = [
+            dict(zip(keys, key, strict=True)) | {name: counts[key][name] for name in amounts}
+            for key in sorted(counts)
+        ]
+        try:
+            with self._database.write() as connection:
+                add_many(connection, self._table, rows)
+        except Unavailable:
+            with suppress(RuntimeError):  # No new timer can start while the interpreter exits.
+                for key, unsaved in counts.items():
+                    self.add(key, **unsaved)

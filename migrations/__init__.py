@@ -1,0 +1,1 @@
+"""Alembic migrations, one folder of revisions for each schema."""

@@ -1,0 +1,101 @@
+"""Child processes for tests, each in a group of its own so that none outlives its test."""
+
+import contextlib
+import os
+import random
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.support.waiting import wait_for
+
+ROOT = Path(__file__).parents[2]
+DISPATCHER = [sys.executable, "-m", "dispatcher"]
+_OURS = ("DISPATCHER_", "DATABASE_URL", "REDIS_URL", "PORT", "WEB_CONCURRENCY", "OTEL_")
+_reservations = []
+
+
+def free_port():
+    """A port that no other test will be given, even while its server is down."""
+    while True:
+        # Below the range of outgoing connections, which could otherwise take it during a restart.
+        port = random.SystemRandom().randrange(12000, 32000)
+        reservation = socket.socket(type=socket.SOCK_DGRAM)
+        try:
+            reservation.bind(("127.0.0.1", port))
+            socket.create_server(("127.0.0.1", port)).close()
+        except OSError:
+            reservation.close()
+            continue
+        _reservations.append(reservation)
+        return port
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def environment(**settings):
+    """The test's own environment without our settings, plus `settings`."""
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(_OURS)}
+    given = {name: str(value) for name, value in settings.items()}
+    return {**inherited, "PYTHONUNBUFFERED": "1", **given}
+
+
+def run_cli(*arguments, env, **options):
+    command = [*DISPATCHER, *map(str, arguments)]
+    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=120, **options)
+
+
+class Process:
+    def __init__(self, command, log, **options):
+        self.command = [str(part) for part in command]
+        self.log = Path(log)
+        self.options = options
+        self.start()
+
+    def start(self):
+        with self.log.open("ab") as output:
+            self.popen = subprocess.Popen(
+                self.command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+                **self.options,
+            )
+
+    @property
+    def output(self):
+        return self.log.read_text(errors="replace")
+
+    def wait_until(self, condition):
+        """`wait_for` that gives up, with the log, as soon as the process dies."""
+
+        def holds():
+            assert self.popen.poll() is None, f"{self.command} exited:\n{self.output[-4000:]}"
+            return condition()
+
+        return wait_for(holds, timeout=60)
+
+    def send(self, number):
+        self.popen.send_signal(number)
+
+    def stop(self, number=signal.SIGTERM):
+        """Asks the process to end, and returns its exit code."""
+        self.send(number)
+        return self.popen.wait(40)
+
+    def kill(self):
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.popen.pid, signal.SIGKILL)
+        self.popen.wait()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()

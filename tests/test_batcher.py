@@ -1,0 +1,45 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+from dispatcher.errors import Unavailable
+from dispatcher.store.batcher import Batcher
+from tests.support.waiting import wait_for
+
+
+def run_together(handle, items):
+    """Calls a batcher from one thread for each item, holding the first until all are in line."""
+    everyone_waits = threading.Event()
+    batcher = Batcher(handle, gather=everyone_waits.wait)
+    with ThreadPoolExecutor(len(items)) as pool:
+        futures = [pool.submit(batcher, item) for item in items]
+        wait_for(lambda: len(batcher._line) == len(items))
+        everyone_waits.set()
+    return [future.exception() or future.result() for future in futures]
+
+
+def test_concurrent_calls_share_one_batch_and_get_their_own_results():
+    batches = []
+
+    def double(items):
+        batches.append(items)
+        return [item * 2 for item in items]
+
+    assert run_together(double, range(20)) == list(range(0, 40, 2))
+    assert len(batches) == 1
+
+
+def test_an_item_that_raises_fails_alone():
+    results = run_together(lambda items: [12 // item for item in items], [1, 2, 0, 3, 4])
+    assert isinstance(results.pop(2), ZeroDivisionError)
+    assert results == [12, 6, 4, 3]
+
+
+def test_an_outage_fails_the_batch_without_splitting_it():
+    batches = []
+
+    def fail(items):
+        batches.append(items)
+        raise Unavailable("down")
+
+    assert all(isinstance(result, Unavailable) for result in run_together(fail, range(8)))
+    assert len(batches) == 1

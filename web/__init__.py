@@ -1,0 +1,1 @@
+"""The API and the pages: parse, call one operation, render."""
