@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from dispatcher.cli import inbox, receive
 from dispatcher.errors import Problem, Unavailable
 
 
@@ -28,3 +29,7 @@ class _Commands(click.Group):
 @click.version_option(package_name="webhook-dispatcher")
 def main() -> None:
     """Sign, deliver, retry and explain webhooks. Settings come from the environment."""
+
+
+main.add_command(receive.receive)
+main.add_command(inbox.inbox)

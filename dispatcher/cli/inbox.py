@@ -1,0 +1,164 @@
+"""`dispatcher inbox`: the receiver's stored events."""
+
+import base64
+import sys
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import click
+import msgspec
+
+from dispatcher.cli import output
+from dispatcher.errors import Misconfigured
+
+if TYPE_CHECKING:
+    from dispatcher.receiver.inbox import Inbox, Selection
+
+_COLUMNS = ("inbox_id", "source", "event_id", "type", "status", "attempts", "received_at")
+_PAGE_SIZE = 1000
+_source_option = click.option("--source", metavar="NAME", help="Only this source's.")
+
+
+def _filter_options(command: Callable[..., None]) -> Callable[..., None]:
+    since = click.option("--since", metavar="TIME", help="Received from then on; UTC without an offset.")
+    types = click.option("--type", "event_type", metavar="TYPE", help="A type, or a pattern: invoice.*")
+    return _source_option(types(since(command)))
+
+
+@click.group()
+def inbox() -> None:
+    """List, show, replay and pause the receiver's events.
+
+    They are in DATABASE_URL, or else in the data folder. ID is an inbox id or a provider's event id.
+    """
+
+
+@inbox.command("list")
+@_filter_options
+@click.option("--status", help="pending, processed, ignored or dead.")
+@click.option("--limit", type=click.IntRange(1), help="At most this many.  [default: 50; all with --json]")
+@output.json_option
+def list_events(limit: int | None, as_json: bool, **filters: Any) -> None:
+    """List stored events, newest first."""
+    stored, selection = _open(), _selection(**filters)
+
+    def every_entry() -> Iterator[object]:
+        before = None
+        while page := stored.entries(selection, _PAGE_SIZE, before):
+            yield from page
+            before = page[-1].inbox_id
+
+    entries = every_entry()
+    empty = "No event matches." if any(filters.values()) else "Nothing has arrived yet."
+    output.show(islice(entries, limit or (None if as_json else 50)), _COLUMNS, as_json, empty)
+    if not as_json and next(entries, None):
+        click.echo("There are older ones: raise --limit to see them.", err=True)
+    _say_if_paused(stored)
+
+
+@inbox.command()
+@click.argument("any_id", metavar="ID")
+@_source_option
+@click.option("--body", "only_body", is_flag=True, help="Print only the body; byte for byte, when piped.")
+@output.json_option
+def show(any_id: str, source: str | None, only_body: bool, as_json: bool) -> None:
+    """Show one event, with its body and its last error."""
+    from dispatcher.receiver.messages import readable
+
+    entry = _open().get(any_id, source)
+    fields = msgspec.to_builtins(entry)
+    del fields["body"]
+    if only_body:
+        is_terminal = sys.stdout.isatty()
+        click.echo(readable(entry.body) if is_terminal else entry.body, nl=is_terminal)
+    elif as_json:
+        try:
+            fields["body"] = entry.body.decode()
+        except UnicodeDecodeError:
+            fields["body_base64"] = base64.b64encode(entry.body).decode()
+        output.show([fields], (), as_json)
+    else:
+        headers = fields.pop("headers")
+        for name, value in (*fields.items(), *headers.items()):
+            if value is not None:
+                click.echo(f"{name.replace('_', ' '):<16} {output.printable(value)}")
+        click.echo(f"\n{readable(entry.body)}")
+
+
+@inbox.command()
+@click.argument("any_id", metavar="[ID]", required=False)
+@click.option("--dead", is_flag=True, help="Every dead letter.")
+@_filter_options
+@click.option("--dry-run", is_flag=True, help="Only count them.")
+def replay(any_id: str | None, dead: bool, dry_run: bool, **filters: Any) -> None:
+    """Process one event again, or all dead letters, or everything since a time.
+
+    Handlers run again even on an event that was processed.
+    """
+    if bool(any_id) == bool(dead or filters["since"]) or (any_id and filters["event_type"]):
+        raise click.UsageError("Give an ID alone, or --dead, or --since TIME.")
+    stored = _open()
+    if any_id:
+        entry = stored.get(any_id, filters["source"])
+        if not dry_run:
+            stored.replay_one(entry.inbox_id)
+        count = 1
+    else:
+        selection = _selection(status="dead" if dead else None, **filters)
+        count = stored.count(selection) if dry_run else stored.replay(selection)
+    click.echo(f"{'Would replay' if dry_run else 'Replayed'} {count} event{'' if count == 1 else 's'}.")
+    _say_if_paused(stored)
+
+
+@inbox.command()
+@click.argument("any_id", metavar="ID")
+@_source_option
+def discard(any_id: str, source: str | None) -> None:
+    """Give up on a dead letter. It becomes `ignored`."""
+    _open().discard(any_id, source)
+    click.echo("Discarded.")
+
+
+@inbox.command()
+def pause() -> None:
+    """Stop processing. Events are still received and stored."""
+    _open().pause()
+    click.echo("Processing is paused. Events are still received and stored.")
+
+
+@inbox.command()
+def resume() -> None:
+    """Process again, starting with what has waited longest."""
+    _open().resume()
+    click.echo("Processing has resumed.")
+
+
+def _open() -> "Inbox":
+    from dispatcher.receiver.inbox import Inbox
+    from dispatcher.receiver.settings import inbox_file, shared_settings
+    from dispatcher.receiver.storage import InboxDatabase
+
+    settings = shared_settings()
+    if not settings.database_url and not inbox_file(settings).exists():
+        raise Misconfigured(
+            f"There is no inbox at {inbox_file(settings)}. Run this where `dispatcher receive` runs, "
+            "or set its DISPATCHER_DATA_DIR or DATABASE_URL."
+        )
+    database = InboxDatabase(None, settings)
+    click.get_current_context().call_on_close(database.close)
+    return Inbox(database)
+
+
+def _selection(
+    source: str | None, event_type: str | None, since: str | None, status: str | None
+) -> "Selection":
+    from dispatcher.receiver.inbox import Selection, parse_time
+
+    moment = parse_time(since, "--since") if since else None
+    return Selection(source=source, type=event_type, status=status, since=moment)
+
+
+def _say_if_paused(stored: "Inbox") -> None:
+    if stored.paused_since():
+        click.echo("Processing is paused. `dispatcher inbox resume` starts it again.", err=True)

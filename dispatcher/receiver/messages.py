@@ -1,0 +1,140 @@
+"""A request, a reply and a refusal, in a form that belongs to no web framework."""
+
+import json
+import sys
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+from urllib.parse import parse_qsl
+
+import msgspec
+
+from dispatcher.errors import Problem
+
+Headers = Mapping[str, str] | Iterable[tuple[str, str]] | Iterable[tuple[bytes, bytes]]
+
+JSON = "application/json"
+FORM = "application/x-www-form-urlencoded"
+_MAX_FORM_FIELDS = 1000
+_MAX_INTEGER_DIGITS = 4300
+_STATUSES = {
+    "incomplete_body": 400,
+    "invalid_event": 400,
+    "unknown_source": 404,
+    "method_not_allowed": 405,
+    "too_large": 413,
+    "unsupported_content_type": 415,
+    "internal_error": 500,
+    "unavailable": 503,
+}
+
+
+class Rejected(Problem):
+    """The request is not accepted. Answer with `status`; `hint` is for the operator, not the caller."""
+
+    def __init__(self, code: str, detail: str, hint: str = "") -> None:
+        super().__init__(detail, code=code)
+        self.status = _STATUSES.get(code, 401)
+        self.hint = hint
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int = 200
+    body: bytes = b""
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
+class Request:
+    """What a scheme sees. Header names are in lower case, and repeats are joined by commas as in WSGI."""
+
+    def __init__(self, body: bytes, headers: Headers, url: str = "") -> None:
+        self.body = body
+        self.url = url
+        self.headers: dict[str, str] = {}
+        for given_name, given in headers.items() if hasattr(headers, "items") else headers:
+            name, value = _header_text(given_name).lower(), _header_text(given)
+            self.headers[name] = f"{self.headers[name]},{value}" if name in self.headers else value
+
+    def header(self, *names: str) -> str | None:
+        """The first of `names` that has a value."""
+        return next(filter(None, map(self.headers.get, names)), None)
+
+    def signature_header(self, *names: str, is_list: bool = False) -> str:
+        """A header that verification needs. Unless it is a list, a comma means that it came twice."""
+        value = self.header(*names)
+        if value is None:
+            raise Rejected("missing_signature", f"The {names[0]} header is missing.")
+        if "," in value and not is_list:
+            raise repeated(names[0])
+        return value
+
+    def field(self, *path: str) -> str | None:
+        """The text at `path` in the payload, if there is any."""
+        value = self.payload
+        for name in path:
+            value = value.get(name) if isinstance(value, dict) else None
+        return value if value and isinstance(value, str) else None
+
+    @cached_property
+    def payload(self) -> Any:
+        return parse_payload(self.body, self.headers)
+
+
+def repeated(header: str) -> Rejected:
+    return Rejected("repeated_signature", f"The {header} header was sent more than once.")
+
+
+def media_type(headers: Mapping[str, str]) -> str:
+    return headers.get("content-type", "").partition(";")[0].strip().lower()
+
+
+def parse_form(body: bytes) -> list[tuple[str, str]]:
+    """Raises ValueError rather than guess at bytes that are not UTF-8."""
+    return parse_qsl(body.decode(), keep_blank_values=True, errors="strict", max_num_fields=_MAX_FORM_FIELDS)
+
+
+def parse_payload(body: bytes, headers: Mapping[str, str]) -> Any:
+    """JSON as its value, a form as a dict, and anything else as None."""
+    try:
+        if media_type(headers) != FORM:
+            return json.loads(body, parse_int=_integer)
+        form = dict(parse_form(body))
+        # GitHub and Slack wrap JSON in a form of one field.
+        return json.loads(form["payload"], parse_int=_integer) if form.keys() == {"payload"} else form
+    except (ValueError, RecursionError):
+        return None
+
+
+def storable(text: str, limit: int) -> str:
+    """Without the NULs and lone surrogates that databases refuse, or anything that drives a terminal."""
+    if text.isprintable():
+        return text[:limit]
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text[:limit])[:limit]
+
+
+def readable(body: bytes) -> str:
+    """A body for people: JSON is indented without touching a value, and control characters are escaped."""
+    with suppress(msgspec.DecodeError, RecursionError):
+        indented = msgspec.json.format(body)
+        # Deep nesting would turn a small body into a huge one.
+        body = indented if len(indented) < 10 * len(body) + 1000 else body
+    lines = body.decode(errors="backslashreplace").splitlines()
+    return "\n".join(storable(line.expandtabs(4), sys.maxsize) for line in lines)
+
+
+def _integer(digits: str) -> int | Decimal:
+    return int(digits) if len(digits) <= _MAX_INTEGER_DIGITS else Decimal(digits)
+
+
+def _header_text(value: str | bytes) -> str:
+    text = value.decode("latin-1") if isinstance(value, bytes) else str(value)
+    if not text.isascii():
+        # Servers read header bytes as Latin-1, but senders sign UTF-8.
+        with suppress(UnicodeError):
+            text = text.encode("latin-1").decode()
+        text = text.encode(errors="replace").decode()
+    return text.strip(" \t")

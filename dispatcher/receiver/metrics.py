@@ -1,0 +1,75 @@
+"""The receiver's Prometheus metrics. They are kept in its database, so every process reports all."""
+
+from collections.abc import Iterable, Iterator
+
+from prometheus_client.core import GaugeMetricFamily
+
+from dispatcher import clock
+from dispatcher.prometheus import Meter
+from dispatcher.receiver.inbox import Inbox
+from dispatcher.receiver.tables import samples
+from dispatcher.store.database import Database
+
+_PREFIX = "dispatcher_receiver_"
+_COUNTERS = {
+    "received": "Requests to a source's URL.",
+    "verified": "Requests whose signature and time were good.",
+    "rejected": "Requests that were refused, by reason.",
+    "duplicate": "Verified events that were already stored.",
+    "enqueued": "New events stored for processing.",
+    "processed": "Events whose handlers committed.",
+    "ignored": "Events that no handler matched.",
+    "retried": "Failed attempts that will be tried again.",
+    "dead": "Events that became dead letters.",
+}
+_HISTOGRAMS = {
+    "acknowledge_seconds": "From the start of a request to its 2xx.",
+    "process_seconds": "From the start of an event's handlers to their commit.",
+}
+_BACKLOGS = {"pending": ("backlog", "events that wait"), "dead": ("dead_letters", "dead letters")}
+# Senders choose the types, so their number needs a bound.
+_MAX_TYPES = 200
+
+
+class Metrics:
+    def __init__(self, database: Database, inbox: Inbox, sources: Iterable[str]) -> None:
+        counters = {_PREFIX + name: text for name, text in _COUNTERS.items()}
+        histograms = {_PREFIX + name: text for name, text in _HISTOGRAMS.items()}
+        self._meter = Meter(database, samples, counters, histograms)
+        self._inbox = inbox
+        self._sources = set(sources)
+        self._types: set[str] = set()
+
+    def count(self, name: str, source: str, **labels: str) -> None:
+        self._meter.count(_PREFIX + name, source=source, **labels)
+
+    def observe(self, name: str, seconds: float, source: str, event_type: str) -> None:
+        if len(self._types) < _MAX_TYPES:
+            self._types.add(event_type)
+        label = event_type if event_type in self._types else "other"
+        self._meter.observe(_PREFIX + name, seconds, source=source, type=label)
+
+    def flush(self) -> None:
+        self._meter.flush()
+
+    def render(self) -> bytes:
+        for source in self._sources:
+            for name in _COUNTERS.keys() - {"rejected"}:
+                self._meter.count(_PREFIX + name, 0, source=source)
+        return self._meter.render(list(self._gauges()))
+
+    def _gauges(self) -> Iterator[GaugeMetricFamily]:
+        backlogs = self._inbox.backlogs()
+        for status, (name, noun) in _BACKLOGS.items():
+            found = {each.source: each for each in backlogs if each.status == status}
+            depth = GaugeMetricFamily(_PREFIX + name, f"The number of {noun}.", labels=["source"])
+            age = GaugeMetricFamily(
+                f"{_PREFIX}{name}_age_seconds", f"Since the oldest of the {noun} came in.", labels=["source"]
+            )
+            for source in sorted(self._sources | found.keys()):
+                backlog = found.get(source)
+                depth.add_metric([source], backlog.count if backlog else 0)
+                age.add_metric([source], (clock.now() - backlog.oldest).total_seconds() if backlog else 0)
+            yield from (depth, age)
+        is_paused = self._inbox.paused_since() is not None
+        yield GaugeMetricFamily(f"{_PREFIX}paused", "1 while processing is paused.", value=int(is_paused))

@@ -1,0 +1,219 @@
+"""Runs handlers on stored events, one at a time, so that a crash is blamed on the right one."""
+
+import inspect
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
+from functools import cache
+from typing import Any
+
+from opentelemetry.trace import SpanKind, StatusCode
+from sqlalchemy import Connection, Row
+from sqlalchemy.orm import Session
+
+from dispatcher import backoff, clock, ids, tracing
+from dispatcher.errors import Unavailable
+from dispatcher.logs import fault, log
+from dispatcher.receiver.claims import Claims
+from dispatcher.receiver.inbox import Inbox
+from dispatcher.receiver.messages import storable
+from dispatcher.receiver.metrics import Metrics
+from dispatcher.receiver.router import Event, PermanentFailure, Router
+from dispatcher.receiver.settings import InboxSettings
+from dispatcher.settings import Settings
+from dispatcher.store.database import Database
+
+MAX_CRASHES = 5
+_POLL_SECONDS = 0.1
+_OUTAGE_SECONDS = 0.5
+_EXPIRY_SECONDS = 60
+_MAX_ERROR_LENGTH = 2000
+
+
+class _LostClaim(Exception):
+    """The lease ran out and another processor has the event, so this one's writes must not commit."""
+
+
+class _HandlerSession(Session):
+    """Joins the processor's transaction at its first statement. Until then SQLite is free to receive."""
+
+    def __init__(self, connect: Callable[[], Connection]) -> None:
+        # A handler's own commit() and rollback() then reach only a savepoint.
+        super().__init__(join_transaction_mode="create_savepoint")
+        self._connect = connect
+
+    def get_bind(self, *_: Any, **__: Any) -> Connection:
+        return self._connect()
+
+
+class Processor:
+    """`on_overrun` is called from another thread when a handler outlasts its timeout."""
+
+    def __init__(
+        self,
+        router: Router,
+        database: Database,
+        metrics: Metrics,
+        sources: Iterable[str],
+        settings: Settings,
+        name: str | None = None,
+        on_overrun: Callable[[], object] = lambda: None,
+    ) -> None:
+        self._router = router
+        self._database = database
+        self._metrics = metrics
+        self._settings = settings
+        self._limits = InboxSettings.from_env()
+        self._on_overrun = on_overrun
+        self._claims = Claims(database, name or ids.new("proc"), sources, settings.lease)
+        self._running: tuple[str, float] | None = None
+        self._locks_out_others = False
+        self._next_expiry = 0.0
+
+    def run(self, stop: threading.Event, burst: bool = False) -> None:
+        finished = threading.Event()
+        threading.Thread(target=self._keep_lease, args=[finished], daemon=True).start()
+        try:
+            with suppress(Unavailable):
+                self._claims.end_leases()
+            while not stop.is_set():
+                try:
+                    if self._step(stop):
+                        continue
+                    if burst:
+                        return
+                    time.sleep(_POLL_SECONDS)
+                except Unavailable:
+                    if burst:
+                        raise
+                    time.sleep(_OUTAGE_SECONDS)
+        finally:
+            finished.set()
+            self._metrics.flush()
+
+    def _step(self, stop: threading.Event) -> bool:
+        if time.monotonic() >= self._next_expiry:
+            expired = Inbox(self._database).expire(clock.after(-self._limits.retention_days * 86400))
+            self._next_expiry = time.monotonic() + (0 if expired else _EXPIRY_SECONDS)
+        row = self._claims.take()
+        if row is None:
+            return False
+        self._running = (row.id, time.monotonic())
+        try:
+            self._attempt(row, stop)
+        finally:
+            self._running, self._locks_out_others = None, False
+        return True
+
+    def _attempt(self, row: Row[Any], stop: threading.Event) -> None:
+        event, started = _event(row), time.perf_counter()
+        failure: dict[str, Any] = {}
+        with tracing.span("process webhook", SpanKind.CONSUMER, row.traceparent) as span:
+            try:
+                if row.crashes >= MAX_CRASHES:
+                    raise PermanentFailure(f"Its processor died or timed out on it {MAX_CRASHES} times.")
+                state = self._handle(event)
+            except _LostClaim:
+                state = "superseded"
+            except (Exception, SystemExit) as error:
+                cause = (error.__cause__ if isinstance(error, Unavailable) else None) or error
+                failure = fault(cause)
+                span.set_status(StatusCode.ERROR)
+                state = self._record_failure(event, cause, stop)
+            facts = {"state": state, "event_id": event.id, "attempt": event.attempt}
+            for name in ("source", "tenant", "delivery_id", "type", "inbox_id", "correlation_id"):
+                if value := getattr(event, name):
+                    facts[name] = value
+            span.set_attributes({f"webhook.{name}": str(value) for name, value in facts.items()})
+        seconds = time.perf_counter() - started
+        if state in ("processed", "ignored", "retried", "dead"):
+            self._metrics.count(state, event.source)
+        if state == "processed":
+            self._metrics.observe("process_seconds", seconds, event.source, event.type)
+        write = log.warning if failure else log.info
+        write("webhook_processed", **facts, duration_ms=round(seconds * 1000), **failure)
+
+    def _handle(self, event: Event) -> str:
+        """The handlers' writes and the event's new status are one commit."""
+        handlers = self._router.handlers(event)
+        status = "processed" if handlers else "ignored"
+        with ExitStack() as transaction:
+
+            @cache
+            def connect() -> Connection:
+                connection = transaction.enter_context(self._database.write())
+                self._locks_out_others = self._database.is_sqlite
+                if not connection.in_transaction():
+                    connection.begin()  # Or the session would begin it, and then own the commit.
+                return connection
+
+            with _HandlerSession(connect) as session:
+                for handler in handlers:
+                    if inspect.isawaitable(handler(event, session)):
+                        raise PermanentFailure("The handler returned an awaitable, which nothing awaits.")
+                session.commit()
+            if not self._claims.finish(connect(), event.inbox_id, status):
+                raise _LostClaim
+        return status
+
+    def _record_failure(self, event: Event, error: BaseException, stop: threading.Event) -> str:
+        settings, described = self._settings, _describe(error)
+        try:
+            with self._database.write() as connection:
+                if isinstance(error, PermanentFailure) or event.attempt >= settings.retry_attempts:
+                    is_ours = self._claims.finish(connection, event.inbox_id, "dead", last_error=described)
+                    return "dead" if is_ours else "superseded"
+                wait = backoff.delay(
+                    event.attempt, settings.retry_base, settings.retry_factor, settings.retry_cap
+                )
+                is_ours = self._claims.postpone(connection, event.inbox_id, wait, last_error=described)
+                return "retried" if is_ours else "superseded"
+        except Unavailable:
+            self._hand_back(event, stop)
+            return "interrupted"
+
+    def _hand_back(self, event: Event, stop: threading.Event) -> None:
+        """The database is down, which is not the event's fault: once it is back, the attempt is undone."""
+        self._running = None
+        while not stop.is_set():
+            with suppress(Unavailable), self._database.write() as connection:
+                self._claims.postpone(connection, event.inbox_id, 0, attempts=event.attempt - 1)
+                return
+            time.sleep(_OUTAGE_SECONDS)
+
+    def _keep_lease(self, finished: threading.Event) -> None:
+        while not finished.wait(min(self._settings.lease, self._limits.handler_timeout) / 4):
+            if (running := self._running) is None:
+                continue
+            inbox_id, started = running
+            if time.monotonic() - started > self._limits.handler_timeout:
+                log.error("webhook_handler_timed_out", inbox_id=inbox_id)
+                self._running = None
+                self._on_overrun()
+            elif not self._locks_out_others:  # Or nobody can write: neither a rival's claim nor this.
+                with suppress(Unavailable):
+                    self._claims.renew(inbox_id)
+
+
+def _event(row: Row[Any]) -> Event:
+    return Event(
+        id=row.event_id,
+        type=row.type,
+        source=row.source,
+        tenant=row.tenant or None,
+        delivery_id=row.delivery_id,
+        inbox_id=row.id,
+        correlation_id=row.correlation_id,
+        received_at=ids.created_at(row.id),
+        attempt=row.attempts,
+        headers=row.headers,
+        body=row.body,
+    )
+
+
+def _describe(error: BaseException) -> str:
+    """For the inbox, not the log: a message may quote the payload."""
+    summary = " ".join("".join(traceback.format_exception_only(error)).split())
+    return storable(summary.removeprefix(f"{type(error).__module__}."), _MAX_ERROR_LENGTH)

@@ -1,0 +1,34 @@
+"""GitHub: the body is signed; the id and the type are not."""
+
+from collections.abc import Sequence
+
+from dispatcher import signing
+from dispatcher.receiver.messages import FORM, JSON, Request
+from dispatcher.receiver.schemes.base import Identity, Scheme, malformed
+
+_HEADER = "x-hub-signature-256"
+
+
+class GitHub(Scheme):
+    content_types = (JSON, FORM)
+    kept_headers = (
+        "x-github-event",
+        "x-github-hook-id",
+        "x-github-hook-installation-target-id",
+        "x-github-hook-installation-target-type",
+    )
+    id_location = "X-GitHub-Delivery header"
+
+    def signatures(self, request: Request) -> Sequence[str]:
+        header = request.signature_header(_HEADER)
+        if not header.startswith("sha256="):
+            raise malformed(_HEADER, "sha256=<hex>")
+        return [header.removeprefix("sha256=")]
+
+    def sign(self, request: Request, secret: str) -> str:
+        return signing.github_digest(secret, request.body)
+
+    def identify(self, request: Request) -> Identity:
+        guid = request.header("x-github-delivery")
+        name, action = request.header("x-github-event"), request.field("action")
+        return Identity(guid, f"{name}.{action}" if name and action else name, guid)

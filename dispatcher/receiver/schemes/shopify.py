@@ -1,0 +1,33 @@
+"""Shopify: the body is signed; the id, the topic and the shop are not."""
+
+import base64
+import hmac
+from collections.abc import Sequence
+
+from dispatcher.receiver.messages import JSON, Request
+from dispatcher.receiver.schemes.base import Identity, Scheme
+
+
+def _names(suffix: str) -> tuple[str, str]:
+    return f"x-shopify-{suffix}", f"shopify-{suffix}"
+
+
+class Shopify(Scheme):
+    content_types = (JSON, "application/xml", "text/xml")
+    kept_headers = (
+        *_names("shop-domain"),
+        *_names("event-id"),
+        *_names("triggered-at"),
+        *_names("api-version"),
+    )
+    id_location = "X-Shopify-Webhook-Id header"
+
+    def signatures(self, request: Request) -> Sequence[str]:
+        return [request.signature_header(*_names("hmac-sha256"))]
+
+    def sign(self, request: Request, secret: str) -> str:
+        return base64.b64encode(hmac.digest(secret.encode(), request.body, "sha256")).decode()
+
+    def identify(self, request: Request) -> Identity:
+        webhook_id = request.header(*_names("webhook-id"))
+        return Identity(webhook_id, request.header(*_names("topic")), webhook_id)

@@ -1,0 +1,120 @@
+"""Standard Webhooks, which the dispatcher sends, and Svix's older names for the same headers."""
+
+import hmac
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+from dispatcher import signing
+from dispatcher.receiver.messages import Reply, Request, repeated
+from dispatcher.receiver.schemes.base import MEBIBYTE, Identity, Scheme, malformed
+from dispatcher.signing import PRIVATE_KEY_PREFIX, PUBLIC_KEY_PREFIX, SECRET_PREFIX
+
+# Entries are separated by spaces, so two joined by a comma came from two headers.
+_JOINED_ENTRIES = re.compile(r"v\d[a-z]?,[^ ,]+, ?v\d[a-z]?,")
+_ASYMMETRIC_ENTRY = re.compile(r"v2a,[A-Za-z0-9+/]{86}==")
+# Each costs a curve operation, which a stranger must not be able to order by the hundred.
+_MAX_ASYMMETRIC_ENTRIES = 10
+_PUBLIC_KEY_FORM = f"<endpoint id>:{PUBLIC_KEY_PREFIX}<base64>"
+
+
+class Standard(Scheme):
+    """A secret is `whsec_…` for `v1`, or `<endpoint id>:whpk_…` for `v2a`."""
+
+    # The dispatcher wraps up to 1 MiB of data in an envelope.
+    max_bytes = MEBIBYTE + 1024
+    # A forwarding receiver adds these.
+    kept_headers = ("webhook-source", "webhook-tenant", "webhook-event-id", "webhook-event-type")
+    handshake_is_signed = False
+    prefixes: Sequence[str] = ("webhook",)
+
+    def signatures(self, request: Request) -> Sequence[str]:
+        names = self._names("signature")
+        header = request.signature_header(*names, is_list=True)
+        if _JOINED_ENTRIES.search(header):
+            raise repeated(names[0])
+        entries = [entry for entry in header.split(" ") if entry.startswith(("v1,", "v2a,"))]
+        if not entries:
+            raise malformed(names[0], "v1,<base64>")
+        return entries
+
+    def timestamp(self, request: Request) -> str:
+        return request.signature_header(*self._names("timestamp"))
+
+    def sign(self, request: Request, secret: str) -> str:
+        return signing.sign(secret, self._content(request))
+
+    def matches(self, request: Request, secret: str) -> bool:
+        endpoint_id, key = _split(secret)
+        if not endpoint_id:
+            return super().matches(request, secret)
+        digest = signing.asymmetric_digest(endpoint_id, self._content(request))
+        entries = list(filter(_ASYMMETRIC_ENTRY.fullmatch, self.signatures(request)))
+        for entry in entries[:_MAX_ASYMMETRIC_ENTRIES]:
+            with suppress(InvalidSignature):
+                Ed25519PublicKey.from_public_bytes(key).verify(signing.decode_key("v2a,", entry), digest)
+                return True
+        return False
+
+    def identify(self, request: Request) -> Identity:
+        return Identity(self._id(request), request.field("type"), request.header("webhook-attempt-id"))
+
+    def handshake(self, request: Request, secret: str) -> Reply | None:
+        challenge = request.header("webhook-challenge")
+        if challenge is None:
+            return None
+        endpoint_id, key = _split(secret)
+        if endpoint_id:
+            key += f".{endpoint_id}".encode()
+        # A key of its own, so that the answer is never a valid signature of a webhook.
+        answer = hmac.digest(hmac.digest(key, b"wev-v1", "sha256"), challenge.encode(), "sha256")
+        response = signing.encode_key("v2a," if endpoint_id else "v1,", answer)
+        return Reply(204, headers={"webhook-challenge-response": response})
+
+    def secret_fault(self, secret: str) -> str | None:
+        if PRIVATE_KEY_PREFIX in secret:
+            return f"it is the sender's private key. Use the public one, as {_PUBLIC_KEY_FORM}"
+        if secret.startswith(PUBLIC_KEY_PREFIX):
+            return f"a public key needs its endpoint's id, as {_PUBLIC_KEY_FORM}"
+        with suppress(ValueError):
+            endpoint_id, key = _split(secret)
+            if len(key) == 32 if endpoint_id else key:
+                return None
+        return f"it must be {SECRET_PREFIX}<base64> or {_PUBLIC_KEY_FORM}, without quotation marks"
+
+    def other_forms(self, secret: str) -> Iterator[tuple[str, str]]:
+        bare = secret.removeprefix(SECRET_PREFIX)
+        for text in (SECRET_PREFIX + bare, bare):
+            yield (
+                signing.encode_key(SECRET_PREFIX, text.encode()),
+                "the sender signs with its text, not with the bytes that its base64 decodes to",
+            )
+
+    def mismatch_hint(self, request: Request) -> str:
+        if all(entry.startswith("v2a,") for entry in self.signatures(request)):
+            return f"The signature is v2a: check both halves of {_PUBLIC_KEY_FORM}."
+        return super().mismatch_hint(request)
+
+    def _names(self, suffix: str) -> list[str]:
+        return [f"{prefix}-{suffix}" for prefix in self.prefixes]
+
+    def _id(self, request: Request) -> str:
+        # It is signed, so a comma in it is the sender's own or fails the signature.
+        return request.signature_header(*self._names("id"), is_list=True)
+
+    def _content(self, request: Request) -> bytes:
+        return signing.signed_content(self._id(request), self.timestamp(request), request.body)
+
+
+class Svix(Standard):
+    max_bytes = MEBIBYTE
+    prefixes = ("svix", "webhook")
+
+
+def _split(secret: str) -> tuple[str, bytes]:
+    """The endpoint id, which only a public key has, and the key's bytes."""
+    endpoint_id, _, key = secret.rpartition(f":{PUBLIC_KEY_PREFIX}")
+    return endpoint_id, signing.decode_key(SECRET_PREFIX, key if endpoint_id else secret)

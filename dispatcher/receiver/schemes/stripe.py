@@ -1,0 +1,43 @@
+"""Stripe: `Stripe-Signature: t=…,v1=…`."""
+
+from collections.abc import Sequence
+
+from dispatcher import signing
+from dispatcher.receiver.messages import Request, repeated
+from dispatcher.receiver.schemes.base import Identity, Scheme, malformed
+
+_HEADER = "stripe-signature"
+_API_KEY_PREFIXES = tuple(f"{kind}_{mode}_" for kind in ("sk", "rk", "pk") for mode in ("live", "test"))
+
+
+class Stripe(Scheme):
+    id_location = "`id` in its JSON body"
+
+    def signatures(self, request: Request) -> Sequence[str]:
+        return _items(request, "v1")
+
+    def timestamp(self, request: Request) -> str:
+        first, *others = _items(request, "t")
+        if others:
+            raise repeated(_HEADER)
+        return first
+
+    def sign(self, request: Request, secret: str) -> str:
+        return signing.stripe_digest(secret, self.timestamp(request), request.body)
+
+    def identify(self, request: Request) -> Identity:
+        return Identity(request.field("id"), request.field("type"))
+
+    def secret_fault(self, secret: str) -> str | None:
+        if secret.startswith(_API_KEY_PREFIXES):
+            return "it is an API key. Use the endpoint's signing secret, which starts with whsec_"
+        return None
+
+
+def _items(request: Request, name: str) -> list[str]:
+    items = (
+        item.strip().partition("=") for item in request.signature_header(_HEADER, is_list=True).split(",")
+    )
+    if values := [value for key, _, value in items if key == name]:
+        return values
+    raise malformed(_HEADER, "t=<seconds>,v1=<hex>")

@@ -1,0 +1,85 @@
+"""A source: one provider's way in, with its scheme, secrets and limits."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from dispatcher import settings
+from dispatcher.errors import Misconfigured
+from dispatcher.receiver import schemes
+from dispatcher.receiver.schemes.base import MEBIBYTE, Scheme
+from dispatcher.receiver.verification import TOLERANCE, Secrets, required_secrets, usable_secrets
+
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_MAX_BYTES = settings.number(1, 100 * MEBIBYTE, int)
+_TOLERANCE = settings.number(1, 86400)
+
+
+class Source:
+    """Receives at `/NAME`. If `secrets` is a function of a tenant's id, it receives at `/NAME/TENANT`."""
+
+    def __init__(
+        self,
+        name: str,
+        scheme: str | Scheme,
+        secrets: Secrets | Callable[[str], Secrets],
+        *,
+        max_bytes: int | None = None,
+        tolerance: float = TOLERANCE,
+        content_types: Sequence[str] | None = None,
+    ) -> None:
+        self.name = _checked_name(name)
+        self.scheme = schemes.resolve(scheme)
+        self.max_bytes = int(_parse(_MAX_BYTES, max_bytes or self.scheme.max_bytes, "max_bytes"))
+        self.tolerance = _parse(_TOLERANCE, tolerance, "tolerance")
+        types = [content_types] if isinstance(content_types, str) else content_types
+        self.content_types = tuple(each.lower() for each in types or self.scheme.content_types)
+        self._label = f"secrets of {name}"
+        self._secrets = secrets if callable(secrets) else required_secrets(self.scheme, secrets, self._label)
+        self.has_tenants = callable(secrets)
+
+    def secrets_for(self, tenant: str) -> list[str]:
+        if callable(self._secrets):
+            return usable_secrets(self.scheme, self._secrets(tenant), self._label)
+        return self._secrets
+
+
+def by_name(sources: Iterable[Source]) -> dict[str, Source]:
+    named: dict[str, Source] = {}
+    for source in sources:
+        if source.name in named:
+            raise Misconfigured(f"Two sources are named {source.name!r}. Give each a name of its own.")
+        named[source.name] = source
+    return named
+
+
+def from_environment(name: str, scheme: str | Scheme, environ: Mapping[str, str]) -> Source:
+    prefix = f"DISPATCHER_SOURCE_{_checked_name(name).upper().replace('-', '_')}_"
+    resolved = schemes.resolve(scheme)
+
+    def number(suffix: str, parse: Callable[[str], float], default: float) -> float:
+        return _parse(parse, environ.get(prefix + suffix, "").strip() or default, prefix + suffix)
+
+    def items(suffix: str) -> tuple[str, ...]:
+        return settings.comma_separated(environ.get(prefix + suffix, ""))
+
+    return Source(
+        name,
+        resolved,
+        required_secrets(resolved, items("SECRETS"), f"{prefix}SECRETS"),
+        max_bytes=int(number("MAX_BYTES", _MAX_BYTES, resolved.max_bytes)),
+        tolerance=number("TOLERANCE", _TOLERANCE, TOLERANCE),
+        content_types=items("CONTENT_TYPES"),
+    )
+
+
+def _checked_name(name: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise Misconfigured(f"A source's name is 1 to 64 of A-Z a-z 0-9 _ -, not {name!r}.")
+    return name
+
+
+def _parse(parse: Callable[[str], float], value: object, name: str) -> float:
+    try:
+        return parse(str(value))
+    except ValueError as error:
+        raise Misconfigured(str(error), field=name) from None

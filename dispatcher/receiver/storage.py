@@ -1,0 +1,60 @@
+"""The inbox's database, which creates its tables when it is first used."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sqlalchemy import URL, Connection
+
+from dispatcher.errors import Misconfigured
+from dispatcher.receiver.settings import inbox_file
+from dispatcher.settings import Settings
+from dispatcher.store.database import Database
+
+
+class InboxDatabase(Database):
+    """Nothing connects or is created before then, so an app can be imported while its database is down."""
+
+    def __init__(self, url: str | None, settings: Settings) -> None:
+        url = url or settings.database_url
+        self._file = None if url else inbox_file(settings)
+        super().__init__(url or URL.create("sqlite", database=str(self._file)).render_as_string())
+        self._is_prepared = False
+        self._preparing = threading.Lock()
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        self.prepare()
+        with super().read() as connection:
+            yield connection
+
+    @contextmanager
+    def write(self) -> Iterator[Connection]:
+        self.prepare()
+        with super().write() as connection:
+            yield connection
+
+    def prepare(self) -> None:
+        if self._is_prepared:
+            return
+        from dispatcher.store import migrate  # Alembic is slow to import, and `verify` has no use for it.
+
+        with self._preparing:
+            if self._is_prepared:
+                return
+            self._make_folder()
+            plain = Database(self.url.render_as_string(hide_password=False))
+            try:
+                migrate.upgrade(plain, "receiver")
+            finally:
+                plain.close()
+            self._is_prepared = True
+
+    def _make_folder(self) -> None:
+        if self._file is None:
+            return
+        try:
+            self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            reason = f"cannot create {self._file.parent}: {error.strerror}."
+            raise Misconfigured(reason, field="DISPATCHER_DATA_DIR") from None

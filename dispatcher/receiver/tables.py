@@ -1,0 +1,74 @@
+"""The receiver's tables. migrations/receiver/ builds them."""
+
+from sqlalchemy import (
+    CheckConstraint,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+)
+
+from dispatcher.prometheus import samples_table
+from dispatcher.store.columns import NAMING_CONVENTION, Json, Key, Timestamp
+
+metadata = MetaData(naming_convention=NAMING_CONVENTION)
+
+events = Table(
+    "webhook_inbox_events",
+    metadata,
+    Column("id", Key, primary_key=True),
+    Column("source", Key, nullable=False),
+    # Empty rather than null without tenants, since nulls never collide in a unique key.
+    Column("tenant", Key, nullable=False),
+    Column("event_id", Key, nullable=False),
+    Column("delivery_id", Text),
+    Column("type", Key, nullable=False),
+    Column("correlation_id", Text, nullable=False),
+    Column("traceparent", Text),
+    Column("status", Key, nullable=False),
+    Column("attempts", Integer, nullable=False),
+    Column("crashes", Integer, nullable=False),
+    # While a processor holds the event, `next_attempt_at` is the end of its lease.
+    Column("claimed_by", Text),
+    Column("next_attempt_at", Timestamp),
+    Column("finished_at", Timestamp),
+    Column("last_error", Text),
+    Column("headers", Json, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+    # The event id leads, so the same index finds an event by that alone.
+    UniqueConstraint("event_id", "source", "tenant"),
+    CheckConstraint("status IN ('pending', 'processed', 'ignored', 'dead')", name="status"),
+    CheckConstraint("(status = 'pending') = (next_attempt_at IS NOT NULL)", name="schedule"),
+    Index("webhook_inbox_events_status", "status", "id"),
+)
+Index(
+    "webhook_inbox_events_due",
+    events.c.next_attempt_at,
+    events.c.id,
+    sqlite_where=events.c.next_attempt_at.is_not(None),
+    postgresql_where=events.c.next_attempt_at.is_not(None),
+)
+
+resources = Table(
+    "webhook_inbox_resources",
+    metadata,
+    Column("source", Key, primary_key=True),
+    Column("tenant", Key, primary_key=True),
+    Column("resource", Key, primary_key=True),
+    Column("version", Double, nullable=False),
+)
+
+# One row while processing is paused.
+pauses = Table(
+    "webhook_inbox_pauses",
+    metadata,
+    Column("scope", Key, primary_key=True),
+    Column("since", Timestamp, nullable=False),
+)
+
+samples = samples_table("webhook_inbox_samples", metadata)
