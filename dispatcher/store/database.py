@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -29,9 +30,19 @@ _POSTGRES_OUTAGES = ("25006", "25P03")
 
 
 class Database:
-    """`check_connections` spends a round trip to replace a dead connection rather than fail once."""
+    """`check_connections` spends a round trip to replace a dead connection rather than fail once.
 
-    def __init__(self, url: str, *, check_connections: bool = True, setting: str = "DATABASE_URL") -> None:
+    PostgreSQL ends a transaction that sends nothing for `max_idle_in_transaction` seconds.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        check_connections: bool = True,
+        max_idle_in_transaction: float | None = None,
+        setting: str = "DATABASE_URL",
+    ) -> None:
         self.url = _parse(url, setting)
         self.is_sqlite = self.url.get_backend_name() == "sqlite"
         if self.is_sqlite:
@@ -40,7 +51,7 @@ class Database:
             self._writers = _sqlite_engine(self.url, busy_timeout=0)
         else:
             self._readers = _postgres_engine(self.url, check_connections, isolation_level="AUTOCOMMIT")
-            self._writers = _postgres_engine(self.url, check_connections)
+            self._writers = _postgres_engine(self.url, check_connections, max_idle_in_transaction)
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
@@ -69,6 +80,14 @@ class Database:
                 return work(connection)
 
         return retrying(once)
+
+    def in_chunks(self, work: Callable[[Connection], object]) -> None:
+        """Repeats `work` while it returns something true, resting so that other writers get turns."""
+        while True:
+            started = time.monotonic()
+            if not self.transact(work):
+                return
+            time.sleep(min(time.monotonic() - started, 0.1))
 
     def close(self) -> None:
         self._readers.dispose()
@@ -116,7 +135,9 @@ def _sqlite_engine(url: URL, busy_timeout: float) -> Engine:
     return engine
 
 
-def _postgres_engine(url: URL, check_connections: bool, **options: Any) -> Engine:
+def _postgres_engine(
+    url: URL, check_connections: bool, max_idle_in_transaction: float | None = None, **options: Any
+) -> Engine:
     defaults = {"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 15_000}
     arguments = {name: value for name, value in defaults.items() if name not in url.query}
     engine = _engine(
@@ -137,6 +158,10 @@ def _postgres_engine(url: URL, check_connections: bool, **options: Any) -> Engin
             "SELECT set_config('synchronous_commit', 'on', false)"
             " WHERE current_setting('synchronous_commit') = 'off'"
         )
+        if max_idle_in_transaction:
+            connection.execute(
+                f"SET idle_in_transaction_session_timeout = {max_idle_in_transaction * 1000:.0f}"
+            )
         connection.commit()
 
     return engine

@@ -1,0 +1,277 @@
+"""The sender's schema. migrations/dispatcher/ builds it, and a test holds the two together."""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    CheckConstraint,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+    text,
+)
+
+from dispatcher.prometheus import samples_table
+from dispatcher.store.columns import NAMING_CONVENTION, Json, Key, Timestamp
+
+metadata = MetaData(naming_convention=NAMING_CONVENTION)
+
+# A query repeats one of these word for word, so that SQLite may use the partial index.
+IS_WAITING = "next_attempt_at IS NOT NULL"
+IS_UNSUCCESSFUL = "status <> 'succeeded'"
+
+
+def _partial(name: str, *columns: str, where: str, unique: bool = False) -> Index:
+    return Index(name, *columns, unique=unique, sqlite_where=text(where), postgresql_where=text(where))
+
+
+def _owner(name: str, table: Table, **options: Any) -> Column[str]:
+    return Column(name, Key, ForeignKey(table.c.id, ondelete="CASCADE"), **{"nullable": False, **options})
+
+
+customers = Table(
+    "webhook_customers",
+    metadata,
+    Column("id", Key, primary_key=True),
+    Column("name", Text),
+    Column("created_at", Timestamp, nullable=False),
+    Index("webhook_customers_by_time", "created_at", "id"),
+)
+
+api_keys = Table(
+    "webhook_api_keys",
+    metadata,
+    Column("id", Key, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("scope", Text, nullable=False),
+    _owner("customer_id", customers, nullable=True),
+    Column("digest", Key, nullable=False),
+    Column("hint", Text, nullable=False),
+    Column("created_at", Timestamp, nullable=False),
+    Column("revoked_at", Timestamp),
+    UniqueConstraint("digest"),
+    CheckConstraint("(scope = 'customer') = (customer_id IS NOT NULL)", name="scope"),
+)
+
+endpoints = Table(
+    "webhook_endpoints",
+    metadata,
+    Column("id", Key, primary_key=True),
+    _owner("customer_id", customers),
+    Column("idempotency_key", Key),
+    Column("url", Key, nullable=False),
+    Column("description", Text, nullable=False),
+    Column("event_types", Json),
+    Column("filter", Json),
+    Column("rate_limit", Double),
+    Column("max_concurrency", Integer, nullable=False),
+    Column("ordered", Boolean, nullable=False),
+    Column("retry_client_errors", Boolean, nullable=False),
+    Column("body_format", Text, nullable=False),
+    # Secrets, header values and the URL's password, encrypted together.
+    Column("credentials", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("status_since", Timestamp, nullable=False),
+    Column("disabled_reason", Text),
+    # Rises when jobs already in Redis were queued under rules that no longer hold.
+    Column("version", Integer, nullable=False),
+    Column("last_position", BigInteger, nullable=False),
+    # From here to `held_until`: see delivery/health.py.
+    Column("failing_since", Timestamp),
+    Column("failing_paused_seconds", Double, nullable=False),
+    Column("failing_announced", Boolean, nullable=False),
+    Column("failed_deliveries", Json, nullable=False),
+    Column("failed_probes", Integer),
+    Column("last_error", Text),
+    Column("hold_reason", Text),
+    Column("held_until", Timestamp),
+    Column("created_at", Timestamp, nullable=False),
+    Column("updated_at", Timestamp, nullable=False),
+    CheckConstraint("status IN ('active', 'paused', 'disabled', 'deleted')", name="status"),
+    UniqueConstraint("customer_id", "idempotency_key"),
+    Index("webhook_endpoints_by_url", "url"),
+    _partial("webhook_endpoints_failing", "failing_since", where="failing_since IS NOT NULL"),
+)
+
+events = Table(
+    "webhook_events",
+    metadata,
+    Column("id", Key, primary_key=True),
+    _owner("customer_id", customers),
+    Column("type", Key, nullable=False),
+    Column("idempotency_key", Key),
+    # As it goes on the wire.
+    Column("timestamp", Text, nullable=False),
+    Column("references", Json),
+    Column("test", Boolean, nullable=False),
+    # Why each endpoint that existed then got no delivery. It cannot be rebuilt later.
+    Column("passed_over", Json),
+    Column("correlation_id", Text),
+    Column("traceparent", Text),
+    Column("created_at", Timestamp, nullable=False),
+    Column("erased_at", Timestamp),
+    # Last, so that SQLite reads the other columns without walking a large payload.
+    Column("data", LargeBinary),
+    Index("webhook_events_by_time", "created_at", "id"),
+    Index("webhook_events_by_customer", "customer_id", "created_at", "id"),
+    Index("webhook_events_by_type", "type", "created_at", "id"),
+    _partial(
+        "webhook_events_by_key",
+        "idempotency_key",
+        "customer_id",
+        where="idempotency_key IS NOT NULL",
+        unique=True,
+    ),
+)
+
+event_references = Table(
+    "webhook_event_references",
+    metadata,
+    _owner("event_id", events, primary_key=True),
+    Column("reference", Key, primary_key=True),
+    Column("created_at", Timestamp, nullable=False),
+    Index("webhook_event_references_by_value", "reference", "created_at", "event_id"),
+)
+
+deliveries = Table(
+    "webhook_deliveries",
+    metadata,
+    Column("id", Key, primary_key=True),
+    _owner("event_id", events),
+    _owner("endpoint_id", endpoints),
+    Column("customer_id", Key, nullable=False),
+    Column("type", Key, nullable=False),
+    Column("size", Integer, nullable=False),
+    Column("status", Key, nullable=False),
+    # Why it failed, was skipped or was cancelled, as a stable code.
+    Column("cause", Key),
+    # Set while an attempt is wanted or in flight, as for a resent success.
+    Column("next_attempt_at", Timestamp),
+    Column("position", BigInteger, nullable=False),
+    Column("trigger", Text, nullable=False),
+    Column("actor", Text),
+    # Attempts since the schedule last began; a resend starts it again.
+    Column("tries", Integer, nullable=False, server_default="0"),
+    Column("attempt_count", Integer, nullable=False, server_default="0"),
+    Column("fault_count", Integer, nullable=False, server_default="0"),
+    Column("interruption_count", Integer, nullable=False, server_default="0"),
+    # A resend that no attempt has served yet. Taking the lease clears it.
+    Column("resent", Boolean, nullable=False),
+    Column("erased", Boolean, nullable=False),
+    Column("lease_id", Text),
+    Column("lease_until", Timestamp),
+    Column("last_attempt_at", Timestamp),
+    Column("last_status_code", Integer),
+    Column("last_duration_ms", Integer),
+    Column("last_error", Text),
+    Column("finished_at", Timestamp),
+    CheckConstraint("status IN ('pending', 'succeeded', 'failed', 'skipped', 'cancelled')", name="status"),
+    CheckConstraint(
+        "status = 'succeeded' OR (status = 'pending') = (next_attempt_at IS NOT NULL)", name="schedule"
+    ),
+    UniqueConstraint("event_id", "endpoint_id"),
+    Index("webhook_deliveries_by_endpoint", "endpoint_id", "id"),
+    Index("webhook_deliveries_by_customer", "customer_id", "id"),
+    Index("webhook_deliveries_by_type", "type", "id"),
+    # Most rows succeed, and lists find those at once without a status index.
+    _partial("webhook_deliveries_by_status", "status", "id", where=IS_UNSUCCESSFUL),
+    _partial("webhook_deliveries_by_endpoint_status", "endpoint_id", "status", "id", where=IS_UNSUCCESSFUL),
+    _partial("webhook_deliveries_by_customer_status", "customer_id", "status", "id", where=IS_UNSUCCESSFUL),
+    _partial("webhook_deliveries_due", "endpoint_id", "next_attempt_at", "position", where=IS_WAITING),
+    _partial("webhook_deliveries_in_line", "endpoint_id", "position", "id", where=IS_WAITING),
+)
+
+attempts = Table(
+    "webhook_attempts",
+    metadata,
+    Column("id", Key, primary_key=True),
+    _owner("delivery_id", deliveries),
+    Column("trigger", Text, nullable=False),
+    Column("actor", Text),
+    Column("url", Text, nullable=False),
+    Column("request_headers", Json, nullable=False),
+    Column("duration_ms", Integer, nullable=False),
+    Column("status_code", Integer),
+    Column("error_code", Text),
+    Column("error", Text),
+    Column("response_headers", Json),
+    Column("response_truncated", Boolean, nullable=False),
+    Column("response_body", Text),
+    Index("webhook_attempts_by_delivery", "delivery_id"),
+)
+
+recoveries = Table(
+    "webhook_recoveries",
+    metadata,
+    Column("id", Key, primary_key=True),
+    _owner("endpoint_id", endpoints, nullable=True),
+    Column("customer_id", Key),
+    Column("cause", Text),
+    Column("since", Timestamp, nullable=False),
+    Column("until", Timestamp, nullable=False),
+    Column("types", Json),
+    # What is left to do; `cursor` is the place within its first entry.
+    Column("stages", Json, nullable=False),
+    Column("cursor", Json),
+    Column("count", Integer, nullable=False),
+    Column("done", Integer, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("finished_at", Timestamp),
+    Index("webhook_recoveries_by_endpoint", "endpoint_id", "id"),
+    _partial("webhook_recoveries_running", "id", where="finished_at IS NULL"),
+)
+
+event_types = Table(
+    "webhook_event_types",
+    metadata,
+    Column("name", Key, primary_key=True),
+    Column("description", Text, nullable=False),
+    Column("schema", LargeBinary),
+    Column("example", LargeBinary),
+    Column("created_at", Timestamp, nullable=False),
+    Column("updated_at", Timestamp, nullable=False),
+)
+
+audit_log = Table(
+    "webhook_audit_log",
+    metadata,
+    Column("id", Key, primary_key=True),
+    Column("actor", Key, nullable=False),
+    Column("action", Key, nullable=False),
+    Column("customer_id", Key),
+    Column("target", Key),
+    Column("before", Json),
+    Column("after", Json),
+    Index("webhook_audit_log_by_customer", "customer_id", "id"),
+    Index("webhook_audit_log_by_target", "target", "id"),
+)
+
+# Attempts by the minute, for charts. An empty `endpoint_id` is the sum over all endpoints.
+traffic = Table(
+    "webhook_traffic",
+    metadata,
+    Column("endpoint_id", Key, primary_key=True),
+    Column("minute", Integer, primary_key=True),
+    Column("succeeded", Integer, nullable=False),
+    Column("failed", Integer, nullable=False),
+    Column("duration_ms", BigInteger, nullable=False),
+    Index("webhook_traffic_by_minute", "minute"),
+)
+
+metrics = samples_table("webhook_metrics", metadata)
+
+# Facts about the whole installation, such as whether sending is paused.
+state = Table(
+    "webhook_state",
+    metadata,
+    Column("name", Key, primary_key=True),
+    Column("value", Text, nullable=False),
+)
