@@ -20,6 +20,7 @@ _TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep. Flatten it."
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _DEPTH_STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 _PLACE = re.compile(r"(?P<message>.*?)(?: - at (?:`key` in )?`\$\.?(?P<path>[^`]*)`)?", re.DOTALL)
+_HALF_PAIR = re.compile(rb"\\ud[89ab]..(?!\\ud[c-f])|(?<!\\ud[89ab]..)\\ud[c-f]", re.IGNORECASE)
 _NAMED_FIELD = re.compile(r"Object (missing required|contains unknown) field `(.*)`", re.DOTALL)
 
 
@@ -35,6 +36,8 @@ def decode(body: bytes, kind: type[T]) -> T:
         raise _invalid(error, kind) from None
     except msgspec.DecodeError as error:
         reason = str(error).removeprefix("JSON is malformed: ")
+        if _HALF_PAIR.search(body.replace(b"\\\\", b"")):
+            reason = "a \\u escape is half of a surrogate pair, as when text is cut in the middle of an emoji"
         raise Malformed(f"The body is not valid JSON: {reason}.") from None
     except RecursionError:
         raise Invalid(f"The body's data {_TOO_DEEP}", code="too_deep") from None

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from opentelemetry import trace
 from opentelemetry.trace import Span, SpanKind
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+from werkzeug.datastructures import Headers
 
 from dispatcher import ids
 
@@ -52,7 +53,7 @@ def traceparent() -> str | None:
     return carrier.get("traceparent")
 
 
-def correlation_id(headers: Mapping[str, str]) -> str:
+def correlation_id(headers: Mapping[str, str] | Headers) -> str:
     """The caller's `X-Request-Id` if it is safe to log and store, or a new one."""
     given = headers.get("X-Request-Id", "")
     return given if _REQUEST_ID.fullmatch(given) else ids.new("req")

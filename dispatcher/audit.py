@@ -1,0 +1,54 @@
+"""The audit log: who changed what, written in the transaction that changed it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection, Row, select
+
+from dispatcher import ids, paging
+from dispatcher.access import Actor, visible
+from dispatcher.inputs import AuditQuery
+from dispatcher.services import Services
+from dispatcher.store.rows import to_struct
+from dispatcher.store.tables import audit_log
+from dispatcher.views import AuditEntry, Page
+
+
+def record(
+    connection: Connection,
+    actor: Actor,
+    action: str,
+    *,
+    customer: str | None = None,
+    target: str | None = None,
+    before: Mapping[str, Any] | None = None,
+    after: Mapping[str, Any] | None = None,
+) -> None:
+    """`before` and `after` must hold no secret."""
+    entry = {
+        "id": ids.new("aud"),
+        "actor": actor.name,
+        "action": action,
+        "customer_id": customer,
+        "target": target,
+        "before": msgspec.to_builtins(before),
+        "after": msgspec.to_builtins(after),
+    }
+    connection.execute(audit_log.insert(), entry)
+
+
+def list_entries(services: Services, actor: Actor, query: AuditQuery) -> Page[AuditEntry]:
+    actor.require("audit")
+    columns = audit_log.c
+    statement = select(audit_log).where(
+        visible(actor, audit_log, query.customer),
+        *paging.matching(query, actor=columns.actor, action=columns.action, target=columns.target),
+        *paging.made_between(columns.id, "aud", query),
+    )
+    with services.database.read() as connection:
+        return paging.page(connection, statement, [columns.id], query, _view)
+
+
+def _view(row: Row[Any]) -> AuditEntry:
+    return to_struct(row, AuditEntry, customer=row.customer_id, created_at=ids.created_at(row.id))

@@ -1,0 +1,127 @@
+"""The secret parts of an endpoint, which are checked, encrypted and stored together."""
+
+import re
+from collections.abc import Mapping
+from datetime import datetime
+from functools import lru_cache
+
+import msgspec
+from msgspec.structs import replace
+
+from dispatcher import clock, signing
+from dispatcher.errors import Conflict, Invalid
+from dispatcher.inputs import MASK, LegacySignature
+from dispatcher.vault import Vault
+
+_MOST_RETIRING = 9
+_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]{1,128}")
+_HEADER_VALUE = re.compile(r"[\t -~]*")
+# Ours, and those that frame the request or steer a proxy.
+_RESERVED_HEADER = re.compile(
+    r"(webhook|proxy)-.*|content-(type|length|encoding)|(transfer|accept)-encoding"
+    r"|host|connection|keep-alive|upgrade|te|trailer|expect"
+)
+
+
+class Retiring(msgspec.Struct, frozen=True):
+    secret: str
+    until: datetime
+
+
+class Credentials(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    secret: str
+    retiring: tuple[Retiring, ...] = ()
+    headers: dict[str, str] = {}
+    userinfo: str | None = None
+    legacy: LegacySignature | None = None
+    # Of the request that made the endpoint. It is derived from secrets, so it is kept with them.
+    request_digest: str | None = None
+
+    @property
+    def scheme(self) -> signing.Scheme:
+        return "v2a" if self.secret.startswith(signing.PRIVATE_KEY_PREFIX) else "v1"
+
+    def still_retiring(self) -> list[Retiring]:
+        return [each for each in self.retiring if each.until > clock.now()]
+
+    def live_secrets(self) -> list[str]:
+        return [self.secret, *(each.secret for each in self.still_retiring())]
+
+    def rotated(self, secret: str, overlap: float) -> "Credentials":
+        """No older secret outlives the overlap, so an overlap of 0 ends a leak at once."""
+        end = clock.after(overlap)
+        older = [Retiring(self.secret, end), *self.still_retiring()] if overlap else []
+        retiring = tuple(
+            Retiring(each.secret, min(each.until, end)) for each in older if each.secret != secret
+        )
+        if len(retiring) > _MOST_RETIRING:
+            raise Conflict(
+                f"{_MOST_RETIRING + 1} secrets sign already. Wait for one to end, or use an overlap of 0.",
+                code="too_many_secrets",
+            )
+        return replace(self, secret=secret, retiring=retiring)
+
+    def with_headers(self, given: Mapping[str, str]) -> "Credentials":
+        stored = {name.lower(): value for name, value in self.headers.items()}
+        headers = {}
+        for name, typed in given.items():
+            _check_header_name(name, "headers")
+            value = stored.get(name.lower()) if typed == MASK else typed.strip()
+            if value is None:
+                raise Invalid(f"has no stored value for {MASK} to keep. Give one.", field=f"headers.{name}")
+            if not _HEADER_VALUE.fullmatch(value):
+                raise Invalid("must be printable ASCII on one line.", field=f"headers.{name}")
+            headers[name] = value
+        return replace(self, headers=headers)
+
+    def with_legacy(self, given: LegacySignature | None) -> "Credentials":
+        if given is not None:
+            _check_header_name(given.header, "legacy_signature.header")
+        if given is not None and given.secret == MASK:
+            if self.legacy is None:
+                raise Invalid(f"has no stored value for {MASK} to keep.", field="legacy_signature.secret")
+            given = replace(given, secret=self.legacy.secret)
+        return replace(self, legacy=given)
+
+    def seal(self, vault: Vault) -> str:
+        names = [name.lower() for name in self.headers]
+        names += ["authorization"] if self.userinfo else []
+        names += [self.legacy.header.lower()] if self.legacy else []
+        if repeated := next((name for name in names if names.count(name) > 1), None):
+            raise Invalid(
+                f"`{repeated}` would be sent twice. A URL's password and a legacy signature are headers too.",
+                field="headers",
+            )
+        return vault.seal(msgspec.json.encode(self))
+
+
+@lru_cache(maxsize=20_000)
+def unseal(vault: Vault, sealed: str) -> Credentials:
+    return msgspec.json.decode(vault.unseal(sealed), type=Credentials)
+
+
+def secret_for(scheme: signing.Scheme, imported: str | None) -> str:
+    """A new secret, or an imported one in its standard spelling."""
+    if imported is None:
+        return signing.new_secret(scheme)
+    prefix, sizes, rule = signing.SECRET_PREFIX, range(24, 65), "24 to 64"
+    if scheme == "v2a":
+        prefix, sizes, rule = signing.PRIVATE_KEY_PREFIX, range(32, 33), "32"
+    try:
+        # Without its prefix, a secret in some other form could pass for base64 and sign wrongly.
+        key = signing.decode_key(prefix, imported.strip()) if imported.strip().startswith(prefix) else b""
+    except ValueError:
+        key = b""
+    if len(key) not in sizes:
+        raise Invalid(
+            f"must be {prefix} and the base64 of {rule} bytes. For another form, use `legacy_signature`.",
+            field="secret",
+        )
+    return signing.encode_key(prefix, key)
+
+
+def _check_header_name(name: str, field: str) -> None:
+    if not _HEADER_NAME.fullmatch(name):
+        raise Invalid(f"{name[:128]!r} is not a header name. Use letters, digits and hyphens.", field=field)
+    if _RESERVED_HEADER.fullmatch(name.lower()):
+        raise Invalid(f"`{name}` is set by the dispatcher and cannot be replaced.", field=field)

@@ -1,0 +1,123 @@
+"""Reading deliveries and their attempts; resending and cancelling them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import asdict
+from sqlalchemy import ColumnElement, Connection, Row, and_, select, text
+
+from dispatcher import audit, ids, paging, schedule
+from dispatcher.access import Actor, find, visible
+from dispatcher.errors import Conflict
+from dispatcher.inputs import DeliveryQuery
+from dispatcher.services import Services
+from dispatcher.store.rows import to_struct
+from dispatcher.store.tables import IS_UNSUCCESSFUL, attempts, deliveries, endpoints, event_references
+from dispatcher.views import Attempt, Delivery, DeliveryDetail, Page
+
+_WITH_ENDPOINT = select(
+    deliveries, endpoints.c.url, endpoints.c.ordered, endpoints.c.status.label("endpoint_status")
+).join(endpoints)
+
+
+def has_status(status: str) -> ColumnElement[bool]:
+    """In the form that the partial indexes can serve."""
+    condition = deliveries.c.status == status
+    return (
+        condition if status == "succeeded" else and_(condition, text(f"{deliveries.name}.{IS_UNSUCCESSFUL}"))
+    )
+
+
+def get(services: Services, actor: Actor, delivery_id: str) -> DeliveryDetail:
+    with services.database.read() as connection:
+        delivery = _view(find(connection, actor, deliveries, delivery_id, _WITH_ENDPOINT))
+        # Only as many as the delivery counted: one recorded since then would contradict its status.
+        oldest_first = select(attempts).where(attempts.c.delivery_id == delivery_id).order_by(attempts.c.id)
+        rows = connection.execute(oldest_first.limit(delivery.attempt_count))
+        made = [to_struct(row, Attempt, created_at=ids.created_at(row.id)) for row in rows]
+    return DeliveryDetail(**asdict(delivery), attempts=made)
+
+
+def list_deliveries(services: Services, actor: Actor, query: DeliveryQuery) -> Page[Delivery]:
+    columns = deliveries.c
+    statement = _WITH_ENDPOINT.where(
+        visible(actor, deliveries, query.customer),
+        *paging.matching(
+            query,
+            endpoint=columns.endpoint_id,
+            event=columns.event_id,
+            type=columns.type,
+            cause=columns.cause,
+        ),
+        *paging.made_between(columns.id, "dlv", query),
+    )
+    if query.status:
+        statement = statement.where(has_status(query.status))
+    if query.reference:
+        referring = select(event_references.c.event_id).where(event_references.c.reference == query.reference)
+        statement = statement.where(columns.event_id.in_(referring))
+    with services.database.read() as connection:
+        return paging.page(connection, statement, [columns.id], query, _view)
+
+
+def resend(services: Services, actor: Actor, delivery_ids: Sequence[str]) -> list[Delivery]:
+    """All of them or, if one is refused, none."""
+
+    def work(connection: Connection) -> list[Delivery]:
+        rows = [
+            find(connection, actor, deliveries, each, _WITH_ENDPOINT) for each in sorted(set(delivery_ids))
+        ]
+        actor.require("manage")
+        for row in rows:
+            if code := schedule.refusal(row.endpoint_status, row.erased):
+                raise Conflict(schedule.REFUSALS[code], code=code)
+        schedule.restart(connection, rows, "resend", actor.name)
+        return [_audited(connection, actor, "delivery.resent", row) for row in rows]
+
+    resent = services.database.transact(work)
+    services.queues.nudge({delivery.endpoint for delivery in resent})
+    return resent
+
+
+def cancel(services: Services, actor: Actor, delivery_id: str) -> Delivery:
+    with services.database.write() as connection:
+        row = find(connection, actor, deliveries, delivery_id, _WITH_ENDPOINT, lock=True)
+        actor.require("manage")
+        if row.status == "cancelled":
+            return _view(row)
+        if row.next_attempt_at is None:
+            raise Conflict(
+                f"The delivery is already {row.status}, so nothing is left to cancel.", code="not_pending"
+            )
+        schedule.withdraw(connection, deliveries.c.id == delivery_id, schedule.CANCELLED)
+        cancelled = _audited(connection, actor, "delivery.cancelled", row)
+    # On an ordered endpoint, the next in line may go now.
+    services.queues.nudge([row.endpoint_id], requeue=True)
+    return cancelled
+
+
+def _audited(connection: Connection, actor: Actor, action: str, before: Row[Any]) -> Delivery:
+    after = _view(find(connection, actor, deliveries, before.id, _WITH_ENDPOINT))
+    audit.record(
+        connection,
+        actor,
+        action,
+        customer=after.customer,
+        target=after.id,
+        before={"status": before.status},
+        after={"status": after.status},
+    )
+    return after
+
+
+def _view(row: Row[Any]) -> Delivery:
+    refusal = schedule.refusal(row.endpoint_status, row.erased)
+    return to_struct(
+        row,
+        Delivery,
+        customer=row.customer_id,
+        event=row.event_id,
+        endpoint=row.endpoint_id,
+        resend_refusal=refusal and schedule.REFUSALS[refusal],
+        created_at=ids.created_at(row.id),
+    )

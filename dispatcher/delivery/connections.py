@@ -1,0 +1,169 @@
+"""urllib3 connections that pass the egress guard, and one bounded store of idle ones for all hosts."""
+
+import base64
+import errno
+import socket
+import time
+from collections import OrderedDict
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote_to_bytes, urlsplit
+
+from urllib3 import HTTPConnectionPool, HTTPSConnectionPool
+from urllib3.connection import HTTPConnection, HTTPSConnection
+
+from dispatcher.delivery import egress
+from dispatcher.delivery.responses import BoundedResponse
+from dispatcher.errors import Unavailable
+from dispatcher.settings import Settings
+from dispatcher.urls import Origin, Target
+
+_MOST_IDLE = 1000
+_IDLE_SECONDS = 30
+_SECONDS_BEFORE_NEXT_ADDRESS = 3
+
+
+class IdleConnections:
+    def __init__(self) -> None:
+        self._by_origin: dict[Origin, dict[HTTPConnection, None]] = {}
+        self._oldest_first: OrderedDict[HTTPConnection, tuple[Origin, float]] = OrderedDict()
+
+    def take(self, origin: Origin) -> HTTPConnection | None:
+        if origin not in self._by_origin:
+            return None
+        return self._remove(next(reversed(self._by_origin[origin])))
+
+    def put(self, origin: Origin, connection: HTTPConnection) -> None:
+        self._by_origin.setdefault(origin, {})[connection] = None
+        self._oldest_first[connection] = (origin, time.monotonic())
+        self.close_stale()
+
+    def close_stale(self) -> None:
+        while self._oldest_first:
+            connection, (_, since) = next(iter(self._oldest_first.items()))
+            if len(self._oldest_first) <= _MOST_IDLE and time.monotonic() - since < _IDLE_SECONDS:
+                return
+            self._remove(connection).close()
+
+    def _remove(self, connection: HTTPConnection) -> HTTPConnection:
+        origin, _ = self._oldest_first.pop(connection)
+        del self._by_origin[origin][connection]
+        if not self._by_origin[origin]:
+            del self._by_origin[origin]
+        return connection
+
+
+@dataclass(slots=True)
+class Exchange:
+    """One attempt's dealings with the layers that requests gives no way to pass arguments to."""
+
+    target: Target
+    settings: Settings
+    idle: IdleConnections
+    may_reuse: bool = True
+    reused: bool = False
+    stage: str = "waiting"
+
+
+exchange: ContextVar[Exchange] = ContextVar("exchange")
+
+
+class _Guarded(HTTPConnection):
+    response_class = BoundedResponse
+
+    def _new_conn(self) -> socket.socket:
+        current = exchange.get()
+        origin, proxy = current.target.origin, current.settings.egress_proxy
+        current.stage = "resolving"
+        *earlier, last = egress.addresses_for(origin, current.settings)
+        current.stage = "connecting"
+        for address in earlier:
+            try:
+                connection = _connect(address, origin.port, proxy, _SECONDS_BEFORE_NEXT_ADDRESS)
+                break
+            except OSError:
+                continue
+        else:
+            connection = _connect(last, origin.port, proxy, None)
+        connection.settimeout(None)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        current.stage = "securing"
+        return connection
+
+    def request(self, method: str, url: str, *arguments: Any, **options: Any) -> None:
+        if self.sock is None:
+            self.connect()
+        current = exchange.get()
+        current.stage = "waiting"
+        # Not `url`, whose escapes urllib3 has respelt.
+        super().request(method, current.target.path, *arguments, **options)
+
+
+class _GuardedTls(_Guarded, HTTPSConnection):
+    pass
+
+
+class Pool(HTTPConnectionPool):
+    """Keeps no connections of its own."""
+
+    ConnectionCls = _Guarded
+
+    def _get_conn(self, timeout: float | None = None) -> Any:
+        current = exchange.get()
+        while current.may_reuse and (connection := current.idle.take(current.target.origin)):
+            if connection.is_connected:
+                current.reused = True
+                return connection
+            connection.close()
+        return self._new_conn()
+
+    def _put_conn(self, conn: Any) -> None:
+        if conn is not None and conn.sock is not None:
+            current = exchange.get()
+            current.idle.put(current.target.origin, conn)
+
+
+class TlsPool(Pool, HTTPSConnectionPool):
+    ConnectionCls = _GuardedTls
+
+
+def _connect(address: str, port: int, proxy: str | None, timeout: float | None) -> socket.socket:
+    if proxy:
+        return _tunnel(address, port, proxy, timeout)
+    connection = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
+    try:
+        connection.settimeout(timeout)
+        connection.connect((address, port))
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def _tunnel(address: str, port: int, proxy_url: str, timeout: float | None) -> socket.socket:
+    """The proxy is given the address that was checked, never the name."""
+    proxy = urlsplit(proxy_url)
+    authority = f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
+    lines = [f"CONNECT {authority} HTTP/1.1", f"Host: {authority}"]
+    if proxy.username:
+        token = base64.b64encode(unquote_to_bytes(f"{proxy.username}:{proxy.password or ''}")).decode()
+        lines.append(f"Proxy-Authorization: Basic {token}")
+    try:
+        patience = min(_SECONDS_BEFORE_NEXT_ADDRESS, exchange.get().settings.request_timeout / 2)
+        connection = socket.create_connection((proxy.hostname, proxy.port or 80), patience)
+    except OSError as error:
+        raise Unavailable(f"The egress proxy cannot be reached: {error}.") from None
+    try:
+        connection.settimeout(timeout)
+        connection.sendall("\r\n".join([*lines, "", ""]).encode())
+        with BoundedResponse(connection, method="CONNECT") as answer:
+            answer.begin()
+        if answer.status == 407:
+            raise Unavailable("The egress proxy refused our credentials.")
+        if answer.status != 200:
+            raise OSError(errno.EHOSTUNREACH, "the proxy could not connect")
+    except BaseException:
+        connection.close()
+        raise
+    return connection

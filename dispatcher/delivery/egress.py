@@ -1,0 +1,93 @@
+"""The egress guard: customers choose our targets, and must not reach our own networks through us."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+
+from dispatcher.delivery import resolver
+from dispatcher.errors import Invalid
+from dispatcher.settings import Network, Settings
+from dispatcher.urls import Origin
+
+Address = IPv4Address | IPv6Address
+
+_REGISTRATION_LOOKUP_SECONDS = 3
+
+# Listed by hand, since `ipaddress`'s flags have gaps and differ between Python versions.
+_SPECIAL = [
+    (ip_network(network), kind)
+    for kind, networks in {
+        "loopback": "127.0.0.0/8 ::1/128",
+        "private": "10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 100.64.0.0/10 fc00::/7 fec0::/10",
+        "link-local": "169.254.0.0/16 fe80::/10",
+        "multicast": "224.0.0.0/4 ff00::/8",
+        "cloud-internal": "168.63.129.16/32",
+        "documentation": "192.0.2.0/24 198.51.100.0/24 203.0.113.0/24 2001:db8::/32 3fff::/20",
+        "reserved": "0.0.0.0/8 192.0.0.0/24 192.88.99.0/24 198.18.0.0/15 240.0.0.0/4 2001::/23",
+    }.items()
+    for network in networks.split()
+]
+_GLOBAL_UNICAST = ip_network("2000::/3")
+_NAT64 = ip_network("64:ff9b::/96")
+
+
+class Blocked(Exception):
+    def __init__(self, code: str, reason: str) -> None:
+        super().__init__(reason)
+        self.code = code
+
+
+def special_kind(address: Address) -> str | None:
+    """The kind of a special-purpose address, or None for a public one."""
+    if isinstance(address, IPv6Address):
+        translated = IPv4Address(address.packed[-4:]) if address in _NAT64 else None
+        if inner := address.ipv4_mapped or address.sixtofour or translated:
+            return special_kind(inner)
+    if kind := next((kind for network, kind in _SPECIAL if address in network), None):
+        return kind
+    return "reserved" if address.version == 6 and address not in _GLOBAL_UNICAST else None
+
+
+@lru_cache(maxsize=10_000)
+def permitted(
+    scheme: str, answers: tuple[str, ...], allowed: tuple[Network, ...], allow_http: bool
+) -> Sequence[str]:
+    """Those of a name's addresses that may be connected to. Raises Blocked if there are none."""
+    addresses = {answer: ip_address(answer) for answer in answers}
+    exempt = [
+        answer
+        for answer, address in addresses.items()
+        if any((getattr(address, "ipv4_mapped", None) or address) in network for network in allowed)
+    ]
+    if exempt:
+        return exempt
+    for address in addresses.values():
+        if kind := special_kind(address):
+            # The address is not named: it would tell a customer what our internal names resolve to.
+            raise Blocked("blocked_address", f"leads to a {kind} address, and only public ones are allowed")
+    if scheme == "http" and not allow_http:
+        raise Blocked("https_required", "uses plain http://, and https:// is required")
+    return answers
+
+
+def addresses_for(origin: Origin, settings: Settings) -> Sequence[str]:
+    """Resolves once. The caller connects to these very addresses, so a second answer cannot differ."""
+    return permitted(
+        origin.scheme, resolver.resolve(origin.host), settings.allowed_networks, settings.allow_http
+    )
+
+
+def check_at_registration(origin: Origin, settings: Settings) -> None:
+    """A name that does not resolve yet is accepted: every connection is checked again."""
+    try:
+        answers = resolver.resolve(origin.host, _REGISTRATION_LOOKUP_SECONDS)
+    except OSError:
+        answers = ()
+    try:
+        permitted(origin.scheme, answers, settings.allowed_networks, settings.allow_http)
+    except Blocked as blocked:
+        setting = (
+            "DISPATCHER_ALLOW_HTTP" if blocked.code == "https_required" else "DISPATCHER_ALLOWED_NETWORKS"
+        )
+        detail = f"{blocked}. The operator can allow it with {setting}."
+        raise Invalid(detail, code=blocked.code, field="url") from None

@@ -1,0 +1,110 @@
+"""Says what went wrong with an attempt, as a stable code and in words that a customer can act on."""
+
+import errno
+import http.client
+import socket
+import ssl
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from dispatcher.delivery.egress import Blocked
+from dispatcher.errors import Unavailable
+
+_OUR_OWN_LIMITS = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
+# OpenSSL's X509_V_ERR numbers.
+_CERTIFICATE_FAULTS = {
+    9: ("certificate_invalid", "is not valid yet"),
+    10: ("certificate_expired", "has expired"),
+    18: ("certificate_untrusted", "is self-signed"),
+    19: ("certificate_untrusted", "comes from an authority that is not publicly trusted"),
+    20: ("certificate_untrusted", "is not trusted, or the server omits its intermediate certificate"),
+    62: ("certificate_mismatch", "is for a different name"),
+    64: ("certificate_mismatch", "is for a different address"),
+}
+
+
+class Failure(NamedTuple):
+    code: str
+    sentence: str
+
+
+def of_status(status: int, headers: Mapping[str, str]) -> Failure:
+    if 300 <= status < 400:
+        place = f" to {headers['location'][:300]}" if headers.get("location") else ""
+        return Failure("redirect", f"The endpoint redirected{place} ({status}), which is not followed.")
+    answer = f"{status} {http.client.responses.get(status, '')}".strip()
+    return Failure(f"http_{status}", f"The endpoint answered {answer}.")
+
+
+def of_timeout(stage: str, host: str, seconds: float) -> Failure:
+    sentences = {
+        "resolving": f"The DNS look-up of {host} got no answer in {seconds:g} s.",
+        "connecting": f"The connection to {host} got no answer in {seconds:g} s; check the firewall.",
+        "securing": f"The TLS handshake with {host} got no answer in {seconds:g} s.",
+        "waiting": f"The endpoint gave no answer in {seconds:g} s.",
+    }
+    return Failure("timeout", sentences[stage])
+
+
+def of_error(error: BaseException, host: str) -> Failure:
+    """Raises Unavailable if the fault is ours, since that must not use up an attempt."""
+    for cause in _causes(error):
+        if isinstance(cause, Unavailable):
+            raise cause
+        if (
+            isinstance(cause, OSError)
+            and not isinstance(cause, ssl.SSLError)
+            and cause.errno in _OUR_OWN_LIMITS
+        ):
+            raise Unavailable(f"This machine is out of a resource: {cause.strerror}.")
+        if failure := _recognise(cause, host):
+            return failure
+    return Failure("connection_error", f"The connection to {host} failed.")
+
+
+def was_disconnected(error: BaseException) -> bool:
+    closed = (ConnectionResetError, ConnectionAbortedError, BrokenPipeError, ssl.SSLEOFError)
+    return any(isinstance(cause, closed) for cause in _causes(error))
+
+
+def _recognise(cause: BaseException, host: str) -> Failure | None:
+    match cause:
+        case Blocked():
+            return Failure(cause.code, f"The URL {cause}.")
+        case socket.gaierror(errno=socket.EAI_AGAIN):
+            return Failure("dns_error", f"The DNS look-up of {host} failed; its name servers may be down.")
+        case socket.gaierror():
+            return Failure("name_not_found", f"The name {host} was not found in DNS.")
+        case ssl.SSLCertVerificationError():
+            fallback = ("certificate_invalid", f"is not valid ({cause.verify_message})")
+            code, fault = _CERTIFICATE_FAULTS.get(cause.verify_code, fallback)
+            return Failure(code, f"The TLS certificate of {host} {fault}.")
+        case ssl.SSLEOFError() | ConnectionResetError() | ConnectionAbortedError() | BrokenPipeError():
+            return Failure(
+                "connection_closed", f"The server at {host} closed the connection without answering."
+            )
+        case ssl.SSLError():
+            reason = (getattr(cause, "reason", None) or "no reason given").replace("_", " ").lower()
+            return Failure(
+                "tls_error",
+                f"The TLS handshake with {host} failed ({reason}); check that the port serves HTTPS.",
+            )
+        case ConnectionRefusedError():
+            return Failure(
+                "connection_refused", f"The connection to {host} was refused; nothing listens on that port."
+            )
+        case OSError(errno=errno.EHOSTUNREACH | errno.ENETUNREACH):
+            return Failure("unreachable", f"The server at {host} could not be reached.")
+        case http.client.HTTPException():
+            return Failure(
+                "invalid_response", "The endpoint's answer was not valid HTTP, or its headers were too long."
+            )
+    return None
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    """requests and urllib3 each wrap the error that tells the story."""
+    while error is not None:
+        yield error
+        wrapped = (each for each in error.args if isinstance(each, BaseException))
+        error = next(wrapped, None) or error.__cause__ or error.__context__

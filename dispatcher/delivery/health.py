@@ -1,0 +1,101 @@
+"""An endpoint's health: its circuit breaker, its holds, and when it is given up on."""
+
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+from sqlalchemy import Row
+
+from dispatcher import backoff, clock
+from dispatcher.delivery.policy import Decision
+from dispatcher.settings import Settings
+
+DELIVERIES_TO_OPEN = 5
+_FIRST_PROBE_SECONDS = 1.0
+_LONGEST_PROBE_SECONDS = 60.0
+# An endpoint with little traffic may never fail enough different deliveries to open its breaker.
+_ANNOUNCE_AFTER_SECONDS = 3600.0
+
+
+class Health(msgspec.Struct, frozen=True, kw_only=True):
+    """These are columns of the endpoint's row. The defaults describe a healthy one."""
+
+    failing_since: datetime | None = None
+    failing_paused_seconds: float = 0
+    failing_announced: bool = False
+    # The different deliveries that failed in a way that may pass, since the endpoint last coped.
+    failed_deliveries: tuple[str, ...] = ()
+    # None while the breaker is closed.
+    failed_probes: int | None = None
+    last_error: str | None = None
+    hold_reason: str | None = None
+    held_until: datetime | None = None
+
+
+class Observation(NamedTuple):
+    delivery_id: str
+    decision: Decision
+    error: str | None
+    was_probe: bool
+
+
+def observe(health: Health, seen: Observation, settings: Settings, now: datetime) -> Health:
+    decision = seen.decision
+    # A success that was in flight when the endpoint asked for a wait does not cancel that wait.
+    if not (health.hold_reason == "retry_after" and health.held_until and health.held_until > now):
+        if not decision.transient:
+            health = replace(health, hold_reason=None, held_until=None)
+        elif health.failed_probes is not None:
+            health = replace(health, hold_reason="circuit_open")
+    if decision.outcome == "succeeded":
+        return Health(hold_reason=health.hold_reason, held_until=health.held_until)
+
+    health = replace(health, failing_since=health.failing_since or now, last_error=seen.error)
+    if decision.transient:
+        health = _trip(health, seen, settings, now)
+    else:
+        health = replace(health, failed_deliveries=(), failed_probes=None)  # It is up, if unwilling.
+    if decision.hold_for:
+        health = _hold(health, "retry_after", now + timedelta(seconds=decision.hold_for))
+    lasting = failing_for(health, now) >= min(_ANNOUNCE_AFTER_SECONDS, settings.disable_after / 2)
+    return replace(
+        health, failing_announced=health.failing_announced or lasting or health.failed_probes is not None
+    )
+
+
+def failing_for(health: Health, now: datetime) -> float:
+    """Seconds of nothing but failure, without the time that sending was paused."""
+    return (now - (health.failing_since or now)).total_seconds() - health.failing_paused_seconds
+
+
+def excuse_pause(endpoint: Row[Any], paused_since: datetime) -> float:
+    """The endpoint's `failing_paused_seconds` once a pause ends."""
+    if endpoint.failing_since is None:
+        return 0
+    pause = clock.now() - max(paused_since, endpoint.failing_since)
+    return float(endpoint.failing_paused_seconds + pause.total_seconds())
+
+
+def _trip(health: Health, seen: Observation, settings: Settings, now: datetime) -> Health:
+    if health.failed_probes is None:
+        failed = tuple(dict.fromkeys((*health.failed_deliveries, seen.delivery_id)))
+        if len(failed) < DELIVERIES_TO_OPEN:
+            return replace(health, failed_deliveries=failed)
+        probes = 0
+    elif seen.was_probe:
+        probes = health.failed_probes + 1
+    else:
+        return health  # It was already in flight when the breaker opened.
+    base, cap = (
+        min(settings.retry_base, _FIRST_PROBE_SECONDS),
+        min(settings.retry_cap, _LONGEST_PROBE_SECONDS),
+    )
+    until = now + timedelta(seconds=backoff.delay(probes + 1, base, 2, cap))
+    return _hold(replace(health, failed_deliveries=(), failed_probes=probes), "circuit_open", until)
+
+
+def _hold(health: Health, reason: str, until: datetime) -> Health:
+    if health.held_until and health.held_until >= until:
+        return health
+    return replace(health, hold_reason=reason, held_until=until)

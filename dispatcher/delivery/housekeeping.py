@@ -1,0 +1,42 @@
+"""Chores that every worker runs, and that are safe in any number. Each returns the seconds to rest."""
+
+import time
+
+from dispatcher import recoveries, retention
+from dispatcher.access import SYSTEM
+from dispatcher.delivery import reconciler
+from dispatcher.services import Services
+
+_TICK = 1.0
+# With very many endpoints waiting, sweeps are spaced out to take this share of one worker's time.
+_SWEEP_SHARE = 0.05
+_RETENTION_EVERY = 60.0
+
+
+def reconcile(services: Services) -> float:
+    if not services.queues.take_turn("sweep", _TICK * 0.9):
+        return _TICK
+    started = time.monotonic()
+    stranded = reconciler.sweep(services)
+    if (spacing := (time.monotonic() - started) / _SWEEP_SHARE) > _TICK:
+        services.queues.extend_turn("sweep", min(spacing, 5))
+    for endpoint_id in stranded:
+        # Bounded, so that one long backlog cannot hold up the next sweep.
+        deadline = time.monotonic() + _TICK / len(stranded)
+        while reconciler.withdraw_stranded(services, endpoint_id) and time.monotonic() < deadline:
+            time.sleep(0.01)
+    return _TICK
+
+
+def advance_recoveries(services: Services) -> float:
+    """A chunk of each in turn, then as long a rest, which leaves the database to live traffic."""
+    started = time.monotonic()
+    unfinished = [recoveries.advance(services, str(each.id)) for each in recoveries.running(services, SYSTEM)]
+    return time.monotonic() - started if any(unfinished) else _TICK
+
+
+def apply_retention(services: Services) -> float:
+    period = min(_RETENTION_EVERY, max(services.settings.retention_days * 86400, _TICK))
+    if services.queues.take_turn("retention", period * 0.9):
+        retention.remove_expired(services)
+    return period

@@ -1,0 +1,93 @@
+"""Takes deliveries by compare-and-set in SQL, so that no two attempts of one are ever in flight."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Row, bindparam, case, or_, select
+
+from dispatcher import clock, ids, sending
+from dispatcher.delivery.relay import FIRST_IN_LINE
+from dispatcher.services import Services
+from dispatcher.store.columns import Timestamp
+from dispatcher.store.statements import among
+from dispatcher.store.tables import deliveries, endpoints, events
+
+_now = bindparam("now", type_=Timestamp())
+
+# Everything that could have changed since the job was queued is checked again here.
+_TAKEABLE = (
+    select(
+        *deliveries.c["id", "event_id", "endpoint_id", "customer_id", "type"],
+        *deliveries.c["trigger", "actor", "tries", "attempt_count"],
+        *endpoints.c["url", "credentials", "body_format", "ordered", "retry_client_errors", "failed_probes"],
+        *events.c["timestamp", "test", "correlation_id", "traceparent", "created_at", "data"],
+    )
+    .select_from(deliveries.join(endpoints).join(events, events.c.id == deliveries.c.event_id))
+    .where(
+        among(deliveries.c.id, "deliveries"),
+        # In a CASE, so that the planner goes by id and never through an index of all that is due.
+        case((deliveries.c.next_attempt_at <= _now, 1), else_=0) == 1,
+        or_(deliveries.c.lease_until.is_(None), deliveries.c.lease_until <= _now),
+        endpoints.c.status == "active",
+        or_(endpoints.c.held_until.is_(None), endpoints.c.held_until <= _now),
+        or_(~endpoints.c.ordered, deliveries.c.id == FIRST_IN_LINE),
+        ~sending.IS_PAUSED,
+    )
+    .with_for_update(of=deliveries, key_share=True, skip_locked=True)
+)
+_TAKE = (
+    deliveries.update()
+    .where(among(deliveries.c.id, "deliveries"))
+    .values(
+        lease_id=bindparam("lease"),
+        lease_until=bindparam("until"),
+        resent=False,
+        # A lease that is still there ran out: its worker died or froze, perhaps after sending.
+        interruption_count=deliveries.c.interruption_count
+        + case((deliveries.c.lease_id.is_(None), 0), else_=1),
+    )
+)
+
+
+@dataclass(slots=True)
+class Lease:
+    """`row` has all that an attempt needs of the delivery, its endpoint and its event."""
+
+    id: str
+    until: datetime
+    row: Row[Any]
+
+
+def take(services: Services, delivery_ids: Sequence[str]) -> list[Lease | None]:
+    """None for a delivery that is no longer due, or that another worker has."""
+    lease_id = ids.new("lease")
+    with services.database.write() as connection:
+        found = connection.execute(_TAKEABLE, {"deliveries": delivery_ids, "now": clock.now()})
+        rows = {row.id: row for row in found}
+        until = clock.after(services.settings.lease)
+        if rows:
+            connection.execute(_TAKE, {"deliveries": rows, "lease": lease_id, "until": until})
+    # Popped, so that of two jobs for one delivery only the first has it.
+    return [Lease(lease_id, until, rows.pop(each)) if each in rows else None for each in delivery_ids]
+
+
+def renew(services: Services, leases: Sequence[Lease]) -> None:
+    still_ours = (
+        select(deliveries.c.id)
+        .where(
+            among(deliveries.c.id, [lease.row.id for lease in leases]),
+            among(deliveries.c.lease_id, {lease.id for lease in leases}),
+        )
+        .with_for_update(key_share=True, skip_locked=True)
+    )
+    until = clock.after(services.settings.lease)
+    with services.database.write() as connection:
+        renewed = set(connection.scalars(still_ours))
+        connection.execute(
+            deliveries.update().where(among(deliveries.c.id, renewed)).values(lease_until=until)
+        )
+    for lease in leases:
+        if lease.row.id in renewed:
+            lease.until = until

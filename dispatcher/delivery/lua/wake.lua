@@ -1,0 +1,16 @@
+-- input: a list of {endpoint, delay, requeue, version}; the last two are optional.
+for _, each in ipairs(input) do
+  local endpoint = each.endpoint
+  if redis.call('EXISTS', QUEUE .. endpoint) == 1 then
+    local outdated = each.version and each.version ~= tonumber(redis.call('HGET', STATE .. endpoint, 'version'))
+    if each.requeue or outdated then
+      empty_queue(endpoint)
+    else
+      redis.call('ZADD', READY, 'NX', now, endpoint)
+    end
+  end
+  wake(endpoint, each.delay)
+end
+if redis.call('EXISTS', NUDGE) == 0 then
+  redis.call('RPUSH', NUDGE, 1)
+end

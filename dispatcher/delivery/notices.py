@@ -1,0 +1,37 @@
+"""The dispatcher's own events, emitted for the customer `_system`."""
+
+from typing import Any
+
+import msgspec
+from sqlalchemy import Row
+
+from dispatcher import routing
+from dispatcher.inputs import SYSTEM_CUSTOMER
+from dispatcher.routing import Draft
+
+
+def about_endpoint(event_type: str, endpoint: Row[Any], **details: Any) -> list[Draft]:
+    return _notice(
+        event_type, customer=endpoint.customer_id, endpoint=endpoint.id, url=endpoint.url, **details
+    )
+
+
+def about_failed_delivery(delivery: Row[Any], cause: str | None, error: str | None) -> list[Draft]:
+    return _notice(
+        "delivery.failed",
+        customer=delivery.customer_id,
+        endpoint=delivery.endpoint_id,
+        delivery=delivery.id,
+        event=delivery.event_id,
+        type=delivery.type,
+        cause=cause,
+        error=error,
+    )
+
+
+def _notice(event_type: str, /, **data: Any) -> list[Draft]:
+    """Nothing about `_system`'s own endpoints and deliveries, so notices cannot feed on themselves."""
+    if data["customer"] == SYSTEM_CUSTOMER:
+        return []
+    event = routing.new_event(SYSTEM_CUSTOMER, event_type, references=[data["customer"], data["endpoint"]])
+    return [Draft(event, msgspec.json.encode(data), traceparent=None)]

@@ -1,0 +1,191 @@
+"""Everything that we keep in Redis, and all that we know of RQ's key layout.
+
+Each endpoint has an RQ queue that holds a window of its due deliveries. Beside the queues:
+
+    webhook:due          endpoints whose deliveries the relay should read from SQL, by when
+    webhook:ready        endpoints with queued jobs, by when one may be claimed
+    webhook:state:<id>   an endpoint's limits, and the concurrency that it has earned
+    webhook:slots:<id>   its deliveries in flight, by when their leases end
+
+All of it can be rebuilt from SQL. The scripts in lua/ are the only writers.
+"""
+
+import json
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from importlib.resources import files
+from typing import Any, Literal, NamedTuple, cast
+
+import msgspec
+from redis import Redis, RedisError
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+from rq import Queue
+from rq.job import Job
+from rq.utils import utcformat
+from rq.worker_registration import REDIS_WORKER_KEYS, WORKERS_BY_QUEUE_KEY
+
+from dispatcher import clock
+from dispatcher.errors import Misconfigured
+from dispatcher.logs import log
+
+PREFIX = "webhook-"
+# Always empty. `rq info` finds workers through their queues, and ours serve every endpoint's.
+WORKERS_QUEUE = f"{PREFIX}workers"
+
+_NUDGE = "webhook:nudge"
+_REBUILT = "webhook:rebuilt"
+_NAMES = {
+    "ALL_QUEUES": Queue.redis_queues_keys,
+    "QUEUE": Queue.redis_queue_namespace_prefix + PREFIX,
+    "QUEUE_NAME": PREFIX,
+    "JOB": Job.redis_job_namespace_prefix,
+    "JOB_ID": PREFIX,
+    "JOB_DATA": json.dumps(["dispatcher.delivery.job.deliver", None, ["%s"], {}]),
+    "DUE": "webhook:due",
+    "READY": "webhook:ready",
+    "STATE": "webhook:state:",
+    "SLOTS": "webhook:slots:",
+    "NUDGE": _NUDGE,
+    "REBUILT": _REBUILT,
+}
+_SCRIPTS = ("wake", "take_due", "enqueue", "claim", "hold_slots", "forget")
+_QUIET_AFTER_FAILURE = 2.0
+
+
+class Wake(msgspec.Struct, omit_defaults=True):
+    """Like every time passed to a script, `delay` is in milliseconds."""
+
+    endpoint: str
+    delay: float
+    requeue: bool = False
+    version: int | None = None
+
+
+class Window(msgspec.Struct, omit_defaults=True, kw_only=True):
+    endpoint: str
+    version: int
+    interval: float
+    concurrency: int
+    due: list[tuple[str, int]]
+    more: bool = False
+    probing: bool = False
+    next_in: float | None = None
+
+
+class Release(msgspec.Struct, omit_defaults=True):
+    endpoint: str
+    delivery: str
+    signal: Literal["faster", "slower"] | None = None
+    wake_in: float | None = None
+    requeue: bool = False
+
+
+class Claim(NamedTuple):
+    endpoint: str
+    delivery: str
+    weight: int
+    job_data: str
+
+
+class Claimed(NamedTuple):
+    """The waits are in seconds, and None when nothing is planned."""
+
+    claims: list[Claim]
+    next_claim_in: float | None
+    next_relay_in: float | None
+
+
+class Queues:
+    def __init__(self, url: str, timeout: float) -> None:
+        try:
+            # No retries: a claim that was carried out but not answered must not run twice.
+            self.redis = Redis.from_url(
+                url, socket_timeout=timeout, socket_connect_timeout=timeout, retry=Retry(NoBackoff(), 0)
+            )
+            self.redis.connection_pool.connection_class(**self.redis.connection_pool.connection_kwargs)
+        except (ValueError, TypeError, RedisError):
+            raise Misconfigured("has an option that is unknown or not valid.", field="REDIS_URL") from None
+        folder = files(__package__) / "lua"
+        names = "".join(f"local {name} = '{value}' " for name, value in _NAMES.items())
+        common = names + (folder / "common.lua").read_text()
+        self._scripts = {
+            name: self.redis.register_script(common + (folder / f"{name}.lua").read_text())
+            for name in _SCRIPTS
+        }
+        self._quiet_until = 0.0
+
+    def nudge(self, endpoint_ids: Iterable[str], *, requeue: bool = False) -> None:
+        """Tells the relay of new work. It never fails: the reconciler covers a nudge that is lost."""
+        wakes = [Wake(endpoint_id, 0, requeue) for endpoint_id in endpoint_ids]
+        if not wakes or time.monotonic() < self._quiet_until:
+            return
+        try:
+            self.wake(wakes)
+        except RedisError as error:
+            # An unreachable Redis would otherwise add its timeout to every emit.
+            self._quiet_until = time.monotonic() + _QUIET_AFTER_FAILURE
+            log.warning("redis_unavailable", reason=str(error))
+
+    def forget(self, endpoint_ids: Sequence[str]) -> None:
+        with suppress(RedisError):  # What is left behind is small, and its jobs are dropped when claimed.
+            self._run("forget", endpoint_ids)
+
+    def count_workers(self) -> int | None:
+        registry = WORKERS_BY_QUEUE_KEY % WORKERS_QUEUE
+        try:
+            keys = cast(set[bytes], self.redis.smembers(registry))
+            dead = [key for key in keys if not self.redis.exists(key)]
+            if dead:
+                self.redis.srem(registry, *dead)
+                self.redis.srem(REDIS_WORKER_KEYS, *dead)
+        except RedisError:
+            return None
+        return len(keys) - len(dead)
+
+    def wake(self, wakes: Sequence[Wake]) -> None:
+        self._run("wake", wakes)
+
+    def wait_for_nudge(self, seconds: int) -> bool:
+        return self.redis.blpop([_NUDGE], seconds) is not None
+
+    def take_due(self, most: int) -> tuple[list[str], float | None]:
+        endpoint_ids, wait = self._run("take_due", most)
+        return [each.decode() for each in endpoint_ids], _seconds(wait)
+
+    def enqueue(self, windows: Sequence[Window]) -> None:
+        self._run("enqueue", {"created_at": utcformat(clock.now()), "windows": windows})
+
+    def claim(
+        self, releases: Sequence[Release], most: int, used: int, slots: int, lease: float
+    ) -> Claimed | None:
+        """None if Redis has lost its data. The releases are carried out either way."""
+        request = {"releases": releases, "most": most, "used": used, "slots": slots, "lease": lease * 1000}
+        if (reply := self._run("claim", request)) is None:
+            return None
+        # Lua writes an empty list as an object.
+        claims = [Claim(*each) for each in msgspec.json.decode(reply[0])]
+        return Claimed(claims, _seconds(reply[1]), _seconds(reply[2]))
+
+    def hold_slots(self, slots: Sequence[tuple[str, str]], seconds: float) -> None:
+        """Each slot is an endpoint's id and a delivery's."""
+        if slots:
+            self._run("hold_slots", {"slots": slots, "lease": seconds * 1000})
+
+    def mark_rebuilt(self) -> None:
+        self.redis.set(_REBUILT, 1)
+
+    def take_turn(self, chore: str, seconds: float) -> bool:
+        """True for one caller in each period, so that workers share a chore rather than repeat it."""
+        return bool(self.redis.set(f"webhook:turn:{chore}", 1, nx=True, px=max(1, int(seconds * 1000))))
+
+    def extend_turn(self, chore: str, seconds: float) -> None:
+        self.redis.set(f"webhook:turn:{chore}", 1, px=max(1, int(seconds * 1000)))
+
+    def _run(self, script: str, request: object) -> Any:
+        return self._scripts[script](args=[msgspec.json.encode(request)])
+
+
+def _seconds(milliseconds: int) -> float | None:
+    return None if milliseconds < 0 else milliseconds / 1000

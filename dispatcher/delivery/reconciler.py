@@ -1,0 +1,74 @@
+"""Heals every gap between SQL and Redis, which share no transaction.
+
+A lost nudge, a dead worker, a wiped or rolled-back Redis: after each, SQL has work that Redis does
+not know of. So the cure is always the same, to wake every endpoint that has work.
+"""
+
+from functools import partial
+from typing import Any
+
+from sqlalchemy import ColumnElement, Select, select, text
+
+from dispatcher import clock, schedule, sending
+from dispatcher.delivery.queues import Wake
+from dispatcher.services import Services
+from dispatcher.store.tables import IS_WAITING, deliveries, endpoints
+
+# Live workers renew their own slots every second, so a restored one need only bridge that.
+_RESTORED_SLOT_SECONDS = 3
+_WAKES_AT_ONCE = 500
+
+
+def _first_waiting(column: ColumnElement[Any], *conditions: ColumnElement[bool]) -> Select[Any]:
+    in_index_order = deliveries.c["endpoint_id", "next_attempt_at"]
+    return select(column).where(text(IS_WAITING), *conditions).order_by(*in_index_order).limit(1)
+
+
+def _endpoints_with_work() -> Select[Any]:
+    """Hops through the index from one endpoint to the next, so a backlog's size costs nothing."""
+    owner = deliveries.c.endpoint_id
+    hops = select(_first_waiting(owner).scalar_subquery().label("id")).cte("hops", recursive=True)
+    following = _first_waiting(owner, owner > hops.c.id).correlate(hops).scalar_subquery()
+    hops = hops.union_all(select(following).where(hops.c.id.is_not(None)))
+    earliest = _first_waiting(deliveries.c.next_attempt_at, owner == endpoints.c.id).scalar_subquery()
+    columns = endpoints.c["id", "status", "version", "held_until"]
+    return select(*columns, earliest.label("due_at")).join(hops, hops.c.id == endpoints.c.id)
+
+
+_WITH_WORK = _endpoints_with_work()
+
+
+def sweep(services: Services) -> list[str]:
+    """Returns the disabled or deleted endpoints that still have deliveries waiting."""
+    with services.database.read() as connection:
+        rows = connection.execute(_WITH_WORK).all()
+        is_paused = bool(rows and sending.paused_at(connection))
+    now = clock.now()
+    wakes = [
+        Wake(
+            row.id,
+            (max(row.due_at, row.held_until or now, now) - now).total_seconds() * 1000,
+            version=row.version,
+        )
+        for row in rows
+        if row.status == "active" and not is_paused
+    ]
+    for start in range(0, len(wakes), _WAKES_AT_ONCE):
+        services.queues.wake(wakes[start : start + _WAKES_AT_ONCE])
+    return [row.id for row in rows if schedule.refusal(row.status)]
+
+
+def withdraw_stranded(services: Services, endpoint_id: str) -> bool:
+    """One chunk of what an emit added while its endpoint was being stopped, or a crash left over."""
+    return services.database.transact(partial(schedule.withdraw_from_stopped, endpoint_id=endpoint_id))
+
+
+def rebuild(services: Services) -> None:
+    """Restores the slots in use before any claim, so concurrency limits hold. Holds live in SQL."""
+    leased = select(*deliveries.c["endpoint_id", "id"]).where(
+        text(IS_WAITING), deliveries.c.lease_until > clock.now()
+    )
+    with services.database.read() as connection:
+        slots = [(row.endpoint_id, row.id) for row in connection.execute(leased)]
+    services.queues.hold_slots(slots, _RESTORED_SLOT_SECONDS)
+    services.queues.mark_rebuilt()

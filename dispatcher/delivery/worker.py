@@ -1,0 +1,226 @@
+"""An RQ worker that serves every endpoint's queue and runs many jobs at once, on gevent."""
+
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import gevent
+from gevent.event import Event
+from redis import RedisError
+from rq import worker_registration
+from rq.serializers import JSONSerializer
+from rq.worker import BaseWorker, WorkerStatus
+
+from dispatcher import clock, logs
+from dispatcher.delivery import housekeeping, leases, reconciler, relay
+from dispatcher.delivery.job import Courier, DeliveryJob
+from dispatcher.delivery.queues import PREFIX, WORKERS_QUEUE, Release
+from dispatcher.errors import Unavailable
+from dispatcher.logs import log
+from dispatcher.services import Services
+from dispatcher.serving import DRAIN_SECONDS
+
+_POLL_SECONDS = 0.25
+_REST_AFTER_ERROR = 0.5
+_CLAIMS_AT_ONCE = 100
+_PRESUMED_DEAD_AFTER = 10
+
+
+class _Loop:
+    """Repeats a step, which returns the seconds to rest. No error ends it."""
+
+    def __init__(self, step: Callable[[], float], on_redis_error: Callable[[], None]) -> None:
+        self._step = step
+        self._on_redis_error = on_redis_error
+        self._roused = Event()
+        self._resting_until = 0.0
+        self.greenlet = gevent.Greenlet(self._run)
+
+    def rouse(self, within: float = 0) -> None:
+        if not self._resting_until or time.monotonic() + within < self._resting_until:
+            self._roused.set()
+
+    def _run(self) -> None:
+        while True:
+            self._roused.clear()
+            self._resting_until = 0
+            try:
+                rest = self._step()
+            except Exception as error:
+                self._report(error)
+                gevent.sleep(_REST_AFTER_ERROR)
+                continue
+            self._resting_until = time.monotonic() + rest
+            self._roused.wait(rest)
+
+    def _report(self, error: Exception) -> None:
+        if isinstance(error, RedisError):
+            log.warning("redis_unavailable", reason=str(error))
+            self._on_redis_error()
+        elif not isinstance(error, Unavailable):
+            log.error("worker_fault", **logs.fault(error))
+
+
+class Worker(BaseWorker):
+    def __init__(self, services: Services) -> None:
+        super().__init__(
+            [WORKERS_QUEUE],
+            f"{PREFIX}{os.urandom(8).hex()}",
+            connection=services.queues.redis,
+            serializer=JSONSerializer,
+            prepare_for_work=False,
+        )
+        self.hostname, self.pid, self.birth_date = socket.gethostname(), os.getpid(), clock.now()
+        self._services = services
+        self._courier = Courier(services, self._on_loaded)
+        self._jobs: set[DeliveryJob] = set()
+        self._releases: list[Release] = []
+        self._slots_used = 0
+        self._loading = 0
+        self._needs_rebuild = False
+        self._next_heartbeat = 0.0
+        self._stopping = Event()
+        self._drained = Event()
+        self._claiming = _Loop(self._claim, self._distrust_redis)
+        self._relaying = _Loop(self._relay, self._distrust_redis)
+
+    @property
+    def connection_timeout(self) -> int:
+        """RQ would raise the socket timeout to minutes, for a blocking pop that we do not make."""
+        return 0
+
+    def run(self) -> None:
+        """The first signal drains; the second stops at once."""
+        for number in (signal.SIGTERM, signal.SIGINT):
+            gevent.signal_handler(number, self._on_signal)
+        chores = (housekeeping.reconcile, housekeeping.advance_recoveries, housekeeping.apply_retention)
+        steps: list[Callable[[], float]] = [partial(chore, self._services) for chore in chores]
+        steps += [self._listen, self._renew_leases]
+        for loop in (self._claiming, self._relaying, *(_Loop(step, self._distrust_redis) for step in steps)):
+            loop.greenlet.start()
+        log.info("worker_started", name=self.name, pid=self.pid)
+        self._stopping.wait()
+        self._drained.wait(DRAIN_SECONDS)
+        self._claiming.greenlet.kill()
+        try:
+            self._services.queues.claim(self._releases, 0, 0, 0, 0)
+            self.register_death()  # type: ignore[no-untyped-call]
+        except RedisError as error:
+            log.warning("redis_unavailable", reason=str(error))
+        log.info("worker_stopped", name=self.name, abandoned=len(self._jobs))
+
+    def _on_signal(self) -> None:
+        if not self._stopping.is_set():
+            self._shutdown_requested_date = clock.now()
+            self._stopping.set()
+            log.info("worker_draining", name=self.name, in_flight=len(self._jobs))
+        # A terminal and a supervisor may both pass on the same Ctrl-C.
+        is_second = (clock.now() - (self._shutdown_requested_date or clock.now())).total_seconds() > 1
+        if is_second or not self._jobs:
+            self._drained.set()
+
+    def _distrust_redis(self) -> None:
+        """It may come back from an old snapshot, which looks whole."""
+        self._needs_rebuild = True
+        self._next_heartbeat = 0
+
+    def _claim(self) -> float:
+        """Slots are taken, renewed and given back here alone, so a renewal cannot undo a release."""
+        settings, queues = self._services.settings, self._services.queues
+        if time.monotonic() >= self._next_heartbeat:
+            self._beat()
+        if self._needs_rebuild:
+            reconciler.rebuild(self._services)
+            self._needs_rebuild = False
+        # Claims that piled up behind a slow database would go out in a burst, over their rate limit.
+        has_room = (
+            not self._loading and not self._stopping.is_set() and self._slots_used < settings.worker_slots
+        )
+        releases = list(self._releases)
+        if not has_room and (self._loading or not releases):
+            return _POLL_SECONDS
+        most = _CLAIMS_AT_ONCE if has_room else 0
+        claimed = queues.claim(releases, most, self._slots_used, settings.worker_slots, settings.lease)
+        del self._releases[: len(releases)]
+        if claimed is None:
+            self._distrust_redis()
+            return 0
+        for claim in claimed.claims:
+            self._start(DeliveryJob(claim, self._courier))
+        if claimed.next_relay_in is not None:
+            self._relaying.rouse(within=claimed.next_relay_in)
+        return _sooner(claimed.next_claim_in if has_room else None)
+
+    def _start(self, job: DeliveryJob) -> None:
+        self._jobs.add(job)
+        self._slots_used += job.claim.weight
+        self._loading += 1
+        gevent.spawn_raw(self._perform, job)
+
+    def _perform(self, job: DeliveryJob) -> None:
+        release = Release(job.claim.endpoint, job.claim.delivery)
+        try:
+            release = job.run()
+            self.successful_job_count += 1
+        except Exception as error:
+            self.failed_job_count += 1
+            log.error("worker_fault", delivery_id=job.claim.delivery, **logs.fault(error))
+        self._jobs.remove(job)
+        self._slots_used -= job.claim.weight
+        self._releases.append(release)
+        self._claiming.rouse()
+        if self._stopping.is_set() and not self._jobs:
+            self._drained.set()
+
+    def _on_loaded(self) -> None:
+        self._loading -= 1
+        if not self._loading:
+            self._claiming.rouse()
+
+    def _beat(self) -> None:
+        """Registers afresh each time, since Redis may have been wiped."""
+        lease = self._services.settings.lease
+        self._services.queues.hold_slots(
+            [(job.claim.endpoint, job.claim.delivery) for job in self._jobs], lease
+        )
+        self.last_heartbeat = clock.now()
+        counts: dict[Any, Any] = {
+            "successful_job_count": self.successful_job_count,
+            "failed_job_count": self.failed_job_count,
+        }
+        with self.connection.pipeline() as pipeline:
+            pipeline.hset(self.key, mapping={**self.serialize(), **counts})
+            self.set_state((WorkerStatus.BUSY if self._jobs else WorkerStatus.IDLE).value, pipeline)
+            pipeline.expire(self.key, _PRESUMED_DEAD_AFTER)
+            pipeline.sadd(self.queues[0].redis_queues_keys, self.queues[0].key)
+            worker_registration.register(self, pipeline)
+            pipeline.execute()
+        self._next_heartbeat = time.monotonic() + min(1, lease / 4)
+        self._courier.transport.idle.close_stale()
+
+    def _relay(self) -> float:
+        queued, wait = relay.fill_due_queues(self._services)
+        if queued:
+            self._claiming.rouse()
+        return _sooner(wait)
+
+    def _listen(self) -> float:
+        if self._services.queues.wait_for_nudge(2):
+            self._relaying.rouse()
+        return 0
+
+    def _renew_leases(self) -> float:
+        length = self._services.settings.lease
+        soon = clock.after(length * 3 / 4)
+        if aging := [job.lease for job in self._jobs if job.lease and job.lease.until < soon]:
+            leases.renew(self._services, aging)
+        return length / 4
+
+
+def _sooner(wait: float | None) -> float:
+    """Another worker may queue something at any time, so no rest is longer than a poll."""
+    return _POLL_SECONDS if wait is None else min(wait, _POLL_SECONDS)

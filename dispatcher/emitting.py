@@ -1,0 +1,172 @@
+"""Accepts events: each is committed with its deliveries before the caller hears of it."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import Connection, select
+
+from dispatcher import documents, routing
+from dispatcher.access import Actor
+from dispatcher.errors import Conflict, Invalid, Problem, TooLarge
+from dispatcher.events import view_event
+from dispatcher.inputs import MAX_EVENT_BYTES, SYSTEM_CUSTOMER, NewEvent
+from dispatcher.routing import Draft
+from dispatcher.services import Services
+from dispatcher.store.batcher import Batcher
+from dispatcher.store.statements import among
+from dispatcher.store.tables import events
+from dispatcher.views import Event
+
+# An event's own id has no customer; an idempotency key has one.
+_Key = tuple[str | None, str]
+
+
+class Accepted(NamedTuple):
+    event: Event
+    is_new: bool
+
+
+class _Submission(NamedTuple):
+    """One caller's events, which are stored all together or not at all."""
+
+    events: Sequence[NewEvent]
+    drafts: list[Draft]
+    is_batch: bool
+
+
+class Emitter:
+    """Concurrent callers share one transaction, and so one sync to disk."""
+
+    def __init__(self, services: Services, gather: Callable[[], object] = lambda: None) -> None:
+        self._services = services
+        self._batcher = Batcher(self._commit, limit=32, gather=gather)
+
+    def emit(self, actor: Actor, event: NewEvent, correlation_id: str | None = None) -> Accepted:
+        actor.require("emit")
+        return self._batcher(_Submission([event], [_draft(event, correlation_id)], is_batch=False))[0]
+
+    def emit_batch(
+        self, actor: Actor, batch: Sequence[NewEvent], correlation_id: str | None = None
+    ) -> list[Accepted]:
+        actor.require("emit")
+        drafts = []
+        for index, event in enumerate(batch):
+            try:
+                drafts.append(_draft(event, correlation_id))
+            except Problem as problem:
+                raise problem.within(f"events[{index}]") from None
+        return self._batcher(_Submission(batch, drafts, is_batch=True))
+
+    def _commit(self, submissions: list[_Submission]) -> list[list[Accepted] | Exception]:
+        outcomes, woken = self._services.database.transact(lambda connection: _store(connection, submissions))
+        self._services.queues.nudge(woken)
+        accepted = [each.is_new for outcome in outcomes if isinstance(outcome, list) for each in outcome]
+        self._services.meter.count("dispatcher_events", sum(accepted), result="accepted")
+        self._services.meter.count("dispatcher_events", len(accepted) - sum(accepted), result="duplicate")
+        return outcomes
+
+
+def check(event: NewEvent) -> None:
+    """The rules that an event's type alone cannot state."""
+    if event.customer_id == SYSTEM_CUSTOMER:
+        raise Invalid(f"`{SYSTEM_CUSTOMER}` is reserved for the dispatcher's own events.", field="customer")
+    if len(event.data) > MAX_EVENT_BYTES:
+        raise TooLarge("is larger than 1 MiB. Send a reference to the content instead.", field="data")
+    documents.check_depth(bytes(event.data), "data")
+
+
+def _draft(new: NewEvent, correlation_id: str | None) -> Draft:
+    check(new)
+    event = routing.new_event(
+        new.customer_id,
+        new.type,
+        event_id=new.id,
+        idempotency_key=new.idempotency_key,
+        timestamp=new.timestamp,
+        references=new.references or (),
+    )
+    return Draft(event, bytes(new.data), correlation_id)
+
+
+def _store(
+    connection: Connection, submissions: list[_Submission]
+) -> tuple[list[list[Accepted] | Exception], set[str]]:
+    known = _earlier_events(connection, [event for each in submissions for event in each.events])
+    outcomes: list[list[Accepted] | Exception] = []
+    fresh: list[Draft] = []
+    for submission in submissions:
+        try:
+            accepted = _accept(submission, known)
+        except Problem as problem:
+            outcomes.append(problem)
+        else:
+            outcomes.append(accepted)
+            fresh += (draft for draft, each in zip(submission.drafts, accepted, strict=True) if each.is_new)
+    return outcomes, routing.store(connection, fresh)
+
+
+def _accept(submission: _Submission, known: dict[_Key, Draft]) -> list[Accepted]:
+    """Adds the submission's keys to `known` only if all of it is acceptable."""
+    claimed: dict[_Key, Draft] = {}
+    accepted = []
+    for index, (new, draft) in enumerate(zip(submission.events, submission.drafts, strict=True)):
+        keys = _keys(new)
+        first = None
+        try:
+            for field, key in keys.items():
+                if earlier := known.get(key) or claimed.get(key):
+                    _require_repeat(earlier, draft, new.id, field)
+                    first = earlier
+        except Problem as problem:
+            raise (problem.within(f"events[{index}]") if submission.is_batch else problem) from None
+        if first is None:
+            claimed |= dict.fromkeys(keys.values(), draft)
+        accepted.append(Accepted((first or draft).event, is_new=first is None))
+    known |= claimed
+    return accepted
+
+
+def _keys(new: NewEvent) -> dict[str, _Key]:
+    keys: dict[str, _Key] = {"id": (None, new.id)} if new.id else {}
+    if new.idempotency_key:
+        keys["idempotency_key"] = (new.customer_id, new.idempotency_key)
+    return keys
+
+
+def _earlier_events(connection: Connection, submitted: list[NewEvent]) -> dict[_Key, Draft]:
+    lookups = []
+    if own_ids := [event.id for event in submitted if event.id]:
+        lookups.append([among(events.c.id, own_ids)])
+    if keyed := {event.idempotency_key: event for event in submitted if event.idempotency_key}:
+        customer_ids = {event.customer_id for event in submitted if event.idempotency_key}
+        # The concatenation keeps the planner off the customer's index, which holds their whole log.
+        lookups.append(
+            [among(events.c.idempotency_key, keyed), among(events.c.customer_id + "", customer_ids)]
+        )
+    known: dict[_Key, Draft] = {}
+    for conditions in lookups:
+        for row in connection.execute(select(events).where(*conditions)):
+            known[None, row.id] = earlier = Draft(view_event(row), row.data or b"")
+            if row.idempotency_key:
+                known[row.customer_id, row.idempotency_key] = earlier
+    return known
+
+
+def _require_repeat(earlier: Draft, draft: Draft, own_id: str | None, field: str) -> None:
+    if earlier.event.customer != draft.event.customer:
+        difference = "customer"
+    elif own_id not in (None, earlier.event.id):
+        difference = "id"
+    elif earlier.event.type != draft.event.type:
+        difference = "type"
+    elif earlier.event.erased_at or earlier.data == draft.data:
+        return
+    elif not documents.same_value(earlier.parsed, draft.parsed):
+        difference = "data"
+    else:
+        return
+    raise Conflict(
+        f"was already used for an event whose `{difference}` differs. Use a new one for a new event.",
+        code="idempotency_conflict",
+        field=field,
+    )

@@ -1,0 +1,30 @@
+"""Sends a test event to one endpoint, whatever it subscribes to."""
+
+from dispatcher import audit, documents, routing, schedule
+from dispatcher.access import Actor, find
+from dispatcher.endpoints import EXISTING
+from dispatcher.errors import Conflict
+from dispatcher.inputs import TestEvent
+from dispatcher.services import Services
+from dispatcher.store.tables import endpoints
+from dispatcher.views import Event
+
+_DEFAULT_DATA = b'{"message":"This is a test event."}'
+
+
+def send(services: Services, actor: Actor, endpoint_id: str, test: TestEvent) -> Event:
+    with services.database.write() as connection:
+        endpoint = find(connection, actor, endpoints, endpoint_id, EXISTING)
+        actor.require("manage")
+        if code := schedule.refusal(endpoint.status):
+            raise Conflict(schedule.REFUSALS[code], code=code)
+        data = bytes(test.data) or _DEFAULT_DATA
+        documents.check_depth(data, "data")
+        event = routing.new_event(endpoint.customer_id, test.type, test=True)
+        woken = routing.store(connection, [routing.Draft(event, data, only_to=endpoint_id)])
+        after = {"event": event.id, "type": event.type}
+        audit.record(
+            connection, actor, "endpoint.tested", customer=event.customer, target=endpoint_id, after=after
+        )
+    services.queues.nudge(woken)
+    return event

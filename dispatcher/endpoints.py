@@ -1,0 +1,265 @@
+"""Endpoints: making, reading, changing and deleting them."""
+
+import hashlib
+from functools import partial
+from typing import Any
+
+import msgspec
+from msgspec import UNSET
+from msgspec.structs import asdict, replace
+from sqlalchemy import Connection, Row, func, select
+
+from dispatcher import audit, clock, credentials, customers, filters, ids, paging, schedule, signing, urls
+from dispatcher.access import Actor, find, visible
+from dispatcher.credentials import Credentials
+from dispatcher.delivery import egress
+from dispatcher.delivery.health import Health, excuse_pause
+from dispatcher.errors import Conflict, Invalid
+from dispatcher.inputs import MASK, EndpointChange, EndpointQuery, NewEndpoint, Rotation
+from dispatcher.services import Services
+from dispatcher.store import tables
+from dispatcher.store.rows import to_struct
+from dispatcher.store.tables import endpoints
+from dispatcher.views import CreatedEndpoint, Endpoint, LegacyHeader, Page
+
+MAX_PER_CUSTOMER = 100
+EXISTING = select(endpoints).where(endpoints.c.status != "deleted")
+_PLAIN_FIELDS = (
+    "description",
+    "event_types",
+    "filter",
+    "rate_limit",
+    "max_concurrency",
+    "ordered",
+    "retry_client_errors",
+    "body_format",
+    "status",
+)
+
+
+def create(
+    services: Services, actor: Actor, new: NewEndpoint, idempotency_key: str | None = None
+) -> tuple[CreatedEndpoint, bool]:
+    """The endpoint, and whether it is new rather than made earlier with this idempotency key."""
+    actor.require_customer(new.customer_id)
+    actor.require("manage")
+    if new.secret:
+        actor.require("secrets")
+    url, userinfo = _checked_url(services, new.url)
+    digest = hashlib.sha256(msgspec.json.encode(replace(new, customer=new.customer_id), order="sorted"))
+    secrets = Credentials(
+        secret=credentials.secret_for(new.signature, new.secret),
+        userinfo=_userinfo(userinfo, url, None, None),
+        request_digest=digest.hexdigest() if idempotency_key else None,
+    )
+    now = clock.now()
+    values = {
+        **_plain_values(new),
+        **asdict(Health()),
+        "id": ids.new("ep"),
+        "customer_id": new.customer_id,
+        "idempotency_key": idempotency_key,
+        "url": url,
+        "credentials": secrets.with_headers(new.headers or {})
+        .with_legacy(new.legacy_signature)
+        .seal(services.vault),
+        "status_since": now,
+        "disabled_reason": "manual" if new.status == "disabled" else None,
+        "version": 0,
+        "last_position": 0,
+        "created_at": now,
+        "updated_at": now,
+    }
+    with services.database.write() as connection:
+        row = _insert_or_find_earlier(connection, actor, values)
+        is_new = row.id == values["id"]
+        stored = credentials.unseal(services.vault, row.credentials)
+        if stored.request_digest != secrets.request_digest:
+            raise Conflict(
+                "was already used for an endpoint with other settings. Use a new one.",
+                code="idempotency_conflict",
+                field="Idempotency-Key",
+            )
+        endpoint = view(services, row)
+        if is_new:
+            settings = {name: getattr(endpoint, name) for name in EndpointChange.__struct_fields__}
+            audit.record(
+                connection, actor, "endpoint.created", customer=row.customer_id, target=row.id, after=settings
+            )
+    secret = signing.verification_key(stored.secret) if actor.can("secrets") else None
+    return CreatedEndpoint(**asdict(endpoint), secret=secret), is_new
+
+
+def get(services: Services, actor: Actor, endpoint_id: str) -> Endpoint:
+    with services.database.read() as connection:
+        return view(services, find(connection, actor, endpoints, endpoint_id, EXISTING))
+
+
+def list_endpoints(services: Services, actor: Actor, query: EndpointQuery) -> Page[Endpoint]:
+    statement = EXISTING.where(
+        visible(actor, endpoints, query.customer), *paging.matching(query, status=endpoints.c.status)
+    )
+    with services.database.read() as connection:
+        return paging.page(connection, statement, [endpoints.c.id], query, partial(view, services))
+
+
+def update(services: Services, actor: Actor, endpoint_id: str, change: EndpointChange) -> Endpoint:
+    current = get(services, actor, endpoint_id)
+    actor.require("manage")
+    values = _plain_values(change)
+    url, userinfo = current.url, None
+    if change.url is not UNSET and change.url.strip() != current.url:
+        url, userinfo = _checked_url(services, change.url)
+        values["url"] = url
+    if current.status == "disabled":
+        # Enabling resends nothing, so a backlog that is still being skipped must be finished first.
+        _withdraw_backlog(services, endpoint_id)
+
+    with services.database.write() as connection:
+        row = find(connection, actor, endpoints, endpoint_id, EXISTING, lock=True)
+        old_secrets = secrets = credentials.unseal(services.vault, row.credentials)
+        if "url" in values:
+            secrets = replace(secrets, userinfo=_userinfo(userinfo, url, row.url, secrets.userinfo))
+        secrets = _changed_secrets(secrets, change)
+        values |= _consequences(row, values)
+        values |= {
+            "credentials": secrets.seal(services.vault),
+            "version": row.version + 1,
+            "updated_at": clock.now(),
+        }
+        changing = endpoints.update().where(endpoints.c.id == endpoint_id).values(values)
+        before, after = (
+            view(services, row),
+            view(services, connection.execute(changing.returning(endpoints)).one()),
+        )
+        _audit_change(connection, actor, (before, old_secrets), (after, secrets))
+    if after.status == "disabled":
+        _withdraw_backlog(services, endpoint_id)
+    services.queues.nudge([endpoint_id], requeue=True)
+    return after
+
+
+def delete(services: Services, actor: Actor, endpoint_id: str) -> None:
+    """Its secrets are destroyed, and its row stays for the history that names it."""
+    with services.database.write() as connection:
+        row = find(connection, actor, endpoints, endpoint_id, EXISTING, lock=True)
+        actor.require("manage")
+        gone = {"status": "deleted", "status_since": clock.now(), "credentials": "", "idempotency_key": None}
+        connection.execute(endpoints.update().where(endpoints.c.id == row.id), gone | asdict(Health()))
+        before = {"url": row.url, "status": row.status}
+        audit.record(
+            connection, actor, "endpoint.deleted", customer=row.customer_id, target=row.id, before=before
+        )
+    _withdraw_backlog(services, endpoint_id)
+    services.queues.forget([endpoint_id])
+
+
+def view(services: Services, row: Row[Any]) -> Endpoint:
+    secrets = credentials.unseal(services.vault, row.credentials)
+    legacy = secrets.legacy
+    is_held = row.hold_reason == "circuit_open" or (row.held_until and row.held_until > clock.now())
+    return to_struct(
+        row,
+        Endpoint,
+        customer=row.customer_id,
+        headers=dict.fromkeys(secrets.headers, MASK),
+        signature=secrets.scheme,
+        legacy_signature=legacy and LegacyHeader(style=legacy.style, header=legacy.header, secret=MASK),
+        rotation_ends_at=max((each.until for each in secrets.still_retiring()), default=None),
+        hold_reason=row.hold_reason if is_held else None,
+        held_until=row.held_until if is_held else None,
+    )
+
+
+def _insert_or_find_earlier(connection: Connection, actor: Actor, values: dict[str, Any]) -> Row[Any]:
+    customers.ensure(connection, [values["customer_id"]])
+    # The customer's lock makes the key and the limit hold against concurrent requests.
+    find(connection, actor, tables.customers, values["customer_id"], lock=True)
+    theirs = EXISTING.where(endpoints.c.customer_id == values["customer_id"])
+    key = values["idempotency_key"]
+    if key and (earlier := connection.execute(theirs.where(endpoints.c.idempotency_key == key)).first()):
+        return earlier
+    if connection.execute(theirs.with_only_columns(func.count())).scalar_one() >= MAX_PER_CUSTOMER:
+        raise Conflict(
+            f"already has {MAX_PER_CUSTOMER} endpoints, the most allowed. Delete one first.",
+            code="too_many_endpoints",
+            field="customer",
+        )
+    return connection.execute(endpoints.insert().returning(endpoints), values).one()
+
+
+def _plain_values(given: NewEndpoint | EndpointChange) -> dict[str, Any]:
+    filters.check(given.filter or ())
+    values = {name: value for name in _PLAIN_FIELDS if (value := getattr(given, name)) is not UNSET}
+    if "description" in values:
+        values["description"] = values["description"] or ""
+    return values
+
+
+def _checked_url(services: Services, typed: str) -> tuple[str, str | None]:
+    url, userinfo = urls.mask(typed.strip())
+    egress.check_at_registration(urls.parse(url).origin, services.settings)
+    return url, userinfo
+
+
+def _userinfo(given: str | None, url: str, old_url: str | None, stored: str | None) -> str | None:
+    """A masked password keeps the stored one, but never follows the URL to another server."""
+    if given is None or given.rpartition(":")[2] != MASK:
+        return given
+    if stored is None or old_url is None or urls.parse(old_url).origin != urls.parse(url).origin:
+        raise Invalid(f"has {MASK} in place of its password. Type the password again.", field="url")
+    return stored if given == MASK else f"{given.partition(':')[0]}:{stored.partition(':')[2]}"
+
+
+def _changed_secrets(secrets: Credentials, change: EndpointChange) -> Credentials:
+    if change.headers is not UNSET:
+        secrets = secrets.with_headers(change.headers or {})
+    if change.legacy_signature is not UNSET:
+        secrets = secrets.with_legacy(change.legacy_signature)
+    if change.signature is not UNSET and change.signature != secrets.scheme:
+        secrets = secrets.rotated(signing.new_secret(change.signature), Rotation().overlap)
+    return secrets
+
+
+def _consequences(row: Row[Any], values: dict[str, Any]) -> dict[str, Any]:
+    """What else changes with the status or the URL."""
+    status = values.get("status", row.status)
+    changes: dict[str, Any] = {}
+    if status != row.status:
+        changes |= {
+            "status_since": clock.now(),
+            "disabled_reason": "manual" if status == "disabled" else None,
+        }
+        if row.status == "paused":
+            changes["failing_paused_seconds"] = excuse_pause(row, row.status_since)
+    if "url" in values or (row.status == "disabled" and status != "disabled"):
+        changes |= asdict(Health())
+    return changes
+
+
+def _audit_change(
+    connection: Connection, actor: Actor, old: tuple[Endpoint, Credentials], new: tuple[Endpoint, Credentials]
+) -> None:
+    (before, old_secrets), (after, secrets) = old, new
+    # Masks hide a change of value alone, so the secrets are compared too.
+    hidden = {"url": "userinfo", "headers": "headers", "legacy_signature": "legacy"}
+    changed = [
+        name
+        for name in EndpointChange.__struct_fields__
+        if getattr(before, name) != getattr(after, name)
+        or (name in hidden and getattr(old_secrets, hidden[name]) != getattr(secrets, hidden[name]))
+    ]
+    if changed:
+        audit.record(
+            connection,
+            actor,
+            "endpoint.updated",
+            customer=after.customer,
+            target=after.id,
+            before={name: getattr(before, name) for name in changed},
+            after={name: getattr(after, name) for name in changed},
+        )
+
+
+def _withdraw_backlog(services: Services, endpoint_id: str) -> None:
+    services.database.in_chunks(partial(schedule.withdraw_from_stopped, endpoint_id=endpoint_id))

@@ -1,0 +1,79 @@
+"""API keys. Each is 256 random bits, so a plain SHA-256 of it is safe to store."""
+
+import hashlib
+import hmac
+import secrets
+from typing import Any
+
+from sqlalchemy import Row, bindparam, select
+
+from dispatcher import audit, clock, customers, ids
+from dispatcher.access import Actor, find
+from dispatcher.errors import Invalid, Unauthenticated
+from dispatcher.inputs import NewKey
+from dispatcher.services import Services
+from dispatcher.store.rows import to_struct
+from dispatcher.store.tables import api_keys
+from dispatcher.views import ApiKey
+
+_LIVE_KEY = select(api_keys.c.name, api_keys.c.scope, api_keys.c.customer_id).where(
+    api_keys.c.digest == bindparam("digest"), api_keys.c.revoked_at.is_(None)
+)
+
+
+def create(services: Services, actor: Actor, new: NewKey) -> tuple[ApiKey, str]:
+    """The key's record, and the key itself, which cannot be shown again."""
+    actor.require("administer")
+    if (new.scope == "customer") != (new.customer is not None):
+        raise Invalid("goes with the scope `customer`, and only with it.", field="customer")
+    token = f"dsk_{secrets.token_hex(32)}"
+    values = {
+        "id": ids.new("key"),
+        "name": new.name,
+        "scope": new.scope,
+        "customer_id": new.customer,
+        "digest": _digest(token),
+        "hint": f"{token[:8]}…",
+        "created_at": clock.now(),
+    }
+    with services.database.write() as connection:
+        customers.ensure(connection, [new.customer] if new.customer else [])
+        key = _view(connection.execute(api_keys.insert().returning(api_keys), values).one())
+        after = {"name": key.name, "scope": key.scope}
+        audit.record(connection, actor, "key.created", customer=key.customer, target=key.id, after=after)
+    return key, token
+
+
+def list_keys(services: Services, actor: Actor) -> list[ApiKey]:
+    actor.require("administer")
+    with services.database.read() as connection:
+        return [_view(row) for row in connection.execute(select(api_keys).order_by(api_keys.c.id.desc()))]
+
+
+def revoke(services: Services, actor: Actor, key_id: str) -> None:
+    actor.require("administer")
+    with services.database.write() as connection:
+        key = find(connection, actor, api_keys, key_id, lock=True)
+        if key.revoked_at is None:
+            connection.execute(api_keys.update().where(api_keys.c.id == key_id), {"revoked_at": clock.now()})
+            audit.record(connection, actor, "key.revoked", customer=key.customer_id, target=key_id)
+
+
+def authenticate(services: Services, token: str) -> Actor:
+    """Not cached, so a revoked key stops working at once in every process."""
+    digest = _digest(token)
+    if services.settings.api_key and hmac.compare_digest(digest, _digest(services.settings.api_key)):
+        return Actor("key:DISPATCHER_API_KEY", "admin")
+    with services.database.read() as connection:
+        key = connection.execute(_LIVE_KEY, {"digest": digest}).first()
+    if key is None:
+        raise Unauthenticated("This API key is unknown or revoked. Make one with `dispatcher keys create`.")
+    return Actor(f"key:{key.name}", key.scope, key.customer_id)
+
+
+def _digest(token: str) -> str:
+    return hashlib.sha256(token.encode()).hexdigest()
+
+
+def _view(row: Row[Any]) -> ApiKey:
+    return to_struct(row, ApiKey, customer=row.customer_id)

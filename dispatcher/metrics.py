@@ -1,0 +1,43 @@
+"""The sender's Prometheus metrics. No label names an endpoint or a customer."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from prometheus_client.core import GaugeMetricFamily
+
+from dispatcher import clock, stats
+from dispatcher.access import Actor
+from dispatcher.services import Services
+from dispatcher.views import Status
+
+
+def render(services: Services, actor: Actor) -> bytes:
+    status = stats.status(services, actor)
+    for result in ("accepted", "duplicate", "rejected"):
+        services.meter.count("dispatcher_events", 0, result=result)
+    for outcome in ("succeeded", "retry", "failed"):
+        services.meter.count("dispatcher_attempts", 0, outcome=outcome)
+    services.meter.count("dispatcher_faults", 0)
+    return services.meter.render(list(_gauges(status)))
+
+
+def _gauges(status: Status) -> Iterator[GaugeMetricFamily]:
+    backlog, dead = status.backlog, status.dead_letters
+    for name, text, value in (
+        ("backlog", "Pending deliveries.", backlog.count),
+        ("backlog_age_seconds", "Age of the oldest pending delivery.", _age(backlog.oldest_created_at)),
+        ("dead_letters", "Failed deliveries.", dead.count),
+        ("dead_letter_age_seconds", "Age of the oldest failed delivery.", _age(dead.oldest_created_at)),
+        ("workers", "Live workers.", status.workers or 0),
+        ("redis_up", "Whether Redis answers.", status.workers is not None),
+        ("sending_paused", "Whether all sending is paused.", status.sending_paused_at is not None),
+    ):
+        yield GaugeMetricFamily(f"dispatcher_{name}", text, value=value)
+    endpoints = GaugeMetricFamily("dispatcher_endpoints", "Endpoints, by status.", labels=["status"])
+    for name, count in status.endpoints.items():
+        endpoints.add_metric([name], count)
+    yield endpoints
+
+
+def _age(moment: datetime | None) -> float:
+    return (clock.now() - moment).total_seconds() if moment else 0

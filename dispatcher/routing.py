@@ -1,0 +1,157 @@
+"""Decides which endpoints get an event, and writes the event with its deliveries."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+from sqlalchemy import Connection, Row, select
+
+from dispatcher import clock, customers, filters, ids, patterns, schedule, tracing
+from dispatcher.documents import parse_exactly
+from dispatcher.store.statements import among, insert_many
+from dispatcher.store.tables import deliveries, endpoints, event_references, events
+from dispatcher.views import Event
+
+NOT_SUBSCRIBED = "not_subscribed"
+FILTERED = "filtered:"
+
+_SUBSCRIPTIONS = select(
+    *endpoints.c["id", "customer_id", "status", "event_types", "filter", "ordered"]
+).where(among(endpoints.c.customer_id, "customers"), endpoints.c.status != "deleted")
+
+
+@dataclass
+class Draft:
+    """An event that is ready to be stored. With `only_to`, it is a test of that endpoint."""
+
+    event: Event
+    data: bytes
+    correlation_id: str | None = None
+    traceparent: str | None = field(default_factory=tracing.traceparent)
+    only_to: str | None = None
+
+    @cached_property
+    def parsed(self) -> Any:
+        return parse_exactly(self.data)
+
+
+def new_event(
+    customer: str,
+    event_type: str,
+    *,
+    event_id: str | None = None,
+    idempotency_key: str | None = None,
+    timestamp: datetime | None = None,
+    references: Sequence[str] = (),
+    test: bool = False,
+) -> Event:
+    our_id = ids.new("evt")
+    created_at = ids.created_at(our_id)
+    return Event(
+        id=event_id or our_id,
+        customer=customer,
+        type=event_type,
+        timestamp=clock.rfc3339(timestamp or created_at),
+        idempotency_key=idempotency_key,
+        references=list(dict.fromkeys(references)),
+        test=test,
+        created_at=created_at,
+        erased_at=None,
+    )
+
+
+def reason_to_pass_over(endpoint: Row[Any], draft: Draft) -> str | None:
+    if not patterns.subscribed(endpoint.event_types, draft.event.type):
+        return NOT_SUBSCRIBED
+    if endpoint.filter and (path := filters.first_unmet(endpoint.filter, draft.parsed)):
+        return FILTERED + path
+    return None
+
+
+def store(connection: Connection, drafts: Sequence[Draft]) -> set[str]:
+    """Returns the endpoints to wake once the transaction has committed."""
+    if not drafts:
+        return set()
+    customer_ids = {draft.event.customer for draft in drafts}
+    subscriptions = defaultdict(list)
+    for endpoint in connection.execute(_SUBSCRIPTIONS, {"customers": customer_ids}):
+        subscriptions[endpoint.customer_id].append(endpoint)
+    customers.ensure(connection, customer_ids - subscriptions.keys())
+
+    event_rows, routes = [], []
+    for draft in drafts:
+        passed_over = {}
+        for endpoint in subscriptions[draft.event.customer]:
+            if draft.only_to not in (None, endpoint.id):
+                continue
+            if not draft.only_to and (reason := reason_to_pass_over(endpoint, draft)):
+                passed_over[endpoint.id] = reason
+            else:
+                routes.append((endpoint, draft))
+        event_rows.append(_event_row(draft, passed_over))
+
+    insert_many(connection, events, event_rows)
+    references = [
+        {"event_id": draft.event.id, "reference": reference, "created_at": draft.event.created_at}
+        for draft in drafts
+        for reference in draft.event.references
+    ]
+    insert_many(connection, event_references, references)
+    add_deliveries(connection, routes)
+    return {endpoint.id for endpoint, _ in routes if endpoint.status == "active"}
+
+
+def add_deliveries(
+    connection: Connection,
+    routes: Sequence[tuple[Row[Any], Draft]],
+    trigger: str = "first",
+    actor: str | None = None,
+) -> None:
+    now = clock.now()
+    positions = schedule.take_positions(
+        connection, [(endpoint.id, endpoint.ordered) for endpoint, _ in routes]
+    )
+    rows = []
+    for (endpoint, draft), position in zip(routes, positions, strict=True):
+        skipped = endpoint.status == "disabled"
+        rows.append(
+            {
+                "id": ids.new("dlv"),
+                "event_id": draft.event.id,
+                "endpoint_id": endpoint.id,
+                "customer_id": draft.event.customer,
+                "type": draft.event.type,
+                "size": len(draft.data),
+                "status": "skipped" if skipped else "pending",
+                "cause": schedule.ENDPOINT_DISABLED if skipped else None,
+                "next_attempt_at": None if skipped else now,
+                "finished_at": now if skipped else None,
+                "position": position,
+                "trigger": trigger,
+                "actor": actor,
+                "resent": False,
+                "erased": False,
+            }
+        )
+    insert_many(connection, deliveries, rows)
+
+
+def _event_row(draft: Draft, passed_over: dict[str, str]) -> dict[str, Any]:
+    event = draft.event
+    return {
+        "id": event.id,
+        "customer_id": event.customer,
+        "type": event.type,
+        "idempotency_key": event.idempotency_key,
+        "timestamp": event.timestamp,
+        "references": event.references or None,
+        "test": event.test,
+        "passed_over": passed_over or None,
+        "correlation_id": draft.correlation_id,
+        "traceparent": draft.traceparent,
+        "created_at": event.created_at,
+        "data": draft.data,
+    }

@@ -1,0 +1,51 @@
+"""The switch that pauses all sending. Events are still accepted, and their deliveries wait."""
+
+from datetime import datetime
+
+from sqlalchemy import Connection, select
+
+from dispatcher import audit, clock
+from dispatcher.access import Actor
+from dispatcher.delivery.health import excuse_pause
+from dispatcher.services import Services
+from dispatcher.store.statements import update_many, upsert
+from dispatcher.store.tables import endpoints, state
+
+_NAME = "sending_paused_at"
+_PAUSED_AT = select(state.c.value).where(state.c.name == _NAME)
+IS_PAUSED = _PAUSED_AT.exists()
+
+
+def paused_at(connection: Connection) -> datetime | None:
+    value = connection.scalar(_PAUSED_AT)
+    return datetime.fromisoformat(value) if value else None
+
+
+def pause(services: Services, actor: Actor) -> None:
+    actor.require("administer")
+    with services.database.write() as connection:
+        if not paused_at(connection):
+            row = {"name": _NAME, "value": clock.now().isoformat()}
+            connection.execute(upsert(connection, state).on_conflict_do_nothing(), row)
+            audit.record(connection, actor, "sending.paused")
+
+
+def resume(services: Services, actor: Actor) -> None:
+    actor.require("administer")
+    failing = (
+        select(*endpoints.c["id", "status", "status_since", "failing_since", "failing_paused_seconds"])
+        .where(endpoints.c.failing_since.is_not(None), endpoints.c.status.in_(["active", "paused"]))
+        .order_by(endpoints.c.id)
+        .with_for_update(key_share=True)
+    )
+    with services.database.write() as connection:
+        value = connection.scalar(state.delete().where(state.c.name == _NAME).returning(state.c.value))
+        if value is None:
+            return
+        since = datetime.fromisoformat(value)
+        excused = [
+            {"id": row.id, "failing_paused_seconds": excuse_pause(row, since)}
+            for row in connection.execute(failing)
+        ]
+        update_many(connection, endpoints, excused)
+        audit.record(connection, actor, "sending.resumed")

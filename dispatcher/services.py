@@ -1,0 +1,48 @@
+"""The connections that one process shares among all of its operations."""
+
+from dispatcher.delivery.queues import Queues
+from dispatcher.errors import Misconfigured
+from dispatcher.prometheus import Meter
+from dispatcher.settings import Settings
+from dispatcher.store import tables
+from dispatcher.store.database import Database
+from dispatcher.store.tally import Tally
+from dispatcher.vault import Vault
+
+_COUNTERS = {
+    "dispatcher_events": "Events submitted, by result: accepted, duplicate or rejected.",
+    "dispatcher_attempts": "Attempts, by outcome: succeeded, retry or failed.",
+    "dispatcher_faults": "Errors in our own code while delivering.",
+}
+_HISTOGRAMS = {
+    "dispatcher_first_attempt_delay_seconds": "From accepting an event to a delivery's first attempt.",
+    "dispatcher_attempt_duration_seconds": "How long attempts take.",
+}
+
+
+class Services:
+    """Nothing connects until it is used."""
+
+    def __init__(self, settings: Settings, *, for_worker: bool = False) -> None:
+        if settings.database_url is None or settings.redis_url is None:
+            raise Misconfigured(
+                "is not set. Set it, or use `dispatcher serve`, which runs its own.",
+                field="REDIS_URL" if settings.database_url else "DATABASE_URL",
+            )
+        self.settings = settings
+        self.database = Database(
+            settings.database_url,
+            # A worker retries by itself, and must not keep row locks past its leases if it freezes.
+            check_connections=not for_worker,
+            max_idle_in_transaction=max(settings.lease / 2, 5) if for_worker else None,
+        )
+        self.queues = Queues(settings.redis_url, timeout=5 if for_worker else 0.5)
+        self.vault = Vault(settings.secret_keys)
+        self.meter = Meter(self.database, tables.metrics, _COUNTERS, _HISTOGRAMS)
+        self.traffic = Tally(self.database, tables.traffic)
+
+    def close(self) -> None:
+        self.meter.flush()
+        self.traffic.flush()
+        self.database.close()
+        self.queues.redis.close()

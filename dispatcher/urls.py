@@ -1,0 +1,68 @@
+"""Takes a customer's URL apart without changing it: a path may hold a signed token."""
+
+import ipaddress
+import re
+import string
+from functools import lru_cache
+from typing import NamedTuple
+from urllib.parse import quote, urlsplit
+
+import idna
+
+from dispatcher.errors import Invalid
+from dispatcher.inputs import MASK
+
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+_HOST_NAME = re.compile(r"([a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}\.?")
+_USERINFO = re.compile(r"([^/?#]*//)([^/?#]*)@(.*)")
+
+
+class Origin(NamedTuple):
+    scheme: str
+    host: str
+    port: int
+
+
+class Target(NamedTuple):
+    origin: Origin
+    path: str
+
+
+def mask(url: str) -> tuple[str, str | None]:
+    """The URL as it may be stored and shown, and its `user:password`. A lone user name is a token."""
+    if not (match := _USERINFO.fullmatch(url)):
+        return url, None
+    start, userinfo, rest = match.groups()
+    user, _, password = userinfo.partition(":")
+    return f"{start}{user + ':' if password else ''}{MASK}@{rest}", userinfo
+
+
+@lru_cache(maxsize=20_000)
+def parse(url: str) -> Target:
+    if not url.isprintable():
+        raise Invalid("holds a control or invisible character. Remove it.", field="url")
+    try:
+        parts = urlsplit(url)
+        port = parts.port
+    except ValueError:
+        raise Invalid("has a host or port that is not valid.", field="url") from None
+    if parts.scheme not in _DEFAULT_PORTS or not parts.hostname:
+        raise Invalid("must be a full URL, such as https://example.com/webhooks.", field="url")
+    if port == 0 or "\\" in parts.netloc:
+        raise Invalid("has a host or port that is not valid.", field="url")
+    query = f"?{parts.query}" if "?" in url.partition("#")[0] else ""
+    # Only what cannot go in a request line is escaped: spaces and characters beyond ASCII.
+    path = quote((parts.path or "/") + query, safe=string.punctuation)
+    return Target(Origin(parts.scheme, _host(parts.hostname), port or _DEFAULT_PORTS[parts.scheme]), path)
+
+
+def _host(name: str) -> str:
+    try:
+        if ":" in name and "%" not in name:
+            return str(ipaddress.IPv6Address(name))
+        encoded = name if name.isascii() else idna.encode(name, uts46=True).decode()
+        if len(encoded) <= 254 and _HOST_NAME.fullmatch(encoded):
+            return encoded
+    except ValueError:
+        pass
+    raise Invalid("has a host name that is not valid.", field="url")

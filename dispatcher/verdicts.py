@@ -1,0 +1,147 @@
+"""Explains an event's fate at each of its customer's endpoints, in words that can be sent to them."""
+
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, Row, func, select, text, tuple_
+
+from dispatcher import clock, routing, schedule, sending
+from dispatcher.store.tables import IS_WAITING, deliveries, endpoints
+from dispatcher.views import Verdict
+
+_COUNT_AHEAD_UP_TO = 10_000
+_AUTOMATIC = "Nothing to do: it will be sent automatically."
+_BACKFILL = "To get it now, recover the endpoint with events that were never sent to it included."
+_CANCELLATIONS = {
+    schedule.CANCELLED: ("on request", "Resend it if it is wanted after all."),
+    schedule.ENDPOINT_DELETED: ("because the endpoint was deleted", "Add an endpoint and recover it there."),
+    schedule.PAYLOAD_ERASED: (
+        "because its payload was erased",
+        "Nothing can be sent; emit it again if needed.",
+    ),
+}
+
+
+class _Finding(NamedTuple):
+    code: str
+    summary: str
+    next_step: str
+
+
+def explain(connection: Connection, event: Row[Any]) -> list[Verdict]:
+    routed = connection.execute(select(deliveries).where(deliveries.c.event_id == event.id))
+    by_endpoint = {delivery.endpoint_id: delivery for delivery in routed}
+    passed_over = event.passed_over or {}
+    theirs = select(endpoints).where(endpoints.c.customer_id == event.customer_id).order_by(endpoints.c.id)
+    verdicts = []
+    for endpoint in connection.execute(theirs).all():
+        delivery = by_endpoint.get(endpoint.id)
+        if delivery:
+            finding = _of_delivery(connection, delivery, endpoint)
+        elif endpoint.id in passed_over:
+            finding = _passed_over(event, passed_over[endpoint.id])
+        elif endpoint.status == "deleted" or event.test:
+            continue
+        else:
+            summary = f"Not sent: the endpoint was created after the event, at {_at(endpoint.created_at)}."
+            finding = _Finding("created_after", summary, _BACKFILL)
+        if event.erased_at and finding.code not in ("delivered", "cancelled"):
+            finding = finding._replace(next_step=schedule.REFUSALS[schedule.PAYLOAD_ERASED])
+        elif endpoint.status == "deleted" and finding.code not in ("delivered", "cancelled"):
+            finding = finding._replace(next_step="The endpoint has since been deleted.")
+        delivery_id = delivery.id if delivery else None
+        verdicts.append(
+            Verdict(endpoint=endpoint.id, url=endpoint.url, delivery=delivery_id, **finding._asdict())
+        )
+    if not by_endpoint and not passed_over:
+        summary = f"Not sent: there was no endpoint when the event was accepted, at {_at(event.created_at)}."
+        finding = _Finding(
+            "no_endpoints", summary, _BACKFILL if verdicts else f"Add an endpoint. {_BACKFILL}"
+        )
+        verdicts.insert(0, Verdict(endpoint=None, url=None, delivery=None, **finding._asdict()))
+    return verdicts
+
+
+def _passed_over(event: Row[Any], reason: str) -> _Finding:
+    if reason == routing.NOT_SUBSCRIBED:
+        summary = f"Not sent: the endpoint was not subscribed to {event.type} at the time."
+        return _Finding("not_subscribed", summary, f"Subscribe it to this type. {_BACKFILL}")
+    path = reason.removeprefix(routing.FILTERED)
+    summary = f"Not sent: the event's {path} did not meet the endpoint's filter at the time."
+    return _Finding("filtered", summary, f"Change the filter if it is wanted. {_BACKFILL}")
+
+
+def _of_delivery(connection: Connection, delivery: Row[Any], endpoint: Row[Any]) -> _Finding:
+    if delivery.status == "pending":
+        return _waiting(connection, delivery, endpoint)
+    when = _at(delivery.finished_at)
+    disabled = endpoint.status == "disabled"
+    if delivery.status == "succeeded":
+        next_step = f"Look in the receiving server's logs for webhook-id {delivery.event_id}."
+        if delivery.interruption_count:
+            next_step += " An attempt was interrupted on our side, so it may have arrived twice."
+        return _Finding("delivered", f"Delivered at {when}.", next_step)
+    if delivery.status == "skipped":
+        if disabled:
+            summary = f"Skipped: the endpoint has been disabled since {_at(endpoint.status_since)}."
+            return _Finding("skipped", summary, "Enable the endpoint, then resend or recover.")
+        return _Finding("skipped", f"Skipped at {when}: the endpoint was disabled then.", "Resend it.")
+    if delivery.status == "cancelled":
+        reason, next_step = _CANCELLATIONS[delivery.cause]
+        return _Finding("cancelled", f"Cancelled at {when} {reason}.", next_step)
+    if delivery.cause == "internal_error":
+        summary = f"Failed at {when} because of an error on our side, not the endpoint's."
+        return _Finding("internal_error", summary, "Resend it, and contact support if it fails again.")
+    tried = f"{delivery.attempt_count} attempt{'s' * (delivery.attempt_count != 1)}"
+    summary = f"Failed at {when} after {tried}, because {_clause(delivery.last_error)}."
+    return _Finding("failed", summary, f"Fix the endpoint{', enable it' * disabled}, then resend.")
+
+
+def _waiting(connection: Connection, delivery: Row[Any], endpoint: Row[Any]) -> _Finding:
+    now = clock.now()
+    if delivery.lease_until and delivery.lease_until > now:
+        return _Finding("sending", "Being sent right now.", "Look again in a few seconds.")
+    if endpoint.status == "paused":
+        summary = f"Waiting: the endpoint has been paused since {_at(endpoint.status_since)}."
+        return _Finding("paused", summary, "Resume the endpoint and it will be sent.")
+    if paused_at := sending.paused_at(connection):
+        summary = f"Waiting: all sending has been paused on our side since {_at(paused_at)}."
+        return _Finding("sending_paused", summary, "It will be sent when sending resumes.")
+    held_until = endpoint.held_until if endpoint.held_until and endpoint.held_until > now else None
+    if delivery.next_attempt_at > now and delivery.last_error:
+        due = _at(max(delivery.next_attempt_at, held_until or now))
+        summary = f"Retrying, next at {due}, because {_clause(delivery.last_error)}."
+        return _Finding("retrying", summary, "Fix the endpoint and wait, or resend to try sooner.")
+    if endpoint.hold_reason == "circuit_open":
+        summary = (
+            f"Held: the endpoint has been failing since {_at(endpoint.failing_since)}, so we only probe it."
+        )
+        return _Finding("held", summary, "Fix the endpoint; sending resumes after its first success.")
+    if held_until:
+        return _Finding("held", f"Held: the endpoint asked us to wait until {_at(held_until)}.", _AUTOMATIC)
+    ahead = _others_ahead(connection, delivery, endpoint.ordered)
+    if endpoint.rate_limit:
+        summary = f"Waiting behind {ahead} at the endpoint's rate limit of {endpoint.rate_limit:g} a second."
+        return _Finding("rate_limited", summary, "Wait, or raise the endpoint's rate limit.")
+    if endpoint.ordered:
+        summary = f"Waiting behind {ahead}, since this endpoint gets events one at a time, in order."
+        return _Finding("waiting_in_order", summary, "Wait, or cancel a delivery that holds up the line.")
+    return _Finding("queued", f"Queued behind {ahead}.", _AUTOMATIC)
+
+
+def _others_ahead(connection: Connection, delivery: Row[Any], ordered: bool) -> str:
+    names = ("position", "id") if ordered else ("next_attempt_at", "position")
+    earlier = tuple_(*deliveries.c[names]) < tuple(getattr(delivery, name) for name in names)
+    ahead = select(deliveries.c.position).where(
+        deliveries.c.endpoint_id == delivery.endpoint_id, text(IS_WAITING), earlier
+    )
+    count = connection.scalar(select(func.count()).select_from(ahead.limit(_COUNT_AHEAD_UP_TO).subquery()))
+    return f"{'at least ' * (count == _COUNT_AHEAD_UP_TO)}{count:,} other{'s' * (count != 1)}"
+
+
+def _at(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M:%S} UTC"
+
+
+def _clause(sentence: str) -> str:
+    return sentence[0].lower() + sentence[1:].removesuffix(".")

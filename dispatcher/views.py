@@ -1,0 +1,218 @@
+"""What operations return: the API encodes these, the pages render them, and the client decodes them."""
+
+from datetime import datetime
+from typing import Any, Generic, Literal, TypeVar
+
+from msgspec import Raw, Struct
+
+from dispatcher.inputs import BodyFormat, Condition, DeliveryStatus, EndpointStatus, KeyScope
+from dispatcher.signing import LegacyStyle, Scheme
+
+T = TypeVar("T")
+
+Trigger = Literal["first", "retry", "resend", "recover"]
+
+
+class Page(Struct, Generic[T]):
+    data: list[T]
+    next_cursor: str | None
+
+
+class Customer(Struct, kw_only=True):
+    id: str
+    name: str | None
+    created_at: datetime
+
+
+class Event(Struct, kw_only=True):
+    id: str
+    customer: str
+    type: str
+    timestamp: str
+    idempotency_key: str | None
+    references: list[str]
+    test: bool
+    created_at: datetime
+    erased_at: datetime | None
+
+
+class AcceptedBatch(Struct):
+    data: list[Event]
+
+
+class Verdict(Struct, kw_only=True):
+    """Why one endpoint did or did not get an event. `endpoint` is null if the customer had none."""
+
+    endpoint: str | None
+    url: str | None
+    delivery: str | None
+    code: str
+    summary: str
+    next_step: str
+
+
+class EventDetail(Event, kw_only=True):
+    data: Raw
+    correlation_id: str | None
+    verdicts: list[Verdict]
+
+
+class LegacyHeader(Struct, kw_only=True):
+    style: LegacyStyle
+    header: str
+    secret: str
+
+
+class Endpoint(Struct, kw_only=True):
+    """Header values, the URL's password and the legacy secret read `***`."""
+
+    id: str
+    customer: str
+    url: str
+    description: str
+    event_types: list[str] | None
+    filter: list[Condition] | None
+    headers: dict[str, str]
+    rate_limit: float | None
+    max_concurrency: int
+    ordered: bool
+    retry_client_errors: bool
+    signature: Scheme
+    legacy_signature: LegacyHeader | None
+    body_format: BodyFormat
+    status: EndpointStatus
+    status_since: datetime
+    disabled_reason: Literal["manual", "gone", "failing"] | None
+    failing_since: datetime | None
+    last_error: str | None
+    hold_reason: Literal["retry_after", "circuit_open"] | None
+    held_until: datetime | None
+    rotation_ends_at: datetime | None
+    created_at: datetime
+    updated_at: datetime
+
+
+class CreatedEndpoint(Endpoint, kw_only=True):
+    secret: str | None
+
+
+class EndpointSecret(Struct):
+    """The shared secret, or the public key of a `v2a` endpoint. Null for staff who may not see it."""
+
+    secret: str | None
+
+
+class Delivery(Struct, kw_only=True):
+    id: str
+    customer: str
+    event: str
+    endpoint: str
+    url: str
+    type: str
+    status: DeliveryStatus
+    cause: str | None
+    attempt_count: int
+    interruption_count: int
+    next_attempt_at: datetime | None
+    last_attempt_at: datetime | None
+    last_status_code: int | None
+    last_duration_ms: int | None
+    last_error: str | None
+    # Why a resend would be refused now, if it would.
+    resend_refusal: str | None
+    created_at: datetime
+    finished_at: datetime | None
+
+
+class Attempt(Struct, kw_only=True):
+    id: str
+    trigger: Trigger
+    actor: str | None
+    url: str
+    request_headers: dict[str, str]
+    duration_ms: int
+    status_code: int | None
+    error_code: str | None
+    error: str | None
+    response_headers: dict[str, str] | None
+    response_body: str | None
+    response_truncated: bool
+    created_at: datetime
+
+
+class DeliveryDetail(Delivery, kw_only=True):
+    attempts: list[Attempt]
+
+
+class Recovery(Struct, kw_only=True):
+    """`id` is null for a dry run. `done` of `count` deliveries have been queued again so far."""
+
+    id: str | None
+    endpoint: str | None
+    count: int
+    done: int
+    finished_at: datetime | None
+
+
+class TrafficPoint(Struct, kw_only=True):
+    start: datetime
+    succeeded: int
+    failed: int
+    mean_duration_ms: int | None
+
+
+class Traffic(Struct, kw_only=True):
+    """Attempts during a period, in all and in steps of `step` seconds."""
+
+    succeeded: int
+    failed: int
+    mean_duration_ms: int | None
+    step: int
+    points: list[TrafficPoint]
+
+
+class Backlog(Struct, kw_only=True):
+    count: int
+    oldest_created_at: datetime | None
+
+
+class EndpointStats(Struct, kw_only=True):
+    """`failed` and `skipped` count stored deliveries; the percentiles cover the latest 200."""
+
+    backlog: Backlog
+    failed: int
+    skipped: int
+    p50_duration_ms: int | None
+    p95_duration_ms: int | None
+    attempts: Traffic
+
+
+class ApiKey(Struct, kw_only=True):
+    id: str
+    name: str
+    scope: KeyScope
+    customer: str | None
+    hint: str
+    created_at: datetime
+    revoked_at: datetime | None
+
+
+class AuditEntry(Struct, kw_only=True):
+    id: str
+    actor: str
+    action: str
+    customer: str | None
+    target: str | None
+    before: dict[str, Any] | None
+    after: dict[str, Any] | None
+    created_at: datetime
+
+
+class Status(Struct, kw_only=True):
+    """`workers` is null while Redis cannot be reached."""
+
+    sending_paused_at: datetime | None
+    workers: int | None
+    endpoints: dict[str, int]
+    backlog: Backlog
+    dead_letters: Backlog
