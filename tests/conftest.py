@@ -1,7 +1,11 @@
+from contextlib import ExitStack
+
 import pytest
 from hypothesis import settings
 
 from tests.support.servers import Postgres
+from tests.support.sink import Sink
+from tests.support.stack import Stack
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -29,3 +33,37 @@ def new_database(backend, request, tmp_path_factory):
 @pytest.fixture
 def database_url(new_database):
     return new_database()
+
+
+@pytest.fixture(scope="session")
+def stack(new_database, tmp_path_factory):
+    """A dispatcher with two workers, shared by the tests that keep to a customer of their own."""
+    with Stack(new_database(), tmp_path_factory.mktemp("stack"), workers=2) as running:
+        yield running
+        assert not running.logged("worker_fault") + running.logged("delivery_fault")
+        assert "request_fault" not in running.web.output
+
+
+@pytest.fixture
+def start_stack(new_database, tmp_path_factory):
+    """Starts a dispatcher for one test, which may give it other settings or break it."""
+    with ExitStack() as started:
+        yield lambda **options: started.enter_context(
+            Stack(new_database(), tmp_path_factory.mktemp("stack"), **options)
+        )
+
+
+@pytest.fixture
+def api(stack):
+    return stack.api
+
+
+@pytest.fixture
+def customer(stack):
+    return stack.customer()
+
+
+@pytest.fixture
+def sink():
+    with Sink() as server:
+        yield server

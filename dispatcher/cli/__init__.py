@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from dispatcher.cli import inbox, receive
+from dispatcher.cli import emit, inbox, keys, operations, processes, receive
 from dispatcher.errors import Problem, Unavailable
 
 
@@ -33,3 +33,13 @@ def main() -> None:
 
 main.add_command(receive.receive)
 main.add_command(inbox.inbox)
+main.add_command(processes.serve)
+main.add_command(processes.migrate)
+main.add_command(processes.web)
+main.add_command(processes.worker)
+main.add_command(keys.keys)
+main.add_command(emit.emit)
+main.add_command(operations.status)
+main.add_command(operations.pause)
+main.add_command(operations.resume)
+main.add_command(operations.reencrypt)

@@ -42,7 +42,8 @@ def environment(**settings):
     """The test's own environment without our settings, plus `settings`."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(_OURS)}
     given = {name: str(value) for name, value in settings.items()}
-    return {**inherited, "PYTHONUNBUFFERED": "1", **given}
+    offline = str(ROOT / "tests" / "support" / "offline")
+    return {**inherited, "PYTHONUNBUFFERED": "1", "PYTHONPATH": offline, **given}
 
 
 def run_cli(*arguments, env, **options):

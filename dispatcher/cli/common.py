@@ -1,0 +1,39 @@
+"""What the commands share."""
+
+import getpass
+from contextlib import closing
+from typing import TYPE_CHECKING
+
+import click
+
+from dispatcher.settings import Settings
+
+if TYPE_CHECKING:
+    from dispatcher.access import Actor
+    from dispatcher.services import Services
+
+
+def load_settings() -> Settings:
+    from dispatcher import logs
+
+    settings = Settings.from_env()
+    logs.configure(settings.log_level)
+    return settings
+
+
+def operate() -> tuple["Services", "Actor"]:
+    """The installation that the environment or the data folder describes, and whoever is at the keyboard."""
+    from dispatcher import local, logs
+    from dispatcher.access import Actor
+    from dispatcher.services import Services
+    from dispatcher.store import migrate
+
+    settings = local.existing(Settings.from_env())
+    logs.configure("error")  # A command reports its own errors.
+    services = click.get_current_context().with_resource(closing(Services(settings)))
+    migrate.require_current(services.database, "dispatcher")
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # A container may run under an id that has no name.
+        user = "unknown"
+    return services, Actor(f"cli:{user}", "admin")

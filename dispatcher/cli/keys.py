@@ -1,0 +1,56 @@
+import click
+
+from dispatcher.cli.common import operate
+from dispatcher.cli.output import json_option, show
+
+
+@click.group()
+def keys() -> None:
+    """Create, list and revoke API keys."""
+
+
+@keys.command()
+@click.argument("name", default="unnamed")
+@click.option(
+    "--scope",
+    type=click.Choice(["admin", "emit", "customer"]),
+    help="admin (the default) may do everything, emit may only emit, customer sees one customer.",
+)
+@click.option("--customer", metavar="ID", help="The one customer that the key can see and manage.")
+def create(name: str, scope: str | None, customer: str | None) -> None:
+    """Make a key and print it. It cannot be shown again. NAME appears in the audit log."""
+    from dispatcher import documents, keys
+    from dispatcher.inputs import NewKey
+
+    scope = scope or ("admin" if customer is None else "customer")
+    new = documents.convert({"name": name, "scope": scope, "customer": customer}, NewKey)
+    key, token = keys.create(*operate(), new)
+    click.echo(
+        f"Created {key.id} with the scope {key.scope}. Keep it now; only its hash is stored.", err=True
+    )
+    click.echo(token)
+
+
+@keys.command("list")
+@json_option
+def list_keys(as_json: bool) -> None:
+    """List the keys, without the keys themselves."""
+    from dispatcher import keys
+
+    columns = ["id", "name", "scope", "customer", "hint", "created_at", "revoked_at"]
+    show(
+        keys.list_keys(*operate()),
+        columns,
+        as_json,
+        "No keys yet. Make one with `dispatcher keys create NAME`.",
+    )
+
+
+@keys.command()
+@click.argument("key_id")
+def revoke(key_id: str) -> None:
+    """Stop a key from working, at once. KEY_ID is its id in `dispatcher keys list`."""
+    from dispatcher import keys
+
+    keys.revoke(*operate(), key_id)
+    click.echo(f"Revoked {key_id}.")

@@ -1,0 +1,71 @@
+"""Commands for looking after a running installation."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from dispatcher import clock
+from dispatcher.cli.common import operate
+from dispatcher.cli.output import json_option
+
+if TYPE_CHECKING:
+    from dispatcher.views import Backlog
+
+
+@click.command()
+@json_option
+def status(as_json: bool) -> None:
+    """Show the workers, the backlog and the dead letters."""
+    import msgspec
+
+    from dispatcher import stats
+
+    found = stats.status(*operate())
+    if as_json:
+        click.echo(msgspec.json.encode(found))
+        return
+    paused_at = found.sending_paused_at
+    lines = {
+        "Sending": f"paused since {clock.rfc3339(paused_at)}; run `dispatcher resume`" if paused_at else "on",
+        "Workers": "unknown: Redis cannot be reached" if found.workers is None else found.workers,
+        "Endpoints": ", ".join(f"{count:,} {name}" for name, count in found.endpoints.items()),
+        "Pending": _with_age(found.backlog),
+        "Dead letters": _with_age(found.dead_letters),
+    }
+    for label, value in lines.items():
+        click.echo(f"{label:<14}{value}")
+
+
+@click.command()
+def pause() -> None:
+    """Pause all sending. Events are still accepted, and wait."""
+    from dispatcher import sending
+
+    sending.pause(*operate())
+    click.echo("Sending is paused; requests already in flight will finish. Run `dispatcher resume` to go on.")
+
+
+@click.command()
+def resume() -> None:
+    """Resume sending after `dispatcher pause`."""
+    from dispatcher import sending
+
+    sending.resume(*operate())
+    click.echo("Sending is on.")
+
+
+@click.command()
+def reencrypt() -> None:
+    """Encrypt all stored secrets with the first key in DISPATCHER_SECRET_KEY.
+
+    Run it once every process has the list NEW,OLD. Afterwards OLD can be dropped.
+    """
+    from dispatcher import endpoint_secrets
+
+    count = endpoint_secrets.reseal_all(*operate())
+    click.echo(f"Encrypted the secrets of {count:,} endpoints with the first key. The others can be dropped.")
+
+
+def _with_age(backlog: "Backlog") -> str:
+    oldest = backlog.oldest_created_at
+    return f"{backlog.count:,}, the oldest from {clock.rfc3339(oldest)}" if oldest else "0"

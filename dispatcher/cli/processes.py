@@ -1,0 +1,126 @@
+"""The commands that run the dispatcher."""
+
+from collections.abc import Callable
+from contextlib import closing, suppress
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+import click
+
+from dispatcher.cli.common import load_settings
+from dispatcher.errors import Misconfigured
+
+if TYPE_CHECKING:
+    from flask import Flask
+
+    from dispatcher.settings import Settings
+
+_MOST_OPEN_FILES = 65536
+
+
+@click.command()
+def serve() -> None:
+    """Run everything on this machine, with no configuration.
+
+    Without DATABASE_URL it keeps SQLite in DISPATCHER_DATA_DIR, and without REDIS_URL it runs a
+    private Redis there. The first start prints an API key.
+    """
+    from dispatcher import keys, standalone
+    from dispatcher.access import SYSTEM
+    from dispatcher.inputs import NewKey
+
+    with standalone.running(load_settings()) as (services, supervisor):
+        url, key = services.settings.public_url, "$DISPATCHER_API_KEY"
+        lines = [f"The dispatcher is running at {url}", ""]
+        if services.settings.api_key:
+            lines.append("The admin API key is the one in DISPATCHER_API_KEY.")
+        elif keys.list_keys(services, SYSTEM):
+            key = "$KEY"
+            lines.append("Your API keys still work. For a new one:  KEY=$(dispatcher keys create NAME)")
+        else:
+            _, key = keys.create(services, SYSTEM, NewKey(name="first"))
+            lines.append(f"Your first API key, shown only now:  {key}")
+        event = '{"customer": "acme", "type": "invoice.paid", "data": {"amount": 4200}}'
+        lines += [
+            "",
+            "Emit an event:",
+            f"  curl {url}/v1/events -H \"Authorization: Bearer {key}\" -d '{event}'",
+            "",
+        ]
+        click.echo("\n".join(lines))
+        supervisor.run()
+
+
+@click.command()
+def migrate() -> None:
+    """Create or upgrade the tables in DATABASE_URL. Safe to run at any time."""
+    from dispatcher.store import migrate
+    from dispatcher.store.database import Database
+
+    if (url := load_settings().database_url) is None:
+        raise Misconfigured(
+            "is not set. Set it, or use `dispatcher serve`, which runs its own.", field="DATABASE_URL"
+        )
+    with closing(Database(url)) as database:
+        migrate.upgrade(database, "dispatcher")
+    click.echo("The database is up to date.")
+
+
+@click.command()
+def web() -> None:
+    """Serve the API and the pages on PORT. Run any number of these."""
+    settings = _start_on_gevent()
+    import gevent
+
+    from dispatcher import serving, tracing
+    from dispatcher.services import Services
+
+    # By name: web/ becomes `dispatcher.web` only once it is installed.
+    create_app: Callable[..., Flask] = import_module("dispatcher.web.app").create_app
+
+    def make_app() -> "Flask":
+        tracing.configure("dispatcher-web")
+        return create_app(Services(settings), gather=gevent.idle)
+
+    listener = serving.listen(settings.host, settings.port)
+    serving.run(make_app, listener, worker_class="gevent", workers=settings.web_processes)
+
+
+@click.command()
+def worker() -> None:
+    """Deliver webhooks and do the housekeeping. Run any number of these.
+
+    SIGTERM lets requests in flight finish, for up to 25 seconds.
+    """
+    settings = _start_on_gevent()
+    from dispatcher import tracing
+    from dispatcher.delivery.worker import Worker
+    from dispatcher.services import Services
+
+    tracing.configure("dispatcher-worker")
+    with closing(Services(settings, for_worker=True)) as services:
+        Worker(services).run()
+
+
+def _start_on_gevent() -> "Settings":
+    """Patches for gevent, and checks now what would otherwise fail in the middle of the work."""
+    from gevent import monkey
+
+    monkey.patch_all()
+    import resource
+
+    from dispatcher import endpoint_secrets, local
+    from dispatcher.services import Services
+    from dispatcher.store import migrate
+
+    # Each request in flight is a socket, and the usual soft limit is 1,024 or less.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):
+        wanted = _MOST_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _MOST_OPEN_FILES)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+    settings = local.with_secret_key(load_settings())
+    with closing(Services(settings)) as services:
+        migrate.require_current(services.database, "dispatcher")
+        endpoint_secrets.require_right_key(services)
+    return settings

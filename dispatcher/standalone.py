@@ -1,0 +1,91 @@
+"""Everything on one machine: the database's migrations, a private Redis, the web server and a worker."""
+
+import fcntl
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+import requests
+from redis import RedisError
+
+from dispatcher import endpoint_secrets, local, serving
+from dispatcher.errors import Misconfigured
+from dispatcher.services import Services
+from dispatcher.settings import Settings
+from dispatcher.store import migrate
+from dispatcher.supervisor import Supervisor
+
+DISPATCHER = [sys.executable, "-m", "dispatcher"]
+
+
+@contextmanager
+def running(given: Settings) -> Iterator[tuple[Services, Supervisor]]:
+    """Enters once everything answers. Children read the environment, which `given` must reflect."""
+    redis_program = None if given.redis_url else _find_redis()
+    folder = local.create_folder(given)
+    settings = local.completed(given)
+    with _only_user_of(folder), closing(Services(settings)) as services, Supervisor() as supervisor:
+        serving.listen(settings.host, settings.port).close()
+        migrate.upgrade(services.database, "dispatcher")
+        endpoint_secrets.require_right_key(services)
+        if redis_program:
+            supervisor.start("redis", _redis_command(redis_program, folder))
+            supervisor.wait_until(lambda: _redis_answers(services))
+        environment = {"DATABASE_URL": str(settings.database_url), "REDIS_URL": str(settings.redis_url)}
+        if services.database.is_sqlite and not os.getenv("WEB_CONCURRENCY"):
+            environment["WEB_CONCURRENCY"] = "1"  # SQLite has one writer, so one process batches best.
+        supervisor.start("web", [*DISPATCHER, "web"], environment)
+        supervisor.start("worker", [*DISPATCHER, "worker"], environment)
+        supervisor.wait_until(lambda: _web_answers(settings))
+        if redis_program:
+            supervisor.wait_until(services.queues.count_workers)
+        yield services, supervisor
+
+
+def _find_redis() -> str:
+    program = shutil.which("redis-server") or shutil.which("valkey-server")
+    if program is None:
+        raise Misconfigured(
+            "No redis-server or valkey-server is on PATH: get one with `apt install redis-server`,"
+            " `brew install redis` or `conda install -c conda-forge redis-server`, or set REDIS_URL."
+        )
+    return program
+
+
+def _redis_command(program: str, folder: Path) -> list[str]:
+    socket = local.redis_socket(folder)
+    socket.parent.mkdir(mode=0o700, exist_ok=True)
+    if socket.parent != folder and socket.parent.stat().st_uid != os.getuid():
+        raise Misconfigured(f"{socket.parent} belongs to another user. Remove it, or set REDIS_URL.")
+    # It saves nothing: workers rebuild it from SQL.
+    options = {"port": 0, "unixsocket": socket, "unixsocketperm": 700, "save": "", "dir": folder}
+    options |= {"loglevel": "warning", "logfile": folder / "redis.log"}
+    return [program, *(part for name, value in options.items() for part in (f"--{name}", str(value)))]
+
+
+@contextmanager
+def _only_user_of(folder: Path) -> Iterator[None]:
+    with (folder / "serve.lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Misconfigured(
+                f"Another dispatcher is using {folder}. Stop it, or set DISPATCHER_DATA_DIR."
+            ) from None
+        yield
+
+
+def _redis_answers(services: Services) -> bool:
+    with suppress(RedisError):
+        return bool(services.queues.redis.ping())
+    return False
+
+
+def _web_answers(settings: Settings) -> bool:
+    with suppress(requests.RequestException), requests.Session() as session:
+        session.trust_env = False
+        return session.get(f"{settings.local_url}/healthz", timeout=5).ok
+    return False

@@ -1,0 +1,57 @@
+"""Renders errors as RFC 9457 problem documents."""
+
+from http import HTTPStatus
+
+import msgspec
+from flask import Response, g, request
+from werkzeug.exceptions import HTTPException, MethodNotAllowed
+
+from dispatcher import logs
+from dispatcher.errors import Problem
+from dispatcher.logs import log
+
+
+class ProblemDocument(msgspec.Struct, kw_only=True, omit_defaults=True):
+    type: str
+    title: str
+    status: int
+    code: str
+    detail: str
+    field: str | None = None
+
+
+def as_problem(error: Exception) -> Problem:
+    """Whatever a request raised. A bug is logged, and the caller learns only its id."""
+    if isinstance(error, Problem) and error.status != 500:
+        return error
+    if isinstance(error, HTTPException) and error.code and error.code < 500:
+        details = {404: "There is nothing at this path.", 405: f"This path does not take {request.method}."}
+        problem = Problem(
+            details.get(error.code, error.description or ""), code=HTTPStatus(error.code).name.lower()
+        )
+        problem.status = error.code
+        return problem
+    log.error("request_fault", route=request.endpoint, correlation_id=g.correlation_id, **logs.fault(error))
+    return Problem(f"Something went wrong on our side. The log has it under {g.correlation_id}.")
+
+
+def render(error: Exception) -> Response:
+    problem = as_problem(error)
+    document = ProblemDocument(
+        type="about:blank",
+        title=HTTPStatus(problem.status).phrase,
+        status=problem.status,
+        code=problem.code,
+        detail=str(problem),
+        field=problem.field,
+    )
+    response = Response(
+        msgspec.json.encode(document), problem.status, content_type="application/problem+json"
+    )
+    if problem.status == 401:
+        response.headers["WWW-Authenticate"] = "Bearer"
+    if problem.status in (429, 503):
+        response.headers["Retry-After"] = "1"
+    if isinstance(error, MethodNotAllowed):
+        response.allow.update(error.valid_methods or ())
+    return response

@@ -1,0 +1,37 @@
+"""Puts the API and the pages together."""
+
+from collections.abc import Callable
+
+from flask import Flask, Response, g, request
+from werkzeug.middleware.proxy_fix import ProxyFix
+
+from dispatcher import tracing
+from dispatcher.emitting import Emitter
+from dispatcher.services import Services
+
+from . import api
+from .api import problems
+
+
+def create_app(services: Services, gather: Callable[[], object] = lambda: None) -> Flask:
+    """`gather` lets other requests run for a moment, so that their events can share a commit."""
+    app = Flask(__package__)
+    app.extensions["dispatcher"] = services
+    app.extensions["emitter"] = Emitter(services, gather)
+    if proxies := services.settings.trusted_proxies:
+        app.wsgi_app = ProxyFix(app.wsgi_app, x_for=proxies, x_proto=proxies)  # type: ignore[method-assign]
+    app.register_blueprint(api.blueprint)
+    app.register_error_handler(Exception, problems.render)
+
+    @app.before_request
+    def identify() -> None:
+        g.correlation_id = tracing.correlation_id(request.headers)
+
+    @app.after_request
+    def finish(response: Response) -> Response:
+        response.headers["X-Request-Id"] = g.correlation_id
+        response.headers["X-Content-Type-Options"] = "nosniff"
+        response.headers.setdefault("Cache-Control", "no-store")
+        return response
+
+    return app
