@@ -32,6 +32,7 @@ def main() -> None:
 
 
 main.add_command(receive.receive)
+main.add_command(receive.receive_server)
 main.add_command(inbox.inbox)
 main.add_command(processes.serve)
 main.add_command(processes.migrate)

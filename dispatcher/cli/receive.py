@@ -50,27 +50,57 @@ def receive(sources: tuple[str, ...], handlers: str | None, forward: str | None,
     if handlers is not None and forward is not None:
         raise click.UsageError("Give --handlers or --forward, not both.")
     from dispatcher import logs, serving
-    from dispatcher.receiver.service import Service
+    from dispatcher.receiver import supervisor
     from dispatcher.receiver.settings import InboxSettings
+    from dispatcher.receiver.storage import InboxDatabase
 
     settings, forward_secrets = Settings.from_env(), InboxSettings.from_env().forward_secrets
-    parsed = [_source(each) for each in sources]
+    names = list(_sources(sources))
     router = None
     if handlers is not None:
         router = _router(handlers)
     elif forward is not None:
         router = _forwarder(forward, forward_secrets, settings)
-    # On a terminal the log would only repeat what is printed.
-    is_quiet = router is None and sys.stderr.isatty() and not os.getenv("DISPATCHER_LOG_LEVEL")
-    logs.configure("error" if is_quiet else settings.log_level)
-
-    service = Service(parsed, settings, None if router else _print)
-    listener = serving.listen(settings.host, settings.port)
-    for source in parsed:
-        click.echo(f"Receiving at {settings.public_url}/webhooks/{source.name}", err=True)
+    logs.configure(settings.log_level)
+    InboxDatabase(None, settings).prepare()
+    bound = serving.listen(settings.host, settings.port)
+    for name in names:
+        click.echo(f"Receiving at {settings.public_url}/webhooks/{name}", err=True)
     if settings.api_key:
         click.echo(f"Inbox at {settings.public_url}/inbox/ (the password is DISPATCHER_API_KEY)", err=True)
-    sys.exit(service.run(listener, router, processors))
+
+    # The server is a fresh interpreter, so that it runs on gevent and users' handlers do not.
+    server = [sys.executable, "-P", "-m", "dispatcher", "receive-server", *([] if router else ["--print"])]
+    server += ["--", str(bound.fileno()), *sources]
+    work = supervisor.processors(router, names, settings, processors) if router else []
+    sys.exit(supervisor.run(server, bound, work))
+
+
+@click.command("receive-server", hidden=True)
+@click.option("--print", "is_printing", is_flag=True)
+@click.argument("listener", type=int)
+@click.argument("sources", nargs=-1)
+def receive_server(is_printing: bool, listener: int, sources: tuple[str, ...]) -> None:
+    """The child of `receive` that answers on the socket which it inherits."""
+    from gevent import monkey
+
+    monkey.patch_all()
+    import socket
+
+    from dispatcher import logs
+    from dispatcher.receiver.server import Server
+
+    settings = Settings.from_env()
+    # On a terminal the log would only repeat what is printed.
+    is_quiet = is_printing and sys.stderr.isatty() and not os.getenv("DISPATCHER_LOG_LEVEL")
+    logs.configure("error" if is_quiet else settings.log_level)
+    Server(_sources(sources), settings, _print if is_printing else None).run(socket.socket(fileno=listener))
+
+
+def _sources(options: tuple[str, ...]) -> dict[str, "Source"]:
+    from dispatcher.receiver.sources import by_name
+
+    return by_name(map(_source, options))
 
 
 def _source(text: str) -> "Source":

@@ -28,6 +28,8 @@ from dispatcher.store.statements import upsert
 
 _TENANT = re.compile(r"[A-Za-z0-9_.:@|-]{1,128}")
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+# Long enough for the requests that are already here to share the commit.
+_GATHER_SECONDS = 0.001
 _MAX_KEPT_HEADER = 1024
 _REJECTION_HEADERS = {405: {"allow": "POST"}, 503: {"retry-after": "5"}}
 
@@ -67,7 +69,9 @@ class Route:
         self._metrics = metrics
         self._public_url = public_url
         self._watcher = watcher
-        self._store: Batcher[dict[str, Any], bool] = Batcher(self._insert_new, limit=64)
+        self._store: Batcher[dict[str, Any], bool] = Batcher(
+            self._insert_new, limit=64, gather=lambda: time.sleep(_GATHER_SECONDS)
+        )
 
     def blueprint(self) -> flask.Blueprint:
         blueprint = flask.Blueprint("webhooks", __name__, url_prefix="/webhooks")

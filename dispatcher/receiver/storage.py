@@ -15,11 +15,11 @@ from dispatcher.store.database import Database
 class InboxDatabase(Database):
     """Nothing connects or is created before then, so an app can be imported while its database is down."""
 
-    def __init__(self, url: str | None, settings: Settings) -> None:
+    def __init__(self, url: str | None, settings: Settings, *, is_prepared: bool = False) -> None:
         url = url or settings.database_url
         self._file = None if url else inbox_file(settings)
         super().__init__(url or URL.create("sqlite", database=str(self._file)).render_as_string())
-        self._is_prepared = False
+        self._is_prepared = is_prepared
         self._preparing = threading.Lock()
 
     @contextmanager

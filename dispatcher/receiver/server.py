@@ -1,83 +1,53 @@
-"""The receiver on its own: a web server, and processors in processes that a handler may crash."""
+"""The web server of `dispatcher receive`: the route, the inbox page, metrics and health checks."""
 
 import hashlib
 import hmac
 import os
+import select
 import signal
 import socket
+import sys
 import threading
-from collections.abc import Iterable
-from functools import partial
+from collections.abc import Mapping
 
 import flask
 from flask.typing import ResponseReturnValue
-from opentelemetry import trace
-from opentelemetry.sdk.trace import TracerProvider
 
-from dispatcher import ids, prometheus, serving, tracing
+from dispatcher import prometheus, serving, tracing
 from dispatcher.errors import Unavailable
-from dispatcher.receiver import page, supervisor
+from dispatcher.receiver import page
 from dispatcher.receiver.inbox import Inbox
 from dispatcher.receiver.metrics import Metrics
-from dispatcher.receiver.processor import Processor
 from dispatcher.receiver.route import Route, Watcher
-from dispatcher.receiver.router import Router
-from dispatcher.receiver.sources import Source, by_name
+from dispatcher.receiver.sources import Source
 from dispatcher.receiver.storage import InboxDatabase
 from dispatcher.settings import Settings
 
-_SERVICE_NAME = "dispatcher-receiver"
-# Threads mostly wait for a commit, which all that are waiting then share.
-_THREADS = 64
+SERVICE_NAME = "dispatcher-receiver"
 
 
-class Service:
-    def __init__(self, sources: Iterable[Source], settings: Settings, watcher: Watcher | None) -> None:
-        self._sources = by_name(sources)
+class Server:
+    """Needs a process that was patched for gevent, and tables that are up to date."""
+
+    def __init__(self, sources: Mapping[str, Source], settings: Settings, watcher: Watcher | None) -> None:
+        self._sources = sources
         self._settings = settings
         self._watcher = watcher
-        self._database = InboxDatabase(None, settings)
-        self._database.prepare()
+        self._database = InboxDatabase(None, settings, is_prepared=True)
         self._inbox = Inbox(self._database)
-        self._metrics = Metrics(self._database, self._inbox, self._sources)
+        self._metrics = Metrics(self._database, self._inbox, sources)
+        self._master = os.getpid()
 
-    def run(self, listener: socket.socket, router: Router | None, processors: int) -> int:
-        """Serves until a signal, and returns the exit code."""
-        with listener:
-            server = supervisor.start(partial(self._serve, listener), signal.SIGQUIT)
-        work = [partial(self._process, router, ids.new("proc")) for _ in range(processors) if router]
-        return supervisor.supervise(server, work)
+    def run(self, listener: socket.socket) -> None:
+        serving.run(self._app, listener, worker_class="gevent", workers=self._settings.web_processes)
 
-    def _serve(self, listener: socket.socket) -> None:
-        serving.run(
-            self._app,
-            listener,
-            worker_class="gthread",
-            workers=self._settings.web_processes,
-            threads=_THREADS,
-            worker_exit=lambda _server, _worker: self._flush(),
-        )
-
-    def _process(self, router: Router, name: str) -> None:
-        stop = threading.Event()
-        for number in supervisor.STOP_SIGNALS:
-            signal.signal(number, lambda *_: stop.set())
-        tracing.configure(_SERVICE_NAME)
-        # A thread cannot be stopped, so a handler that overruns takes its process with it.
-        give_up = partial(os._exit, 1)
-        Processor(router, self._database, self._metrics, self._sources, self._settings, name, give_up).run(
-            stop
-        )
-        self._flush()
-
-    def _flush(self) -> None:
-        """Forked children skip exit handlers."""
-        self._metrics.flush()
-        if isinstance(provider := trace.get_tracer_provider(), TracerProvider):
-            provider.shutdown()
+    def _stop_with_supervisor(self) -> None:
+        select.select([sys.stdin], [], [])
+        os.kill(self._master if os.getppid() == self._master else os.getpid(), signal.SIGTERM)
 
     def _app(self) -> flask.Flask:
-        tracing.configure(_SERVICE_NAME)
+        threading.Thread(target=self._stop_with_supervisor, daemon=True).start()
+        tracing.configure(SERVICE_NAME)
         app = flask.Flask(__name__, static_folder=None)
         public_url = self._settings.configured_public_url
         app.config.update(
