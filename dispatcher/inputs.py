@@ -182,6 +182,18 @@ class CustomerChange(Input, kw_only=True):
     name: Line | None = None
 
 
+class EventTypeName(Input, kw_only=True):
+    name: EventType
+
+
+class EventTypeChange(Input, kw_only=True):
+    """`schema` is a JSON Schema for an event's `data`, and `example` is the `data` of test events."""
+
+    description: Description = ""
+    schema: Raw = Raw()
+    example: Raw = Raw()
+
+
 class NewKey(Input, kw_only=True):
     name: Line
     scope: KeyScope = "admin"

@@ -3,13 +3,15 @@
 from datetime import datetime
 from typing import Any, Generic, Literal, TypeVar
 
-from msgspec import Raw, Struct
+from msgspec import Struct
 
 from dispatcher.inputs import BodyFormat, Condition, DeliveryStatus, EndpointStatus, KeyScope
 from dispatcher.signing import LegacyStyle, Scheme
 
 T = TypeVar("T")
 
+# Stored JSON: `msgspec.Raw` on the server, which keeps its bytes, and parsed in the client.
+Json = Any
 Trigger = Literal["first", "retry", "resend", "recover"]
 
 
@@ -36,6 +38,17 @@ class Event(Struct, kw_only=True):
     erased_at: datetime | None
 
 
+class EventType(Struct, kw_only=True):
+    """An entry of the catalog. `schema` and `example` are null unless they were given."""
+
+    name: str
+    description: str
+    schema: Json
+    example: Json
+    created_at: datetime
+    updated_at: datetime
+
+
 class AcceptedBatch(Struct):
     data: list[Event]
 
@@ -52,7 +65,7 @@ class Verdict(Struct, kw_only=True):
 
 
 class EventDetail(Event, kw_only=True):
-    data: Raw
+    data: Json
     correlation_id: str | None
     verdicts: list[Verdict]
 

@@ -1,6 +1,15 @@
 """The HTTP API. Importing a module here declares its routes."""
 
-from . import customers, deliveries, endpoints, events, operations
+from . import customers, deliveries, endpoints, event_types, events, operations
 from .routes import ROUTES, blueprint
 
-__all__ = ["ROUTES", "blueprint", "customers", "deliveries", "endpoints", "events", "operations"]
+__all__ = [
+    "ROUTES",
+    "blueprint",
+    "customers",
+    "deliveries",
+    "endpoints",
+    "event_types",
+    "events",
+    "operations",
+]

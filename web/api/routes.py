@@ -8,6 +8,7 @@ from typing import Any, TypeVar, get_type_hints
 import msgspec
 from flask import Blueprint, Response, g, request
 from werkzeug.exceptions import ClientDisconnected, RequestEntityTooLarge
+from werkzeug.routing import PathConverter
 
 from dispatcher import documents, keys
 from dispatcher.access import Actor, Permission
@@ -18,7 +19,16 @@ from ..context import services
 
 View = TypeVar("View", bound=Callable[..., Any])
 
+
+class _Rest(PathConverter):
+    """Unlike `path`, it may start with a slash, as an event type may."""
+
+    regex = r"[\s\S]+"
+    part_isolating = False
+
+
 blueprint = Blueprint("api", __name__)
+blueprint.record_once(lambda state: state.app.url_map.converters.update(rest=_Rest))
 
 
 @dataclass(frozen=True)
