@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
-from dispatcher import documents, routing
+from dispatcher import catalog, documents, routing, schemas
 from dispatcher.access import Actor
 from dispatcher.errors import Conflict, Invalid, Problem, TooLarge
 from dispatcher.events import view_event
@@ -92,11 +92,12 @@ def _store(
     connection: Connection, submissions: list[_Submission]
 ) -> tuple[list[list[Accepted] | Exception], set[str]]:
     known = _earlier_events(connection, [event for each in submissions for event in each.events])
+    schema_of = catalog.schemas_of(connection, {event.type for each in submissions for event in each.events})
     outcomes: list[list[Accepted] | Exception] = []
     fresh: list[Draft] = []
     for submission in submissions:
         try:
-            accepted = _accept(submission, known)
+            accepted = _accept(submission, known, schema_of)
         except Problem as problem:
             outcomes.append(problem)
         else:
@@ -105,7 +106,7 @@ def _store(
     return outcomes, routing.store(connection, fresh)
 
 
-def _accept(submission: _Submission, known: dict[_Key, Draft]) -> list[Accepted]:
+def _accept(submission: _Submission, known: dict[_Key, Draft], schema_of: dict[str, bytes]) -> list[Accepted]:
     """Adds the submission's keys to `known` only if all of it is acceptable."""
     claimed: dict[_Key, Draft] = {}
     accepted = []
@@ -117,6 +118,9 @@ def _accept(submission: _Submission, known: dict[_Key, Draft]) -> list[Accepted]
                 if earlier := known.get(key) or claimed.get(key):
                     _require_repeat(earlier, draft, new.id, field)
                     first = earlier
+            # A repeat is not checked: the schema may have changed since it was accepted.
+            if first is None and (schema := schema_of.get(new.type)):
+                schemas.check(schema, draft.parsed, new.type, "data")
         except Problem as problem:
             raise (problem.within(f"events[{index}]") if submission.is_batch else problem) from None
         if first is None:

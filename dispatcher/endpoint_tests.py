@@ -1,6 +1,6 @@
 """Sends a test event to one endpoint, whatever it subscribes to."""
 
-from dispatcher import audit, documents, routing, schedule
+from dispatcher import audit, catalog, documents, routing, schedule
 from dispatcher.access import Actor, find
 from dispatcher.endpoints import EXISTING
 from dispatcher.errors import Conflict
@@ -18,7 +18,7 @@ def send(services: Services, actor: Actor, endpoint_id: str, test: TestEvent) ->
         actor.require("manage")
         if code := schedule.refusal(endpoint.status):
             raise Conflict(schedule.REFUSALS[code], code=code)
-        data = bytes(test.data) or _DEFAULT_DATA
+        data = bytes(test.data) or catalog.example_of(connection, test.type) or _DEFAULT_DATA
         documents.check_depth(data, "data")
         event = routing.new_event(endpoint.customer_id, test.type, test=True)
         woken = routing.store(connection, [routing.Draft(event, data, only_to=endpoint_id)])
