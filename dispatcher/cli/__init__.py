@@ -32,7 +32,6 @@ def main() -> None:
 
 
 main.add_command(receive.receive)
-main.add_command(receive.receive_server)
 main.add_command(inbox.inbox)
 main.add_command(processes.serve)
 main.add_command(processes.migrate)

@@ -2,12 +2,19 @@
 
 import importlib
 import os
+import signal
+import socket
 import sys
+import threading
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
 import click
 
 from dispatcher import clock
+from dispatcher.cli.common import load_settings
 from dispatcher.cli.output import printable
 from dispatcher.errors import Misconfigured
 from dispatcher.settings import Settings, url
@@ -38,7 +45,10 @@ _MAX_PRINTED_BYTES = 8192
     show_default=True,
     help="How many events to process at once, each in its own process.",
 )
-def receive(sources: tuple[str, ...], handlers: str | None, forward: str | None, processors: int) -> None:
+@click.option("--child", hidden=True, help="`server`, or a processor's name.")
+def receive(
+    sources: tuple[str, ...], handlers: str | None, forward: str | None, processors: int, child: str | None
+) -> None:
     """Verify, store and process incoming webhooks, on PORT.
 
     Each source's secrets are in DISPATCHER_SOURCE_<NAME>_SECRETS, separated by commas. Without
@@ -49,52 +59,84 @@ def receive(sources: tuple[str, ...], handlers: str | None, forward: str | None,
     """
     if handlers is not None and forward is not None:
         raise click.UsageError("Give --handlers or --forward, not both.")
-    from dispatcher import logs, serving
-    from dispatcher.receiver import supervisor
+    if child == "server":
+        _serve(sources, is_printing=handlers is None and forward is None)
+        return
     from dispatcher.receiver.settings import InboxSettings
-    from dispatcher.receiver.storage import InboxDatabase
 
-    settings, forward_secrets = Settings.from_env(), InboxSettings.from_env().forward_secrets
+    settings, forward_secrets = load_settings(), InboxSettings.from_env().forward_secrets
     names = list(_sources(sources))
-    router = None
+    options, router = [f"--source={each}" for each in sources], None
     if handlers is not None:
-        router = _router(handlers)
+        options, router = [*options, f"--handlers={handlers}"], _router(handlers)
     elif forward is not None:
-        router = _forwarder(forward, forward_secrets, settings)
-    logs.configure(settings.log_level)
+        options, router = [*options, f"--forward={forward}"], _forwarder(forward, forward_secrets, settings)
+    if child and router:
+        _process(child, router, names, settings)
+    else:
+        _supervise(options, names, processors if router else 0, settings)
+
+
+def _supervise(options: list[str], names: list[str], processors: int, settings: Settings) -> None:
+    from dispatcher import ids, serving
+    from dispatcher.receiver.storage import InboxDatabase
+    from dispatcher.supervisor import Supervisor
+
+    def is_listening() -> bool:
+        with (
+            suppress(OSError),
+            socket.create_connection((urlsplit(settings.local_url).hostname, settings.port)),
+        ):
+            return True
+        return False
+
+    serving.listen(settings.host, settings.port).close()
     InboxDatabase(None, settings).prepare()
-    bound = serving.listen(settings.host, settings.port)
-    for name in names:
-        click.echo(f"Receiving at {settings.public_url}/webhooks/{name}", err=True)
-    if settings.api_key:
-        click.echo(f"Inbox at {settings.public_url}/inbox/ (the password is DISPATCHER_API_KEY)", err=True)
+    command = [sys.executable, "-P", "-m", "dispatcher", "receive", *options]
+    with Supervisor() as supervisor:
+        supervisor.start("server", [*command, "--child=server"])
+        for _ in range(processors):
+            # It keeps its name across restarts, so it can take back at once what it held when it died.
+            supervisor.start("processor", [*command, f"--child={ids.new('proc')}"])
+        supervisor.wait_until(is_listening)
+        for name in names:
+            click.echo(f"Receiving at {settings.public_url}/webhooks/{name}", err=True)
+        if settings.api_key:
+            click.echo(
+                f"Inbox at {settings.public_url}/inbox/ (the password is DISPATCHER_API_KEY)", err=True
+            )
+        supervisor.run()
 
-    # The server is a fresh interpreter, so that it runs on gevent and users' handlers do not.
-    server = [sys.executable, "-P", "-m", "dispatcher", "receive-server", *([] if router else ["--print"])]
-    server += ["--", str(bound.fileno()), *sources]
-    work = supervisor.processors(router, names, settings, processors) if router else []
-    sys.exit(supervisor.run(server, bound, work))
 
-
-@click.command("receive-server", hidden=True)
-@click.option("--print", "is_printing", is_flag=True)
-@click.argument("listener", type=int)
-@click.argument("sources", nargs=-1)
-def receive_server(is_printing: bool, listener: int, sources: tuple[str, ...]) -> None:
-    """The child of `receive` that answers on the socket which it inherits."""
+def _serve(sources: tuple[str, ...], is_printing: bool) -> None:
     from gevent import monkey
 
     monkey.patch_all()
-    import socket
-
     from dispatcher import logs
     from dispatcher.receiver.server import Server
 
-    settings = Settings.from_env()
-    # On a terminal the log would only repeat what is printed.
-    is_quiet = is_printing and sys.stderr.isatty() and not os.getenv("DISPATCHER_LOG_LEVEL")
-    logs.configure("error" if is_quiet else settings.log_level)
-    Server(_sources(sources), settings, _print if is_printing else None).run(socket.socket(fileno=listener))
+    settings = load_settings()
+    if is_printing and sys.stderr.isatty() and not os.getenv("DISPATCHER_LOG_LEVEL"):
+        logs.configure("error")  # The log would only repeat what is printed.
+    Server(_sources(sources), settings, _print if is_printing else None).run()
+
+
+def _process(name: str, router: "Router", sources: list[str], settings: Settings) -> None:
+    from dispatcher import tracing
+    from dispatcher.receiver.inbox import Inbox
+    from dispatcher.receiver.metrics import Metrics
+    from dispatcher.receiver.processor import Processor
+    from dispatcher.receiver.storage import InboxDatabase
+
+    stop, supervisor = threading.Event(), os.getppid()
+    give_up = partial(os._exit, 1)
+    # Once the supervisor is gone, nobody would end a handler that never finishes.
+    signal.signal(signal.SIGTERM, lambda *_: stop.set() if os.getppid() == supervisor else give_up())
+    tracing.configure("dispatcher-receiver")
+    database = InboxDatabase(None, settings, is_prepared=True)
+    metrics = Metrics(database, Inbox(database), sources)
+    # A thread cannot be stopped, so a handler that overruns takes its process with it.
+    Processor(router, database, metrics, sources, settings, name, on_overrun=give_up).run(stop)
 
 
 def _sources(options: tuple[str, ...]) -> dict[str, "Source"]:

@@ -9,7 +9,7 @@ from typing import Literal
 from dispatcher import backoff
 from dispatcher.settings import Settings
 
-_RETRIED_CLIENT_ERRORS = (408, 409, 425, 429)
+RETRIED_CLIENT_ERRORS = (408, 409, 425, 429)
 _OVERLOADED = (None, 429, 502, 504)
 
 
@@ -50,7 +50,7 @@ def decide(
         return Decision("succeeded")
     if status == 410:
         return Decision("failed", gone=True)
-    if status and 400 <= status < 500 and status not in _RETRIED_CLIENT_ERRORS and not retry_client_errors:
+    if status and 400 <= status < 500 and status not in RETRIED_CLIENT_ERRORS and not retry_client_errors:
         return Decision("failed")
     asked = retry_after(reply.headers.get("retry-after", ""), now) if status in (429, 503) else 0
     hold_for = min(asked, settings.retry_cap)

@@ -9,11 +9,11 @@ import requests
 from sqlalchemy.orm import Session
 
 from dispatcher import signing, tracing
+from dispatcher.delivery.policy import RETRIED_CLIENT_ERRORS
 from dispatcher.errors import Misconfigured
 from dispatcher.receiver.messages import JSON
 from dispatcher.receiver.router import Event, PermanentFailure, Router
 
-_RETRIED_CLIENT_ERRORS = (408, 409, 425, 429)
 _HEADER_SAFE = "".join(map(chr, range(0x20, 0x7F)))
 
 
@@ -44,7 +44,7 @@ def forwarder(url: str, secrets: Sequence[str], timeout: float) -> Router:
         except requests.RequestException as error:
             # Its message quotes the URL, which may hold a token.
             raise ForwardingFailed(f"The destination did not answer ({type(error).__name__}).") from None
-        if 400 <= status < 500 and status not in _RETRIED_CLIENT_ERRORS:
+        if 400 <= status < 500 and status not in RETRIED_CLIENT_ERRORS:
             raise PermanentFailure(f"The destination answered {status}.")
         if not 200 <= status < 300:
             raise ForwardingFailed(f"The destination answered {status}.")

@@ -25,7 +25,7 @@ from dispatcher.receiver.settings import InboxSettings
 from dispatcher.settings import Settings
 from dispatcher.store.database import Database
 
-MAX_CRASHES = 5
+MAX_CRASHES = 3
 _POLL_SECONDS = 0.1
 _OUTAGE_SECONDS = 0.5
 _EXPIRY_SECONDS = 60

@@ -84,7 +84,7 @@ class Route:
         started = time.perf_counter()
         http: flask.Request = flask.request._get_current_object()  # type: ignore[attr-defined]
         request = Request(b"", http.headers)
-        receipt = Receipt(tracing.correlation_id({"X-Request-Id": request.headers.get("x-request-id", "")}))
+        receipt = Receipt(tracing.correlation_id(http.headers))
         with tracing.span("receive webhook", SpanKind.SERVER, request.header("traceparent")) as span:
             try:
                 reply = self._receive(http, request, self._source(name, tenant, receipt), receipt)

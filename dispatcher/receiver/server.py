@@ -2,12 +2,6 @@
 
 import hashlib
 import hmac
-import os
-import select
-import signal
-import socket
-import sys
-import threading
 from collections.abc import Mapping
 
 import flask
@@ -23,8 +17,6 @@ from dispatcher.receiver.sources import Source
 from dispatcher.receiver.storage import InboxDatabase
 from dispatcher.settings import Settings
 
-SERVICE_NAME = "dispatcher-receiver"
-
 
 class Server:
     """Needs a process that was patched for gevent, and tables that are up to date."""
@@ -36,18 +28,13 @@ class Server:
         self._database = InboxDatabase(None, settings, is_prepared=True)
         self._inbox = Inbox(self._database)
         self._metrics = Metrics(self._database, self._inbox, sources)
-        self._master = os.getpid()
 
-    def run(self, listener: socket.socket) -> None:
+    def run(self) -> None:
+        listener = serving.listen(self._settings.host, self._settings.port)
         serving.run(self._app, listener, worker_class="gevent", workers=self._settings.web_processes)
 
-    def _stop_with_supervisor(self) -> None:
-        select.select([sys.stdin], [], [])
-        os.kill(self._master if os.getppid() == self._master else os.getpid(), signal.SIGTERM)
-
     def _app(self) -> flask.Flask:
-        threading.Thread(target=self._stop_with_supervisor, daemon=True).start()
-        tracing.configure(SERVICE_NAME)
+        tracing.configure("dispatcher-receiver")
         app = flask.Flask(__name__, static_folder=None)
         public_url = self._settings.configured_public_url
         app.config.update(

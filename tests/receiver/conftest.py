@@ -1,5 +1,10 @@
-import pytest
+import logging
+import sys
 
+import pytest
+from click.testing import CliRunner
+
+from dispatcher.cli import main
 from tests.receiver.harness import Harness, Served
 
 
@@ -30,3 +35,16 @@ def serve(tmp_path):
     yield start
     for each in started:
         each.close()
+
+
+@pytest.fixture
+def command(monkeypatch, tmp_path):
+    """Runs `dispatcher` in this process, and undoes what it does to the logger and the import path."""
+    logger = logging.getLogger("dispatcher")
+    for name in ("handlers", "propagate", "level"):
+        monkeypatch.setattr(logger, name, getattr(logger, name))
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    defaults = {"DATABASE_URL": None, "DISPATCHER_DATA_DIR": str(tmp_path / "unused")}
+    return lambda *arguments, **env: CliRunner().invoke(
+        main, arguments, env=defaults | env, catch_exceptions=False
+    )

@@ -27,8 +27,10 @@ def refuse(event, session):
 
 
 @router.on("crash")
-def crash(event, session):
+def hang_then_crash(event, session):
     record(event, session)
+    if event.attempt == 1:
+        threading.Event().wait()
     os.kill(os.getpid(), signal.SIGKILL)
 
 

@@ -1,6 +1,5 @@
 """The receiver under test: inside a Flask app, or as `dispatcher receive`."""
 
-import json
 import threading
 from contextlib import contextmanager
 from urllib.parse import urlsplit
@@ -15,7 +14,7 @@ from dispatcher.receiver.storage import InboxDatabase
 from dispatcher.settings import Settings
 from tests.receiver import providers
 from tests.receiver.providers import OTHER_SECRET, SECRET
-from tests.support.processes import DISPATCHER, ROOT, Process, environment, free_port, is_listening, run_cli
+from tests.support.processes import DISPATCHER, ROOT, Process, environment, free_port, is_listening
 
 KEY = "the-key-of-the-inbox"
 TENANTS = {"acme": SECRET, "globex": OTHER_SECRET}
@@ -70,7 +69,6 @@ class Harness(Stored):
         )
         self.receivers.append(self.receiver)
         self.app = flask.Flask(__name__)
-        self.app.secret_key = "for the inbox page's forms"
         self.app.register_blueprint(self.receiver.blueprint())
         self.client = self.app.test_client()
 
@@ -141,11 +139,6 @@ class Served(Stored):
 
     def metric(self, name, **labels):
         return metric(self.get("/metrics").text, name, **labels)
-
-    def listed(self):
-        result = run_cli("inbox", "list", "--json", env=self.env)
-        assert result.returncode == 0, result.stderr
-        return [json.loads(line) for line in result.stdout.splitlines()]
 
     def close(self):
         self.process.kill()

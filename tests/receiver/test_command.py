@@ -1,13 +1,14 @@
 """`dispatcher receive`, as real processes."""
 
+import json
 import os
 import signal
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import requests
+from standardwebhooks import Webhook
 
 from dispatcher import signing
 from tests.receiver import providers
@@ -18,7 +19,7 @@ from tests.support.waiting import wait_for
 HANDLERS = ("--handlers", "tests.receiver.handlers:router")
 
 
-def test_without_handlers_it_prints_events_and_explains_rejections(serve):
+def test_without_handlers_it_prints_events_and_explains_rejections(serve, command):
     served = serve()
     served.post(providers.standard())
     served.post(providers.standard())
@@ -42,13 +43,17 @@ def test_without_handlers_it_prints_events_and_explains_rejections(serve):
     endless = (b" " * 65536 for _ in range(17))
     chunked = requests.post(f"{served.url}/webhooks/ours", endless, headers=providers.JSON, timeout=30)
     assert chunked.status_code == 413
-    listed = [(each["source"], each["event_id"], each["status"]) for each in served.listed()]
+    lines = command("inbox", "list", "--json", DISPATCHER_DATA_DIR=served.env["DISPATCHER_DATA_DIR"]).output
+    listed = [
+        (each["source"], each["event_id"], each["status"]) for each in map(json.loads, lines.splitlines())
+    ]
     assert listed == [("ours", "evt_2", "pending"), ("ours", "evt_1", "pending")]
     assert served.process.stop() == 0
+    assert not is_listening(served.port)
 
 
 def test_fifty_simultaneous_duplicates_have_one_effect_and_every_process_counts(serve, database_url):
-    served = serve(*HANDLERS, "--processors", 3, DATABASE_URL=database_url)
+    served = serve(*HANDLERS, "--processors", 2, DATABASE_URL=database_url)
     sent, barrier = providers.standard(), threading.Barrier(50)
 
     def post(_):
@@ -72,34 +77,69 @@ def test_a_processor_killed_mid_handler_leaves_one_effect(serve, database_url, t
     assert served.inbox.get("evt_1").attempts == 2
 
 
-def test_an_event_that_keeps_killing_its_processor_becomes_a_dead_letter(serve, database_url):
-    served = serve(*HANDLERS, DATABASE_URL=database_url, DISPATCHER_RETRY_ATTEMPTS=13)
+def test_an_event_that_keeps_killing_its_processor_becomes_a_dead_letter(serve):
+    served = serve(*HANDLERS, DISPATCHER_RETRY_ATTEMPTS=13, DISPATCHER_HANDLER_TIMEOUT=1)
     served.send("poison", "crash")
     served.send("evt_1")
     wait_for(lambda: (served.status("poison"), served.status("evt_1")) == ("dead", "processed"))
-    assert "died or timed out on it 5 times" in served.inbox.get("poison").last_error
-    assert served.effects() == ["evt_1"]
-
-
-def test_a_handler_that_hangs_is_ended_and_tried_again(serve, tmp_path):
-    served = serve(*HANDLERS, DISPATCHER_HANDLER_TIMEOUT=0.5)
-    served.send("evt_1", "hang", pid_file=str(tmp_path / "pid"))
-    wait_for(lambda: served.status("evt_1") == "processed")
+    assert "died or timed out on it 3 times" in served.inbox.get("poison").last_error
     assert served.effects() == ["evt_1"]
     assert "webhook_handler_timed_out" in served.process.output
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
-def test_no_child_outlives_the_command(serve, number):
-    served = serve(*HANDLERS)
-    served.send("evt_1")
-    wait_for(served.effects)
-    assert served.process.stop(number) == (0 if number == signal.SIGTERM else -number)
+def test_a_killed_command_takes_a_stuck_processor_with_it(serve, tmp_path):
+    served, pid_file = serve(*HANDLERS), tmp_path / "pid"
+    served.send("evt_1", "hang", pid_file=str(pid_file))
+    wait_for(pid_file.exists)
+    served.process.kill()
     wait_for(lambda: not is_listening(served.port))
-    wait_for(lambda: not living_members(served.process.popen.pid))
+    served.execute("DELETE FROM effects")  # The stuck handler held SQLite's only write lock.
+    assert served.status("evt_1") == "pending"
 
 
-def living_members(group):
-    listing = subprocess.run(["ps", "-A", "-o", "pgid=,stat="], capture_output=True, text=True, check=True)
-    rows = map(str.split, listing.stdout.splitlines())
-    return [state for pgid, state in rows if int(pgid) == group and not state.startswith("Z")]
+def test_forwarding_signs_each_event_and_retries_or_gives_up_by_the_answer(serve, sink):
+    hook = sink.hook(503, 200, 422)
+    served = serve(
+        *("--source", "git-hub:github", "--forward", f"{hook.url}?token=hush"),
+        DISPATCHER_SOURCE_GIT_HUB_SECRETS=f"old, {SECRET}",
+        DISPATCHER_FORWARD_SECRETS=OTHER_SECRET,
+    )
+    sent = providers.github()
+    assert served.post(sent, "git-hub").status_code == 200
+    for request in hook.wait(2):
+        assert Webhook(OTHER_SECRET).verify(request.body, request.headers)["number"] == 7
+        assert (request.body, request.event_id) == (sent.body, served.inbox.get("guid-1").inbox_id)
+        assert request.headers["webhook-event-type"] == "issues.opened"
+    served.send("evt_2", "naïve\u2603")
+    wait_for(lambda: served.status("evt_2") == "dead")
+    assert served.inbox.get("evt_2").last_error == "PermanentFailure: The destination answered 422."
+    assert (served.status("guid-1"), len(hook.requests)) == ("processed", 3)
+    assert "hush" not in served.process.output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--source ours", "--source: must be NAME:SCHEME"),
+        ("--source ours:paypal", "'paypal' is not a scheme"),
+        ("--source other:stripe", "DISPATCHER_SOURCE_OTHER_SECRETS: is empty"),
+        ("--source bad:standard", "DISPATCHER_SOURCE_BAD_SECRETS: secret 1 is in the wrong form"),
+        ("--source bad:github", "DISPATCHER_SOURCE_BAD_MAX_BYTES: must be a whole number"),
+        ("--source ours:github --source ours:slack", "Two sources are named 'ours'"),
+        ("--source ours:json:loads", "must be an instance of a Scheme"),
+        ("--source ours:github --handlers json", "must name a module and an object"),
+        ("--source ours:github --handlers nowhere.py:router", "No module named 'nowhere'"),
+        ("--source ours:github --handlers json:router", "json has no 'router'"),
+        ("--source ours:github --handlers json:loads", "is a function, not a Router"),
+        ("--source ours:github --forward 127.0.0.1:9", "--forward: must be a URL"),
+        ("--source ours:github --forward http://127.0.0.1:9", "DISPATCHER_FORWARD_SECRETS: must hold"),
+    ],
+)
+def test_a_mistake_stops_the_start_with_one_line(command, arguments, message):
+    settings = {"OURS_SECRETS": SECRET, "BAD_SECRETS": "hush hush!", "BAD_MAX_BYTES": "1MB"}
+    env = {f"DISPATCHER_SOURCE_{name}": value for name, value in settings.items()}
+    result = command("receive", *arguments.split(), **env)
+    assert result.exit_code == 1
+    [line] = result.output.splitlines()
+    assert message in line
+    assert "hush" not in line
