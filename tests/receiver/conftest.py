@@ -5,13 +5,30 @@ import pytest
 from click.testing import CliRunner
 
 from dispatcher.cli import main
-from tests.receiver.harness import Harness, Served
+from dispatcher.receiver import tables
+from tests.receiver.harness import Harness, Served, Stored
+
+
+@pytest.fixture(scope="session")
+def reused(new_database):
+    stored = Stored(new_database())
+    yield stored
+    stored.database.close()
 
 
 @pytest.fixture
-def harness(database_url, monkeypatch):
-    """A receiver of every scheme in a Flask app, on a fresh database, with short retries."""
-    with Harness(database_url, monkeypatch) as made:
+def empty_url(reused):
+    """Emptying one database is much quicker than making one for each test."""
+    with reused.database.write() as connection:
+        for name in ("effects", *tables.metadata.tables):
+            connection.exec_driver_sql(f"DELETE FROM {name}")
+    return reused.database_url
+
+
+@pytest.fixture
+def harness(empty_url, monkeypatch):
+    """A receiver of every scheme in a Flask app, on an empty database, with short retries."""
+    with Harness(empty_url, monkeypatch) as made:
         yield made
 
 

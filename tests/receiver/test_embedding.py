@@ -2,12 +2,15 @@
 
 import subprocess
 import sys
+from contextlib import closing
 
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import CheckConstraint, inspect
 
 from dispatcher.receiver import tables
+from dispatcher.receiver.storage import InboxDatabase
+from dispatcher.settings import Settings
 from tests.support.processes import environment
 
 IMPORT = """
@@ -26,9 +29,8 @@ def test_importing_and_mounting_it_has_no_side_effects(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_the_migration_builds_the_declared_schema(harness):
-    harness.execute("DROP TABLE effects")
-    with harness.database.read() as connection:
+def test_the_migration_builds_the_declared_schema(database_url):
+    with closing(InboxDatabase(database_url, Settings())) as database, database.read() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": "webhook_receiver_version"})
         assert compare_metadata(context, tables.metadata) == []
         built = inspect(connection)

@@ -7,7 +7,7 @@ import pytest
 from standardwebhooks import Webhook
 
 from dispatcher.errors import Misconfigured
-from dispatcher.receiver import Receiver, Source
+from dispatcher.receiver import Receiver, Source, metrics
 from tests.receiver import handlers, providers
 from tests.receiver.providers import BODY, OTHER_SECRET, SECRET
 
@@ -162,8 +162,9 @@ def test_logs_name_the_event_and_hold_no_secret_signature_or_body(lite, caplog):
         assert private not in caplog.text
 
 
-def test_senders_cannot_grow_the_metrics_without_bound(lite):
-    for number in range(205):
+def test_senders_cannot_grow_the_metrics_without_bound(lite, monkeypatch):
+    monkeypatch.setattr(metrics, "_MAX_TYPES", 2)
+    for number in range(7):
         lite.send("evt_1", f"type.{number}")
     assert lite.metric("acknowledge_seconds_count", type="type.0") == 1
     assert lite.metric("acknowledge_seconds_count", type="other") == 5

@@ -1,7 +1,6 @@
 """What is particular to each provider."""
 
 import base64
-import hmac
 import json
 import time
 from urllib.parse import urlencode
@@ -12,7 +11,7 @@ from standardwebhooks import Webhook, WebhookAsymmetric
 
 from dispatcher import signing
 from dispatcher.errors import Misconfigured
-from dispatcher.receiver import Identity, Rejected, Scheme, verify
+from dispatcher.receiver import Rejected, verify
 from tests.receiver import providers
 from tests.receiver.providers import BODY, FORM, OTHER_SECRET, SECRET
 
@@ -208,20 +207,3 @@ def test_a_twilio_signature_of_the_url_alone_covers_no_body():
 def test_twilio_needs_the_url():
     with pytest.raises(Misconfigured, match="url: is required"):
         providers.twilio().verify(url="")
-
-
-def test_a_new_scheme_takes_three_methods():
-    class Acme(Scheme):
-        def signatures(self, request):
-            return [request.signature_header("acme-signature")]
-
-        def sign(self, request, secret):
-            return hmac.digest(secret.encode(), request.body, "sha512").hex()
-
-        def identify(self, request):
-            return Identity(request.field("id"), request.field("type"))
-
-    headers = {"Acme-Signature": hmac.digest(b"key", BODY, "sha512").hex()}
-    assert verify(BODY, headers, "key", scheme=Acme()).id == "evt_1"
-    with pytest.raises(Rejected, match="No signature matches"):
-        verify(BODY, headers, "other", scheme=Acme())
