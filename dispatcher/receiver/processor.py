@@ -25,7 +25,7 @@ from dispatcher.receiver.settings import InboxSettings
 from dispatcher.settings import Settings
 from dispatcher.store.database import Database
 
-MAX_CRASHES = 3
+_MAX_CRASHES = 3
 _POLL_SECONDS = 0.1
 _OUTAGE_SECONDS = 0.5
 _EXPIRY_SECONDS = 60
@@ -112,8 +112,8 @@ class Processor:
         failure: dict[str, Any] = {}
         with tracing.span("process webhook", SpanKind.CONSUMER, row.traceparent) as span:
             try:
-                if row.crashes >= MAX_CRASHES:
-                    raise PermanentFailure(f"Its processor died or timed out on it {MAX_CRASHES} times.")
+                if row.crashes >= _MAX_CRASHES:
+                    raise PermanentFailure(f"Its processor died or timed out on it {_MAX_CRASHES} times.")
                 state = self._handle(event)
             except _LostClaim:
                 state = "superseded"

@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import os
 from collections.abc import Mapping
 
 import flask
@@ -31,7 +32,10 @@ class Server:
 
     def run(self) -> None:
         listener = serving.listen(self._settings.host, self._settings.port)
-        serving.run(self._app, listener, worker_class="gevent", workers=self._settings.web_processes)
+        # SQLite has one writer, so one process batches best.
+        is_alone = self._database.is_sqlite and not os.getenv("WEB_CONCURRENCY")
+        workers = 1 if is_alone else self._settings.web_processes
+        serving.run(self._app, listener, worker_class="gevent", workers=workers)
 
     def _app(self) -> flask.Flask:
         tracing.configure("dispatcher-receiver")

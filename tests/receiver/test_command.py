@@ -53,7 +53,7 @@ def test_without_handlers_it_prints_events_and_explains_rejections(serve, comman
 
 
 def test_fifty_simultaneous_duplicates_have_one_effect_and_every_process_counts(serve, database_url):
-    served = serve(*HANDLERS, "--processors", 2, DATABASE_URL=database_url)
+    served = serve(*HANDLERS, "--processors", 2, DATABASE_URL=database_url, WEB_CONCURRENCY=2)
     sent, barrier = providers.standard(), threading.Barrier(50)
 
     def post(_):

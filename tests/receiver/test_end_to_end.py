@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 
+import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from tests.receiver import providers
@@ -24,12 +25,11 @@ def crash(process):
     process.kill()
 
 
-def test_a_thousand_events_have_one_effect_each_through_a_rotation_and_a_crash(
-    start_stack, serve, database_url
-):
+@pytest.mark.parametrize("backend", ["sqlite"], indirect=True)
+def test_a_thousand_events_have_one_effect_each_through_a_rotation_and_a_crash(start_stack, serve, postgres):
     stack = start_stack(DISPATCHER_RETRY_ATTEMPTS=100, DISPATCHER_RETRY_CAP=0.5)
     settings = {
-        "DATABASE_URL": database_url,
+        "DATABASE_URL": postgres.create_database(),
         "PORT": free_port(),
         "DISPATCHER_LEASE": 1,
         "WEB_CONCURRENCY": 1,
