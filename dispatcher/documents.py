@@ -93,10 +93,10 @@ def _invalid(error: msgspec.ValidationError, kind: Any) -> Problem:
     named = _NAMED_FIELD.fullmatch(message)
     expected = list(_types_at(kind, re.findall(r"[a-z_]+", path)))
     if named is None:
-        rule = next((each.description for each in reversed(expected) if isinstance(each, msgspec.Meta)), "")
+        rule = " ".join(each.description or "" for each in expected if isinstance(each, msgspec.Meta)).strip()
         if rule and "regex" in message:
             return Invalid(f"is not valid. {rule}", field=path)
-        return Invalid(f"{message}. {rule or ''}".strip(), field=path or None)
+        return Invalid(f"{message}. {rule}".strip(), field=path or None)
     name = named[2][:100]
     field = f"{path}.{name}" if path else name
     if named[1] == "missing required":

@@ -36,12 +36,23 @@ def database_url(new_database):
 
 
 @pytest.fixture(scope="session")
-def stack(new_database, tmp_path_factory):
-    """A dispatcher with two workers, shared by the tests that keep to a customer of their own."""
-    with Stack(new_database(), tmp_path_factory.mktemp("stack"), workers=2) as running:
-        yield running
+def shared_stacks(postgres):
+    """By backend. They outlive a change of backend, which would otherwise restart them for each file."""
+    stacks = {}
+    yield stacks
+    for running in stacks.values():
+        running.close()
+    for running in stacks.values():
         assert not running.logged("worker_fault") + running.logged("delivery_fault")
         assert "request_fault" not in running.web.output
+
+
+@pytest.fixture(scope="session")
+def stack(shared_stacks, backend, new_database, tmp_path_factory):
+    """A dispatcher with two workers, shared by the tests that keep to a customer of their own."""
+    if backend not in shared_stacks:
+        shared_stacks[backend] = Stack(new_database(), tmp_path_factory.mktemp("stack"), workers=2)
+    return shared_stacks[backend]
 
 
 @pytest.fixture

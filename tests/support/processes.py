@@ -9,6 +9,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
+
 from tests.support.waiting import wait_for
 
 ROOT = Path(__file__).parents[2]
@@ -81,6 +83,13 @@ class Process:
             return condition()
 
         return wait_for(holds, timeout=60)
+
+    def family(self):
+        """Its id and those of all its descendants."""
+        return [
+            self.popen.pid,
+            *(child.pid for child in psutil.Process(self.popen.pid).children(recursive=True)),
+        ]
 
     def send(self, number):
         self.popen.send_signal(number)

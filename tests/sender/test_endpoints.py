@@ -1,0 +1,178 @@
+"""Registering and changing endpoints, and keeping their secrets."""
+
+import base64
+
+import pytest
+from sqlalchemy import select
+
+from dispatcher.store.tables import metadata
+from tests.support.waiting import wait_for
+
+URL = "https://app.loopback.test/hook"
+
+
+def everything_stored(stack):
+    with stack.services.database.read() as connection:
+        return repr([connection.execute(select(table)).all() for table in metadata.sorted_tables])
+
+
+def test_no_secret_or_payload_is_stored_logged_or_shown_in_the_clear(start_stack, sink):
+    stack = start_stack()
+    api, hook = stack.api_with("admin"), sink.hook(500, 200)
+    customer = stack.customer()
+    customer.api = api
+    legacy = {"style": "github", "header": "X-Old", "secret": "legacy-secret"}
+    url = hook.url.replace("//", "//ann:url-password@")
+    endpoint = customer.endpoint(url, headers={"X-Key": "header-value"}, legacy_signature=legacy)
+    delivery = customer.delivery(customer.emit(data="private-payload"), status="succeeded")
+    wait_for(lambda: len(stack.logged("attempt")) == 2)
+
+    logs = stack.web.output + stack.workers[0].output
+    shown = repr([customer.reread(endpoint), api.get("/v1/endpoints"), api.get("/v1/audit-log"), delivery])
+    elsewhere = everything_stored(stack) + shown + logs
+    basic = hook.requests[0].headers["authorization"].split()[1]
+    for secret in (
+        endpoint["secret"][6:],
+        "url-password",
+        basic,
+        "header-value",
+        "legacy-secret",
+        api.key[8:],
+    ):
+        assert secret not in elsewhere
+    assert "private-payload" not in logs + repr(list(stack.redis.client.scan_iter()))
+
+
+def test_an_endpoint_read_back_and_saved_keeps_its_hidden_values(customer, sink):
+    hook = sink.hook()
+    endpoint = customer.endpoint(hook.url.replace("//", "//ann:pw@"), headers={"X-Key": "k", "X-Gone": "g"})
+    customer.change(endpoint, url=endpoint["url"] + "?v=2", headers={"X-Key": "***", "X-More": "m"})
+    customer.emit()
+    [request] = hook.wait()
+    assert request.headers["authorization"] == "Basic " + base64.b64encode(b"ann:pw").decode()
+    assert {name: request.headers.get(name) for name in ("x-key", "x-more", "x-gone")} == {
+        "x-key": "k",
+        "x-more": "m",
+        "x-gone": None,
+    }
+    moved = {"url": "https://ann:***@other.loopback.test/"}
+    assert (
+        "Type the password again"
+        in customer.api.patch(f"/v1/endpoints/{endpoint['id']}", moved, expect=422)["detail"]
+    )
+
+
+BAD_FIELDS = [
+    ({"url": "example.com/hook"}, "url"),
+    ({"url": "ftp://app.loopback.test/"}, "url"),
+    ({"url": "https://app.loopback.test:99999/"}, "url"),
+    ({"url": "https://app.loopback.test/a\r\nX: y"}, "url"),
+    ({"url": "https://a b.test/"}, "url"),
+    ({"url": "https://[::1/"}, "url"),
+    ({"headers": {"Webhook-Signature": "x"}}, "headers"),
+    ({"headers": {"content-LENGTH": "1"}}, "headers"),
+    ({"headers": {"Transfer-Encoding": "chunked"}}, "headers"),
+    ({"headers": {"Host": "x"}}, "headers"),
+    ({"headers": {"X: y": "z"}}, "headers"),
+    ({"headers": {"X-A": "1\r\nX-B: 2"}}, "headers.X-A"),
+    ({"headers": {"X-A": "1", "x-a": "2"}}, "headers"),
+    ({"headers": {"Authorization": "x"}, "url": "https://a:b@app.loopback.test/"}, "headers"),
+    ({"secret": "whsec_c2hvcnQ="}, "secret"),
+    ({"secret": "a" * 40}, "secret"),
+    ({"event_types": ["*.paid"]}, "event_types[0]"),
+    ({"description": "\0"}, "description"),
+    ({"rate_limit": 0}, "rate_limit"),
+    ({"max_concurrency": 0}, "max_concurrency"),
+    ({"status": "deleted"}, "status"),
+]
+
+
+def test_bad_fields_are_named_and_nothing_is_stored(api, customer):
+    for fields, name in BAD_FIELDS:
+        problem = api.post("/v1/endpoints", {"customer": customer.id, "url": URL, **fields}, expect=422)
+        assert problem["field"] == name, problem
+    api.get(f"/v1/customers/{customer.id}", expect=404)
+
+
+@pytest.mark.parametrize("size", [24, 25, 64])
+def test_an_imported_secret_may_be_pasted_without_its_padding(customer, size):
+    secret = "whsec_" + base64.b64encode(bytes(range(size))).decode()
+    assert customer.endpoint(f" {URL} ", secret=secret.rstrip("=") + " ")["secret"] == secret
+
+
+def test_creation_honours_an_idempotency_key(api, customer):
+    def create(expect, url=URL):
+        body = {"customer": customer.id, "url": url}
+        return api.post("/v1/endpoints", body, headers={"Idempotency-Key": "k"}, expect=expect)
+
+    assert create(201) == create(200)
+    assert create(409, f"{URL}2")["code"] == "idempotency_conflict"
+
+
+def test_a_customer_has_at_most_100_endpoints(api, customer):
+    endpoints = [customer.endpoint(URL) for _ in range(100)]
+    assert (
+        api.post("/v1/endpoints", {"customer": customer.id, "url": URL}, expect=409)["code"]
+        == "too_many_endpoints"
+    )
+    api.delete(f"/v1/endpoints/{endpoints[0]['id']}", expect=204)
+    api.get(f"/v1/endpoints/{endpoints[0]['id']}", expect=404)
+    customer.endpoint(URL)
+    assert len(api.every("/v1/endpoints", customer=customer.id, limit=30)) == 100
+
+
+def test_stats_count_outcomes_latency_and_backlog(api, customer, sink):
+    endpoint = customer.endpoint(sink.hook(400, 200, 200))
+    customer.emit_many(3)
+    customer.settle()
+    customer.change(endpoint, status="paused")
+    customer.emit_many(2)
+    path = f"/v1/endpoints/{endpoint['id']}/stats"
+    wait_for(
+        lambda: (
+            sum(point["succeeded"] + point["failed"] for point in api.get(path)["attempts"]["points"]) == 3
+        )
+    )
+    stats = api.get(path, period="hour")
+    assert (stats["backlog"]["count"], stats["failed"], stats["skipped"]) == (2, 1, 0)
+    assert (
+        stats["attempts"]["succeeded"],
+        stats["attempts"]["failed"],
+        len(stats["attempts"]["points"]),
+    ) == (2, 1, 60)
+    assert stats["p95_duration_ms"] == max(each["last_duration_ms"] or 0 for each in customer.deliveries())
+
+
+def test_the_audit_log_says_who_changed_what(api, customer):
+    endpoint = customer.endpoint(URL, headers={"X-Key": "old"})
+    customer.change(endpoint, rate_limit=5, headers={"X-Key": "new"}, description="")
+    api.get(f"/v1/endpoints/{endpoint['id']}/secret")
+    api.post(f"/v1/endpoints/{endpoint['id']}/rotate-secret")
+    entries = api.get("/v1/audit-log", customer=customer.id)["data"]
+    assert [each["action"] for each in entries] == [
+        "secret.rotated",
+        "secret.revealed",
+        "endpoint.updated",
+        "endpoint.created",
+    ]
+    assert entries[2]["actor"] == "key:DISPATCHER_API_KEY"
+    assert entries[2]["before"] == {"rate_limit": None, "headers": {"X-Key": "***"}}
+    assert entries[2]["after"] == {"rate_limit": 5, "headers": {"X-Key": "***"}}
+
+
+def test_deleting_a_customer_erases_everything_of_theirs(start_stack, sink):
+    stack = start_stack()
+    customer, bystander, hook = stack.customer(), stack.customer(), sink.hook(400)
+    assert stack.api.call("PUT", f"/v1/customers/{customer.id}", {"name": "Acme Ltd"})["name"] == "Acme Ltd"
+    their_key = stack.api_with("customer", customer.id)
+    customer.endpoint(hook)
+    events = customer.emit_many(250, references=["order-1"])
+    kept = bystander.emit()
+    customer.settle()
+    stack.api.delete(f"/v1/customers/{customer.id}", expect=204)
+
+    their_key.get("/v1/events", expect=401)
+    stored = everything_stored(stack)
+    assert stored.count(customer.id) == 1  # The audit log's record of the deletion.
+    assert not any(each in stored for each in (hook.url, "Acme Ltd", "order-1", events[0]["id"]))
+    assert kept["id"] in stored

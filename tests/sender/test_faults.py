@@ -1,0 +1,174 @@
+"""Our own faults, one at a time. The game day injects them together, under load."""
+
+import signal
+import sys
+import time
+
+import pytest
+
+from tests.support.servers import Postgres
+from tests.support.stack import Stack
+from tests.support.waiting import wait_for
+
+SHORT_LEASE = {"DISPATCHER_LEASE": 2, "DISPATCHER_REQUEST_TIMEOUT": 60}
+
+# A worker whose own code raises for chosen deliveries, in each of the three steps around sending.
+FAULTY_WORKER = """
+from gevent import monkey; monkey.patch_all()
+from dispatcher.cli import main
+from dispatcher.delivery import leases, recording, request
+
+def fail_on(module, name, is_poisoned):
+    real = getattr(module, name)
+    def faulty(*arguments):
+        if is_poisoned(*arguments):
+            raise ValueError("quotes the payload: top-secret")
+        return real(*arguments)
+    setattr(module, name, faulty)
+
+fail_on(leases, "take", lambda _, delivery_ids: __import__("os").environ["UNLOADABLE"] in delivery_ids)
+fail_on(request, "sign", lambda row, *_: row.data == b'{"n": 5}')
+fail_on(recording, "record", lambda _, made: any(each.lease.row.data == b'{"n": 7}' for each in made))
+main(["worker"])
+"""
+
+
+def all_arrived_once(customer, hook, events):
+    assert {(each["status"], each["attempt_count"]) for each in customer.settle()} == {("succeeded", 1)}
+    assert sorted(hook.event_ids) == sorted(event["id"] for event in events)
+
+
+def test_a_killed_workers_deliveries_resume_in_order_without_using_an_attempt(start_stack, sink):
+    stack = start_stack(**SHORT_LEASE)
+    customer, hook = stack.customer(), sink.hook().hold()
+    customer.endpoint(hook, ordered=True)
+    first, second = customer.emit_many(2)
+    hook.wait()
+    stack.workers[0].kill()
+    hook.release()
+    stack.add_workers()
+    assert (
+        customer.delivery(first, status="succeeded").items()
+        >= {"attempt_count": 1, "interruption_count": 1}.items()
+    )
+    assert [request.event_id for request in hook.wait(3)] == [first["id"], first["id"], second["id"]]
+
+
+def test_a_lease_is_renewed_while_its_worker_lives_and_lost_when_it_freezes(start_stack, sink):
+    stack = start_stack(**SHORT_LEASE | {"DISPATCHER_LEASE": 3})
+    customer, hook = stack.customer(), sink.hook(400, 200).hold()
+    customer.endpoint(hook)
+    event = customer.emit()
+    [request] = hook.wait()
+    frozen = stack.workers[0]
+    stack.add_workers()
+    wait_for(lambda: time.time() > request.at + 4)
+    assert (len(hook.requests), customer.verdicts(event)[0]["code"]) == (1, "sending")
+
+    stack.freeze(frozen)
+    hook.release()
+    before = customer.delivery(event, status="succeeded")
+    frozen.send(signal.SIGCONT)
+    wait_for(lambda: '"delivery_status":"superseded"' in frozen.output)
+    assert customer.delivery(event) == before
+
+
+@pytest.mark.parametrize("fault", ["flush", "restart", "snapshot"])
+def test_losing_redis_loses_nothing_and_keeps_the_limits(start_stack, sink, fault):
+    stack = start_stack(workers=2)
+    customer, hook, bystander = stack.customer(), sink.hook().hold(), stack.customer()
+    customer.endpoint(hook, max_concurrency=2)
+    bystander.endpoint(sink.hook())
+    events = customer.emit_many(20)
+    hook.wait(2)
+    if fault == "snapshot":
+        stack.redis.client.save()
+    hook.release()
+    customer.settle()
+    hook.hold()
+    events += customer.emit_many(20)
+    hook.wait(22)
+
+    if fault == "flush":
+        stack.redis.client.flushall()
+    else:
+        stack.redis.stop()
+    events += [customer.emit() for _ in range(5)]
+    if fault != "flush":
+        stack.api.get("/readyz", expect=200)
+        stack.redis.start()
+    bystander.delivery(bystander.emit(), status="succeeded")
+    wait_for(lambda: stack.services.queues.count_workers() == 2)
+    hook.release()
+    all_arrived_once(customer, hook, events)
+    assert hook.most_in_flight == 2
+
+
+def test_a_database_restart_costs_503s_but_no_attempt_and_no_duplicate(tmp_path, sink):
+    with Postgres() as postgres, Stack(postgres.url(), tmp_path) as stack:
+        customer, hook = stack.customer(), sink.hook().hold()
+        customer.endpoint(hook)
+        events = customer.emit_many(20)
+        hook.wait(4)
+        postgres.stop()
+        hook.release()
+        refused = stack.api.request("POST", "/v1/events", customer.event())
+        assert (refused.status_code, refused.headers["Retry-After"], refused.json()["code"]) == (
+            503,
+            "1",
+            "unavailable",
+        )
+        stack.api.get("/readyz", expect=503)
+        wait_for(lambda: stack.logged("database_unavailable"))
+        postgres.start()
+        all_arrived_once(customer, hook, [*events, customer.emit()])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+def test_a_disk_that_takes_no_more_costs_503s_and_nothing_is_half_written(tmp_path, sink):
+    with Stack(f"sqlite:///{tmp_path}/test.db", tmp_path) as stack:
+        customer, hook = stack.customer(), sink.hook().hold()
+        customer.endpoint(hook)
+        events = customer.emit_many(20)
+        hook.wait(4)
+        with stack.full_disk():
+            hook.release()
+            stack.api.post("/v1/events/batch", {"events": [customer.event()] * 50}, expect=503)
+            wait_for(lambda: stack.logged("database_unavailable"))
+        events.append(customer.emit())
+        all_arrived_once(customer, hook, events)
+        assert len(stack.api.every("/v1/events")) == 21
+
+
+def test_sigterm_drains_without_a_duplicate(start_stack, sink):
+    stack = start_stack()
+    customer, hook = stack.customer(), sink.hook().hold()
+    customer.endpoint(hook)
+    events = customer.emit_many(20)
+    hook.wait(4)
+    stack.workers[0].send(signal.SIGTERM)
+    wait_for(lambda: stack.logged("worker_draining"))
+    hook.release()
+    assert stack.workers[0].popen.wait(30) == 0
+    assert len(hook.requests) == len(customer.deliveries(status="succeeded")) == 4
+    assert stack.services.queues.count_workers() == 0
+    stack.add_workers()
+    all_arrived_once(customer, hook, events)
+
+
+def test_a_delivery_that_makes_our_code_raise_fails_alone_after_five_tries(start_stack, sink):
+    stack = start_stack(workers=0)
+    customer = stack.customer()
+    customer.endpoint(sink.hook())
+    events = customer.emit_many(20)
+    stack.add_workers(
+        command=[sys.executable, "-c", FAULTY_WORKER], UNLOADABLE=customer.delivery(events[3])["id"]
+    )
+    failed = [each for each in reversed(customer.settle()) if each["status"] != "succeeded"]
+    assert [each["event"] for each in failed] == [events[n]["id"] for n in (3, 5, 7)]
+    assert {(each["status"], each["cause"], each["attempt_count"]) for each in failed} == {
+        ("failed", "internal_error", 0)
+    }
+    assert customer.verdicts(events[3])[0]["code"] == "internal_error"
+    assert len(stack.logged("delivery_fault")) == 15
+    assert "top-secret" not in stack.workers[0].output

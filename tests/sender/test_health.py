@@ -1,0 +1,110 @@
+"""Failing endpoints: the breaker, slowing down, being disabled, and the events that tell of it."""
+
+import threading
+from datetime import datetime
+
+import pytest
+
+from dispatcher import clock, sending
+from dispatcher.access import SYSTEM
+from tests.support.waiting import wait_for
+
+
+def notices(api, endpoint):
+    found = api.every("/v1/events", customer="_system", reference=endpoint["id"])
+    return [event["type"] for event in reversed(found)]
+
+
+def test_a_dead_endpoint_is_probed_in_turns_and_ramps_up_when_it_returns(api, customer, sink):
+    hook = sink.hook(503)
+    endpoint = customer.endpoint(hook)
+    events = customer.emit_many(60)
+    wait_for(lambda: customer.reread(endpoint)["hold_reason"] == "circuit_open")
+    wait_for(lambda: len(hook.requests) >= 12)
+    assert customer.verdicts(events[-1])[0]["code"] == "held"
+    assert max(each["attempt_count"] for each in customer.deliveries()) == 1
+
+    looked = threading.Event()
+    hook.answer(200, lambda _: looked.wait(60) and 200)
+    wait_for(lambda: customer.reread(endpoint)["hold_reason"] is None and hook.in_flight)
+    assert hook.in_flight == 1
+    looked.set()
+    assert {each["status"] for each in customer.settle()} == {"succeeded"}
+    assert notices(api, endpoint) == ["endpoint.failing", "endpoint.recovered"]
+
+
+def test_one_event_that_is_always_rejected_holds_up_nothing(api, customer, sink):
+    endpoint = customer.endpoint(sink.hook(lambda request: 500 if request.json["data"] == "poison" else 200))
+    customer.delivery(customer.emit(data="poison"), status="failed")
+    assert customer.reread(endpoint)["hold_reason"] is None
+    customer.delivery(customer.emit(), status="succeeded")
+    assert notices(api, endpoint) == ["delivery.failed"]
+
+
+@pytest.mark.parametrize(("status", "concurrency"), [(429, 2), (502, 2), (504, 2), (500, 9)])
+def test_signs_of_overload_slow_an_endpoint_down(stack, customer, sink, status, concurrency):
+    hook = sink.hook()
+    endpoint = customer.endpoint(hook, max_concurrency=9)
+    customer.emit_many(20)
+    customer.settle()
+    wait_for(lambda: not stack.redis.client.exists(f"webhook:slots:{endpoint['id']}"))
+    hook.answer(status, status, 200)
+    customer.delivery(customer.emit(), status="succeeded")
+    hook.hold()
+    customer.emit_many(20)
+    wait_for(lambda: hook.in_flight >= concurrency)
+    assert stack.redis.client.zcard(f"webhook:slots:{endpoint['id']}") == concurrency
+    hook.release()
+
+
+def test_nothing_but_failure_disables_an_endpoint_and_the_product_is_told(start_stack, sink):
+    stack = start_stack(DISPATCHER_DISABLE_AFTER=1, DISPATCHER_RETRY_ATTEMPTS=1000, DISPATCHER_RETRY_CAP=0.1)
+    customer, hook, ours = stack.customer(), sink.hook(500), sink.hook()
+    stack.api.post("/v1/endpoints", {"customer": "_system", "url": ours.url, "ordered": True})
+    broken = stack.api.post("/v1/endpoints", {"customer": "_system", "url": sink.hook(400).url})
+    endpoint = customer.endpoint(hook)
+    event = customer.emit()
+    customer.delivery(event, status="skipped")
+    assert customer.reread(endpoint)["disabled_reason"] == "failing"
+    failing, disabled = (request.json for request in ours.wait(2))
+    assert (failing["type"], disabled["type"]) == ("endpoint.failing", "endpoint.disabled")
+    assert (
+        disabled["data"].items()
+        >= {"customer": customer.id, "endpoint": endpoint["id"], "reason": "failing"}.items()
+    )
+
+    wait_for(lambda: len(stack.api.every("/v1/deliveries", endpoint=broken["id"], status="failed")) == 2)
+    assert len(stack.api.every("/v1/events", customer="_system")) == 2
+
+    hook.answer(200)
+    customer.change(endpoint, status="active")
+    stack.api.post(f"/v1/endpoints/{endpoint['id']}/recover", {"since": event["created_at"]})
+    customer.delivery(event, status="succeeded")
+
+
+def test_time_paused_does_not_count_towards_being_disabled(start_stack, sink):
+    stack = start_stack(DISPATCHER_DISABLE_AFTER=5)
+    alone, with_all = stack.customer(), stack.customer()
+    endpoints = {customer: customer.endpoint(sink.hook(400)) for customer in (alone, with_all)}
+
+    def fail_then_pause(customer, pause, resume):
+        customer.delivery(customer.emit(), status="failed")
+        pause()
+        waiting = customer.emit()
+        since = datetime.fromisoformat(customer.reread(endpoints[customer])["failing_since"])
+        wait_for(lambda: (clock.now() - since).total_seconds() > 5)
+        assert customer.verdicts(waiting)[0]["code"] in ("paused", "sending_paused")
+        resume()
+        customer.delivery(waiting, status="failed")
+        assert customer.reread(endpoints[customer])["status"] == "active"
+
+    fail_then_pause(
+        alone,
+        lambda: alone.change(endpoints[alone], status="paused"),
+        lambda: alone.change(endpoints[alone], status="active"),
+    )
+    fail_then_pause(
+        with_all,
+        lambda: sending.pause(stack.services, SYSTEM),
+        lambda: sending.resume(stack.services, SYSTEM),
+    )

@@ -1,0 +1,74 @@
+"""Migrations and retention."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+from sqlalchemy import func, inspect, select, text
+
+from dispatcher.store import migrate, tables
+from dispatcher.store.database import Database
+from tests.support.processes import environment, run_cli
+from tests.support.waiting import wait_for
+
+
+def constraints(database):
+    """What Alembic's comparison leaves out: checks, and the conditions of partial indexes."""
+    with database.read() as connection:
+        inspector = inspect(connection)
+        return {
+            name: (
+                sorted((each["name"], each["sqltext"]) for each in inspector.get_check_constraints(name)),
+                sorted(
+                    (each["name"], [str(value) for value in each.get("dialect_options", {}).values()])
+                    for each in inspector.get_indexes(name)
+                ),
+            )
+            for name in tables.metadata.tables
+        }
+
+
+def test_the_migrations_build_the_declared_schema(new_database):
+    with closing(Database(new_database())) as migrated, closing(Database(new_database())) as declared:
+        migrate.upgrade(migrated, "dispatcher")
+        with declared.write() as connection:
+            tables.metadata.create_all(connection)
+        with migrated.read() as connection:
+            context = MigrationContext.configure(
+                connection, opts={"version_table": "webhook_dispatcher_version"}
+            )
+            assert compare_metadata(context, tables.metadata) == []
+        assert constraints(migrated) == constraints(declared)
+
+
+def test_migrate_can_race_and_shares_a_database_with_the_product(database_url):
+    with closing(Database(database_url)) as database:
+        with database.write() as connection:
+            connection.execute(text("CREATE TABLE alembic_version (version_num text)"))
+        with ThreadPoolExecutor() as pool:
+            results = pool.map(
+                lambda _: run_cli("migrate", env=environment(DATABASE_URL=database_url)), range(2)
+            )
+        assert [result.stderr for result in results] == ["", ""]
+        with database.read() as connection:
+            names = inspect(connection).get_table_names()
+    assert [name for name in names if not name.startswith("webhook_")] == ["alembic_version"]
+
+
+def test_retention_removes_old_finished_events_and_never_a_pending_one(start_stack, sink):
+    stack = start_stack(DISPATCHER_RETENTION_DAYS=1 / 86400)
+    customer, hook = stack.customer(), sink.hook()
+    customer.endpoint(hook, event_types=["sent", "both"])
+    paused = customer.endpoint(sink.hook(), event_types=["both"], status="paused")
+    waiting = customer.emit_many(210, type="both")
+    customer.emit_many(210, type="sent", references=["order-1"])
+    customer.emit("unwanted")
+    wait_for(lambda: stack.api.every("/v1/events") == waiting[::-1])
+    assert len(set(hook.event_ids)) == 420
+
+    stack.api.delete(f"/v1/endpoints/{paused['id']}")
+    wait_for(lambda: not stack.api.every("/v1/events"))
+    with stack.services.database.read() as connection:
+        for table in (tables.deliveries, tables.attempts, tables.event_references):
+            assert connection.scalar(select(func.count()).select_from(table)) == 0
