@@ -7,9 +7,9 @@ from sqlalchemy import Connection, select
 
 from dispatcher import catalog, documents, routing, schemas
 from dispatcher.access import Actor
-from dispatcher.errors import Conflict, Invalid, Problem, TooLarge
+from dispatcher.errors import Conflict, Problem
 from dispatcher.events import view_event
-from dispatcher.inputs import MAX_EVENT_BYTES, SYSTEM_CUSTOMER, NewEvent
+from dispatcher.inputs import NewEvent
 from dispatcher.routing import Draft
 from dispatcher.services import Services
 from dispatcher.store.batcher import Batcher
@@ -66,17 +66,8 @@ class Emitter:
         return outcomes
 
 
-def check(event: NewEvent) -> None:
-    """The rules that an event's type alone cannot state."""
-    if event.customer_id == SYSTEM_CUSTOMER:
-        raise Invalid(f"`{SYSTEM_CUSTOMER}` is reserved for the dispatcher's own events.", field="customer")
-    if len(event.data) > MAX_EVENT_BYTES:
-        raise TooLarge("is larger than 1 MiB. Send a reference to the content instead.", field="data")
-    documents.check_depth(bytes(event.data), "data")
-
-
 def _draft(new: NewEvent, correlation_id: str | None) -> Draft:
-    check(new)
+    new.check()
     event = routing.new_event(
         new.customer_id,
         new.type,

@@ -3,9 +3,10 @@
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
-from msgspec import UNSET, Meta, Raw, Struct, UnsetType
+from msgspec import UNSET, Meta, Raw, Struct, UnsetType, field
 
-from dispatcher.errors import Invalid
+from dispatcher.documents import check_depth
+from dispatcher.errors import Invalid, TooLarge
 from dispatcher.signing import LegacyStyle, Scheme
 
 MAX_EVENT_BYTES = 1 << 20
@@ -99,6 +100,16 @@ class NewEvent(ForCustomer, kw_only=True):
     timestamp: Time | None = None
     references: Annotated[list[Line], Meta(max_length=10)] | None = None
 
+    def check(self) -> None:
+        """The rules that an event's type alone cannot state."""
+        if self.customer_id == SYSTEM_CUSTOMER:
+            raise Invalid(
+                f"`{SYSTEM_CUSTOMER}` is reserved for the dispatcher's own events.", field="customer"
+            )
+        if len(self.data) > MAX_EVENT_BYTES:
+            raise TooLarge("is larger than 1 MiB. Send a reference to the content instead.", field="data")
+        check_depth(bytes(self.data), "data")
+
 
 class EventBatch(Input, kw_only=True):
     events: Annotated[list[NewEvent], Meta(max_length=MAX_BATCH_EVENTS)]
@@ -167,7 +178,7 @@ class Rotation(Input, kw_only=True):
 
 class TestEvent(Input, kw_only=True):
     type: EventType = "webhook.test"
-    data: Raw = Raw()
+    data: Raw = field(default_factory=Raw)
 
 
 class NewRecovery(Input, kw_only=True):
@@ -190,8 +201,8 @@ class EventTypeChange(Input, kw_only=True):
     """`schema` is a JSON Schema for an event's `data`, and `example` is the `data` of test events."""
 
     description: Description = ""
-    schema: Raw = Raw()
-    example: Raw = Raw()
+    schema: Raw = field(default_factory=Raw)
+    example: Raw = field(default_factory=Raw)
 
 
 class NewKey(Input, kw_only=True):
