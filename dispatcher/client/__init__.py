@@ -1,0 +1,31 @@
+"""A typed client for the whole API. docs/python.md is its manual."""
+
+from dispatcher.client.calls import Client
+from dispatcher.errors import (
+    Conflict,
+    Forbidden,
+    Invalid,
+    Malformed,
+    Misconfigured,
+    NotFound,
+    Problem,
+    Throttled,
+    TooLarge,
+    Unauthenticated,
+    Unavailable,
+)
+
+__all__ = [
+    "Client",
+    "Conflict",
+    "Forbidden",
+    "Invalid",
+    "Malformed",
+    "Misconfigured",
+    "NotFound",
+    "Problem",
+    "Throttled",
+    "TooLarge",
+    "Unauthenticated",
+    "Unavailable",
+]

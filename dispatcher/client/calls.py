@@ -1,0 +1,193 @@
+"""One method for each route, named as its OpenAPI operation is."""
+
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Self, TypeVar, Unpack, cast
+from urllib.parse import quote
+
+import msgspec
+
+from dispatcher import views
+from dispatcher.client import fields, values
+from dispatcher.client.connection import Connection
+from dispatcher.client.fields import CustomerId
+from dispatcher.errors import Invalid, Problem
+
+T = TypeVar("T")
+
+_PAGE_SIZE = 250
+
+
+class Client:
+    """`url` and `key` default to DISPATCHER_URL and DISPATCHER_CLIENT_KEY. Threads may share a client.
+
+    `timeout` is in seconds, for each try. Calls that are safe to repeat get `retries` more tries.
+    """
+
+    def __init__(
+        self, url: str | None = None, key: str | None = None, *, timeout: float = 30, retries: int = 4
+    ) -> None:
+        self._connection = Connection(url, key, timeout, retries)
+
+    def emit(self, **event: Unpack[fields.NewEvent]) -> views.Event:
+        """Returns once the event is committed. Without an `id` or a key, it gets a key for the retries."""
+        body = _keyed(event)
+        return cast(
+            views.Event, self._connection.call("POST", "/v1/events", views.Event, body=body, has_key=True)
+        )
+
+    def emit_batch(self, events: Iterable[fields.NewEvent]) -> list[views.Event]:
+        """Up to 500 events, all or nothing."""
+        encoded = []
+        for index, event in enumerate(events):
+            try:
+                encoded.append(msgspec.Raw(_keyed(event)))
+            except Problem as problem:
+                raise problem.within(f"events[{index}]") from None
+        body = msgspec.json.encode({"events": encoded})
+        accepted = self._connection.call(
+            "POST", "/v1/events/batch", views.AcceptedBatch, body=body, has_key=True
+        )
+        return cast(views.AcceptedBatch, accepted).data
+
+    def list_events(self, **query: Unpack[fields.EventQuery]) -> Iterator[views.Event]:
+        return self._list("/v1/events", views.Event, query)
+
+    def get_event(self, event_id: str) -> views.EventDetail:
+        return self._call("GET", _path("events", event_id), views.EventDetail)
+
+    def erase_event_data(self, event_id: str) -> None:
+        self._connection.call("DELETE", _path("events", event_id, "data"))
+
+    def create_endpoint(
+        self, *, idempotency_key: str | None = None, **endpoint: Unpack[fields.NewEndpoint]
+    ) -> views.CreatedEndpoint:
+        key = str(idempotency_key or _new_key()).strip()
+        if not key.isprintable():
+            raise Invalid("must not hold a control character.", field="idempotency_key")
+        created = self._connection.call(
+            "POST",
+            "/v1/endpoints",
+            views.CreatedEndpoint,
+            body=values.encode(endpoint),
+            headers={"Idempotency-Key": key.encode()},
+            has_key=True,
+        )
+        return cast(views.CreatedEndpoint, created)
+
+    def list_endpoints(self, **query: Unpack[fields.EndpointQuery]) -> Iterator[views.Endpoint]:
+        return self._list("/v1/endpoints", views.Endpoint, query)
+
+    def get_endpoint(self, endpoint_id: str) -> views.Endpoint:
+        return self._call("GET", _path("endpoints", endpoint_id), views.Endpoint)
+
+    def update_endpoint(self, endpoint_id: str, **change: Unpack[fields.EndpointChange]) -> views.Endpoint:
+        """What is not named stays as it is; `None` clears a setting."""
+        return self._call("PATCH", _path("endpoints", endpoint_id), views.Endpoint, change)
+
+    def delete_endpoint(self, endpoint_id: str) -> None:
+        self._connection.call("DELETE", _path("endpoints", endpoint_id))
+
+    def get_endpoint_secret(self, endpoint_id: str) -> views.EndpointSecret:
+        return self._call("GET", _path("endpoints", endpoint_id, "secret"), views.EndpointSecret)
+
+    def rotate_endpoint_secret(
+        self, endpoint_id: str, **rotation: Unpack[fields.Rotation]
+    ) -> views.EndpointSecret:
+        path = _path("endpoints", endpoint_id, "rotate-secret")
+        return self._call("POST", path, views.EndpointSecret, rotation)
+
+    def test_endpoint(self, endpoint_id: str, **event: Unpack[fields.TestEvent]) -> views.Event:
+        return self._call("POST", _path("endpoints", endpoint_id, "test"), views.Event, event)
+
+    def get_endpoint_stats(self, endpoint_id: str, **query: Unpack[fields.StatsQuery]) -> views.EndpointStats:
+        path = _path("endpoints", endpoint_id, "stats")
+        return cast(views.EndpointStats, self._connection.call("GET", path, views.EndpointStats, query=query))
+
+    def recover_endpoint(self, endpoint_id: str, **recovery: Unpack[fields.NewRecovery]) -> views.Recovery:
+        return self._call("POST", _path("endpoints", endpoint_id, "recover"), views.Recovery, recovery)
+
+    def get_recovery(self, recovery_id: str) -> views.Recovery:
+        return self._call("GET", _path("recoveries", recovery_id), views.Recovery)
+
+    def list_deliveries(self, **query: Unpack[fields.DeliveryQuery]) -> Iterator[views.Delivery]:
+        return self._list("/v1/deliveries", views.Delivery, query)
+
+    def get_delivery(self, delivery_id: str) -> views.DeliveryDetail:
+        return self._call("GET", _path("deliveries", delivery_id), views.DeliveryDetail)
+
+    def resend_delivery(self, delivery_id: str) -> views.Delivery:
+        return self._call("POST", _path("deliveries", delivery_id, "resend"), views.Delivery)
+
+    def cancel_delivery(self, delivery_id: str) -> views.Delivery:
+        return self._call("POST", _path("deliveries", delivery_id, "cancel"), views.Delivery)
+
+    def list_customers(self) -> Iterator[views.Customer]:
+        return self._list("/v1/customers", views.Customer, {})
+
+    def get_customer(self, customer: CustomerId) -> views.Customer:
+        return self._call("GET", _path("customers", customer), views.Customer)
+
+    def put_customer(self, customer: CustomerId, *, name: str | None = None) -> views.Customer:
+        return self._call("PUT", _path("customers", customer), views.Customer, {"name": name})
+
+    def delete_customer(self, customer: CustomerId) -> None:
+        self._connection.call("DELETE", _path("customers", customer))
+
+    def list_event_types(self) -> Iterator[views.EventType]:
+        return self._list("/v1/event-types", views.EventType, {})
+
+    def get_event_type(self, name: str) -> views.EventType:
+        return self._call("GET", _path("event-types", name), views.EventType)
+
+    def put_event_type(self, name: str, **entry: Unpack[fields.EventTypeChange]) -> views.EventType:
+        return self._call("PUT", _path("event-types", name), views.EventType, entry)
+
+    def delete_event_type(self, name: str) -> None:
+        self._connection.call("DELETE", _path("event-types", name))
+
+    def list_audit_log(self, **query: Unpack[fields.AuditQuery]) -> Iterator[views.AuditEntry]:
+        return self._list("/v1/audit-log", views.AuditEntry, query)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _call(self, method: str, path: str, result: type[T], body: Mapping[str, Any] | None = None) -> T:
+        return cast(
+            T, self._connection.call(method, path, result, body=values.encode(body) if body else None)
+        )
+
+    def _list(self, path: str, item: type[T], filters: Mapping[str, Any]) -> Iterator[T]:
+        if filters.get("customer", ...) is None:
+            # Dropping the filter, as for any other None, would list every customer's things.
+            raise Invalid("is None. Name a customer, or leave the argument out.", field="customer")
+        query = {**msgspec.json.decode(values.encode(filters)), "limit": _PAGE_SIZE}
+        while True:
+            page = self._connection.call("GET", path, views.Page[item], query=query)  # type: ignore[valid-type]
+            yield from page.data
+            if page.next_cursor is None:
+                return
+            query["cursor"] = page.next_cursor
+
+
+def _keyed(event: fields.NewEvent) -> bytes:
+    has_key = event.get("id") is not None or event.get("idempotency_key") is not None
+    return values.encode(event if has_key else {**event, "idempotency_key": _new_key()})
+
+
+def _new_key() -> str:
+    return f"client-{uuid.uuid4().hex}"
+
+
+def _path(collection: str, name: CustomerId, *rest: str) -> str:
+    """`name` stays one step of the path, so that it can never lead to another route."""
+    text = str(name)
+    if name is None or text in ("", ".", "..") or ("/" in text and collection != "event-types"):
+        raise Invalid(f"{text[:128]!r} cannot be the id of one of the {collection}.")
+    return "/".join(["/v1", collection, quote(text, safe=""), *rest])

@@ -1,0 +1,147 @@
+"""One API call over HTTP: its retries, and its refusal as a typed error."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+import requests
+import tenacity
+
+from dispatcher import errors, settings
+from dispatcher.client import values
+from dispatcher.errors import Misconfigured, NotFound, Problem, Throttled, TooLarge, Unavailable
+
+_BY_STATUS: dict[int, type[Problem]] = {
+    400: errors.Malformed,
+    401: errors.Unauthenticated,
+    403: errors.Forbidden,
+    404: NotFound,
+    409: errors.Conflict,
+    413: TooLarge,
+    422: errors.Invalid,
+    429: Throttled,
+    503: Unavailable,
+}
+# Any other answer from a proxy or a stranger says nothing about the request itself.
+_BY_PROXY_STATUS: dict[int, type[Problem]] = {
+    413: TooLarge,
+    429: Throttled,
+    **dict.fromkeys((408, 502, 503, 504), Unavailable),
+}
+_LONGEST_WAIT = 5
+_BACKOFF = tenacity.wait_exponential(multiplier=0.25, max=_LONGEST_WAIT) + tenacity.wait_random(0, 0.1)
+
+
+class _Refusal(msgspec.Struct):
+    code: str
+    detail: str
+    field: str | None = None
+
+
+class Connection:
+    def __init__(self, url: str | None, key: str | None, timeout: float, retries: int) -> None:
+        self._url = (url or os.environ.get("DISPATCHER_URL", "")).strip().rstrip("/")
+        self._key = (key or os.environ.get("DISPATCHER_CLIENT_KEY", "")).strip()
+        self._timeout = timeout
+        self._retries = retries
+        self._session, self._session_pid = requests.Session(), os.getpid()
+
+    def call(
+        self,
+        method: str,
+        path: str,
+        result: Any = None,
+        *,
+        body: bytes | None = None,
+        query: Mapping[str, Any] | None = None,
+        headers: Mapping[str, bytes] | None = None,
+        has_key: bool = False,
+    ) -> Any:
+        """A POST is retried only if it `has_key`, since its first try may have taken effect."""
+        self._check_settings()
+        asked_wait = 0.0
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type((Unavailable, Throttled)),
+            stop=tenacity.stop_after_attempt(1 + self._retries * (has_key or method != "POST")),
+            wait=lambda state: max(_BACKOFF(state), min(asked_wait, _LONGEST_WAIT)),
+            reraise=True,
+        )
+
+        def once() -> Any:
+            nonlocal asked_wait
+            response = self._send(method, path, body, query, headers or {})
+            retry_after = response.headers.get("Retry-After", "")
+            asked_wait = float(retry_after) if retry_after.isdecimal() else 0
+            try:
+                return _read(response, result)
+            except NotFound:
+                if method == "DELETE" and retrying.statistics["attempt_number"] > 1:
+                    return None  # An earlier try deleted it, and its answer was lost.
+                raise
+
+        return retrying(once)
+
+    def close(self) -> None:
+        self._session.close()
+
+    def _check_settings(self) -> None:
+        """On use, not on creation, so that a module with a client in it can be imported anywhere."""
+        try:
+            settings.url("https", "http")(self._url)
+        except ValueError as error:
+            raise Misconfigured(f"{error}. Set it, or pass `url`.", field="DISPATCHER_URL") from None
+        if not re.fullmatch(r"[!-~]+", self._key):
+            raise Misconfigured("must be an API key. Set it, or pass `key`.", field="DISPATCHER_CLIENT_KEY")
+
+    def _send(
+        self,
+        method: str,
+        path: str,
+        body: bytes | None,
+        query: Mapping[str, Any] | None,
+        headers: Mapping[str, bytes],
+    ) -> requests.Response:
+        if self._session_pid != os.getpid():
+            # After a fork, a kept connection would be shared with the parent and mix their answers.
+            self._session, self._session_pid = requests.Session(), os.getpid()
+        try:
+            return self._session.request(
+                method,
+                self._url + path,
+                data=body,
+                params=query,
+                headers={"Content-Type": b"application/json", **headers},
+                auth=self._authorize,
+                timeout=self._timeout,
+                allow_redirects=False,
+            )
+        except requests.RequestException as error:
+            detail = f"The dispatcher did not answer ({type(error).__name__}). Check that it is running."
+            raise Unavailable(detail, code="unreachable") from error
+
+    def _authorize(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        # As `auth`, because a plain header would be replaced by an entry in ~/.netrc.
+        request.headers["Authorization"] = f"Bearer {self._key}"
+        return request
+
+
+def _read(response: requests.Response, result: Any) -> Any:
+    status = response.status_code
+    try:
+        if status == 204 and result is None:
+            return None
+        if 200 <= status < 300 and result is not None:
+            return values.decode(response.content, result)
+        refusal = msgspec.json.decode(response.content, type=_Refusal)
+    except (ValueError, KeyError, TypeError, msgspec.DecodeError):
+        problem = _BY_PROXY_STATUS.get(status, Problem)(
+            f"The answer ({status}) is not the dispatcher's. Check DISPATCHER_URL and any proxy on the way.",
+            code="unexpected_answer",
+        )
+    else:
+        detail = refusal.detail.removeprefix(f"{refusal.field}: ")
+        problem = _BY_STATUS.get(status, Problem)(detail, code=refusal.code, field=refusal.field)
+    problem.status = status
+    raise problem

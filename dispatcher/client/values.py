@@ -1,0 +1,59 @@
+"""Python values to JSON, and the API's JSON to typed results."""
+
+import json
+from collections.abc import Mapping
+from datetime import datetime
+from functools import cache
+from typing import Any
+
+import msgspec
+from msgspec import inspect
+
+from dispatcher import documents
+from dispatcher.errors import Invalid, Malformed
+
+_FREE_FORM = ("data", "schema", "example")
+_describe = cache(inspect.type_info)
+
+
+def encode(fields: Mapping[str, Any]) -> bytes:
+    """A JSON object. Where a field takes any JSON, `bytes` are taken as JSON and kept byte for byte."""
+    return msgspec.json.encode({name: _encode_field(name, value) for name, value in fields.items()})
+
+
+def _encode_field(name: str, value: Any) -> msgspec.Raw:
+    try:
+        if name in _FREE_FORM and isinstance(value, bytes):
+            return documents.decode(value, msgspec.Raw)
+        encoded = msgspec.json.encode(value)
+        if b"null" in encoded:
+            # msgspec writes NaN and the infinities as null, which would lose them without a word.
+            json.dumps(
+                msgspec.to_builtins(value, str_keys=True, enc_hook=repr), allow_nan=False, default=repr
+            )
+    except Malformed as problem:
+        raise Invalid(problem.detail.removeprefix("The body "), field=name) from None
+    except (TypeError, ValueError, RecursionError) as error:
+        raise Invalid(f"cannot be written as JSON: {error}.", field=name) from None
+    return msgspec.Raw(encoded)
+
+
+def decode(body: bytes, kind: Any) -> Any:
+    """Unlike a validating decoder, it lets a newer server add fields, and values to a field's choices."""
+    return _build(json.loads(body), _describe(kind))
+
+
+def _build(value: Any, kind: inspect.Type) -> Any:
+    match kind:
+        case inspect.UnionType(types=options) if kind.includes_none and len(options) == 2:
+            [other] = (each for each in options if not isinstance(each, inspect.NoneType))
+            return None if value is None else _build(value, other)
+        case inspect.Metadata(type=inner):
+            return _build(value, inner)
+        case inspect.StructType(cls=struct, fields=fields):
+            return struct(**{field.name: _build(value[field.name], field.type) for field in fields})
+        case inspect.ListType(item_type=item):
+            return [_build(each, item) for each in value]
+        case inspect.DateTimeType():
+            return datetime.fromisoformat(value)
+    return value
