@@ -1,0 +1,94 @@
+import os
+from typing import TYPE_CHECKING
+
+import click
+
+from dispatcher.cli.output import json_option, show
+
+if TYPE_CHECKING:
+    from sqlalchemy import Engine
+
+
+@click.group(invoke_without_command=True, subcommand_metavar="[COMMAND]")
+@click.option("--once", is_flag=True, help="Forward what is waiting and exit; with 1 if a row was rejected.")
+@click.option(
+    "--interval",
+    type=click.FloatRange(0.01, 3600),
+    default=0.25,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long to wait when the table is empty.",
+)
+@click.pass_context
+def outbox(context: click.Context, once: bool, interval: float) -> None:
+    """Forward events from your product's outbox table to the API.
+
+    \b
+    DISPATCHER_OUTBOX_DATABASE_URL  your product's database
+    DISPATCHER_URL                  where the dispatcher runs
+    DISPATCHER_CLIENT_KEY           an API key that may emit
+    """
+    if context.invoked_subcommand:
+        return
+    import signal
+    import threading
+
+    from dispatcher import logs
+    from dispatcher.client import Client
+    from dispatcher.outbox import forwarder
+
+    # Not all of the settings: beside the product, PORT and REDIS_URL are the product's own.
+    logs.configure(os.environ.get("DISPATCHER_LOG_LEVEL", "").strip().lower() or "info")
+    engine = _open_database()
+    if once:
+        _forward_once(engine)
+        return
+    stopping = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stopping.set())
+    with Client(timeout=20, retries=0) as client:
+        forwarder.run(engine, client, interval, stopping)
+
+
+@outbox.command()
+@json_option
+def rejected(as_json: bool) -> None:
+    """List the rows that were set aside, each with its reason."""
+    from dispatcher.outbox import forwarder
+
+    found = forwarder.list_rejected(_open_database())
+    show(found, ["position", "id", "rejection"], as_json, "No row has been rejected.")
+
+
+@outbox.command()
+@click.argument("event_ids", metavar="[ID]...", nargs=-1)
+def retry(event_ids: tuple[str, ...]) -> None:
+    """Put rejected rows back in line: those with these ids, or else all."""
+    from dispatcher.outbox import forwarder
+
+    count = forwarder.retry_rejected(_open_database(), event_ids)
+    if event_ids and not count:
+        raise click.ClickException("No rejected row has such an id. See `dispatcher outbox rejected`.")
+    click.echo(f"Rows put back in line: {count:,}.")
+
+
+def _forward_once(engine: "Engine") -> None:
+    from dispatcher.client import Client
+    from dispatcher.outbox import forwarder
+
+    forwarded = set_aside = 0
+    with Client() as client:
+        while any(counts := forwarder.forward_batch(engine, client)):
+            forwarded, set_aside = forwarded + counts[0], set_aside + counts[1]
+    click.echo(f"Forwarded {forwarded:,}, rejected {set_aside:,}.")
+    if set_aside:
+        raise click.ClickException("See why with `dispatcher outbox rejected`.")
+
+
+def _open_database() -> "Engine":
+    from dispatcher.outbox import forwarder
+
+    engine = forwarder.connect(os.environ.get(forwarder.SETTING, ""))
+    click.get_current_context().call_on_close(engine.dispose)
+    forwarder.require_table(engine)
+    return engine

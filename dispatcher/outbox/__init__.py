@@ -1,0 +1,5 @@
+"""Emits events inside the product's own database transaction. docs/outbox.md is its manual."""
+
+from dispatcher.outbox.rows import emit, table
+
+__all__ = ["emit", "table"]

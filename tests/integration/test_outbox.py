@@ -1,0 +1,178 @@
+import json
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import pytest
+from sqlalchemy import func, select, text
+from sqlalchemy.orm import Session
+
+from dispatcher import outbox
+from dispatcher.client import Client, Invalid, Problem, TooLarge
+from dispatcher.outbox.forwarder import forward_batch
+from dispatcher.outbox.rows import OUTBOX
+from tests.integration.gateway import lose_answer
+from tests.support.processes import DISPATCHER, Process, environment, run_cli
+from tests.support.sink import Answer
+from tests.support.waiting import wait_for
+
+
+def count_rows(engine):
+    with engine.connect() as connection:
+        return connection.scalar(select(func.count()).select_from(OUTBOX))
+
+
+def stored_ids(customer):
+    return [event["id"] for event in customer.api.every("/v1/events", customer=customer.id)][::-1]
+
+
+def test_only_a_committed_event_is_forwarded_with_all_its_fields(product_database, client, customer):
+    with Session(product_database) as session:
+        outbox.emit(session, **customer.event())
+        session.rollback()
+        fields = customer.event(data={"total": Decimal("1.10")}, references=["order-1"])
+        event_id = outbox.emit(session, **fields)
+        emitted_by = datetime.now(UTC)
+        assert forward_batch(product_database, client) == (0, 0)
+        session.commit()
+
+    assert forward_batch(product_database, client) == (1, 0)
+    assert stored_ids(customer) == [event_id]
+    event = client.get_event(event_id)
+    assert (event.data, event.references) == ({"total": "1.10"}, ["order-1"])
+    assert datetime.fromisoformat(event.timestamp) <= emitted_by < event.created_at
+    assert count_rows(product_database) == 0
+
+
+def test_a_repeated_key_gives_the_same_id_and_one_event(product_database, client, customer, stack):
+    keyed, own = customer.event(idempotency_key="order-1"), customer.event(id=f"own-{customer.id}")
+    returned = []
+    for _ in range(2):
+        with product_database.begin() as connection:
+            returned += [outbox.emit(connection, **event) for event in (keyed, keyed, own)]
+            other_id = outbox.emit(connection, **{**keyed, "customer": f"other-{customer.id}"})
+        assert forward_batch(product_database, client) == (4, 0)
+    assert stored_ids(customer) == list(dict.fromkeys(returned)) == [returned[0], own["id"]]
+    assert other_id not in returned
+
+
+@pytest.mark.parametrize(
+    ("fault", "error"),
+    [({"type": "two words"}, Invalid), ({"customer": "_system"}, Invalid), ({"data": "x" * 2**20}, TooLarge)],
+)
+def test_a_hopeless_event_raises_and_leaves_the_transaction_usable(product_database, fault, error):
+    event = {"customer": "acme", "type": "t", "data": "\0"}
+    with product_database.begin() as connection:
+        with pytest.raises(error, match=next(iter(fault))):
+            outbox.emit(connection, **{**event, **fault})
+        outbox.emit(connection, **event)
+    assert count_rows(product_database) == 1
+
+
+def test_an_async_session_is_refused_rather_than_ignored():
+    from sqlalchemy.ext.asyncio import AsyncSession
+
+    with pytest.raises(TypeError, match="run_sync"):
+        outbox.emit(AsyncSession(), customer="acme", type="t", data=1)
+
+
+def test_a_rejected_row_is_set_aside_and_blocks_nothing(
+    product_database, forwarder_settings, client, customer
+):
+    kind = f"{customer.id}.strict"
+    client.put_event_type(kind, schema={"type": "string"})
+    insert = text("INSERT INTO webhook_outbox (id, event) VALUES (:id, :event)")
+    with product_database.begin() as connection:
+        first = outbox.emit(connection, **customer.event())
+        strict = outbox.emit(connection, **customer.event(kind, data={"private": 1}))
+        by_hand = {"cut": '{"customer": ', "no id": json.dumps(customer.event()), "nul": '{"\\u0000": 1}'}
+        connection.execute(insert, [{"id": name, "event": event} for name, event in by_hand.items()])
+        if product_database.dialect.name == "sqlite":
+            connection.execute(
+                text("UPDATE webhook_outbox SET event = CAST(x'22e922' AS TEXT) WHERE id = 'cut'")
+            )
+        last = outbox.emit(connection, **customer.event())
+
+    env = environment(**forwarder_settings)
+    ran = run_cli("outbox", "--once", env=env)
+    assert (ran.returncode, ran.stdout) == (1, "Forwarded 2, rejected 4.\n")
+    assert "private" not in ran.stderr
+    assert stored_ids(customer) == [first, last]
+    listed = map(json.loads, run_cli("outbox", "rejected", "--json", env=env).stdout.splitlines())
+    assert {row["id"]: row["rejection"].split(": ")[:2][: 1 + (row["id"] != "cut")] for row in listed} == {
+        strict: ["schema_violation", "data"],
+        "cut": ["malformed_json"],
+        "no id": ["invalid_field", "id"],
+        "nul": ["unknown_field", "\\0"],
+    }
+
+    client.delete_event_type(kind)
+    assert run_cli("outbox", "retry", strict, env=env).returncode == 0
+    assert forward_batch(product_database, client) == (1, 0)
+    assert stored_ids(customer) == [first, last, strict]
+
+
+def test_large_events_are_split_into_batches_that_fit(product_database, gateway, api, customer):
+    with product_database.begin() as connection:
+        emitted = [outbox.emit(connection, **customer.event(data="x" * 1_000_000)) for _ in range(3)]
+    gateway.script += [Answer(413, b"<html>A proxy with a lower limit")]
+    with Client(gateway.url, api.key) as client:
+        assert [forward_batch(product_database, client) for _ in range(2)] == [(2, 0), (1, 0)]
+    assert stored_ids(customer) == emitted
+
+
+@pytest.mark.parametrize("answer", [Answer(200, b"{}"), Answer(400, b"<html>"), Answer(500), lose_answer])
+def test_a_row_stays_in_line_unless_the_api_has_judged_it(product_database, gateway, api, customer, answer):
+    with product_database.begin() as connection:
+        event_id = outbox.emit(connection, **customer.event())
+    gateway.script += [answer]
+    with Client(gateway.url, api.key, retries=0) as client:
+        with pytest.raises(Problem):
+            forward_batch(product_database, client)
+        assert forward_batch(product_database, client) == (1, 0)
+    assert stored_ids(customer) == [event_id]
+
+
+@pytest.mark.parametrize("backend", ["postgresql"], indirect=True)
+def test_a_row_that_commits_after_a_later_one_is_not_missed(product_database, client, customer):
+    with product_database.begin() as slow:
+        late = outbox.emit(slow, **customer.event())
+        with product_database.begin() as quick:
+            early = outbox.emit(quick, **customer.event())
+        assert forward_batch(product_database, client) == (1, 0)
+    assert forward_batch(product_database, client) == (1, 0)
+    assert stored_ids(customer) == [early, late]
+
+
+def test_two_forwarders_outlast_an_outage_and_double_nothing(
+    product_database, forwarder_settings, gateway, customer, tmp_path
+):
+    gateway.script += [Answer(503), Answer(502), lose_answer]
+    env = environment(**forwarder_settings | {"DISPATCHER_URL": gateway.url})
+    with (
+        Process([*DISPATCHER, "outbox", "--interval", 0.01], tmp_path / "one", env=env) as one,
+        Process([*DISPATCHER, "outbox", "--interval", 0.01], tmp_path / "two", env=env) as two,
+    ):
+        one.wait_until(lambda: "outbox_started" in one.output and "outbox_started" in two.output)
+        emitted = []
+        for _ in range(10):
+            with product_database.begin() as connection:
+                emitted += [outbox.emit(connection, **customer.event()) for _ in range(20)]
+        wait_for(lambda: count_rows(product_database) == 0)
+        assert (one.stop(), two.stop()) == (0, 0)
+    assert sorted(stored_ids(customer)) == emitted
+    assert "outbox_waiting" in one.output + two.output
+
+
+@pytest.mark.parametrize("backend", ["sqlite"], indirect=True)
+def test_a_wrong_setting_stops_the_forwarder_with_its_name(product_database, forwarder_settings, tmp_path):
+    (tmp_path / "empty.db").touch()
+    for wrong, message in [
+        ({"DISPATCHER_OUTBOX_DATABASE_URL": ""}, "DISPATCHER_OUTBOX_DATABASE_URL: must be"),
+        ({"DISPATCHER_OUTBOX_DATABASE_URL": f"sqlite:///{tmp_path}/typo.db"}, "which is not a file"),
+        ({"DISPATCHER_OUTBOX_DATABASE_URL": f"sqlite:///{tmp_path}/empty.db"}, "has no table webhook_outbox"),
+        ({"DISPATCHER_CLIENT_KEY": "wrong"}, "API key"),
+    ]:
+        ran = run_cli("outbox", env=environment(**forwarder_settings | wrong))
+        assert ran.returncode == 1
+        [line] = ran.stderr.splitlines()
+        assert message in line
