@@ -1,0 +1,160 @@
+"""For tests that run no dispatcher: what a product emitted, and requests as its customers get them."""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, NamedTuple
+from unittest import mock
+
+import msgspec
+from sqlalchemy import select
+
+from dispatcher import clock, documents, ids, signing
+from dispatcher.client import values
+from dispatcher.client.connection import Connection
+from dispatcher.client.fields import CustomerId
+from dispatcher.delivery.request import envelope
+from dispatcher.errors import Conflict, Invalid
+from dispatcher.inputs import BodyFormat, EventBatch, NewEvent
+from dispatcher.outbox import rows
+from dispatcher.views import AcceptedBatch, Event
+
+if TYPE_CHECKING:
+    from dispatcher.outbox.rows import Transaction
+
+__all__ = ["Emitted", "SignedRequest", "capture", "key_pair", "outbox_events", "signed_request"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Emitted:
+    """`data` is what a customer would parse: a Decimal or a datetime has become a string."""
+
+    id: str
+    customer: str
+    type: str
+    data: Any
+    idempotency_key: str | None
+    timestamp: datetime
+    references: list[str]
+
+
+class SignedRequest(NamedTuple):
+    body: bytes
+    headers: dict[str, str]
+
+
+@contextmanager
+def capture() -> Iterator[list[Emitted]]:
+    """Collects what any `Client` emits, in place of sending it. Other calls fail the test.
+
+    Events are checked, and repeats merged, as the API would. No catalog is consulted.
+    """
+    emitted: list[Emitted] = []
+
+    def call(_self: Connection, method: str, path: str, *_: Any, body: bytes = b"", **__: Any) -> Any:
+        if (method, path) == ("POST", "/v1/events"):
+            return _accept([documents.decode(body, NewEvent)], emitted)[0]
+        if (method, path) == ("POST", "/v1/events/batch"):
+            return AcceptedBatch(_accept(documents.decode(body, EventBatch).events, emitted))
+        raise AssertionError(f"capture() stands in for emitting only, not for {method} {path}.")
+
+    with mock.patch.object(Connection, "call", call):
+        yield emitted
+
+
+def outbox_events(session: "Transaction") -> list[Emitted]:
+    """The events in the outbox table as `session` sees it, oldest first, with repeats merged."""
+    statement = select(*rows.OUTBOX.c["id", "event"]).order_by(rows.OUTBOX.c.position)
+    requests = [msgspec.json.encode(rows.read(*row)) for row in session.execute(statement)]
+    emitted: list[Emitted] = []
+    _accept([documents.decode(each, NewEvent) for each in requests], emitted)
+    return emitted
+
+
+def signed_request(
+    secret: str,
+    *,
+    type: str,
+    data: Any,
+    customer: CustomerId = "customer",
+    id: str | None = None,
+    signed_at: datetime | None = None,
+    body_format: BodyFormat = "envelope",
+    endpoint_id: str = "",
+) -> SignedRequest:
+    """What an endpoint with this secret would be sent. A private key from `key_pair` signs with `v2a`."""
+    if not secret.startswith((signing.SECRET_PREFIX, signing.PRIVATE_KEY_PREFIX)):
+        raise Invalid("must start with whsec_, or be the private key of `key_pair()`.", field="secret")
+    if secret.startswith(signing.PRIVATE_KEY_PREFIX) and not endpoint_id:
+        raise Invalid("is required with a private key, since v2a signs it too.", field="endpoint_id")
+    event = documents.decode(
+        values.encode({"customer": customer, "type": type, "data": data, "id": id}), NewEvent
+    )
+    event_id, body = event.id or ids.new("evt"), bytes(event.data)
+    if body_format == "envelope":
+        body = envelope(event_id, type, clock.rfc3339(signed_at or clock.now()), event.customer_id, body)
+    seconds = int(signed_at.timestamp() if signed_at else time.time())
+    try:
+        signed = signing.signed_headers([secret.strip()], event_id, seconds, body, endpoint_id)
+    except ValueError:
+        raise Invalid("must be the base64 of a key after its prefix.", field="secret") from None
+    return SignedRequest(
+        body, {"content-type": "application/json", **signed, "webhook-attempt-id": ids.new("att")}
+    )
+
+
+def key_pair() -> tuple[str, str]:
+    """A private key for `signed_request`, and the public key that verifies its `v2a` signatures."""
+    private = signing.new_secret("v2a")
+    return private, signing.verification_key(private)
+
+
+def _accept(submitted: list[NewEvent], emitted: list[Emitted]) -> list[Event]:
+    """All or nothing, like a batch."""
+    known, accepted = list(emitted), []
+    for new in submitted:
+        new.check()
+        event = Emitted(
+            id=new.id or ids.new("evt"),
+            customer=new.customer_id,
+            type=new.type,
+            data=json.loads(bytes(new.data)),
+            idempotency_key=new.idempotency_key,
+            timestamp=new.timestamp or clock.now(),
+            references=list(dict.fromkeys(new.references or ())),
+        )
+        first = next((each for each in known if _shares_a_key(each, event)), event)
+        if first is event:
+            known.append(event)
+        elif _content(first) != _content(event) or new.id not in (None, first.id):
+            field = "id" if first.id == event.id else "idempotency_key"
+            raise Conflict("was already used for another event.", code="idempotency_conflict", field=field)
+        accepted.append(_view(first))
+    emitted[:] = known
+    return accepted
+
+
+def _shares_a_key(earlier: Emitted, event: Emitted) -> bool:
+    same_key = (earlier.customer, earlier.idempotency_key) == (event.customer, event.idempotency_key)
+    return earlier.id == event.id or (same_key and event.idempotency_key is not None)
+
+
+def _content(event: Emitted) -> tuple[str, str, Any]:
+    return event.customer, event.type, event.data
+
+
+def _view(event: Emitted) -> Event:
+    return Event(
+        id=event.id,
+        customer=event.customer,
+        type=event.type,
+        timestamp=clock.rfc3339(event.timestamp),
+        idempotency_key=event.idempotency_key,
+        references=event.references,
+        test=False,
+        created_at=clock.now(),
+        erased_at=None,
+    )
