@@ -1,47 +1,131 @@
 import os
+from collections import Counter
+from collections.abc import Sequence
+from typing import IO, Any
 
 import click
 
 from dispatcher.cli.common import operate
+from dispatcher.cli.output import printable
+
+_MOST_FAULTS_SHOWN = 20
 
 
 @click.command()
-@click.argument("customer")
-@click.argument("event_type", metavar="TYPE")
-@click.argument("data", default="{}")
+@click.argument("customer", required=False)
+@click.argument("event_type", metavar="[TYPE]", required=False)
+@click.argument("data", required=False)
 @click.option("--id", "event_id", help="Your own id for the event.")
 @click.option("--idempotency-key", help="Emitting again with this key returns the first event.")
 @click.option(
     "--reference", "references", multiple=True, help="A value to search by, such as an order number."
 )
+@click.option("--file", type=click.File("rb"), help="Emit a JSON Lines file instead; - is standard input.")
 def emit(
-    customer: str,
-    event_type: str,
-    data: str,
+    customer: str | None,
+    event_type: str | None,
+    data: str | None,
     event_id: str | None,
     idempotency_key: str | None,
     references: list[str],
+    file: IO[bytes] | None,
 ) -> None:
-    """Emit an event and print it as JSON. DATA is any JSON value.
+    """Emit one event and print it as JSON, or emit a file of events.
+
+    DATA is any JSON value, and {} if left out. A file has one event a line, as POST /v1/events takes it.
+    Running a file again duplicates no event that has an id or an idempotency_key.
 
     \b
-    Example:
+    Examples:
       dispatcher emit acme invoice.paid '{"amount": 4200}' --reference order-1042
+      dispatcher emit --file events.jsonl
     """
+    options = {"id": event_id, "idempotency_key": idempotency_key, "references": references}
+    if file and (customer or any(options.values())):
+        raise click.UsageError("--file goes alone: each line has its own customer, type, id and key.")
+    if file:
+        _emit_file(file)
+    elif event_type is None:
+        raise click.UsageError("Give CUSTOMER and TYPE, or --file with a JSON Lines file.")
+    else:
+        _emit_one({"customer": customer, "type": event_type, **options}, "{}" if data is None else data)
+
+
+def _emit_one(fields: dict[str, Any], data: str) -> None:
     import msgspec
 
     from dispatcher import documents
     from dispatcher.emitting import Emitter
     from dispatcher.inputs import NewEvent
 
-    fields = {
-        "customer": customer,
-        "type": event_type,
-        "data": documents.decode(os.fsencode(data), msgspec.Raw),
-        "id": event_id,
-        "idempotency_key": idempotency_key,
-        "references": references,
-    }
-    event = documents.convert(fields, NewEvent)
+    event = documents.convert({**fields, "data": documents.decode(os.fsencode(data), msgspec.Raw)}, NewEvent)
     services, actor = operate()
     click.echo(msgspec.json.encode(Emitter(services).emit(actor, event).event))
+
+
+def _emit_file(given: IO[bytes]) -> None:
+    import shutil
+    import tempfile
+
+    # A copy, because it is read twice: a pipe cannot be, and a file might change in between.
+    with tempfile.TemporaryFile() as file:
+        shutil.copyfileobj(given, file)
+        file.flush()
+        _emit_lines(file, _check_lines(file))
+
+
+def _check_lines(file: IO[bytes]) -> int:
+    """Counts the events. Nothing is emitted from a file with a faulty line, so it can be fixed and rerun."""
+    from dispatcher import event_files
+
+    count = faults = 0
+    for line in event_files.read(file):
+        if isinstance(line, event_files.Line):
+            count += 1
+            continue
+        click.echo(printable(line), err=True)
+        if (faults := faults + 1) == _MOST_FAULTS_SHOWN:
+            break
+    if faults:
+        raise click.ClickException("Nothing was emitted. Fix these lines and run it again.")
+    return count
+
+
+def _emit_lines(file: IO[bytes], total: int) -> None:
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    from dispatcher import event_files
+    from dispatcher.batches import submit_around_refusals
+    from dispatcher.emitting import Emitter
+    from dispatcher.event_files import Line
+
+    services, actor = operate()
+    emitter = Emitter(services)
+    counts: Counter[str] = Counter()
+    reached = 0
+
+    def submit(lines: Sequence[Line]) -> None:
+        nonlocal reached
+        accepted = emitter.emit_batch(actor, [line.event for line in lines])
+        counts.update("new" if each.is_new else "repeated" for each in accepted)
+        reached = lines[-1].number
+
+    console = Console(stderr=True, soft_wrap=True, markup=False, highlight=False, emoji=False)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    try:
+        with Progress(*columns, console=console, disable=not console.is_terminal) as progress:
+            task = progress.add_task("Emitting", total=total)
+            lines = (line for line in event_files.read(file) if isinstance(line, Line))
+            for batch in event_files.in_batches(lines):
+                for line, problem in submit_around_refusals(batch, submit):
+                    counts["refused"] += 1
+                    console.print(printable(event_files.at_line(line.number, problem)))
+                progress.advance(task, len(batch))
+    finally:
+        stop = f" Stopped after line {reached}." if counts.total() < total else ""
+        click.echo(
+            f"{counts['new']:,} new, {counts['repeated']:,} repeated, {counts['refused']:,} refused.{stop}"
+        )
+    if counts["refused"]:
+        raise click.ClickException("The lines named above were refused. All the others were emitted.")
