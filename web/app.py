@@ -10,7 +10,7 @@ from dispatcher.emitting import Emitter
 from dispatcher.services import Services
 
 from . import api
-from .api import problems
+from .api import problems, reference
 
 
 def create_app(services: Services, gather: Callable[[], object] = lambda: None) -> Flask:
@@ -21,6 +21,7 @@ def create_app(services: Services, gather: Callable[[], object] = lambda: None) 
     if proxies := services.settings.trusted_proxies:
         app.wsgi_app = ProxyFix(app.wsgi_app, x_for=proxies, x_proto=proxies)  # type: ignore[method-assign]
     app.register_blueprint(api.blueprint)
+    app.register_blueprint(reference.blueprint)
     app.register_error_handler(Exception, problems.render)
 
     @app.before_request

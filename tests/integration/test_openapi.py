@@ -1,0 +1,97 @@
+import re
+import subprocess
+import sys
+
+import jsonschema_rs
+import pytest
+import schemathesis
+
+from dispatcher.web.api import ROUTES
+from tests.support.processes import environment
+
+CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+ONE_DATABASE = pytest.mark.parametrize("backend", ["sqlite"], indirect=True)
+
+
+@pytest.fixture
+def spec(api):
+    return api.get("/openapi.json", expect=200)
+
+
+def breaches(spec, schema, value):
+    validator = jsonschema_rs.validator_for(
+        {**schema, "components": spec["components"]}, validate_formats=True
+    )
+    return [error.message for error in validator.iter_errors(value)]
+
+
+@ONE_DATABASE
+def test_the_document_is_valid_and_has_every_route(spec):
+    schemathesis.openapi.from_dict(spec).validate()
+    operations = {each["operationId"] for path in spec["paths"].values() for each in path.values()}
+    assert operations == {route.view.__name__ for route in ROUTES}
+    assert spec["components"]["schemas"]["Event"]["properties"]["created_at"]["format"] == "date-time"
+    assert "(?!" not in str(spec)
+
+
+@ONE_DATABASE
+def test_what_only_a_worker_produces_fits_the_document(spec, api, customer, sink):
+    hook = sink.hook(500, 200)
+    endpoint = customer.endpoint(hook, filter=[{"path": "n", "op": "in", "value": [1]}])
+    event = customer.emit()
+    for name, value in [
+        ("DeliveryDetail", customer.delivery(event, status="succeeded")),
+        ("EventDetail", api.get(f"/v1/events/{event['id']}")),
+        ("EndpointStats", api.get(f"/v1/endpoints/{endpoint['id']}/stats")),
+        ("CreatedEndpoint", endpoint),
+        ("Envelope", hook.requests[0].json),
+    ]:
+        assert breaches(spec, {"$ref": f"#/components/schemas/{name}"}, value) == []
+    assert breaches(spec, {"$ref": "#/components/schemas/Endpoint"}, event)
+
+
+@ONE_DATABASE
+def test_the_reference_is_open_complete_and_self_contained(api):
+    page = api.request("GET", "/docs", headers={"Authorization": None}).text
+    anchors = set(re.findall(r' id="([^"]+)"', page))
+    assert anchors >= {route.view.__name__ for route in ROUTES}
+    links = set(re.findall(r'(?:href|src)="([^"]+)"', page)) - {"data:,"}
+    assert {link[1:] for link in links if link.startswith("#")} <= anchors
+    for link in (link for link in links if not link.startswith("#")):
+        assert re.match("/[a-z]", link)
+        assert api.request("GET", link).ok
+
+
+@pytest.mark.parametrize("backend", ["postgresql"], indirect=True)
+def test_schemathesis_finds_no_fault(start_stack, sink, tmp_path):
+    """With no worker, no URL that it invents is contacted. PostgreSQL is the stricter of the databases."""
+    stack = start_stack(workers=0)
+    customer = stack.customer()
+    endpoint, event = customer.endpoint(sink.hook()), customer.emit()
+    # Real ids, so that requests get past the look-up. The endpoint to delete is another.
+    known = {
+        "endpoint_id": endpoint["id"],
+        "event_id": event["id"],
+        "delivery_id": customer.deliveries()[0]["id"],
+    }
+    config = ["[parameters]", *(f'"path.{name}" = "{value}"' for name, value in known.items())]
+    config += ["[[operations]]", 'include-operation-id = "delete_endpoint"']
+    config += [f'parameters = {{"path.endpoint_id" = "{customer.endpoint(sink.hook())["id"]}"}}']
+    (tmp_path / "schemathesis.toml").write_text("\n".join(config))
+    command = [
+        sys.executable,
+        "-m",
+        "schemathesis.cli",
+        "run",
+        f"{stack.url}/openapi.json",
+        "--url",
+        stack.url,
+    ]
+    options = ["--seed", "1", "--max-examples", "10", "--phases", "coverage,fuzzing", "--checks", CHECKS]
+    options += ["--header", f"Authorization: Bearer {stack.api.key}", "--generation-database", "none"]
+    ran = subprocess.run(
+        [*command, *options], cwd=tmp_path, env=environment(), capture_output=True, text=True
+    )
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+    assert f"Tested: {len(ROUTES)}" in ran.stdout
+    assert "request_fault" not in stack.web.output
