@@ -68,6 +68,7 @@ EndpointStatus = Literal["active", "paused", "disabled"]
 DeliveryStatus = Literal["pending", "succeeded", "failed", "skipped", "cancelled"]
 BodyFormat = Literal["envelope", "raw"]
 KeyScope = Literal["admin", "emit", "customer"]
+StaffRole = Literal["viewer", "support", "admin"]
 Recoverable = Literal["failed", "skipped", "cancelled", "succeeded", "unrouted"]
 Scalar = str | int | float | bool | None
 
@@ -203,6 +204,27 @@ class EventTypeChange(Input, kw_only=True):
     description: Description = ""
     schema: Raw = field(default_factory=Raw)
     example: Raw = field(default_factory=Raw)
+
+
+class NewPortalLink(Input, kw_only=True):
+    expires_in: Annotated[
+        float,
+        Meta(gt=0, le=30 * 86400, description="Seconds until the link and its visits end, up to 30 days."),
+    ] = 3600
+    read_only: bool = False
+    actor: Line | None = None
+
+
+class NewAccount(Input, kw_only=True):
+    email: Annotated[
+        str,
+        Meta(
+            max_length=240,
+            pattern=rf"^[^\x00-\x20\x7f@]+@[^\x00-\x20\x7f@]+{_END}",
+            description="Use an address such as ada@example.com.",
+        ),
+    ]
+    role: StaffRole = "support"
 
 
 class NewKey(Input, kw_only=True):

@@ -1,13 +1,11 @@
-"""API keys. Each is 256 random bits, so a plain SHA-256 of it is safe to store."""
+"""API keys: making, listing, revoking and checking them."""
 
-import hashlib
 import hmac
-import secrets
 from typing import Any
 
 from sqlalchemy import Row, bindparam, select
 
-from dispatcher import audit, clock, customers, ids
+from dispatcher import audit, clock, customers, ids, tokens
 from dispatcher.access import Actor, find
 from dispatcher.errors import Invalid, Unauthenticated
 from dispatcher.inputs import NewKey
@@ -26,13 +24,13 @@ def create(services: Services, actor: Actor, new: NewKey) -> tuple[ApiKey, str]:
     actor.require("administer")
     if (new.scope == "customer") != (new.customer is not None):
         raise Invalid("goes with the scope `customer`, and only with it.", field="customer")
-    token = f"dsk_{secrets.token_hex(32)}"
+    token = tokens.new("dsk")
     values = {
         "id": ids.new("key"),
         "name": new.name,
         "scope": new.scope,
         "customer_id": new.customer,
-        "digest": _digest(token),
+        "digest": tokens.digest(token),
         "hint": f"{token[:8]}…",
         "created_at": clock.now(),
     }
@@ -61,18 +59,14 @@ def revoke(services: Services, actor: Actor, key_id: str) -> None:
 
 def authenticate(services: Services, token: str) -> Actor:
     """Not cached, so a revoked key stops working at once in every process."""
-    digest = _digest(token)
-    if services.settings.api_key and hmac.compare_digest(digest, _digest(services.settings.api_key)):
+    digest = tokens.digest(token)
+    if services.settings.api_key and hmac.compare_digest(digest, tokens.digest(services.settings.api_key)):
         return Actor("key:DISPATCHER_API_KEY", "admin")
     with services.database.read() as connection:
         key = connection.execute(_LIVE_KEY, {"digest": digest}).first()
     if key is None:
         raise Unauthenticated("This API key is unknown or revoked. Make one with `dispatcher keys create`.")
     return Actor(f"key:{key.name}", key.scope, key.customer_id)
-
-
-def _digest(token: str) -> str:
-    return hashlib.sha256(token.encode()).hexdigest()
 
 
 def _view(row: Row[Any]) -> ApiKey:

@@ -16,6 +16,8 @@ Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 MIN_KEY_LENGTH = 32
 _YEAR = 365 * 86400
+# What a Content-Security-Policy can name.
+_ORIGIN = re.compile(r"https?://(\*\.)?[a-z0-9.-]+(:[0-9]+)?")
 
 
 def number(low: float, high: float, kind: type[float] | type[int] = float) -> Callable[[str], float]:
@@ -81,6 +83,27 @@ def _api_key(text: str) -> str:
     return text
 
 
+def _color(text: str) -> str:
+    if not (match := re.fullmatch(r"#?([0-9a-f]{3}|[0-9a-f]{6})", text.lower())):
+        raise ValueError(f"must be a hex colour such as #4f46e5, not {text!r}")
+    return "#" + "".join(digit * (6 // len(match[1])) for digit in match[1])
+
+
+def _origins(text: str) -> tuple[str, ...]:
+    origins = tuple(item.lower().removesuffix("/") for item in comma_separated(text))
+    for origin in origins:
+        if not _ORIGIN.fullmatch(origin):
+            raise ValueError(f"must list origins without a path, such as https://example.com, not {origin!r}")
+    return origins
+
+
+def _logo_url(text: str) -> str:
+    parts = urlsplit(url("https", "http")(text))
+    if not _ORIGIN.fullmatch(f"{parts.scheme}://{parts.netloc.lower()}"):
+        raise ValueError("must have a plain host name, such as https://example.com/logo.svg")
+    return text
+
+
 def setting(name: str, default: Any, parse: Callable[[str], Any] = str, *, secret: bool = False) -> Any:
     """Declares a dataclass field that `load` fills from the environment variable `name`."""
     return field(default=default, repr=not secret, metadata={"name": name, "parse": parse})
@@ -113,6 +136,11 @@ class Settings:
     configured_public_url: str | None = setting("DISPATCHER_PUBLIC_URL", None, _public_url)
     trusted_proxies: int = setting("DISPATCHER_TRUSTED_PROXIES", 0, number(0, 20, int))
     web_processes: int = setting("WEB_CONCURRENCY", 2, number(1, 256, int))
+
+    product_name: str | None = setting("DISPATCHER_PRODUCT_NAME", None)
+    product_logo_url: str | None = setting("DISPATCHER_PRODUCT_LOGO_URL", None, _logo_url)
+    product_color: str = setting("DISPATCHER_PRODUCT_COLOR", "#4f46e5", _color)
+    frame_origins: tuple[str, ...] = setting("DISPATCHER_FRAME_ORIGINS", (), _origins)
 
     allowed_networks: tuple[Network, ...] = setting("DISPATCHER_ALLOWED_NETWORKS", (), _networks)
     allow_http: bool = setting("DISPATCHER_ALLOW_HTTP", False, flag)

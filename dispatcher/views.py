@@ -210,6 +210,11 @@ class ApiKey(Struct, kw_only=True):
     revoked_at: datetime | None
 
 
+class PortalLink(Struct, kw_only=True):
+    url: str
+    expires_at: datetime
+
+
 class AuditEntry(Struct, kw_only=True):
     id: str
     actor: str

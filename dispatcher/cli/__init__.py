@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from dispatcher.cli import emit, inbox, keys, operations, outbox, processes, receive
+from dispatcher.cli import emit, inbox, keys, operations, outbox, processes, receive, staff
 from dispatcher.errors import Problem, Unavailable
 
 
@@ -38,6 +38,7 @@ main.add_command(processes.migrate)
 main.add_command(processes.web)
 main.add_command(processes.worker)
 main.add_command(keys.keys)
+main.add_command(staff.staff)
 main.add_command(emit.emit)
 main.add_command(outbox.outbox)
 main.add_command(operations.status)

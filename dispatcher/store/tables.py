@@ -185,6 +185,7 @@ deliveries = Table(
     _partial("webhook_deliveries_by_status", "status", "id", where=IS_UNSUCCESSFUL),
     _partial("webhook_deliveries_by_endpoint_status", "endpoint_id", "status", "id", where=IS_UNSUCCESSFUL),
     _partial("webhook_deliveries_by_customer_status", "customer_id", "status", "id", where=IS_UNSUCCESSFUL),
+    _partial("webhook_deliveries_by_cause", "status", "cause", "id", where="cause IS NOT NULL"),
     _partial("webhook_deliveries_due", "endpoint_id", "next_attempt_at", "position", where=IS_WAITING),
     _partial("webhook_deliveries_in_line", "endpoint_id", "position", "id", where=IS_WAITING),
 )
@@ -252,6 +253,8 @@ audit_log = Table(
     Column("after", Json),
     Index("webhook_audit_log_by_customer", "customer_id", "id"),
     Index("webhook_audit_log_by_target", "target", "id"),
+    Index("webhook_audit_log_by_actor", "actor", "id"),
+    Index("webhook_audit_log_by_action", "action", "id"),
 )
 
 # Attempts by the minute, for charts. An empty `endpoint_id` is the sum over all endpoints.

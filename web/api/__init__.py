@@ -1,6 +1,6 @@
 """The HTTP API. Importing a module here declares its routes."""
 
-from . import customers, deliveries, endpoints, event_types, events, operations
+from . import customers, deliveries, endpoints, event_types, events, operations, portal_links
 from .routes import ROUTES, blueprint
 
 __all__ = [
@@ -12,4 +12,5 @@ __all__ = [
     "event_types",
     "events",
     "operations",
+    "portal_links",
 ]

@@ -1,0 +1,100 @@
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from dispatcher.cli.common import operate
+from dispatcher.cli.output import json_option, show
+
+if TYPE_CHECKING:
+    from dispatcher.inputs import StaffRole
+
+_ROLES = click.Choice(["viewer", "support", "admin"], case_sensitive=False)
+_password_option = click.option(
+    "--password-stdin",
+    is_flag=True,
+    help="Read the password from standard input. Without this, one is made and printed.",
+)
+
+
+@click.group()
+def staff() -> None:
+    """Manage the accounts of the staff console, at /staff."""
+
+
+@staff.command()
+@click.argument("email")
+@click.option(
+    "--role",
+    type=_ROLES,
+    default="support",
+    show_default=True,
+    help="viewer reads; support also resends and changes endpoints; admin also sees secrets and API keys.",
+)
+@_password_option
+def add(email: str, role: "StaffRole", password_stdin: bool) -> None:
+    """Add an account. EMAIL is its sign-in and its name in the audit log."""
+    from dispatcher import staff
+
+    services, actor = operate()
+    password = _read_password() if password_stdin else staff.new_password()
+    account = staff.add(services, actor, email, role, password)
+    click.echo(f"Added {account.email} as {role}. Sign in at {services.settings.public_url}/staff/", err=True)
+    if not password_stdin:
+        _print_password(password)
+
+
+@staff.command("list")
+@json_option
+def list_accounts(as_json: bool) -> None:
+    """List the accounts."""
+    from dispatcher import staff
+
+    empty = "No accounts yet. Add one with `dispatcher staff add EMAIL --role admin`."
+    show(staff.list_accounts(*operate()), ["email", "role", "created_at", "signed_in_at"], as_json, empty)
+
+
+@staff.command("role")
+@click.argument("email")
+@click.argument("role", type=_ROLES)
+def set_role(email: str, role: "StaffRole") -> None:
+    """Change an account's role. It applies to open sessions at once."""
+    from dispatcher import staff
+
+    staff.set_role(*operate(), email, role)
+    click.echo(f"{email} is now {role}.")
+
+
+@staff.command("password")
+@click.argument("email")
+@_password_option
+def set_password(email: str, password_stdin: bool) -> None:
+    """Give an account a new password, and end its sessions."""
+    from dispatcher import staff
+
+    password = _read_password() if password_stdin else staff.new_password()
+    staff.set_password(*operate(), email, password)
+    click.echo(f"Changed the password of {email} and ended its sessions.", err=True)
+    if not password_stdin:
+        _print_password(password)
+
+
+@staff.command()
+@click.argument("email")
+def remove(email: str) -> None:
+    """Remove an account and end its sessions. The audit log keeps what it did."""
+    from dispatcher import staff
+
+    staff.remove(*operate(), email)
+    click.echo(f"Removed {email}.")
+
+
+def _read_password() -> str:
+    if sys.stdin.isatty():
+        return str(click.prompt("Password", hide_input=True, confirmation_prompt=True, err=True))
+    return sys.stdin.readline().removeprefix("\ufeff")
+
+
+def _print_password(password: str) -> None:
+    click.echo("Its password, shown only now:", err=True)
+    click.echo(password)

@@ -1,0 +1,71 @@
+"""Expiring links into one customer's portal. A visit lasts as long as the link that opened it."""
+
+from datetime import timedelta
+
+from sqlalchemy import select
+
+from dispatcher import audit, clock, customers, documents, tokens
+from dispatcher.access import Actor, find
+from dispatcher.errors import Unauthenticated
+from dispatcher.inputs import ForCustomer, NewPortalLink
+from dispatcher.services import Services
+from dispatcher.store import tables
+from dispatcher.store.sign_in_tables import portal_links
+from dispatcher.views import PortalLink
+
+# An ended link is remembered for this long, so that its page can say when it ended.
+REMEMBERED_FOR = timedelta(days=1)
+_FORGET_AT_ONCE = 100
+
+
+def create(services: Services, actor: Actor, customer_id: str, new: NewPortalLink) -> PortalLink:
+    """Only for admins: a link names any visitor that it likes, and outlives the key that made it."""
+    documents.convert({"customer": customer_id}, ForCustomer)
+    actor.require_customer(customer_id)
+    actor.require("administer")
+    token, expires_at = tokens.new("dpl"), clock.after(new.expires_in)
+    link = {"read_only": new.read_only, "actor": new.actor, "expires_at": expires_at}
+    forgotten = (
+        select(portal_links.c.digest)
+        .where(portal_links.c.expires_at < clock.now() - REMEMBERED_FOR)
+        .limit(_FORGET_AT_ONCE)
+        .with_for_update(skip_locked=True)
+        .correlate(None)
+    )
+    with services.database.write() as connection:
+        customers.ensure(connection, [customer_id])
+        connection.execute(portal_links.delete().where(portal_links.c.digest.in_(forgotten)))
+        connection.execute(
+            portal_links.insert(), {"digest": tokens.digest(token), "customer_id": customer_id, **link}
+        )
+    return PortalLink(url=f"{services.settings.public_url}/portal/open?token={token}", expires_at=expires_at)
+
+
+def end_all(services: Services, actor: Actor, customer_id: str) -> None:
+    now = clock.now()
+    live = portal_links.update().where(
+        portal_links.c.customer_id == customer_id, portal_links.c.expires_at > now
+    )
+    with services.database.write() as connection:
+        find(connection, actor, tables.customers, customer_id)
+        actor.require("administer")
+        ended = {"count": connection.execute(live.values(expires_at=now)).rowcount}
+        audit.record(connection, actor, "portal_links.ended", customer=customer_id, after=ended)
+
+
+def authenticate(services: Services, token: str) -> Actor:
+    with services.database.read() as connection:
+        link = connection.execute(
+            select(portal_links).where(portal_links.c.digest == tokens.digest(token))
+        ).first()
+    if link is None:
+        raise Unauthenticated(
+            "This link is not valid. It may have been cut short or changed, or be an old one.",
+            code="invalid_link",
+        )
+    if link.expires_at <= clock.now():
+        raise Unauthenticated(
+            f"This link expired at {link.expires_at:%Y-%m-%d %H:%M} UTC.", code="expired_link"
+        )
+    name = f"portal:{link.actor or link.customer_id}"
+    return Actor(name, "customer_viewer" if link.read_only else "customer", link.customer_id)
