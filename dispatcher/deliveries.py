@@ -34,7 +34,7 @@ def get(services: Services, actor: Actor, delivery_id: str) -> DeliveryDetail:
         # Only as many as the delivery counted: one recorded since then would contradict its status.
         oldest_first = select(attempts).where(attempts.c.delivery_id == delivery_id).order_by(attempts.c.id)
         rows = connection.execute(oldest_first.limit(delivery.attempt_count))
-        made = [to_struct(row, Attempt, created_at=ids.created_at(row.id)) for row in rows]
+        made = [_attempt(row, actor) for row in rows]
     return DeliveryDetail(**asdict(delivery), attempts=made)
 
 
@@ -108,6 +108,14 @@ def _audited(connection: Connection, actor: Actor, action: str, before: Row[Any]
         after={"status": after.status},
     )
     return after
+
+
+def _attempt(row: Row[Any], reader: Actor) -> Attempt:
+    """Customers learn that staff resent something, but not who."""
+    is_hidden = not reader.can("audit") and (row.actor or "").startswith(("staff:", "cli:"))
+    return to_struct(
+        row, Attempt, actor="staff" if is_hidden else row.actor, created_at=ids.created_at(row.id)
+    )
 
 
 def _view(row: Row[Any]) -> Delivery:
