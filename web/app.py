@@ -9,8 +9,9 @@ from dispatcher import tracing
 from dispatcher.emitting import Emitter
 from dispatcher.services import Services
 
-from . import api
-from .api import problems, reference
+from . import api, portal, staff
+from .api import reference
+from .pages import rendering
 
 
 def create_app(services: Services, gather: Callable[[], object] = lambda: None) -> Flask:
@@ -22,7 +23,10 @@ def create_app(services: Services, gather: Callable[[], object] = lambda: None) 
         app.wsgi_app = ProxyFix(app.wsgi_app, x_for=proxies, x_proto=proxies)  # type: ignore[method-assign]
     app.register_blueprint(api.blueprint)
     app.register_blueprint(reference.blueprint)
-    app.register_error_handler(Exception, problems.render)
+    app.register_blueprint(portal.blueprint)
+    app.register_blueprint(staff.blueprint)
+    rendering.install(app)
+    app.register_error_handler(Exception, rendering.render_problem)
 
     @app.before_request
     def identify() -> None:

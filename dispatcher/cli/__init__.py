@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from dispatcher.cli import emit, inbox, keys, operations, outbox, processes, receive, staff
+from dispatcher.cli import demo, emit, inbox, keys, operations, outbox, processes, receive, staff
 from dispatcher.errors import Problem, Unavailable
 
 
@@ -34,6 +34,7 @@ def main() -> None:
 main.add_command(receive.receive)
 main.add_command(inbox.inbox)
 main.add_command(processes.serve)
+main.add_command(demo.demo)
 main.add_command(processes.migrate)
 main.add_command(processes.web)
 main.add_command(processes.worker)

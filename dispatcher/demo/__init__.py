@@ -1,0 +1,1 @@
+"""`dispatcher demo`: an installation of its own, with sample customers and traffic on loopback."""

@@ -1,0 +1,100 @@
+"""The demo's folder, settings and sample data. Setting it up again changes nothing that is there."""
+
+import os
+import socket
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import msgspec
+
+from dispatcher import catalog, customers, documents, endpoints, local, signing, staff, tokens
+from dispatcher.access import Actor
+from dispatcher.demo import samples
+from dispatcher.errors import Conflict
+from dispatcher.inputs import CustomerChange, EventTypeChange, NewEndpoint
+from dispatcher.services import Services
+from dispatcher.settings import Settings
+
+ACTOR = Actor("cli:demo", "admin")
+STAFF_EMAIL = "admin@example.com"
+# The rest of the environment may describe a real installation, which the demo must not touch.
+_KEPT = ("DISPATCHER_HOST", "DISPATCHER_PUBLIC_URL", "DISPATCHER_TRUSTED_PROXIES", "DISPATCHER_LOG_LEVEL")
+_KEPT_FAMILIES = ("DISPATCHER_PRODUCT_", "DISPATCHER_FRAME_")
+
+
+class Saved(msgspec.Struct, kw_only=True):
+    """Stays the same across restarts, so that endpoints, sign-ins and a copied curl line keep working."""
+
+    api_key: str
+    password: str
+    secret: str
+    receiver_port: int
+    samples_port: int
+    is_filled: bool = False
+
+
+def take_over_environment(folder: Path) -> Saved:
+    """Child processes inherit these settings; nothing else does."""
+    for name in list(os.environ):
+        is_ours = name.startswith(("DISPATCHER_", "OTEL_")) or name in ("DATABASE_URL", "REDIS_URL")
+        if is_ours and name not in _KEPT and not name.startswith(_KEPT_FAMILIES):
+            del os.environ[name]
+    path = local.create_folder(Settings(data_dir=folder)) / "demo.json"
+    saved = msgspec.json.decode(path.read_bytes(), type=Saved) if path.exists() else _first_choices()
+    os.environ.setdefault("DISPATCHER_LOG_LEVEL", "warning")
+    os.environ.update(
+        DISPATCHER_DATA_DIR=str(path.parent),
+        DISPATCHER_API_KEY=saved.api_key,
+        DISPATCHER_ALLOWED_NETWORKS="127.0.0.0/8,::1",
+        # Retries end within a few minutes, so that dead letters appear while someone is looking.
+        DISPATCHER_RETRY_FACTOR="2",
+        DISPATCHER_RETRY_CAP="60",
+        DISPATCHER_RETRY_ATTEMPTS="5",
+    )
+    return saved
+
+
+def fill(services: Services, saved: Saved) -> None:
+    _save(services, saved)
+    for customer_id, name in samples.CUSTOMERS.items():
+        customers.put(services, ACTOR, customer_id, CustomerChange(name=name))
+    for name, description in samples.TYPES.items():
+        example = msgspec.Raw(msgspec.json.encode(samples.data(1000)))
+        catalog.put(services, ACTOR, name, EventTypeChange(description=description, example=example))
+    receiver = {
+        "customer": samples.FEATURED,
+        "url": f"http://127.0.0.1:{saved.receiver_port}/webhooks/{samples.FEATURED}",
+        "description": "The local receiver, which verifies every signature.",
+        "secret": saved.secret,
+    }
+    others = (
+        {"customer": customer, "url": f"http://127.0.0.1:{saved.samples_port}{path}", **fields}
+        for customer, path, fields in samples.ENDPOINTS
+    )
+    for number, fields in enumerate([receiver, *others]):
+        endpoints.create(services, ACTOR, documents.convert(fields, NewEndpoint), f"demo-{number}")
+    with suppress(Conflict):
+        staff.add(services, ACTOR, STAFF_EMAIL, "admin", saved.password)
+    saved.is_filled = True
+    _save(services, saved)
+
+
+def _first_choices() -> Saved:
+    with ExitStack() as held:
+        receiver, sample_servers = (
+            held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(2)
+        )
+    return Saved(
+        api_key=tokens.new("dsk")[:36],
+        password=staff.new_password(),
+        secret=signing.new_secret(),
+        receiver_port=receiver,
+        samples_port=sample_servers,
+    )
+
+
+def _save(services: Services, saved: Saved) -> None:
+    draft = services.settings.data_dir / "demo.draft"
+    draft.touch(mode=0o600)
+    draft.write_bytes(msgspec.json.encode(saved))
+    draft.replace(draft.with_suffix(".json"))

@@ -1,0 +1,63 @@
+"""The demo's customers, endpoints, event types and events."""
+
+import random
+from typing import Any
+
+import msgspec
+
+from dispatcher.inputs import NewEvent
+
+FEATURED = "acme"
+CUSTOMERS = {FEATURED: "Acme Outdoor", "birch": "Birch & Co", "corvid": "Corvid Labs", "dune": "Dune Coffee"}
+TYPES = {
+    "order.created": "A customer placed an order.",
+    "order.shipped": "An order left the warehouse.",
+    "order.refunded": "An order was refunded, in whole or in part.",
+    "invoice.paid": "An invoice was paid in full.",
+    "invoice.overdue": "An invoice passed its due date.",
+}
+# Customer, path on the sample server, and settings. Dune Coffee has none, which has a verdict of its own.
+ENDPOINTS: list[tuple[str, str, dict[str, Any]]] = [
+    (FEATURED, "/warehouse", {"description": "Warehouse. Sometimes overloaded.", "event_types": ["order.*"]}),
+    (
+        FEATURED,
+        "/billing/v1",
+        {
+            "description": "Accounting. Broken: change v1 to v2 in its URL, then recover.",
+            "event_types": ["invoice.*"],
+        },
+    ),
+    ("birch", "/erp", {"description": "ERP, at one request every 5 seconds.", "rate_limit": 0.2}),
+    ("birch", "/old-shop", {"description": "The old shop, which is gone.", "event_types": ["order.created"]}),
+    (
+        "corvid",
+        "/crm",
+        {"description": "CRM. Down for maintenance.", "event_types": ["order.refunded", "invoice.*"]},
+    ),
+    (
+        "corvid",
+        "/alerts",
+        {"description": "Large orders only.", "filter": [{"path": "total", "op": "gte", "value": 20000}]},
+    ),
+]
+_ITEMS = {"Trail tent": 18900, "Camp stove": 6400, "Wool socks": 1800, "Head torch": 3500}
+
+
+def data(order: int) -> dict[str, Any]:
+    item, quantity = random.choice(list(_ITEMS)), random.randint(1, 3)
+    lines = [{"item": item, "quantity": quantity, "price": _ITEMS[item]}]
+    return {"order": f"ORD-{order}", "total": _ITEMS[item] * quantity, "currency": "EUR", "lines": lines}
+
+
+def event(order: int, customer: str | None = None, event_type: str | None = None) -> NewEvent:
+    return NewEvent(
+        customer=customer or random.choices(list(CUSTOMERS), [6, 2, 3, 1])[0],
+        type=event_type or random.choices(list(TYPES), [8, 6, 1, 3, 1])[0],
+        data=msgspec.Raw(msgspec.json.encode({**data(order), "sample": True})),
+        references=[f"ORD-{order}"],
+    )
+
+
+def is_sample(body: Any) -> bool:
+    content = body.get("data", body) if isinstance(body, dict) else None
+    return isinstance(content, dict) and content.get("sample") is True

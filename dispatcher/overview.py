@@ -1,0 +1,107 @@
+"""What needs attention, for pages that refresh themselves. Counts stop at a bound, so the cost is flat."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+from sqlalchemy import ColumnElement, Connection, ScalarSelect, func, select
+
+from dispatcher import endpoints, ids, sending
+from dispatcher.access import Actor, visible
+from dispatcher.deliveries import has_status
+from dispatcher.services import Services
+from dispatcher.store import tables
+from dispatcher.store.tables import deliveries
+from dispatcher.views import Endpoint
+
+# A count that is higher than this means only "more than this".
+COUNT_UP_TO = 1000
+MOST_LISTED = 20
+
+
+class Waiting(Struct):
+    id: str
+    customer: str
+    created_at: datetime
+
+
+class DeadLetters(Struct, kw_only=True):
+    cause: str
+    count: int
+    latest_error: str | None
+    latest_at: datetime
+
+
+class Overview(Struct, kw_only=True):
+    """`workers` is null while Redis cannot be reached."""
+
+    workers: int | None
+    sending_paused_at: datetime | None
+    waiting: int
+    oldest_waiting: Waiting | None
+    failing: list[Endpoint]
+    dead_letters: list[DeadLetters]
+
+
+class Load(Struct):
+    waiting: int
+    failed: int
+    skipped: int
+
+
+def of_installation(services: Services, actor: Actor) -> Overview:
+    actor.require("audit")
+    since = tables.endpoints.c.failing_since
+    failing = endpoints.EXISTING.where(since.is_not(None)).order_by(since.desc()).limit(MOST_LISTED)
+    first = select(*deliveries.c["id", "customer_id"]).where(has_status("pending")).order_by(deliveries.c.id)
+    workers = services.queues.count_workers()
+    with services.database.read() as connection:
+        oldest = connection.execute(first.limit(1)).first()
+        return Overview(
+            workers=workers,
+            sending_paused_at=sending.paused_at(connection),
+            waiting=connection.execute(select(_count(has_status("pending")))).scalar_one(),
+            oldest_waiting=Waiting(oldest.id, oldest.customer_id, ids.created_at(oldest.id))
+            if oldest
+            else None,
+            failing=[endpoints.view(services, row) for row in connection.execute(failing)],
+            dead_letters=sorted(_dead_letters(connection), key=lambda group: -group.count),
+        )
+
+
+def loads(services: Services, actor: Actor, endpoint_ids: list[str]) -> dict[str, Load]:
+    """Each endpoint's unsuccessful deliveries, in one statement."""
+    table = tables.endpoints
+    counts = (
+        _count(deliveries.c.endpoint_id == table.c.id, has_status(status))
+        for status in ("pending", "failed", "skipped")
+    )
+    statement = select(table.c.id, *counts).where(visible(actor, table), table.c.id.in_(endpoint_ids))
+    with services.database.read() as connection:
+        return {row.id: Load(*row[1:]) for row in connection.execute(statement)}
+
+
+def _dead_letters(connection: Connection) -> Iterator[DeadLetters]:
+    """Hops through the index from one cause to the next, so that a flood of one hides no other."""
+    columns = deliveries.c
+    failed = columns.status == "failed"
+    latest = (
+        select(columns.cause, columns.last_error, columns.finished_at)
+        .where(failed, columns.cause.is_not(None))
+        .order_by(columns.cause.desc(), columns.id.desc())
+        .limit(1)
+    )
+    row = connection.execute(latest).first()
+    while row:
+        count = connection.execute(select(_count(failed, columns.cause == row.cause))).scalar_one()
+        yield DeadLetters(
+            cause=row.cause, count=count, latest_error=row.last_error, latest_at=row.finished_at
+        )
+        row = connection.execute(latest.where(columns.cause < row.cause)).first()
+
+
+def _count(*conditions: ColumnElement[bool]) -> ScalarSelect[Any]:
+    # In the index's order, or PostgreSQL may scan the table in the hope of filling the limit early.
+    some = select(deliveries.c.id).where(*conditions).order_by(deliveries.c.id).limit(COUNT_UP_TO + 1)
+    return select(func.count()).select_from(some.correlate(tables.endpoints).subquery()).scalar_subquery()

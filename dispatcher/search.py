@@ -1,0 +1,151 @@
+"""One search for any id, reference, customer or endpoint URL. Payloads are never searched."""
+
+import re
+import unicodedata
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+from sqlalchemy import ColumnElement, Connection, Row, Select, func, or_, select
+
+from dispatcher import clock, urls, verdicts
+from dispatcher.access import Actor, visible
+from dispatcher.errors import Invalid
+from dispatcher.events import view_event
+from dispatcher.inputs import SYSTEM_CUSTOMER
+from dispatcher.services import Services
+from dispatcher.store.rows import to_struct
+from dispatcher.store.tables import attempts, customers, deliveries, endpoints, event_references, events
+from dispatcher.views import Customer, Event, Verdict
+
+MOST = 10
+_LONGEST = 2048
+_OUR_ID = re.compile(r"(?:evt|ep|dlv|att)_[0-9a-f]{33}")
+_HEADER_NAME = re.compile(r"""^["']?webhook-id["']?\s*[:=]""", re.IGNORECASE)
+_WRAPPING = " \"'`<>()[],;.#\u2018\u2019\u201c\u201d"
+_EVENTS = select(*(column for column in events.c if column.name != "data"))
+
+
+class FoundEvent(Struct):
+    event: Event
+    verdicts: list[Verdict]
+
+
+class FoundEndpoint(Struct):
+    id: str
+    customer: str
+    url: str
+    status: str
+
+
+class FoundDelivery(Struct):
+    id: str
+    customer: str
+
+
+class Results(Struct, kw_only=True):
+    """Each list holds the first `MOST`. No event accepted since `covers_since` was overlooked."""
+
+    events: list[FoundEvent]
+    has_more_events: bool
+    # The reference that events were found by, as it is stored.
+    reference: str | None
+    delivery: FoundDelivery | None
+    endpoints: list[FoundEndpoint]
+    customers: list[Customer]
+    covers_since: datetime
+
+
+def search(services: Services, actor: Actor, typed: str) -> Results:
+    terms = _spellings(typed)
+    with services.database.read() as connection:
+        rows, reference = _events(connection, actor, terms)
+        return Results(
+            events=[FoundEvent(view_event(row), verdicts.explain(connection, row)) for row in rows[:MOST]],
+            has_more_events=len(rows) > MOST,
+            reference=reference,
+            delivery=_delivery(connection, actor, terms),
+            endpoints=_endpoints(connection, actor, terms),
+            customers=[] if actor.customer else _customers(connection, actor, terms),
+            covers_since=_covers_since(services, connection, actor),
+        )
+
+
+def _spellings(typed: str) -> list[str]:
+    """The text as it was typed, then without what a ticket, a chat or a log line wraps around it."""
+    if len(typed) > _LONGEST:
+        raise Invalid(f"A search can be up to {_LONGEST} characters long.")
+    exact = "".join(" " if unicodedata.category(each) == "Cc" else each for each in typed).strip()
+    plain = " ".join("".join(each for each in exact if unicodedata.category(each) != "Cf").split())
+    bare = _HEADER_NAME.sub("", plain).strip(_WRAPPING)
+    spellings = [exact, plain, bare, bare.upper(), bare.lower(), f"#{bare}", *_OUR_ID.findall(plain)[:1]]
+    return list(dict.fromkeys(filter(None, spellings)))
+
+
+def _seen(actor: Actor, table: Any) -> ColumnElement[bool]:
+    """`visible`, in a form that keeps the planner off the customer's index, which holds their whole log."""
+    return func.coalesce(visible(actor, table), False)
+
+
+def _events(connection: Connection, actor: Actor, terms: list[str]) -> tuple[list[Row[Any]], str | None]:
+    theirs = _EVENTS.where(_seen(actor, events))
+    found = {
+        row.id: row
+        for column in events.c["id", "idempotency_key"]
+        for row in connection.execute(theirs.where(column.in_(terms)).limit(MOST + 1))
+    }
+    referring = theirs.join(event_references).order_by(event_references.c.created_at.desc()).limit(MOST + 1)
+    if actor.customer is None:
+        # Our own notices refer to customers and endpoints, and would bury the ones that were asked for.
+        referring = referring.where(events.c.customer_id != SYSTEM_CUSTOMER)
+    reference = None
+    for term in terms:
+        if rows := connection.execute(referring.where(event_references.c.reference == term)).all():
+            found |= {row.id: row for row in rows}
+            reference = term
+            break
+    return list(found.values()), reference
+
+
+def _delivery(connection: Connection, actor: Actor, terms: list[str]) -> FoundDelivery | None:
+    attempted = connection.scalars(select(attempts.c.delivery_id).where(attempts.c.id.in_(terms))).all()
+    named = select(deliveries.c.id, deliveries.c.customer_id).where(
+        _seen(actor, deliveries), deliveries.c.id.in_([*terms, *attempted])
+    )
+    row = connection.execute(named).first()
+    return FoundDelivery(*row) if row else None
+
+
+def _endpoints(connection: Connection, actor: Actor, terms: list[str]) -> list[FoundEndpoint]:
+    """By id, or by the start of the URL with or without its scheme. Deleted ones have a history too."""
+    theirs = select(*endpoints.c["id", "customer_id", "url", "status"]).where(visible(actor, endpoints))
+    lookups: list[Select[Any]] = [theirs.where(endpoints.c.id.in_(terms))]
+    for term in terms:
+        if "://" in term or "." in term or term.startswith("localhost"):
+            for url in [term] if "://" in term else [f"https://{term}", f"http://{term}"]:
+                start = urls.mask(url)[0].removesuffix("/")
+                starting = theirs.where(endpoints.c.url >= start, endpoints.c.url < f"{start}\U0010ffff")
+                lookups.append(starting.order_by(endpoints.c.url))
+    rows = (row for each in lookups for row in connection.execute(each.limit(MOST)))
+    found = {row.id: FoundEndpoint(row.id, row.customer_id, row.url, row.status) for row in rows}
+    return list(found.values())[:MOST]
+
+
+def _customers(connection: Connection, actor: Actor, terms: list[str]) -> list[Customer]:
+    """By id or by any part of an id or name. It reads the list of customers, but nothing of the log."""
+    theirs = select(customers).where(visible(actor, customers)).limit(MOST)
+    rows = list(connection.execute(theirs.where(customers.c.id.in_(terms))))
+    if terms and not rows and not _OUR_ID.search(terms[-1]):
+        part = min(terms, key=len)
+        containing = (column.icontains(part, autoescape=True) for column in customers.c["id", "name"])
+        rows += connection.execute(theirs.where(or_(*containing)))
+    return [to_struct(row, Customer) for row in rows]
+
+
+def _covers_since(services: Services, connection: Connection, actor: Actor) -> datetime:
+    """The oldest event counts too, since retention may have been shorter in the past."""
+    cutoff = clock.after(-services.settings.retention_days * 86400)
+    oldest: datetime | None = connection.scalar(
+        select(events.c.created_at).where(visible(actor, events)).order_by(events.c.created_at).limit(1)
+    )
+    return max(cutoff, oldest or cutoff)

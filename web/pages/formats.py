@@ -1,0 +1,110 @@
+"""How values read on a page."""
+
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+from flask import g
+from markupsafe import Markup, escape
+
+from dispatcher import clock, overview
+from dispatcher.receiver.messages import readable
+
+_UNITS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
+_LONGEST_SHOWN = 100_000
+_JSON_TOKEN = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)(:?)|(-?\d[\d.eE+-]*|true|false|null)')
+_CAUSES = {"dns_error": "DNS error", "tls_error": "TLS error", "internal_error": "Our own error"}
+
+
+def span(seconds: float) -> str:
+    size, unit = next((each for each in _UNITS if seconds >= each[0]), _UNITS[-1])
+    return f"{int(seconds // size)} {unit}"
+
+
+def relative(moment: datetime) -> str:
+    seconds = (clock.now() - moment).total_seconds()
+    if abs(seconds) < 1:
+        return "now"
+    return f"{span(seconds)} ago" if seconds > 0 else f"in {span(-seconds)}"
+
+
+def exact(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M:%S} UTC"
+
+
+def for_input(moment: datetime) -> str:
+    """As a `datetime-local` field takes it."""
+    return moment.astimezone(UTC).replace(tzinfo=None).isoformat(timespec="seconds")
+
+
+def duration(milliseconds: int | None) -> str:
+    if milliseconds is None:
+        return "\u2013"
+    return f"{milliseconds} ms" if milliseconds < 1000 else f"{milliseconds / 1000:.1f} s"
+
+
+def plural(count: int, one: str, many: str | None = None) -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def bounded(count: int) -> str:
+    return f"{overview.COUNT_UP_TO:,}+" if count > overview.COUNT_UP_TO else f"{count:,}"
+
+
+def success_rate(counted: Any) -> str:
+    """Rounded down, so that 100% means that nothing failed."""
+    total = counted.succeeded + counted.failed
+    return f"{counted.succeeded * 1000 // total / 10:g}%" if total else "\u2013"
+
+
+def cause(code: str) -> str:
+    if code.startswith("http_"):
+        return code.replace("_", " ").upper()
+    return _CAUSES.get(code, code.replace("_", " ").capitalize())
+
+
+def who(name: str) -> str:
+    """Staff read the audit log's own name; a customer reads something plainer."""
+    if g.actor.can("audit"):
+        return name
+    kind, _, rest = name.partition(":")
+    return {"portal": f"{rest}, in this portal", "key": "the API"}.get(kind, "our staff")
+
+
+def code(body: bytes | str) -> Markup:
+    """Indented and coloured if it is JSON. Every piece is escaped, and no value is parsed or changed."""
+    text = readable(body.encode() if isinstance(body, str) else bytes(body))
+    text, is_cut = text[:_LONGEST_SHOWN], len(text) > _LONGEST_SHOWN
+    pieces, end = [], 0
+    for token in _JSON_TOKEN.finditer(text) if text.startswith(("{", "[")) else ():
+        kind = "literal" if token[3] else "name" if token[2] else "string"
+        pieces += [
+            escape(text[end : token.start()]),
+            Markup('<span class="{}">{}</span>').format(kind, token[0]),
+        ]
+        end = token.end()
+    return Markup("").join([*pieces, text[end:], "\n… (cut short here)" * is_cut])
+
+
+def as_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+FILTERS: dict[str, Callable[..., Any]] = {
+    "span": span,
+    "relative": relative,
+    "exact": exact,
+    "rfc3339": clock.rfc3339,
+    "for_input": for_input,
+    "duration": duration,
+    "plural": plural,
+    "bounded": bounded,
+    "success_rate": success_rate,
+    "cause": cause,
+    "who": who,
+    "code": code,
+    "as_json": as_json,
+    "thousands": "{:,}".format,
+}

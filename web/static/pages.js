@@ -1,0 +1,89 @@
+// Conveniences only: every page works without this.
+import { keepLive } from "./live.js";
+
+const CHOSEN = "[name=delivery]:checked";
+
+/** Shows the controls that need a script. */
+function reveal(root) {
+  for (const control of root.querySelectorAll("[data-copy], [data-select-all], #live")) control.hidden = false;
+}
+
+function copyBySelection(text) {
+  const field = Object.assign(document.createElement("textarea"), { value: text, className: "unseen" });
+  document.activeElement.after(field);
+  field.select();
+  const copied = document.execCommand("copy");
+  field.remove();
+  return copied;
+}
+
+async function copy(button) {
+  const text = button.dataset.copy;
+  let copied = true;
+  try {
+    await navigator.clipboard.writeText(text);
+  } catch {
+    // The clipboard API is withheld over plain HTTP, and from a frame without allow="clipboard-write".
+    copied = copyBySelection(text);
+    button.focus();
+  }
+  const label = (button.dataset.label ??= button.textContent);
+  button.textContent = document.getElementById("announcer").textContent = copied ? "Copied" : "Could not copy";
+  setTimeout(() => (button.textContent = label), 1500);
+}
+
+document.addEventListener("click", ({ target }) => {
+  if (target.matches("[data-copy]")) copy(target);
+});
+
+document.addEventListener("change", ({ target }) => {
+  const form = target.form;
+  if (target.matches("[data-select-all]")) {
+    for (const box of form.querySelectorAll("[name=delivery]:enabled")) box.checked = target.checked;
+  }
+  const count = form?.querySelector("[data-selected]");
+  if (count) count.textContent = `${form.querySelectorAll(CHOSEN).length} selected`;
+  if (target.matches("[name=subscription][value=all]")) {
+    for (const box of form.querySelectorAll("[name=event_types][type=checkbox]")) box.checked = false;
+  }
+  // A count no longer describes a form that has changed.
+  if (form?.dataset.invalidates) document.getElementById(form.dataset.invalidates)?.remove();
+});
+
+// A double click must not add two endpoints or rotate a secret twice.
+let submittedAt = -Infinity;
+document.addEventListener("submit", (event) => {
+  if (event.target.method !== "post") return;
+  if (event.timeStamp - submittedAt < 2000) event.preventDefault();
+  else submittedAt = event.timeStamp;
+});
+
+// Blank filters stay out of the address.
+document.addEventListener("formdata", ({ target, formData }) => {
+  if (target.method !== "get") return;
+  for (const [name, value] of [...formData]) if (value === "") formData.delete(name);
+});
+
+document.addEventListener("keydown", (event) => {
+  const search = document.querySelector("[type=search]");
+  if (event.key === "/" && search && !event.target.matches("input, textarea, select")) {
+    event.preventDefault();
+    search.select();
+  }
+});
+
+document.addEventListener("pointerover", ({ target }) => {
+  if (target.matches("time") && !target.title.includes("\n")) {
+    target.title += `\n${new Date(target.dateTime).toLocaleString([], { timeZoneName: "short" })}`;
+  }
+});
+
+// A notice is about what was just done, so a reload or a bookmark does not repeat it.
+const address = new URL(location);
+if (address.searchParams.has("done")) {
+  address.searchParams.delete("done");
+  history.replaceState(null, "", address);
+}
+
+reveal(document);
+keepLive(reveal, () => document.querySelector(CHOSEN) || !getSelection().isCollapsed);
