@@ -40,10 +40,13 @@ def actor() -> Actor:
 def to(page: str, customer: str | None = None, **values: Any) -> str:
     """A page of the current site: the named or current customer's, or else the console's own."""
     values = {name: value for name, value in values.items() if value not in (None, "")}
-    url_for = current_app.url_for  # Unlike Flask's function, it lets a query be named `endpoint`.
+    name = f"staff.{page}"
     if customer := customer or g.get("customer_id"):
-        return url_for(f"{site()}.customer.{page}", customer=customer, **values)
-    return url_for(f"staff.{page}", **values)
+        name, values["customer"] = f"{site()}.customer.{page}", customer
+    # Not `url_for`, whose own first parameter takes the name `endpoint` from our queries.
+    routes = current_app.create_url_adapter(request)
+    assert routes
+    return routes.build(name, values)
 
 
 def show(template: str, status: int = 200, /, **values: Any) -> ResponseReturnValue:
