@@ -134,6 +134,14 @@ class Client:
     def delete_customer(self, customer: CustomerId) -> None:
         self._connection.call("DELETE", _path("customers", customer))
 
+    def create_portal_link(
+        self, customer: CustomerId, **link: Unpack[fields.NewPortalLink]
+    ) -> views.PortalLink:
+        return self._call("POST", _path("customers", customer, "portal-links"), views.PortalLink, link)
+
+    def delete_portal_links(self, customer: CustomerId) -> None:
+        self._connection.call("DELETE", _path("customers", customer, "portal-links"))
+
     def list_event_types(self) -> Iterator[views.EventType]:
         return self._list("/v1/event-types", views.EventType, {})
 
