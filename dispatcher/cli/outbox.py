@@ -1,4 +1,5 @@
 import os
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
 import click
@@ -39,14 +40,13 @@ def outbox(context: click.Context, once: bool, interval: float) -> None:
 
     # Not all of the settings: beside the product, PORT and REDIS_URL are the product's own.
     logs.configure(os.environ.get("DISPATCHER_LOG_LEVEL", "").strip().lower() or "info")
-    engine = _open_database()
     if once:
-        _forward_once(engine)
+        _forward_once()
         return
     stopping = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stopping.set())
-    with Client(timeout=20, retries=0) as client:
+    with _database() as engine, Client(timeout=20, retries=0) as client:
         forwarder.run(engine, client, interval, stopping)
 
 
@@ -56,8 +56,9 @@ def rejected(as_json: bool) -> None:
     """List the rows that were set aside, each with its reason."""
     from dispatcher.outbox import forwarder
 
-    found = forwarder.list_rejected(_open_database())
-    show(found, ["position", "id", "rejection"], as_json, "No row has been rejected.")
+    with _database() as engine:
+        found = forwarder.list_rejected(engine)
+        show(found, ["position", "id", "rejection"], as_json, "No row has been rejected.")
 
 
 @outbox.command()
@@ -66,18 +67,19 @@ def retry(event_ids: tuple[str, ...]) -> None:
     """Put rejected rows back in line: those with these ids, or else all."""
     from dispatcher.outbox import forwarder
 
-    count = forwarder.retry_rejected(_open_database(), event_ids)
+    with _database() as engine:
+        count = forwarder.retry_rejected(engine, event_ids)
     if event_ids and not count:
         raise click.ClickException("No rejected row has such an id. See `dispatcher outbox rejected`.")
     click.echo(f"Rows put back in line: {count:,}.")
 
 
-def _forward_once(engine: "Engine") -> None:
+def _forward_once() -> None:
     from dispatcher.client import Client
     from dispatcher.outbox import forwarder
 
     forwarded = set_aside = 0
-    with Client() as client:
+    with _database() as engine, Client() as client:
         while any(counts := forwarder.forward_batch(engine, client)):
             forwarded, set_aside = forwarded + counts[0], set_aside + counts[1]
     click.echo(f"Forwarded {forwarded:,}, rejected {set_aside:,}.")
@@ -85,10 +87,7 @@ def _forward_once(engine: "Engine") -> None:
         raise click.ClickException("See why with `dispatcher outbox rejected`.")
 
 
-def _open_database() -> "Engine":
+def _database() -> AbstractContextManager["Engine"]:
     from dispatcher.outbox import forwarder
 
-    engine = forwarder.connect(os.environ.get(forwarder.SETTING, ""))
-    click.get_current_context().call_on_close(engine.dispose)
-    forwarder.require_table(engine)
-    return engine
+    return forwarder.opened(os.environ.get(forwarder.SETTING, ""))

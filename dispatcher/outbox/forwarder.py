@@ -6,6 +6,7 @@ there are no locks and no cursor: a crash loses nothing, and a row that commits 
 
 import threading
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import accumulate, takewhile
 from pathlib import Path
 from typing import Any, cast
@@ -27,7 +28,7 @@ from sqlalchemy import (
 from dispatcher import backoff
 from dispatcher.batches import submit_around_refusals
 from dispatcher.client import Client, fields
-from dispatcher.errors import Forbidden, Misconfigured, Problem, Unauthenticated, Unavailable
+from dispatcher.errors import Forbidden, Misconfigured, Problem, Unauthenticated
 from dispatcher.inputs import MAX_BATCH_BYTES, MAX_BATCH_EVENTS
 from dispatcher.logs import log
 from dispatcher.outbox import rows
@@ -40,39 +41,21 @@ _BATCH_CHARACTERS = MAX_BATCH_BYTES // 5
 _IS_WAITING = OUTBOX.c.rejection.is_(None)
 
 
-def connect(url: str) -> Engine:
+@contextmanager
+def opened(url: str) -> Iterator[Engine]:
     """The product's database as it is: none of its settings is changed, and nothing is created."""
+    engine = _create_engine(url)
     try:
-        parsed = make_url(url.strip())
-        backend = parsed.drivername.partition("+")[0]
-        options = {}
-        if backend in ("postgres", "postgresql"):
-            defaults = {"connect_timeout": "5", "keepalives_idle": "10", "tcp_user_timeout": "15000"}
-            parsed = parsed.set(drivername="postgresql+psycopg", query={**defaults, **parsed.query})
-            options = {"prepare_threshold": None}  # Poolers may not keep prepared statements.
-        elif backend == "sqlite":
-            parsed = parsed.set(drivername="sqlite")
-            if not Path(parsed.database or "").is_file():
-                raise Misconfigured(f"names {parsed.database}, which is not a file.", field=SETTING)
-        return create_engine(parsed, hide_parameters=True, connect_args=options)
-    except ImportError as error:
-        raise Misconfigured(f"needs the driver {error.name}. Install it.", field=SETTING) from None
-    except (exc.ArgumentError, ValueError):
-        raise Misconfigured(
-            "must be your product's database, such as postgres://user@host/name.", field=SETTING
-        ) from None
-
-
-def require_table(engine: Engine) -> None:
-    try:
-        exists = inspect(engine).has_table(OUTBOX.name)
+        if not inspect(engine).has_table(OUTBOX.name):
+            raise Misconfigured(
+                f"has no table {OUTBOX.name}. Declare it with `outbox.table(metadata)` and migrate.",
+                field=SETTING,
+            )
+        yield engine
     except exc.DBAPIError as error:
-        raise Unavailable(f"The database in {SETTING} cannot be opened.") from error
-    if not exists:
-        raise Misconfigured(
-            f"has no table {OUTBOX.name}. Declare it with `outbox.table(metadata)` and run your migrations.",
-            field=SETTING,
-        )
+        raise Misconfigured(f"cannot be used: {outage_reason(error)}", field=SETTING) from None
+    finally:
+        engine.dispose()
 
 
 def run(engine: Engine, client: Client, interval: float, stopping: threading.Event) -> None:
@@ -130,6 +113,28 @@ def retry_rejected(engine: Engine, event_ids: Sequence[str]) -> int:
         return connection.execute(
             OUTBOX.update().where(~_IS_WAITING, *chosen).values(rejection=None)
         ).rowcount
+
+
+def _create_engine(url: str) -> Engine:
+    try:
+        parsed = make_url(url.strip())
+        backend = parsed.drivername.partition("+")[0]
+        options = {}
+        if backend in ("postgres", "postgresql"):
+            defaults = {"connect_timeout": "5", "keepalives_idle": "10", "tcp_user_timeout": "15000"}
+            parsed = parsed.set(drivername="postgresql+psycopg", query={**defaults, **parsed.query})
+            options = {"prepare_threshold": None}  # Poolers may not keep prepared statements.
+        elif backend == "sqlite":
+            parsed = parsed.set(drivername="sqlite")
+            if not Path(parsed.database or "").is_file():
+                raise Misconfigured(f"names {parsed.database}, which is not a file.", field=SETTING)
+        return create_engine(parsed, hide_parameters=True, connect_args=options)
+    except ImportError as error:
+        raise Misconfigured(f"needs the driver {error.name}. Install it.", field=SETTING) from None
+    except (exc.ArgumentError, ValueError):
+        raise Misconfigured(
+            "must be your product's database, such as postgres://user@host/name.", field=SETTING
+        ) from None
 
 
 def _next_batch(engine: Engine) -> Sequence[Row[Any]]:

@@ -29,7 +29,7 @@ def test_only_a_committed_event_is_forwarded_with_all_its_fields(product_databas
     with Session(product_database) as session:
         outbox.emit(session, **customer.event())
         session.rollback()
-        fields = customer.event(data={"total": Decimal("1.10")}, references=["order-1"])
+        fields = customer.event(data={"total": Decimal("1.10"), "note": None}, references=["order-1"])
         event_id = outbox.emit(session, **fields)
         emitted_by = datetime.now(UTC)
         assert forward_batch(product_database, client) == (0, 0)
@@ -38,7 +38,7 @@ def test_only_a_committed_event_is_forwarded_with_all_its_fields(product_databas
     assert forward_batch(product_database, client) == (1, 0)
     assert stored_ids(customer) == [event_id]
     event = client.get_event(event_id)
-    assert (event.data, event.references) == ({"total": "1.10"}, ["order-1"])
+    assert (event.data, event.references) == ({"total": "1.10", "note": None}, ["order-1"])
     assert datetime.fromisoformat(event.timestamp) <= emitted_by < event.created_at
     assert count_rows(product_database) == 0
 
