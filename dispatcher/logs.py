@@ -39,6 +39,9 @@ def configure(level: str) -> None:
     """For our own processes only."""
     if level not in _LEVELS:
         raise Misconfigured(f"must be one of {', '.join(_LEVELS)}", field="DISPATCHER_LOG_LEVEL")
+    # Our lines use none of what these collect, and there is a line for every attempt.
+    logging._srcfile = None
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     logger = logging.getLogger("dispatcher")
     logger.handlers = [logging.StreamHandler(sys.stderr)]
     logger.setLevel(level.upper())

@@ -1,11 +1,10 @@
 """Runs a WSGI app under gunicorn."""
 
+import os
 import socket
 from collections.abc import Callable
 from typing import Any
 from wsgiref.types import WSGIApplication
-
-from gunicorn.app.base import BaseApplication
 
 from dispatcher.errors import Misconfigured
 
@@ -26,6 +25,10 @@ def listen(host: str, port: int) -> socket.socket:
 
 def run(make_app: Callable[[], WSGIApplication], listener: socket.socket, **options: Any) -> None:
     """Serves until a signal, then exits. `make_app` runs in each process; `options` are gunicorn's."""
+    # gunicorn reads this as it is imported, and fails on a blank one. Our settings have read it already.
+    os.environ.pop("WEB_CONCURRENCY", None)
+    from gunicorn.app.base import BaseApplication
+
     options = {
         "bind": f"fd://{listener.detach()}",
         "graceful_timeout": DRAIN_SECONDS,

@@ -1,5 +1,6 @@
 """The commands that run the dispatcher."""
 
+import gc
 from collections.abc import Callable
 from contextlib import closing, suppress
 from importlib import import_module
@@ -80,7 +81,9 @@ def web() -> None:
 
     def make_app() -> "Flask":
         tracing.configure("dispatcher-web")
-        return create_app(Services(settings), gather=gevent.idle)
+        app = create_app(Services(settings), gather=gevent.idle)
+        _settle_memory()
+        return app
 
     listener = serving.listen(settings.host, settings.port)
     serving.run(make_app, listener, worker_class="gevent", workers=settings.web_processes)
@@ -99,7 +102,9 @@ def worker() -> None:
 
     tracing.configure("dispatcher-worker")
     with closing(Services(settings, for_worker=True)) as services:
-        Worker(services).run()
+        worker = Worker(services)
+        _settle_memory()
+        worker.run()
 
 
 def _start_on_gevent() -> "Settings":
@@ -124,3 +129,9 @@ def _start_on_gevent() -> "Settings":
         migrate.require_current(services.database, "dispatcher")
         endpoint_secrets.require_right_key(services)
     return settings
+
+
+def _settle_memory() -> None:
+    """Keeps the collector from walking what start-up made, and from running every few requests."""
+    gc.freeze()
+    gc.set_threshold(10_000)

@@ -2,6 +2,7 @@
 
 import base64
 import errno
+import select
 import socket
 import time
 from collections import OrderedDict
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote_to_bytes, urlsplit
 
+from gevent import monkey
 from urllib3 import HTTPConnectionPool, HTTPSConnectionPool
 from urllib3.connection import HTTPConnection, HTTPSConnection
 
@@ -18,6 +20,9 @@ from dispatcher.delivery.responses import BoundedResponse
 from dispatcher.errors import Unavailable
 from dispatcher.settings import Settings
 from dispatcher.urls import Origin, Target
+
+# gevent's own poll goes through the event loop, even with no timeout.
+_system_poll = monkey.get_original("select", "poll")
 
 _MOST_IDLE = 1000
 _IDLE_SECONDS = 30
@@ -96,8 +101,15 @@ class _Guarded(HTTPConnection):
             self.connect()
         current = exchange.get()
         current.stage = "waiting"
+        self._outgoing: list[bytes] = []
         # Not `url`, whose escapes urllib3 has respelt.
         super().request(method, current.target.path, *arguments, **options)
+        message, self._outgoing = b"".join(self._outgoing), []
+        self.sock.sendall(message)
+
+    def send(self, data: Any) -> None:
+        """Gathers the head and the body, so that they cost one system call and one packet."""
+        self._outgoing.append(data)
 
 
 class _GuardedTls(_Guarded, HTTPSConnection):
@@ -112,7 +124,7 @@ class Pool(HTTPConnectionPool):
     def _get_conn(self, timeout: float | None = None) -> Any:
         current = exchange.get()
         while current.may_reuse and (connection := current.idle.take(current.target.origin)):
-            if connection.is_connected:
+            if _is_silent(connection):
                 current.reused = True
                 return connection
             connection.close()
@@ -126,6 +138,13 @@ class Pool(HTTPConnectionPool):
 
 class TlsPool(Pool, HTTPSConnectionPool):
     ConnectionCls = _GuardedTls
+
+
+def _is_silent(connection: HTTPConnection) -> bool:
+    """An idle connection with something to read has been closed, or holds an answer to nothing."""
+    poller = _system_poll()
+    poller.register(connection.sock, select.POLLIN)
+    return not poller.poll(0)
 
 
 def _connect(address: str, port: int, proxy: str | None, timeout: float | None) -> socket.socket:

@@ -44,7 +44,8 @@ class Courier:
 
 class DeliveryJob(Job):
     def __init__(self, claim: Claim, courier: Courier) -> None:
-        super().__init__(PREFIX + claim.delivery, courier.services.queues.redis, JSONSerializer)
+        super().__init__(PREFIX + claim.delivery, courier.services.queues.redis)
+        self.serializer = JSONSerializer  # As an argument, RQ would inspect it again for every job.
         self.data = claim.job_data.encode()
         self.claim = claim
         self.courier = courier

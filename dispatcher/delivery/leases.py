@@ -16,26 +16,34 @@ from dispatcher.store.tables import deliveries, endpoints, events
 
 _now = bindparam("now", type_=Timestamp())
 
+# Fetched by id and materialized first, so that no estimate can make the planner start from the log.
+_claimed = (
+    select(
+        *deliveries.c["id", "event_id", "endpoint_id", "customer_id", "type", "trigger", "actor"],
+        *deliveries.c["tries", "attempt_count", "next_attempt_at", "lease_until"],
+    )
+    .where(among(deliveries.c.id, "deliveries"))
+    .with_for_update(key_share=True, skip_locked=True)
+    .cte("claimed")
+    .prefix_with("MATERIALIZED")
+)
 # Everything that could have changed since the job was queued is checked again here.
 _TAKEABLE = (
     select(
-        *deliveries.c["id", "event_id", "endpoint_id", "customer_id", "type"],
-        *deliveries.c["trigger", "actor", "tries", "attempt_count"],
+        *(column for column in _claimed.c if column.name not in ("next_attempt_at", "lease_until")),
         *endpoints.c["url", "credentials", "body_format", "ordered", "retry_client_errors", "failed_probes"],
         *events.c["timestamp", "test", "correlation_id", "traceparent", "created_at", "data"],
     )
-    .select_from(deliveries.join(endpoints).join(events, events.c.id == deliveries.c.event_id))
+    .join_from(_claimed, endpoints, endpoints.c.id == _claimed.c.endpoint_id)
+    .join(events, events.c.id == _claimed.c.event_id)
     .where(
-        among(deliveries.c.id, "deliveries"),
-        # In a CASE, so that the planner goes by id and never through an index of all that is due.
-        case((deliveries.c.next_attempt_at <= _now, 1), else_=0) == 1,
-        or_(deliveries.c.lease_until.is_(None), deliveries.c.lease_until <= _now),
+        _claimed.c.next_attempt_at <= _now,
+        or_(_claimed.c.lease_until.is_(None), _claimed.c.lease_until <= _now),
         endpoints.c.status == "active",
         or_(endpoints.c.held_until.is_(None), endpoints.c.held_until <= _now),
-        or_(~endpoints.c.ordered, deliveries.c.id == FIRST_IN_LINE),
+        or_(~endpoints.c.ordered, _claimed.c.id == FIRST_IN_LINE),
         ~sending.IS_PAUSED,
     )
-    .with_for_update(of=deliveries, key_share=True, skip_locked=True)
 )
 _TAKE = (
     deliveries.update()

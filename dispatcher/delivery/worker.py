@@ -100,12 +100,13 @@ class Worker(BaseWorker):
         chores = (housekeeping.reconcile, housekeeping.advance_recoveries, housekeeping.apply_retention)
         steps: list[Callable[[], float]] = [partial(chore, self._services) for chore in chores]
         steps += [self._listen, self._renew_leases]
-        for loop in (self._claiming, self._relaying, *(_Loop(step, self._distrust_redis) for step in steps)):
+        loops = [self._claiming, self._relaying, *(_Loop(step, self._distrust_redis) for step in steps)]
+        for loop in loops:
             loop.greenlet.start()
         log.info("worker_started", name=self.name, pid=self.pid)
         self._stopping.wait()
         self._drained.wait(DRAIN_SECONDS)
-        self._claiming.greenlet.kill()
+        gevent.killall([loop.greenlet for loop in loops], timeout=1)
         try:
             self._services.queues.claim(self._releases, 0, 0, 0, 0)
             self.register_death()  # type: ignore[no-untyped-call]

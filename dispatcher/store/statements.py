@@ -1,23 +1,34 @@
 """The few statements that SQLite and PostgreSQL spell differently."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import msgspec
 from sqlalchemy import (
+    JSON,
     Boolean,
     ColumnElement,
     Connection,
     Dialect,
+    LargeBinary,
     Table,
     Text,
     TypeDecorator,
+    Update,
     bindparam,
+    column,
+    func,
+    select,
 )
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
+from sqlalchemy.types import NullType
+
+# Every row has the same keys.
+Rows = Sequence[Mapping[str, Any]]
 
 
 def upsert(connection: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
@@ -25,28 +36,60 @@ def upsert(connection: Connection, table: Table) -> postgresql.Insert | sqlite.I
     return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
 
 
-def insert_many(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
-    """Every row has the same keys."""
-    if rows:
+def insert_many(connection: Connection, table: Table, rows: Rows) -> None:
+    if rows and connection.dialect.name == "sqlite":
         connection.execute(table.insert(), rows)
+    elif rows:
+        connection.execute(_bulk_insert(table, tuple(rows[0])), {"rows": rows})
 
 
-def update_many(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
-    """Sets each row's columns where its `id` matches. Every row has the same keys."""
-    if rows:
+def update_many(connection: Connection, table: Table, rows: Rows) -> None:
+    """Sets each row's columns where its `id` matches."""
+    if rows and connection.dialect.name == "sqlite":
         values = [{"row_id" if name == "id" else name: value for name, value in row.items()} for row in rows]
         connection.execute(table.update().where(table.c.id == bindparam("row_id")), values)
+    elif rows:
+        connection.execute(
+            _bulk_update(table, tuple(rows[0])), {"rows": rows, "ids": [row["id"] for row in rows]}
+        )
 
 
-def add_many(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
+def add_many(connection: Connection, table: Table, rows: Rows) -> None:
     """Inserts each row, or adds its numbers to the row that has its primary key."""
-    statement = upsert(connection, table)
+    is_sqlite = connection.dialect.name == "sqlite"
+    statement = sqlite.insert(table) if is_sqlite else _bulk_insert(table, tuple(rows[0]))
     sums = {c.name: c + statement.excluded[c.name] for c in table.columns if not c.primary_key}
-    connection.execute(statement.on_conflict_do_update(index_elements=table.primary_key, set_=sums), rows)
+    adding = statement.on_conflict_do_update(index_elements=table.primary_key, set_=sums)
+    connection.execute(adding, rows if is_sqlite else {"rows": rows})
+
+
+def _recordset(table: Table, names: tuple[str, ...]) -> dict[str, ColumnElement[Any]]:
+    """The columns of the parameter `rows`, which goes to PostgreSQL as one JSON document.
+
+    That is one statement and one call to a C encoder, where executemany pays for each row and value.
+    """
+    is_binary = {name: isinstance(table.c[name].type, LargeBinary) for name in names}
+    declared = (column(name, Text if is_binary[name] else table.c[name].type) for name in names)
+    rows = func.json_to_recordset(bindparam("rows", type_=JSON)).table_valued(*declared)
+    given = rows.render_derived("given", with_types=True).c
+    return {name: func.decode(given[name], "base64") if is_binary[name] else given[name] for name in names}
+
+
+@cache
+def _bulk_insert(table: Table, names: tuple[str, ...]) -> postgresql.Insert:
+    return postgresql.insert(table).from_select(names, select(*_recordset(table, names).values()))
+
+
+@cache
+def _bulk_update(table: Table, names: tuple[str, ...]) -> Update:
+    given = _recordset(table, names)
+    # The ids are repeated because the planner cannot see into the document to choose the index.
+    return table.update().where(table.c.id == given.pop("id"), among(table.c.id, "ids")).values(given)
 
 
 class _Strings(TypeDecorator[Iterable[str]]):
-    impl = Text
+    # Untyped, so that PostgreSQL reads it as an array once, instead of casting it for every row.
+    impl = NullType
     cache_ok = True
 
     def process_bind_param(self, value: Iterable[str] | None, dialect: Dialect) -> str:
@@ -62,13 +105,13 @@ class _Among(FunctionElement[bool]):
 
 @compiles(_Among)
 def _compile_among(element: _Among, compiler: SQLCompiler, **options: Any) -> str:
-    column, values = (compiler.process(clause, **options) for clause in element.clauses)
+    key, values = (compiler.process(clause, **options) for clause in element.clauses)
     if compiler.dialect.name == "sqlite":
-        return f"{column} IN (SELECT value FROM json_each({values}))"
-    return f"{column} = ANY(CAST({values} AS text[]))"
+        return f"{key} IN (SELECT value FROM json_each({values}))"
+    return f"{key} = ANY(CAST({values} AS text[]))"
 
 
-def among(column: ColumnElement[str], values: Iterable[str] | str) -> ColumnElement[bool]:
+def among(key: ColumnElement[str], values: Iterable[str] | str) -> ColumnElement[bool]:
     """`IN` with a single parameter, so the statement is the same for any number of keys.
 
     A string names a parameter that is given at execution.
@@ -78,4 +121,4 @@ def among(column: ColumnElement[str], values: Iterable[str] | str) -> ColumnElem
         parameter = bindparam(values, type_=_Strings())
     else:
         parameter = bindparam(None, list(values), type_=_Strings())
-    return _Among(column, parameter).as_comparison(1, 2)
+    return _Among(key, parameter).as_comparison(1, 2)

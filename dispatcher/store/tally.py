@@ -2,7 +2,7 @@
 
 import atexit
 import threading
-from collections import Counter, defaultdict
+from collections import defaultdict
 from contextlib import suppress
 from typing import Any
 
@@ -22,12 +22,14 @@ class Tally:
         self._database = database
         self._table = table
         self._lock = threading.Lock()
-        self._counts: defaultdict[tuple[Any, ...], Counter[str]] = defaultdict(Counter)
+        self._counts: defaultdict[tuple[Any, ...], dict[str, float]] = defaultdict(dict)
         self._timer: threading.Timer | None = None
 
     def add(self, key: tuple[Any, ...], **amounts: float) -> None:
         with self._lock:
-            self._counts[key].update(amounts)
+            totals = self._counts[key]
+            for name, amount in amounts.items():
+                totals[name] = totals.get(name, 0) + amount
             if self._timer is not None:
                 return
             self._timer = timer = threading.Timer(FLUSH_SECONDS, self.flush)
@@ -37,7 +39,7 @@ class Tally:
 
     def flush(self) -> None:
         with self._lock:
-            counts, self._counts = self._counts, defaultdict(Counter)
+            counts, self._counts = self._counts, defaultdict(dict)
             if self._timer is not None:
                 self._timer.cancel()
                 self._timer = None
@@ -48,7 +50,7 @@ class Tally:
         amounts = [column.name for column in self._table.columns if not column.primary_key]
         # Sorted, so that two processes lock rows in one order.
         rows = [
-            dict(zip(keys, key, strict=True)) | {name: counts[key][name] for name in amounts}
+            dict(zip(keys, key, strict=True)) | {name: counts[key].get(name, 0) for name in amounts}
             for key in sorted(counts)
         ]
         try:

@@ -32,7 +32,7 @@ def is_running(pid):
 
 
 def test_serve_runs_unconfigured_heals_itself_and_leaves_nothing_behind(tmp_path, sink):
-    folder = tmp_path / ("a folder's name, too long for a socket %20 " * 2)
+    folder = tmp_path / ("a folder's name, too long for a socket %20." * 2)
     folder.mkdir()
     port = free_port()
     env = environment(PORT=port, DISPATCHER_ALLOWED_NETWORKS="127.0.0.1")
