@@ -94,6 +94,11 @@ class ForCustomer(Input, kw_only=True):
 
 
 class NewEvent(ForCustomer, kw_only=True):
+    """Endpoints get `data` byte for byte. Your own `id`, or an `idempotency_key`, makes a repeat harmless.
+
+    `timestamp` is when it happened, and `references` are values to search by, such as an order number.
+    """
+
     type: EventType
     data: Raw
     id: Id | None = None
@@ -136,6 +141,12 @@ class LegacySignature(Input, kw_only=True):
 
 
 class NewEndpoint(ForCustomer, kw_only=True):
+    """Without `event_types` it gets every type, and without `secret` a new one is made.
+
+    An `ordered` endpoint gets one event at a time. `retry_client_errors` retries a 4xx too. The `signature`
+    `v1` is HMAC and `v2a` is Ed25519. With the `body_format` `raw`, the body is an event's `data` alone.
+    """
+
     url: Url
     description: Description | None = None
     event_types: TypePatterns | None = None

@@ -64,7 +64,7 @@ def rejected(as_json: bool) -> None:
 @outbox.command()
 @click.argument("event_ids", metavar="[ID]...", nargs=-1)
 def retry(event_ids: tuple[str, ...]) -> None:
-    """Put rejected rows back in line: those with these ids, or else all."""
+    """Put rejected rows back in line: these ids, or else all."""
     from dispatcher.outbox import forwarder
 
     with _database() as engine:

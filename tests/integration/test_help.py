@@ -16,7 +16,7 @@ def commands(command=main, path=()):
 def test_every_command_explains_itself(path, command):
     ran = CliRunner().invoke(main, [*path, "--help"])
     assert ran.exit_code == 0
-    assert len(command.help.split()) >= 4
+    assert command.help.partition("\n\n")[0].strip().endswith(".")
     options = [each for each in command.params if isinstance(each, click.Option) and not each.hidden]
     assert [each.name for each in options if not each.help] == []
     if command.help.startswith("List") and not isinstance(command, click.Group):

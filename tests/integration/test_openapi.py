@@ -53,6 +53,7 @@ def test_what_only_a_worker_produces_fits_the_document(spec, api, customer, sink
 @ONE_DATABASE
 def test_the_reference_is_open_complete_and_self_contained(api):
     page = api.request("GET", "/docs", headers={"Authorization": None}).text
+    assert "<code>Authorization: Bearer &lt;key&gt;</code>" in page
     anchors = set(re.findall(r' id="([^"]+)"', page))
     assert anchors >= {route.view.__name__ for route in ROUTES}
     links = set(re.findall(r'(?:href|src)="([^"]+)"', page)) - {"data:,"}
