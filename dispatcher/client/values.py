@@ -25,17 +25,26 @@ def _encode_field(name: str, value: Any) -> msgspec.Raw:
     try:
         if name in _FREE_FORM and isinstance(value, bytes):
             return documents.decode(value, msgspec.Raw)
-        encoded = msgspec.json.encode(value)
+        encoded = msgspec.json.encode(value, enc_hook=_plain)
         if b"null" in encoded:
             # msgspec writes NaN and the infinities as null, which would lose them without a word.
             json.dumps(
-                msgspec.to_builtins(value, str_keys=True, enc_hook=repr), allow_nan=False, default=repr
+                msgspec.to_builtins(value, str_keys=True, enc_hook=_plain), allow_nan=False, default=repr
             )
     except Malformed as problem:
         raise Invalid(problem.detail.removeprefix("The body "), field=name) from None
     except (TypeError, ValueError, RecursionError) as error:
         raise Invalid(f"cannot be written as JSON: {error}.", field=name) from None
     return msgspec.Raw(encoded)
+
+
+def _plain(value: object) -> object:
+    """Subclasses of the basic types, such as a template's safe string, count as those types."""
+    if isinstance(value, msgspec.Raw):  # Only the search for NaN asks, and valid JSON holds none.
+        return None
+    if isinstance(value, str | int | float):
+        return json.loads(json.dumps(value))
+    raise TypeError(f"it holds a {type(value).__name__}; convert that first")
 
 
 def decode(body: bytes, kind: Any) -> Any:

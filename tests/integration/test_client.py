@@ -6,6 +6,7 @@ from decimal import Decimal
 from uuid import UUID, uuid4
 
 import pytest
+from markupsafe import Markup
 
 from dispatcher import client as errors
 from dispatcher.client import Client
@@ -49,7 +50,7 @@ def test_python_values_arrive_as_a_user_would_expect(client, customer, sink):
     hook = sink.hook()
     customer.endpoint(hook, body_format="raw")
     paid_at = datetime(2026, 3, 1, 12, 30, tzinfo=timezone(timedelta(hours=2)))
-    invoice = Invoice(UUID(int=1), Decimal("19.90"), date(2026, 3, 31), paid_at)
+    invoice = Invoice(UUID(int=1), Decimal("19.90"), date(2026, 3, 31), paid_at, Markup("<b>"))
     event = client.emit(customer=customer.id, type="invoice.paid", data=invoice, timestamp=paid_at)
 
     expected = {
@@ -57,7 +58,7 @@ def test_python_values_arrive_as_a_user_would_expect(client, customer, sink):
         "total": "19.90",
         "due": "2026-03-31",
         "paid_at": "2026-03-01T12:30:00+02:00",
-        "note": None,
+        "note": "<b>",
     }
     assert hook.wait()[0].json == client.get_event(event.id).data == expected
     assert (event.timestamp, event.created_at.tzinfo) == ("2026-03-01T10:30:00.000Z", UTC)
