@@ -1,6 +1,8 @@
 """Puts the API and the pages together."""
 
 from collections.abc import Callable
+from urllib.parse import urlsplit
+from wsgiref.types import WSGIApplication
 
 from flask import Flask, Response, g, request
 from werkzeug.middleware.proxy_fix import ProxyFix
@@ -21,6 +23,8 @@ def create_app(services: Services, gather: Callable[[], object] = lambda: None) 
     app.extensions["emitter"] = Emitter(services, gather)
     if proxies := services.settings.trusted_proxies:
         app.wsgi_app = ProxyFix(app.wsgi_app, x_for=proxies, x_proto=proxies)  # type: ignore[method-assign]
+    if prefix := urlsplit(services.settings.public_url).path:
+        app.wsgi_app = _under(prefix, app.wsgi_app)  # type: ignore[method-assign, assignment]
     app.register_blueprint(api.blueprint)
     app.register_blueprint(reference.blueprint)
     app.register_blueprint(portal.blueprint)
@@ -40,3 +44,8 @@ def create_app(services: Services, gather: Callable[[], object] = lambda: None) 
         return response
 
     return app
+
+
+def _under(prefix: str, app: WSGIApplication) -> WSGIApplication:
+    """A proxy strips the public URL's path from requests, and links must put it back."""
+    return lambda environ, start_response: app({**environ, "SCRIPT_NAME": prefix}, start_response)

@@ -12,7 +12,7 @@ from markupsafe import Markup, escape
 from dispatcher import clock, overview
 from dispatcher.receiver.messages import readable
 
-_UNITS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
+_UNITS = ((86400, "day"), (3600, "h"), (60, "min"), (1, "s"))
 _LONGEST_SHOWN = 100_000
 _JSON_TOKEN = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)(:?)|(-?\d[\d.eE+-]*|true|false|null)')
 _CAUSES = {"dns_error": "DNS error", "tls_error": "TLS error", "internal_error": "Our own error"}
@@ -20,7 +20,8 @@ _CAUSES = {"dns_error": "DNS error", "tls_error": "TLS error", "internal_error":
 
 def span(seconds: float) -> str:
     size, unit = next((each for each in _UNITS if seconds >= each[0]), _UNITS[-1])
-    return f"{int(seconds // size)} {unit}"
+    count = int(seconds // size)
+    return plural(count, unit) if unit == "day" else f"{count} {unit}"
 
 
 def relative(moment: datetime) -> str:

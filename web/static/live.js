@@ -1,7 +1,9 @@
 // Fetches the page again every few seconds, and patches its [data-live] parts in place so that
 // focus, scrolling and open <details> survive.
 
-const EVERY_MS = 2500;
+// Sooner at first, since a page is often opened to see what a resend or a test just did.
+const FIRST_MS = 600;
+const EVERY_MS = 3000;
 // Rows must not move under a pointer that is about to click one.
 const POINTER_REST_MS = 1000;
 
@@ -66,10 +68,11 @@ export function keepLive(prepare, isBusy) {
     say("Live");
   }
 
-  async function tick() {
+  async function tick(waited) {
     if (!shouldWait()) await refresh().catch(() => say("Reconnecting…"));
     else if (isOn && isBusy()) say("Paused while you select");
-    setTimeout(tick, EVERY_MS);
+    const wait = Math.min(waited * 1.5, EVERY_MS);
+    setTimeout(tick, wait, wait);
   }
 
   toggle.addEventListener("click", () => {
@@ -80,5 +83,5 @@ export function keepLive(prepare, isBusy) {
   document.addEventListener("pointermove", ({ target }) => {
     if (target.closest?.("tbody")) pointerMovedAt = performance.now();
   });
-  setTimeout(tick, EVERY_MS);
+  setTimeout(tick, FIRST_MS, FIRST_MS);
 }

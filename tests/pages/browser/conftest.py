@@ -1,0 +1,85 @@
+"""Real Chromium, on SQLite alone: the tests one folder up cover both databases."""
+
+import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.stack import Stack
+
+_FLAGS = [
+    *("--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"),
+    *("--disable-sync", "--test-third-party-cookie-phaseout"),
+]
+_LOGO = '<svg xmlns="http://www.w3.org/2000/svg" width="24" height="24"><circle cx="12" cy="12" r="9"/></svg>'
+
+expect.set_options(timeout=40_000)
+
+
+class _Product(BaseHTTPRequestHandler):
+    """The product's own site: its logo, and a page that frames the URL in its query."""
+
+    def do_GET(self):
+        frame = f'<iframe src="{self.path.partition("?")[2]}" width="1000" height="700"></iframe>'
+        kind, body = ("image/svg+xml", _LOGO) if self.path == "/logo.svg" else ("text/html", frame)
+        self.send_response(200)
+        self.send_header("content-type", kind)
+        self.end_headers()
+        self.wfile.write(body.encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture(scope="module")
+def product_url():
+    """On `localhost`, which a browser takes for another site than 127.0.0.1."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Product) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"http://localhost:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def stack(product_url, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("branded")
+    brand = {
+        "DISPATCHER_PRODUCT_NAME": "Lemon & Co",
+        # Unreadable on white as it is.
+        "DISPATCHER_PRODUCT_COLOR": "FE0",
+        "DISPATCHER_PRODUCT_LOGO_URL": f"{product_url}/logo.svg",
+        "DISPATCHER_FRAME_ORIGINS": f"{product_url}/",
+    }
+    with Stack(f"sqlite:///{folder}/test.db", folder, **brand) as running:
+        yield running
+        assert "request_fault" not in running.web.output
+
+
+@pytest.fixture(scope="module")
+def browser():
+    found = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=found, args=_FLAGS) as ours,
+    ):
+        yield ours
+
+
+@pytest.fixture
+def new_page(browser):
+    """A page that fails the test if a script throws or the page breaks its own security policy."""
+    faults, contexts = [], []
+
+    def open_page(**options):
+        contexts.append(browser.new_context(**options))
+        page = contexts[-1].new_page()
+        page.on("pageerror", faults.append)
+        page.on("console", lambda said: "-src" in said.text and faults.append(said.text))
+        return page
+
+    yield open_page
+    for context in contexts:
+        context.close()
+    assert faults == []

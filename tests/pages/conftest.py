@@ -1,0 +1,36 @@
+import pytest
+
+from dispatcher.web.app import create_app
+from tests.pages.visitors import Visitor, new_account, portal_link
+
+
+@pytest.fixture
+def portal(stack, customer):
+    visitor = Visitor(stack)
+    visitor.open(portal_link(customer, actor="ann@customer.example"))
+    return visitor
+
+
+@pytest.fixture(scope="session")
+def staff_as(stack):
+    """One signed-in member for each role, since hashing a password is slow on purpose."""
+    members = {}
+
+    def member(role):
+        if role not in members:
+            members[role] = Visitor(stack)
+            members[role].sign_in(new_account(stack, role))
+        return members[role]
+
+    return member
+
+
+@pytest.fixture(scope="session")
+def rules(stack):
+    """Every page route as (method, path), so that one added later is tested too."""
+    return [
+        (method, rule.rule)
+        for rule in create_app(stack.services).url_map.iter_rules()
+        for method in sorted(rule.methods - {"HEAD", "OPTIONS"})
+        if rule.rule.startswith(("/portal", "/staff"))
+    ]

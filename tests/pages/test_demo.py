@@ -1,0 +1,39 @@
+import re
+import shlex
+from types import SimpleNamespace
+
+from tests.pages.visitors import Visitor, words
+from tests.support.api import Api
+from tests.support.processes import DISPATCHER, Process, environment, free_port, is_listening
+from tests.support.waiting import wait_for
+
+
+def test_the_demo_takes_a_new_user_to_a_verified_event_and_restarts(tmp_path):
+    port = free_port()
+    site = SimpleNamespace(url=f"http://127.0.0.1:{port}")
+    env = environment(PORT=port, DATABASE_URL=f"sqlite:///{tmp_path}/real.db", DISPATCHER_DATA_DIR="real")
+    for start in range(2):
+        with Process([*DISPATCHER, "demo"], tmp_path / f"{start}.log", env=env, cwd=tmp_path) as demo:
+            curl = demo.wait_until(lambda: re.search(r"curl .*\n", demo.output))[0]
+            _, url, _, header, _, body = shlex.split(curl)
+            api = Api(site.url, header.split()[-1])
+            event = api.post(url.removeprefix(site.url), data=body)
+            demo.wait_until(lambda event=event: f"Verified {event['type']} {event['id']}" in demo.output)
+
+            assert "The local receiver" in words(
+                Visitor(site).open(re.search(r"\S+token=\S+", demo.output)[0])
+            )
+            email, password, order = re.findall(r"(?:Sign in as|Password|Search for) +([^\s,]+)", demo.output)
+            support = Visitor(site)
+            support.sign_in(email, password)
+            assert wait_for(lambda who=support, q=order: "404 Not Found" in words(who.get("search", q=q)))
+            assert len(api.get("/v1/endpoints", customer="acme")["data"]) == 3
+            wait_for(
+                lambda api=api, event=event: api.get("/v1/events", limit=1)["data"][0]["id"] != event["id"]
+            )
+
+            assert demo.stop() == 0
+            assert demo.output.count("Verified") == 1
+            assert len(demo.output.splitlines()) < 20, demo.output
+            assert not is_listening(port)
+    assert {each.name for each in tmp_path.iterdir()} == {"dispatcher-demo", "0.log", "1.log"}

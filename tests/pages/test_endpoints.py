@@ -1,0 +1,151 @@
+import html
+import re
+
+import pytest
+
+from tests.pages.visitors import words
+from tests.support.sink import Answer
+from tests.support.waiting import wait_for
+
+ADVANCED = {
+    "description": "Two\r\nlines",
+    "subscription": "some",
+    "event_types": ' "invoice.*", order.shipped;\n',
+    "headers": "X-Team:  billing \r\n\r\nX-Url: http://a/b",
+    "rate_limit": " 0.5 ",
+    "max_concurrency": "3",
+    "ordered": "on",
+    "signature": "v2a",
+    "body_format": "raw",
+    "filter_path": ["currency", "total", "code", ""],
+    "filter_op": ["in", "gte", "eq", "eq"],
+    "filter_value": ["EUR, USD", "100", '"42"', ""],
+}
+
+
+def only_endpoint(customer):
+    [endpoint] = customer.api.get("/v1/endpoints", customer=customer.id)["data"]
+    return endpoint
+
+
+def secret_on(page):
+    return html.unescape(re.search(r'id="secret">([^<]*)', page.text)[1])
+
+
+def test_the_form_takes_every_setting_as_people_type_it(portal, customer, sink):
+    url = sink.hook().url
+    page = portal.post("endpoints/new", url=f" {url}\n", **ADVANCED)
+    assert "Endpoint added" in words(page)
+    expected = {
+        "url": url,
+        "description": "Two\nlines",
+        "event_types": ["invoice.*", "order.shipped"],
+        "headers": {"X-Team": "***", "X-Url": "***"},
+        "rate_limit": 0.5,
+        "max_concurrency": 3,
+        "ordered": True,
+        "signature": "v2a",
+        "body_format": "raw",
+        "filter": [
+            {"path": "currency", "op": "in", "value": ["EUR", "USD"]},
+            {"path": "total", "op": "gte", "value": 100},
+            {"path": "code", "op": "eq", "value": "42"},
+        ],
+    }
+    assert {name: only_endpoint(customer)[name] for name in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ({"url": "example.com/hook"}, "URL must be a full URL"),
+        ({"headers": "X-Team billing"}, "Headers needs a colon on line 1"),
+        ({"rate_limit": "fast"}, "Rate limit"),
+        ({"event_types": ""}, "needs at least one type"),
+        ({"subscription": "all"}, "is set to all events"),
+        ({"filter_path": ["a..b", "total", "code"]}, "Filter must be names joined by full stops"),
+    ],
+)
+def test_a_refused_form_names_the_fault_and_keeps_what_was_typed(fault, message, portal, customer, sink):
+    typed = {"url": sink.hook().url, **ADVANCED, **fault}
+    page = portal.post("endpoints/new", 422, **typed)
+    assert message in words(page)
+    for kept in (typed["url"], typed["description"], typed["headers"], typed["rate_limit"], "EUR, USD"):
+        assert kept in page.text
+    assert customer.api.get("/v1/endpoints", customer=customer.id)["data"] == []
+
+
+def test_pausing_resuming_enabling_and_deleting(portal, customer, sink):
+    hook = sink.hook(410, 200)
+    endpoint = customer.endpoint(hook)
+    path = f"endpoints/{endpoint['id']}"
+    assert "Its deliveries wait" in words(portal.post(f"{path}/status", status="paused"))
+    event = customer.emit()
+    assert "1 waiting delivery is cancelled" in words(portal.get(f"{path}/delete"))
+    portal.post(f"{path}/status", status="active")
+    delivery = customer.delivery(event, status="failed")
+    assert "because it answered 410 Gone" in words(portal.get(path))
+    assert "The endpoint is disabled" in words(portal.post("resend", delivery=delivery["id"]))
+    assert "Nothing is resent by itself" in words(portal.post(f"{path}/status", status="active"))
+
+    assert "No endpoints yet" in words(portal.post(f"{path}/delete"))
+    assert "(deleted)" in words(portal.get(f"deliveries/{delivery['id']}"))
+    assert delivery["id"] in portal.get("search", q=endpoint["id"]).text
+
+
+def test_a_held_endpoint_says_why(portal, customer, sink):
+    endpoint = customer.endpoint(sink.hook(Answer(429, headers={"retry-after": "3"})))
+    customer.emit()
+    assert wait_for(lambda: "it asked us to wait" in words(portal.get(f"endpoints/{endpoint['id']}")))
+    customer.api.delete(f"/v1/endpoints/{endpoint['id']}")
+
+
+def test_only_customers_and_admins_see_a_secret_and_the_audit_log_names_them(
+    portal, staff_as, customer, sink
+):
+    endpoint = customer.endpoint(sink.hook())
+    path = f"endpoints/{endpoint['id']}"
+    assert endpoint["secret"] not in portal.get(path).text + portal.get(f"{path}/secret").text
+    assert secret_on(portal.post(f"{path}/secret")) == endpoint["secret"]
+
+    support, admin, staff_path = staff_as("support"), staff_as("admin"), f"customers/{customer.id}/{path}"
+    support.post(f"{staff_path}/secret", 403)
+    rotated = support.post(f"{staff_path}/rotate-secret", overlap="3600")
+    assert "An earlier secret also signs until" in words(rotated)
+    new_secret = secret_on(admin.post(f"{staff_path}/secret"))
+    assert new_secret != endpoint["secret"]
+    assert new_secret not in rotated.text
+
+    entries = customer.api.get("/v1/audit-log", customer=customer.id)["data"]
+    assert [(each["actor"], each["action"]) for each in entries[:3]] == [
+        (f"staff:{admin.email}", "secret.revealed"),
+        (f"staff:{support.email}", "secret.rotated"),
+        ("portal:ann@customer.example", "secret.revealed"),
+    ]
+
+
+def test_the_catalog_is_shown_offered_and_used_for_tests(portal, customer, sink, api):
+    name, hook = f"{customer.id}.made", sink.hook()
+    api.call("PUT", f"/v1/event-types/{name}", {"description": "A thing was made.", "example": {"size": 7}})
+    try:
+        assert f'{name} A thing was made. Example {{ "size": 7 }}' in words(portal.get("event-types"))
+        assert f'type="checkbox" name="event_types" value="{name}"' in portal.get("endpoints/new").text
+        portal.post(f"endpoints/{customer.endpoint(hook)['id']}/test", type=name)
+        assert hook.wait()[0].json["data"] == {"size": 7}
+    finally:
+        api.delete(f"/v1/event-types/{name}")
+
+
+@pytest.mark.parametrize(
+    ("signature", "label"), [("v1", "Python"), ("v2a", "Python, with a public key (v2a)")]
+)
+def test_the_python_snippets_verify_a_real_delivery(signature, label, portal, customer, sink, monkeypatch):
+    hook = sink.hook()
+    endpoint, event = customer.endpoint(hook, signature=signature), customer.emit()
+    for name in ("WEBHOOK_SECRET", "WEBHOOK_PUBLIC_KEY"):
+        monkeypatch.setenv(name, endpoint["secret"])
+    monkeypatch.setenv("WEBHOOK_ENDPOINT_ID", endpoint["id"])
+    snippet = re.search(rf'aria-label="{re.escape(label)}"><code>([^<]*)', portal.get("verifying").text)[1]
+    exec(html.unescape(snippet), defined := {})
+    [request] = hook.wait()
+    assert defined["verified_event"](request.body, request.headers)["id"] == event["id"]

@@ -1,0 +1,128 @@
+"""Walks every route: another customer's ids, a missing CSRF token, a read-only visitor, a stranger."""
+
+import pytest
+from itsdangerous import Signer
+
+from dispatcher.web.api import ROUTES
+from tests.pages.visitors import Visitor, failed_delivery, path_for, portal_link, words
+
+SINCE = "2020-01-01T00:00:00Z"
+
+
+def fields_naming(names):
+    """Every query or form field through which a page takes an id."""
+    return {
+        "endpoint": names["endpoint_id"],
+        "delivery": names["delivery_id"],
+        "event": names["event_id"],
+        "id": names["recovery_id"],
+        "since": SINCE,
+        "include": "failed",
+    }
+
+
+def changes(customer):
+    return customer.api.get("/v1/audit-log", customer=customer.id)["data"]
+
+
+def send(visitor, method, path, expect, fields):
+    if method == "GET":
+        return visitor.request("GET", path, expect, params=fields)
+    return visitor.post(path, expect, **fields)
+
+
+def test_no_portal_route_reaches_another_customers_things(stack, portal, customer, sink, rules):
+    outsider = stack.customer()
+    theirs = failed_delivery(outsider, sink, type="outsider.secret", references=["THEIR-ORDER"])
+    before = changes(outsider)
+    own_cookie = {"Cookie": f"dispatcher_portal={portal.session.cookies['dispatcher_portal']}"}
+    walked = [(method, rule) for method, rule in rules if rule.startswith("/portal/<customer>")]
+    assert len(walked) > 20
+
+    for method, rule in walked:
+        form = {"csrf_token": portal.csrf_token}
+        portal.request(method, path_for(rule, theirs), 404, headers=own_cookie, data=form)
+        names_a_thing = rule.count("<") > 1 or rule.endswith(("/resend", "/recover", "/recoveries"))
+        path = path_for(rule, theirs | {"customer": customer.id})
+        fields = fields_naming(theirs) | {"customer": outsider.id, "q": "THEIR-ORDER"}
+        page = send(portal, method, path, 404 if names_a_thing else None, fields)
+        assert page.status_code < 500
+        assert "outsider.secret" not in page.text, rule
+        assert sink.hooks["hook0"].url not in page.text, rule
+
+    attempt = outsider.api.get(f"/v1/deliveries/{theirs['delivery_id']}")["attempts"][0]
+    for typed in (*theirs.values(), attempt["id"], attempt["url"], "THEIR-ORDER"):
+        assert "Nothing found" in words(portal.get("search", q=typed))
+    assert changes(outsider) == before
+
+
+def test_no_api_route_reaches_another_customers_things_with_a_customer_key(stack, customer, sink):
+    theirs = failed_delivery(stack.customer(), sink)
+    key = stack.api_with("customer", customer.id)
+    # The catalog belongs to no customer.
+    walked = [each for each in ROUTES if "<" in each.path and not each.path.startswith("/v1/event-types")]
+    assert len(walked) > 15
+    for route in walked:
+        body = {"since": SINCE} if route.path.endswith("/recover") else {} if route.body else None
+        key.call(route.method, path_for(route.path, theirs), body, expect=404)
+    for route in ROUTES:
+        if route.query and "customer" in route.query.__struct_fields__:
+            answer = key.request("GET", route.path, params={"customer": theirs["customer"]})
+            assert answer.status_code == (403 if route.path == "/v1/audit-log" else 404)
+
+
+def test_every_change_needs_the_sessions_own_csrf_token(stack, portal, staff_as, customer, sink, rules):
+    names, admin = failed_delivery(customer, sink), staff_as("admin")
+    neighbour = Visitor(stack)
+    neighbour.open(portal_link(stack.customer()))
+    before = changes(customer)
+    for rule in [rule for method, rule in rules if method != "GET"]:
+        visitor = portal if rule.startswith("/portal") else admin
+        for token in ("", "é", neighbour.csrf_token):
+            page = visitor.post(path_for(rule, names), 403, csrf_token=token, **fields_naming(names))
+            assert "nothing was changed" in words(page)
+    assert changes(customer) == before
+
+
+@pytest.mark.parametrize("site", ["portal", "staff"])
+def test_read_only_visitors_see_pages_but_change_nothing(site, stack, staff_as, customer, sink, rules):
+    names = failed_delivery(customer, sink)
+    secret = customer.api.get(f"/v1/endpoints/{names['endpoint_id']}/secret")["secret"]
+    visitor, explanation = staff_as("viewer"), "Viewers cannot change anything"
+    if site == "portal":
+        visitor, explanation = Visitor(stack), "This link is read-only"
+        visitor.open(portal_link(customer, read_only=True))
+        assert "csrf_token" not in visitor.get().text
+        visitor.csrf_token = csrf_token_of(stack, visitor)
+    before = changes(customer)
+    for method, rule in rules:
+        if not rule.startswith(f"/{site}/") or rule.endswith(
+            ("sign-in", "sign-out", "open", "portal/", ".css")
+        ):
+            continue
+        is_form = rule.endswith(("/new", "/edit", "/delete", "/recover", "/keys", "<cause>"))
+        expect = 403 if method == "POST" or is_form else 200
+        page = send(visitor, method, path_for(rule, names), expect, fields_naming(names))
+        assert secret not in page.text
+        assert expect == 200 or explanation in words(page)
+    assert changes(customer) == before
+
+
+def csrf_token_of(stack, visitor):
+    """A read-only page has no form, so this is the token that one would carry."""
+    signer = Signer(stack.services.vault.keys_for("csrf"))
+    return signer.get_signature(visitor.session.cookies["dispatcher_portal"]).decode()
+
+
+def test_a_stranger_gets_into_no_page_and_every_answer_has_a_strict_policy(stack, customer, sink, rules):
+    names = failed_delivery(customer, sink)
+    for method, rule in [*rules, ("GET", "/staff/nowhere"), ("GET", "/portal/nobody/nowhere")]:
+        page = Visitor(stack).request(method, path_for(rule, names), None)
+        policy = page.headers["Content-Security-Policy"]
+        assert "default-src 'none'" in policy
+        assert "frame-ancestors 'none'" in policy
+        assert "unsafe" not in policy
+        if "nowhere" in rule:
+            assert (page.status_code, page.headers["Content-Type"]) == (404, "text/html; charset=utf-8")
+        elif not rule.endswith(("sign-in", ".css")):
+            assert page.status_code == 401 or "Sign in to the console" in words(page), rule

@@ -1,0 +1,178 @@
+import csv
+import html
+import io
+import re
+
+from tests.pages.visitors import failed_delivery, path_for, words
+from tests.support.sink import Answer
+
+MARKUP = "<script>alert(1)</script><b id=\"x\" onclick='y'>"
+
+
+def listed(page):
+    return re.findall(r'<tr id="(dlv_\w+)"', page.text)
+
+
+def hidden_fields(page):
+    """What the page's confirming button would post."""
+    fields = {}
+    for name, value in re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', page.text):
+        if name != "csrf_token":
+            fields.setdefault(name, []).append(html.unescape(value))
+    return fields
+
+
+def test_filters_narrow_the_log(portal, customer, sink):
+    good, bad = customer.endpoint(sink.hook()), customer.endpoint(sink.hook(404))
+    first, second = customer.emit("order.created", references=["A-1"]), customer.emit("order.shipped")
+    customer.settle()
+    between = second["created_at"]
+    for filters, same in [
+        ({"status": "failed"}, {"endpoint": bad["id"]}),
+        (
+            {"endpoint": good["id"], "type": " order.shipped "},
+            {"endpoint": good["id"], "event": second["id"]},
+        ),
+        ({"reference": "A-1", "status": ""}, {"event": first["id"]}),
+        ({"event": second["id"], "within": "hour"}, {"event": second["id"]}),
+        ({"since": between}, {"event": second["id"]}),
+        ({"since": between.replace("Z", " 00:00")}, {"event": second["id"]}),
+        ({"until": between.replace("T", " ").replace("Z", " UTC")}, {"event": first["id"]}),
+    ]:
+        expected = [each["id"] for each in customer.deliveries(**same)]
+        assert expected
+        assert listed(portal.get("deliveries", **filters)) == expected, filters
+    assert "No delivery matches" in words(portal.get("deliveries", status="skipped"))
+    refused = portal.get("deliveries", 422, since="yesterday", type="order.created")
+    assert "From must be a time such as" in words(refused)
+    assert 'value="yesterday"' in refused.text
+    assert 'value="order.created"' in refused.text
+
+
+def test_paging_and_the_export_cover_every_match_once(portal, customer, sink):
+    customer.endpoint(sink.hook(), status="disabled")
+    customer.emit_many(260)
+    customer.emit("other.type")
+    expected = [each["id"] for each in customer.deliveries(type="invoice.paid")]
+    pages = [portal.get("deliveries", type="invoice.paid")]
+    while older := re.search(r'rel="next" href="([^"]*)"', pages[-1].text):
+        pages.append(portal.get(html.unescape(older[1])))
+    assert [each for page in pages for each in listed(page)] == expected
+    rows = csv.DictReader(io.StringIO(portal.get("deliveries.csv", type="invoice.paid").text))
+    assert [row["id"] for row in rows] == expected
+
+
+def test_a_csv_cell_never_becomes_a_formula(staff_as, customer, sink):
+    customer.id = f"@{customer.id}"
+    customer.endpoint(sink.hook(), status="disabled")
+    customer.emit("-2-3", id=f"-{customer.id[1:]}")
+    [row] = csv.DictReader(
+        io.StringIO(staff_as("viewer").get(f"customers/{customer.id}/deliveries.csv").text)
+    )
+    assert (row["customer"], row["type"], row["event"]) == (
+        f"'{customer.id}",
+        "'-2-3",
+        f"'-{customer.id[1:]}",
+    )
+
+
+def test_markup_shows_as_text_on_every_page(portal, staff_as, customer, sink, api, rules):
+    api.call("PUT", f"/v1/customers/{customer.id}", {"name": MARKUP})
+    names = failed_delivery(
+        customer, sink, data={MARKUP: MARKUP}, references=[MARKUP], idempotency_key=MARKUP
+    )
+    hook = sink.hook(Answer(404, MARKUP.encode(), {"x-note": MARKUP}))
+    changed = {
+        "url": f"{hook.url}?{MARKUP}",
+        "description": MARKUP,
+        "filter": [{"path": "a", "value": MARKUP}],
+    }
+    api.patch(f"/v1/endpoints/{names['endpoint_id']}", changed)
+    portal.post("resend", delivery=names["delivery_id"])
+    customer.delivery({"id": names["event_id"]}, attempt_count=2)
+
+    assert words(portal.get(f"deliveries/{names['delivery_id']}")).count(MARKUP) >= 4
+    typed = dict.fromkeys(("q", "reference", "actor", "done"), MARKUP)
+    for rule in [rule for method, rule in rules if method == "GET" and not rule.endswith((".json", ".csv"))]:
+        visitor = portal if rule.startswith("/portal") else staff_as("admin")
+        for query in ({}, typed):
+            page = visitor.get(path_for(rule, names), None, **query)
+            assert page.status_code in (200, 401), rule
+            assert "<script>alert" not in page.text, rule
+            assert "<b id" not in page.text, rule
+
+
+def test_a_payload_keeps_its_numbers_and_downloads_byte_for_byte(portal, customer, api):
+    data = b'{"price": 1.10,  "big":123456789012345678901234567890}'
+    body = b'{"customer":"%s","type":"a","data":%s}' % (customer.id.encode(), data)
+    path = f"events/{api.post('/v1/events', data=body)['id']}"
+    assert '"price": 1.10 , "big": 123456789012345678901234567890' in words(portal.get(path))
+    assert portal.get(f"{path}/data.json").content == data
+    api.delete(f"/v1/{path}/data")
+    assert "were erased" in words(portal.get(path))
+    portal.get(f"{path}/data.json", 404)
+
+
+def test_a_selection_is_counted_first_and_a_success_warns_of_duplicates(portal, customer, sink):
+    good, bad = sink.hook(), sink.hook(404, 200)
+    for hook in (good, bad):
+        customer.endpoint(hook)
+    customer.endpoint(sink.hook(), status="disabled")
+    customer.emit()
+    chosen = {each["status"]: each["id"] for each in customer.settle()}
+    assert "No delivery was selected" in words(portal.post("resend"))
+    assert "may ignore it as a duplicate" in words(portal.post("resend", delivery=chosen["succeeded"]))
+    asked = portal.post("resend", delivery=list(chosen.values()))
+    for sentence in ("Resend 2 deliveries?", "1 delivery cannot be resent", "1 of these already succeeded"):
+        assert sentence in words(asked)
+    assert customer.api.get("/v1/audit-log", customer=customer.id, action="delivery.resent")["data"] == []
+    portal.post("resend", **hidden_fields(asked))
+    assert len(good.wait(2) + bad.wait(2)) == 4
+
+
+def test_recovery_sends_what_it_counted_and_nothing_newer(portal, customer, sink):
+    hook = sink.hook(404)
+    customer.endpoint(hook)
+    customer.endpoint(sink.hook(), status="disabled")
+    counted = customer.emit_many(3)
+    customer.settle()
+    asked = portal.get("recover")
+    assert "3 deliveries to send" in words(asked)
+    assert "Left out: enable it first" in words(asked)
+    later = customer.emit()
+    customer.settle()
+    hook.answer(200)
+    assert "3 of 3 deliveries queued again" in words(portal.post("recover", **hidden_fields(asked)))
+    outcomes = {each["event"]: each["status"] for each in customer.settle() if each["url"] == hook.url}
+    assert outcomes == {later["id"]: "failed", **{each["id"]: "succeeded" for each in counted}}
+    assert "is in the future" in words(portal.get("recover", 422, since="2999-01-01T00:00"))
+
+
+def test_dead_letters_are_grouped_and_resent_by_cause(staff_as, customer, sink):
+    support, hook, other = staff_as("support"), sink.hook(428), sink.hook(417)
+    for each in (hook, other):
+        customer.endpoint(each)
+    customer.emit_many(2)
+    customer.settle()
+    overview = words(support.get())
+    assert "HTTP 428 2" in overview
+    assert "HTTP 417 2" in overview
+    assert hook.url in overview
+    hook.answer(200)
+    asked = support.get("dead-letters/http_428")
+    assert "2 deliveries to send" in words(asked)
+    assert "2 of 2 deliveries" in words(support.post("dead-letters/http_428", **hidden_fields(asked)))
+    customer.settle()
+    assert (len(hook.requests), len(other.requests)) == (4, 2)
+    assert "HTTP 428" not in words(support.get())
+
+
+def test_customers_do_not_learn_which_staff_member_resent(stack, portal, staff_as, customer, sink):
+    names, support = failed_delivery(customer, sink), staff_as("support")
+    path = f"deliveries/{names['delivery_id']}"
+    support.post("resend", delivery=names["delivery_id"])
+    customer.delivery({"id": names["event_id"]}, attempt_count=2)
+    assert f"Resent by staff:{support.email}" in words(support.get(f"customers/{customer.id}/{path}"))
+    assert "Resent by our staff" in words(portal.get(path))
+    assert support.email not in portal.get(path).text
+    assert stack.api_with("customer", customer.id).get(f"/v1/{path}")["attempts"][1]["actor"] == "staff"
