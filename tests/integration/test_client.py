@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 import typing
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta, timezone
@@ -11,12 +13,11 @@ from markupsafe import Markup
 from dispatcher import client as errors
 from dispatcher.client import Client
 from dispatcher.web.api import ROUTES
+from tests.integration import ONE_DATABASE
 from tests.integration.gateway import lose_answer
 from tests.support.processes import free_port
 from tests.support.sink import Answer
 from tests.support.waiting import wait_for
-
-ONE_DATABASE = pytest.mark.parametrize("backend", ["sqlite"], indirect=True)
 
 
 @dataclass
@@ -218,3 +219,19 @@ def test_settings_come_from_the_environment(api, customer, monkeypatch, tmp_path
     monkeypatch.setenv("DISPATCHER_URL", f"{api.url}/")
     monkeypatch.setenv("DISPATCHER_CLIENT_KEY", f"{api.key}\n")
     assert Client().emit(**customer.event()).customer == customer.id
+
+
+def test_a_forked_child_does_not_share_its_parents_connection(sink):
+    hook = sink.hook(Answer(202, b'{"data": []}'))
+    code = f"""
+import os
+from dispatcher.client import Client
+client = Client({hook.url!r}, "key")
+client.emit_batch([])
+if os.fork():
+    os.wait()
+client.emit_batch([])
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+    before, child, parent = (request.port for request in hook.requests)
+    assert before == parent != child

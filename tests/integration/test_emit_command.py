@@ -6,9 +6,10 @@ import subprocess
 import pytest
 
 from dispatcher import event_files
+from tests.integration import ONE_DATABASE
 from tests.support.processes import DISPATCHER
 
-pytestmark = pytest.mark.parametrize("backend", ["sqlite"], indirect=True)
+pytestmark = ONE_DATABASE
 LINES = [
     json.dumps({"customer": "acme", "type": "t", "data": data}, ensure_ascii=False) for data in ("é\u2028", 2)
 ]

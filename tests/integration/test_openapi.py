@@ -7,10 +7,11 @@ import pytest
 import schemathesis
 
 from dispatcher.web.api import ROUTES
+from tests.integration import ONE_DATABASE
 from tests.support.processes import environment
+from tests.support.stack import Stack
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
-ONE_DATABASE = pytest.mark.parametrize("backend", ["sqlite"], indirect=True)
 
 
 @pytest.fixture
@@ -63,10 +64,15 @@ def test_the_reference_is_open_complete_and_self_contained(api):
         assert api.request("GET", link).ok
 
 
-@pytest.mark.parametrize("backend", ["postgresql"], indirect=True)
-def test_schemathesis_finds_no_fault(start_stack, sink, tmp_path):
-    """With no worker, no URL that it invents is contacted. PostgreSQL is the stricter of the databases."""
-    stack = start_stack(workers=0)
+@pytest.fixture
+def idle_stack(postgres, tmp_path):
+    """With no worker, no invented URL is contacted. PostgreSQL is the stricter of the databases."""
+    with Stack(postgres.create_database(), tmp_path, workers=0) as running:
+        yield running
+
+
+def test_schemathesis_finds_no_fault(idle_stack, sink, tmp_path):
+    stack = idle_stack
     customer = stack.customer()
     endpoint, event = customer.endpoint(sink.hook()), customer.emit()
     # Real ids, so that requests get past the look-up. The endpoint to delete is another.
@@ -78,6 +84,8 @@ def test_schemathesis_finds_no_fault(start_stack, sink, tmp_path):
     config = ["[parameters]", *(f'"path.{name}" = "{value}"' for name, value in known.items())]
     config += ["[[operations]]", 'include-operation-id = "delete_endpoint"']
     config += [f'parameters = {{"path.endpoint_id" = "{customer.endpoint(sink.hook())["id"]}"}}']
+    config += ["[[operations]]", 'include-operation-id = "create_endpoint"']
+    config += [f'parameters = {{"body.url" = "{endpoint["url"]}"}}']
     (tmp_path / "schemathesis.toml").write_text("\n".join(config))
     command = [
         sys.executable,
@@ -95,4 +103,6 @@ def test_schemathesis_finds_no_fault(start_stack, sink, tmp_path):
     )
     assert ran.returncode == 0, ran.stdout + ran.stderr
     assert f"Tested: {len(ROUTES)}" in ran.stdout
+    assert stack.api.request("GET", "/v1/events", params={"cursor": "x" * 5000}).status_code == 414
     assert "request_fault" not in stack.web.output
+    assert "Traceback" not in stack.web.output

@@ -1,19 +1,31 @@
+import asyncio
 import json
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from decimal import Decimal
 
 import pytest
-from sqlalchemy import func, select, text
+from sqlalchemy import NullPool, create_engine, func, select, text
+from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
 
 from dispatcher import outbox
 from dispatcher.client import Client, Invalid, Problem, TooLarge
 from dispatcher.outbox.forwarder import forward_batch
 from dispatcher.outbox.rows import OUTBOX
+from tests.integration import ONE_DATABASE
 from tests.integration.gateway import lose_answer
 from tests.support.processes import DISPATCHER, Process, environment, run_cli
 from tests.support.sink import Answer
 from tests.support.waiting import wait_for
+
+
+@pytest.fixture
+def postgres_outbox(postgres):
+    url = postgres.create_database().replace("postgres://", "postgresql+psycopg://")
+    engine = create_engine(url, poolclass=NullPool)
+    OUTBOX.create(engine)
+    return engine
 
 
 def count_rows(engine):
@@ -68,11 +80,17 @@ def test_a_hopeless_event_raises_and_leaves_the_transaction_usable(product_datab
     assert count_rows(product_database) == 1
 
 
-def test_an_async_session_is_refused_rather_than_ignored():
-    from sqlalchemy.ext.asyncio import AsyncSession
+def test_an_async_session_emits_through_run_sync_and_is_never_ignored(postgres_outbox):
+    async def place_order():
+        engine = create_async_engine(postgres_outbox.url, poolclass=NullPool)
+        async with AsyncSession(engine) as session, session.begin():
+            with pytest.raises(TypeError, match="run_sync"):
+                outbox.emit(session, customer="acme", type="t", data=1)
+            await session.run_sync(outbox.emit, customer="acme", type="t", data=1)
 
-    with pytest.raises(TypeError, match="run_sync"):
-        outbox.emit(AsyncSession(), customer="acme", type="t", data=1)
+    with ThreadPoolExecutor() as pool:  # A browser test may have left an event loop in this thread.
+        pool.submit(asyncio.run, place_order()).result()
+    assert count_rows(postgres_outbox) == 1
 
 
 def test_a_rejected_row_is_set_aside_and_blocks_nothing(
@@ -120,6 +138,7 @@ def test_large_events_are_split_into_batches_that_fit(product_database, gateway,
     assert stored_ids(customer) == emitted
 
 
+@ONE_DATABASE
 @pytest.mark.parametrize("answer", [Answer(200, b"{}"), Answer(400, b"<html>"), Answer(500), lose_answer])
 def test_a_row_stays_in_line_unless_the_api_has_judged_it(product_database, gateway, api, customer, answer):
     with product_database.begin() as connection:
@@ -132,8 +151,9 @@ def test_a_row_stays_in_line_unless_the_api_has_judged_it(product_database, gate
     assert stored_ids(customer) == [event_id]
 
 
-@pytest.mark.parametrize("backend", ["postgresql"], indirect=True)
-def test_a_row_that_commits_after_a_later_one_is_not_missed(product_database, client, customer):
+@ONE_DATABASE
+def test_a_row_that_commits_after_a_later_one_is_not_missed(postgres_outbox, client, customer):
+    product_database = postgres_outbox
     with product_database.begin() as slow:
         late = outbox.emit(slow, **customer.event())
         with product_database.begin() as quick:
@@ -163,7 +183,7 @@ def test_two_forwarders_outlast_an_outage_and_double_nothing(
     assert "outbox_waiting" in one.output + two.output
 
 
-@pytest.mark.parametrize("backend", ["sqlite"], indirect=True)
+@ONE_DATABASE
 def test_a_wrong_setting_stops_the_forwarder_with_its_name(product_database, forwarder_settings, tmp_path):
     (tmp_path / "empty.db").touch()
     for wrong, message in [

@@ -9,6 +9,7 @@ import pytest
 import requests
 
 from dispatcher import testing
+from tests.integration import ONE_DATABASE
 from tests.support.processes import DISPATCHER, ROOT, Process, environment, run_cli
 
 
@@ -77,7 +78,7 @@ def test_a_forwarder_killed_mid_batch_loses_and_doubles_nothing(
         assert testing.outbox_events(connection) == []
 
 
-@pytest.mark.parametrize("backend", ["sqlite"], indirect=True)
+@ONE_DATABASE
 def test_the_shop_embeds_its_merchants_portal(shop, customer, sink):
     hook = sink.hook()
     customer.endpoint(hook)
