@@ -32,7 +32,7 @@ def outbox(context: click.Context, once: bool, interval: float) -> None:
     if context.invoked_subcommand:
         return
     import signal
-    import threading
+    from queue import SimpleQueue
 
     from dispatcher import logs
     from dispatcher.client import Client
@@ -43,11 +43,12 @@ def outbox(context: click.Context, once: bool, interval: float) -> None:
     if once:
         _forward_once()
         return
-    stopping = threading.Event()
+    # Not an Event, whose `set` deadlocks if the signal comes while `wait` holds its lock.
+    stop_signals: SimpleQueue[int] = SimpleQueue()
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stopping.set())
+        signal.signal(number, lambda received, _: stop_signals.put(received))
     with _database() as engine, Client(timeout=20, retries=0) as client:
-        forwarder.run(engine, client, interval, stopping)
+        forwarder.run(engine, client, interval, stop_signals)
 
 
 @outbox.command()

@@ -4,11 +4,11 @@ A row is deleted only after the API has accepted it, and its id makes a second s
 there are no locks and no cursor: a crash loses nothing, and a row that commits late is still found.
 """
 
-import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import accumulate, takewhile
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import Any, cast
 
 from sqlalchemy import (
@@ -58,10 +58,10 @@ def opened(url: str) -> Iterator[Engine]:
         engine.dispose()
 
 
-def run(engine: Engine, client: Client, interval: float, stopping: threading.Event) -> None:
-    """Outlasts outages on both sides. Only a fault in its own settings ends it."""
+def run(engine: Engine, client: Client, interval: float, stop_signals: SimpleQueue[int]) -> None:
+    """Outlasts outages on both sides. Only a signal or a fault in its own settings ends it."""
     failures, is_checked = 0, False
-    while not stopping.is_set():
+    while True:
         try:
             if not is_checked:
                 client.emit_batch([])  # A wrong key shows now, not at the first event.
@@ -74,7 +74,9 @@ def run(engine: Engine, client: Client, interval: float, stopping: threading.Eve
             failures += 1
             pause = backoff.delay(min(failures, 10), base=0.25, factor=2, cap=10)
             log.warning("outbox_waiting", reason=outage_reason(error), seconds=round(pause, 1))
-        stopping.wait(pause)
+        with suppress(Empty):
+            stop_signals.get(timeout=pause)
+            return
 
 
 def forward_batch(engine: Engine, client: Client) -> tuple[int, int]:
