@@ -1,0 +1,31 @@
+rule_files: [../../monitoring/alerts.yml]
+tests:
+  - name: a healthy installation raises nothing
+    interval: 1m
+    input_series:
+      - {series: dispatcher_workers, values: 2x60}
+      - {series: dispatcher_redis_up, values: 1x60}
+      - {series: dispatcher_backlog, values: 5+1x60}
+      - {series: 'dispatcher_attempts_total{outcome="succeeded"}', values: 0+600x60}
+      - {series: 'dispatcher_attempts_total{outcome="retry"}', values: 0+60x60}
+      - {series: 'dispatcher_attempts_total{outcome="failed"}', values: 0x60}
+      - {series: 'dispatcher_receiver_received_total{source="a"}', values: 0+100x60}
+      - {series: 'dispatcher_receiver_rejected_total{source="a", reason="stale"}', values: 0+1x60}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 60m, exp_samples: []}
+  - name: lost workers, failing attempts and rejections each raise theirs
+    interval: 1m
+    input_series:
+      - {series: dispatcher_workers, values: 0x60}
+      - {series: dispatcher_redis_up, values: 1x60}
+      - {series: 'dispatcher_attempts_total{outcome="succeeded"}', values: 0+60x60}
+      - {series: 'dispatcher_attempts_total{outcome="retry"}', values: 0+600x60}
+      - {series: 'dispatcher_receiver_received_total{source="a"}', values: 0+100x60}
+      - {series: 'dispatcher_receiver_rejected_total{source="a", reason="stale"}', values: 0+50x60}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 60m
+        exp_samples:
+          - {labels: '{alertname="DispatcherNoWorkers"}', value: 1}
+          - {labels: '{alertname="DispatcherAttemptsFailing"}', value: 1}
+          - {labels: '{alertname="ReceiverRejecting"}', value: 1}
