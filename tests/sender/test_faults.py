@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from tests.support.processes import unwritable_files
 from tests.support.servers import Postgres
 from tests.support.stack import Stack
 from tests.support.waiting import wait_for
@@ -131,7 +132,7 @@ def test_a_disk_that_takes_no_more_costs_503s_and_nothing_is_half_written(tmp_pa
         customer.endpoint(hook)
         events = customer.emit_many(20)
         hook.wait(4)
-        with stack.full_disk():
+        with unwritable_files([stack.web, *stack.workers], beyond=8192):  # Room for their logs.
             hook.release()
             stack.api.post("/v1/events/batch", {"events": [customer.event()] * 50}, expect=503)
             wait_for(lambda: stack.logged("database_unavailable"))

@@ -109,3 +109,25 @@ class Process:
 
     def __exit__(self, *_):
         self.kill()
+
+
+@contextlib.contextmanager
+def unwritable_files(processes, beyond=0):
+    """As on a full disk, the kernel refuses the processes' writes to any file past `beyond` bytes."""
+
+    def limit(size):
+        for process in processes:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                for pid in process.family():
+                    # As the owner, since root in a container may not change another user's limits.
+                    command = ["prlimit", f"--pid={pid}", f"--fsize={size}:"]
+                    owner = {
+                        name: process.options[name] for name in ("user", "group") if name in process.options
+                    }
+                    subprocess.run(command, capture_output=True, **owner)
+
+    limit(beyond)
+    try:
+        yield
+    finally:
+        limit("unlimited")

@@ -1,9 +1,8 @@
 """The real processes, as production runs them: Redis, `dispatcher web` and `dispatcher worker`."""
 
 import json
-import resource
 import signal
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from functools import cached_property
 
 from dispatcher import keys
@@ -97,17 +96,3 @@ class Stack(ExitStack):
         """Stops a process outside any write: on SQLite, a frozen writer would block all others."""
         with self.services.database.write():
             process.send(signal.SIGSTOP)
-
-    @contextmanager
-    def full_disk(self):
-        """For SQLite: the kernel refuses our processes' writes, apart from those to their short logs."""
-        running = [process for process in (self.web, *self.workers) if process.popen.poll() is None]
-        pids = [pid for process in running for pid in process.family()]
-        room = max(process.log.stat().st_size for process in running) + 4096
-        for pid in pids:
-            resource.prlimit(pid, resource.RLIMIT_FSIZE, (room, resource.RLIM_INFINITY))
-        try:
-            yield
-        finally:
-            for pid in pids:
-                resource.prlimit(pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)

@@ -1,0 +1,1 @@
+"""Benchmarks and the game day: the real processes against loopback servers."""

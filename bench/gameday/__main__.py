@@ -1,0 +1,102 @@
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+
+import click
+
+from bench.gameday.faults import Faults
+from bench.gameday.traffic import Traffic
+from tests.support.processes import ROOT
+from tests.support.servers import Postgres
+from tests.support.sink import Sink
+from tests.support.stack import Stack
+from tests.support.waiting import wait_for
+
+_SCHEDULE = {"DISPATCHER_RETRY_BASE": 0.05, "DISPATCHER_RETRY_CAP": 2, "DISPATCHER_RETRY_ATTEMPTS": 13}
+
+
+@click.command()
+@click.option("--seed", default=1, show_default=True, help="Chooses the traffic and the order of the faults.")
+@click.option(
+    "--database", type=click.Choice(["postgresql", "sqlite"]), default="postgresql", show_default=True
+)
+@click.option("--short", is_flag=True, help="1,000 events, with short leases and outages.")
+@click.option("--no-reconciler", is_flag=True, help="Turn the reconciler off, to see the game day fail.")
+def main(seed: int, database: str, short: bool, no_reconciler: bool) -> None:
+    """Emit 20,000 events while injecting every fault, and check that none is lost."""
+    events, outage, deadline = (1000, 2, 40) if short else (20_000, 60, 120)
+    settings = {**_SCHEDULE, "DISPATCHER_LEASE": 3 if short else ""}
+    command = [
+        sys.executable,
+        str(ROOT / "bench/gameday/worker.py"),
+        str(seed),
+        *["--no-reconciler"] * no_reconciler,
+    ]
+    with ExitStack() as started:
+        folder = Path(started.enter_context(tempfile.TemporaryDirectory(prefix="gameday-")))
+        postgres = started.enter_context(Postgres()) if database == "postgresql" else None
+        url = postgres.url() if postgres else f"sqlite:///{folder}/gameday.db"
+        stack = started.enter_context(Stack(url, folder, workers=0, **settings))
+        traffic = Traffic(stack.api, started.enter_context(Sink()), seed)
+        faults = Faults(stack, postgres, command, outage, seed)
+        failures = _play(traffic, faults, events)
+        end = time.monotonic() + deadline
+        # Until nothing is pending either, so that a late duplicate is counted too.
+        while time.monotonic() < end and (
+            traffic.missing() or stack.api.get("/v1/deliveries", status="pending")["data"]
+        ):
+            time.sleep(0.2)
+        click.echo(f"{len(stack.logged('delivery_fault'))} attempts hit a bug injected into our code.\n")
+        failures += _judge(traffic, faults)
+    click.echo(f"\nFAILED: {'; '.join(failures)}" if failures else f"\nPassed: seed {seed} on {database}.")
+    sys.exit(bool(failures))
+
+
+def _play(traffic: Traffic, faults: Faults, events: int) -> list[str]:
+    plan, failures = faults.shuffled(), []
+    # The last fault gets a tenth of the events, all at once; the others share the rest by their length.
+    shares = [int(0.9 * events * fault.seconds / sum(each.seconds for each in plan)) for fault in plan[:-1]]
+    with ThreadPoolExecutor(1) as product:
+        for fault, share in zip(plan, [*shares, events - sum(shares)], strict=True):
+            refusals = traffic.refusals
+            emitting = product.submit(traffic.emit, share, fault.seconds)
+            if not fault.seconds:
+                emitting.result()
+            in_flight = wait_for(traffic.in_flight)
+            note = fault.inject()
+            emitting.result()
+            refused = traffic.refusals - refusals
+            details = [f"{in_flight} requests at endpoints", f"{refused} emits refused", *[note] * bool(note)]
+            click.echo(f"{fault.name}: {', '.join(map(str, details))}")
+            if refused and not fault.may_refuse_emits:
+                failures.append(f"emits were refused when {fault.name}")
+    return failures
+
+
+def _judge(traffic: Traffic, faults: Faults) -> list[str]:
+    endpoints = [(customer, each) for customer, theirs in traffic.endpoints.items() for each in theirs]
+    late = {(each.id, event): count for _, each in endpoints for event, count in each.late_arrivals.items()}
+    unexplained = sum(max(0, count - faults.interrupted[pair]) for pair, count in late.items())
+    disordered = sum(
+        list(each.accepted) != traffic.acknowledged[customer][: len(each.accepted)]
+        for customer, each in endpoints
+        if "ordered" in each.kind
+    )
+    must_be_zero = {"lost": traffic.missing(), "duplicated, not in flight at a fault": unexplained}
+    must_be_zero["ordered endpoints out of order"] = disordered
+    figures = {
+        "events acknowledged": sum(map(len, traffic.acknowledged.values())),
+        "deliveries due": sum(len(traffic.acknowledged[customer]) for customer, _ in endpoints),
+        "delivered": sum(len(each.accepted) for _, each in endpoints),
+        "in flight when a worker was lost": faults.interrupted.total(),
+        "duplicated": sum(late.values()),
+    }
+    for name, value in (figures | must_be_zero).items():
+        click.echo(f"{name:<38}{value:>7,}")
+    return [f"{value:,} {name}" for name, value in must_be_zero.items() if value]
+
+
+main(prog_name="scripts/gameday")

@@ -1,0 +1,146 @@
+"""Each fault, with its repair. None of them tells the dispatcher to recover."""
+
+import random
+import signal
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import select
+
+from dispatcher import clock
+from dispatcher.store.tables import deliveries
+from tests.support.processes import Process, is_listening, unwritable_files
+from tests.support.servers import Postgres
+from tests.support.stack import Stack
+from tests.support.waiting import wait_for
+
+
+class Fault(NamedTuple):
+    name: str
+    inject: Callable[[], str | None]
+    # For how long the traffic around it should last.
+    seconds: float
+    may_refuse_emits: bool = False
+
+
+class Faults:
+    def __init__(
+        self, stack: Stack, postgres: Postgres | None, worker_command: Sequence[str], outage: float, seed: int
+    ) -> None:
+        self._stack, self._postgres, self._command, self._outage = stack, postgres, worker_command, outage
+        self._chance = random.Random(seed)
+        self._lease = stack.services.settings.lease
+        self._workers = stack.add_workers(2, worker_command)
+        # By (endpoint, event): in flight when a worker was lost. Only these may arrive after a 2xx.
+        self.interrupted: Counter[tuple[str, str]] = Counter()
+
+    def shuffled(self) -> list[Fault]:
+        faults = [
+            Fault("a worker is killed", self._kill_worker, self._lease + 1),
+            Fault("a worker freezes past its lease", self._freeze_worker, self._lease + 2),
+            Fault("a worker gets SIGTERM", self._terminate_worker, 2),
+            Fault("Redis restarts empty", lambda: self._stop_redis(0), 2),
+            Fault("Redis returns to an old snapshot", self._roll_redis_back, 4),
+            Fault(
+                f"Redis is down for {self._outage:g} s",
+                lambda: self._stop_redis(self._outage),
+                self._outage + 1,
+            ),
+            Fault("the web server is killed", self._kill_web, 2, may_refuse_emits=True),
+            Fault("the database's disk takes no writes", self._fill_disk, 4, may_refuse_emits=True),
+        ]
+        if self._postgres:
+            faults.append(Fault("PostgreSQL crashes", self._crash_postgres, 3, may_refuse_emits=True))
+        self._chance.shuffle(faults)
+        # Last, with a backlog and no later emit to nudge it: only the reconciler can find that work.
+        return [*faults, Fault("Redis is flushed", self._flush_redis, 0)]
+
+    def _leases(self) -> set[tuple[str, str, str]]:
+        leased = select(*deliveries.c["endpoint_id", "event_id", "lease_id"]).where(
+            deliveries.c.next_attempt_at.is_not(None), deliveries.c.lease_id.is_not(None)
+        )
+        with self._stack.services.database.read() as connection:
+            return {tuple(row) for row in connection.execute(leased)}
+
+    def _stop_busy_worker(self) -> tuple[Process, set[tuple[str, str, str]]]:
+        """Freezes a worker at a moment when it holds leases, and returns those."""
+        for _ in range(50):
+            worker = self._chance.choice(self._workers)
+            if self._postgres:
+                worker.send(signal.SIGSTOP)
+            else:
+                self._stack.freeze(worker)
+            at_first = self._leases()
+            time.sleep(0.8)  # Longer than any endpoint takes, so the other worker's have ended.
+            if stuck := at_first & self._leases():
+                self.interrupted.update((endpoint, event) for endpoint, event, _ in stuck)
+                return worker, stuck
+            worker.send(signal.SIGCONT)
+        raise TimeoutError("No worker was ever busy.")
+
+    def _kill_worker(self) -> str:
+        worker, stuck = self._stop_busy_worker()
+        worker.kill()
+        killed_at = clock.now()
+        self._replace(worker)
+        waiting = select(deliveries.c.id).where(deliveries.c.lease_id.in_({lease for *_, lease in stuck}))
+
+        def have_resumed() -> bool:
+            with self._stack.services.database.read() as connection:
+                return connection.execute(waiting).first() is None
+
+        wait_for(have_resumed, timeout=60)
+        return f"its {len(stuck)} deliveries resumed within {(clock.now() - killed_at).total_seconds():.0f} s"
+
+    def _freeze_worker(self) -> str:
+        worker, stuck = self._stop_busy_worker()
+        time.sleep(self._lease + 1)
+        worker.send(signal.SIGCONT)
+        return f"it held {len(stuck)} deliveries"
+
+    def _terminate_worker(self) -> str:
+        worker, started = self._chance.choice(self._workers), time.monotonic()
+        if code := worker.stop():
+            raise RuntimeError(f"The worker exited with {code}.")
+        seconds = time.monotonic() - started
+        self._replace(worker)
+        return f"it drained in {seconds:.1f} s"
+
+    def _replace(self, worker: Process) -> None:
+        self._workers.remove(worker)
+        self._workers += self._stack.add_workers(1, self._command)
+
+    def _flush_redis(self) -> None:
+        self._stack.redis.client.flushall()
+
+    def _stop_redis(self, seconds: float) -> None:
+        self._stack.redis.stop()
+        time.sleep(seconds)
+        self._stack.redis.start()
+
+    def _roll_redis_back(self) -> None:
+        self._stack.redis.client.save()
+        time.sleep(2)
+        self._stop_redis(0)
+        self._stack.redis.snapshot.unlink()
+
+    def _kill_web(self) -> None:
+        self._stack.web.kill()
+        wait_for(lambda: not is_listening(self._stack.port))
+        self._stack.web.start()
+
+    def _fill_disk(self) -> None:
+        postgres = self._postgres
+        with unwritable_files([postgres.process] if postgres else [self._stack.web, *self._workers]):
+            time.sleep(2)
+        if postgres:  # It stops when it cannot write its log, and its supervisor starts it again.
+            postgres.stop()
+            postgres.start()
+
+    def _crash_postgres(self) -> None:
+        assert self._postgres
+        self._postgres.stop()
+        time.sleep(1)
+        self._postgres.start()

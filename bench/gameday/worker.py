@@ -1,0 +1,27 @@
+"""The real worker, but its signing step raises now and then. `--no-reconciler` turns the sweep off."""
+
+from gevent import monkey
+
+monkey.patch_all()
+
+import random  # noqa: E402
+import sys  # noqa: E402
+from typing import Any  # noqa: E402
+
+from dispatcher.cli import main  # noqa: E402
+from dispatcher.delivery import reconciler, request  # noqa: E402
+
+chance = random.Random(sys.argv[1])
+sign = request.sign
+
+
+def unreliable_sign(*arguments: Any) -> request.SignedRequest:
+    if chance.random() < 0.002:
+        raise RuntimeError("an injected bug")
+    return sign(*arguments)
+
+
+request.sign = unreliable_sign
+if "--no-reconciler" in sys.argv:
+    reconciler.sweep = lambda services: []
+main(["worker"])
