@@ -1,0 +1,120 @@
+"""From emit to arrival: on a quiet system, and beside endpoints that behave badly."""
+
+import bisect
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from bench import load, seed
+from bench.rig import DATA, Figure, Rig, add_endpoints, api_request, batches, event, percentile
+from tests.support.sink import Sink
+from tests.support.stack import Stack
+from tests.support.waiting import wait_for
+
+BYSTANDER_RATE = 50
+
+
+def steady_traffic(rig: Rig) -> Iterator[Figure]:
+    with rig.stack() as stack:
+        add_endpoints(stack.port, rig.urls("timed", 100), "timed")
+
+        def run() -> list[float]:
+            rig.tell_sink("reset")
+            delays = _delays(rig, stack, 200, 100, lambda seconds: seconds < rig.scaled(15))
+            return [percentile(delays, 0.5), percentile(delays, 0.99)]
+
+        p50, p99 = rig.medians(run)
+    measured = f"p50 {p50:.1f} ms, p99 {p99:.0f} ms"
+    yield Figure("emit to arrival, 200 events/s", measured, "20 ms, 100 ms", p50 < 20 and p99 < 100)
+
+
+def rate_limit(rig: Rig) -> Iterator[Figure]:
+    with rig.stack() as stack, Sink() as sink:
+
+        def run() -> list[float]:
+            customer, hook, count = stack.customer(), sink.hook(), rig.scaled(200, 10)
+            customer.endpoint(hook, rate_limit=20)
+            customer.emit_many(count)
+            times = sorted(request.at for request in hook.wait(count))
+            most = max(bisect.bisect_left(times, start + 1) - index for index, start in enumerate(times))
+            return [(count - 1) / (times[-1] - times[0]), most]
+
+        mean, most = rig.medians(run)
+    measured = f"{mean:.1f}/s, at most {most:.0f} in a second"
+    yield Figure(
+        "a backlog at `rate_limit: 20`", measured, "18 to 20, 22", 18 <= round(mean, 1) <= 20 and most <= 22
+    )
+
+
+def hanging_endpoints(rig: Rig) -> Iterator[Figure]:
+    count = rig.scaled(200)
+
+    def run() -> list[float]:
+        with rig.stack() as stack:
+            add_endpoints(stack.port, rig.urls("hang", count))
+            add_endpoints(stack.port, rig.urls("timed", 1), "timed")
+            rig.tell_sink("reset")
+            load.flat_out(stack.port, batches(count * 20, count), 2)
+            rig.wait_for_arrivals(count * 20)  # Each has now earned its full concurrency.
+            stack.cli("pause")
+            load.flat_out(stack.port, batches(count * 100, count), 2)
+            stack.cli("resume")
+            rig.wait_for_arrivals(count * 40)
+            rig.tell_sink("hang")
+            # Long enough for the first requests to time out, all together.
+            delays = _delays(rig, stack, BYSTANDER_RATE, 1, lambda seconds: seconds < rig.scaled(20))
+            return [percentile(delays, 0.99), rig.tell_sink("count")["hung"]]
+
+    p99, hung = rig.medians(run)
+    measured = f"p99 {p99:.0f} ms, beside {hung:,.0f} hung requests"
+    yield Figure(f"a healthy endpoint as {count} busy ones start to hang", measured, "250 ms", p99 < 250)
+
+
+def huge_backlog(rig: Rig) -> Iterator[Figure]:
+    count = rig.scaled(500_000)
+    with rig.stack() as stack:
+        add_endpoints(stack.port, rig.urls("timed", 1), "timed")
+
+        def run() -> list[float]:
+            prefix = f"backlog{time.time_ns()}-"
+            add_endpoints(stack.port, rig.urls("instant", 1), prefix, rate_limit=10)
+            [endpoint] = stack.api.every("/v1/endpoints", customer=f"{prefix}0")
+            seed.log(stack.services, range(count), prefix, 1, "skipped")
+            rig.tell_sink("reset")
+            over = threading.Event()
+            with ThreadPoolExecutor() as pool:
+                recovering = pool.submit(_recover, stack, endpoint["id"], count, rig.scaled(10))
+                recovering.add_done_callback(lambda _: over.set())
+                delays = _delays(rig, stack, BYSTANDER_RATE, 1, lambda _: not over.is_set())
+            peak = stack.redis.client.info("memory")["used_memory_peak"]
+            return [percentile(delays, 0.99), peak / 1e6, recovering.result()]
+
+        p99, redis_mb, seconds = rig.medians(run)
+    measured = f"p99 {p99:.0f} ms, Redis {redis_mb:.1f} MB, queued in {seconds:.0f} s"
+    work = f"another endpoint while {count:,} are recovered behind a rate limit"
+    yield Figure(work, measured, "250 ms, 50 MB", p99 < 250 and redis_mb < 50)
+
+
+def _recover(stack: Stack, endpoint_id: str, count: int, linger: float) -> float:
+    started = time.monotonic()
+    recovery = stack.api.post(f"/v1/endpoints/{endpoint_id}/recover", {"since": "2020-01-01T00:00:00Z"})
+    path = f"/v1/recoveries/{recovery['id']}"
+    wait_for(lambda: time.sleep(0.2) or stack.api.get(path)["finished_at"], timeout=900)
+    seconds = time.monotonic() - started
+    if stack.api.get(path)["done"] != count:
+        raise RuntimeError("The recovery missed deliveries.")
+    time.sleep(linger)
+    return seconds
+
+
+def _delays(
+    rig: Rig, stack: Stack, rate: int, customers: int, goes_on: Callable[[float], bool]
+) -> list[float]:
+    """Counted from when each emit was due, so that a slow API cannot hide a delay."""
+
+    def emit(number: int, due: float) -> bytes:
+        return api_request("/v1/events", event(f"timed{number % customers}", {"sent": due, **DATA}))
+
+    rig.wait_for_arrivals(load.steady(stack.port, emit, rate, goes_on), of="delays")
+    return list(rig.tell_sink("all")["delays"])

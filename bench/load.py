@@ -1,0 +1,85 @@
+"""A small HTTP client for load, on kept-alive loopback connections."""
+
+import asyncio
+import re
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
+
+_LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
+
+
+class Load(NamedTuple):
+    seconds: float
+    durations: list[float]
+
+    @property
+    def rate(self) -> float:
+        return len(self.durations) / self.seconds
+
+
+def post(path: str, body: bytes, headers: Mapping[str, str]) -> bytes:
+    fields = {"Host": "127.0.0.1", "Content-Type": "application/json", "Content-Length": len(body), **headers}
+    lines = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+    return f"POST {path} HTTP/1.1\r\n{lines}\r\n".encode() + body
+
+
+def flat_out(port: int, requests: Iterable[bytes], clients: int) -> Load:
+    """Each client sends its next request as soon as it has the last one's answer."""
+    remaining = iter(requests)
+    durations: list[float] = []
+
+    async def client() -> None:
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        for request in remaining:
+            durations.append(await _exchange(reader, writer, request))
+        writer.close()
+
+    async def run() -> None:
+        await asyncio.gather(*(client() for _ in range(clients)))
+
+    started = time.monotonic()
+    asyncio.run(run())
+    return Load(time.monotonic() - started, durations)
+
+
+def steady(
+    port: int, make: Callable[[int, float], bytes], rate: float, goes_on: Callable[[float], bool]
+) -> int:
+    """Sends on a fixed schedule, however slow the answers are. Returns how many it sent.
+
+    `make` gets a request's number and the time when it is due; `goes_on` gets the seconds so far.
+    """
+    idle: list[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = []
+
+    async def send(request: bytes) -> None:
+        while idle and idle[-1][0].at_eof():
+            idle.pop()[1].close()
+        reader, writer = idle.pop() if idle else await asyncio.open_connection("127.0.0.1", port)
+        await _exchange(reader, writer, request)
+        idle.append((reader, writer))
+
+    async def run() -> int:
+        started, count = time.time(), 0
+        async with asyncio.TaskGroup() as sending:
+            while goes_on(count / rate):
+                due = started + count / rate
+                await asyncio.sleep(due - time.time())
+                sending.create_task(send(make(count, due)))
+                count += 1
+        for _, writer in idle:
+            writer.close()
+        return count
+
+    return asyncio.run(run())
+
+
+async def _exchange(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, request: bytes) -> float:
+    started = time.monotonic()
+    writer.write(request)
+    head = await reader.readuntil(b"\r\n\r\n")
+    length = _LENGTH.search(head)
+    body = await reader.readexactly(int(length[1]) if length else 0)
+    if not head.startswith(b"HTTP/1.1 2"):
+        raise RuntimeError(f"A request was refused: {head[:40]!r} {body[:300]!r}")
+    return time.monotonic() - started

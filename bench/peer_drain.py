@@ -1,0 +1,111 @@
+"""The same drain for the peers. A short trial of each configuration picks the one to measure."""
+
+import json
+import subprocess
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from bench.drain import DELIVERIES
+from bench.rig import DATA, Figure, Rig
+from tests.support.processes import ROOT, Process, environment
+from tests.support.servers import Redis
+
+PROGRAMS = ROOT / ".tools" / "peers" / "bin"
+TRIAL_DELIVERIES = 2000
+
+
+class Setup(NamedTuple):
+    """`processes` commands are started, each with `concurrency` children, threads or greenlets."""
+
+    pool: str
+    processes: int
+    concurrency: int = 1
+
+    def __str__(self) -> str:
+        each = f" of {self.concurrency}" if self.concurrency > 1 else ""
+        return f"{self.processes} {self.pool}{each}"
+
+
+SETUPS = {
+    ("stock RQ", "instant"): [Setup("SimpleWorker", count) for count in (2, 3, 6)],
+    ("stock RQ", "slow"): [Setup("SimpleWorker", count) for count in (32, 64, 128)],
+    ("django-webhook", "instant"): [
+        Setup("solo", 2),
+        Setup("solo", 3),
+        Setup("prefork", 1, 4),
+        Setup("gevent", 2, 10),
+    ],
+    ("django-webhook", "slow"): [Setup("prefork", 2, 40), Setup("threads", 2, 40), Setup("gevent", 2, 40)],
+}
+
+
+def peers(rig: Rig) -> Iterator[Figure]:
+    for kind, replies in (("instant", "instant replies"), ("slow", "100 ms replies")):
+        rates = []
+        for peer in ("stock RQ", "django-webhook"):
+            setups = SETUPS[peer, kind] if rig.scale == 1 else SETUPS[peer, "instant"][:1]
+            best = max(setups, key=partial(_trial, rig, peer, kind)) if len(setups) > 1 else setups[0]
+            with _running(rig, peer, kind, best) as drain:
+                rates += rig.medians(
+                    lambda drain=drain: [drain(rig.scaled(DELIVERIES if rig.scale == 1 else 4000))]
+                )
+            yield Figure(f"{peer}, {replies} ({best})", f"{rates[-1]:,.0f}/s")
+        if kind in rig.rates:
+            ratio = rig.rates[kind] / max(rates)
+            yield Figure(f"  ours against the faster, {replies}", f"{ratio:.1f} times", "5 times", ratio >= 5)
+
+
+def _trial(rig: Rig, peer: str, kind: str, setup: Setup) -> float:
+    with _running(rig, peer, kind, setup) as drain:
+        rate = drain(TRIAL_DELIVERIES)
+    print(f"  trial: {peer}, {kind}, {setup}: {rate:,.0f}/s", flush=True)
+    return rate
+
+
+@contextmanager
+def _running(rig: Rig, peer: str, kind: str, setup: Setup) -> Iterator["partial[float]"]:
+    folder = rig.new_folder()
+    with ExitStack() as started:
+        redis = started.enter_context(Redis(folder))
+        env = environment(REDIS_URL=redis.url, DATABASE_URL=rig.postgres.create_database())
+        is_rq = peer == "stock RQ"
+        command = _rq_command(redis) if is_rq else _celery_command(setup)
+        workers = [
+            started.enter_context(Process(command, folder / f"{n}.log", env=env, cwd=ROOT))
+            for n in range(setup.processes)
+        ]
+        for worker in workers:
+            worker.wait_until(lambda worker=worker: ("Listening on" if is_rq else "ready.") in worker.output)
+        yield partial(_drain, rig, redis, env, is_rq, rig.urls(kind, 100))
+
+
+def _drain(rig: Rig, redis: Redis, env: dict[str, str], is_rq: bool, urls: list[str], count: int) -> float:
+    module, prefix = ("stock_rq", "rq:queue:") if is_rq else ("django_celery", "")
+    enqueue = [PROGRAMS / "python", "-m", f"bench.peers.{module}", str(count), json.dumps(DATA), *urls]
+    subprocess.run(enqueue, env=env, cwd=ROOT, check=True)
+    rig.tell_sink("reset")
+    # The whole backlog reaches the idle workers at once, as ours does.
+    redis.client.rename(f"{prefix}held", f"{prefix}live")
+    return rig.wait_for_arrivals(count)
+
+
+def _rq_command(redis: Redis) -> list[str | Path]:
+    return [PROGRAMS / "rq", "worker", "--url", redis.url, "--worker-class", "rq.SimpleWorker", "live"]
+
+
+def _celery_command(setup: Setup) -> list[str | Path]:
+    quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat", "--loglevel", "info"]
+    pool = ["--pool", setup.pool, "--concurrency", str(setup.concurrency)]
+    return [
+        PROGRAMS / "celery",
+        "--app",
+        "bench.peers.django_celery",
+        "worker",
+        "--queues",
+        "live",
+        *pool,
+        *quiet,
+    ]

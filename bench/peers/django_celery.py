@@ -1,0 +1,47 @@
+"""django-webhook on Celery and PostgreSQL. Run as a module, it enqueues the work."""
+
+import os
+import sys
+from urllib.parse import urlsplit
+
+import django
+from celery import Celery
+from django.conf import settings
+from django.core.management import call_command
+
+database = urlsplit(os.environ["DATABASE_URL"])
+settings.configure(
+    INSTALLED_APPS=["django_webhook"],
+    USE_TZ=True,
+    DATABASES={
+        "default": {
+            "ENGINE": "django.db.backends.postgresql",
+            "NAME": database.path[1:],
+            "USER": database.username,
+            "HOST": database.hostname,
+            "PORT": database.port,
+            "CONN_MAX_AGE": None,
+        }
+    },
+)
+django.setup()
+
+app = Celery(broker=os.environ["REDIS_URL"], include=["django_webhook.tasks"])
+app.conf.update(task_ignore_result=True, worker_prefetch_multiplier=16)
+app.set_default()
+
+
+def enqueue(count: int, body: str, urls: list[str]) -> None:
+    from django_webhook.models import Webhook, WebhookSecret
+    from django_webhook.tasks import fire_webhook
+
+    call_command("migrate", verbosity=0)
+    webhooks = [Webhook.objects.get_or_create(url=url)[0] for url in urls]
+    for webhook in webhooks:
+        WebhookSecret.objects.get_or_create(webhook=webhook, token="k" * 32)
+    for n in range(count):
+        fire_webhook.apply_async((webhooks[n % len(webhooks)].id, body), queue="held", argsrepr="")
+
+
+if __name__ == "__main__":
+    enqueue(int(sys.argv[1]), sys.argv[2], sys.argv[3:])
