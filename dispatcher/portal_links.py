@@ -60,7 +60,7 @@ def authenticate(services: Services, token: str) -> Actor:
         ).first()
     if link is None:
         raise Unauthenticated(
-            "This link is not valid. It may have been cut short or changed, or be an old one.",
+            "It may have been cut short or changed, or have expired some time ago.",
             code="invalid_link",
         )
     if link.expires_at <= clock.now():

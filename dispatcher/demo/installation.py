@@ -10,7 +10,7 @@ import msgspec
 from dispatcher import catalog, customers, documents, endpoints, local, signing, staff, tokens
 from dispatcher.access import Actor
 from dispatcher.demo import samples
-from dispatcher.errors import Conflict
+from dispatcher.errors import Conflict, Misconfigured
 from dispatcher.inputs import CustomerChange, EventTypeChange, NewEndpoint
 from dispatcher.services import Services
 from dispatcher.settings import Settings
@@ -40,7 +40,11 @@ def take_over_environment(folder: Path) -> Saved:
         if is_ours and name not in _KEPT and not name.startswith(_KEPT_FAMILIES):
             del os.environ[name]
     path = local.create_folder(Settings(data_dir=folder)) / "demo.json"
-    saved = msgspec.json.decode(path.read_bytes(), type=Saved) if path.exists() else _first_choices()
+    if not path.exists():
+        if any(path.parent.iterdir()):
+            raise Misconfigured(f"{folder} holds something other than a demo. Give --data-dir a new folder.")
+        _save(path.parent, _first_choices())
+    saved = msgspec.json.decode(path.read_bytes(), type=Saved)
     os.environ.setdefault("DISPATCHER_LOG_LEVEL", "warning")
     os.environ.update(
         DISPATCHER_DATA_DIR=str(path.parent),
@@ -55,7 +59,6 @@ def take_over_environment(folder: Path) -> Saved:
 
 
 def fill(services: Services, saved: Saved) -> None:
-    _save(services, saved)
     for customer_id, name in samples.CUSTOMERS.items():
         customers.put(services, ACTOR, customer_id, CustomerChange(name=name))
     for name, description in samples.TYPES.items():
@@ -76,7 +79,7 @@ def fill(services: Services, saved: Saved) -> None:
     with suppress(Conflict):
         staff.add(services, ACTOR, STAFF_EMAIL, "admin", saved.password)
     saved.is_filled = True
-    _save(services, saved)
+    _save(services.settings.data_dir, saved)
 
 
 def _first_choices() -> Saved:
@@ -93,8 +96,8 @@ def _first_choices() -> Saved:
     )
 
 
-def _save(services: Services, saved: Saved) -> None:
-    draft = services.settings.data_dir / "demo.draft"
+def _save(folder: Path, saved: Saved) -> None:
+    draft = folder / "demo.draft"
     draft.touch(mode=0o600)
     draft.write_bytes(msgspec.json.encode(saved))
     draft.replace(draft.with_suffix(".json"))

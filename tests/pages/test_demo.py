@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 from tests.pages.visitors import Visitor, words
 from tests.support.api import Api
-from tests.support.processes import DISPATCHER, Process, environment, free_port, is_listening
+from tests.support.processes import DISPATCHER, Process, environment, free_port, is_listening, run_cli
 from tests.support.waiting import wait_for
 
 
@@ -37,3 +37,9 @@ def test_the_demo_takes_a_new_user_to_a_verified_event_and_restarts(tmp_path):
             assert len(demo.output.splitlines()) < 20, demo.output
             assert not is_listening(port)
     assert {each.name for each in tmp_path.iterdir()} == {"dispatcher-demo", "0.log", "1.log"}
+
+
+def test_the_demo_refuses_a_folder_that_may_be_a_real_installation(tmp_path):
+    (tmp_path / "dispatcher.db").touch()
+    refused = run_cli("demo", "--data-dir", tmp_path, env=environment(PORT=free_port()))
+    assert (refused.returncode, "something other than a demo" in refused.stderr) == (1, True)

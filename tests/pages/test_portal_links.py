@@ -29,7 +29,7 @@ def test_altered_and_expired_links_explain_themselves(stack, customer):
         lambda: [each] if (each := Visitor(stack).open(brief, None)).status_code == 401 else None
     )[0]
     assert "This link has expired" in words(page)
-    assert "get a new link" in words(page)
+    assert "from where you found this link to get a new link" in words(page)
 
 
 def test_ending_links_ends_visits_and_shows_back_what_was_typed(stack, portal, customer, api):

@@ -22,7 +22,8 @@ def run(stack, *arguments, input=None):
     return result
 
 
-def test_the_commands_manage_an_account_and_its_sessions(stack, customer):
+def test_the_commands_manage_an_account_and_its_sessions(stack, customer, monkeypatch):
+    monkeypatch.setattr("dispatcher.logs.configure", lambda level: None)  # It would outlast this test.
     email, visitor = f"{customer.id}@example.com", Visitor(stack)
     password = run(stack, "add", email.upper(), "--role", "admin").stdout.strip()
     visitor.sign_in(f" {email.title()} ", f"{password} ")

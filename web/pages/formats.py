@@ -43,7 +43,7 @@ def for_input(moment: datetime) -> str:
 def duration(milliseconds: int | None) -> str:
     if milliseconds is None:
         return "\u2013"
-    return f"{milliseconds} ms" if milliseconds < 1000 else f"{milliseconds / 1000:.1f} s"
+    return f"{milliseconds}\u00a0ms" if milliseconds < 1000 else f"{milliseconds / 1000:.1f}\u00a0s"
 
 
 def plural(count: int, one: str, many: str | None = None) -> str:

@@ -55,8 +55,7 @@ def render_problem(error: Exception) -> ResponseReturnValue:
     if site() is None:
         return problems.render(error)
     problem = problems.as_problem(error)
-    product = services().settings.product_name or "the product"
-    return show("pages/problem.html", problem.status, problem=problem, typed=_typed(), product=product)
+    return show("pages/problem.html", problem.status, problem=problem, typed=_typed())
 
 
 def _typed() -> dict[str, list[str]]:
