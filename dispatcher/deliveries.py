@@ -12,6 +12,7 @@ from dispatcher.errors import Conflict
 from dispatcher.inputs import DeliveryQuery
 from dispatcher.services import Services
 from dispatcher.store.rows import to_struct
+from dispatcher.store.statements import unindexed
 from dispatcher.store.tables import IS_UNSUCCESSFUL, attempts, deliveries, endpoints, event_references
 from dispatcher.views import Attempt, Delivery, DeliveryDetail, Page
 
@@ -40,19 +41,16 @@ def get(services: Services, actor: Actor, delivery_id: str) -> DeliveryDetail:
 
 def list_deliveries(services: Services, actor: Actor, query: DeliveryQuery) -> Page[Delivery]:
     columns = deliveries.c
-    statement = _WITH_ENDPOINT.where(
+    conditions = [
         visible(actor, deliveries, query.customer),
-        *paging.matching(
-            query,
-            endpoint=columns.endpoint_id,
-            event=columns.event_id,
-            type=columns.type,
-            cause=columns.cause,
-        ),
+        *paging.matching(query, endpoint=columns.endpoint_id, type=columns.type, cause=columns.cause),
         *paging.made_between(columns.id, "dlv", query),
-    )
-    if query.status:
-        statement = statement.where(has_status(query.status))
+        *([has_status(query.status)] if query.status else []),
+    ]
+    if query.event or query.reference:
+        # SQLite would rather walk a customer's whole log in order than sort one event's few deliveries.
+        conditions = [unindexed(*conditions), *paging.matching(query, event=columns.event_id)]
+    statement = _WITH_ENDPOINT.where(*conditions)
     if query.reference:
         referring = select(event_references.c.event_id).where(event_references.c.reference == query.reference)
         statement = statement.where(columns.event_id.in_(referring))

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import ColumnElement, Connection, Row, Select, func, or_, select
+from sqlalchemy import Connection, Row, Select, or_, select
 
 from dispatcher import clock, urls, verdicts
 from dispatcher.access import Actor, visible
@@ -15,6 +15,7 @@ from dispatcher.events import view_event
 from dispatcher.inputs import SYSTEM_CUSTOMER
 from dispatcher.services import Services
 from dispatcher.store.rows import to_struct
+from dispatcher.store.statements import unindexed
 from dispatcher.store.tables import attempts, customers, deliveries, endpoints, event_references, events
 from dispatcher.views import Customer, Event, Verdict
 
@@ -82,13 +83,8 @@ def _spellings(typed: str) -> list[str]:
     return list(dict.fromkeys(filter(None, spellings)))
 
 
-def _seen(actor: Actor, table: Any) -> ColumnElement[bool]:
-    """`visible`, in a form that keeps the planner off the customer's index, which holds their whole log."""
-    return func.coalesce(visible(actor, table), False)
-
-
 def _events(connection: Connection, actor: Actor, terms: list[str]) -> tuple[list[Row[Any]], str | None]:
-    theirs = _EVENTS.where(_seen(actor, events))
+    theirs = _EVENTS.where(unindexed(visible(actor, events)))
     found = {
         row.id: row
         for column in events.c["id", "idempotency_key"]
@@ -110,7 +106,7 @@ def _events(connection: Connection, actor: Actor, terms: list[str]) -> tuple[lis
 def _delivery(connection: Connection, actor: Actor, terms: list[str]) -> FoundDelivery | None:
     attempted = connection.scalars(select(attempts.c.delivery_id).where(attempts.c.id.in_(terms))).all()
     named = select(deliveries.c.id, deliveries.c.customer_id).where(
-        _seen(actor, deliveries), deliveries.c.id.in_([*terms, *attempted])
+        unindexed(visible(actor, deliveries)), deliveries.c.id.in_([*terms, *attempted])
     )
     row = connection.execute(named).first()
     return FoundDelivery(*row) if row else None

@@ -16,6 +16,7 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     Update,
+    and_,
     bindparam,
     column,
     func,
@@ -85,6 +86,11 @@ def _bulk_update(table: Table, names: tuple[str, ...]) -> Update:
     given = _recordset(table, names)
     # The ids are repeated because the planner cannot see into the document to choose the index.
     return table.update().where(table.c.id == given.pop("id"), among(table.c.id, "ids")).values(given)
+
+
+def unindexed(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
+    """The same test, hidden from the planner so that it starts from a narrower one beside it."""
+    return func.coalesce(and_(*conditions), False)
 
 
 class _Strings(TypeDecorator[Iterable[str]]):

@@ -4,9 +4,9 @@ import re
 
 from sqlalchemy import Engine, event
 
-from dispatcher import audit, overview, search
+from dispatcher import audit, deliveries, overview, search
 from dispatcher.access import SYSTEM, Actor
-from dispatcher.inputs import AuditQuery
+from dispatcher.inputs import AuditQuery, DeliveryQuery
 from tests.pages.visitors import failed_delivery
 
 GROWING = r"webhook_(?:events|event_references|deliveries|attempts|audit_log)\b"
@@ -25,6 +25,8 @@ def test_search_overview_and_audit_filters_scan_nothing_that_grows(stack, custom
         for actor in (SYSTEM, Actor("portal", "customer", customer.id)):
             for typed in (names["event_id"], names["delivery_id"], "ORD-1", "example.com/hook"):
                 search.search(services, actor, typed)
+            for query in (DeliveryQuery(event=names["event_id"]), DeliveryQuery(reference="ORD-1")):
+                assert deliveries.list_deliveries(services, actor, query).data
         overview.of_installation(services, SYSTEM)
         overview.loads(services, SYSTEM, [names["endpoint_id"]])
         for query in (AuditQuery(actor="cli:ada"), AuditQuery(action="secret.revealed")):
@@ -43,3 +45,4 @@ def test_search_overview_and_audit_filters_scan_nothing_that_grows(stack, custom
             # The oldest event of all is the first entry of an index, which SQLite calls a scan.
             scans = re.findall(rf"(?:SCAN|Seq Scan on) {GROWING}(?! USING COVERING INDEX \w+_by_time)", plan)
             assert not scans, (statement, plan)
+            assert not re.search(r"deliveries_by_customer\b", plan), (statement, plan)
