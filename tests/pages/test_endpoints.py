@@ -60,7 +60,8 @@ def test_the_form_takes_every_setting_as_people_type_it(portal, customer, sink):
     [
         ({"url": "example.com/hook"}, "URL must be a full URL"),
         ({"headers": "X-Team billing"}, "Headers needs a colon on line 1"),
-        ({"rate_limit": "fast"}, "Rate limit"),
+        ({"rate_limit": "0,5"}, "Rate limit must be a number, with a full stop"),
+        ({"max_concurrency": "501"}, "Requests at once must be <= 500"),
         ({"event_types": ""}, "needs at least one type"),
         ({"subscription": "all"}, "is set to all events"),
         ({"filter_path": ["a..b", "total", "code"]}, "Filter must be names joined by full stops"),

@@ -15,6 +15,13 @@ from dispatcher.receiver.messages import readable
 _UNITS = ((86400, "day"), (3600, "h"), (60, "min"), (1, "s"))
 _LONGEST_SHOWN = 100_000
 _JSON_TOKEN = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)(:?)|(-?\d[\d.eE+-]*|true|false|null)')
+_PLAINER = {
+    r"^Expected `float[^`]*`, got `\w+`": "must be a number, with a full stop for decimals",
+    r"^Expected `int[^`]*`, got `\w+`": "must be a whole number",
+    r"^Expected `(?:int|float)` (?=[<>])": "must be ",
+    r"^Expected `(?:str|array|object)` of length <=": "is too long; the most is",
+    r"^Invalid enum value": "cannot be",
+}
 _CAUSES = {"dns_error": "DNS error", "tls_error": "TLS error", "internal_error": "Our own error"}
 
 
@@ -66,6 +73,13 @@ def cause(code: str) -> str:
     return _CAUSES.get(code, code.replace("_", " ").capitalize())
 
 
+def without_type_names(detail: str) -> str:
+    """A validation message for someone who filled in a form rather than wrote a program."""
+    for pattern, plain in _PLAINER.items():
+        detail = re.sub(pattern, plain, detail)
+    return detail
+
+
 def who(name: str) -> str:
     """Staff read the audit log's own name; a customer reads something plainer."""
     if g.actor.can("audit"):
@@ -104,6 +118,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "bounded": bounded,
     "success_rate": success_rate,
     "cause": cause,
+    "without_type_names": without_type_names,
     "who": who,
     "code": code,
     "as_json": as_json,

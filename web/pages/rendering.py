@@ -9,7 +9,6 @@ from jinja2 import StrictUndefined
 from dispatcher import clock, overview
 
 from ..api import problems
-from ..context import services
 from . import charts, formats, protection
 from .site import show, site, to
 
