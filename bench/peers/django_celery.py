@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from urllib.parse import urlsplit
 
 import django
@@ -9,6 +10,7 @@ from celery import Celery
 from django.conf import settings
 from django.core.management import call_command
 
+warnings.filterwarnings("ignore", "Accessing the database during app initialization")
 database = urlsplit(os.environ["DATABASE_URL"])
 settings.configure(
     INSTALLED_APPS=["django_webhook"],
@@ -24,11 +26,11 @@ settings.configure(
         }
     },
 )
-django.setup()
 
 app = Celery(broker=os.environ["REDIS_URL"], include=["django_webhook.tasks"])
 app.conf.update(task_ignore_result=True, worker_prefetch_multiplier=16)
 app.set_default()
+django.setup()  # After the app, since the tasks attach themselves to the current one.
 
 
 def enqueue(count: int, body: str, urls: list[str]) -> None:

@@ -1,0 +1,79 @@
+"""Lists, searches, overviews and charts, at 100,000 stored deliveries and at 1,000,000."""
+
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from bench import seed
+from bench.rig import Figure, Rig, add_endpoints, percentile
+from dispatcher import clock
+from tests.pages.visitors import Visitor, new_account
+from tests.support.stack import Stack
+
+CUSTOMERS = 100
+FAILED_IN_101 = 2
+REQUESTS = 40
+
+
+def reading(rig: Rig) -> Iterator[Figure]:
+    small, large = rig.scaled(100_000, 1000), rig.scaled(1_000_000, 2000)
+    with rig.stack(workers=0) as stack:
+        add_endpoints(stack.port, rig.urls("instant", CUSTOMERS))
+        seed.log(stack.services, range(small), "c", CUSTOMERS, "succeeded", FAILED_IN_101)
+        readers = _readers(stack)
+        before = {name: _p95(rig, read) for name, read in readers.items()}
+        seed.log(stack.services, range(small, large), "c", CUSTOMERS, "succeeded", FAILED_IN_101)
+        after = {name: _p95(rig, read) for name, read in readers.items()}
+    for name in readers:
+        print(f"  {name}: {before[name]:.1f} ms, then {after[name]:.1f} ms", flush=True)
+    slowest = max(after, key=lambda name: after[name])
+    steepest = max(after, key=lambda name: after[name] / before[name])
+    growth = after[steepest] / before[steepest]
+    work = f"the slowest of {len(readers)} lists, searches and charts, {large:,} deliveries"
+    yield Figure(work, f"p95 {after[slowest]:.0f} ms ({slowest})", "100 ms", after[slowest] < 100)
+    yield Figure(
+        f"  the most growth from {small:,}", f"{growth:.1f} times ({steepest})", "2 times", growth < 2
+    )
+
+
+def _readers(stack: Stack) -> dict[str, Callable[[], object]]:
+    visitor = Visitor(stack)
+    visitor.sign_in(new_account(stack))
+    page = stack.api.get("/v1/deliveries", customer="c7", limit=5)
+    delivery, theirs = page["data"][0], "/staff/customers/c7"
+    names = {**delivery, "cursor": page["next_cursor"], "hour_ago": clock.rfc3339(clock.after(-3600))}
+    filters = ["", "customer=c7", "type=invoice.kind3", "type=none", "customer=c7&type=invoice.kind3"]
+    filters += ["reference=order-707", "since={hour_ago}", "until={hour_ago}"]
+    statuses = ["status=failed", "status=succeeded", "status=cancelled", "status=failed&cause=http_403"]
+    narrower = ["endpoint={endpoint}", "event={event}", "cursor={cursor}", "type=invoice.kind3&status=failed"]
+    narrower += [
+        "customer=c7&status=failed",
+        "endpoint={endpoint}&status=failed",
+        "customer=c7&status=pending",
+    ]
+    api = [f"/v1/events?{each}" for each in filters] + [
+        f"/v1/deliveries?{each}" for each in filters + statuses + narrower
+    ]
+    api += ["/v1/events/{event}", "/v1/endpoints", "/v1/customers", "/v1/audit-log"]
+    api += ["/v1/endpoints/{endpoint}/stats?period=week"]
+    pages = ["/staff/", "/staff/?period=week", "/staff/deliveries", "/staff/events", "/staff/customers"]
+    pages += [
+        f"/staff/search?q={each}" for each in ("order-707", "{event}", "{id}", "c7", "{url}", "nothing")
+    ]
+    pages += [
+        f"{theirs}/{each}"
+        for each in ("", "deliveries", "deliveries?status=failed", "events", "deliveries/{id}")
+    ]
+    pages += [f"{theirs}/endpoints/{{endpoint}}?period={period}" for period in ("hour", "week")]
+    readers: dict[str, Callable[[], object]] = {}
+    readers |= {path: partial(stack.api.call, "GET", path.format(**names)) for path in api}
+    return readers | {path: partial(visitor.get, path.format(**names)) for path in pages}
+
+
+def _p95(rig: Rig, read: Callable[[], object]) -> float:
+    def once() -> float:
+        started = time.monotonic()
+        read()
+        return time.monotonic() - started
+
+    return rig.medians(lambda: [percentile([once() for _ in range(rig.scaled(REQUESTS))], 0.95)])[0]

@@ -1,0 +1,146 @@
+"""What keeps the dispatcher fast, checked without a clock: round trips, and how much a query reads."""
+
+import re
+import subprocess
+import sys
+from contextlib import contextmanager
+from unittest import mock
+
+import pytest
+from msgspec import Raw
+from sqlalchemy import Engine, event
+
+from bench import seed
+from bench.rig import add_endpoints
+from dispatcher import clock, deliveries, events, ids, stats
+from dispatcher.access import SYSTEM
+from dispatcher.delivery import leases, reconciler, recording, relay
+from dispatcher.delivery.policy import Decision, Reply
+from dispatcher.emitting import Emitter
+from dispatcher.inputs import DeliveryQuery, EventQuery, NewEvent, StatsQuery
+from tests.support.processes import ROOT
+from tests.support.stack import Stack
+
+URL = "https://never-called.loopback.test/"
+GROWING = r"webhook_(?:events|event_references|deliveries|attempts|traffic)\b"
+
+
+@contextmanager
+def watching(services):
+    """Yields the SQL statements and the Redis commands of this thread's operations."""
+    statements, redis = [], services.queues.redis
+
+    def note(_connection, _cursor, statement, parameters, *_):
+        if not re.match(r"BEGIN|INSERT INTO webhook_metrics", statement):
+            statements.append((statement, parameters))
+
+    event.listen(Engine, "before_cursor_execute", note)
+    try:
+        with mock.patch.object(redis, "execute_command", wraps=redis.execute_command) as commands:
+            yield statements, commands
+    finally:
+        event.remove(Engine, "before_cursor_execute", note)
+
+
+def deliver(services, count):
+    """A worker's steps for `count` new events, one after another. Returns each one's round trips."""
+    costs = {}
+
+    def measured(name, step, *arguments):
+        with watching(services) as (statements, commands):
+            result = step(*arguments)
+        costs[name] = (len(statements), commands.call_count)
+        return result
+
+    batch = [NewEvent(customer=f"c{n % 25}", type="a", data=Raw(b"1")) for n in range(count)]
+    measured("emit", Emitter(services).emit_batch, SYSTEM, batch)
+    measured("sweep", reconciler.sweep, services)
+    measured("relay", relay.fill_due_queues, services)
+    claims = measured("claim", services.queues.claim, [], 100, 0, 2000, 0.001).claims
+    taken = measured("load", leases.take, services, [claim.delivery for claim in claims])
+    made = [recording.Attempt(ids.new("att"), each, {}, Reply(200), Decision("succeeded")) for each in taken]
+    assert [each.status for each in measured("record", recording.record, services, made)] == [
+        "succeeded"
+    ] * count
+    return costs
+
+
+def test_a_hundred_deliveries_cost_the_round_trips_of_one(start_stack):
+    stack = start_stack(workers=0)
+    add_endpoints(stack.port, [URL] * 25)
+    reconciler.rebuild(stack.services)
+    deliver(stack.services, 1)  # Loads the scripts into Redis.
+    sql_and_redis = {
+        "emit": (4, 1),
+        "sweep": (2, 1),
+        "relay": (1, 2),
+        "claim": (0, 1),
+        "load": (2, 0),
+        "record": (4, 0),
+    }
+    assert deliver(stack.services, 1) == deliver(stack.services, 100) == sql_and_redis
+
+
+def queries(stack):
+    """Every statement of the lists, the charts and the worker that reads a table that grows."""
+    services, hour_ago = stack.services, clock.after(-3600)
+    Emitter(services).emit(SYSTEM, NewEvent(customer="c7", type="a", data=Raw(b"1"), idempotency_key="k"))
+    [known] = deliveries.list_deliveries(services, SYSTEM, DeliveryQuery(customer="c7", limit=1)).data
+    shared = [{}, {"customer": "c7"}, {"type": "invoice.kind3"}, {"type": "none"}, {"until": hour_ago}]
+    narrower = [{"endpoint": known.endpoint}, {"status": "succeeded"}, {"status": "failed"}]
+    narrower += [{"customer": "c7", "status": "skipped"}, {"endpoint": known.endpoint, "status": "failed"}]
+    reconciler.rebuild(services)
+    with watching(services) as (statements, _):
+        for filters in [*shared, {"reference": "order-7"}]:
+            events.list_events(services, SYSTEM, EventQuery(**filters))
+        for filters in shared + narrower:
+            deliveries.list_deliveries(services, SYSTEM, DeliveryQuery(**filters))
+        events.get(services, SYSTEM, known.event)
+        deliveries.get(services, SYSTEM, known.id)
+        stats.of_endpoint(services, SYSTEM, known.endpoint, StatsQuery())
+        Emitter(services).emit(SYSTEM, NewEvent(customer="c7", type="a", data=Raw(b"1"), idempotency_key="k"))
+        reconciler.sweep(services)
+        relay.fill_due_queues(services)
+        leases.take(services, [known.id])
+    reads = [each for each in statements if re.search(GROWING, each[0]) and not each[0].startswith("UPDATE")]
+    assert len(reads) > 25
+    return reads
+
+
+def rows_read(plan):
+    own = (plan["Actual Rows"] + plan.get("Rows Removed by Filter", 0)) * plan["Actual Loops"]
+    is_log = re.match(GROWING, plan.get("Relation Name", ""))
+    return (own if is_log else 0) + sum(map(rows_read, plan.get("Plans", [])))
+
+
+def test_postgresql_reads_a_bounded_part_of_a_long_log(postgres, tmp_path):
+    with Stack(postgres.create_database(), tmp_path, workers=0) as stack:
+        add_endpoints(stack.port, [URL] * 10)
+        seed.log(stack.services, range(20_000), "c", 10, "succeeded", failed_in_101=2)
+        with stack.services.database.read() as connection:
+            for statement, parameters in queries(stack):
+                explaining = f"EXPLAIN (ANALYZE, FORMAT JSON) {statement}"
+                [result] = connection.exec_driver_sql(explaining, parameters).scalar_one()
+                assert rows_read(result["Plan"]) < 2500, (statement, result)
+
+
+def test_sqlite_reads_the_log_in_the_order_of_an_index(tmp_path):
+    with Stack(f"sqlite:///{tmp_path}/test.db", tmp_path, workers=0) as stack:
+        add_endpoints(stack.port, [URL] * 10)
+        with stack.services.database.read() as connection:
+            for statement, parameters in queries(stack):
+                rows = connection.exec_driver_sql(f"EXPLAIN QUERY PLAN {statement}", parameters)
+                plan = "\n".join(row[-1] for row in rows)
+                # Walking an index is fine where a LIMIT ends the walk, and nothing is sorted after it.
+                walks = re.findall(rf"SCAN {GROWING}(.*)", plan)
+                assert all("INDEX" in walk and "LIMIT" in statement for walk in walks), (statement, plan)
+                assert "B-TREE FOR ORDER BY" not in plan or "webhook_attempts" in plan, (statement, plan)
+
+
+@pytest.mark.timeout(400)
+def test_the_benchmarks_run():
+    names = ["drain", "peers", "latency", "backlog", "emit"]
+    command = [sys.executable, "-m", "bench", "--scale", "0.005", "--runs", "1", *names]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert len(re.findall(r"^\|.*\d.*\|$", result.stdout, re.MULTILINE)) == 13
