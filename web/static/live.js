@@ -14,7 +14,8 @@ function patch(node, fresh) {
     if (node.nodeValue !== fresh.nodeValue) node.nodeValue = fresh.nodeValue;
     return;
   }
-  if (node.id === "live") return;
+  // These two say something that only the browser knows.
+  if (node.matches("#live, [data-label-was]")) return;
   for (const name of new Set([...node.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
     if (name === "open" || value === node.getAttribute(name)) continue;

@@ -27,9 +27,12 @@ async function copy(button) {
     copied = copyBySelection(text);
     button.focus();
   }
-  const label = (button.dataset.label ??= button.textContent);
+  const label = (button.dataset.labelWas ??= button.textContent);
   button.textContent = document.getElementById("announcer").textContent = copied ? "Copied" : "Could not copy";
-  setTimeout(() => (button.textContent = label), 1500);
+  setTimeout(() => {
+    button.textContent = label;
+    delete button.dataset.labelWas;
+  }, 1500);
 }
 
 document.addEventListener("click", ({ target }) => {

@@ -49,7 +49,7 @@ def test_support_finds_an_order_reads_the_verdict_and_recovers(new_page, stack, 
     expect(page.get_by_role("listitem")).to_contain_text("because the endpoint answered 403 Forbidden")
     page.wait_for_load_state()
     press(page, "Copy as a reply")
-    expect(page.get_by_role("button", name="Copied")).to_be_visible()
+    expect(page.locator("[aria-live]")).to_have_text("Copied")
     reply = page.evaluate("navigator.clipboard.readText()")
     assert reply.startswith(f"About the invoice.paid event {event['id']} (ORD-7731)")
     assert f"\n\n{hook.url}\n{customer.verdicts(event)[0]['summary']}" in reply
