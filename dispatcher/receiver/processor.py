@@ -153,7 +153,7 @@ class Processor:
                 for handler in handlers:
                     if inspect.isawaitable(handler(event, session)):
                         raise PermanentFailure("The handler returned an awaitable, which nothing awaits.")
-                session.commit()
+                    session.commit()  # Or the next handler's rollback() would undo this one's writes.
             if not self._claims.finish(connect(), event.inbox_id, status):
                 raise _LostClaim
         return status

@@ -80,6 +80,22 @@ def test_a_handler_may_roll_back_and_carry_on(harness):
     assert (harness.status("evt_1"), harness.effects()) == ("processed", ["evt_1"])
 
 
+def test_a_handlers_rollback_spares_the_writes_of_the_handler_before_it(harness):
+    router = routing(record)
+    router.on("*")(lambda event, session: session.rollback())
+    harness.send("evt_1")
+    harness.drain(router)
+    assert (harness.status("evt_1"), harness.effects()) == ("processed", ["evt_1"])
+
+
+def test_a_handlers_failure_undoes_the_writes_of_the_handler_before_it(harness):
+    router = routing(record)
+    router.on("*")(handlers.refuse)
+    harness.send("evt_1")
+    harness.drain(router)
+    assert (harness.status("evt_1"), harness.effects()) == ("dead", [])
+
+
 def test_retries_back_off_with_jitter(lite):
     lite.rebuild(DISPATCHER_RETRY_BASE=10_000)
     for number in range(10):
