@@ -45,10 +45,15 @@ class Client:
             except Problem as problem:
                 raise problem.within(f"events[{index}]") from None
         body = msgspec.json.encode({"events": encoded})
-        accepted = self._connection.call(
+        accepted: views.AcceptedBatch = self._connection.call(
             "POST", "/v1/events/batch", views.AcceptedBatch, body=body, has_key=True
         )
-        return cast(views.AcceptedBatch, accepted).data
+        if len(accepted.data) != len(encoded):  # Many an API answers `{"data": []}`.
+            raise Problem(
+                "The answer does not list the events that were sent. Check DISPATCHER_URL.",
+                code="unexpected_answer",
+            )
+        return accepted.data
 
     def list_events(self, **query: Unpack[fields.EventQuery]) -> Iterator[views.Event]:
         return self._list("/v1/events", views.Event, query)

@@ -1,10 +1,12 @@
 """The outbox table, and writing to it."""
 
 import hashlib
+import inspect
 from typing import TYPE_CHECKING, Any, Unpack
 
 import msgspec
 from sqlalchemy import (
+    BLANK_SCHEMA,
     BigInteger,
     Column,
     Connection,
@@ -46,6 +48,8 @@ def table(metadata: MetaData) -> Table:
         Column("rejection", Text),
         Index("webhook_outbox_waiting", "position", postgresql_where=_WAITING, sqlite_where=_WAITING),
         sqlite_autoincrement=True,
+        # Not the metadata's default schema: `emit` and the forwarder use the bare name.
+        schema=BLANK_SCHEMA,
     )
 
 
@@ -57,7 +61,7 @@ def emit(session: "Transaction", **event: Unpack[fields.NewEvent]) -> str:
 
     It neither commits nor uses the network. An event that the API would never take raises here.
     """
-    if hasattr(session, "run_sync"):
+    if inspect.iscoroutinefunction(session.execute):
         # Its `execute` would return a coroutine that nobody awaits, and the event would be lost.
         raise TypeError("With asyncio, use `await session.run_sync(outbox.emit, customer=..., ...)`.")
     new = documents.decode(values.encode(event), NewEvent)

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 from decimal import Decimal
 
 import pytest
-from sqlalchemy import NullPool, create_engine, func, select, text
-from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
+from sqlalchemy import MetaData, NullPool, create_engine, func, select, text
+from sqlalchemy.ext.asyncio import async_scoped_session, async_sessionmaker, create_async_engine
 from sqlalchemy.orm import Session
 
 from dispatcher import outbox
@@ -83,13 +83,24 @@ def test_a_hopeless_event_raises_and_leaves_the_transaction_usable(product_datab
 def test_an_async_session_emits_through_run_sync_and_is_never_ignored(postgres_outbox):
     async def place_order():
         engine = create_async_engine(postgres_outbox.url, poolclass=NullPool)
-        async with AsyncSession(engine) as session, session.begin():
-            with pytest.raises(TypeError, match="run_sync"):
-                outbox.emit(session, customer="acme", type="t", data=1)
+        scoped = async_scoped_session(async_sessionmaker(engine), asyncio.current_task)
+        async with scoped() as session, session.begin():
+            for asynchronous in (session, scoped, await session.connection()):
+                with pytest.raises(TypeError, match="run_sync"):
+                    outbox.emit(asynchronous, customer="acme", type="t", data=1)
             await session.run_sync(outbox.emit, customer="acme", type="t", data=1)
 
     with ThreadPoolExecutor() as pool:  # A browser test may have left an event loop in this thread.
         pool.submit(asyncio.run, place_order()).result()
+    assert count_rows(postgres_outbox) == 1
+
+
+def test_the_table_is_made_where_emit_writes_whatever_the_products_schema(postgres_outbox):
+    OUTBOX.drop(postgres_outbox)
+    with postgres_outbox.begin() as connection:
+        connection.exec_driver_sql("CREATE SCHEMA shop")
+        outbox.table(MetaData(schema="shop")).create(connection)
+        outbox.emit(connection, customer="acme", type="t", data=1)
     assert count_rows(postgres_outbox) == 1
 
 
@@ -139,7 +150,10 @@ def test_large_events_are_split_into_batches_that_fit(product_database, gateway,
 
 
 @ONE_DATABASE
-@pytest.mark.parametrize("answer", [Answer(200, b"{}"), Answer(400, b"<html>"), Answer(500), lose_answer])
+@pytest.mark.parametrize(
+    "answer",
+    [Answer(200, b"{}"), Answer(200, b'{"data": []}'), Answer(400, b"<html>"), Answer(500), lose_answer],
+)
 def test_a_row_stays_in_line_unless_the_api_has_judged_it(product_database, gateway, api, customer, answer):
     with product_database.begin() as connection:
         event_id = outbox.emit(connection, **customer.event())
