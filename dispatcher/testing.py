@@ -53,12 +53,13 @@ def capture() -> Iterator[list[Emitted]]:
     Events are checked, and repeats merged, as the API would. No catalog is consulted.
     """
     emitted: list[Emitted] = []
+    sent: dict[str, NewEvent] = {}
 
     def call(_self: Connection, method: str, path: str, *_: Any, body: bytes = b"", **__: Any) -> Any:
         if (method, path) == ("POST", "/v1/events"):
-            return _accept([documents.decode(body, NewEvent)], emitted)[0]
+            return _accept([documents.decode(body, NewEvent)], emitted, sent)[0]
         if (method, path) == ("POST", "/v1/events/batch"):
-            return AcceptedBatch(_accept(documents.decode(body, EventBatch).events, emitted))
+            return AcceptedBatch(_accept(documents.decode(body, EventBatch).events, emitted, sent))
         raise AssertionError(f"capture() stands in for emitting only, not for {method} {path}.")
 
     with mock.patch.object(Connection, "call", call):
@@ -70,7 +71,7 @@ def outbox_events(session: "Transaction") -> list[Emitted]:
     statement = select(*rows.OUTBOX.c["id", "event"]).order_by(rows.OUTBOX.c.position)
     requests = [msgspec.json.encode(rows.read(*row)) for row in session.execute(statement)]
     emitted: list[Emitted] = []
-    _accept([documents.decode(each, NewEvent) for each in requests], emitted)
+    _accept([documents.decode(each, NewEvent) for each in requests], emitted, {})
     return emitted
 
 
@@ -112,8 +113,8 @@ def key_pair() -> tuple[str, str]:
     return private, signing.verification_key(private)
 
 
-def _accept(submitted: list[NewEvent], emitted: list[Emitted]) -> list[Event]:
-    """All or nothing, like a batch."""
+def _accept(submitted: list[NewEvent], emitted: list[Emitted], sent: dict[str, NewEvent]) -> list[Event]:
+    """All or nothing, like a batch. `sent` keeps each event's request, by id, to compare repeats with."""
     known, accepted = list(emitted), []
     for new in submitted:
         new.check()
@@ -129,7 +130,11 @@ def _accept(submitted: list[NewEvent], emitted: list[Emitted]) -> list[Event]:
         first = next((each for each in known if _shares_a_key(each, event)), event)
         if first is event:
             known.append(event)
-        elif _content(first) != _content(event) or new.id not in (None, first.id):
+            sent[event.id] = new
+        elif not documents.same_value(_content(sent[first.id]), _content(new)) or new.id not in (
+            None,
+            first.id,
+        ):
             field = "id" if first.id == event.id else "idempotency_key"
             raise Conflict("was already used for another event.", code="idempotency_conflict", field=field)
         accepted.append(_view(first))
@@ -142,8 +147,8 @@ def _shares_a_key(earlier: Emitted, event: Emitted) -> bool:
     return earlier.id == event.id or (same_key and event.idempotency_key is not None)
 
 
-def _content(event: Emitted) -> tuple[str, str, Any]:
-    return event.customer, event.type, event.data
+def _content(event: NewEvent) -> list[Any]:
+    return [event.customer_id, event.type, documents.parse_exactly(bytes(event.data))]
 
 
 def _view(event: Emitted) -> Event:

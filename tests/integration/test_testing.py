@@ -32,6 +32,16 @@ def test_capture_collects_what_the_api_would_accept(monkeypatch):
         emit(**EVENT)
 
 
+@pytest.mark.parametrize(("first", "second"), [(1, True), (b"0.1", b"0.10000000000000000001")])
+def test_capture_tells_a_repeat_from_a_conflict_as_the_api_does(first, second):
+    keyed = {**EVENT, "idempotency_key": "k"}
+    with testing.capture() as emitted:
+        Client().emit_batch([{**keyed, "data": first}] * 2)
+        with pytest.raises(Conflict):
+            Client().emit(**{**keyed, "data": second})
+    assert len(emitted) == 1
+
+
 def test_outbox_events_follow_the_transaction(product_database):
     with product_database.connect() as connection:
         event_id = outbox.emit(connection, **EVENT, references=["order-1"])
