@@ -5,7 +5,6 @@ import os
 import signal
 import socket
 import sys
-import threading
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
@@ -128,15 +127,20 @@ def _process(name: str, router: "Router", sources: list[str], settings: Settings
     from dispatcher.receiver.processor import Processor
     from dispatcher.receiver.storage import InboxDatabase
 
-    stop, supervisor = threading.Event(), os.getppid()
-    give_up = partial(os._exit, 1)
+    # Not an Event, whose `set` deadlocks if a second signal comes while it holds its lock.
+    stop_signals: list[int] = []
+    supervisor, give_up = os.getppid(), partial(os._exit, 1)
     # Once the supervisor is gone, nobody would end a handler that never finishes.
-    signal.signal(signal.SIGTERM, lambda *_: stop.set() if os.getppid() == supervisor else give_up())
+    signal.signal(
+        signal.SIGTERM,
+        lambda number, _: stop_signals.append(number) if os.getppid() == supervisor else give_up(),
+    )
     tracing.configure("dispatcher-receiver")
     database = InboxDatabase(None, settings, is_prepared=True)
     metrics = Metrics(database, Inbox(database), sources)
     # A thread cannot be stopped, so a handler that overruns takes its process with it.
-    Processor(router, database, metrics, sources, settings, name, on_overrun=give_up).run(stop)
+    processor = Processor(router, database, metrics, sources, settings, name, on_overrun=give_up)
+    processor.run(lambda: bool(stop_signals))
 
 
 def _sources(options: tuple[str, ...]) -> dict[str, "Source"]:

@@ -72,15 +72,15 @@ class Processor:
         self._locks_out_others = False
         self._next_expiry = 0.0
 
-    def run(self, stop: threading.Event, burst: bool = False) -> None:
+    def run(self, should_stop: Callable[[], bool], burst: bool = False) -> None:
         finished = threading.Event()
         threading.Thread(target=self._keep_lease, args=[finished], daemon=True).start()
         try:
             with suppress(Unavailable):
                 self._claims.end_leases()
-            while not stop.is_set():
+            while not should_stop():
                 try:
-                    if self._step(stop):
+                    if self._step(should_stop):
                         continue
                     if burst:
                         return
@@ -93,7 +93,7 @@ class Processor:
             finished.set()
             self._metrics.flush()
 
-    def _step(self, stop: threading.Event) -> bool:
+    def _step(self, should_stop: Callable[[], bool]) -> bool:
         if time.monotonic() >= self._next_expiry:
             expired = Inbox(self._database).expire(clock.after(-self._limits.retention_days * 86400))
             self._next_expiry = time.monotonic() + (0 if expired else _EXPIRY_SECONDS)
@@ -102,12 +102,12 @@ class Processor:
             return False
         self._running = (row.id, time.monotonic())
         try:
-            self._attempt(row, stop)
+            self._attempt(row, should_stop)
         finally:
             self._running, self._locks_out_others = None, False
         return True
 
-    def _attempt(self, row: Row[Any], stop: threading.Event) -> None:
+    def _attempt(self, row: Row[Any], should_stop: Callable[[], bool]) -> None:
         event, started = _event(row), time.perf_counter()
         failure: dict[str, Any] = {}
         with tracing.span("process webhook", SpanKind.CONSUMER, row.traceparent) as span:
@@ -121,7 +121,7 @@ class Processor:
                 cause = (error.__cause__ if isinstance(error, Unavailable) else None) or error
                 failure = fault(cause)
                 span.set_status(StatusCode.ERROR)
-                state = self._record_failure(event, cause, stop)
+                state = self._record_failure(event, cause, should_stop)
             facts = {"state": state, "event_id": event.id, "attempt": event.attempt}
             for name in ("source", "tenant", "delivery_id", "type", "inbox_id", "correlation_id"):
                 if value := getattr(event, name):
@@ -158,7 +158,7 @@ class Processor:
                 raise _LostClaim
         return status
 
-    def _record_failure(self, event: Event, error: BaseException, stop: threading.Event) -> str:
+    def _record_failure(self, event: Event, error: BaseException, should_stop: Callable[[], bool]) -> str:
         settings, described = self._settings, _describe(error)
         try:
             with self._database.write() as connection:
@@ -171,13 +171,13 @@ class Processor:
                 is_ours = self._claims.postpone(connection, event.inbox_id, wait, last_error=described)
                 return "retried" if is_ours else "superseded"
         except Unavailable:
-            self._hand_back(event, stop)
+            self._hand_back(event, should_stop)
             return "interrupted"
 
-    def _hand_back(self, event: Event, stop: threading.Event) -> None:
+    def _hand_back(self, event: Event, should_stop: Callable[[], bool]) -> None:
         """The database is down, which is not the event's fault: once it is back, the attempt is undone."""
         self._running = None
-        while not stop.is_set():
+        while not should_stop():
             with suppress(Unavailable), self._database.write() as connection:
                 self._claims.postpone(connection, event.inbox_id, 0, attempts=event.attempt - 1)
                 return

@@ -41,7 +41,7 @@ class Receiver:
         if not isinstance(router, Router):
             raise Misconfigured(f"must be a Router, not {type(router).__name__}.", field="router")
         processor = Processor(router, self._database, self._metrics, self._sources, self._settings)
-        processor.run(stop or threading.Event(), burst)
+        processor.run((stop or threading.Event()).is_set, burst)
 
     def metrics(self) -> bytes:
         """Prometheus text, with the totals of every process that shares the database."""

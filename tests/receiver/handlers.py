@@ -34,6 +34,12 @@ def hang_then_crash(event, session):
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+@router.on("stop")
+def stop_this_processor(event, session):
+    signal.raise_signal(signal.SIGTERM)
+    record(event, session)
+
+
 @router.on("hang")
 def hang_the_first_time(event, session):
     record(event, session)

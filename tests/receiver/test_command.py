@@ -87,6 +87,13 @@ def test_an_event_that_keeps_killing_its_processor_becomes_a_dead_letter(serve):
     assert "webhook_handler_timed_out" in served.process.output
 
 
+def test_a_processor_that_is_told_to_stop_finishes_its_event_first(serve):
+    served = serve(*HANDLERS)
+    served.send("evt_1", "stop")
+    wait_for(lambda: '"child":"processor","code":0' in served.process.output)
+    assert (served.effects(), served.inbox.get("evt_1").attempts) == (["evt_1"], 1)
+
+
 def test_a_killed_command_takes_a_stuck_processor_with_it(serve, tmp_path):
     served, pid_file = serve(*HANDLERS), tmp_path / "pid"
     served.send("evt_1", "hang", pid_file=str(pid_file))
