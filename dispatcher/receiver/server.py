@@ -1,18 +1,19 @@
 """The web server of `dispatcher receive`: the route, the inbox page, metrics and health checks."""
 
 import hashlib
-import hmac
 import os
 from collections.abc import Mapping
 
 import flask
 from flask.typing import ResponseReturnValue
+from werkzeug.middleware.proxy_fix import ProxyFix
 
 from dispatcher import prometheus, serving, tracing
 from dispatcher.errors import Unavailable
 from dispatcher.receiver import page
 from dispatcher.receiver.inbox import Inbox
 from dispatcher.receiver.metrics import Metrics
+from dispatcher.receiver.password import Password
 from dispatcher.receiver.route import Route, Watcher
 from dispatcher.receiver.sources import Source
 from dispatcher.receiver.storage import InboxDatabase
@@ -26,6 +27,7 @@ class Server:
         self._sources = sources
         self._settings = settings
         self._watcher = watcher
+        self._password = Password(settings.api_key)
         self._database = InboxDatabase(None, settings, is_prepared=True)
         self._inbox = Inbox(self._database)
         self._metrics = Metrics(self._database, self._inbox, sources)
@@ -40,6 +42,8 @@ class Server:
     def _app(self) -> flask.Flask:
         tracing.configure("dispatcher-receiver")
         app = flask.Flask(__name__, static_folder=None)
+        if proxies := self._settings.trusted_proxies:
+            app.wsgi_app = ProxyFix(app.wsgi_app, x_for=proxies, x_proto=proxies)  # type: ignore[method-assign]
         public_url = self._settings.configured_public_url
         app.config.update(
             # Cookies ignore ports, and the dispatcher's own pages may be on the same host.
@@ -50,7 +54,7 @@ class Server:
         )
         route = Route(self._sources, self._database, self._metrics, public_url, self._watcher)
         app.register_blueprint(route.blueprint())
-        app.register_blueprint(page.blueprint(self._inbox, self._authorize))
+        app.register_blueprint(page.blueprint(self._inbox, self._password.authorize))
         if key := self._settings.api_key:
             app.secret_key = hashlib.sha256(f"inbox page:{key}".encode()).digest()
         app.add_url_rule("/healthz", "health", lambda: _plain("ok"))
@@ -64,20 +68,9 @@ class Server:
         return _plain("ok")
 
     def _render_metrics(self) -> ResponseReturnValue:
-        if isinstance(refusal := self._authorize(), flask.Response):
+        if isinstance(refusal := self._password.authorize(), flask.Response):
             return refusal
         return flask.Response(self._metrics.render(), content_type=prometheus.CONTENT_TYPE)
-
-    def _authorize(self) -> bool | flask.Response:
-        if not self._settings.api_key:
-            return _plain("Set DISPATCHER_API_KEY to open the inbox page and the metrics.", 403)
-        credentials = flask.request.authorization
-        given = (credentials.token or credentials.password or "") if credentials else ""
-        if hmac.compare_digest(given.encode(errors="replace"), self._settings.api_key.encode()):
-            return True
-        refusal = _plain("Give DISPATCHER_API_KEY as the password, or as a bearer token.", 401)
-        refusal.headers["WWW-Authenticate"] = 'Basic realm="Webhook inbox"'
-        return refusal
 
 
 def _plain(text: str, status: int = 200) -> flask.Response:

@@ -20,7 +20,7 @@ HANDLERS = ("--handlers", "tests.receiver.handlers:router")
 
 
 def test_without_handlers_it_prints_events_and_explains_rejections(serve, command):
-    served = serve()
+    served = serve(DISPATCHER_TRUSTED_PROXIES=1)
     served.post(providers.standard())
     served.post(providers.standard())
     served.post(providers.standard(providers.event_body("\x1b[2J"), "evt_2"))
@@ -48,6 +48,11 @@ def test_without_handlers_it_prints_events_and_explains_rejections(serve, comman
         (each["source"], each["event_id"], each["status"]) for each in map(json.loads, lines.splitlines())
     ]
     assert listed == [("ours", "evt_2", "pending"), ("ours", "evt_1", "pending")]
+
+    guess = {"Authorization": "Bearer guess", "X-Forwarded-For": "127.0.0.2"}
+    guesses = [requests.get(f"{served.url}/inbox/", headers=guess, timeout=30) for _ in range(11)]
+    assert [each.status_code for each in guesses] == [401] * 10 + [429]
+    assert served.get("/inbox/").status_code == 200
     assert served.process.stop() == 0
     assert not is_listening(served.port)
 
