@@ -188,6 +188,9 @@ def _read_body(http: flask.Request, limit: int) -> bytes:
     except ClientDisconnected:
         hint = "The sender hung up, or the app read the body first: exempt this blueprint from CSRF checks."
         raise Rejected("incomplete_body", "The body ended early.", hint) from None
+    except Exception as error:  # Each server has errors of its own for a body that it cannot decode.
+        hint = f"The server raised {type(error).__name__}."
+        raise Rejected("incomplete_body", "The body's chunks are malformed.", hint) from None
     return body
 
 

@@ -5,6 +5,8 @@ import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
 import requests
@@ -43,6 +45,12 @@ def test_without_handlers_it_prints_events_and_explains_rejections(serve, comman
     endless = (b" " * 65536 for _ in range(17))
     chunked = requests.post(f"{served.url}/webhooks/ours", endless, headers=providers.JSON, timeout=30)
     assert chunked.status_code == 413
+    for chunks in (b"zz\r\n", b"1\r\nmore than one\r\n0\r\n\r\n", b"0\r\nno trailer\r\n\r\n"):
+        with closing(HTTPConnection("127.0.0.1", served.port, timeout=30)) as connection:
+            connection.request(
+                "POST", "/webhooks/ours", chunks, providers.JSON | {"Transfer-Encoding": "chunked"}
+            )
+            assert connection.getresponse().status == 400
     lines = command("inbox", "list", "--json", DISPATCHER_DATA_DIR=served.env["DISPATCHER_DATA_DIR"]).output
     listed = [
         (each["source"], each["event_id"], each["status"]) for each in map(json.loads, lines.splitlines())
