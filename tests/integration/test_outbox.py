@@ -3,13 +3,16 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from decimal import Decimal
+from functools import partial
 
 import pytest
+from click.testing import CliRunner
 from sqlalchemy import MetaData, NullPool, create_engine, func, select, text
 from sqlalchemy.ext.asyncio import async_scoped_session, async_sessionmaker, create_async_engine
 from sqlalchemy.orm import Session
 
 from dispatcher import outbox
+from dispatcher.cli import main
 from dispatcher.client import Client, Invalid, Problem, TooLarge
 from dispatcher.outbox.forwarder import forward_batch
 from dispatcher.outbox.rows import OUTBOX
@@ -121,12 +124,12 @@ def test_a_rejected_row_is_set_aside_and_blocks_nothing(
             )
         last = outbox.emit(connection, **customer.event())
 
-    env = environment(**forwarder_settings)
-    ran = run_cli("outbox", "--once", env=env)
+    command = partial(CliRunner().invoke, main, env=forwarder_settings, catch_exceptions=False)
+    ran = run_cli("outbox", "--once", env=environment(**forwarder_settings))
     assert (ran.returncode, ran.stdout) == (1, "Forwarded 2, rejected 4.\n")
     assert "private" not in ran.stderr
     assert stored_ids(customer) == [first, last]
-    listed = map(json.loads, run_cli("outbox", "rejected", "--json", env=env).stdout.splitlines())
+    listed = map(json.loads, command("outbox rejected --json").stdout.splitlines())
     assert {row["id"]: row["rejection"].split(": ")[:2][: 1 + (row["id"] != "cut")] for row in listed} == {
         strict: ["schema_violation", "data"],
         "cut": ["malformed_json"],
@@ -135,7 +138,7 @@ def test_a_rejected_row_is_set_aside_and_blocks_nothing(
     }
 
     client.delete_event_type(kind)
-    assert run_cli("outbox", "retry", strict, env=env).returncode == 0
+    assert command(f"outbox retry {strict}").exit_code == 0
     assert forward_batch(product_database, client) == (1, 0)
     assert stored_ids(customer) == [first, last, strict]
 
