@@ -30,8 +30,8 @@ class Setup(NamedTuple):
 
 
 SETUPS = {
-    ("stock RQ", "instant"): [Setup("SimpleWorker", count) for count in (2, 3, 6)],
-    ("stock RQ", "slow"): [Setup("SimpleWorker", count) for count in (32, 64, 128)],
+    ("stock RQ", "instant"): [Setup("SimpleWorker", count) for count in (2, 4)],
+    ("stock RQ", "slow"): [Setup("SimpleWorker", count) for count in (48, 96)],
     ("django-webhook", "instant"): [
         Setup("solo", 2),
         Setup("solo", 3),
@@ -77,8 +77,10 @@ def _running(rig: Rig, peer: str, kind: str, setup: Setup) -> Iterator["partial[
             started.enter_context(Process(command, folder / f"{n}.log", env=env, cwd=ROOT))
             for n in range(setup.processes)
         ]
-        for worker in workers:
-            worker.wait_until(lambda worker=worker: ("Listening on" if is_rq else "ready.") in worker.output)
+        if is_rq:
+            workers[0].wait_until(lambda: redis.client.info()["blocked_clients"] == len(workers))
+        else:
+            workers[0].wait_until(lambda: all("ready." in worker.output for worker in workers))
         yield partial(_drain, rig, redis, env, is_rq, rig.urls(kind, 100))
 
 
@@ -93,11 +95,11 @@ def _drain(rig: Rig, redis: Redis, env: dict[str, str], is_rq: bool, urls: list[
 
 
 def _rq_command(redis: Redis) -> list[str | Path]:
-    return [PROGRAMS / "rq", "worker", "--url", redis.url, "--worker-class", "rq.SimpleWorker", "live"]
+    return [PROGRAMS / "rq", "worker", "--url", redis.url, "--worker-class", "rq.SimpleWorker", "-q", "live"]
 
 
 def _celery_command(setup: Setup) -> list[str | Path]:
-    quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat", "--loglevel", "info"]
+    quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat", "--loglevel", "error"]
     pool = ["--pool", setup.pool, "--concurrency", str(setup.concurrency)]
     return [
         PROGRAMS / "celery",

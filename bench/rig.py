@@ -76,9 +76,9 @@ class Rig(ExitStack):
 
     def wait_for_arrivals(self, count: int, of: str = "count") -> float:
         """Returns deliveries a second, from the first arrival to the last."""
-        deadline = time.monotonic() + 900
+        started = time.time()
         while (seen := self.tell_sink("count"))[of] < count:
-            if time.monotonic() > deadline:
+            if time.time() > max(started, seen["last"]) + 60:
                 raise TimeoutError(f"only {seen[of]} of {count} arrived")
             time.sleep(0.1)
         return float(count / max(seen["last"] - seen["first"], 1e-6))

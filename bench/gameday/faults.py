@@ -16,6 +16,9 @@ from tests.support.servers import Postgres
 from tests.support.stack import Stack
 from tests.support.waiting import wait_for
 
+# For a killed worker's deliveries to resume, and for a worker to drain.
+_MOST_SECONDS = 30
+
 
 class Fault(NamedTuple):
     name: str
@@ -91,7 +94,7 @@ class Faults:
             with self._stack.services.database.read() as connection:
                 return connection.execute(waiting).first() is None
 
-        wait_for(have_resumed, timeout=60)
+        wait_for(have_resumed, timeout=_MOST_SECONDS - (clock.now() - killed_at).total_seconds())
         return f"its {len(stuck)} deliveries resumed within {(clock.now() - killed_at).total_seconds():.0f} s"
 
     def _freeze_worker(self) -> str:
@@ -102,7 +105,8 @@ class Faults:
 
     def _terminate_worker(self) -> str:
         worker, started = self._chance.choice(self._workers), time.monotonic()
-        if code := worker.stop():
+        worker.send(signal.SIGTERM)
+        if code := worker.popen.wait(_MOST_SECONDS):
             raise RuntimeError(f"The worker exited with {code}.")
         seconds = time.monotonic() - started
         self._replace(worker)

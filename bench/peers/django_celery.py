@@ -6,11 +6,13 @@ import warnings
 from urllib.parse import urlsplit
 
 import django
-from celery import Celery
+from celery import Celery, signals
 from django.conf import settings
 from django.core.management import call_command
+from django.db import connections
 
 warnings.filterwarnings("ignore", "Accessing the database during app initialization")
+IS_GEVENT = "gevent" in sys.argv
 database = urlsplit(os.environ["DATABASE_URL"])
 settings.configure(
     INSTALLED_APPS=["django_webhook"],
@@ -22,7 +24,8 @@ settings.configure(
             "USER": database.username,
             "HOST": database.hostname,
             "PORT": database.port,
-            "CONN_MAX_AGE": None,
+            # Each gevent task is a new greenlet, which could not reuse a connection without a pool.
+            **({"OPTIONS": {"pool": {"max_size": 20}}} if IS_GEVENT else {"CONN_MAX_AGE": None}),
         }
     },
 )
@@ -31,6 +34,9 @@ app = Celery(broker=os.environ["REDIS_URL"], include=["django_webhook.tasks"])
 app.conf.update(task_ignore_result=True, worker_prefetch_multiplier=16)
 app.set_default()
 django.setup()  # After the app, since the tasks attach themselves to the current one.
+signals.worker_ready.connect(lambda **_: print("ready.", file=sys.__stdout__), weak=False)
+if IS_GEVENT:
+    signals.task_postrun.connect(lambda **_: connections.close_all(), weak=False)
 
 
 def enqueue(count: int, body: str, urls: list[str]) -> None:
