@@ -15,7 +15,8 @@ from dispatcher.vault import Vault
 
 _MOST_RETIRING = 9
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]{1,128}")
-_HEADER_VALUE = re.compile(r"[\t -~]*")
+# urllib3 gives one value a meaning of its own.
+_HEADER_VALUE = re.compile(r"(?!@@@SKIP_HEADER@@@)[\t -~]*")
 # Ours, and those that frame the request or steer a proxy.
 _RESERVED_HEADER = re.compile(
     r"(webhook|proxy)-.*|content-(type|length|encoding)|(transfer|accept)-encoding"

@@ -70,11 +70,13 @@ def delete(services: Services, actor: Actor, customer_id: str) -> None:
     for chosen in (select(events.c.id).where(events.c.customer_id == customer_id), notices_about_them):
         services.database.in_chunks(partial(_delete_events, chosen))
 
-    with services.database.write() as connection:
+    def delete_the_rest(connection: Connection) -> None:
         connection.execute(traffic.delete().where(traffic.c.endpoint_id.in_(endpoint_ids)))
         connection.execute(audit_log.delete().where(audit_log.c.customer_id == customer_id))
         connection.execute(customers.delete().where(customers.c.id == customer_id))
         audit.record(connection, actor, "customer.deleted", target=customer_id)
+
+    services.database.transact(delete_the_rest)
     services.queues.forget(endpoint_ids)
 
 

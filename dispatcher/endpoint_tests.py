@@ -14,7 +14,7 @@ _DEFAULT_DATA = b'{"message":"This is a test event."}'
 
 def send(services: Services, actor: Actor, endpoint_id: str, test: TestEvent) -> Event:
     with services.database.write() as connection:
-        endpoint = find(connection, actor, endpoints, endpoint_id, EXISTING)
+        endpoint = find(connection, actor, endpoints, endpoint_id, EXISTING, lock=True)
         actor.require("manage")
         if code := schedule.refusal(endpoint.status):
             raise Conflict(schedule.REFUSALS[code], code=code)

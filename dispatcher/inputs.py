@@ -75,12 +75,15 @@ Scalar = str | int | float | bool | None
 _EARLIEST, _LATEST = datetime(1, 1, 2, tzinfo=UTC), datetime(9999, 12, 31, tzinfo=UTC)
 
 
+def _check_year(moment: datetime | None, field: str) -> None:
+    if moment and not _EARLIEST <= moment <= _LATEST:
+        raise Invalid("is outside the years 1 to 9999 in UTC.", field=field)
+
+
 class Input(Struct, forbid_unknown_fields=True, kw_only=True):
     def __post_init__(self) -> None:
-        for name in ("timestamp", "since", "until"):
-            moment = getattr(self, name, None)
-            if moment and not _EARLIEST <= moment <= _LATEST:
-                raise Invalid("is outside the years 1 to 9999 in UTC.", field=name)
+        for name in ("since", "until"):
+            _check_year(getattr(self, name, None), name)
 
 
 class ForCustomer(Input, kw_only=True):
@@ -114,6 +117,7 @@ class NewEvent(ForCustomer, kw_only=True):
             )
         if len(self.data) > MAX_EVENT_BYTES:
             raise TooLarge("is larger than 1 MiB. Send a reference to the content instead.", field="data")
+        _check_year(self.timestamp, "timestamp")
         check_depth(bytes(self.data), "data")
 
 

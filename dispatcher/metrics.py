@@ -18,10 +18,12 @@ def render(services: Services, actor: Actor) -> bytes:
     for outcome in ("succeeded", "retry", "failed"):
         services.meter.count("dispatcher_attempts", 0, outcome=outcome)
     services.meter.count("dispatcher_faults", 0)
-    return services.meter.render(list(_gauges(status)))
+    # A full disk still answers reads, and stops the counters that would show it. So each scrape writes.
+    services.meter.count("dispatcher_scrapes")
+    return services.meter.render(list(_gauges(status, is_writable=services.meter.flush())))
 
 
-def _gauges(status: Status) -> Iterator[GaugeMetricFamily]:
+def _gauges(status: Status, is_writable: bool) -> Iterator[GaugeMetricFamily]:
     backlog, dead = status.backlog, status.dead_letters
     for name, text, value in (
         ("backlog", "Pending deliveries.", backlog.count),
@@ -29,6 +31,7 @@ def _gauges(status: Status) -> Iterator[GaugeMetricFamily]:
         ("dead_letters", "Failed deliveries.", dead.count),
         ("dead_letter_age_seconds", "Age of the oldest failed delivery.", _age(dead.oldest_created_at)),
         ("workers", "Live workers.", status.workers or 0),
+        ("database_writable", "Whether the database takes writes.", is_writable),
         ("redis_up", "Whether Redis answers.", status.workers is not None),
         ("sending_paused", "Whether all sending is paused.", status.sending_paused_at is not None),
     ):

@@ -51,8 +51,8 @@ class Meter:
         self._tally.add((name, encoded, _BUCKETS[bisect.bisect_left(_BOUNDS, seconds)]), value=1)
         self._tally.add((name, encoded, "sum"), value=seconds)
 
-    def flush(self) -> None:
-        self._tally.flush()
+    def flush(self) -> bool:
+        return self._tally.flush()
 
     def render(self, gauges: Iterable[Metric]) -> bytes:
         """The text for `/metrics`: what every process has counted, then `gauges`."""

@@ -107,6 +107,8 @@ def _start(
 
     recovery_id = ids.new("rec")
     with services.database.write() as connection:
+        if endpoint:  # It may have been deleted during the count.
+            find(connection, actor, endpoints, endpoint.id, EXISTING, lock=True)
         values = {"id": recovery_id, "stages": stages, "count": count, "done": 0, "actor": actor.name}
         connection.execute(recoveries.insert(), {**scope._asdict(), **values})
         after = {

@@ -46,9 +46,8 @@ def take_positions(connection: Connection, wanted: Sequence[tuple[str, bool]]) -
     for endpoint_id, count in sorted(counts.items()):
         tail = case((endpoints.c.last_position > now, endpoints.c.last_position), else_=now)
         taking = endpoints.update().where(endpoints.c.id == endpoint_id).values(last_position=tail + count)
-        start[endpoint_id] = (
-            connection.execute(taking.returning(endpoints.c.last_position)).scalar_one() - count
-        )
+        # No row if its customer has just been deleted, in which case nothing will use the position.
+        start[endpoint_id] = (connection.scalar(taking.returning(endpoints.c.last_position)) or now) - count
     positions = []
     for endpoint_id, _ in wanted:
         start[endpoint_id] = start.get(endpoint_id, now) + 1

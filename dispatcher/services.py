@@ -32,9 +32,10 @@ class Services:
         self.settings = settings
         self.database = Database(
             settings.database_url,
-            # A worker retries by itself, and must not keep row locks past its leases if it freezes.
+            # A worker retries by itself.
             check_connections=not for_worker,
-            max_idle_in_transaction=max(settings.lease / 2, 5) if for_worker else None,
+            # A process that freezes in a write must not keep others waiting past their leases.
+            max_idle_in_transaction=max(settings.lease / 2, 5),
         )
         self.queues = Queues(settings.redis_url, timeout=5 if for_worker else 0.5)
         self.vault = Vault(settings.secret_keys)

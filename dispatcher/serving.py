@@ -32,7 +32,7 @@ def run(make_app: Callable[[], WSGIApplication], listener: socket.socket, **opti
     options = {
         "bind": f"fd://{listener.detach()}",
         "graceful_timeout": DRAIN_SECONDS,
-        "loglevel": "warning",
+        "loglevel": "error",  # Its warnings about a malformed request can quote a body.
         "control_socket_disable": True,
         # Forwarding headers are believed by DISPATCHER_TRUSTED_PROXIES alone.
         "forwarded_allow_ips": "",

@@ -30,10 +30,17 @@ def of_endpoint(services: Services, actor: Actor, endpoint_id: str, query: Stats
     latest = select(deliveries.c.last_duration_ms).where(its).order_by(deliveries.c.id.desc())
     with services.database.read() as connection:
         find(connection, actor, endpoints, endpoint_id, EXISTING)
+        backlog = _with_status(connection, "pending", its)
+        if backlog.count >= _LATEST_FOR_PERCENTILES:
+            # The newest have not been tried yet, so look around the front of the backlog.
+            front = select(deliveries.c.id).where(its, has_status("pending")).order_by(deliveries.c.id)
+            latest = latest.where(
+                deliveries.c.id <= front.offset(20).limit(1).correlate(None).scalar_subquery()
+            )
         measured = connection.scalars(latest.limit(_LATEST_FOR_PERCENTILES))
         durations = sorted(each for each in measured if each is not None)
         return EndpointStats(
-            backlog=_with_status(connection, "pending", its),
+            backlog=backlog,
             failed=_with_status(connection, "failed", its).count,
             skipped=_with_status(connection, "skipped", its).count,
             p50_duration_ms=durations[len(durations) // 2] if durations else None,

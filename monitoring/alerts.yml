@@ -9,6 +9,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The dispatcher's metrics cannot be scraped: its web processes or its database are down."
+      - alert: DispatcherDatabaseUnwritable
+        expr: max(dispatcher_database_writable) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The database takes no writes, so every emit is refused."
       - alert: DispatcherNoWorkers
         expr: max(dispatcher_workers) == 0 and max(dispatcher_redis_up) == 1
         for: 2m

@@ -2,6 +2,7 @@
 
 import base64
 import errno
+import http.client
 import select
 import socket
 import time
@@ -177,7 +178,10 @@ def _tunnel(address: str, port: int, proxy_url: str, timeout: float | None) -> s
         connection.settimeout(timeout)
         connection.sendall("\r\n".join([*lines, "", ""]).encode())
         with BoundedResponse(connection, method="CONNECT") as answer:
-            answer.begin()
+            try:
+                answer.begin()
+            except (ConnectionError, http.client.HTTPException):
+                raise Unavailable("The egress proxy hung up, or does not speak HTTP.") from None
         if answer.status == 407:
             raise Unavailable("The egress proxy refused our credentials.")
         if answer.status != 200:

@@ -22,6 +22,7 @@ class Health(msgspec.Struct, frozen=True, kw_only=True):
     """These are columns of the endpoint's row. The defaults describe a healthy one."""
 
     failing_since: datetime | None = None
+    last_failed_at: datetime | None = None
     failing_paused_seconds: float = 0
     failing_announced: bool = False
     # The different deliveries that failed in a way that may pass, since the endpoint last coped.
@@ -51,7 +52,11 @@ def observe(health: Health, seen: Observation, settings: Settings, now: datetime
     if decision.outcome == "succeeded":
         return Health(hold_reason=health.hold_reason, held_until=health.held_until)
 
-    health = replace(health, failing_since=health.failing_since or now, last_error=seen.error)
+    # Two failures with a long silence between them say nothing about the time between.
+    silence = (now - (health.last_failed_at or now)).total_seconds()
+    if health.failing_since is None or silence > max(settings.disable_after, 2 * settings.retry_cap):
+        health = replace(health, failing_since=now, failing_paused_seconds=0)
+    health = replace(health, last_failed_at=now, last_error=seen.error)
     if decision.transient:
         health = _trip(health, seen, settings, now)
     else:

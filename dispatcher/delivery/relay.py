@@ -60,6 +60,12 @@ _HEADS = (
     .select_from(endpoints.join(deliveries, deliveries.c.id == FIRST_IN_LINE))
     .where(among(endpoints.c.id, "endpoints"))
 )
+_NEWEST_UNTRIED = (
+    select(*deliveries.c["id", "size", "next_attempt_at", "lease_until"])
+    .where(deliveries.c.endpoint_id == bindparam("endpoint"), text(IS_WAITING), deliveries.c.tries == 0)
+    .order_by(deliveries.c.position.desc(), deliveries.c.id.desc())
+    .limit(1)
+)
 
 
 def fill_due_queues(services: Services) -> tuple[bool, float | None]:
@@ -81,24 +87,36 @@ def _read_windows(connection: Connection, endpoint_ids: list[str]) -> list[Windo
     heads = {}
     if ordered := [row.id for row in rows if row.ordered]:
         heads = {head.endpoint_id: head for head in connection.execute(_HEADS, {"endpoints": ordered})}
+    for row in rows:
+        # Every other probe is the newest event or resend, so a run of rejected events holds up no other.
+        if not row.ordered and row.failed_probes is not None and row.failed_probes % 2:
+            newest = connection.execute(_NEWEST_UNTRIED, {"endpoint": row.id}).first()
+            if newest and _available_at(newest) <= now:
+                heads[row.id] = newest
     return [_window(row, heads.get(row.id), now) for row in rows]
 
 
+def _available_at(delivery: Row[Any]) -> datetime:
+    available_at: datetime = max(delivery.next_attempt_at, delivery.lease_until or clock.EPOCH)
+    return available_at
+
+
 def _window(endpoint: Row[Any], head: Row[Any] | None, now: datetime) -> Window:
+    """With a `head`, that delivery alone may go next."""
     probing = endpoint.failed_probes is not None
     due: list[tuple[str, int]] = []
     size, next_at = WINDOW, None
     if endpoint.held_until and endpoint.held_until > now:
         next_at = endpoint.held_until
+    elif head:
+        available_at = _available_at(head)
+        due, next_at = ([(head.id, head.size)], None) if available_at <= now else ([], available_at)
     elif not endpoint.ordered:
         words = (endpoint.due or "").split()
         due = list(zip(words[::2], map(int, words[1::2]), strict=True))
         next_at = endpoint.next_at
         # About two seconds' worth: a longer window would only go stale while it waits.
         size = 1 if probing else min(WINDOW, math.ceil(2 * (endpoint.rate_limit or WINDOW)))
-    elif head:
-        available_at = max(head.next_attempt_at, head.lease_until or now)
-        due, next_at = ([(head.id, head.size)], None) if available_at <= now else ([], available_at)
     return Window(
         endpoint=endpoint.id,
         version=endpoint.version,

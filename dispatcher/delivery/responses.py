@@ -2,8 +2,9 @@
 
 import http.client
 import io
+import re
 import socket
-from email.message import Message
+from contextlib import suppress
 from typing import Any
 
 from urllib3 import BaseHTTPResponse
@@ -12,6 +13,12 @@ MAX_BODY_BYTES = 16 * 1024
 _MAX_HEADER_CHARACTERS = 8 * 1024
 # A peer that always has more to send never makes gevent switch, so no deadline could end it.
 _MAX_WIRE_BYTES = 256 * 1024
+_MAX_HEADER_LINES = 200
+_LENGTH = re.compile(r"[0-9]{1,18}")
+# Charsets only: some of Python's other codecs are slow enough to hold up a worker.
+_CHARSET = re.compile(
+    r'charset="?((?:utf-?(?:8|16)|iso|windows|latin|cp|euc|gb|big5|koi8|shift)[\w-]{0,12})', re.I | re.ASCII
+)
 
 
 class _MeteredSocket(io.RawIOBase):
@@ -41,44 +48,76 @@ class BoundedResponse(http.client.HTTPResponse):
     def __init__(self, connection: socket.socket, *arguments: Any, **options: Any) -> None:
         super().__init__(_MeteredSocket(connection), *arguments, **options)  # type: ignore[arg-type]
 
-    def _read_status(self) -> tuple[str, int, str]:
-        """Skips every interim response. The standard library would take 103 for the answer."""
+    def begin(self) -> None:
+        """Reads the head without the standard library's MIME parser, which a header can stall for seconds."""
         while True:
-            version, status, reason = super()._read_status()  # type: ignore[misc]
-            if not 100 <= status < 200 or status == 101:
-                return version, status, reason
-            http.client.parse_headers(self.fp)
+            version, self.status, reason = self._read_status()  # type: ignore[attr-defined]
+            fields = self._read_fields()
+            if self.status >= 200 or self.status == 101:  # Others, such as 103, come before the answer.
+                break
+        self.code, self.reason, self.version = (
+            self.status,
+            reason.strip(),
+            10 if version == "HTTP/1.0" else 11,
+        )
+        # A length that cannot be trusted is dropped, and the body then runs until the connection closes.
+        lengths = {value for name, value in fields if name == "content-length"}
+        length = lengths.pop() if len(lengths) == 1 else ""
+        self.headers = self.msg = http.client.HTTPMessage()
+        for name, value in fields:
+            if name != "content-length" or _LENGTH.fullmatch(length):
+                self.headers.set_raw(name, value)
+        found = dict(fields)
+        has_no_body = self.status in (101, 204, 304)
+        self.chunked = not has_no_body and found.get("transfer-encoding", "").lower().endswith("chunked")
+        self.chunk_left = None
+        self.length = (
+            0 if has_no_body else int(length) if _LENGTH.fullmatch(length) and not self.chunked else None
+        )
+        is_unframed = self.length is None and not self.chunked
+        is_last = self.version == 10 or self.status == 101 or "close" in found.get("connection", "").lower()
+        self.will_close = is_unframed or is_last
+
+    def _read_fields(self) -> list[tuple[str, str]]:
+        fields: list[tuple[str, str]] = []
+        for _ in range(_MAX_HEADER_LINES):
+            line = self.fp.readline().decode("latin-1")
+            if not line.strip():
+                return fields
+            name, colon, value = line.partition(":")
+            if colon and not name[:1].isspace():
+                fields.append((name.strip().lower(), value.strip()))
+        raise http.client.HTTPException("the response has too many headers")
 
 
 def kept_headers(response: BaseHTTPResponse) -> dict[str, str]:
-    """Lower-case names. Cookies are left out, since they may be credentials."""
+    """Cookies are left out, since they may be credentials."""
     kept, room = {}, _MAX_HEADER_CHARACTERS
     for name, value in response.headers.itermerged():
-        name, size = name.lower(), len(name) + len(value)
+        size = len(name) + len(value)
         if size <= room and name != "set-cookie":
-            kept[name] = _storable(value)
+            kept[_storable(name)] = _storable(value)
             room -= size
     return kept
 
 
 def read_body(response: BaseHTTPResponse, body: bytearray) -> bool:
     """Fills `body`, which keeps what arrived if this is interrupted. Returns whether it is whole."""
-    while len(body) <= MAX_BODY_BYTES:
-        chunk = response.read1(MAX_BODY_BYTES + 1 - len(body), decode_content=True)
-        if not chunk:
-            return True
-        body += chunk
+    # The status has decided the attempt already, so no way of being unreadable may change that.
+    with suppress(Exception):
+        while len(body) <= MAX_BODY_BYTES:
+            chunk = response.read1(MAX_BODY_BYTES + 1 - len(body), decode_content=True)
+            if not chunk:
+                return True
+            body += chunk
     return False
 
 
 def as_text(body: bytearray, content_type: str) -> str:
-    if not body:
-        return ""
-    header = Message()
-    header["content-type"] = content_type
+    declared = _CHARSET.search(content_type)
     try:
-        text = body[:MAX_BODY_BYTES].decode(header.get_content_charset("utf-8"), "replace")
-    except (LookupError, ValueError):
+        text = body[:MAX_BODY_BYTES].decode(declared[1] if declared else "utf-8", "replace")
+    except LookupError:
         text = body[:MAX_BODY_BYTES].decode("utf-8", "replace")
     return _storable(text)
 

@@ -121,8 +121,9 @@ class Worker(BaseWorker):
             log.info("worker_draining", name=self.name, in_flight=len(self._jobs))
         # A terminal and a supervisor may both pass on the same Ctrl-C.
         is_second = (clock.now() - (self._shutdown_requested_date or clock.now())).total_seconds() > 1
-        if is_second or not self._jobs:
+        if is_second:
             self._drained.set()
+        self._claiming.rouse()
 
     def _distrust_redis(self) -> None:
         """It may come back from an old snapshot, which looks whole."""
@@ -132,6 +133,9 @@ class Worker(BaseWorker):
     def _claim(self) -> float:
         """Slots are taken, renewed and given back here alone, so a renewal cannot undo a release."""
         settings, queues = self._services.settings, self._services.queues
+        if self._stopping.is_set() and not self._jobs:  # Here, where no claim can be on its way.
+            self._drained.set()
+            return _POLL_SECONDS
         if time.monotonic() >= self._next_heartbeat:
             self._beat()
         if self._needs_rebuild:
@@ -174,8 +178,6 @@ class Worker(BaseWorker):
         self._slots_used -= job.claim.weight
         self._releases.append(release)
         self._claiming.rouse()
-        if self._stopping.is_set() and not self._jobs:
-            self._drained.set()
 
     def _on_loaded(self) -> None:
         self._loading -= 1

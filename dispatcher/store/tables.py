@@ -86,6 +86,7 @@ endpoints = Table(
     Column("last_position", BigInteger, nullable=False),
     # From here to `held_until`: see delivery/health.py.
     Column("failing_since", Timestamp),
+    Column("last_failed_at", Timestamp),
     Column("failing_paused_seconds", Double, nullable=False),
     Column("failing_announced", Boolean, nullable=False),
     Column("failed_deliveries", Json, nullable=False),

@@ -37,7 +37,8 @@ class Tally:
         timer.daemon = True
         timer.start()
 
-    def flush(self) -> None:
+    def flush(self) -> bool:
+        """Returns False if the database took no write. The counts are then kept for the next."""
         with self._lock:
             counts, self._counts = self._counts, defaultdict(dict)
             if self._timer is not None:
@@ -45,7 +46,7 @@ class Tally:
                 self._timer = None
                 atexit.unregister(self.flush)
         if not counts:
-            return
+            return True
         keys = self._table.primary_key.columns.keys()
         amounts = [column.name for column in self._table.columns if not column.primary_key]
         # Sorted, so that two processes lock rows in one order.
@@ -60,3 +61,5 @@ class Tally:
             with suppress(RuntimeError):  # No new timer can start while the interpreter exits.
                 for key, unsaved in counts.items():
                     self.add(key, **unsaved)
+            return False
+        return True

@@ -114,6 +114,7 @@ def upgrade() -> None:
         sa.Column("version", sa.Integer(), nullable=False),
         sa.Column("last_position", sa.BigInteger(), nullable=False),
         sa.Column("failing_since", Timestamp()),
+        sa.Column("last_failed_at", Timestamp()),
         sa.Column("failing_paused_seconds", sa.Double(), nullable=False),
         sa.Column("failing_announced", sa.Boolean(), nullable=False),
         sa.Column("failed_deliveries", Json, nullable=False),

@@ -81,6 +81,8 @@ class Proxy(socketserver.ThreadingTCPServer):
 
     def finish_request(self, client, _address):
         self.heads.append(head := client.recv(4096).decode())
+        if len(self.heads) < 3:
+            return  # As a load balancer in front of a dead proxy does.
         with socket.create_connection(("127.0.0.1", int(head.split()[1].split(":")[1]))) as server:
             client.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
             threading.Thread(target=self.pump, args=[server, client], daemon=True).start()

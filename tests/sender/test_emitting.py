@@ -61,6 +61,7 @@ def test_a_batch_keeps_its_order_and_answers_repeats_with_the_first_event(api, c
     [
         ({"type": "no spaces"}, 422, "events[1].type"),
         ({"idempotency_key": "k", "data": 2}, 409, "events[1].idempotency_key"),
+        ({"timestamp": "0001-01-01T00:00:00+05:00"}, 422, "events[1].timestamp"),
         ({"data": "x" * MIB}, 413, "events[1].data"),
     ],
 )
@@ -135,6 +136,18 @@ def test_an_oversized_body_is_refused_before_it_has_all_been_sent(stack, api, re
             f"POST /v1/events HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {api.key}\r\n".encode() + rest
         )
         assert connection.recv(100).startswith(b"HTTP/1.1 413")
+
+
+def test_broken_framing_gets_400_and_no_body_reaches_the_log(stack, api):
+    for rest in (
+        "Transfer-Encoding: chunked\r\n\r\nprivate\r\n",
+        'Content-Length: 2\r\n\r\n{"private"}\r\n\r\n',
+    ):
+        with socket.create_connection(("127.0.0.1", stack.port), timeout=30) as connection:
+            head = f"POST /v1/events HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {api.key}\r\n"
+            connection.sendall((head + rest).encode())
+            assert connection.makefile("rb").read().startswith(b"HTTP/1.1 400")
+    assert "private" not in stack.web.output
 
 
 def test_what_ordinary_clients_send_is_accepted(api, customer):

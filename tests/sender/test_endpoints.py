@@ -72,6 +72,7 @@ BAD_FIELDS = [
     ({"headers": {"Webhook-Signature": "x"}}, "headers"),
     ({"headers": {"content-LENGTH": "1"}}, "headers"),
     ({"headers": {"Transfer-Encoding": "chunked"}}, "headers"),
+    ({"headers": {"X-A": "@@@SKIP_HEADER@@@"}}, "headers.X-A"),
     ({"headers": {"Host": "x"}}, "headers"),
     ({"headers": {"X: y": "z"}}, "headers"),
     ({"headers": {"X-A": "1\r\nX-B: 2"}}, "headers.X-A"),
@@ -126,7 +127,7 @@ def test_stats_count_outcomes_latency_and_backlog(api, customer, sink):
     customer.emit_many(3)
     customer.settle()
     customer.change(endpoint, status="paused")
-    customer.emit_many(2)
+    customer.emit_many(300)
     path = f"/v1/endpoints/{endpoint['id']}/stats"
     wait_for(
         lambda: (
@@ -134,7 +135,7 @@ def test_stats_count_outcomes_latency_and_backlog(api, customer, sink):
         )
     )
     stats = api.get(path, period="hour")
-    assert (stats["backlog"]["count"], stats["failed"], stats["skipped"]) == (2, 1, 0)
+    assert (stats["backlog"]["count"], stats["failed"], stats["skipped"]) == (300, 1, 0)
     assert (
         stats["attempts"]["succeeded"],
         stats["attempts"]["failed"],

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import threading
 import time
 
 import pytest
@@ -76,19 +77,18 @@ def test_a_lease_is_renewed_while_its_worker_lives_and_lost_when_it_freezes(star
 
 @pytest.mark.parametrize("fault", ["flush", "restart", "snapshot"])
 def test_losing_redis_loses_nothing_and_keeps_the_limits(start_stack, sink, fault):
-    stack = start_stack(workers=2)
+    stack = start_stack(workers=2, DISPATCHER_LEASE=5)
     customer, hook, bystander = stack.customer(), sink.hook().hold(), stack.customer()
     customer.endpoint(hook, max_concurrency=2)
     bystander.endpoint(sink.hook())
-    events = customer.emit_many(20)
+    events, later = customer.emit_many(20), threading.Event()
     hook.wait(2)
     if fault == "snapshot":
         stack.redis.client.save()
+    # The two that go next are still queued in the snapshot.
+    hook.answer(lambda _: later.wait(100) and 200)
     hook.release()
-    customer.settle()
-    hook.hold()
-    events += customer.emit_many(20)
-    hook.wait(22)
+    hook.wait(4)
 
     if fault == "flush":
         stack.redis.client.flushall()
@@ -100,7 +100,7 @@ def test_losing_redis_loses_nothing_and_keeps_the_limits(start_stack, sink, faul
         stack.redis.start()
     bystander.delivery(bystander.emit(), status="succeeded")
     wait_for(lambda: stack.services.queues.count_workers() == 2)
-    hook.release()
+    later.set()
     all_arrived_once(customer, hook, events)
     assert hook.most_in_flight == 2
 
@@ -136,6 +136,7 @@ def test_a_disk_that_takes_no_more_costs_503s_and_nothing_is_half_written(tmp_pa
             hook.release()
             stack.api.post("/v1/events/batch", {"events": [customer.event()] * 50}, expect=503)
             wait_for(lambda: stack.logged("database_unavailable"))
+            assert "dispatcher_database_writable 0" in stack.api.request("GET", "/metrics").text
         events.append(customer.emit())
         all_arrived_once(customer, hook, events)
         assert len(stack.api.every("/v1/events")) == 21

@@ -21,7 +21,7 @@ def test_a_dead_endpoint_is_probed_in_turns_and_ramps_up_when_it_returns(api, cu
     events = customer.emit_many(60)
     wait_for(lambda: customer.reread(endpoint)["hold_reason"] == "circuit_open")
     wait_for(lambda: len(hook.requests) >= 12)
-    assert customer.verdicts(events[-1])[0]["code"] == "held"
+    assert customer.verdicts(events[30])[0]["code"] == "held"
     assert max(each["attempt_count"] for each in customer.deliveries()) == 1
 
     looked = threading.Event()
@@ -31,6 +31,17 @@ def test_a_dead_endpoint_is_probed_in_turns_and_ramps_up_when_it_returns(api, cu
     looked.set()
     assert {each["status"] for each in customer.settle()} == {"succeeded"}
     assert notices(api, endpoint) == ["endpoint.failing", "endpoint.recovered"]
+
+
+def test_a_run_of_rejected_events_does_not_hide_a_new_one_from_the_probes(customer, sink):
+    hook = sink.hook(lambda request: 500 if request.json["type"] == "poison" else 200)
+    endpoint = customer.endpoint(hook)
+    customer.emit_many(100, type="poison")
+    wait_for(lambda: customer.reread(endpoint)["hold_reason"] == "circuit_open")
+    good = customer.emit()
+    customer.delivery(good, status="succeeded")
+    customer.change(endpoint, status="disabled")
+    assert hook.event_ids.index(good["id"]) < 50
 
 
 def test_one_event_that_is_always_rejected_holds_up_nothing(api, customer, sink):
@@ -58,7 +69,7 @@ def test_signs_of_overload_slow_an_endpoint_down(stack, customer, sink, status, 
 
 
 def test_nothing_but_failure_disables_an_endpoint_and_the_product_is_told(start_stack, sink):
-    stack = start_stack(DISPATCHER_DISABLE_AFTER=1, DISPATCHER_RETRY_ATTEMPTS=1000, DISPATCHER_RETRY_CAP=0.1)
+    stack = start_stack(DISPATCHER_DISABLE_AFTER=1, DISPATCHER_RETRY_ATTEMPTS=1000, DISPATCHER_RETRY_CAP=0.3)
     customer, hook, ours = stack.customer(), sink.hook(500), sink.hook()
     stack.api.post("/v1/endpoints", {"customer": "_system", "url": ours.url, "ordered": True})
     broken = stack.api.post("/v1/endpoints", {"customer": "_system", "url": sink.hook(400).url})
@@ -83,7 +94,7 @@ def test_nothing_but_failure_disables_an_endpoint_and_the_product_is_told(start_
 
 
 def test_time_paused_does_not_count_towards_being_disabled(start_stack, sink):
-    stack = start_stack(DISPATCHER_DISABLE_AFTER=5)
+    stack = start_stack(DISPATCHER_DISABLE_AFTER=5, DISPATCHER_RETRY_CAP=600)
     alone, with_all = stack.customer(), stack.customer()
     endpoints = {customer: customer.endpoint(sink.hook(400)) for customer in (alone, with_all)}
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dispatcher.delivery.health import Health, Observation, observe
+from dispatcher.delivery.health import Health, Observation, failing_for, observe
 from dispatcher.delivery.policy import Reply, decide, retry_after
 from dispatcher.settings import Settings
 
@@ -79,3 +79,10 @@ def test_probes_slow_down_to_a_minute_and_a_success_closes_the_breaker():
 def test_a_success_in_flight_does_not_end_a_requested_wait():
     health = after(("a", 429, {"retry-after": "30"}), ("b", 200))
     assert (health.held_until, health.failing_since) == (NOW + timedelta(seconds=30), None)
+
+
+@pytest.mark.parametrize(("days_between", "days_failing"), [(4, 4), (6, 0)])
+def test_a_long_silence_between_two_failures_does_not_count_as_failing(days_between, days_failing):
+    later = NOW + timedelta(days=days_between)
+    seen = Observation("b", decide(Reply(503), 1, False, DEFAULTS, later), "error", False)
+    assert failing_for(observe(after(("a", 400)), seen, DEFAULTS, later), later) == days_failing * 86400

@@ -7,7 +7,11 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import func, inspect, select, text
 
-from dispatcher.store import migrate, tables
+from dispatcher.store import (
+    migrate,
+    sign_in_tables,  # noqa: F401 (adds its tables to the metadata)
+    tables,
+)
 from dispatcher.store.database import Database
 from tests.support.processes import environment, run_cli
 from tests.support.waiting import wait_for

@@ -117,3 +117,19 @@ def test_stuck_name_lookups_delay_no_other(stack, customer, sink):
 def test_the_next_address_is_tried_when_one_refuses(stack, customer, sink):
     stack.set_hosts({"two.test": ["127.0.0.2", "127.0.0.1"]})
     assert attempts(customer, [sink.hook(host="two.test")])[0]["status_code"] == 200
+
+
+def test_no_header_or_framing_spoils_a_2xx(customer, sink):
+    heads = [
+        b'content-type: multipart/mixed; a="' + b";" * 60_000,
+        b"content-type: multipart/mixed; boundary*=a; boundary*0=x",
+        b"content-type: text/plain; charset*=utf-8; charset*0=x",
+        b"content-type: text/plain; charset=punycode",
+        b"content-length: 4\r\ncontent-length: 5",
+        b"content-length: 4, 5",
+        b"x\x00\xff: \x00\r\n folded\r\nno colon",
+    ]
+    answers = [Raw([OK + head + b"\r\n\r\nbody"]) for head in heads]
+    answers.append(Raw([OK + b"transfer-encoding: chunked\r\n\r\n4\r\nbody\r\n-" + b"f" * 22 + b"\r\n"]))
+    made = attempts(customer, [sink.hook(answer) for answer in answers])
+    assert [(each["status_code"], each["response_body"]) for each in made] == [(200, "body")] * len(answers)

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, get_type_hints
 
 import msgspec
 from flask import Blueprint, Response, g, request
-from werkzeug.exceptions import ClientDisconnected, RequestEntityTooLarge
+from werkzeug.exceptions import RequestEntityTooLarge
 from werkzeug.routing import PathConverter
 
 from dispatcher import documents, keys
@@ -131,7 +131,7 @@ def _body(declared: Route) -> bytes:
         raise TooLarge(
             f"The body is larger than {declared.max_bytes >> 20} MiB. Send less at once."
         ) from None
-    except ClientDisconnected:
+    except Exception:  # Each server has errors of its own for a body that it cannot decode.
         raise Malformed("The body ended early, or its chunks are malformed.") from None
     if request.headers.get("Content-Encoding", "identity") != "identity":
         raise Malformed("The body is compressed. Send plain JSON, without Content-Encoding.")

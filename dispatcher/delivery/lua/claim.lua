@@ -3,6 +3,7 @@
 -- Returns {claims, wait for the next claim, wait for the relay}, or nil if Redis needs a rebuild.
 
 local STARTING_CONCURRENCY = 4
+local DEFAULT_CONCURRENCY = 20
 local CAUTIOUS_GROWTH = 0.25
 -- A claim this late keeps the rate's rhythm, so that small delays do not add up to a lower rate.
 local RATE_SLACK = 20
@@ -43,8 +44,10 @@ local claims, used = {}, input.used
 
 -- The fuller the worker, the less one endpoint may have, so slots remain for the others.
 local function share()
-  if used < input.slots / 4 then return math.huge end
-  return used < input.slots * 3 / 4 and STARTING_CONCURRENCY or 1
+  local fullness = used / input.slots
+  if fullness < 0.25 then return math.huge end
+  if fullness < 0.4 then return DEFAULT_CONCURRENCY end
+  return fullness < 0.8 and STARTING_CONCURRENCY or 1
 end
 
 -- Takes the endpoint's next job if it may. Returns when to look again, or nil if its queue is empty.
@@ -65,11 +68,11 @@ local function claim_from(endpoint)
 
   local job = redis.call('LPOP', QUEUE .. endpoint)
   local data, size = unpack(redis.call('HMGET', JOB .. (job or ''), 'data', 'size'))
-  if data then
-    local delivery = string.sub(job, #JOB_ID + 1)
+  local delivery = data and string.sub(job, #JOB_ID + 1)
+  if data then redis.call('DEL', JOB .. job) end
+  -- An old snapshot can hold the job of one that is in flight, whose slot a second claim would release.
+  if data and redis.call('ZADD', SLOTS .. endpoint, 'NX', now + input.lease, delivery) == 1 then
     local weight = 1 + math.floor((tonumber(size) or 0) / BYTES_A_SLOT)
-    redis.call('DEL', JOB .. job)
-    redis.call('ZADD', SLOTS .. endpoint, now + input.lease, delivery)
     if interval > 0 then
       redis.call('HSET', state, 'last_at', now - next_at <= RATE_SLACK and next_at or now)
     end
