@@ -34,6 +34,7 @@ class Services:
             settings.database_url,
             # A worker retries by itself.
             check_connections=not for_worker,
+            prepared="all" if for_worker else "writers",
             # A process that freezes in a write must not keep others waiting past their leases.
             max_idle_in_transaction=max(settings.lease / 2, 5),
         )

@@ -1,5 +1,6 @@
 """One delivery attempt, as an RQ job: load, sign, send, record."""
 
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import cast
@@ -23,6 +24,8 @@ from dispatcher.services import Services
 from dispatcher.store.batcher import Batcher
 
 _LOOK_AGAIN_MS = 20
+# Results that wait for the same tick share a commit, which matters most at a moderate load.
+_RECORD_TICK = 0.05
 
 # A result is kept until the database is back, so our outage costs neither an attempt nor a duplicate.
 _through_outages = tenacity.retry(
@@ -95,6 +98,8 @@ def deliver(delivery_id: str) -> Release:
             reply, row.tries + 1, row.retry_client_errors, services.settings, clock.now()
         )
         attempt = Attempt(attempt_id, lease, signed.logged_headers, reply, decision)
+        if job.claim.is_unhurried:
+            gevent.sleep(_RECORD_TICK - time.monotonic() % _RECORD_TICK)
         recorded = courier.record(attempt)
 
         fields = _report(services, attempt, recorded)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Row, bindparam, case, or_, select
+from sqlalchemy import Row, bindparam, case, func, or_, select
 
 from dispatcher import clock, ids, sending
 from dispatcher.delivery.relay import FIRST_IN_LINE
@@ -45,18 +45,18 @@ _TAKEABLE = (
         ~sending.IS_PAUSED,
     )
 )
-_TAKE = (
-    deliveries.update()
-    .where(among(deliveries.c.id, "deliveries"))
-    .values(
-        lease_id=bindparam("lease"),
-        lease_until=bindparam("until"),
-        resent=False,
-        # A lease that is still there ran out: its worker died or froze, perhaps after sending.
-        interruption_count=deliveries.c.interruption_count
-        + case((deliveries.c.lease_id.is_(None), 0), else_=1),
-    )
+_TAKE = deliveries.update().values(
+    lease_id=bindparam("lease"),
+    lease_until=bindparam("until"),
+    resent=False,
+    # A lease that is still there ran out: its worker died or froze, perhaps after sending.
+    interruption_count=deliveries.c.interruption_count + case((deliveries.c.lease_id.is_(None), 0), else_=1),
 )
+_TAKE_BY_ID = _TAKE.where(among(deliveries.c.id, "deliveries"))
+# PostgreSQL can do both in one statement, which saves three round trips on the way to every request.
+_takeable = _TAKEABLE.cte("takeable")
+_its_ids = func.array(select(_takeable.c.id).scalar_subquery())
+_FIND_AND_TAKE = select(_takeable).add_cte(_TAKE.where(deliveries.c.id == func.any(_its_ids)).cte("taken"))
 
 
 @dataclass(slots=True)
@@ -70,13 +70,15 @@ class Lease:
 
 def take(services: Services, delivery_ids: Sequence[str]) -> list[Lease | None]:
     """None for a delivery that is no longer due, or that another worker has."""
-    lease_id = ids.new("lease")
-    with services.database.write() as connection:
-        found = connection.execute(_TAKEABLE, {"deliveries": delivery_ids, "now": clock.now()})
-        rows = {row.id: row for row in found}
-        until = clock.after(services.settings.lease)
-        if rows:
-            connection.execute(_TAKE, {"deliveries": rows, "lease": lease_id, "until": until})
+    lease_id, until = ids.new("lease"), clock.after(services.settings.lease)
+    values = {"deliveries": delivery_ids, "now": clock.now(), "lease": lease_id, "until": until}
+    if services.database.is_sqlite:
+        with services.database.write() as connection:
+            rows = {row.id: row for row in connection.execute(_TAKEABLE, values)}
+            connection.execute(_TAKE_BY_ID, {"deliveries": rows, "lease": lease_id, "until": until})
+    else:
+        with services.database.read() as connection:
+            rows = {row.id: row for row in connection.execute(_FIND_AND_TAKE, values)}
     # Popped, so that of two jobs for one delivery only the first has it.
     return [Lease(lease_id, until, rows.pop(each)) if each in rows else None for each in delivery_ids]
 

@@ -87,6 +87,8 @@ class Claim(NamedTuple):
     delivery: str
     weight: int
     job_data: str
+    # The endpoint has slots to spare, so keeping this one a little longer delays nothing.
+    is_unhurried: bool
 
 
 class Claimed(NamedTuple):

@@ -72,6 +72,8 @@ class _Batch:
     settings: Settings
     now: datetime = field(default_factory=clock.now)
     notices: list[Draft] = field(default_factory=list)
+    health: list[dict[str, Any]] = field(default_factory=list)
+    to_disable: list[tuple[Row[Any], str, str | None]] = field(default_factory=list)
 
 
 def record(services: Services, made: Sequence[Attempt]) -> list[Recorded | None]:
@@ -128,6 +130,9 @@ def _record(batch: _Batch, made: Sequence[Attempt]) -> tuple[dict[str, Recorded]
     requeued = {
         endpoint.id for endpoint in unhealthy if _update_health(batch, endpoint, by_endpoint[endpoint.id])
     }
+    update_many(connection, endpoints, batch.health)
+    for disabling in batch.to_disable:
+        _disable(batch, *disabling)
     recorded = {
         attempt.id: Recorded(
             change["status"], change["next_attempt_at"], attempt.lease.row.endpoint_id in requeued
@@ -217,9 +222,9 @@ def _update_health(batch: _Batch, endpoint: Row[Any], made: list[Attempt]) -> bo
     is_held_anew = after.held_until not in (None, before.held_until)
     requeue = bool(reason) or is_held_anew or after.failed_probes != before.failed_probes
     values = msgspec.structs.asdict(after) | {"version": endpoint.version + requeue}
-    batch.connection.execute(endpoints.update().where(endpoints.c.id == endpoint.id), values)
+    batch.health.append({"id": endpoint.id, **values})
     if reason:
-        _disable(batch, endpoint, reason, after.last_error)
+        batch.to_disable.append((endpoint, reason, after.last_error))
     return requeue
 
 

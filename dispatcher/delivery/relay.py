@@ -17,7 +17,7 @@ from dispatcher.store.statements import among
 from dispatcher.store.tables import IS_WAITING, deliveries, endpoints
 
 WINDOW = 50
-_ENDPOINTS_AT_ONCE = 100
+_ENDPOINTS_AT_ONCE = 25
 
 _now = bindparam("now", type_=Timestamp())
 _its = deliveries.c.endpoint_id == endpoints.c.id

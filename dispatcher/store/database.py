@@ -1,15 +1,17 @@
 """Connections and transactions that behave the same on SQLite and PostgreSQL."""
 
+import math
 import os
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
 import tenacity
 from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url
+from sqlalchemy.pool import ConnectionPoolEntry
 
 from dispatcher.errors import Misconfigured, Unavailable
 from dispatcher.logs import log
@@ -17,6 +19,7 @@ from dispatcher.logs import log
 T = TypeVar("T")
 
 _LOCK_WAIT_SECONDS = 10
+_TRUSTED_FOR_SECONDS = 0.1
 _DEADLOCK = "40P01"
 _UNIQUE_OR_FOREIGN_KEY = (
     "23503",
@@ -33,6 +36,7 @@ class Database:
     """`check_connections` spends a round trip to replace a dead connection rather than fail once.
 
     PostgreSQL ends a transaction that sends nothing for `max_idle_in_transaction` seconds.
+    `prepared` names the connections whose statements all go by an index, and so can be planned once.
     """
 
     def __init__(
@@ -41,6 +45,7 @@ class Database:
         *,
         check_connections: bool = True,
         max_idle_in_transaction: float | None = None,
+        prepared: Literal["none", "writers", "all"] = "none",
         setting: str = "DATABASE_URL",
     ) -> None:
         self.url = _parse(url, setting)
@@ -50,12 +55,16 @@ class Database:
             # SQLite's own wait would block a whole gevent process, so writers wait in Python.
             self._writers = _sqlite_engine(self.url, busy_timeout=0)
         else:
-            self._readers = _postgres_engine(self.url, check_connections, isolation_level="AUTOCOMMIT")
-            self._writers = _postgres_engine(self.url, check_connections, max_idle_in_transaction)
+            self._readers = _postgres_engine(
+                self.url, check_connections, prepared == "all", isolation_level="AUTOCOMMIT"
+            )
+            self._writers = _postgres_engine(
+                self.url, check_connections, prepared != "none", max_idle_in_transaction
+            )
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
-        """A connection on which each statement sees what is committed at that moment."""
+        """No transaction: each statement sees what is committed at that moment, and commits by itself."""
         with _outages(), self._readers.connect() as connection:
             yield connection
 
@@ -136,7 +145,11 @@ def _sqlite_engine(url: URL, busy_timeout: float) -> Engine:
 
 
 def _postgres_engine(
-    url: URL, check_connections: bool, max_idle_in_transaction: float | None = None, **options: Any
+    url: URL,
+    check_connections: bool,
+    prepares: bool,
+    max_idle_in_transaction: float | None = None,
+    **options: Any,
 ) -> Engine:
     defaults = {"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 15_000}
     arguments = {name: value for name, value in defaults.items() if name not in url.query}
@@ -144,9 +157,7 @@ def _postgres_engine(
         url,
         pool_size=5,
         max_overflow=5,
-        pool_pre_ping=check_connections,
-        # A plan prepared while a table was small would be kept as it grows.
-        connect_args={**arguments, "prepare_threshold": None, "client_encoding": "utf8"},
+        connect_args={**arguments, "prepare_threshold": 2 if prepares else None, "client_encoding": "utf8"},
         **options,
     )
 
@@ -158,11 +169,29 @@ def _postgres_engine(
             "SELECT set_config('synchronous_commit', 'on', false)"
             " WHERE current_setting('synchronous_commit') = 'off'"
         )
+        if prepares:  # Or a plan made while a table was small would go on scanning it as it grows.
+            connection.execute("SET enable_seqscan = off; SET plan_cache_mode = force_generic_plan")
         if max_idle_in_transaction:
             connection.execute(
                 f"SET idle_in_transaction_session_timeout = {max_idle_in_transaction * 1000:.0f}"
             )
         connection.commit()
+
+    @event.listens_for(engine, "checkin")
+    def note_use(_connection: Any, record: ConnectionPoolEntry) -> None:
+        record.info["used_at"] = time.monotonic()
+
+    @event.listens_for(engine, "checkout")
+    def check(connection: Any, record: ConnectionPoolEntry, _proxy: object) -> None:
+        # No server restarts faster than this, so a busy connection is spared the round trip.
+        if (
+            check_connections
+            and time.monotonic() - record.info.get("used_at", math.inf) > _TRUSTED_FOR_SECONDS
+        ):
+            try:
+                engine.dialect.do_ping(connection)
+            except engine.dialect.loaded_dbapi.Error as error:
+                raise exc.InvalidatePoolError from error
 
     return engine
 

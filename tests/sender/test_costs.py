@@ -75,7 +75,7 @@ def test_a_hundred_deliveries_cost_the_round_trips_of_one(start_stack):
         "sweep": (2, 1),
         "relay": (1, 2),
         "claim": (0, 1),
-        "load": (2, 0),
+        "load": (2 if stack.services.database.is_sqlite else 1, 0),
         "record": (4, 0),
     }
     assert deliver(stack.services, 1) == deliver(stack.services, 100) == sql_and_redis

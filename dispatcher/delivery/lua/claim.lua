@@ -60,7 +60,8 @@ local function claim_from(endpoint)
   if interval > 0 and next_at > now then return next_at end
 
   local in_use = slots_in_use(endpoint)
-  if in_use >= math.min(tonumber(limit) or 1, math.floor(tonumber(earned) or STARTING_CONCURRENCY)) then
+  local allowed = math.min(tonumber(limit) or 1, math.floor(tonumber(earned) or STARTING_CONCURRENCY))
+  if in_use >= allowed then
     -- A release comes sooner, unless the worker has died.
     return tonumber(redis.call('ZRANGE', SLOTS .. endpoint, 0, 0, 'WITHSCORES')[2])
   end
@@ -77,7 +78,7 @@ local function claim_from(endpoint)
       redis.call('HSET', state, 'last_at', now - next_at <= RATE_SLACK and next_at or now)
     end
     used = used + weight
-    claims[#claims + 1] = {endpoint, delivery, weight, data}
+    claims[#claims + 1] = {endpoint, delivery, weight, data, in_use + 3 < math.min(allowed, share())}
   end
   if redis.call('EXISTS', QUEUE .. endpoint) == 1 then return now end
   if redis.call('HGET', state, 'more') ~= '0' then wake(endpoint, 0) end
