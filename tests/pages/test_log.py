@@ -176,3 +176,13 @@ def test_customers_do_not_learn_which_staff_member_resent(stack, portal, staff_a
     assert "Resent by our staff" in words(portal.get(path))
     assert support.email not in portal.get(path).text
     assert stack.api_with("customer", customer.id).get(f"/v1/{path}")["attempts"][1]["actor"] == "staff"
+
+
+def test_live_progress_keeps_following_every_endpoint(portal, customer, sink):
+    for _ in range(2):
+        customer.endpoint(sink.hook(404))
+    customer.emit()
+    customer.settle()
+    progress = portal.post("recover", **hidden_fields(portal.get("recover")))
+    refreshed = portal.get(html.unescape(re.search(r'data-url="([^"]*)"', progress.text)[1]))
+    assert words(refreshed).count("1 of 1 delivery queued again") == 2

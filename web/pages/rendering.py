@@ -68,6 +68,6 @@ def _typed() -> dict[str, list[str]]:
 
 def _here(**changes: str | None) -> str:
     """This page's address with some of its query changed. None removes a name."""
-    query = {**request.args.to_dict(), "done": None, **changes}
-    encoded = urlencode({name: value for name, value in query.items() if value})
+    query = {**request.args.to_dict(flat=False), "done": None, **changes}
+    encoded = urlencode({name: value for name, value in query.items() if value}, doseq=True)
     return quote(request.script_root + request.path, safe="/:@") + (f"?{encoded}" if encoded else "")
