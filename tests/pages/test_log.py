@@ -3,6 +3,8 @@ import html
 import io
 import re
 
+import pytest
+
 from tests.pages.visitors import failed_delivery, path_for, words
 from tests.support.sink import Answer
 
@@ -130,13 +132,14 @@ def test_a_selection_is_counted_first_and_a_success_warns_of_duplicates(portal, 
     assert len(good.wait(2) + bad.wait(2)) == 4
 
 
-def test_recovery_sends_what_it_counted_and_nothing_newer(portal, customer, sink):
+@pytest.mark.parametrize("until", ["", "2999-01-01T00:00"])
+def test_recovery_sends_what_it_counted_and_nothing_newer(until, portal, customer, sink):
     hook = sink.hook(404)
     customer.endpoint(hook)
     customer.endpoint(sink.hook(), status="disabled")
     counted = customer.emit_many(3)
     customer.settle()
-    asked = portal.get("recover")
+    asked = portal.get("recover", until=until)
     assert "3 deliveries to send" in words(asked)
     assert "Left out: enable it first" in words(asked)
     later = customer.emit()
@@ -159,8 +162,9 @@ def test_dead_letters_are_grouped_and_resent_by_cause(staff_as, customer, sink):
     assert "HTTP 417 2" in overview
     assert hook.url in overview
     hook.answer(200)
-    asked = support.get("dead-letters/http_428")
+    asked = support.get("dead-letters/http_428", until="2999-01-01T00:00")
     assert "2 deliveries to send" in words(asked)
+    assert hidden_fields(asked)["until"][0] < "2999"
     assert "2 of 2 deliveries" in words(support.post("dead-letters/http_428", **hidden_fields(asked)))
     customer.settle()
     assert (len(hook.requests), len(other.requests)) == (4, 2)

@@ -30,6 +30,14 @@ def filled(given: Mapping[str, str], *names: str) -> dict[str, Any]:
     return values
 
 
+def past_period(given: Mapping[str, str]) -> dict[str, Any]:
+    """Ends now at the latest, so that a form which carries it sends nothing newer than it counted."""
+    times, now = filled(given, "since", "until"), clock.now()
+    if times.get("since", now) > now:
+        raise Invalid("is in the future. Times are in UTC.", field="since")
+    return times | {"until": min(times.get("until", now), now)}
+
+
 def _time(text: str, field: str) -> datetime:
     """UTC unless it says otherwise. Takes what a browser sends, what a page shows and what the API gives."""
     # An offset's `+` reads as a space unless it was escaped.

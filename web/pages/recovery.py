@@ -33,8 +33,6 @@ def recover() -> ResponseReturnValue:
     counts, wanted, problem = [], None, None
     try:
         wanted = _wanted(form)
-        # The end is fixed now, so that nothing newer than the count is sent.
-        wanted = replace(wanted, until=wanted.until or clock.now())
         dry_run = replace(wanted, dry_run=True)
         counts = [(each, recoveries.start(services(), actor(), each.id, dry_run).count) for each in chosen]
     except Invalid as error:
@@ -84,7 +82,4 @@ def _chosen(given: Mapping[str, str]) -> list[Endpoint]:
 def _wanted(form: MultiDict[str, str]) -> NewRecovery:
     if not (include := form.getlist("include")):
         raise Invalid("needs at least one kind of delivery.", field="include")
-    times = forms.filled(form, "since", "until")
-    if "since" in times and times["since"] > clock.now():
-        raise Invalid("is in the future. Times are in UTC.", field="since")
-    return documents.convert({**times, "include": include}, NewRecovery)
+    return documents.convert({**forms.past_period(form), "include": include}, NewRecovery)

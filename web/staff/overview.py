@@ -33,8 +33,7 @@ def overview() -> ResponseReturnValue:
 def dead_letters(cause: str) -> ResponseReturnValue:
     documents.convert({"cause": cause}, DeliveryQuery)
     try:
-        # The form carries the count's own end, so that nothing newer than the count is sent.
-        times = {"since": clock.EPOCH, "until": clock.now(), **forms.filled(request.values, "since", "until")}
+        times = {"since": clock.EPOCH, **forms.past_period(request.values)}
         wanted = replace(documents.convert(times, NewRecovery), dry_run=request.method != "POST")
         recovery = recoveries.start_for_cause(services(), actor(), cause, wanted)
     except Invalid as problem:
