@@ -190,3 +190,16 @@ def test_live_progress_keeps_following_every_endpoint(portal, customer, sink):
     progress = portal.post("recover", **hidden_fields(portal.get("recover")))
     refreshed = portal.get(html.unescape(re.search(r'data-url="([^"]*)"', progress.text)[1]))
     assert words(refreshed).count("1 of 1 delivery queued again") == 2
+
+
+def test_recovery_says_what_its_start_leaves_out(portal, customer, sink):
+    customer.endpoint(sink.hook(404))
+    customer.emit_many(2)
+    customer.settle()
+    latest = customer.emit()
+    customer.settle()
+    asked = portal.get("recover", since=latest["created_at"])
+    assert "1 delivery to send This leaves out 2 older deliveries" in words(asked)
+    everything = portal.get(html.unescape(re.search(r'href="([^"]*)">Count from the', asked.text)[1]))
+    assert "3 deliveries to send" in words(everything)
+    assert "leaves out" not in words(everything)

@@ -30,11 +30,11 @@ def recover() -> ResponseReturnValue:
         form["since"] = formats.for_input(clock.after(-86400))
     if "include" not in form and "counted" not in form:
         form.setlist("include", ["failed", "skipped"])
-    counts, wanted, problem = [], None, None
+    counts, older, wanted, problem = [], 0, None, None
     try:
         wanted = _wanted(form)
-        dry_run = replace(wanted, dry_run=True)
-        counts = [(each, recoveries.start(services(), actor(), each.id, dry_run).count) for each in chosen]
+        counts = [(each, _count(each, wanted)) for each in chosen]
+        older = _count_older(chosen, wanted)
     except Invalid as error:
         problem = error
     return show(
@@ -44,6 +44,7 @@ def recover() -> ResponseReturnValue:
         wanted=wanted,
         problem=problem,
         counts=counts,
+        older=older,
         total=sum(count for each, count in counts if each.status != "disabled"),
         endpoints=every_endpoint(),
     )
@@ -77,6 +78,19 @@ def _chosen(given: Mapping[str, str]) -> list[Endpoint]:
     if endpoint_id := given.get("endpoint"):
         return [endpoints.get(services(), actor(), endpoint_id)]
     return every_endpoint()
+
+
+def _count(endpoint: Endpoint, wanted: NewRecovery) -> int:
+    return recoveries.start(services(), actor(), endpoint.id, replace(wanted, dry_run=True)).count
+
+
+def _count_older(chosen: list[Endpoint], wanted: NewRecovery) -> int:
+    """What failed or was skipped before the start, since an outage may be longer than anyone thought."""
+    missed = tuple(each for each in wanted.include if each in ("failed", "skipped"))
+    if not missed or wanted.since <= clock.EPOCH:
+        return 0
+    before = replace(wanted, since=clock.EPOCH, until=wanted.since, include=missed)
+    return sum(_count(each, before) for each in chosen)
 
 
 def _wanted(form: MultiDict[str, str]) -> NewRecovery:
