@@ -203,3 +203,25 @@ def test_recovery_says_what_its_start_leaves_out(portal, customer, sink):
     everything = portal.get(html.unescape(re.search(r'href="([^"]*)">Count from the', asked.text)[1]))
     assert "3 deliveries to send" in words(everything)
     assert "leaves out" not in words(everything)
+
+
+def test_a_refused_recovery_starts_at_no_endpoint(portal, customer, sink):
+    _, last = (customer.endpoint(sink.hook(404)) for _ in range(2))
+    customer.emit()
+    customer.settle()
+    asked = portal.get("recover")
+    customer.change(last, status="disabled")
+    assert "Nothing was sent" in words(portal.post("recover", 409, **hidden_fields(asked)))
+    assert customer.api.get("/v1/audit-log", customer=customer.id, action="endpoint.recovered")["data"] == []
+
+
+def test_progress_claims_nothing_for_a_paused_or_failing_endpoint(portal, customer, sink):
+    endpoint = customer.endpoint(sink.hook(404))
+    customer.emit()
+    customer.settle()
+    customer.change(endpoint, status="paused")
+    progress = portal.post("recover", **hidden_fields(portal.get("recover")))
+    assert f"Paused {endpoint['url']}" in words(progress)
+    customer.change(endpoint, status="active")
+    customer.settle()
+    assert f"Failing {endpoint['url']}" in words(portal.get(progress.url.removeprefix(portal.origin)))

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from werkzeug.datastructures import MultiDict
 
 from dispatcher import clock, documents, endpoints, overview, recoveries
-from dispatcher.errors import Invalid
+from dispatcher.errors import Conflict, Invalid
 from dispatcher.inputs import NewRecovery
 from dispatcher.views import Endpoint
 
@@ -57,6 +57,8 @@ def start_recovery() -> ResponseReturnValue:
     ]
     actor().require("manage")
     wanted = _wanted(request.form)
+    if disabled := [each.url for each in chosen if each.status == "disabled"]:
+        raise Conflict(f"Nothing was sent: {disabled[0]} has been disabled. Enable it, or count again.")
     started = [recoveries.start(services(), actor(), each.id, wanted).id for each in chosen]
     return go(to("progress", id=started[:_MOST_FOLLOWED]))
 
