@@ -104,7 +104,9 @@ def test_read_only_visitors_see_pages_but_change_nothing(site, stack, staff_as, 
         expect = 403 if method == "POST" or is_form else 200
         page = send(visitor, method, path_for(rule, names), expect, fields_naming(names))
         assert secret not in page.text
-        assert expect == 200 or explanation in words(page)
+        needs_admin = site == "staff" and rule.endswith(("/keys", "/revoke", "/secret"))
+        assert expect == 200 or (explanation in words(page)) != needs_admin, rule
+        assert expect == 200 or not needs_admin or "an admin" in words(page), rule
     assert changes(customer) == before
 
 
