@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import stripe
 from sqlalchemy import create_engine, inspect
+from standardwebhooks import Webhook
 
 from dispatcher import outbox, signing, testing
 from dispatcher.client import Client
@@ -75,6 +76,12 @@ def follow(own_stack, acme, hook, monkeypatch, tmp_path):
         return names
 
     return run
+
+
+def test_readme(follow, hook):
+    secret = follow("README.md", ["python"])["endpoint"].secret
+    [request] = hook.wait()
+    assert Webhook(secret).verify(request.body, request.headers)["data"] == {"amount": 4200}
 
 
 def test_emitting(follow, acme, hook):
