@@ -20,8 +20,7 @@ def hundred_endpoints(rig: Rig) -> Iterator[Figure]:
     rig.rates["instant"], costs = _on_postgres(rig, rig.urls("instant", 100))
     yield Figure("drain, 100 endpoints, instant replies", f"{rig.rates['instant']:,.0f}/s")
     yield Figure("  CPU for one delivery", costs)
-    rig.rates["slow"], _ = _on_postgres(rig, rig.urls("slow", 100))
-    yield Figure("drain, 100 endpoints, 100 ms replies", f"{rig.rates['slow']:,.0f}/s")
+    yield Figure("drain, 100 endpoints, 100 ms replies", f"{our_rate(rig, 'slow'):,.0f}/s")
 
 
 def many_endpoints(rig: Rig) -> Iterator[Figure]:
@@ -34,9 +33,9 @@ def many_endpoints(rig: Rig) -> Iterator[Figure]:
 
 
 def https(rig: Rig) -> Iterator[Figure]:
-    rate, costs = _on_postgres(
-        rig, [f"https://h{n}.loopback.test:{rig.tls_port}/instant/{n}" for n in range(100)]
-    )
+    urls = [f"https://h{n}.loopback.test:{rig.tls_port}/instant/{n}" for n in range(100)]
+    # New workers for each run, so that each pays for its handshakes.
+    rate, costs = sorted(_on_postgres(rig, urls, runs=1) for _ in range(rig.runs))[rig.runs // 2]
     yield _compared(rig, "drain, HTTPS, 100 host names", rate)
     yield Figure("  CPU for one delivery", costs)
 
@@ -57,7 +56,7 @@ def sqlite(rig: Rig) -> Iterator[Figure]:
     yield _compared(rig, "drain, SQLite under `dispatcher serve`", rate)
 
 
-def _on_postgres(rig: Rig, urls: Sequence[str]) -> tuple[float, str]:
+def _on_postgres(rig: Rig, urls: Sequence[str], runs: int | None = None) -> tuple[float, str]:
     with rig.stack() as stack:
         parts = {
             "workers": stack.workers,
@@ -65,11 +64,16 @@ def _on_postgres(rig: Rig, urls: Sequence[str]) -> tuple[float, str]:
             "Redis": [stack.redis.process],
             "receiver": [rig.sink],
         }
-        return _drain(rig, stack.services, stack.port, urls, parts)
+        return _drain(rig, stack.services, stack.port, urls, parts, runs)
 
 
 def _drain(
-    rig: Rig, services: Services, port: int, urls: Sequence[str], parts: Mapping[str, list[Process]]
+    rig: Rig,
+    services: Services,
+    port: int,
+    urls: Sequence[str],
+    parts: Mapping[str, list[Process]],
+    runs: int | None = None,
 ) -> tuple[float, str]:
     count = rig.scaled(DELIVERIES)
     add_endpoints(port, urls)
@@ -90,12 +94,17 @@ def _drain(
             raise RuntimeError("The drain did not deliver each event exactly once.")
         return [rate, *(seconds / count * 1e6 for seconds in spent)]
 
-    rate, *costs = rig.medians(run)
+    rate, *costs = rig.medians(run, runs)
     return rate, ", ".join(f"{part} {cost:.0f} µs" for part, cost in zip(parts, costs, strict=True))
 
 
+def our_rate(rig: Rig, kind: str) -> float:
+    """Over 100 endpoints, measured once in a run."""
+    if kind not in rig.rates:
+        rig.rates[kind], _ = _on_postgres(rig, rig.urls(kind, 100))
+    return rig.rates[kind]
+
+
 def _compared(rig: Rig, work: str, rate: float) -> Figure:
-    if "instant" not in rig.rates:
-        rig.rates["instant"], _ = _on_postgres(rig, rig.urls("instant", 100))
-    share = rate / rig.rates["instant"]
+    share = rate / our_rate(rig, "instant")
     return Figure(work, f"{rate:,.0f}/s, {share:.0%}", "70% of the first row", share >= 0.7)

@@ -73,11 +73,11 @@ def hanging_endpoints(rig: Rig) -> Iterator[Figure]:
 
 def huge_backlog(rig: Rig) -> Iterator[Figure]:
     count = rig.scaled(500_000)
-    with rig.stack() as stack:
-        add_endpoints(stack.port, rig.urls("timed", 1), "timed")
+    prefix = "backlog"
 
-        def run() -> list[float]:
-            prefix = f"backlog{time.time_ns()}-"
+    def run() -> list[float]:
+        with rig.stack() as stack:
+            add_endpoints(stack.port, rig.urls("timed", 1), "timed")
             add_endpoints(stack.port, rig.urls("instant", 1), prefix, rate_limit=10)
             [endpoint] = stack.api.every("/v1/endpoints", customer=f"{prefix}0")
             seed.log(stack.services, range(count), prefix, 1, "skipped")
@@ -90,7 +90,7 @@ def huge_backlog(rig: Rig) -> Iterator[Figure]:
             peak = stack.redis.client.info("memory")["used_memory_peak"]
             return [percentile(delays, 0.99), peak / 1e6, recovering.result()]
 
-        p99, redis_mb, seconds = rig.medians(run)
+    p99, redis_mb, seconds = rig.medians(run)
     measured = f"p99 {p99:.0f} ms, Redis {redis_mb:.1f} MB, queued in {seconds:.0f} s"
     work = f"another endpoint while {count:,} are recovered behind a rate limit"
     yield Figure(work, measured, "250 ms, 50 MB", p99 < 250 and redis_mb < 50)

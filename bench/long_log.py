@@ -42,8 +42,9 @@ def _readers(stack: Stack) -> dict[str, Callable[[], object]]:
     page = stack.api.get("/v1/deliveries", customer="c7", limit=5)
     delivery, theirs = page["data"][0], "/staff/customers/c7"
     names = {**delivery, "cursor": page["next_cursor"], "hour_ago": clock.rfc3339(clock.after(-3600))}
+    names["half_day_ago"] = clock.rfc3339(clock.after(-12 * 3600))
     filters = ["", "customer=c7", "type=invoice.kind3", "type=none", "customer=c7&type=invoice.kind3"]
-    filters += ["reference=order-707", "since={hour_ago}", "until={hour_ago}"]
+    filters += ["reference=order-707", "since={hour_ago}", "until={hour_ago}", "until={half_day_ago}"]
     statuses = ["status=failed", "status=succeeded", "status=cancelled", "status=failed&cause=http_403"]
     narrower = ["endpoint={endpoint}", "event={event}", "cursor={cursor}", "type=invoice.kind3&status=failed"]
     narrower += [

@@ -8,10 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from bench.drain import DELIVERIES
+from bench.drain import DELIVERIES, our_rate
 from bench.rig import DATA, Figure, Rig
 from tests.support.processes import ROOT, Process, environment
 from tests.support.servers import Redis
+from tests.support.waiting import wait_for
 
 PROGRAMS = ROOT / ".tools" / "peers" / "bin"
 TRIAL_DELIVERIES = 2000
@@ -53,9 +54,8 @@ def peers(rig: Rig) -> Iterator[Figure]:
                     lambda drain=drain: [drain(rig.scaled(DELIVERIES if rig.scale == 1 else 4000))]
                 )
             yield Figure(f"{peer}, {replies} ({best})", f"{rates[-1]:,.0f}/s")
-        if kind in rig.rates:
-            ratio = rig.rates[kind] / max(rates)
-            yield Figure(f"  ours against the faster, {replies}", f"{ratio:.1f} times", "5 times", ratio >= 5)
+        ratio = our_rate(rig, kind) / max(rates)
+        yield Figure(f"  ours against the faster, {replies}", f"{ratio:.1f} times", "5 times", ratio >= 5)
 
 
 def _trial(rig: Rig, peer: str, kind: str, setup: Setup) -> float:
@@ -78,7 +78,7 @@ def _running(rig: Rig, peer: str, kind: str, setup: Setup) -> Iterator["partial[
             for n in range(setup.processes)
         ]
         if is_rq:
-            workers[0].wait_until(lambda: redis.client.info()["blocked_clients"] == len(workers))
+            wait_for(lambda: redis.client.info()["blocked_clients"] == len(workers), timeout=300)
         else:
             workers[0].wait_until(lambda: all("ready." in worker.output for worker in workers))
         yield partial(_drain, rig, redis, env, is_rq, rig.urls(kind, 100))

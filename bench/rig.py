@@ -6,8 +6,8 @@ import sys
 import tempfile
 import time
 import urllib.request
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -60,11 +60,15 @@ class Rig(ExitStack):
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.folder))
 
-    def stack(self, workers: int = 2) -> Stack:
-        """On PostgreSQL, with the default settings."""
+    @contextmanager
+    def stack(self, workers: int = 2) -> Iterator[Stack]:
+        """On PostgreSQL, with the default settings. Its database is dropped, so no vacuum outlives it."""
         settings = dict.fromkeys([*FAST_RETRIES, "WEB_CONCURRENCY"], "")
         url = self.postgres.create_database()
-        return Stack(url, self.new_folder(), workers, DISPATCHER_CA_BUNDLE=self.folder / "ca.pem", **settings)
+        settings["DISPATCHER_CA_BUNDLE"] = str(self.folder / "ca.pem")
+        with Stack(url, self.new_folder(), workers, **settings) as stack:
+            yield stack
+        self.postgres.execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
 
     def urls(self, kind: str, count: int) -> list[str]:
         return [f"http://127.0.0.1:{self.port}/{kind}/{n}" for n in range(count)]
@@ -76,15 +80,18 @@ class Rig(ExitStack):
 
     def wait_for_arrivals(self, count: int, of: str = "count") -> float:
         """Returns deliveries a second, from the first arrival to the last."""
-        started = time.time()
+        most, rose_at = 0, time.monotonic()
         while (seen := self.tell_sink("count"))[of] < count:
-            if time.time() > max(started, seen["last"]) + 60:
+            if seen[of] > most:
+                most, rose_at = seen[of], time.monotonic()
+            elif time.monotonic() > rose_at + 60:
                 raise TimeoutError(f"only {seen[of]} of {count} arrived")
             time.sleep(0.1)
         return float(count / max(seen["last"] - seen["first"], 1e-6))
 
-    def medians(self, run: Callable[[], Sequence[float]]) -> list[float]:
-        return [statistics.median(column) for column in zip(*(run() for _ in range(self.runs)), strict=True)]
+    def medians(self, run: Callable[[], Sequence[float]], runs: int | None = None) -> list[float]:
+        results = [run() for _ in range(runs or self.runs)]
+        return [statistics.median(column) for column in zip(*results, strict=True)]
 
 
 def api_request(path: str, body: object) -> bytes:

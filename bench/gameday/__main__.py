@@ -50,6 +50,8 @@ def main(seed: int, database: str, short: bool, no_reconciler: bool) -> None:
         ):
             time.sleep(0.2)
         click.echo(f"{len(stack.logged('delivery_fault'))} attempts hit a bug injected into our code.\n")
+        if timeouts := sum(line["error_code"] == "timeout" for line in stack.logged("attempt")):
+            click.echo(f"{timeouts} attempts timed out. On an overloaded machine, each makes a duplicate.\n")
         failures += _judge(traffic, faults)
     click.echo(f"\nFAILED: {'; '.join(failures)}" if failures else f"\nPassed: seed {seed} on {database}.")
     sys.exit(bool(failures))
