@@ -120,6 +120,13 @@ def update(services: Services, actor: Actor, endpoint_id: str, change: EndpointC
         old_secrets = secrets = credentials.unseal(services.vault, row.credentials)
         if "url" in values:
             secrets = replace(secrets, userinfo=_userinfo(userinfo, url, row.url, secrets.userinfo))
+            is_moving = urls.parse(url).origin != urls.parse(row.url).origin
+            keeps_values = change.headers is UNSET or MASK in (change.headers or {}).values()
+            # Or whoever may not see the values could read them at a server of their own.
+            if is_moving and secrets.headers and keeps_values and not actor.can("secrets"):
+                raise Invalid(
+                    "must be typed again or removed when the URL moves to another server.", field="headers"
+                )
         secrets = _changed_secrets(secrets, change)
         values |= _consequences(row, values)
         values |= {

@@ -1,10 +1,15 @@
 """Registering and changing endpoints, and keeping their secrets."""
 
 import base64
+from functools import partial
 
 import pytest
 from sqlalchemy import select
 
+from dispatcher.access import Actor
+from dispatcher.endpoints import update
+from dispatcher.errors import Invalid
+from dispatcher.inputs import EndpointChange
 from dispatcher.store.tables import metadata
 from tests.support.waiting import wait_for
 
@@ -60,6 +65,16 @@ def test_an_endpoint_read_back_and_saved_keeps_its_hidden_values(customer, sink)
         "Type the password again"
         in customer.api.patch(f"/v1/endpoints/{endpoint['id']}", moved, expect=422)["detail"]
     )
+
+
+def test_support_cannot_send_hidden_header_values_to_another_server(stack, customer):
+    endpoint = customer.endpoint(URL, headers={"X-Key": "k"})
+    change = partial(update, stack.services, Actor("sam", "support"), endpoint["id"])
+    assert change(EndpointChange(url=f"{URL}/v2")).headers == {"X-Key": "***"}
+    for kept in ({}, {"headers": {"X-Key": "***"}}):
+        with pytest.raises(Invalid, match="typed again"):
+            change(EndpointChange(url="https://127.0.0.1/", **kept))
+    assert change(EndpointChange(url="https://127.0.0.1/", headers=None)).headers == {}
 
 
 BAD_FIELDS = [
