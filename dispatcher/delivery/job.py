@@ -98,7 +98,7 @@ def deliver(delivery_id: str) -> Release:
             reply, row.tries + 1, row.retry_client_errors, services.settings, clock.now()
         )
         attempt = Attempt(attempt_id, lease, signed.logged_headers, reply, decision)
-        if job.claim.is_unhurried:
+        if job.claim.is_unhurried and reply.is_success:
             gevent.sleep(_RECORD_TICK - time.monotonic() % _RECORD_TICK)
         recorded = courier.record(attempt)
 

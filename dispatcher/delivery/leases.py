@@ -70,15 +70,15 @@ class Lease:
 
 def take(services: Services, delivery_ids: Sequence[str]) -> list[Lease | None]:
     """None for a delivery that is no longer due, or that another worker has."""
-    lease_id, until = ids.new("lease"), clock.after(services.settings.lease)
-    values = {"deliveries": delivery_ids, "now": clock.now(), "lease": lease_id, "until": until}
-    if services.database.is_sqlite:
-        with services.database.write() as connection:
-            rows = {row.id: row for row in connection.execute(_TAKEABLE, values)}
+    database = services.database
+    with database.write() if database.is_sqlite else database.read() as connection:
+        # Only now, since waiting for SQLite's lock may have taken seconds.
+        lease_id, until = ids.new("lease"), clock.after(services.settings.lease)
+        values = {"deliveries": delivery_ids, "now": clock.now(), "lease": lease_id, "until": until}
+        found = connection.execute(_TAKEABLE if database.is_sqlite else _FIND_AND_TAKE, values)
+        rows = {row.id: row for row in found}
+        if database.is_sqlite:
             connection.execute(_TAKE_BY_ID, {"deliveries": rows, "lease": lease_id, "until": until})
-    else:
-        with services.database.read() as connection:
-            rows = {row.id: row for row in connection.execute(_FIND_AND_TAKE, values)}
     # Popped, so that of two jobs for one delivery only the first has it.
     return [Lease(lease_id, until, rows.pop(each)) if each in rows else None for each in delivery_ids]
 

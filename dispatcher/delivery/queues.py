@@ -87,7 +87,7 @@ class Claim(NamedTuple):
     delivery: str
     weight: int
     job_data: str
-    # The endpoint has slots to spare, so keeping this one a little longer delays nothing.
+    # The endpoint has no backlog and slots to spare, so keeping this one a little longer delays nothing.
     is_unhurried: bool
 
 

@@ -170,7 +170,10 @@ def _postgres_engine(
             " WHERE current_setting('synchronous_commit') = 'off'"
         )
         if prepares:  # Or a plan made while a table was small would go on scanning it as it grows.
-            connection.execute("SET enable_seqscan = off; SET plan_cache_mode = force_generic_plan")
+            connection.execute(
+                "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off"
+            )
+            connection.execute("SET plan_cache_mode = force_generic_plan")
         if max_idle_in_transaction:
             connection.execute(
                 f"SET idle_in_transaction_session_timeout = {max_idle_in_transaction * 1000:.0f}"

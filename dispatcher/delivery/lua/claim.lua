@@ -69,6 +69,8 @@ local function claim_from(endpoint)
 
   local job = redis.call('LPOP', QUEUE .. endpoint)
   local data, size = unpack(redis.call('HMGET', JOB .. (job or ''), 'data', 'size'))
+  local is_empty = redis.call('EXISTS', QUEUE .. endpoint) == 0
+  local has_more = not is_empty or redis.call('HGET', state, 'more') ~= '0'
   local delivery = data and string.sub(job, #JOB_ID + 1)
   if data then redis.call('DEL', JOB .. job) end
   -- An old snapshot can hold the job of one that is in flight, whose slot a second claim would release.
@@ -78,10 +80,11 @@ local function claim_from(endpoint)
       redis.call('HSET', state, 'last_at', now - next_at <= RATE_SLACK and next_at or now)
     end
     used = used + weight
-    claims[#claims + 1] = {endpoint, delivery, weight, data, in_use + 3 < math.min(allowed, share())}
+    local is_unhurried = not has_more and in_use + 3 < math.min(allowed, share())
+    claims[#claims + 1] = {endpoint, delivery, weight, data, is_unhurried}
   end
-  if redis.call('EXISTS', QUEUE .. endpoint) == 1 then return now end
-  if redis.call('HGET', state, 'more') ~= '0' then wake(endpoint, 0) end
+  if not is_empty then return now end
+  if has_more then wake(endpoint, 0) end
   return nil
 end
 
