@@ -7,6 +7,7 @@ from sqlalchemy import Connection, select
 
 from dispatcher import catalog, documents, routing, schemas
 from dispatcher.access import Actor
+from dispatcher.delivery.queues import Offer
 from dispatcher.errors import Conflict, Problem
 from dispatcher.events import view_event
 from dispatcher.inputs import NewEvent
@@ -58,8 +59,8 @@ class Emitter:
         return self._batcher(_Submission(batch, drafts, is_batch=True))
 
     def _commit(self, submissions: list[_Submission]) -> list[list[Accepted] | Exception]:
-        outcomes, woken = self._services.database.transact(lambda connection: _store(connection, submissions))
-        self._services.queues.nudge(woken)
+        outcomes, offer = self._services.database.transact(lambda connection: _store(connection, submissions))
+        self._services.queues.offer(offer)
         accepted = [each.is_new for outcome in outcomes if isinstance(outcome, list) for each in outcome]
         self._services.meter.count("dispatcher_events", sum(accepted), result="accepted")
         self._services.meter.count("dispatcher_events", len(accepted) - sum(accepted), result="duplicate")
@@ -81,7 +82,7 @@ def _draft(new: NewEvent, correlation_id: str | None) -> Draft:
 
 def _store(
     connection: Connection, submissions: list[_Submission]
-) -> tuple[list[list[Accepted] | Exception], set[str]]:
+) -> tuple[list[list[Accepted] | Exception], Offer]:
     known = _earlier_events(connection, [event for each in submissions for event in each.events])
     schema_of = catalog.schemas_of(connection, {event.type for each in submissions for event in each.events})
     outcomes: list[list[Accepted] | Exception] = []

@@ -21,10 +21,10 @@ def send(services: Services, actor: Actor, endpoint_id: str, test: TestEvent) ->
         data = bytes(test.data) or catalog.example_of(connection, test.type) or _DEFAULT_DATA
         documents.check_depth(data, "data")
         event = routing.new_event(endpoint.customer_id, test.type, test=True)
-        woken = routing.store(connection, [routing.Draft(event, data, only_to=endpoint_id)])
+        offer = routing.store(connection, [routing.Draft(event, data, only_to=endpoint_id)])
         after = {"event": event.id, "type": event.type}
         audit.record(
             connection, actor, "endpoint.tested", customer=event.customer, target=endpoint_id, after=after
         )
-    services.queues.nudge(woken)
+    services.queues.offer(offer)
     return event

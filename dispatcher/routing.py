@@ -7,9 +7,10 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection, Executable, Row, and_, select
 
-from dispatcher import clock, customers, filters, ids, patterns, schedule, tracing
+from dispatcher import clock, customers, filters, ids, patterns, schedule, sending, tracing
+from dispatcher.delivery.queues import Offer, Window
 from dispatcher.documents import parse_exactly
 from dispatcher.store.statements import among, insert_many
 from dispatcher.store.tables import deliveries, endpoints, event_references, events
@@ -18,8 +19,16 @@ from dispatcher.views import Event
 NOT_SUBSCRIBED = "not_subscribed"
 FILTERED = "filtered:"
 
-_SUBSCRIPTIONS = select(
-    *endpoints.c["id", "customer_id", "status", "event_types", "filter", "ordered"]
+# Nothing decides when this endpoint's next delivery may go, so a new one need not wait for the relay.
+_IS_UNRESTRAINED = and_(
+    ~endpoints.c.ordered,
+    *(column.is_(None) for column in endpoints.c["rate_limit", "failed_probes", "held_until"]),
+    ~sending.IS_PAUSED,
+)
+_SUBSCRIPTIONS: Executable = select(
+    *endpoints.c["id", "customer_id", "status", "event_types", "filter", "ordered"],
+    *endpoints.c["version", "max_concurrency"],
+    _IS_UNRESTRAINED.label("is_unrestrained"),
 ).where(among(endpoints.c.customer_id, "customers"), endpoints.c.status != "deleted")
 
 
@@ -71,10 +80,10 @@ def reason_to_pass_over(endpoint: Row[Any], draft: Draft) -> str | None:
     return None
 
 
-def store(connection: Connection, drafts: Sequence[Draft]) -> set[str]:
-    """Returns the endpoints to wake once the transaction has committed."""
+def store(connection: Connection, drafts: Sequence[Draft]) -> Offer:
+    """Returns what to offer the queues once the transaction has committed."""
     if not drafts:
-        return set()
+        return Offer([], [])
     customer_ids = {draft.event.customer for draft in drafts}
     subscriptions = defaultdict(list)
     for endpoint in connection.execute(_SUBSCRIPTIONS, {"customers": customer_ids}):
@@ -100,8 +109,7 @@ def store(connection: Connection, drafts: Sequence[Draft]) -> set[str]:
         for reference in draft.event.references
     ]
     insert_many(connection, event_references, references)
-    add_deliveries(connection, routes)
-    return {endpoint.id for endpoint, _ in routes if endpoint.status == "active"}
+    return _offer(routes, add_deliveries(connection, routes))
 
 
 def add_deliveries(
@@ -109,7 +117,8 @@ def add_deliveries(
     routes: Sequence[tuple[Row[Any], Draft]],
     trigger: str = "first",
     actor: str | None = None,
-) -> None:
+) -> list[str]:
+    """Returns their ids."""
     now = clock.now()
     positions = schedule.take_positions(
         connection, [(endpoint.id, endpoint.ordered) for endpoint, _ in routes]
@@ -137,6 +146,28 @@ def add_deliveries(
             }
         )
     insert_many(connection, deliveries, rows)
+    return [row["id"] for row in rows]
+
+
+def _offer(routes: Sequence[tuple[Row[Any], Draft]], delivery_ids: list[str]) -> Offer:
+    windows: dict[str, Window] = {}
+    wakes = set()
+    for (endpoint, draft), delivery_id in zip(routes, delivery_ids, strict=True):
+        if endpoint.status != "active":
+            continue
+        if not endpoint.is_unrestrained:
+            wakes.add(endpoint.id)
+            continue
+        if endpoint.id not in windows:
+            windows[endpoint.id] = Window(
+                endpoint=endpoint.id,
+                version=endpoint.version,
+                interval=0,
+                concurrency=endpoint.max_concurrency,
+                due=[],
+            )
+        windows[endpoint.id].due.append((delivery_id, len(draft.data)))
+    return Offer(list(windows.values()), list(wakes))
 
 
 def _event_row(draft: Draft, passed_over: dict[str, str]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ Each endpoint has an RQ queue that holds a window of its due deliveries. Beside 
     webhook:ready        endpoints with queued jobs, by when one may be claimed
     webhook:state:<id>   an endpoint's limits, and the concurrency that it has earned
     webhook:slots:<id>   its deliveries in flight, by when their leases end
+    webhook:bell:<step>  what idle workers wait on, until there is something to relay or to claim
 
 All of it can be rebuilt from SQL. The scripts in lua/ are the only writers.
 """
@@ -34,7 +35,10 @@ PREFIX = "webhook-"
 # Always empty. `rq info` finds workers through their queues, and ours serve every endpoint's.
 WORKERS_QUEUE = f"{PREFIX}workers"
 
-_NUDGE = "webhook:nudge"
+# The most jobs that a queue holds.
+WINDOW = 50
+
+_BELLS = {"relay": "webhook:bell:relay", "claim": "webhook:bell:claim"}
 _REBUILT = "webhook:rebuilt"
 _NAMES = {
     "ALL_QUEUES": Queue.redis_queues_keys,
@@ -47,10 +51,12 @@ _NAMES = {
     "READY": "webhook:ready",
     "STATE": "webhook:state:",
     "SLOTS": "webhook:slots:",
-    "NUDGE": _NUDGE,
+    "RELAY_BELL": _BELLS["relay"],
+    "CLAIM_BELL": _BELLS["claim"],
+    "WINDOW": WINDOW,
     "REBUILT": _REBUILT,
 }
-_SCRIPTS = ("wake", "take_due", "enqueue", "claim", "hold_slots", "forget")
+_SCRIPTS = ("wake", "offer", "take_due", "enqueue", "claim", "hold_slots", "forget")
 _QUIET_AFTER_FAILURE = 2.0
 
 
@@ -72,6 +78,13 @@ class Window(msgspec.Struct, omit_defaults=True, kw_only=True):
     more: bool = False
     probing: bool = False
     next_in: float | None = None
+
+
+class Offer(NamedTuple):
+    """New deliveries: those that may go straight into a queue, and the endpoints of the rest."""
+
+    windows: list[Window]
+    wakes: list[str]
 
 
 class Release(msgspec.Struct, omit_defaults=True):
@@ -119,12 +132,20 @@ class Queues:
         self._quiet_until = 0.0
 
     def nudge(self, endpoint_ids: Iterable[str], *, requeue: bool = False) -> None:
-        """Tells the relay of new work. It never fails: the reconciler covers a nudge that is lost."""
-        wakes = [Wake(endpoint_id, 0, requeue) for endpoint_id in endpoint_ids]
-        if not wakes or time.monotonic() < self._quiet_until:
+        """Tells the relay of new work."""
+        if wakes := [Wake(endpoint_id, 0, requeue) for endpoint_id in endpoint_ids]:
+            self._tell("wake", wakes)
+
+    def offer(self, new: Offer) -> None:
+        if new.windows or new.wakes:
+            self._tell("offer", {"created_at": utcformat(clock.now()), **new._asdict()})
+
+    def _tell(self, script: str, request: object) -> None:
+        """Never fails: the reconciler finds whatever Redis did not hear of."""
+        if time.monotonic() < self._quiet_until:
             return
         try:
-            self.wake(wakes)
+            self._run(script, request)
         except RedisError as error:
             # An unreachable Redis would otherwise add its timeout to every emit.
             self._quiet_until = time.monotonic() + _QUIET_AFTER_FAILURE
@@ -149,8 +170,10 @@ class Queues:
     def wake(self, wakes: Sequence[Wake]) -> None:
         self._run("wake", wakes)
 
-    def wait_for_nudge(self, seconds: int) -> bool:
-        return self.redis.blpop([_NUDGE], seconds) is not None
+    def wait_for_bell(self, seconds: int) -> str | None:
+        """The step that has work: `relay` or `claim`."""
+        rung = cast(list[bytes] | None, self.redis.blpop(list(_BELLS.values()), seconds))
+        return rung[0].decode().rpartition(":")[2] if rung else None
 
     def take_due(self, most: int) -> tuple[list[str], float | None]:
         endpoint_ids, wait = self._run("take_due", most)

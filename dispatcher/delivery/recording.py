@@ -15,6 +15,7 @@ from dispatcher.delivery import health, notices
 from dispatcher.delivery.health import Health, Observation
 from dispatcher.delivery.leases import Lease
 from dispatcher.delivery.policy import Decision, Reply
+from dispatcher.delivery.queues import Offer
 from dispatcher.routing import Draft
 from dispatcher.services import Services
 from dispatcher.settings import Settings
@@ -78,8 +79,8 @@ class _Batch:
 
 def record(services: Services, made: Sequence[Attempt]) -> list[Recorded | None]:
     """None for an attempt whose lease has passed to another: its result is late and changes nothing."""
-    recorded, woken = services.database.transact(lambda each: _record(_Batch(each, services.settings), made))
-    services.queues.nudge(woken)
+    recorded, offer = services.database.transact(lambda each: _record(_Batch(each, services.settings), made))
+    services.queues.offer(offer)
     return [recorded.get(attempt.id) for attempt in made]
 
 
@@ -107,7 +108,7 @@ def give_back(services: Services, delivery_id: str, lease: Lease | None, *, is_f
     return wait if changes["next_attempt_at"] else 0
 
 
-def _record(batch: _Batch, made: Sequence[Attempt]) -> tuple[dict[str, Recorded], set[str]]:
+def _record(batch: _Batch, made: Sequence[Attempt]) -> tuple[dict[str, Recorded], Offer]:
     connection = batch.connection
     affected = {
         "endpoints": {attempt.lease.row.endpoint_id for attempt in made},

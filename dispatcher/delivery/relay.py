@@ -10,13 +10,12 @@ from typing import Any
 from sqlalchemy import Connection, Executable, Row, Text, bindparam, cast, func, or_, select, text
 
 from dispatcher import clock, sending
-from dispatcher.delivery.queues import Window
+from dispatcher.delivery.queues import WINDOW, Window
 from dispatcher.services import Services
 from dispatcher.store.columns import Timestamp
 from dispatcher.store.statements import among
 from dispatcher.store.tables import IS_WAITING, deliveries, endpoints
 
-WINDOW = 50
 _ENDPOINTS_AT_ONCE = 25
 
 _now = bindparam("now", type_=Timestamp())

@@ -25,6 +25,8 @@ from dispatcher.services import Services
 from dispatcher.serving import DRAIN_SECONDS
 
 _POLL_SECONDS = 0.25
+# Every claim learns when the relay is next needed, and rouses it.
+_RELAY_POLL_SECONDS = 5.0
 _REST_AFTER_ERROR = 0.5
 _CLAIMS_AT_ONCE = 50
 _PRESUMED_DEAD_AFTER = 10
@@ -81,6 +83,7 @@ class Worker(BaseWorker):
         self._releases: list[Release] = []
         self._slots_used = 0
         self._loading = 0
+        self._claim_awaits_load = False
         self._needs_rebuild = False
         self._next_heartbeat = 0.0
         self._stopping = Event()
@@ -145,7 +148,7 @@ class Worker(BaseWorker):
         has_room = (
             not self._loading and not self._stopping.is_set() and self._slots_used < settings.worker_slots
         )
-        releases = list(self._releases)
+        releases, self._claim_awaits_load = list(self._releases), bool(self._loading)
         if not has_room and (self._loading or not releases):
             return _POLL_SECONDS
         most = _CLAIMS_AT_ONCE if has_room else 0
@@ -158,7 +161,8 @@ class Worker(BaseWorker):
             self._start(DeliveryJob(claim, self._courier))
         if claimed.next_relay_in is not None:
             self._relaying.rouse(within=claimed.next_relay_in)
-        return _sooner(claimed.next_claim_in if has_room else None)
+        # Another worker may queue something at any time, so no rest is longer than a poll.
+        return _sooner(claimed.next_claim_in if has_room else None, _POLL_SECONDS)
 
     def _start(self, job: DeliveryJob) -> None:
         self._jobs.add(job)
@@ -181,7 +185,7 @@ class Worker(BaseWorker):
 
     def _on_loaded(self) -> None:
         self._loading -= 1
-        if not self._loading:
+        if not self._loading and self._claim_awaits_load:
             self._claiming.rouse()
 
     def _beat(self) -> None:
@@ -209,11 +213,11 @@ class Worker(BaseWorker):
         queued, wait = relay.fill_due_queues(self._services)
         if queued:
             self._claiming.rouse()
-        return _sooner(wait)
+        return _sooner(wait, _RELAY_POLL_SECONDS)
 
     def _listen(self) -> float:
-        if self._services.queues.wait_for_nudge(2):
-            self._relaying.rouse()
+        if step := self._services.queues.wait_for_bell(4):
+            (self._relaying if step == "relay" else self._claiming).rouse()
         return 0
 
     def _renew_leases(self) -> float:
@@ -224,6 +228,5 @@ class Worker(BaseWorker):
         return length / 4
 
 
-def _sooner(wait: float | None) -> float:
-    """Another worker may queue something at any time, so no rest is longer than a poll."""
-    return _POLL_SECONDS if wait is None else min(wait, _POLL_SECONDS)
+def _sooner(wait: float | None, poll: float) -> float:
+    return poll if wait is None else min(wait, poll)

@@ -9,6 +9,7 @@ local CAUTIOUS_GROWTH = 0.25
 local RATE_SLACK = 20
 local CROWDED_WAIT = 250
 local BYTES_A_SLOT = 65536
+local TURN_WITHOUT_BACKLOG = 10
 
 -- An endpoint earns a slot with each success and loses half of them with each sign of overload.
 local function adapt(endpoint, signal)
@@ -33,7 +34,7 @@ for _, release in ipairs(input.releases) do
     empty_queue(endpoint)
     wake(endpoint, 0)
   elseif (tonumber(redis.call('ZSCORE', READY, endpoint)) or 0) > now then
-    redis.call('ZADD', READY, now, endpoint)
+    redis.call('ZADD', READY, place_in_line(endpoint), endpoint)
   end
   if release.wake_in then wake(endpoint, release.wake_in) end
 end
@@ -43,15 +44,15 @@ if redis.call('EXISTS', REBUILT) == 0 then return nil end
 local claims, used = {}, input.used
 
 -- The fuller the worker, the less one endpoint may have, so slots remain for the others.
-local function share()
+local function share(has_backlog)
   local fullness = used / input.slots
   if fullness < 0.25 then return math.huge end
-  if fullness < 0.4 then return DEFAULT_CONCURRENCY end
+  if fullness < (has_backlog and 0.4 or 0.8) then return DEFAULT_CONCURRENCY end
   return fullness < 0.8 and STARTING_CONCURRENCY or 1
 end
 
 -- Takes the endpoint's next job if it may. Returns when to look again, or nil if its queue is empty.
-local function claim_from(endpoint)
+local function claim_from(endpoint, has_backlog)
   local state = STATE .. endpoint
   local limit, earned, interval, last_at = unpack(
     redis.call('HMGET', state, 'limit', 'earned', 'interval', 'last_at'))
@@ -65,7 +66,7 @@ local function claim_from(endpoint)
     -- A release comes sooner, unless the worker has died.
     return tonumber(redis.call('ZRANGE', SLOTS .. endpoint, 0, 0, 'WITHSCORES')[2])
   end
-  if in_use >= share() then return now + CROWDED_WAIT end
+  if in_use >= share(has_backlog) then return now + CROWDED_WAIT end
 
   local job = redis.call('LPOP', QUEUE .. endpoint)
   local data, size = unpack(redis.call('HMGET', JOB .. (job or ''), 'data', 'size'))
@@ -80,7 +81,7 @@ local function claim_from(endpoint)
       redis.call('HSET', state, 'last_at', now - next_at <= RATE_SLACK and next_at or now)
     end
     used = used + weight
-    local is_unhurried = not has_more and in_use + 3 < math.min(allowed, share())
+    local is_unhurried = not has_more and in_use + 3 < math.min(allowed, share(has_backlog))
     claims[#claims + 1] = {endpoint, delivery, weight, data, is_unhurried}
   end
   if not is_empty then return now end
@@ -95,7 +96,11 @@ while has_room() do
   if #ready == 0 then break end
   for _, endpoint in ipairs(ready) do
     if not has_room() then break end
-    local again_at = claim_from(endpoint)
+    local has_backlog, again_at = redis.call('HGET', STATE .. endpoint, 'backlog') == '1'
+    for _ = 1, has_backlog and 1 or TURN_WITHOUT_BACKLOG do
+      again_at = claim_from(endpoint, has_backlog)
+      if again_at ~= now or not has_room() then break end
+    end
     if again_at then
       redis.call('ZADD', READY, again_at, endpoint)
     else

@@ -11,6 +11,4 @@ for _, each in ipairs(input) do
   end
   wake(endpoint, each.delay)
 end
-if redis.call('EXISTS', NUDGE) == 0 then
-  redis.call('RPUSH', NUDGE, 1)
-end
+ring(RELAY_BELL)
