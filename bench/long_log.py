@@ -17,15 +17,15 @@ REQUESTS = 40
 
 def reading(rig: Rig) -> Iterator[Figure]:
     small, large = rig.scaled(100_000, 1000), rig.scaled(1_000_000, 2000)
-    with rig.stack(workers=0) as stack:
-        add_endpoints(stack.port, rig.urls("instant", CUSTOMERS))
-        seed.log(stack.services, range(small), "c", CUSTOMERS, "succeeded", FAILED_IN_101)
-        readers = _readers(stack)
-        before = {name: _p95(rig, read) for name, read in readers.items()}
-        seed.log(stack.services, range(small, large), "c", CUSTOMERS, "succeeded", FAILED_IN_101)
-        after = {name: _p95(rig, read) for name, read in readers.items()}
-    for name in readers:
-        print(f"  {name}: {before[name]:.1f} ms, then {after[name]:.1f} ms", flush=True)
+    before, after = {}, {}
+    with rig.stack(workers=0) as short_log, rig.stack(workers=0) as long_log:
+        for stack, count in ((short_log, small), (long_log, large)):
+            add_endpoints(stack.port, rig.urls("instant", CUSTOMERS))
+            seed.log(stack.services, range(count), "c", CUSTOMERS, "succeeded", FAILED_IN_101)
+        readers, at_length = _readers(short_log), _readers(long_log)
+        for name in readers:
+            before[name], after[name] = rig.medians(partial(_p95s, rig, readers[name], at_length[name]))
+            print(f"  {name}: {before[name]:.1f} ms, then {after[name]:.1f} ms", flush=True)
     slowest = max(after, key=lambda name: after[name])
     steepest = max(after, key=lambda name: after[name] / before[name])
     growth = after[steepest] / before[steepest]
@@ -71,10 +71,13 @@ def _readers(stack: Stack) -> dict[str, Callable[[], object]]:
     return readers | {path: partial(visitor.get, path.format(**names)) for path in pages}
 
 
-def _p95(rig: Rig, read: Callable[[], object]) -> float:
-    def once() -> float:
+def _p95s(rig: Rig, *reads: Callable[[], object]) -> list[float]:
+    """They take turns, so that a slow spell of the machine hits them alike."""
+
+    def once(read: Callable[[], object]) -> float:
         started = time.monotonic()
         read()
         return time.monotonic() - started
 
-    return rig.medians(lambda: [percentile([once() for _ in range(rig.scaled(REQUESTS))], 0.95)])[0]
+    rounds = [[once(read) for read in reads] for _ in range(rig.scaled(REQUESTS))]
+    return [percentile(seconds, 0.95) for seconds in zip(*rounds, strict=True)]

@@ -5,7 +5,7 @@ import json
 from sqlalchemy import text
 
 from bench.rig import DATA
-from dispatcher import clock
+from dispatcher import clock, stats
 from dispatcher.services import Services
 
 # Row n is n half-seconds old, so a million rows span six days. Its ids have our form.
@@ -42,10 +42,12 @@ _INSERTS = [
     {_WITH_ENDPOINT} WHERE made.status <> 'skipped' ORDER BY key""",
     f"""
     INSERT INTO webhook_traffic
-    SELECT coalesce(e.id, ''), floor(extract(epoch FROM at) / 60) AS minute,
+    SELECT coalesce(e.id, ''), floor(extract(epoch FROM at) / 60 / span) * span AS minute,
         count(*) FILTER (WHERE made.status = 'succeeded'), count(*) FILTER (WHERE made.status = 'failed'),
         sum(n % 200)
-    {_WITH_ENDPOINT} WHERE made.status <> 'skipped' GROUP BY minute, ROLLUP (e.id) ON CONFLICT DO NOTHING""",
+    {_WITH_ENDPOINT},
+        LATERAL (SELECT CASE WHEN n < 65 * 120 THEN 1 ELSE {stats.MERGED_MINUTES} END AS span) merged
+    WHERE made.status <> 'skipped' GROUP BY minute, ROLLUP (e.id) ON CONFLICT DO NOTHING""",
 ]
 
 

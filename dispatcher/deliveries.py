@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from msgspec.structs import asdict
-from sqlalchemy import ColumnElement, Connection, Row, and_, select, text
+from sqlalchemy import ColumnElement, Connection, Row, and_, literal, select, text
 
 from dispatcher import audit, ids, paging, schedule
 from dispatcher.access import Actor, find, visible
@@ -12,7 +12,7 @@ from dispatcher.errors import Conflict
 from dispatcher.inputs import DeliveryQuery
 from dispatcher.services import Services
 from dispatcher.store.rows import to_struct
-from dispatcher.store.statements import unindexed
+from dispatcher.store.statements import sqlite_hint, unindexed
 from dispatcher.store.tables import IS_UNSUCCESSFUL, attempts, deliveries, endpoints, event_references
 from dispatcher.views import Attempt, Delivery, DeliveryDetail, Page
 
@@ -23,10 +23,10 @@ _WITH_ENDPOINT = select(
 
 def has_status(status: str) -> ColumnElement[bool]:
     """In the form that the partial indexes can serve."""
-    condition = deliveries.c.status == status
-    return (
-        condition if status == "succeeded" else and_(condition, text(f"{deliveries.name}.{IS_UNSUCCESSFUL}"))
-    )
+    # A constant, so that a plan which is made once for all parameters can use them too.
+    condition = deliveries.c.status == literal(status, literal_execute=True)
+    hint = sqlite_hint(text(f"{deliveries.name}.{IS_UNSUCCESSFUL}"))
+    return condition if status == "succeeded" else and_(condition, hint)
 
 
 def get(services: Services, actor: Actor, delivery_id: str) -> DeliveryDetail:

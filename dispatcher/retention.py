@@ -1,12 +1,13 @@
-"""Removes what is older than DISPATCHER_RETENTION_DAYS, in short transactions."""
+"""Removes what is older than DISPATCHER_RETENTION_DAYS and thins the charts' rows, in short transactions."""
 
+from collections import Counter, defaultdict
 from typing import Any
 
 from sqlalchemy import Connection, select, tuple_
 
 from dispatcher import clock, ids, stats
 from dispatcher.services import Services
-from dispatcher.store.statements import among
+from dispatcher.store.statements import add_many, among
 from dispatcher.store.tables import deliveries, events, recoveries, traffic
 
 _EVENTS_AT_ONCE = 200
@@ -46,3 +47,21 @@ def remove_expired(services: Services) -> None:
 
     services.database.in_chunks(remove_events)
     services.database.in_chunks(remove_summaries)
+    services.database.in_chunks(_merge_traffic)
+
+
+def _merge_traffic(connection: Connection) -> bool:
+    """Keeps a week's chart to a few hundred rows. Minutes that this misses still add up correctly."""
+    off_the_chart = stats.minute_of(clock.now()) - 65
+    key = traffic.primary_key.columns
+    minutes = [each for each in range(off_the_chart - 120, off_the_chart) if each % stats.MERGED_MINUTES]
+    old = select(*key).where(traffic.c.minute.in_(minutes)).limit(_ROWS_AT_ONCE).correlate(None)
+    rows = connection.execute(traffic.delete().where(tuple_(*key).in_(old)).returning(traffic)).all()
+    merged: defaultdict[tuple[str, int], Counter[str]] = defaultdict(Counter)
+    for row in rows:
+        amounts = {name: getattr(row, name) for name in ("succeeded", "failed", "duration_ms")}
+        merged[row.endpoint_id, row.minute - row.minute % stats.MERGED_MINUTES].update(amounts)
+    if merged:
+        sums = [{"endpoint_id": each, "minute": at, **merged[each, at]} for each, at in sorted(merged)]
+        add_many(connection, traffic, sums)
+    return len(rows) == _ROWS_AT_ONCE

@@ -18,6 +18,8 @@ ALL_ENDPOINTS = ""
 TRAFFIC_KEPT = timedelta(days=8)
 # Minutes in a step, and steps in the period.
 _PERIODS = {"hour": (1, 60), "day": (30, 48), "week": (180, 56)}
+# Only the last hour is charted by the minute. Older rows are merged into ones of this many minutes.
+MERGED_MINUTES = 30
 _LATEST_FOR_PERCENTILES = 200
 
 

@@ -42,7 +42,10 @@ class Courier:
         self.on_loaded = on_loaded
         self.transport = Transport(services.settings)
         self.load = Batcher(_through_outages(partial(leases.take, services)), gather=gevent.sleep)
-        self.record = Batcher(_through_outages(partial(recording.record, services)), gather=gevent.sleep)
+        record = _through_outages(partial(recording.record, services))
+        self.record_success = Batcher(record, gather=gevent.sleep)
+        # Apart and in small batches, so that a wave of timeouts does not hold healthy endpoints' slots.
+        self.record_failure = Batcher(record, limit=50, gather=gevent.sleep)
 
 
 class DeliveryJob(Job):
@@ -100,7 +103,7 @@ def deliver(delivery_id: str) -> Release:
         attempt = Attempt(attempt_id, lease, signed.logged_headers, reply, decision)
         if job.claim.is_unhurried and reply.is_success:
             gevent.sleep(_RECORD_TICK - time.monotonic() % _RECORD_TICK)
-        recorded = courier.record(attempt)
+        recorded = (courier.record_success if reply.is_success else courier.record_failure)(attempt)
 
         fields = _report(services, attempt, recorded)
         if span.is_recording():

@@ -93,6 +93,20 @@ def unindexed(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
     return func.coalesce(and_(*conditions), False)
 
 
+class sqlite_hint(FunctionElement[bool]):  # noqa: N801
+    """A test that another beside it implies, which SQLite needs spelt out to use a partial index.
+
+    PostgreSQL sees that by itself, and would count both tests in its estimate of how few rows match.
+    """
+
+    inherit_cache = True
+
+
+@compiles(sqlite_hint)
+def _compile_hint(element: sqlite_hint, compiler: SQLCompiler, **options: Any) -> str:
+    return compiler.process(element.clauses, **options) if compiler.dialect.name == "sqlite" else "true"
+
+
 class _Strings(TypeDecorator[Iterable[str]]):
     # Untyped, so that PostgreSQL reads it as an array once, instead of casting it for every row.
     impl = NullType

@@ -72,3 +72,8 @@ def upgrade() -> None:
         sqlite_where=has_cause,
         postgresql_where=has_cause,
     )
+    if op.get_bind().dialect.name == "postgresql":
+        # A cause all but implies its status. Taken as unrelated, they would seem to match almost nothing.
+        op.execute(
+            "CREATE STATISTICS webhook_deliveries_causes (mcv) ON status, cause FROM webhook_deliveries"
+        )

@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 from contextlib import contextmanager
+from functools import partial
 from unittest import mock
 
 import pytest
@@ -16,6 +17,7 @@ from dispatcher import clock, deliveries, events, ids, stats
 from dispatcher.access import SYSTEM
 from dispatcher.delivery import leases, reconciler, recording, relay
 from dispatcher.delivery.policy import Decision, Reply
+from dispatcher.delivery.queues import Release
 from dispatcher.emitting import Emitter
 from dispatcher.inputs import DeliveryQuery, EventQuery, NewEvent, StatsQuery
 from tests.support.processes import ROOT
@@ -42,7 +44,7 @@ def watching(services):
         event.remove(Engine, "before_cursor_execute", note)
 
 
-def deliver(services, count):
+def deliver(services, count, *, is_relayed=False):
     """A worker's steps for `count` new events, one after another. Returns each one's round trips."""
     costs = {}
 
@@ -54,31 +56,35 @@ def deliver(services, count):
 
     batch = [NewEvent(customer=f"c{n % 25}", type="a", data=Raw(b"1")) for n in range(count)]
     measured("emit", Emitter(services).emit_batch, SYSTEM, batch)
-    measured("sweep", reconciler.sweep, services)
-    measured("relay", relay.fill_due_queues, services)
-    claims = measured("claim", services.queues.claim, [], 100, 0, 2000, 0.001).claims
+    if is_relayed:
+        services.queues.redis.flushall()
+        reconciler.rebuild(services)
+        measured("sweep", reconciler.sweep, services)
+        measured("relay", relay.fill_due_queues, services)
+    claims = measured("claim", services.queues.claim, [], 50, 0, 2000, 60).claims
     taken = measured("load", leases.take, services, [claim.delivery for claim in claims])
     made = [recording.Attempt(ids.new("att"), each, {}, Reply(200), Decision("succeeded")) for each in taken]
-    assert [each.status for each in measured("record", recording.record, services, made)] == [
-        "succeeded"
-    ] * count
+    recorded = measured("record", recording.record, services, made)
+    assert [each.status for each in recorded] == ["succeeded"] * count
+    services.queues.claim([Release(claim.endpoint, claim.delivery) for claim in claims], 0, 0, 2000, 60)
     return costs
 
 
-def test_a_hundred_deliveries_cost_the_round_trips_of_one(start_stack):
+@pytest.mark.parametrize("is_relayed", [False, True])
+def test_fifty_deliveries_cost_the_round_trips_of_one(start_stack, is_relayed):
     stack = start_stack(workers=0)
     add_endpoints(stack.port, [URL] * 25)
     reconciler.rebuild(stack.services)
-    deliver(stack.services, 1)  # Loads the scripts into Redis.
+    run = partial(deliver, stack.services, is_relayed=is_relayed)
+    run(1)  # Loads the scripts into Redis.
     sql_and_redis = {
         "emit": (4, 1),
-        "sweep": (2, 1),
-        "relay": (1, 2),
+        **({"sweep": (2, 1), "relay": (1, 2)} if is_relayed else {}),
         "claim": (0, 1),
         "load": (2 if stack.services.database.is_sqlite else 1, 0),
         "record": (4, 0),
     }
-    assert deliver(stack.services, 1) == deliver(stack.services, 100) == sql_and_redis
+    assert run(1) == run(50) == sql_and_redis
 
 
 def queries(stack):
@@ -89,6 +95,7 @@ def queries(stack):
     shared = [{}, {"customer": "c7"}, {"type": "invoice.kind3"}, {"type": "none"}, {"until": hour_ago}]
     narrower = [{"endpoint": known.endpoint}, {"status": "succeeded"}, {"status": "failed"}]
     narrower += [{"customer": "c7", "status": "skipped"}, {"endpoint": known.endpoint, "status": "failed"}]
+    narrower += [{"type": "invoice.kind3", "status": "failed"}, {"status": "failed", "cause": "http_403"}]
     reconciler.rebuild(services)
     with watching(services) as (statements, _):
         for filters in [*shared, {"reference": "order-7"}]:
@@ -99,6 +106,7 @@ def queries(stack):
         deliveries.get(services, SYSTEM, known.id)
         stats.of_endpoint(services, SYSTEM, known.endpoint, StatsQuery())
         Emitter(services).emit(SYSTEM, NewEvent(customer="c7", type="a", data=Raw(b"1"), idempotency_key="k"))
+        services.queues.nudge([known.endpoint], requeue=True)
         reconciler.sweep(services)
         relay.fill_due_queues(services)
         leases.take(services, [known.id])
@@ -113,15 +121,23 @@ def rows_read(plan):
     return (own if is_log else 0) + sum(map(rows_read, plan.get("Plans", [])))
 
 
+def most_rows_sorted(plan):
+    below = plan.get("Plans", [])
+    own = below[0]["Actual Rows"] if plan["Node Type"] == "Sort" else 0
+    return max([own, *map(most_rows_sorted, below)])
+
+
 def test_postgresql_reads_a_bounded_part_of_a_long_log(postgres, tmp_path):
     with Stack(postgres.create_database(), tmp_path, workers=0) as stack:
         add_endpoints(stack.port, [URL] * 10)
-        seed.log(stack.services, range(20_000), "c", 10, "succeeded", failed_in_101=2)
+        seed.log(stack.services, range(20_000), "c", 10, "succeeded", failed_in_101=10)
         with stack.services.database.read() as connection:
             for statement, parameters in queries(stack):
                 explaining = f"EXPLAIN (ANALYZE, FORMAT JSON) {statement}"
                 [result] = connection.exec_driver_sql(explaining, parameters).scalar_one()
-                assert rows_read(result["Plan"]) < 2500, (statement, result)
+                assert rows_read(result["Plan"]) < 4000, (statement, result)
+                # A list that sorts all of its matches gets slower as they grow.
+                assert "LIMIT" not in statement or most_rows_sorted(result["Plan"]) < 200, (statement, result)
 
 
 def test_sqlite_reads_the_log_in_the_order_of_an_index(tmp_path):

@@ -7,6 +7,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import func, inspect, select, text
 
+from dispatcher import clock, retention, stats
 from dispatcher.store import (
     migrate,
     sign_in_tables,  # noqa: F401 (adds its tables to the metadata)
@@ -76,3 +77,24 @@ def test_retention_removes_old_finished_events_and_never_a_pending_one(start_sta
     with stack.services.database.read() as connection:
         for table in (tables.deliveries, tables.attempts, tables.event_references):
             assert connection.scalar(select(func.count()).select_from(table)) == 0
+
+
+def test_old_minutes_of_a_chart_are_merged_without_changing_it(start_stack, sink):
+    stack = start_stack(workers=0)
+    endpoint, now = stack.customer().endpoint(sink.hook())["id"], stats.minute_of(clock.now())
+    for minute in range(now - 170, now):
+        stack.services.traffic.add(
+            (endpoint, minute), succeeded=2, failed=minute % 2, duration_ms=minute % 90
+        )
+    stack.services.traffic.flush()
+
+    def busy_points(period):
+        points = stack.api.get(f"/v1/endpoints/{endpoint}/stats", period=period)["attempts"]["points"]
+        return [point for point in points if point["succeeded"]]
+
+    hour, day = busy_points("hour"), busy_points("day")
+    retention.remove_expired(stack.services)
+    assert (busy_points("hour")[-55:], busy_points("day")) == (hour[-55:], day)
+    assert sum(point["succeeded"] for point in day) == 340
+    with stack.services.database.read() as connection:
+        assert connection.scalar(select(func.count()).select_from(tables.traffic)) <= 70

@@ -1,0 +1,71 @@
+"""Who goes next: the real queues in Redis, driven step by step with no worker."""
+
+import pytest
+from msgspec import Raw
+
+from dispatcher.access import SYSTEM
+from dispatcher.delivery import reconciler, relay
+from dispatcher.emitting import Emitter
+from dispatcher.inputs import NewEvent
+
+
+class Line:
+    def __init__(self, stack):
+        self.api, self.services = stack.api, stack.services
+        self.wipe()
+
+    def wipe(self):
+        self.services.queues.redis.flushall()
+        reconciler.rebuild(self.services)
+
+    def endpoint(self, customer, **options):
+        body = {"customer": customer, "url": "https://never-called.loopback.test/", **options}
+        return self.api.post("/v1/endpoints", body)["id"]
+
+    def emit(self, customer, count=1):
+        """Returns the customer's deliveries so far, oldest first."""
+        batch = [NewEvent(customer=customer, type="a", data=Raw(b"1")) for _ in range(count)]
+        Emitter(self.services).emit_batch(SYSTEM, batch)
+        return [each["id"] for each in self.api.every("/v1/deliveries", customer=customer)][::-1]
+
+    def relay(self):
+        relay.fill_due_queues(self.services)
+
+    def claim(self, most=50):
+        return [claim.delivery for claim in self.services.queues.claim([], most, 0, 2000, 60).claims]
+
+
+@pytest.fixture
+def line(start_stack):
+    return Line(start_stack(workers=0))
+
+
+def test_a_new_delivery_skips_the_relay_only_when_nothing_could_come_first(line):
+    line.endpoint("plain")
+    assert line.emit("plain", 2) == line.claim()
+
+    for customer, options in {"limited": {"rate_limit": 0.01}, "ordered": {"ordered": True}}.items():
+        line.endpoint(customer, **options)
+        first, _ = line.emit(customer, 2)
+        assert line.claim() == []
+        line.relay()
+        assert line.claim() == [first]
+
+    line.endpoint("behind")
+    line.emit("behind", 2)
+    line.wipe()
+    reconciler.sweep(line.services)
+    oldest_first = line.emit("behind")
+    assert line.claim() == []
+    line.relay()
+    assert [each for each in line.claim() if each in oldest_first] == oldest_first
+
+
+def test_an_endpoint_with_no_backlog_goes_before_those_with_one(line):
+    for customer, count in {"a": 60, "b": 60, "quiet": 3}.items():
+        line.endpoint(customer)
+        newest = line.emit(customer, count)
+    line.wipe()
+    reconciler.sweep(line.services)
+    line.relay()  # Queues all three at one instant, so that only a head start can order them.
+    assert line.claim(3) == newest
