@@ -3,7 +3,7 @@
 import re
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from unittest import mock
 
@@ -20,6 +20,7 @@ from dispatcher.delivery.policy import Decision, Reply
 from dispatcher.delivery.queues import Release
 from dispatcher.emitting import Emitter
 from dispatcher.inputs import DeliveryQuery, EventQuery, NewEvent, StatsQuery
+from dispatcher.services import Services
 from tests.support.processes import ROOT
 from tests.support.stack import Stack
 
@@ -138,6 +139,41 @@ def test_postgresql_reads_a_bounded_part_of_a_long_log(postgres, tmp_path):
                 assert rows_read(result["Plan"]) < 4000, (statement, result)
                 # A list that sorts all of its matches gets slower as they grow.
                 assert "LIMIT" not in statement or most_rows_sorted(result["Plan"]) < 200, (statement, result)
+
+
+def scans_of_the_log(plan):
+    if re.match(GROWING, plan.get("Relation Name", "")) and plan["Node Type"].endswith("Scan"):
+        yield plan
+    for below in plan.get("Plans", []):
+        yield from scans_of_the_log(below)
+
+
+def test_plans_that_a_worker_makes_on_empty_tables_go_by_an_index(postgres, tmp_path):
+    """It keeps them while the tables grow."""
+    with (
+        Stack(postgres.create_database(), tmp_path, workers=0) as stack,
+        closing(Services(stack.services.settings, for_worker=True)) as worker,
+    ):
+        add_endpoints(stack.port, [URL] * 25)
+        seed.settle(stack.services)
+        for _ in range(4):
+            deliver(worker, 1, is_relayed=True)
+        scans = []
+        for connecting in (worker.database.read, worker.database.write):
+            with connecting() as connection:
+                prepared = "SELECT name, cardinality(parameter_types) FROM pg_prepared_statements"
+                for name, count in connection.exec_driver_sql(prepared).all():
+                    nulls = f"({', '.join(['NULL'] * count)})" if count else ""
+                    explaining = f"EXPLAIN (FORMAT JSON) EXECUTE {name}{nulls}"
+                    scans += scans_of_the_log(connection.exec_driver_sql(explaining).scalar_one()[0]["Plan"])
+    assert len(scans) >= 8
+    # Two have no condition: the sweep's first hop reads one entry, and a rebuild reads what is waiting.
+    walks = [scan for scan in scans if not scan.keys() & {"Index Cond", "Recheck Cond"}]
+    assert len(walks) == 2
+    assert {scan.get("Index Name") for scan in walks} <= {
+        "webhook_deliveries_due",
+        "webhook_deliveries_in_line",
+    }
 
 
 def test_sqlite_reads_the_log_in_the_order_of_an_index(tmp_path):
