@@ -25,7 +25,7 @@ from dispatcher.store.batcher import Batcher
 
 _LOOK_AGAIN_MS = 20
 # Results that wait for the same tick share a commit, which matters most at a moderate load.
-_RECORD_TICK = 0.05
+_RECORD_TICK = 0.1
 
 # A result is kept until the database is back, so our outage costs neither an attempt nor a duplicate.
 _through_outages = tenacity.retry(

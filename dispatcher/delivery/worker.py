@@ -1,5 +1,6 @@
 """An RQ worker that serves every endpoint's queue and runs many jobs at once, on gevent."""
 
+import math
 import os
 import signal
 import socket
@@ -25,6 +26,8 @@ from dispatcher.services import Services
 from dispatcher.serving import DRAIN_SECONDS
 
 _POLL_SECONDS = 0.25
+# An idle worker waits for a bell, and polls only in case another heard it and could not act.
+_IDLE_POLL_SECONDS = 1.0
 # Every claim learns when the relay is next needed, and rouses it.
 _RELAY_POLL_SECONDS = 5.0
 _REST_AFTER_ERROR = 0.5
@@ -85,7 +88,7 @@ class Worker(BaseWorker):
         self._loading = 0
         self._claim_awaits_load = False
         self._needs_rebuild = False
-        self._next_heartbeat = 0.0
+        self._beaten_at = -math.inf
         self._stopping = Event()
         self._drained = Event()
         self._claiming = _Loop(self._claim, self._distrust_redis)
@@ -131,7 +134,7 @@ class Worker(BaseWorker):
     def _distrust_redis(self) -> None:
         """It may come back from an old snapshot, which looks whole."""
         self._needs_rebuild = True
-        self._next_heartbeat = 0
+        self._beaten_at = -math.inf
 
     def _claim(self) -> float:
         """Slots are taken, renewed and given back here alone, so a renewal cannot undo a release."""
@@ -139,7 +142,8 @@ class Worker(BaseWorker):
         if self._stopping.is_set() and not self._jobs:  # Here, where no claim can be on its way.
             self._drained.set()
             return _POLL_SECONDS
-        if time.monotonic() >= self._next_heartbeat:
+        between_beats = min(1, settings.lease / 4) if self._jobs else _PRESUMED_DEAD_AFTER / 3
+        if time.monotonic() - self._beaten_at >= between_beats:
             self._beat()
         if self._needs_rebuild:
             reconciler.rebuild(self._services)
@@ -161,8 +165,9 @@ class Worker(BaseWorker):
             self._start(DeliveryJob(claim, self._courier))
         if claimed.next_relay_in is not None:
             self._relaying.rouse(within=claimed.next_relay_in)
-        # Another worker may queue something at any time, so no rest is longer than a poll.
-        return _sooner(claimed.next_claim_in if has_room else None, _POLL_SECONDS)
+        is_idle = not self._jobs and claimed.next_claim_in is None and not self._stopping.is_set()
+        poll = _IDLE_POLL_SECONDS if is_idle else _POLL_SECONDS
+        return _sooner(claimed.next_claim_in if has_room else None, poll)
 
     def _start(self, job: DeliveryJob) -> None:
         self._jobs.add(job)
@@ -206,7 +211,7 @@ class Worker(BaseWorker):
             pipeline.sadd(self.queues[0].redis_queues_keys, self.queues[0].key)
             worker_registration.register(self, pipeline)
             pipeline.execute()
-        self._next_heartbeat = time.monotonic() + min(1, lease / 4)
+        self._beaten_at = time.monotonic()
         self._courier.transport.idle.close_stale()
 
     def _relay(self) -> float:
@@ -216,6 +221,8 @@ class Worker(BaseWorker):
         return _sooner(wait, _RELAY_POLL_SECONDS)
 
     def _listen(self) -> float:
+        if self._stopping.is_set() or self._slots_used >= self._services.settings.worker_slots:
+            return _POLL_SECONDS  # Leaves the bell to a worker that can act on it.
         if step := self._services.queues.wait_for_bell(4):
             (self._relaying if step == "relay" else self._claiming).rouse()
         return 0

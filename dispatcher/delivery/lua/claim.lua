@@ -109,4 +109,6 @@ while has_room() do
   end
 end
 
-return {cjson.encode(claims), first_in(READY), first_in(DUE)}
+local next_claim_in = first_in(READY)
+if next_claim_in == 0 and #claims > 0 then ring(CLAIM_BELL) end -- Calls an idle worker to help.
+return {cjson.encode(claims), next_claim_in, first_in(DUE)}
