@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from bench import load, seed
 from bench.rig import DATA, Figure, Rig, add_endpoints, api_request, batches, event, percentile
@@ -50,25 +51,34 @@ def rate_limit(rig: Rig) -> Iterator[Figure]:
 def hanging_endpoints(rig: Rig) -> Iterator[Figure]:
     count = rig.scaled(200)
 
-    def run() -> list[float]:
-        with rig.stack() as stack:
+    seconds = rig.scaled(20)  # Long enough for the first requests to time out, all together.
+
+    def build_backlog(stack: Stack, _pool: ThreadPoolExecutor) -> None:
+        stack.cli("pause")
+        load.flat_out(stack.port, batches(count * 100, count), 2)
+        stack.cli("resume")
+
+    def keep_emitting(stack: Stack, pool: ThreadPoolExecutor) -> None:
+        [one_each] = batches(count, count)
+        pool.submit(load.steady, stack.port, lambda *_: one_each, 5, lambda so_far: so_far < seconds + 4)
+
+    def run(make_busy: Callable[[Stack, ThreadPoolExecutor], None]) -> list[float]:
+        with rig.stack() as stack, ThreadPoolExecutor() as pool:
             add_endpoints(stack.port, rig.urls("hang", count))
             add_endpoints(stack.port, rig.urls("timed", 1), "timed")
             rig.tell_sink("reset")
             load.flat_out(stack.port, batches(count * 20, count), 2)
             rig.wait_for_arrivals(count * 20)  # Each has now earned its full concurrency.
-            stack.cli("pause")
-            load.flat_out(stack.port, batches(count * 100, count), 2)
-            stack.cli("resume")
+            make_busy(stack, pool)
             rig.wait_for_arrivals(count * 40)
             rig.tell_sink("hang")
-            # Long enough for the first requests to time out, all together.
-            delays = _delays(rig, stack, BYSTANDER_RATE, 1, lambda seconds: seconds < rig.scaled(20))
+            delays = _delays(rig, stack, BYSTANDER_RATE, 1, lambda so_far: so_far < seconds)
             return [percentile(delays, 0.99), rig.tell_sink("count")["hung"]]
 
-    p99, hung = rig.medians(run)
-    measured = f"p99 {p99:.0f} ms, beside {hung:,.0f} hung requests"
-    yield Figure(f"a healthy endpoint as {count} busy ones start to hang", measured, "250 ms", p99 < 250)
+    for how, make_busy in {"with backlogs": build_backlog, "at 5 events/s each": keep_emitting}.items():
+        p99, hung = rig.medians(partial(run, make_busy))
+        measured = f"p99 {p99:.0f} ms, beside {hung:,.0f} hung requests"
+        yield Figure(f"a healthy endpoint as {count} start to hang, {how}", measured, "250 ms", p99 < 250)
 
 
 def huge_backlog(rig: Rig) -> Iterator[Figure]:

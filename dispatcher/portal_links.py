@@ -53,19 +53,25 @@ def end_all(services: Services, actor: Actor, customer_id: str) -> None:
         audit.record(connection, actor, "portal_links.ended", customer=customer_id, after=ended)
 
 
+def refusal(code: str) -> Unauthenticated:
+    """By its code alone, so that a page can explain it once the token has left the address."""
+    details = {
+        "invalid_link": "It may have been cut short or changed, or have expired some time ago.",
+        "expired_link": "Links last for a limited time, and this one's is over.",
+    }
+    if code in details:
+        return Unauthenticated(details[code], code=code)
+    return Unauthenticated("The portal opens only through a link.", code="no_visit")
+
+
 def authenticate(services: Services, token: str) -> Actor:
     with services.database.read() as connection:
         link = connection.execute(
             select(portal_links).where(portal_links.c.digest == tokens.digest(token))
         ).first()
     if link is None:
-        raise Unauthenticated(
-            "It may have been cut short or changed, or have expired some time ago.",
-            code="invalid_link",
-        )
+        raise refusal("invalid_link")
     if link.expires_at <= clock.now():
-        raise Unauthenticated(
-            f"This link expired at {link.expires_at:%Y-%m-%d %H:%M} UTC.", code="expired_link"
-        )
+        raise refusal("expired_link")
     name = f"portal:{link.actor or link.customer_id}"
     return Actor(name, "customer_viewer" if link.read_only else "customer", link.customer_id)

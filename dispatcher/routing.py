@@ -7,11 +7,12 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import Connection, Executable, Row, and_, select
+from sqlalchemy import Connection, Executable, Row, and_, bindparam, or_, select
 
 from dispatcher import clock, customers, filters, ids, patterns, schedule, sending, tracing
 from dispatcher.delivery.queues import Offer, Window
 from dispatcher.documents import parse_exactly
+from dispatcher.store.columns import Timestamp
 from dispatcher.store.statements import among, insert_many
 from dispatcher.store.tables import deliveries, endpoints, event_references, events
 from dispatcher.views import Event
@@ -22,7 +23,8 @@ FILTERED = "filtered:"
 # Nothing decides when this endpoint's next delivery may go, so a new one need not wait for the relay.
 _IS_UNRESTRAINED = and_(
     ~endpoints.c.ordered,
-    *(column.is_(None) for column in endpoints.c["rate_limit", "failed_probes", "held_until"]),
+    *(column.is_(None) for column in endpoints.c["rate_limit", "failed_probes"]),
+    or_(endpoints.c.held_until.is_(None), endpoints.c.held_until <= bindparam("now", type_=Timestamp())),
     ~sending.IS_PAUSED,
 )
 _SUBSCRIPTIONS: Executable = select(
@@ -86,7 +88,7 @@ def store(connection: Connection, drafts: Sequence[Draft]) -> Offer:
         return Offer([], [])
     customer_ids = {draft.event.customer for draft in drafts}
     subscriptions = defaultdict(list)
-    for endpoint in connection.execute(_SUBSCRIPTIONS, {"customers": customer_ids}):
+    for endpoint in connection.execute(_SUBSCRIPTIONS, {"customers": customer_ids, "now": clock.now()}):
         subscriptions[endpoint.customer_id].append(endpoint)
     customers.ensure(connection, customer_ids - subscriptions.keys())
 

@@ -1,6 +1,7 @@
 import sys
 import tempfile
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -49,7 +50,9 @@ def main(seed: int, database: str, short: bool, no_reconciler: bool) -> None:
             traffic.missing() or stack.api.get("/v1/deliveries", status="pending")["data"]
         ):
             time.sleep(0.2)
-        click.echo(f"{len(stack.logged('delivery_fault'))} attempts hit a bug injected into our code.\n")
+        raised = Counter(line["exception"] for line in stack.logged("delivery_fault"))
+        click.echo(f"{raised.pop('InjectedBugError', 0)} attempts hit a bug injected into our code.\n")
+        failures += [f"{count} attempts raised {name}" for name, count in raised.items()]
         if timeouts := sum(line["error_code"] == "timeout" for line in stack.logged("attempt")):
             click.echo(f"{timeouts} attempts timed out. On an overloaded machine, each makes a duplicate.\n")
         failures += _judge(traffic, faults)

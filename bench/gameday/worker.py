@@ -15,9 +15,13 @@ chance = random.Random(sys.argv[1])
 sign = request.sign
 
 
+class InjectedBugError(Exception):
+    pass
+
+
 def unreliable_sign(*arguments: Any) -> request.SignedRequest:
     if chance.random() < 0.002:
-        raise RuntimeError("an injected bug")
+        raise InjectedBugError
     return sign(*arguments)
 
 

@@ -43,9 +43,9 @@ class Courier:
         self.transport = Transport(services.settings)
         self.load = Batcher(_through_outages(partial(leases.take, services)), gather=gevent.sleep)
         record = _through_outages(partial(recording.record, services))
-        self.record_success = Batcher(record, gather=gevent.sleep)
-        # Apart and in small batches, so that a wave of timeouts does not hold healthy endpoints' slots.
-        self.record_failure = Batcher(record, limit=50, gather=gevent.sleep)
+        self.record = Batcher(record, gather=gevent.sleep)
+        # Apart and in small batches, so that a wave of them does not hold healthy endpoints' slots.
+        self.record_timeout = Batcher(record, limit=50, gather=gevent.sleep)
 
 
 class DeliveryJob(Job):
@@ -101,9 +101,10 @@ def deliver(delivery_id: str) -> Release:
             reply, row.tries + 1, row.retry_client_errors, services.settings, clock.now()
         )
         attempt = Attempt(attempt_id, lease, signed.logged_headers, reply, decision)
-        if job.claim.is_unhurried and reply.is_success:
+        # The breaker counts failures in a row, so among failures a success must keep its place.
+        if job.claim.is_unhurried and reply.is_success and row.failing_since is None:
             gevent.sleep(_RECORD_TICK - time.monotonic() % _RECORD_TICK)
-        recorded = (courier.record_success if reply.is_success else courier.record_failure)(attempt)
+        recorded = (courier.record_timeout if reply.error_code == "timeout" else courier.record)(attempt)
 
         fields = _report(services, attempt, recorded)
         if span.is_recording():

@@ -31,7 +31,8 @@ _claimed = (
 _TAKEABLE = (
     select(
         *(column for column in _claimed.c if column.name not in ("next_attempt_at", "lease_until")),
-        *endpoints.c["url", "credentials", "body_format", "ordered", "retry_client_errors", "failed_probes"],
+        *endpoints.c["url", "credentials", "body_format", "ordered", "retry_client_errors"],
+        *endpoints.c["failing_since", "failed_probes"],
         *events.c["timestamp", "test", "correlation_id", "traceparent", "created_at", "data"],
     )
     .join_from(_claimed, endpoints, endpoints.c.id == _claimed.c.endpoint_id)

@@ -23,7 +23,9 @@ def test_the_token_leaves_the_address_and_reaches_no_page_or_log(stack, customer
 def test_altered_and_expired_links_explain_themselves(stack, customer):
     link = portal_link(customer)
     for altered in (link[:-1], f"{link}0", f"{link}%00", link.partition("?")[0]):
-        assert "This link does not work" in words(Visitor(stack).open(altered, 401))
+        page = Visitor(stack).open(altered, 401)
+        assert "This link does not work" in words(page)
+        assert "token" not in page.url
     brief = portal_link(customer, expires_in=0.001)
     page = wait_for(
         lambda: [each] if (each := Visitor(stack).open(brief, None)).status_code == 401 else None

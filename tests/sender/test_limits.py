@@ -72,7 +72,7 @@ def test_large_payloads_count_for_more_of_a_workers_slots(start_stack, sink):
         customer.endpoint(hook, event_types=["large"])
     customer.endpoint(healthy, event_types=["small"])
     stack.api.post("/v1/events/batch", {"events": [customer.event("large", data="x" * 1_000_000)] * 5})
-    wait_for(lambda: sum(hook.in_flight for hook in hooks) >= 6)  # Of the 12 that they have earned.
+    wait_for(lambda: sum(hook.in_flight for hook in hooks) >= 6)  # Of the 12 that they may have.
     customer.emit_many(10, type="small")
     healthy.wait(10)
     assert sum(hook.in_flight for hook in hooks) == 6

@@ -3,10 +3,12 @@
 import pytest
 from msgspec import Raw
 
+from dispatcher import clock, sending
 from dispatcher.access import SYSTEM
 from dispatcher.delivery import reconciler, relay
 from dispatcher.emitting import Emitter
 from dispatcher.inputs import NewEvent
+from dispatcher.store import tables
 
 
 class Line:
@@ -59,6 +61,38 @@ def test_a_new_delivery_skips_the_relay_only_when_nothing_could_come_first(line)
     assert line.claim() == []
     line.relay()
     assert [each for each in line.claim() if each in oldest_first] == oldest_first
+
+
+@pytest.mark.parametrize("restraint", ["backlog", "hold", "breaker", "pause", "change"])
+def test_what_restrains_an_endpoint_sends_new_deliveries_through_the_relay(line, restraint):
+    endpoint_id, queues = line.endpoint("a"), line.services.queues
+    queue = f"rq:queue:webhook-{endpoint_id}"
+
+    def set_health(**values):
+        with line.services.database.write() as connection:
+            connection.execute(tables.endpoints.update().values(values))
+
+    set_health(held_until=clock.after(-1))
+    line.emit("a")
+    assert (queues.redis.llen(queue), queues.wait_for_bell(1)) == (1, "claim")
+    line.claim()
+    if restraint == "backlog":
+        line.emit("a", 60)
+        line.relay()
+        line.claim()
+    elif restraint == "hold":
+        set_health(held_until=clock.after(3600))
+    elif restraint == "breaker":
+        set_health(failed_probes=0)
+    elif restraint == "pause":
+        sending.pause(line.services, SYSTEM)
+    else:  # An emit that read the endpoint before the change may come after it.
+        line.api.patch(f"/v1/endpoints/{endpoint_id}", {"max_concurrency": 1})
+        queues.take_due(10)
+    queued = queues.redis.llen(queue)
+    queues.redis.delete("webhook:bell:relay")
+    line.emit("a")
+    assert (queues.redis.llen(queue), queues.wait_for_bell(1)) == (queued, "relay")
 
 
 def test_an_endpoint_with_no_backlog_goes_before_those_with_one(line):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from flask import Blueprint, g, make_response, request
+from flask import Blueprint, g, make_response, request, url_for
 from flask.typing import ResponseReturnValue
 
 from dispatcher import portal_links
@@ -23,14 +23,17 @@ blueprint.add_url_rule("/brand.css", view_func=brand.stylesheet)
 
 @blueprint.get("/")
 def entrance() -> ResponseReturnValue:
-    raise Unauthenticated("The portal opens only through a link.", code="no_visit")
+    raise portal_links.refusal(request.args.get("refused", ""))
 
 
 @blueprint.get("/open")
 def open_link() -> ResponseReturnValue:
     """Redirects at once, which takes the token out of the address bar and the history."""
     token = request.args.get("token", "").strip()
-    home = to("home", portal_links.authenticate(services(), token).customer)
+    try:
+        home = to("home", portal_links.authenticate(services(), token).customer)
+    except Unauthenticated as refused:  # A link with a stray character still holds a live token.
+        return go(url_for(".entrance", refused=refused.code))
     response = make_response(go(home))
     # Sent only under this customer's path, so that two customers' portals in one browser stay apart.
     scope: dict[str, Any] = {"path": home, "httponly": True}

@@ -10,12 +10,14 @@ local RATE_SLACK = 20
 local CROWDED_WAIT = 250
 local BYTES_A_SLOT = 65536
 local TURN_WITHOUT_BACKLOG = 10
+local ANSWERED_LATELY = 500
 
 -- An endpoint earns a slot with each success and loses half of them with each sign of overload.
 local function adapt(endpoint, signal)
   local state = STATE .. endpoint
   local limit, earned, cautious = unpack(redis.call('HMGET', state, 'limit', 'earned', 'cautious'))
   if not limit then return end
+  if signal == 'faster' then redis.call('HSET', state, 'succeeded_at', now) end
   limit = tonumber(limit)
   earned = tonumber(earned) or STARTING_CONCURRENCY
   if signal == 'slower' then
@@ -44,18 +46,19 @@ if redis.call('EXISTS', REBUILT) == 0 then return nil end
 local claims, used = {}, input.used
 
 -- The fuller the worker, the less one endpoint may have, so slots remain for the others.
-local function share(has_backlog)
+local function share(is_keeping_up)
   local fullness = used / input.slots
   if fullness < 0.25 then return math.huge end
-  if fullness < (has_backlog and 0.4 or 0.8) then return DEFAULT_CONCURRENCY end
+  if fullness < (is_keeping_up and 0.8 or 0.4) then return DEFAULT_CONCURRENCY end
   return fullness < 0.8 and STARTING_CONCURRENCY or 1
 end
 
 -- Takes the endpoint's next job if it may. Returns when to look again, or nil if its queue is empty.
 local function claim_from(endpoint, has_backlog)
   local state = STATE .. endpoint
-  local limit, earned, interval, last_at = unpack(
-    redis.call('HMGET', state, 'limit', 'earned', 'interval', 'last_at'))
+  local limit, earned, interval, last_at, succeeded_at = unpack(
+    redis.call('HMGET', state, 'limit', 'earned', 'interval', 'last_at', 'succeeded_at'))
+  local is_keeping_up = not has_backlog and now - (tonumber(succeeded_at) or 0) < ANSWERED_LATELY
   interval = tonumber(interval) or 0
   local next_at = (tonumber(last_at) or 0) + interval
   if interval > 0 and next_at > now then return next_at end
@@ -66,7 +69,7 @@ local function claim_from(endpoint, has_backlog)
     -- A release comes sooner, unless the worker has died.
     return tonumber(redis.call('ZRANGE', SLOTS .. endpoint, 0, 0, 'WITHSCORES')[2])
   end
-  if in_use >= share(has_backlog) then return now + CROWDED_WAIT end
+  if in_use >= share(is_keeping_up) then return now + CROWDED_WAIT end
 
   local job = redis.call('LPOP', QUEUE .. endpoint)
   local data, size = unpack(redis.call('HMGET', JOB .. (job or ''), 'data', 'size'))
@@ -81,7 +84,7 @@ local function claim_from(endpoint, has_backlog)
       redis.call('HSET', state, 'last_at', now - next_at <= RATE_SLACK and next_at or now)
     end
     used = used + weight
-    local is_unhurried = not has_more and in_use + 3 < math.min(allowed, share(has_backlog))
+    local is_unhurried = not has_more and in_use + 3 < math.min(allowed, share(is_keeping_up))
     claims[#claims + 1] = {endpoint, delivery, weight, data, is_unhurried}
   end
   if not is_empty then return now end
@@ -110,5 +113,5 @@ while has_room() do
 end
 
 local next_claim_in = first_in(READY)
-if next_claim_in == 0 and #claims > 0 then ring(CLAIM_BELL) end -- Calls an idle worker to help.
+if next_claim_in == 0 then ring(CLAIM_BELL) end -- Calls an idle worker to help.
 return {cjson.encode(claims), next_claim_in, first_in(DUE)}

@@ -30,6 +30,9 @@ local function empty_queue(endpoint)
   end
   redis.call('DEL', QUEUE .. endpoint)
   redis.call('ZREM', READY, endpoint)
+  -- Its limits may have changed, so no offer is taken until the relay has read them again.
+  redis.call('HSET', STATE .. endpoint, 'more', 1)
+  redis.call('EXPIRE', STATE .. endpoint, STATE_KEPT)
 end
 
 local function slots_in_use(endpoint)

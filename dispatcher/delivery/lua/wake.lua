@@ -1,9 +1,11 @@
 -- input: a list of {endpoint, delay, requeue, version}; the last two are optional.
 for _, each in ipairs(input) do
   local endpoint = each.endpoint
-  if redis.call('EXISTS', QUEUE .. endpoint) == 1 then
+  if each.requeue then
+    empty_queue(endpoint)
+  elseif redis.call('EXISTS', QUEUE .. endpoint) == 1 then
     local outdated = each.version and each.version ~= tonumber(redis.call('HGET', STATE .. endpoint, 'version'))
-    if each.requeue or outdated then
+    if outdated then
       empty_queue(endpoint)
     else
       redis.call('ZADD', READY, 'NX', now, endpoint)
