@@ -42,6 +42,7 @@ class Endpoint:
             number = self._arrivals[event_id]
             if event_id in self.accepted:
                 self.late_arrivals[event_id] += 1
+                return 200  # Refusing what it already has would ask for a second duplicate.
         chance = random.Random(f"{self._seed} {event_id} {number}")
         if self.kind == "slow":
             time.sleep(chance.uniform(0.1, 0.6))

@@ -28,8 +28,9 @@ _UNIQUE_OR_FOREIGN_KEY = (
     "SQLITE_CONSTRAINT_PRIMARYKEY",
     "SQLITE_CONSTRAINT_UNIQUE",
 )
-# A demoted primary, and a transaction that the server ended because its process froze.
-_POSTGRES_OUTAGES = ("25006", "25P03")
+# A demoted primary; a transaction that the server ended because its process froze; and the server's
+# internal error, which is what a write past a limit on file sizes raises.
+_POSTGRES_OUTAGES = ("25006", "25P03", "XX000")
 
 
 class Database:

@@ -4,9 +4,12 @@ import signal
 import sys
 import threading
 import time
+from contextlib import closing
 
 import pytest
 
+from dispatcher.errors import Unavailable
+from dispatcher.store.database import Database
 from tests.support.processes import unwritable_files
 from tests.support.servers import Postgres
 from tests.support.stack import Stack
@@ -140,6 +143,13 @@ def test_a_disk_that_takes_no_more_costs_503s_and_nothing_is_half_written(tmp_pa
         events.append(customer.emit())
         all_arrived_once(customer, hook, events)
         assert len(stack.api.every("/v1/events")) == 21
+
+
+@pytest.mark.parametrize("state", ["disk_full", "internal_error", "read_only_sql_transaction"])
+def test_a_write_that_postgresql_cannot_make_is_an_outage(postgres, state):
+    failing = f"DO $$ BEGIN RAISE {state}; END $$"
+    with closing(Database(postgres.url())) as database, pytest.raises(Unavailable):
+        database.transact(lambda connection: connection.exec_driver_sql(failing))
 
 
 def test_sigterm_drains_without_a_duplicate(start_stack, sink):
