@@ -12,7 +12,6 @@ from bench.gameday.faults import Faults
 from bench.gameday.traffic import Traffic
 from tests.support.processes import ROOT
 from tests.support.servers import Postgres
-from tests.support.sink import Sink
 from tests.support.stack import Stack
 from tests.support.waiting import wait_for
 
@@ -41,7 +40,7 @@ def main(seed: int, database: str, short: bool, no_reconciler: bool) -> None:
         postgres = started.enter_context(Postgres()) if database == "postgresql" else None
         url = postgres.url() if postgres else f"sqlite:///{folder}/gameday.db"
         stack = started.enter_context(Stack(url, folder, workers=0, **settings))
-        traffic = Traffic(stack.api, started.enter_context(Sink()), seed)
+        traffic = Traffic(stack.api, seed)
         faults = Faults(stack, postgres, command, outage, seed)
         failures = _play(traffic, faults, events)
         end = time.monotonic() + deadline
@@ -54,7 +53,7 @@ def main(seed: int, database: str, short: bool, no_reconciler: bool) -> None:
         click.echo(f"{raised.pop('InjectedBugError', 0)} attempts hit a bug injected into our code.\n")
         failures += [f"{count} attempts raised {name}" for name, count in raised.items()]
         if timeouts := sum(line["error_code"] == "timeout" for line in stack.logged("attempt")):
-            click.echo(f"{timeouts} attempts timed out. On an overloaded machine, each makes a duplicate.\n")
+            click.echo(f"{timeouts} attempts timed out.\n")
         failures += _judge(traffic, faults)
     click.echo(f"\nFAILED: {'; '.join(failures)}" if failures else f"\nPassed: seed {seed} on {database}.")
     sys.exit(bool(failures))

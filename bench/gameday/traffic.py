@@ -1,15 +1,13 @@
-"""The product that emits and the endpoints that receive. Each keeps its own record."""
+"""The product that emits, with its own record of what was acknowledged."""
 
 import random
-import threading
 import time
-from collections import Counter
 from contextlib import suppress
 
 import requests
 
+from bench.gameday.endpoints import Endpoint, Server
 from tests.support.api import Api
-from tests.support.sink import Answer, Raw, Received, Sink
 
 # Each customer has one endpoint of each kind in its tuple.
 CUSTOMERS = [
@@ -19,62 +17,27 @@ CUSTOMERS = [
     *[("limited",)] * 3,
     *[("ordered",), ("ordered flaky",), ("ordered flaky", "slow")],
 ]
-_MOST_REFUSALS = 3
-
-
-class Endpoint:
-    """Refuses an event at most three times, so every event is accepted in the end."""
-
-    def __init__(self, sink: Sink, kind: str, seed: str) -> None:
-        self.kind = kind
-        self.id = ""
-        self.hook = sink.hook(self._answer)
-        self.accepted: dict[str, None] = {}  # In the order of first acceptance.
-        self.late_arrivals: Counter[str] = Counter()
-        self._seed = seed
-        self._arrivals: Counter[str] = Counter()
-        self._lock = threading.Lock()
-
-    def _answer(self, request: Received) -> int | Answer | Raw:
-        event_id = request.event_id
-        with self._lock:
-            self._arrivals[event_id] += 1
-            number = self._arrivals[event_id]
-            if event_id in self.accepted:
-                self.late_arrivals[event_id] += 1
-                return 200  # Refusing what it already has would ask for a second duplicate.
-        chance = random.Random(f"{self._seed} {event_id} {number}")
-        if self.kind == "slow":
-            time.sleep(chance.uniform(0.1, 0.6))
-        if number <= _MOST_REFUSALS and "flaky" in self.kind and chance.random() < 0.15:
-            return chance.choice([500, 502, 503, Raw([])])
-        if number <= _MOST_REFUSALS and self.kind == "limited" and chance.random() < 0.01:
-            return Answer(429, headers={"Retry-After": "1"})
-        with self._lock:
-            self.accepted.setdefault(event_id)
-        return 200
 
 
 class Traffic:
-    def __init__(self, api: Api, sink: Sink, seed: int) -> None:
+    def __init__(self, api: Api, seed: int) -> None:
         self._api = api
         self._chance = random.Random(seed)
         self._count = 0
         self.refusals = 0
         self.acknowledged: dict[str, list[str]] = {}
         self.endpoints: dict[str, list[Endpoint]] = {}
+        server = Server()
         for number, kinds in enumerate(CUSTOMERS):
             customer = f"customer-{number}"
             self.acknowledged[customer] = []
-            self.endpoints[customer] = [Endpoint(sink, kind, f"{seed} {customer}") for kind in kinds]
+            self.endpoints[customer] = [server.add(kind, f"{seed} {customer}") for kind in kinds]
             for each in self.endpoints[customer]:
                 limits = {
                     "ordered": "ordered" in each.kind,
                     "rate_limit": 20 if each.kind == "limited" else None,
                 }
-                each.id = api.post("/v1/endpoints", {"customer": customer, "url": each.hook.url, **limits})[
-                    "id"
-                ]
+                each.id = api.post("/v1/endpoints", {"customer": customer, "url": each.url, **limits})["id"]
 
     def emit(self, count: int, seconds: float) -> None:
         """One request at a time, so that the order of acknowledgement is the order of emitting."""
@@ -90,7 +53,7 @@ class Traffic:
             sent += len(events)
 
     def in_flight(self) -> int:
-        return sum(each.hook.in_flight for theirs in self.endpoints.values() for each in theirs)
+        return sum(each.in_flight for theirs in self.endpoints.values() for each in theirs)
 
     def missing(self) -> int:
         """Pairs of an acknowledged event and an endpoint that has no 2xx for it in its own record."""
