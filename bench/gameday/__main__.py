@@ -77,7 +77,7 @@ def _play(traffic: Traffic, faults: Faults, events: int) -> list[str]:
             click.echo(f"{fault.name}: {', '.join(map(str, details))}")
             if refused and not fault.may_refuse_emits:
                 failures.append(f"emits were refused when {fault.name}")
-    return failures
+    return failures + faults.failures
 
 
 def _judge(traffic: Traffic, faults: Faults) -> list[str]:

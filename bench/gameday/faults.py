@@ -38,6 +38,7 @@ class Faults:
         self._workers = stack.add_workers(2, worker_command)
         # By (endpoint, event): in flight when a worker was lost. Only these may arrive after a 2xx.
         self.interrupted: Counter[tuple[str, str]] = Counter()
+        self.failures: list[str] = []
 
     def shuffled(self) -> list[Fault]:
         faults = [
@@ -90,12 +91,13 @@ class Faults:
         self._replace(worker)
         waiting = select(deliveries.c.id).where(deliveries.c.lease_id.in_({lease for *_, lease in stuck}))
 
-        def have_resumed() -> bool:
+        while (seconds := (clock.now() - killed_at).total_seconds()) < _MOST_SECONDS:
             with self._stack.services.database.read() as connection:
-                return connection.execute(waiting).first() is None
-
-        wait_for(have_resumed, timeout=_MOST_SECONDS - (clock.now() - killed_at).total_seconds())
-        return f"its {len(stuck)} deliveries resumed within {(clock.now() - killed_at).total_seconds():.0f} s"
+                if connection.execute(waiting).first() is None:
+                    return f"its {len(stuck)} deliveries resumed within {seconds:.0f} s"
+            time.sleep(0.05)
+        self.failures.append(f"a killed worker's deliveries did not resume within {_MOST_SECONDS} s")
+        return f"its {len(stuck)} deliveries did not resume"
 
     def _freeze_worker(self) -> str:
         worker, stuck = self._stop_busy_worker()
