@@ -51,6 +51,9 @@ def _readers(stack: Stack) -> dict[str, Callable[[], object]]:
         "customer=c7&status=failed",
         "endpoint={endpoint}&status=failed",
         "customer=c7&status=pending",
+        "customer=c7&endpoint={endpoint}",
+        "customer=c7&endpoint={endpoint}&status=failed",
+        "endpoint={endpoint}&type=invoice.kind3",
     ]
     api = [f"/v1/events?{each}" for each in filters] + [
         f"/v1/deliveries?{each}" for each in filters + statuses + narrower

@@ -42,7 +42,7 @@ def get(services: Services, actor: Actor, delivery_id: str) -> DeliveryDetail:
 def list_deliveries(services: Services, actor: Actor, query: DeliveryQuery) -> Page[Delivery]:
     columns = deliveries.c
     conditions = [
-        visible(actor, deliveries, query.customer),
+        _in_sight(actor, query),
         *paging.matching(query, endpoint=columns.endpoint_id, type=columns.type, cause=columns.cause),
         *paging.made_between(columns.id, "dlv", query),
         *([has_status(query.status)] if query.status else []),
@@ -56,6 +56,15 @@ def list_deliveries(services: Services, actor: Actor, query: DeliveryQuery) -> P
         statement = statement.where(columns.event_id.in_(referring))
     with services.database.read() as connection:
         return paging.page(connection, statement, [columns.id], query, _view)
+
+
+def _in_sight(actor: Actor, query: DeliveryQuery) -> ColumnElement[bool]:
+    if not query.endpoint:
+        return visible(actor, deliveries, query.customer)
+    # Asked once, of the endpoint. Given both columns of a delivery, PostgreSQL takes them to be
+    # independent, expects few matches, and reads and sorts the endpoint's whole log.
+    owned = select(endpoints.c.id).where(endpoints.c.id == query.endpoint)
+    return owned.where(visible(actor, endpoints, query.customer)).correlate(None).exists()
 
 
 def resend(services: Services, actor: Actor, delivery_ids: Sequence[str]) -> list[Delivery]:

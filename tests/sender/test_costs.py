@@ -97,6 +97,7 @@ def queries(stack):
     narrower = [{"endpoint": known.endpoint}, {"status": "succeeded"}, {"status": "failed"}]
     narrower += [{"customer": "c7", "status": "skipped"}, {"endpoint": known.endpoint, "status": "failed"}]
     narrower += [{"type": "invoice.kind3", "status": "failed"}, {"status": "failed", "cause": "http_403"}]
+    narrower += [{"customer": "c7", "endpoint": known.endpoint, "limit": 250}]
     reconciler.rebuild(services)
     with watching(services) as (statements, _):
         for filters in [*shared, {"reference": "order-7"}]:

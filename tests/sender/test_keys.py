@@ -25,12 +25,17 @@ def test_an_emit_key_can_only_emit(stack, customer):
 def test_a_customer_key_sees_and_manages_one_customer(stack, customer, sink):
     other, theirs = stack.customer(), stack.api_with("customer", customer.id)
     endpoint = theirs.post("/v1/endpoints", {"customer": customer.id, "url": sink.hook().url}, expect=201)
-    other.endpoint(sink.hook())
+    foreign_endpoint = other.endpoint(sink.hook())
     event, foreign = customer.emit(), other.emit()
     assert [each["id"] for each in theirs.every("/v1/events")] == [event["id"]]
     assert [each["id"] for each in theirs.every("/v1/endpoints")] == [endpoint["id"]]
     assert [each["id"] for each in theirs.every("/v1/customers")] == [customer.id]
     assert theirs.every("/v1/deliveries", event=foreign["id"]) == []
+    assert [each["event"] for each in theirs.every("/v1/deliveries", endpoint=endpoint["id"])] == [
+        event["id"]
+    ]
+    assert theirs.every("/v1/deliveries", endpoint=foreign_endpoint["id"]) == []
+    assert customer.deliveries(endpoint=foreign_endpoint["id"]) == []
     theirs.get(f"/v1/events/{foreign['id']}", expect=404)
     theirs.post("/v1/endpoints", {"customer": other.id, "url": sink.hook().url}, expect=404)
     theirs.post("/v1/events", customer.event(), expect=403)
