@@ -31,8 +31,8 @@ class Setup(NamedTuple):
 
 
 SETUPS = {
-    ("stock RQ", "instant"): [Setup("SimpleWorker", count) for count in (2, 4)],
-    ("stock RQ", "slow"): [Setup("SimpleWorker", count) for count in (48, 96)],
+    ("stock RQ", "instant"): [Setup("SimpleWorker", count) for count in (2, 3, 4)],
+    ("stock RQ", "slow"): [Setup("SimpleWorker", count) for count in (40, 48, 64)],
     ("django-webhook", "instant"): [
         Setup("solo", 2),
         Setup("solo", 3),

@@ -34,6 +34,7 @@ app = Celery(broker=os.environ["REDIS_URL"], include=["django_webhook.tasks"])
 app.conf.update(task_ignore_result=True, worker_prefetch_multiplier=16)
 app.set_default()
 django.setup()  # After the app, since the tasks attach themselves to the current one.
+connections.close_all()  # Setup opens one, which the prefork pool's children would share.
 signals.worker_ready.connect(lambda **_: print("ready.", file=sys.__stdout__), weak=False)
 if IS_GEVENT:
     signals.task_postrun.connect(lambda **_: connections.close_all(), weak=False)
