@@ -1,4 +1,4 @@
-"""Everything on one machine: the database's migrations, a private Redis, the web server and a worker."""
+"""Everything on one machine: the database's migrations, a private Redis, the web server and workers."""
 
 import fcntl
 import os
@@ -19,6 +19,8 @@ from dispatcher.store import migrate
 from dispatcher.supervisor import Supervisor
 
 DISPATCHER = [sys.executable, "-m", "dispatcher"]
+# A worker uses one core. More than two would mostly wait for SQLite's one writer.
+WORKERS = min(2, os.cpu_count() or 1)
 
 
 @contextmanager
@@ -38,10 +40,11 @@ def running(given: Settings) -> Iterator[tuple[Services, Supervisor]]:
         if services.database.is_sqlite and not os.getenv("WEB_CONCURRENCY"):
             environment["WEB_CONCURRENCY"] = "1"  # SQLite has one writer, so one process batches best.
         supervisor.start("web", [*DISPATCHER, "web"], environment)
-        supervisor.start("worker", [*DISPATCHER, "worker"], environment)
+        for _ in range(WORKERS):
+            supervisor.start("worker", [*DISPATCHER, "worker"], environment)
         supervisor.wait_until(lambda: _web_answers(settings))
         if redis_program:
-            supervisor.wait_until(services.queues.count_workers)
+            supervisor.wait_until(lambda: services.queues.count_workers() >= WORKERS)
         yield services, supervisor
 
 

@@ -44,6 +44,8 @@ def test_serve_runs_unconfigured_heals_itself_and_leaves_nothing_behind(tmp_path
         api.post("/v1/events", data=curl[-1])
         assert curl[1:4] == [f"{api.url}/v1/events", "-H", f"Authorization: Bearer {api.key}"]
         assert hook.wait()[0].json["data"] == {"amount": 4200}
+        status = json.loads(run_cli("status", "--json", env=env, cwd=folder).stdout)
+        assert status["workers"] == min(2, psutil.cpu_count())
         assert "Another dispatcher" in run_cli("serve", env=env, cwd=folder).stderr
 
         first_family = serve.family()
