@@ -82,7 +82,7 @@ def web() -> None:
     def make_app() -> "Flask":
         tracing.configure("dispatcher-web")
         app = create_app(Services(settings), gather=gevent.idle)
-        _settle_memory()
+        gc.freeze()  # What start-up made stays, so the collector need not walk it.
         return app
 
     listener = serving.listen(settings.host, settings.port)
@@ -103,7 +103,7 @@ def worker() -> None:
     tracing.configure("dispatcher-worker")
     with closing(Services(settings, for_worker=True)) as services:
         worker = Worker(services)
-        _settle_memory()
+        gc.freeze()  # What start-up made stays, so the collector need not walk it.
         worker.run()
 
 
@@ -129,9 +129,3 @@ def _start_on_gevent() -> "Settings":
         migrate.require_current(services.database, "dispatcher")
         endpoint_secrets.require_right_key(services)
     return settings
-
-
-def _settle_memory() -> None:
-    """Keeps the collector from walking what start-up made, and from running every few requests."""
-    gc.freeze()
-    gc.set_threshold(10_000)
