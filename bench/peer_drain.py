@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -61,7 +62,7 @@ def peers(rig: Rig) -> Iterator[Figure]:
 def _trial(rig: Rig, peer: str, kind: str, setup: Setup) -> float:
     with _running(rig, peer, kind, setup) as drain:
         rate = drain(TRIAL_DELIVERIES)
-    print(f"  trial: {peer}, {kind}, {setup}: {rate:,.0f}/s", flush=True)
+    print(f"  trial: {peer}, {kind}, {setup}: {rate:,.0f}/s", file=sys.stderr)
     return rate
 
 
