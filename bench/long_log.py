@@ -1,5 +1,6 @@
 """Lists, searches, overviews and charts, at 100,000 stored deliveries and at 1,000,000."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -25,7 +26,7 @@ def reading(rig: Rig) -> Iterator[Figure]:
         readers, at_length = _readers(short_log), _readers(long_log)
         for name in readers:
             before[name], after[name] = rig.medians(partial(_p95s, rig, readers[name], at_length[name]))
-            print(f"  {name}: {before[name]:.1f} ms, then {after[name]:.1f} ms", flush=True)
+            print(f"  {name}: {before[name]:.1f} ms, then {after[name]:.1f} ms", file=sys.stderr)
     slowest = max(after, key=lambda name: after[name])
     steepest = max(after, key=lambda name: after[name] / before[name])
     growth = after[steepest] / before[steepest]
