@@ -44,7 +44,7 @@ def running(given: Settings) -> Iterator[tuple[Services, Supervisor]]:
             supervisor.start("worker", [*DISPATCHER, "worker"], environment)
         supervisor.wait_until(lambda: _web_answers(settings))
         if redis_program:
-            supervisor.wait_until(lambda: services.queues.count_workers() >= WORKERS)
+            supervisor.wait_until(lambda: services.queues.count_workers() == WORKERS)
         yield services, supervisor
 
 
