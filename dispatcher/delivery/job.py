@@ -45,7 +45,7 @@ class Courier:
         record = _through_outages(partial(recording.record, services))
         self.record = Batcher(record, gather=gevent.sleep)
         # Apart and in small batches, so that a wave of them does not hold healthy endpoints' slots.
-        self.record_timeout = Batcher(record, limit=50, gather=gevent.sleep)
+        self.record_timeout = Batcher(record, limit=15, gather=gevent.sleep)
 
 
 class DeliveryJob(Job):

@@ -32,6 +32,10 @@ _IDLE_POLL_SECONDS = 1.0
 _RELAY_POLL_SECONDS = 5.0
 _REST_AFTER_ERROR = 0.5
 _CLAIMS_AT_ONCE = 50
+# A worker that fills up is opening connections to endpoints that hang. Other jobs wait out each such
+# round, so the rounds get shorter.
+_CLAIMS_WHEN_FILLING = 10
+_FILLING_FROM = 0.15
 _PRESUMED_DEAD_AFTER = 10
 
 
@@ -155,7 +159,8 @@ class Worker(BaseWorker):
         releases, self._claim_awaits_load = list(self._releases), bool(self._loading)
         if not has_room and (self._loading or not releases):
             return _POLL_SECONDS
-        most = _CLAIMS_AT_ONCE if has_room else 0
+        is_filling = self._slots_used > settings.worker_slots * _FILLING_FROM
+        most = (_CLAIMS_WHEN_FILLING if is_filling else _CLAIMS_AT_ONCE) if has_room else 0
         claimed = queues.claim(releases, most, self._slots_used, settings.worker_slots, settings.lease)
         del self._releases[: len(releases)]
         if claimed is None:
