@@ -10,6 +10,16 @@ from tests.support.stack import Stack
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+LONG_FILES = ("test_costs", "test_commands", "test_openapi", "test_faults", "test_gameday", "test_journeys")
+LONG_FILES += ("test_package", "test_demo", "test_end_to_end", "test_accessibility", "test_command")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(items):
+    """Long files go first, so that a parallel run does not end on one of them."""
+    yield
+    items.sort(key=lambda item: item.path.stem not in LONG_FILES)
+
 
 @pytest.fixture(scope="session")
 def postgres():

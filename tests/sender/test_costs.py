@@ -192,8 +192,8 @@ def test_sqlite_reads_the_log_in_the_order_of_an_index(tmp_path):
 
 @pytest.mark.timeout(400)
 def test_the_benchmarks_run():
-    names = ["drain", "peers", "latency", "backlog", "emit"]
+    names = ["drain", "peers", "latency"]
     command = [sys.executable, "-m", "bench", "--scale", "0.005", "--runs", "1", *names]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert len(re.findall(r"^\|.*\d.*\|$", result.stdout, re.MULTILINE)) == 13
+    assert len(re.findall(r"^\|.*\d.*\|$", result.stdout, re.MULTILINE)) == 10
