@@ -1,9 +1,7 @@
 """The commands that run the dispatcher."""
 
 import gc
-from collections.abc import Callable
 from contextlib import closing, suppress
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 import click
@@ -75,9 +73,7 @@ def web() -> None:
 
     from dispatcher import serving, tracing
     from dispatcher.services import Services
-
-    # By name: web/ becomes `dispatcher.web` only once it is installed.
-    create_app: Callable[..., Flask] = import_module("dispatcher.web.app").create_app
+    from dispatcher.web.app import create_app
 
     def make_app() -> "Flask":
         tracing.configure("dispatcher-web")

@@ -9,8 +9,6 @@ import pytest
 from tests.integration.installing import build_wheel, check_that_it_serves, run
 from tests.support.processes import ROOT
 
-PLACES = {"dispatcher": "dispatcher", "web": "dispatcher/web", "migrations": "dispatcher/migrations"}
-
 
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
@@ -25,9 +23,8 @@ def wheel(tmp_path_factory):
 
 def test_the_wheel_holds_every_module_template_script_and_migration(wheel):
     expected = {
-        f"{place}/{path.relative_to(ROOT / folder)}"
-        for folder, place in PLACES.items()
-        for path in (ROOT / folder).rglob("*")
+        str(path.relative_to(ROOT))
+        for path in (ROOT / "dispatcher").rglob("*")
         if path.is_file() and "__pycache__" not in path.parts and not path.name.startswith(".")
     }
     assert {name.rpartition(".")[2] for name in expected} >= {"py", "lua", "html", "css", "js", "typed"}

@@ -1,0 +1,30 @@
+from dispatcher import customers
+from dispatcher.access import Actor
+from dispatcher.inputs import CustomerChange, PageQuery
+from dispatcher.views import Customer, Page
+from dispatcher.web.api.routes import route
+from dispatcher.web.context import services
+
+
+@route("GET", "/v1/customers")
+def list_customers(actor: Actor, query: PageQuery) -> Page[Customer]:
+    """List customers."""
+    return customers.list_customers(services(), actor, query)
+
+
+@route("GET", "/v1/customers/<customer_id>")
+def get_customer(actor: Actor, customer_id: str) -> Customer:
+    """Get a customer."""
+    return customers.get(services(), actor, customer_id)
+
+
+@route("PUT", "/v1/customers/<customer_id>")
+def put_customer(actor: Actor, customer_id: str, body: CustomerChange) -> Customer:
+    """Name a customer, creating it if need be."""
+    return customers.put(services(), actor, customer_id, body)
+
+
+@route("DELETE", "/v1/customers/<customer_id>", status=204)
+def delete_customer(actor: Actor, customer_id: str) -> None:
+    """Erase a customer and everything of theirs."""
+    customers.delete(services(), actor, customer_id)

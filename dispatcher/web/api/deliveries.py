@@ -1,0 +1,30 @@
+from dispatcher import deliveries
+from dispatcher.access import Actor
+from dispatcher.inputs import DeliveryQuery
+from dispatcher.views import Delivery, DeliveryDetail, Page
+from dispatcher.web.api.routes import route
+from dispatcher.web.context import services
+
+
+@route("GET", "/v1/deliveries")
+def list_deliveries(actor: Actor, query: DeliveryQuery) -> Page[Delivery]:
+    """List deliveries."""
+    return deliveries.list_deliveries(services(), actor, query)
+
+
+@route("GET", "/v1/deliveries/<delivery_id>")
+def get_delivery(actor: Actor, delivery_id: str) -> DeliveryDetail:
+    """Get a delivery with its attempts, oldest first."""
+    return deliveries.get(services(), actor, delivery_id)
+
+
+@route("POST", "/v1/deliveries/<delivery_id>/resend", status=202)
+def resend_delivery(actor: Actor, delivery_id: str) -> Delivery:
+    """Send a delivery again, with a fresh schedule."""
+    return deliveries.resend(services(), actor, [delivery_id])[0]
+
+
+@route("POST", "/v1/deliveries/<delivery_id>/cancel", status=202)
+def cancel_delivery(actor: Actor, delivery_id: str) -> Delivery:
+    """Cancel a pending delivery."""
+    return deliveries.cancel(services(), actor, delivery_id)

@@ -1,0 +1,83 @@
+from dispatcher import endpoint_secrets, endpoint_tests, endpoints, recoveries, stats
+from dispatcher.access import Actor
+from dispatcher.inputs import (
+    EndpointChange,
+    EndpointQuery,
+    NewEndpoint,
+    NewRecovery,
+    Rotation,
+    StatsQuery,
+    TestEvent,
+)
+from dispatcher.views import CreatedEndpoint, Endpoint, EndpointSecret, EndpointStats, Event, Page, Recovery
+from dispatcher.web.api.routes import mark_repeat, route
+from dispatcher.web.context import services
+
+
+@route("POST", "/v1/endpoints", status=201)
+def create_endpoint(actor: Actor, body: NewEndpoint, idempotency_key: str | None) -> CreatedEndpoint:
+    """Add an endpoint. The answer holds its secret; a repeat gets 200 and the first endpoint."""
+    endpoint, is_new = endpoints.create(services(), actor, body, idempotency_key)
+    if not is_new:
+        mark_repeat()
+    return endpoint
+
+
+@route("GET", "/v1/endpoints")
+def list_endpoints(actor: Actor, query: EndpointQuery) -> Page[Endpoint]:
+    """List endpoints."""
+    return endpoints.list_endpoints(services(), actor, query)
+
+
+@route("GET", "/v1/endpoints/<endpoint_id>")
+def get_endpoint(actor: Actor, endpoint_id: str) -> Endpoint:
+    """Get an endpoint, with its health."""
+    return endpoints.get(services(), actor, endpoint_id)
+
+
+@route("PATCH", "/v1/endpoints/<endpoint_id>")
+def update_endpoint(actor: Actor, endpoint_id: str, body: EndpointChange) -> Endpoint:
+    """Change, pause, disable or enable an endpoint. The change reaches waiting deliveries too."""
+    return endpoints.update(services(), actor, endpoint_id, body)
+
+
+@route("DELETE", "/v1/endpoints/<endpoint_id>", status=204)
+def delete_endpoint(actor: Actor, endpoint_id: str) -> None:
+    """Delete an endpoint and cancel its pending deliveries. The history stays."""
+    endpoints.delete(services(), actor, endpoint_id)
+
+
+@route("GET", "/v1/endpoints/<endpoint_id>/secret")
+def get_endpoint_secret(actor: Actor, endpoint_id: str) -> EndpointSecret:
+    """Reveal an endpoint's secret. The audit log records it."""
+    return endpoint_secrets.reveal(services(), actor, endpoint_id)
+
+
+@route("POST", "/v1/endpoints/<endpoint_id>/rotate-secret")
+def rotate_endpoint_secret(actor: Actor, endpoint_id: str, body: Rotation) -> EndpointSecret:
+    """Rotate an endpoint's secret. Both sign during the overlap."""
+    return endpoint_secrets.rotate(services(), actor, endpoint_id, body)
+
+
+@route("POST", "/v1/endpoints/<endpoint_id>/test", status=202)
+def test_endpoint(actor: Actor, endpoint_id: str, body: TestEvent) -> Event:
+    """Send a test event to this endpoint alone."""
+    return endpoint_tests.send(services(), actor, endpoint_id, body)
+
+
+@route("GET", "/v1/endpoints/<endpoint_id>/stats")
+def get_endpoint_stats(actor: Actor, endpoint_id: str, query: StatsQuery) -> EndpointStats:
+    """Get an endpoint's counts, latency and backlog."""
+    return stats.of_endpoint(services(), actor, endpoint_id, query)
+
+
+@route("POST", "/v1/endpoints/<endpoint_id>/recover", status=202)
+def recover_endpoint(actor: Actor, endpoint_id: str, body: NewRecovery) -> Recovery:
+    """Send again what an endpoint missed since a time, or count it with `dry_run`."""
+    return recoveries.start(services(), actor, endpoint_id, body)
+
+
+@route("GET", "/v1/recoveries/<recovery_id>")
+def get_recovery(actor: Actor, recovery_id: str) -> Recovery:
+    """Get a recovery's progress."""
+    return recoveries.get(services(), actor, recovery_id)

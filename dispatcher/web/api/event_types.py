@@ -1,0 +1,30 @@
+from dispatcher import catalog
+from dispatcher.access import Actor
+from dispatcher.inputs import EventTypeChange, PageQuery
+from dispatcher.views import EventType, Page
+from dispatcher.web.api.routes import route
+from dispatcher.web.context import services
+
+
+@route("GET", "/v1/event-types")
+def list_event_types(actor: Actor, query: PageQuery) -> Page[EventType]:
+    """List the catalog of event types."""
+    return catalog.list_types(services(), actor, query)
+
+
+@route("GET", "/v1/event-types/<rest:name>")
+def get_event_type(actor: Actor, name: str) -> EventType:
+    """Get an event type."""
+    return catalog.get(services(), actor, name)
+
+
+@route("PUT", "/v1/event-types/<rest:name>")
+def put_event_type(actor: Actor, name: str, body: EventTypeChange) -> EventType:
+    """Describe an event type, replacing its entry. New events whose data breaks `schema` are refused."""
+    return catalog.put(services(), actor, name, body)
+
+
+@route("DELETE", "/v1/event-types/<rest:name>", status=204)
+def delete_event_type(actor: Actor, name: str) -> None:
+    """Take an event type out of the catalog. Events of that type are still accepted."""
+    catalog.delete(services(), actor, name)

@@ -1,0 +1,68 @@
+from typing import cast
+
+from flask import Response, current_app, g, request
+from opentelemetry.trace import SpanKind
+
+from dispatcher import events, tracing
+from dispatcher.access import Actor
+from dispatcher.emitting import Emitter
+from dispatcher.errors import Invalid
+from dispatcher.inputs import MAX_BATCH_BYTES, EventBatch, EventQuery, NewEvent
+from dispatcher.views import AcceptedBatch, Event, EventDetail, Page
+from dispatcher.web.api.routes import blueprint, mark_repeat, route
+from dispatcher.web.context import services
+
+
+@route("POST", "/v1/events", status=202, permission="emit")
+def emit_event(actor: Actor, body: NewEvent, idempotency_key: str | None) -> Event:
+    """Emit an event. It is committed before the answer; a repeat gets 200 and the first event."""
+    if idempotency_key and body.idempotency_key not in (None, idempotency_key):
+        raise Invalid("differs from the Idempotency-Key header. Send one of them.", field="idempotency_key")
+    body.idempotency_key = body.idempotency_key or idempotency_key
+    with tracing.span("POST /v1/events", SpanKind.SERVER, request.headers.get("traceparent")):
+        accepted = _emitter().emit(actor, body, g.correlation_id)
+    if not accepted.is_new:
+        mark_repeat()
+    return accepted.event
+
+
+@route("POST", "/v1/events/batch", status=202, permission="emit", max_bytes=MAX_BATCH_BYTES)
+def emit_batch(actor: Actor, body: EventBatch) -> AcceptedBatch:
+    """Emit up to 500 events, all or nothing. A repeat among them yields the first event."""
+    if "Idempotency-Key" in request.headers and not all(
+        each.id or each.idempotency_key for each in body.events
+    ):
+        raise Invalid("cannot cover a batch. Give each event an `idempotency_key`.", field="Idempotency-Key")
+    with tracing.span("POST /v1/events/batch", SpanKind.SERVER, request.headers.get("traceparent")):
+        return AcceptedBatch(
+            [each.event for each in _emitter().emit_batch(actor, body.events, g.correlation_id)]
+        )
+
+
+@route("GET", "/v1/events")
+def list_events(actor: Actor, query: EventQuery) -> Page[Event]:
+    """List events, without their data."""
+    return events.list_events(services(), actor, query)
+
+
+@route("GET", "/v1/events/<event_id>")
+def get_event(actor: Actor, event_id: str) -> EventDetail:
+    """Get an event, with its data and why each endpoint did or did not get it."""
+    return events.get(services(), actor, event_id)
+
+
+@route("DELETE", "/v1/events/<event_id>/data", status=204)
+def erase_event_data(actor: Actor, event_id: str) -> None:
+    """Erase an event's payload and the stored responses. The history stays."""
+    events.erase(services(), actor, event_id)
+
+
+@blueprint.after_request
+def _count_rejection(response: Response) -> Response:
+    if response.status_code >= 400 and request.endpoint in ("api.emit_event", "api.emit_batch"):
+        services().meter.count("dispatcher_events", result="rejected")
+    return response
+
+
+def _emitter() -> Emitter:
+    return cast(Emitter, current_app.extensions["emitter"])

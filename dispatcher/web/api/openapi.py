@@ -1,0 +1,171 @@
+"""The OpenAPI 3.1 document, derived from the routes and the types that validate their requests."""
+
+import inspect
+import re
+from datetime import datetime
+from http import HTTPStatus
+from importlib.metadata import version
+from typing import Any, get_args, get_type_hints
+
+import msgspec
+
+from dispatcher import views
+from dispatcher.inputs import CustomerId, EventType, Id, Line
+from dispatcher.web.api.problems import ProblemDocument
+from dispatcher.web.api.routes import ROUTES, Route
+
+Schema = dict[str, Any]
+
+_REFERENCE = "#/components/schemas/"
+_PATH_NAME = re.compile(r"<(?:\w+:)?(\w+)>")
+_PATH_TYPES = {"customer_id": CustomerId, "name": EventType}
+_GROUPS = ("Events", "Endpoints", "Deliveries", "Customers", "Portal links", "Event types", "Operations")
+_INTRODUCTION = (
+    "Send JSON, with an API key in the header `Authorization: Bearer <key>`. Lists come newest first: "
+    "pass a page's `next_cursor` as `cursor` until it is null. Times are RFC 3339, and durations are "
+    "seconds unless their name says otherwise. Answers may gain fields, so ignore those you do not know."
+)
+REFUSALS = {
+    400: "The body is not JSON.",
+    401: "The API key is missing, wrong or revoked.",
+    403: "The key's scope does not allow this.",
+    404: "There is no such thing, or it belongs to another customer.",
+    409: "The request conflicts with an earlier one or with the present state.",
+    413: "The body is too large.",
+    422: "A field is invalid, missing or unknown; `field` names it.",
+    503: "The database is unavailable. Try again after `Retry-After`.",
+}
+
+
+class Envelope(msgspec.Struct, kw_only=True):
+    """What an endpoint is sent. One whose `body_format` is `raw` gets `data` alone."""
+
+    id: str
+    type: str
+    timestamp: str
+    customer: str
+    test: bool = False
+    data: Any
+
+
+def document(server_url: str) -> Schema:
+    declared = [kind for route in ROUTES for kind in (route.body, route.result) if kind is not type(None)]
+    kinds = list(dict.fromkeys([ProblemDocument, Envelope, *filter(None, declared)]))
+    references, components = msgspec.json.schema_components(kinds, ref_template=_REFERENCE + "{name}")
+    schema_of = dict(zip(kinds, references, strict=True))
+    _mark_times(components)
+    paths: dict[str, Schema] = {}
+    for route in sorted(ROUTES, key=lambda route: _GROUPS.index(_group(route))):
+        path = _PATH_NAME.sub(r"{\1}", route.path)
+        paths.setdefault(path, {})[route.method.lower()] = _operation(route, schema_of)
+    problem = {"application/problem+json": {"schema": schema_of[ProblemDocument]}}
+    whole = {
+        "openapi": "3.1.0",
+        "info": {
+            "title": "Webhook dispatcher API",
+            "version": version("webhook-dispatcher"),
+            "description": _INTRODUCTION,
+        },
+        "servers": [{"url": server_url}],
+        "security": [{"key": []}],
+        "tags": [{"name": group} for group in _GROUPS],
+        "paths": paths,
+        "webhooks": {"event": {"post": _webhook(schema_of[Envelope])}},
+        "components": {
+            "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
+            "schemas": components,
+            "responses": {
+                f"Error{status}": {"description": meaning, "content": problem}
+                for status, meaning in REFUSALS.items()
+            },
+        },
+    }
+    # Names that suit a code generator, and patterns without a guard that only Python's `$` needs.
+    text = re.sub(r"\bPage[_\[]([A-Za-z]+)[_\]]", r"\1Page", msgspec.json.encode(whole).decode())
+    return msgspec.json.decode(text.replace(r"(?!\\n)$", "$"), type=Schema)
+
+
+def _group(route: Route) -> str:
+    return route.view.__module__.rpartition(".")[2].replace("_", " ").capitalize()
+
+
+def _operation(route: Route, schema_of: dict[Any, Schema]) -> Schema:
+    summary, _, more = " ".join((inspect.getdoc(route.view) or "").split()).partition(". ")
+    success: Schema = {"description": HTTPStatus(route.status).phrase}
+    if route.result in schema_of:
+        success |= _json(schema_of[route.result])
+    responses = {str(route.status): success}
+    if route.idempotent:
+        responses["200"] = success | {"description": "A repeat: this is what the first request made."}
+    # Any route refuses an unknown query parameter, and a customer's key finds no other customer.
+    possible = {401, 403, 404, 422, 503} | ({400, 413} if route.body else set())
+    for status in sorted(possible | ({409} if route.method in ("POST", "PATCH") else set())):
+        responses[str(status)] = {"$ref": f"#/components/responses/Error{status}"}
+    responses["414"] = {"description": "The URL is longer than 4 kB. This answer is not JSON."}
+    operation = {
+        "operationId": route.view.__name__,
+        "tags": [_group(route)],
+        "summary": summary.removesuffix("."),
+        "description": more,
+        "parameters": _parameters(route),
+        "responses": responses,
+    }
+    if route.body:
+        is_required = any(field.required for field in msgspec.structs.fields(route.body))
+        operation["requestBody"] = {"required": is_required, **_json(schema_of[route.body])}
+    return operation
+
+
+def _parameters(route: Route) -> list[Schema]:
+    parameters = [
+        _parameter(name, "path", _PATH_TYPES.get(name, Id), required=True)
+        for name in _PATH_NAME.findall(route.path)
+    ]
+    for field in msgspec.structs.fields(route.query) if route.query else ():
+        # A query string has no null: the parameter is left out instead.
+        parameter = _parameter(
+            field.name, "query", get_args(field.type)[0] if field.default is None else field.type
+        )
+        if field.default is not None:
+            parameter["schema"]["default"] = field.default
+        parameters.append(parameter)
+    return parameters + ([_parameter("Idempotency-Key", "header", Line)] if route.idempotent else [])
+
+
+def _parameter(name: str, place: str, kind: Any, *, required: bool = False) -> Schema:
+    return {"name": name, "in": place, "required": required, "schema": msgspec.json.schema(kind)}
+
+
+def _json(schema: Schema) -> Schema:
+    return {"content": {"application/json": {"schema": schema}}}
+
+
+def _mark_times(components: dict[str, Schema]) -> None:
+    """msgspec gives a format only to times that are declared aware, and results do not declare it."""
+    for name, schema in components.items():
+        for field, hint in get_type_hints(getattr(views, name, object)).items():
+            if datetime in (hint, *get_args(hint)):
+                schema["properties"][field].get("anyOf", [schema["properties"][field]])[0]["format"] = (
+                    "date-time"
+                )
+
+
+def _webhook(envelope: Schema) -> Schema:
+    headers = {
+        "webhook-id": "The event's id, the same on every attempt.",
+        "webhook-timestamp": "This attempt's time, in seconds since 1970.",
+        "webhook-signature": "A signature for each live secret, separated by spaces.",
+        "webhook-attempt-id": "This attempt's id in the log.",
+    }
+    return {
+        "operationId": "receive_event",
+        "summary": "An event, as an endpoint receives it",
+        "description": "Signed as Standard Webhooks specifies.",
+        "security": [],
+        "parameters": [
+            _parameter(name, "header", str, required=True) | {"description": meaning}
+            for name, meaning in headers.items()
+        ],
+        "requestBody": {"required": True, **_json(envelope)},
+        "responses": {"2XX": {"description": "The event is delivered."}},
+    }

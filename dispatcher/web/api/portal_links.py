@@ -1,0 +1,18 @@
+from dispatcher import portal_links
+from dispatcher.access import Actor
+from dispatcher.inputs import NewPortalLink
+from dispatcher.views import PortalLink
+from dispatcher.web.api.routes import route
+from dispatcher.web.context import services
+
+
+@route("POST", "/v1/customers/<customer_id>/portal-links", status=201)
+def create_portal_link(actor: Actor, customer_id: str, body: NewPortalLink) -> PortalLink:
+    """Make an expiring link to a customer's portal, for a redirect or an iframe."""
+    return portal_links.create(services(), actor, customer_id, body)
+
+
+@route("DELETE", "/v1/customers/<customer_id>/portal-links", status=204)
+def delete_portal_links(actor: Actor, customer_id: str) -> None:
+    """End all of a customer's portal links, and the visits that they opened."""
+    portal_links.end_all(services(), actor, customer_id)

@@ -1,0 +1,147 @@
+"""Declares API routes. One declaration authenticates, parses and renders, and describes OpenAPI."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar, get_type_hints
+
+import msgspec
+from flask import Blueprint, Response, g, request
+from werkzeug.exceptions import RequestEntityTooLarge
+from werkzeug.routing import PathConverter
+
+from dispatcher import documents, keys
+from dispatcher.access import Actor, Permission
+from dispatcher.errors import Invalid, Malformed, TooLarge, Unauthenticated
+from dispatcher.inputs import MAX_EVENT_BYTES, Input, Line
+from dispatcher.web.context import services
+
+View = TypeVar("View", bound=Callable[..., Any])
+
+
+class _Rest(PathConverter):
+    """Unlike `path`, it may start with a slash, as an event type may."""
+
+    regex = r"[\s\S]+"
+    part_isolating = False
+
+
+blueprint = Blueprint("api", __name__)
+blueprint.record_once(lambda state: state.app.url_map.converters.update(rest=_Rest))
+
+
+@dataclass(frozen=True)
+class Route:
+    """`body`, `query` and `result` are the types of the view's annotations of those names."""
+
+    method: str
+    path: str
+    view: Callable[..., Any]
+    status: int
+    permission: Permission
+    body: Any
+    query: Any
+    result: Any
+    max_bytes: int
+    idempotent: bool
+
+
+ROUTES: list[Route] = []
+
+
+class _KeyHeader(Input, rename={"key": "Idempotency-Key"}):
+    key: Line
+
+
+def route(
+    method: str,
+    path: str,
+    *,
+    status: int = 200,
+    permission: Permission = "read",
+    max_bytes: int = MAX_EVENT_BYTES,
+) -> Callable[[View], View]:
+    """The view takes `actor`, the path's names and, if it wants them, `body`, `query` and `idempotency_key`.
+
+    `permission` only spares reading a hopeless request's body; the operation makes the real check.
+    """
+
+    def register(view: View) -> View:
+        hints = get_type_hints(view)
+        body, query, idempotent = hints.get("body"), hints.get("query"), "idempotency_key" in hints
+        declared = Route(
+            method, path, view, status, permission, body, query, hints["return"], max_bytes, idempotent
+        )
+        ROUTES.append(declared)
+        blueprint.add_url_rule(path, view.__name__, lambda **names: _serve(declared, names), methods=[method])
+        return view
+
+    return register
+
+
+def mark_repeat() -> None:
+    """The request repeats an earlier one, so it gets 200 and what that one made."""
+    g.is_repeat = True
+
+
+def authenticate() -> Actor:
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not token.strip():
+        raise Unauthenticated("Send an API key in the header `Authorization: Bearer <key>`.")
+    return keys.authenticate(services(), token.strip())
+
+
+def _serve(declared: Route, arguments: dict[str, Any]) -> Response:
+    actor = authenticate()
+    actor.require(declared.permission)
+    if declared.query or request.query_string:
+        query = _query(declared.query or Input)
+        arguments |= {"query": query} if declared.query else {}
+    if declared.body:
+        arguments["body"] = documents.decode(_body(declared), declared.body)
+    if declared.idempotent:
+        arguments["idempotency_key"] = _idempotency_key()
+    result = declared.view(actor, **arguments)
+    if result is None:
+        return Response(status=declared.status)
+    status = 200 if "is_repeat" in g else declared.status
+    return Response(msgspec.json.encode(result), status, content_type="application/json")
+
+
+def _query(kind: Any) -> Any:
+    values = {}
+    for name, given in request.args.lists():
+        if len(given) > 1:
+            raise Invalid("is given more than once. Give it once.", field=name)
+        # A time's `+` reads as a space unless the caller escaped it.
+        values[name] = re.sub(r" (?=\d\d:\d\d$)", "+", given[0]) if name in ("since", "until") else given[0]
+    return documents.convert(values, kind)
+
+
+def _body(declared: Route) -> bytes:
+    """The content type is not checked: curl's default is wrong, and only JSON is ever meant."""
+    # One byte over, since a chunked body is cut off at the limit without any error.
+    request.max_content_length = declared.max_bytes + 1
+    try:
+        body = request.get_data(cache=False)
+        if len(body) > declared.max_bytes:
+            raise RequestEntityTooLarge
+    except RequestEntityTooLarge:
+        raise TooLarge(
+            f"The body is larger than {declared.max_bytes >> 20} MiB. Send less at once."
+        ) from None
+    except Exception:  # Each server has errors of its own for a body that it cannot decode.
+        raise Malformed("The body ended early, or its chunks are malformed.") from None
+    if request.headers.get("Content-Encoding", "identity") != "identity":
+        raise Malformed("The body is compressed. Send plain JSON, without Content-Encoding.")
+    if not body.strip() and not any(field.required for field in msgspec.structs.fields(declared.body)):
+        return b"{}"
+    return body
+
+
+def _idempotency_key() -> str | None:
+    if not (header := request.headers.get("Idempotency-Key")):
+        return None
+    # WSGI hands headers over as Latin-1, and the same key may also come in a UTF-8 body.
+    text = header.encode("latin-1").decode("utf-8", "backslashreplace")
+    return documents.convert({"Idempotency-Key": text}, _KeyHeader).key

@@ -1,0 +1,149 @@
+"""The form that adds and edits an endpoint. When it is refused, it comes back as it was typed."""
+
+import re
+from itertools import zip_longest
+from typing import Any, get_args, get_type_hints
+
+import msgspec
+from flask import g, request
+from flask.typing import ResponseReturnValue
+from werkzeug.datastructures import MultiDict
+
+from dispatcher import documents, endpoints
+from dispatcher.errors import Conflict, Invalid, Problem
+from dispatcher.inputs import Condition, EndpointChange, NewEndpoint
+from dispatcher.views import Endpoint
+from dispatcher.web.context import services
+from dispatcher.web.pages import formats, forms, reference
+from dispatcher.web.pages.site import actor, customer_pages, go, show, to
+
+_Form = MultiDict[str, str]
+
+_OPERATORS = get_args(get_type_hints(Condition)["op"])
+_CHOICES = ("max_concurrency", "signature", "body_format")
+_SWITCHES = ("ordered", "retry_client_errors")
+_BLANK_CONDITIONS = 2
+
+
+@customer_pages.route("/endpoints/new", methods=["GET", "POST"])
+def new_endpoint() -> ResponseReturnValue:
+    actor().require("manage")
+    if request.method != "POST":
+        return _show(_as_form(NewEndpoint(customer=g.customer_id, url="")))
+    try:
+        new = documents.convert({"customer": g.customer_id, **_read(request.form)}, NewEndpoint)
+        made, _ = endpoints.create(services(), actor(), new)
+    except (Invalid, Conflict) as problem:
+        return _show(request.form, problem=problem)
+    return go(to("endpoint", endpoint_id=made.id, done="created"))
+
+
+@customer_pages.route("/endpoints/<endpoint_id>/edit", methods=["GET", "POST"])
+def edit_endpoint(endpoint_id: str) -> ResponseReturnValue:
+    current = endpoints.get(services(), actor(), endpoint_id)
+    actor().require("manage")
+    if request.method != "POST":
+        return _show(_as_form(current), current)
+    try:
+        change = documents.convert(_read(request.form, current), EndpointChange)
+        endpoints.update(services(), actor(), endpoint_id, change)
+    except (Invalid, Conflict) as problem:
+        return _show(request.form, current, problem)
+    return go(to("endpoint", endpoint_id=endpoint_id, done="saved"))
+
+
+def _show(
+    form: _Form, endpoint: Endpoint | None = None, problem: Problem | None = None
+) -> ResponseReturnValue:
+    catalog = sorted(reference.event_types(), key=lambda each: each.name)
+    chosen, known = _chosen_types(form), {each.name for each in catalog}
+    return show(
+        "pages/endpoint_form.html",
+        problem.status if problem else 200,
+        form=form,
+        endpoint=endpoint,
+        problem=problem,
+        faulty=re.split(r"[.\[]", problem.field or "")[0] if problem else None,
+        catalog=catalog,
+        chosen=chosen,
+        other_types=[name for name in chosen if name not in known],
+        conditions=_conditions(form) + [("", "eq", "")] * _BLANK_CONDITIONS,
+        operators=_OPERATORS,
+    )
+
+
+def _as_form(endpoint: Endpoint | NewEndpoint) -> _Form:
+    fields = [(name, str(getattr(endpoint, name) or "")) for name in ("url", "description", *_CHOICES)]
+    fields += [(name, "on") for name in _SWITCHES if getattr(endpoint, name)]
+    fields += [
+        ("rate_limit", str(endpoint.rate_limit or "").removesuffix(".0")),
+        ("subscription", "all" if endpoint.event_types is None else "some"),
+        ("headers", "\n".join(map(": ".join, (endpoint.headers or {}).items()))),
+    ]
+    fields += [("event_types", name) for name in endpoint.event_types or ()]
+    for condition in endpoint.filter or ():
+        fields += [("filter_path", condition.path), ("filter_op", condition.op)]
+        fields.append(("filter_value", formats.as_json(condition.value)))
+    return MultiDict(fields)
+
+
+def _read(form: _Form, current: Endpoint | None = None) -> dict[str, Any]:
+    conditions = [{"path": path, "op": op, "value": _value(op, text)} for path, op, text in _conditions(form)]
+    return {
+        "url": form.get("url", "").strip(),
+        "description": form.get("description", "").replace("\r\n", "\n").strip(),
+        "event_types": _subscription(form, current.event_types if current else None),
+        "filter": conditions or None,
+        "headers": _headers(form.get("headers", "")),
+        "rate_limit": form.get("rate_limit", "").strip() or None,
+        **{name: name in form for name in _SWITCHES},
+        **forms.filled(form, *_CHOICES),
+    }
+
+
+def _chosen_types(form: _Form) -> list[str]:
+    return list(dict.fromkeys(re.findall(r"[^\s,;\"'\[\]]+", " ".join(form.getlist("event_types")))))
+
+
+def _subscription(form: _Form, current: list[str] | None) -> list[str] | None:
+    chosen = _chosen_types(form)
+    if form.get("subscription") != "some":
+        if chosen and current is None:
+            raise Invalid(
+                "has types chosen, but is set to all events. Pick “Only these types” or clear them.",
+                field="event_types",
+            )
+        return None
+    if current is not None and set(chosen) == set(current):
+        return current
+    if not chosen:
+        raise Invalid("needs at least one type. To stop all deliveries, pause it.", field="event_types")
+    return chosen
+
+
+def _conditions(form: _Form) -> list[tuple[str, str, str]]:
+    rows = zip_longest(*(form.getlist(f"filter_{part}") for part in ("path", "op", "value")), fillvalue="")
+    return [(path.strip(), op, text.strip()) for path, op, text in rows if path.strip() or text.strip()]
+
+
+def _value(op: str, text: str) -> Any:
+    """JSON if it is that, and otherwise plain text, so that EUR needs no quotes."""
+    if op in ("in", "not_in") and not text.startswith("["):
+        return [_value("eq", item.strip()) for item in text.split(",")]
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError):
+        return True if op == "exists" and not text else text
+
+
+def _headers(text: str) -> dict[str, str]:
+    headers: dict[str, str] = {}
+    for number, line in enumerate(text.splitlines(), 1):
+        name, colon, value = (part.strip() for part in line.partition(":"))
+        if name in headers:
+            raise Invalid(f"names {name} twice.", field="headers")
+        if colon:
+            headers[name] = value
+        elif name:
+            raise Invalid(f"needs a colon on line {number}, as in `X-Team: billing`.", field="headers")
+    return headers

@@ -1,0 +1,66 @@
+"""Events, their verdicts, and the search that finds them."""
+
+from flask import Response, request
+from flask.typing import ResponseReturnValue
+
+from dispatcher import documents, events
+from dispatcher.errors import Invalid, NotFound
+from dispatcher.inputs import EventQuery
+from dispatcher.search import MOST, FoundEndpoint, Results
+from dispatcher.search import search as run_search
+from dispatcher.views import Event, Page
+from dispatcher.web.context import services
+from dispatcher.web.pages import forms
+from dispatcher.web.pages.endpoints import every_endpoint
+from dispatcher.web.pages.site import actor, customer_pages, go, show, to
+
+
+@customer_pages.get("/events")
+def event_list() -> ResponseReturnValue:
+    page: Page[Event] = Page([], None)
+    problem = None
+    try:
+        given = forms.filled(request.args, "type", "reference", "since", "until", "cursor")
+        page = events.list_events(services(), actor(), documents.convert(given, EventQuery))
+    except Invalid as error:
+        problem = error
+    return show("pages/events.html", problem.status if problem else 200, page=page, problem=problem)
+
+
+@customer_pages.get("/events/<event_id>")
+def event(event_id: str) -> ResponseReturnValue:
+    found = events.get(services(), actor(), event_id)
+    return show("pages/event.html", event=found, existing={each.id for each in every_endpoint()})
+
+
+@customer_pages.get("/events/<event_id>/data.json")
+def payload(event_id: str) -> ResponseReturnValue:
+    found = events.get(services(), actor(), event_id)
+    if found.erased_at:
+        raise NotFound("This event's payload was erased.")
+    headers = {"Content-Disposition": f"attachment; filename={found.id}.json"}
+    return Response(bytes(found.data), mimetype="application/json", headers=headers)
+
+
+@customer_pages.get("/search")
+def search() -> ResponseReturnValue:
+    typed = request.args.get("q", "").strip()
+    results = run_search(services(), actor(), typed) if typed else None
+    if results and len(places := _places(results)) == 1:
+        return go(places[0])
+    return show("pages/search.html", typed=typed, results=results, most=MOST, place_of=_place_of)
+
+
+def _places(results: Results) -> list[str]:
+    places = [to("event", each.event.customer, event_id=each.event.id) for each in results.events]
+    places += [to("home", each.id) for each in results.customers]
+    places += map(_place_of, results.endpoints)
+    if delivery := results.delivery:
+        places.append(to("delivery", delivery.customer, delivery_id=delivery.id))
+    return places
+
+
+def _place_of(endpoint: FoundEndpoint) -> str:
+    if endpoint.status == "deleted":
+        return to("log", endpoint.customer, endpoint=endpoint.id)
+    return to("endpoint", endpoint.customer, endpoint_id=endpoint.id)

@@ -1,0 +1,114 @@
+"""The delivery log, its export, one delivery, and resending."""
+
+import csv
+import io
+import time
+from collections.abc import Iterator
+from datetime import datetime
+
+from flask import Response, g, request, stream_with_context
+from flask.typing import ResponseReturnValue
+from msgspec.structs import replace
+
+from dispatcher import clock, deliveries, documents, events
+from dispatcher.errors import Invalid
+from dispatcher.inputs import DeliveryQuery
+from dispatcher.views import Delivery, Page
+from dispatcher.web.context import services
+from dispatcher.web.pages import forms, reference
+from dispatcher.web.pages.endpoints import every_endpoint
+from dispatcher.web.pages.site import actor, customer_pages, go, show, to
+
+_FILTERS = ("endpoint", "status", "type", "within", "since", "until", "event", "reference", "cause")
+_EXPORTED = (
+    *("id", "created_at", "customer", "event", "type", "endpoint", "url", "status", "cause", "attempt_count"),
+    *("last_attempt_at", "last_status_code", "last_duration_ms", "last_error", "next_attempt_at"),
+)
+_MOST_AT_ONCE = 250
+
+
+@customer_pages.get("/deliveries")
+def log() -> ResponseReturnValue:
+    page: Page[Delivery] = Page([], None)
+    problem = None
+    try:
+        page = deliveries.list_deliveries(services(), actor(), _query("cursor"))
+    except Invalid as error:
+        problem = error
+    return show(
+        "pages/log.html",
+        problem.status if problem else 200,
+        page=page,
+        problem=problem,
+        filters={name: text for name in _FILTERS if (text := request.args.get(name, "").strip())},
+        endpoints=every_endpoint() if "customer" in g else [],
+        types=sorted({each.name for each in reference.event_types()} | {each.type for each in page.data}),
+        periods=forms.WITHIN,
+    )
+
+
+@customer_pages.get("/deliveries.csv")
+def export() -> ResponseReturnValue:
+    """Everything that the filters match, read and sent a page at a time."""
+    query = replace(_query(), limit=_MOST_AT_ONCE)
+
+    def chunks(page: Page[Delivery]) -> Iterator[str]:
+        yield _csv([_EXPORTED])
+        while True:
+            yield _csv([tuple(_cell(getattr(each, name)) for name in _EXPORTED) for each in page.data])
+            if not page.next_cursor:
+                return
+            time.sleep(0.001)  # Lets other requests have a turn.
+            page = deliveries.list_deliveries(services(), actor(), replace(query, cursor=page.next_cursor))
+
+    first = deliveries.list_deliveries(services(), actor(), query)
+    headers = {"Content-Disposition": f"attachment; filename=deliveries-{clock.now():%Y-%m-%d}.csv"}
+    return Response(stream_with_context(chunks(first)), mimetype="text/csv", headers=headers)
+
+
+@customer_pages.get("/deliveries/<delivery_id>")
+def delivery(delivery_id: str) -> ResponseReturnValue:
+    found = deliveries.get(services(), actor(), delivery_id)
+    event = events.get(services(), actor(), found.event)
+    verdict = next(each for each in event.verdicts if each.delivery == found.id)
+    is_deleted = all(each.id != found.endpoint for each in every_endpoint())
+    return show("pages/delivery.html", delivery=found, event=event, verdict=verdict, is_deleted=is_deleted)
+
+
+@customer_pages.post("/resend")
+def resend() -> ResponseReturnValue:
+    """One unsuccessful delivery goes at once. Several, or a success, are shown first."""
+    chosen_ids = list(dict.fromkeys(request.form.getlist("delivery")))
+    if len(chosen_ids) > _MOST_AT_ONCE:
+        raise Invalid(f"Up to {_MOST_AT_ONCE} deliveries can be resent at once. Recover them instead.")
+    chosen = [deliveries.get(services(), actor(), each) for each in chosen_ids]
+    actor().require("manage")
+    is_plain = len(chosen) == 1 and chosen[0].status != "succeeded" and not chosen[0].resend_refusal
+    if not chosen or not (is_plain or request.form.get("confirmed")):
+        return show("pages/resend.html", chosen=chosen)
+    first, *others = deliveries.resend(services(), actor(), chosen_ids)
+    if others:
+        return go(to("log", done="resent"))
+    return go(to("delivery", first.customer, delivery_id=first.id, done="resent"))
+
+
+@customer_pages.post("/deliveries/<delivery_id>/cancel")
+def cancel(delivery_id: str) -> ResponseReturnValue:
+    deliveries.cancel(services(), actor(), delivery_id)
+    return go(to("delivery", delivery_id=delivery_id, done="cancelled"))
+
+
+def _query(*others: str) -> DeliveryQuery:
+    return documents.convert(forms.filled(request.args, *_FILTERS, *others), DeliveryQuery)
+
+
+def _cell(value: object) -> str:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    text = clock.rfc3339(value) if isinstance(value, datetime) else "" if value is None else str(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def _csv(rows: list[tuple[str, ...]]) -> str:
+    output = io.StringIO()
+    csv.writer(output, quoting=csv.QUOTE_ALL).writerows(rows)
+    return output.getvalue()

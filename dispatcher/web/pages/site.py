@@ -1,0 +1,66 @@
+"""What a page knows of its request. The portal and the console each set `g.actor` before any view runs."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from flask import Blueprint, current_app, g, redirect, render_template, request
+from flask.typing import ResponseReturnValue
+
+from dispatcher import customers
+from dispatcher.access import Actor
+from dispatcher.views import Page
+from dispatcher.web.context import services
+
+T = TypeVar("T")
+
+customer_pages = Blueprint("customer", __name__)
+
+
+@customer_pages.url_value_preprocessor
+def _take_customer(_endpoint: str | None, values: dict[str, Any] | None) -> None:
+    g.customer_id = (values or {}).pop("customer")
+
+
+@customer_pages.before_request
+def _load_customer() -> None:
+    g.customer = customers.get(services(), actor(), g.customer_id)
+
+
+def site() -> str | None:
+    """By path rather than by route, so that an unknown address gets a page too."""
+    first = request.path.split("/")[1] if "/" in request.path else ""
+    return first if first in ("portal", "staff") else None
+
+
+def actor() -> Actor:
+    return cast(Actor, g.actor)
+
+
+def to(page: str, customer: str | None = None, **values: Any) -> str:
+    """A page of the current site: the named or current customer's, or else the console's own."""
+    values = {name: value for name, value in values.items() if value not in (None, "")}
+    name = f"staff.{page}"
+    if customer := customer or g.get("customer_id"):
+        name, values["customer"] = f"{site()}.customer.{page}", customer
+    # Not `url_for`, whose own first parameter takes the name `endpoint` from our queries.
+    routes = current_app.create_url_adapter(request)
+    assert routes
+    return routes.build(name, values)
+
+
+def show(template: str, status: int = 200, /, **values: Any) -> ResponseReturnValue:
+    return render_template(template, **values), status
+
+
+def go(url: str) -> ResponseReturnValue:
+    return redirect(url, 303)
+
+
+def pages_of(load: Callable[[str | None], Page[T]]) -> list[T]:
+    """All of a list that is short by nature. `load` takes a cursor."""
+    page = load(None)
+    found = list(page.data)
+    while page.next_cursor:
+        page = load(page.next_cursor)
+        found += page.data
+    return found

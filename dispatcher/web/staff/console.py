@@ -1,0 +1,42 @@
+"""Who gets into the console, and the pages that it shares with the portal."""
+
+from dataclasses import replace
+
+from flask import Blueprint, g, request, url_for
+from flask.typing import ResponseReturnValue
+
+from dispatcher import staff_sessions
+from dispatcher.errors import Unauthenticated
+from dispatcher.web.context import services
+from dispatcher.web.pages import customer_pages, events, log, protection, recovery
+from dispatcher.web.pages.site import go
+
+COOKIE = "dispatcher_staff"
+
+blueprint = Blueprint("staff", __name__, url_prefix="/staff")
+blueprint.register_blueprint(customer_pages, url_prefix="/customers/<customer>")
+
+# The same views again, across customers.
+blueprint.add_url_rule("/search", view_func=events.search)
+blueprint.add_url_rule("/events", view_func=events.event_list)
+blueprint.add_url_rule("/deliveries", view_func=log.log)
+blueprint.add_url_rule("/deliveries.csv", view_func=log.export)
+blueprint.add_url_rule("/resend", view_func=log.resend, methods=["POST"])
+blueprint.add_url_rule("/recoveries", view_func=recovery.progress)
+
+
+@blueprint.before_request
+def _admit() -> ResponseReturnValue | None:
+    g.session_token = request.cookies.get(COOKIE, "")
+    if request.endpoint == "staff.sign_in":
+        return None
+    try:
+        member = staff_sessions.authenticate(services(), g.session_token)
+    except Unauthenticated:
+        if request.method == "POST":
+            raise
+        return go(url_for("staff.sign_in", next=request.full_path.removesuffix("?")))
+    # Under a customer's path, staff see that customer alone, just as the portal does.
+    g.actor = replace(member, customer=g.get("customer_id"))
+    protection.require_csrf_token()
+    return None

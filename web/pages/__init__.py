@@ -1,6 +1,0 @@
-"""One customer's pages, which the portal and the console both mount. Importing a module adds routes."""
-
-from . import endpoint_form, endpoints, events, log, recovery, reference
-from .site import customer_pages
-
-__all__ = ["customer_pages", "endpoint_form", "endpoints", "events", "log", "recovery", "reference"]
