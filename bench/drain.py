@@ -5,10 +5,11 @@ from contextlib import closing
 
 from bench import load
 from bench.rig import Figure, Rig, add_endpoints, batches, cpu_seconds
-from dispatcher import local, sending, stats
+from dispatcher import sending, stats
 from dispatcher.access import SYSTEM
+from dispatcher.base.settings import Settings
+from dispatcher.process import local
 from dispatcher.services import Services
-from dispatcher.settings import Settings
 from tests.support.processes import DISPATCHER, Process, environment, free_port
 from tests.support.stack import ADMIN_KEY
 from tests.support.waiting import wait_for

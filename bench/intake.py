@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from bench import load
 from bench.rig import DATA, Figure, Rig, add_endpoints, api_request, batches, event, percentile
-from dispatcher import ids, signing
+from dispatcher.base import ids
+from dispatcher.contract import signing
 from tests.support.processes import DISPATCHER, Process, environment, free_port, is_listening
 
 CLIENTS = 32

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, Connection, Row, Select, Table, select, true
 
-from dispatcher.errors import Forbidden, NotFound
+from dispatcher.base.errors import Forbidden, NotFound
 from dispatcher.store import tables
 
 Role = Literal["admin", "emit", "support", "viewer", "customer", "customer_viewer"]

@@ -6,10 +6,12 @@ from typing import Any
 from msgspec import Raw
 from sqlalchemy import Connection, Row, select
 
-from dispatcher import audit, clock, documents, paging, schemas
+from dispatcher import audit, paging, schemas
 from dispatcher.access import Actor
-from dispatcher.errors import NotFound
-from dispatcher.inputs import EventTypeChange, EventTypeName, PageQuery
+from dispatcher.base import clock
+from dispatcher.base.errors import NotFound
+from dispatcher.contract import documents
+from dispatcher.contract.inputs import EventTypeChange, EventTypeName, PageQuery
 from dispatcher.services import Services
 from dispatcher.store.statements import among, upsert
 from dispatcher.store.tables import event_types

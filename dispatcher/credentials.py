@@ -8,10 +8,11 @@ from functools import lru_cache
 import msgspec
 from msgspec.structs import replace
 
-from dispatcher import clock, signing
-from dispatcher.errors import Conflict, Invalid
-from dispatcher.inputs import MASK, LegacySignature
-from dispatcher.vault import Vault
+from dispatcher.base import clock
+from dispatcher.base.errors import Conflict, Invalid
+from dispatcher.base.vault import Vault
+from dispatcher.contract import signing
+from dispatcher.contract.inputs import MASK, LegacySignature
 
 _MOST_RETIRING = 9
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]{1,128}")

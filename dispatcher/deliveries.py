@@ -6,10 +6,11 @@ from typing import Any
 from msgspec.structs import asdict
 from sqlalchemy import ColumnElement, Connection, Row, and_, literal, select, text
 
-from dispatcher import audit, ids, paging, schedule
+from dispatcher import audit, paging, schedule
 from dispatcher.access import Actor, find, visible
-from dispatcher.errors import Conflict
-from dispatcher.inputs import DeliveryQuery
+from dispatcher.base import ids
+from dispatcher.base.errors import Conflict
+from dispatcher.contract.inputs import DeliveryQuery
 from dispatcher.services import Services
 from dispatcher.store.rows import to_struct
 from dispatcher.store.statements import sqlite_hint, unindexed

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
-from dispatcher import catalog, documents, routing, schemas
+from dispatcher import catalog, routing, schemas
 from dispatcher.access import Actor
+from dispatcher.base.errors import Conflict, Problem
+from dispatcher.contract import documents
+from dispatcher.contract.inputs import NewEvent
 from dispatcher.delivery.queues import Offer
-from dispatcher.errors import Conflict, Problem
 from dispatcher.events import view_event
-from dispatcher.inputs import NewEvent
 from dispatcher.routing import Draft
 from dispatcher.services import Services
 from dispatcher.store.batcher import Batcher

@@ -2,10 +2,12 @@
 
 from sqlalchemy import Connection, select
 
-from dispatcher import audit, clock, credentials, signing
+from dispatcher import audit, credentials
 from dispatcher.access import Actor, find
+from dispatcher.base import clock
+from dispatcher.contract import signing
+from dispatcher.contract.inputs import Rotation
 from dispatcher.endpoints import EXISTING
-from dispatcher.inputs import Rotation
 from dispatcher.services import Services
 from dispatcher.store.statements import update_many, upsert
 from dispatcher.store.tables import endpoints, state

@@ -1,10 +1,11 @@
 """Sends a test event to one endpoint, whatever it subscribes to."""
 
-from dispatcher import audit, catalog, documents, routing, schedule
+from dispatcher import audit, catalog, routing, schedule
 from dispatcher.access import Actor, find
+from dispatcher.base.errors import Conflict
+from dispatcher.contract import documents
+from dispatcher.contract.inputs import TestEvent
 from dispatcher.endpoints import EXISTING
-from dispatcher.errors import Conflict
-from dispatcher.inputs import TestEvent
 from dispatcher.services import Services
 from dispatcher.store.tables import endpoints
 from dispatcher.views import Event

@@ -9,13 +9,15 @@ from msgspec import UNSET
 from msgspec.structs import asdict, replace
 from sqlalchemy import Connection, Row, func, select
 
-from dispatcher import audit, clock, credentials, customers, filters, ids, paging, schedule, signing, urls
+from dispatcher import audit, credentials, customers, filters, paging, schedule
 from dispatcher.access import Actor, find, visible
+from dispatcher.base import clock, ids
+from dispatcher.base.errors import Conflict, Invalid
+from dispatcher.contract import signing, urls
+from dispatcher.contract.inputs import MASK, EndpointChange, EndpointQuery, NewEndpoint, Rotation
 from dispatcher.credentials import Credentials
 from dispatcher.delivery import egress
 from dispatcher.delivery.health import Health, excuse_pause
-from dispatcher.errors import Conflict, Invalid
-from dispatcher.inputs import MASK, EndpointChange, EndpointQuery, NewEndpoint, Rotation
 from dispatcher.services import Services
 from dispatcher.store import tables
 from dispatcher.store.rows import to_struct

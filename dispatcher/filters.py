@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
-from dispatcher.documents import parse_exactly, same_value
-from dispatcher.errors import Invalid
-from dispatcher.inputs import Condition
+from dispatcher.base.errors import Invalid
+from dispatcher.contract.documents import parse_exactly, same_value
+from dispatcher.contract.inputs import Condition
 
 _ABSENT = object()
 _ORDERINGS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}

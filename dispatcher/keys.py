@@ -5,10 +5,11 @@ from typing import Any
 
 from sqlalchemy import Row, bindparam, select
 
-from dispatcher import audit, clock, customers, ids, tokens
+from dispatcher import audit, customers
 from dispatcher.access import Actor, find
-from dispatcher.errors import Invalid, Unauthenticated
-from dispatcher.inputs import NewKey
+from dispatcher.base import clock, ids, tokens
+from dispatcher.base.errors import Invalid, Unauthenticated
+from dispatcher.contract.inputs import NewKey
 from dispatcher.services import Services
 from dispatcher.store.rows import to_struct
 from dispatcher.store.tables import api_keys

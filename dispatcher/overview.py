@@ -7,8 +7,9 @@ from typing import Any
 from msgspec import Struct
 from sqlalchemy import ColumnElement, Connection, ScalarSelect, func, select
 
-from dispatcher import endpoints, ids, sending
+from dispatcher import endpoints, sending
 from dispatcher.access import Actor, visible
+from dispatcher.base import ids
 from dispatcher.deliveries import has_status
 from dispatcher.services import Services
 from dispatcher.store import tables

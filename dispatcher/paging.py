@@ -8,9 +8,9 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from sqlalchemy import Column, ColumnElement, Connection, Row, Select, literal, tuple_
 
-from dispatcher import ids
-from dispatcher.errors import Invalid
-from dispatcher.inputs import LogQuery, PageQuery
+from dispatcher.base import ids
+from dispatcher.base.errors import Invalid
+from dispatcher.contract.inputs import LogQuery, PageQuery
 from dispatcher.store.columns import Timestamp
 from dispatcher.views import Page
 

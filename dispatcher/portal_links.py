@@ -4,10 +4,12 @@ from datetime import timedelta
 
 from sqlalchemy import select
 
-from dispatcher import audit, clock, customers, documents, tokens
+from dispatcher import audit, customers
 from dispatcher.access import Actor, find
-from dispatcher.errors import Unauthenticated
-from dispatcher.inputs import ForCustomer, NewPortalLink
+from dispatcher.base import clock, tokens
+from dispatcher.base.errors import Unauthenticated
+from dispatcher.contract import documents
+from dispatcher.contract.inputs import ForCustomer, NewPortalLink
 from dispatcher.services import Services
 from dispatcher.store import tables
 from dispatcher.store.sign_in_tables import portal_links

@@ -9,9 +9,10 @@ from typing import Any
 
 from sqlalchemy import Connection, Executable, Row, and_, bindparam, or_, select
 
-from dispatcher import clock, customers, filters, ids, patterns, schedule, sending, tracing
+from dispatcher import customers, filters, schedule, sending
+from dispatcher.base import clock, ids, patterns, tracing
+from dispatcher.contract.documents import parse_exactly
 from dispatcher.delivery.queues import Offer, Window
-from dispatcher.documents import parse_exactly
 from dispatcher.store.columns import Timestamp
 from dispatcher.store.statements import among, insert_many
 from dispatcher.store.tables import deliveries, endpoints, event_references, events

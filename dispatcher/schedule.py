@@ -10,7 +10,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, case, select, text
 
-from dispatcher import clock
+from dispatcher.base import clock
 from dispatcher.store.statements import among, update_many
 from dispatcher.store.tables import IS_WAITING, deliveries, endpoints
 

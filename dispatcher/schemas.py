@@ -6,8 +6,8 @@ from typing import Any
 
 import jsonschema_rs
 
-from dispatcher.documents import parse_exactly
-from dispatcher.errors import Invalid
+from dispatcher.base.errors import Invalid
+from dispatcher.contract.documents import parse_exactly
 
 _LONGEST_QUOTE = 300
 

@@ -1,13 +1,13 @@
 """The connections that one process shares among all of its operations."""
 
+from dispatcher.base.errors import Misconfigured
+from dispatcher.base.settings import Settings
+from dispatcher.base.vault import Vault
 from dispatcher.delivery.queues import Queues
-from dispatcher.errors import Misconfigured
 from dispatcher.prometheus import Meter
-from dispatcher.settings import Settings
 from dispatcher.store import tables
 from dispatcher.store.database import Database
 from dispatcher.store.tally import Tally
-from dispatcher.vault import Vault
 
 _COUNTERS = {
     "dispatcher_events": "Events submitted, by result: accepted, duplicate or rejected.",

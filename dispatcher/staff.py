@@ -8,10 +8,12 @@ from msgspec import Struct
 from sqlalchemy import Connection, Row, select
 from werkzeug.security import generate_password_hash
 
-from dispatcher import audit, clock, documents, ids, tokens
+from dispatcher import audit
 from dispatcher.access import Actor
-from dispatcher.errors import Conflict, Invalid, NotFound
-from dispatcher.inputs import NewAccount, StaffRole
+from dispatcher.base import clock, ids, tokens
+from dispatcher.base.errors import Conflict, Invalid, NotFound
+from dispatcher.contract import documents
+from dispatcher.contract.inputs import NewAccount, StaffRole
 from dispatcher.services import Services
 from dispatcher.store.rows import to_struct
 from dispatcher.store.sign_in_tables import sign_in_tries, staff_accounts, staff_sessions

@@ -6,9 +6,10 @@ from functools import cache
 from sqlalchemy import Connection, and_, func, select
 from werkzeug.security import check_password_hash, generate_password_hash
 
-from dispatcher import clock, ids, staff, tokens
+from dispatcher import staff
 from dispatcher.access import Actor
-from dispatcher.errors import Throttled, Unauthenticated
+from dispatcher.base import clock, ids, tokens
+from dispatcher.base.errors import Throttled, Unauthenticated
 from dispatcher.services import Services
 from dispatcher.store.sign_in_tables import sign_in_tries, staff_accounts, staff_sessions
 

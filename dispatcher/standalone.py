@@ -11,12 +11,13 @@ from pathlib import Path
 import requests
 from redis import RedisError
 
-from dispatcher import endpoint_secrets, local, serving
-from dispatcher.errors import Misconfigured
+from dispatcher import endpoint_secrets
+from dispatcher.base.errors import Misconfigured
+from dispatcher.base.settings import Settings
+from dispatcher.process import local, serving
+from dispatcher.process.supervisor import Supervisor
 from dispatcher.services import Services
-from dispatcher.settings import Settings
 from dispatcher.store import migrate
-from dispatcher.supervisor import Supervisor
 
 DISPATCHER = [sys.executable, "-m", "dispatcher"]
 # A worker uses one core. More than two would mostly wait for SQLite's one writer.

@@ -12,13 +12,14 @@ from unittest import mock
 import msgspec
 from sqlalchemy import select
 
-from dispatcher import clock, documents, ids, signing
+from dispatcher.base import clock, ids
+from dispatcher.base.errors import Conflict, Invalid
 from dispatcher.client import values
 from dispatcher.client.connection import Connection
 from dispatcher.client.fields import CustomerId
+from dispatcher.contract import documents, signing
+from dispatcher.contract.inputs import BodyFormat, EventBatch, NewEvent
 from dispatcher.delivery.request import envelope
-from dispatcher.errors import Conflict, Invalid
-from dispatcher.inputs import BodyFormat, EventBatch, NewEvent
 from dispatcher.outbox import rows
 from dispatcher.views import AcceptedBatch, Event
 

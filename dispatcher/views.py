@@ -5,8 +5,8 @@ from typing import Any, Generic, Literal, TypeVar
 
 from msgspec import Struct
 
-from dispatcher.inputs import BodyFormat, Condition, DeliveryStatus, EndpointStatus, KeyScope
-from dispatcher.signing import LegacyStyle, Scheme
+from dispatcher.contract.inputs import BodyFormat, Condition, DeliveryStatus, EndpointStatus, KeyScope
+from dispatcher.contract.signing import LegacyStyle, Scheme
 
 T = TypeVar("T")
 

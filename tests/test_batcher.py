@@ -1,7 +1,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from dispatcher.errors import Unavailable
+from dispatcher.base.errors import Unavailable
 from dispatcher.store.batcher import Batcher
 from tests.support.waiting import wait_for
 

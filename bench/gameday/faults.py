@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from sqlalchemy import select
 
-from dispatcher import clock
+from dispatcher.base import clock
 from dispatcher.store.tables import deliveries
 from tests.support.processes import Process, is_listening, unwritable_files
 from tests.support.servers import Postgres

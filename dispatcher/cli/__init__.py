@@ -10,8 +10,8 @@ from typing import Any
 
 import click
 
+from dispatcher.base.errors import Problem, Unavailable
 from dispatcher.cli import demo, emit, inbox, keys, operations, outbox, processes, receive, staff
-from dispatcher.errors import Problem, Unavailable
 
 
 class _Commands(click.Group):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dispatcher.settings import Settings
+from dispatcher.base.settings import Settings
 
 if TYPE_CHECKING:
     from dispatcher.access import Actor
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def load_settings() -> Settings:
-    from dispatcher import logs
+    from dispatcher.base import logs
 
     settings = Settings.from_env()
     logs.configure(settings.log_level)
@@ -23,8 +23,9 @@ def load_settings() -> Settings:
 
 def operate() -> tuple["Services", "Actor"]:
     """The installation that the environment or the data folder describes, and whoever is at the keyboard."""
-    from dispatcher import local, logs
     from dispatcher.access import Actor
+    from dispatcher.base import logs
+    from dispatcher.process import local
     from dispatcher.services import Services
     from dispatcher.store import migrate
 

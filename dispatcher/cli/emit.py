@@ -54,9 +54,9 @@ def emit(
 def _emit_one(fields: dict[str, Any], data: str) -> None:
     import msgspec
 
-    from dispatcher import documents
+    from dispatcher.contract import documents
+    from dispatcher.contract.inputs import NewEvent
     from dispatcher.emitting import Emitter
-    from dispatcher.inputs import NewEvent
 
     event = documents.convert({**fields, "data": documents.decode(os.fsencode(data), msgspec.Raw)}, NewEvent)
     services, actor = operate()
@@ -76,7 +76,7 @@ def _emit_file(given: IO[bytes]) -> None:
 
 def _check_lines(file: IO[bytes]) -> int:
     """Counts the events. Nothing is emitted from a file with a faulty line, so it can be fixed and rerun."""
-    from dispatcher import event_files
+    from dispatcher.contract import event_files
 
     count = faults = 0
     for line in event_files.read(file):
@@ -95,10 +95,10 @@ def _emit_lines(file: IO[bytes], total: int) -> None:
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
-    from dispatcher import event_files
-    from dispatcher.batches import submit_around_refusals
+    from dispatcher.contract import event_files
+    from dispatcher.contract.batches import submit_around_refusals
+    from dispatcher.contract.event_files import Line
     from dispatcher.emitting import Emitter
-    from dispatcher.event_files import Line
 
     services, actor = operate()
     emitter = Emitter(services)

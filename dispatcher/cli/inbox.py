@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import click
 import msgspec
 
+from dispatcher.base.errors import Misconfigured
 from dispatcher.cli import output
-from dispatcher.errors import Misconfigured
 
 if TYPE_CHECKING:
     from dispatcher.receiver.inbox import Inbox, Selection

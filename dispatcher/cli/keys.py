@@ -19,8 +19,9 @@ def keys() -> None:
 @click.option("--customer", metavar="ID", help="The one customer that the key can see and manage.")
 def create(name: str, scope: str | None, customer: str | None) -> None:
     """Make a key and print it. It cannot be shown again. NAME appears in the audit log."""
-    from dispatcher import documents, keys
-    from dispatcher.inputs import NewKey
+    from dispatcher import keys
+    from dispatcher.contract import documents
+    from dispatcher.contract.inputs import NewKey
 
     scope = scope or ("admin" if customer is None else "customer")
     new = documents.convert({"name": name, "scope": scope, "customer": customer}, NewKey)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dispatcher import clock
+from dispatcher.base import clock
 from dispatcher.cli.common import operate
 from dispatcher.cli.output import json_option
 

@@ -34,7 +34,7 @@ def outbox(context: click.Context, once: bool, interval: float) -> None:
     import signal
     from queue import SimpleQueue
 
-    from dispatcher import logs
+    from dispatcher.base import logs
     from dispatcher.client import Client
     from dispatcher.outbox import forwarder
 

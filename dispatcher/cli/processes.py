@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 import click
 
+from dispatcher.base.errors import Misconfigured
 from dispatcher.cli.common import load_settings
-from dispatcher.errors import Misconfigured
 
 if TYPE_CHECKING:
     from flask import Flask
 
-    from dispatcher.settings import Settings
+    from dispatcher.base.settings import Settings
 
 _MOST_OPEN_FILES = 65536
 
@@ -26,7 +26,7 @@ def serve() -> None:
     """
     from dispatcher import keys, standalone
     from dispatcher.access import SYSTEM
-    from dispatcher.inputs import NewKey
+    from dispatcher.contract.inputs import NewKey
 
     with standalone.running(load_settings()) as (services, supervisor):
         url, key = services.settings.public_url, "$DISPATCHER_API_KEY"
@@ -71,7 +71,8 @@ def web() -> None:
     settings = _start_on_gevent()
     import gevent
 
-    from dispatcher import serving, tracing
+    from dispatcher.base import tracing
+    from dispatcher.process import serving
     from dispatcher.services import Services
     from dispatcher.web.app import create_app
 
@@ -92,7 +93,7 @@ def worker() -> None:
     SIGTERM lets requests in flight finish, for up to 25 seconds.
     """
     settings = _start_on_gevent()
-    from dispatcher import tracing
+    from dispatcher.base import tracing
     from dispatcher.delivery.worker import Worker
     from dispatcher.services import Services
 
@@ -110,7 +111,8 @@ def _start_on_gevent() -> "Settings":
     monkey.patch_all()
     import resource
 
-    from dispatcher import endpoint_secrets, local
+    from dispatcher import endpoint_secrets
+    from dispatcher.process import local
     from dispatcher.services import Services
     from dispatcher.store import migrate
 

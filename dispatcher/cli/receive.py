@@ -12,11 +12,11 @@ from urllib.parse import urlsplit
 
 import click
 
-from dispatcher import clock
+from dispatcher.base import clock
+from dispatcher.base.errors import Misconfigured
+from dispatcher.base.settings import Settings, url
 from dispatcher.cli.common import load_settings
 from dispatcher.cli.output import printable
-from dispatcher.errors import Misconfigured
-from dispatcher.settings import Settings, url
 
 if TYPE_CHECKING:
     from dispatcher.receiver import Router, Source
@@ -77,9 +77,10 @@ def receive(
 
 
 def _supervise(options: list[str], names: list[str], processors: int, settings: Settings) -> None:
-    from dispatcher import ids, serving
+    from dispatcher.base import ids
+    from dispatcher.process import serving
+    from dispatcher.process.supervisor import Supervisor
     from dispatcher.receiver.storage import InboxDatabase
-    from dispatcher.supervisor import Supervisor
 
     def is_listening() -> bool:
         with (
@@ -111,7 +112,7 @@ def _serve(sources: tuple[str, ...], is_printing: bool) -> None:
     from gevent import monkey
 
     monkey.patch_all()
-    from dispatcher import logs
+    from dispatcher.base import logs
     from dispatcher.receiver.server import Server
 
     settings = load_settings()
@@ -121,7 +122,7 @@ def _serve(sources: tuple[str, ...], is_printing: bool) -> None:
 
 
 def _process(name: str, router: "Router", sources: list[str], settings: Settings) -> None:
-    from dispatcher import tracing
+    from dispatcher.base import tracing
     from dispatcher.receiver.inbox import Inbox
     from dispatcher.receiver.metrics import Metrics
     from dispatcher.receiver.processor import Processor

@@ -7,7 +7,7 @@ from dispatcher.cli.common import operate
 from dispatcher.cli.output import json_option, show
 
 if TYPE_CHECKING:
-    from dispatcher.inputs import StaffRole
+    from dispatcher.contract.inputs import StaffRole
 
 _ROLES = click.Choice(["viewer", "support", "admin"], case_sensitive=False)
 _password_option = click.option(

@@ -1,7 +1,6 @@
 """A typed client for the whole API. docs/python.md is its manual."""
 
-from dispatcher.client.calls import Client
-from dispatcher.errors import (
+from dispatcher.base.errors import (
     Conflict,
     Forbidden,
     Invalid,
@@ -14,6 +13,7 @@ from dispatcher.errors import (
     Unauthenticated,
     Unavailable,
 )
+from dispatcher.client.calls import Client
 
 __all__ = [
     "Client",

@@ -8,10 +8,10 @@ from urllib.parse import quote
 import msgspec
 
 from dispatcher import views
+from dispatcher.base.errors import Invalid, Problem
 from dispatcher.client import fields, values
 from dispatcher.client.connection import Connection
 from dispatcher.client.fields import CustomerId
-from dispatcher.errors import Invalid, Problem
 
 T = TypeVar("T")
 

@@ -5,8 +5,8 @@ from datetime import datetime
 from typing import Any, Literal, Required, TypedDict
 from uuid import UUID
 
-from dispatcher.inputs import BodyFormat, Condition, DeliveryStatus, EndpointStatus, Recoverable
-from dispatcher.signing import Scheme
+from dispatcher.contract.inputs import BodyFormat, Condition, DeliveryStatus, EndpointStatus, Recoverable
+from dispatcher.contract.signing import Scheme
 
 CustomerId = str | int | UUID
 

@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 from msgspec import inspect
 
-from dispatcher import documents
-from dispatcher.errors import Invalid, Malformed
+from dispatcher.base.errors import Invalid, Malformed
+from dispatcher.contract import documents
 
 _FREE_FORM = ("data", "schema", "example")
 _describe = cache(inspect.type_info)

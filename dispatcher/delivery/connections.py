@@ -16,11 +16,11 @@ from gevent import monkey
 from urllib3 import HTTPConnectionPool, HTTPSConnectionPool
 from urllib3.connection import HTTPConnection, HTTPSConnection
 
+from dispatcher.base.errors import Unavailable
+from dispatcher.base.settings import Settings
+from dispatcher.contract.urls import Origin, Target
 from dispatcher.delivery import egress
 from dispatcher.delivery.responses import BoundedResponse
-from dispatcher.errors import Unavailable
-from dispatcher.settings import Settings
-from dispatcher.urls import Origin, Target
 
 # gevent's own poll goes through the event loop, even with no timeout.
 _system_poll = monkey.get_original("select", "poll")

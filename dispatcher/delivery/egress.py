@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
+from dispatcher.base.errors import Invalid
+from dispatcher.base.settings import Network, Settings
+from dispatcher.contract.urls import Origin
 from dispatcher.delivery import resolver
-from dispatcher.errors import Invalid
-from dispatcher.settings import Network, Settings
-from dispatcher.urls import Origin
 
 Address = IPv4Address | IPv6Address
 

@@ -7,9 +7,9 @@ import msgspec
 from msgspec.structs import replace
 from sqlalchemy import Row
 
-from dispatcher import backoff, clock
+from dispatcher.base import backoff, clock
+from dispatcher.base.settings import Settings
 from dispatcher.delivery.policy import Decision
-from dispatcher.settings import Settings
 
 DELIVERIES_TO_OPEN = 5
 _FIRST_PROBE_SECONDS = 1.0

@@ -12,14 +12,15 @@ from rq import get_current_job
 from rq.job import Job
 from rq.serializers import JSONSerializer
 
-from dispatcher import clock, ids, logs, stats, tracing
+from dispatcher import stats
+from dispatcher.base import clock, ids, logs, tracing
+from dispatcher.base.errors import Unavailable
+from dispatcher.base.logs import log
 from dispatcher.delivery import leases, policy, recording, request
 from dispatcher.delivery.leases import Lease
 from dispatcher.delivery.queues import PREFIX, Claim, Release
 from dispatcher.delivery.recording import Attempt, Recorded
 from dispatcher.delivery.transport import Transport
-from dispatcher.errors import Unavailable
-from dispatcher.logs import log
 from dispatcher.services import Services
 from dispatcher.store.batcher import Batcher
 

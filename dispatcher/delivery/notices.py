@@ -6,7 +6,7 @@ import msgspec
 from sqlalchemy import Row
 
 from dispatcher import routing
-from dispatcher.inputs import SYSTEM_CUSTOMER
+from dispatcher.contract.inputs import SYSTEM_CUSTOMER
 from dispatcher.routing import Draft
 
 

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Literal
 
-from dispatcher import backoff
-from dispatcher.settings import Settings
+from dispatcher.base import backoff
+from dispatcher.base.settings import Settings
 
 RETRIED_CLIENT_ERRORS = (408, 409, 425, 429)
 _OVERLOADED = (None, 429, 502, 504)

@@ -27,9 +27,9 @@ from rq.job import Job
 from rq.utils import utcformat
 from rq.worker_registration import REDIS_WORKER_KEYS, WORKERS_BY_QUEUE_KEY
 
-from dispatcher import clock
-from dispatcher.errors import Misconfigured
-from dispatcher.logs import log
+from dispatcher.base import clock
+from dispatcher.base.errors import Misconfigured
+from dispatcher.base.logs import log
 
 PREFIX = "webhook-"
 # Always empty. `rq info` finds workers through their queues, and ours serve every endpoint's.

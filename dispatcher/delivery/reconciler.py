@@ -9,7 +9,8 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Select, select, text
 
-from dispatcher import clock, schedule, sending
+from dispatcher import schedule, sending
+from dispatcher.base import clock
 from dispatcher.delivery.queues import Wake
 from dispatcher.services import Services
 from dispatcher.store.tables import IS_WAITING, deliveries, endpoints

@@ -9,8 +9,10 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, Row, or_, select
 
-from dispatcher import audit, backoff, clock, ids, routing, schedule
+from dispatcher import audit, routing, schedule
 from dispatcher.access import SYSTEM
+from dispatcher.base import backoff, clock, ids
+from dispatcher.base.settings import Settings
 from dispatcher.delivery import health, notices
 from dispatcher.delivery.health import Health, Observation
 from dispatcher.delivery.leases import Lease
@@ -18,7 +20,6 @@ from dispatcher.delivery.policy import Decision, Reply
 from dispatcher.delivery.queues import Offer
 from dispatcher.routing import Draft
 from dispatcher.services import Services
-from dispatcher.settings import Settings
 from dispatcher.store.rows import to_struct
 from dispatcher.store.statements import among, insert_many, update_many
 from dispatcher.store.tables import attempts, deliveries, endpoints

@@ -9,9 +9,10 @@ from urllib.parse import unquote_to_bytes
 import msgspec
 from sqlalchemy import Row
 
-from dispatcher import credentials, signing, urls
-from dispatcher.inputs import MASK
-from dispatcher.vault import Vault
+from dispatcher import credentials
+from dispatcher.base.vault import Vault
+from dispatcher.contract import signing, urls
+from dispatcher.contract.inputs import MASK
 
 _USER_AGENT = f"webhook-dispatcher/{version('webhook-dispatcher')}"
 

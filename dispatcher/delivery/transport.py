@@ -11,14 +11,14 @@ import requests
 import urllib3
 from requests.adapters import HTTPAdapter
 
+from dispatcher.base.errors import Misconfigured
+from dispatcher.base.settings import Settings
+from dispatcher.contract.urls import Origin
 from dispatcher.delivery import failures, responses
 from dispatcher.delivery.connections import Exchange, IdleConnections, Pool, TlsPool, exchange
 from dispatcher.delivery.egress import Blocked
 from dispatcher.delivery.policy import Reply
 from dispatcher.delivery.request import SignedRequest
-from dispatcher.errors import Misconfigured
-from dispatcher.settings import Settings
-from dispatcher.urls import Origin
 
 _NETWORK_ERRORS = (Blocked, OSError, urllib3.exceptions.HTTPError)
 

@@ -16,14 +16,14 @@ from rq import worker_registration
 from rq.serializers import JSONSerializer
 from rq.worker import BaseWorker, WorkerStatus
 
-from dispatcher import clock, logs
+from dispatcher.base import clock, logs
+from dispatcher.base.errors import Unavailable
+from dispatcher.base.logs import log
 from dispatcher.delivery import housekeeping, leases, reconciler, relay
 from dispatcher.delivery.job import Courier, DeliveryJob
 from dispatcher.delivery.queues import PREFIX, WORKERS_QUEUE, Release
-from dispatcher.errors import Unavailable
-from dispatcher.logs import log
+from dispatcher.process.serving import DRAIN_SECONDS
 from dispatcher.services import Services
-from dispatcher.serving import DRAIN_SECONDS
 
 _POLL_SECONDS = 0.25
 # An idle worker waits for a bell, and polls only in case another heard it and could not act.

@@ -7,13 +7,16 @@ from pathlib import Path
 
 import msgspec
 
-from dispatcher import catalog, customers, documents, endpoints, local, signing, staff, tokens
+from dispatcher import catalog, customers, endpoints, staff
 from dispatcher.access import Actor
+from dispatcher.base import tokens
+from dispatcher.base.errors import Conflict, Misconfigured
+from dispatcher.base.settings import Settings
+from dispatcher.contract import documents, signing
+from dispatcher.contract.inputs import CustomerChange, EventTypeChange, NewEndpoint
 from dispatcher.demo import samples
-from dispatcher.errors import Conflict, Misconfigured
-from dispatcher.inputs import CustomerChange, EventTypeChange, NewEndpoint
+from dispatcher.process import local
 from dispatcher.services import Services
-from dispatcher.settings import Settings
 
 ACTOR = Actor("cli:demo", "admin")
 STAFF_EMAIL = "admin@example.com"

@@ -11,16 +11,17 @@ from pathlib import Path
 
 import click
 
-from dispatcher import endpoint_secrets, endpoints, logs, portal_links, standalone
+from dispatcher import endpoint_secrets, endpoints, portal_links, standalone
+from dispatcher.base import logs
+from dispatcher.base.errors import Misconfigured, Unavailable
+from dispatcher.base.settings import Settings
+from dispatcher.contract.inputs import EndpointQuery, NewPortalLink
 from dispatcher.demo import installation, samples
 from dispatcher.demo.installation import ACTOR, Saved
 from dispatcher.demo.servers import SampleServer
 from dispatcher.emitting import Emitter
-from dispatcher.errors import Misconfigured, Unavailable
-from dispatcher.inputs import EndpointQuery, NewPortalLink
+from dispatcher.process.supervisor import Supervisor
 from dispatcher.services import Services
-from dispatcher.settings import Settings
-from dispatcher.supervisor import Supervisor
 
 _FIRST_ORDER = 1001
 _FIRST_EVENTS = 40

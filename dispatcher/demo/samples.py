@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from dispatcher.inputs import NewEvent
+from dispatcher.contract.inputs import NewEvent
 
 FEATURED = "acme"
 CUSTOMERS = {FEATURED: "Acme Outdoor", "birch": "Birch & Co", "corvid": "Corvid Labs", "dune": "Dune Coffee"}

@@ -25,12 +25,12 @@ from sqlalchemy import (
     select,
 )
 
-from dispatcher import backoff
-from dispatcher.batches import submit_around_refusals
+from dispatcher.base import backoff
+from dispatcher.base.errors import Forbidden, Misconfigured, Problem, Unauthenticated
+from dispatcher.base.logs import log
 from dispatcher.client import Client, fields
-from dispatcher.errors import Forbidden, Misconfigured, Problem, Unauthenticated
-from dispatcher.inputs import MAX_BATCH_BYTES, MAX_BATCH_EVENTS
-from dispatcher.logs import log
+from dispatcher.contract.batches import submit_around_refusals
+from dispatcher.contract.inputs import MAX_BATCH_BYTES, MAX_BATCH_EVENTS
 from dispatcher.outbox import rows
 from dispatcher.outbox.rows import OUTBOX
 from dispatcher.store.database import outage_reason

@@ -21,9 +21,10 @@ from sqlalchemy import (
     text,
 )
 
-from dispatcher import clock, documents, ids
+from dispatcher.base import clock, ids
 from dispatcher.client import fields, values
-from dispatcher.inputs import NewEvent
+from dispatcher.contract import documents
+from dispatcher.contract.inputs import NewEvent
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session, scoped_session

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, case, exists, select, update
 
-from dispatcher import clock
+from dispatcher.base import clock
 from dispatcher.receiver.tables import events, pauses
 from dispatcher.store.database import Database
 from dispatcher.store.statements import among

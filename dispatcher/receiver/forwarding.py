@@ -8,9 +8,10 @@ from urllib.parse import quote
 import requests
 from sqlalchemy.orm import Session
 
-from dispatcher import signing, tracing
+from dispatcher.base import tracing
+from dispatcher.base.errors import Misconfigured
+from dispatcher.contract import signing
 from dispatcher.delivery.policy import RETRIED_CLIENT_ERRORS
-from dispatcher.errors import Misconfigured
 from dispatcher.receiver.messages import JSON
 from dispatcher.receiver.router import Event, PermanentFailure, Router
 

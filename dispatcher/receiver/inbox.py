@@ -7,8 +7,8 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Row, delete, func, or_, select, update
 
-from dispatcher import clock, ids
-from dispatcher.errors import Conflict, Invalid, NotFound
+from dispatcher.base import clock, ids
+from dispatcher.base.errors import Conflict, Invalid, NotFound
 from dispatcher.receiver.messages import storable
 from dispatcher.receiver.tables import events, pauses
 from dispatcher.receiver.verification import MAX_NAME_LENGTH

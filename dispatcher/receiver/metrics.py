@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from prometheus_client.core import GaugeMetricFamily
 
-from dispatcher import clock
+from dispatcher.base import clock
 from dispatcher.prometheus import Meter
 from dispatcher.receiver.inbox import Inbox
 from dispatcher.receiver.tables import samples

@@ -11,8 +11,8 @@ from flask_wtf.csrf import generate_csrf, validate_csrf
 from werkzeug import Response
 from wtforms import ValidationError
 
-from dispatcher import clock
-from dispatcher.errors import Forbidden, Invalid, Problem
+from dispatcher.base import clock
+from dispatcher.base.errors import Forbidden, Invalid, Problem
 from dispatcher.receiver.inbox import STATUSES, Inbox, Selection, parse_time
 from dispatcher.receiver.messages import readable
 

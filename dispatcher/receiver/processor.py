@@ -13,16 +13,16 @@ from opentelemetry.trace import SpanKind, StatusCode
 from sqlalchemy import Connection, Row
 from sqlalchemy.orm import Session
 
-from dispatcher import backoff, clock, ids, tracing
-from dispatcher.errors import Unavailable
-from dispatcher.logs import fault, log
+from dispatcher.base import backoff, clock, ids, tracing
+from dispatcher.base.errors import Unavailable
+from dispatcher.base.logs import fault, log
+from dispatcher.base.settings import Settings
 from dispatcher.receiver.claims import Claims
 from dispatcher.receiver.inbox import Inbox
 from dispatcher.receiver.messages import storable
 from dispatcher.receiver.metrics import Metrics
 from dispatcher.receiver.router import Event, PermanentFailure, Router
 from dispatcher.receiver.settings import InboxSettings
-from dispatcher.settings import Settings
 from dispatcher.store.database import Database
 
 _MAX_CRASHES = 3

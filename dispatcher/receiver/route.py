@@ -13,9 +13,9 @@ from opentelemetry.trace import SpanKind
 from werkzeug.exceptions import ClientDisconnected, RequestEntityTooLarge
 from werkzeug.http import HTTP_STATUS_CODES
 
-from dispatcher import clock, ids, tracing
-from dispatcher.errors import Misconfigured, Unavailable
-from dispatcher.logs import fault, log
+from dispatcher.base import clock, ids, tracing
+from dispatcher.base.errors import Misconfigured, Unavailable
+from dispatcher.base.logs import fault, log
 from dispatcher.receiver import verification
 from dispatcher.receiver.inbox import ID_PREFIX
 from dispatcher.receiver.messages import JSON, Rejected, Reply, Request, media_type, storable

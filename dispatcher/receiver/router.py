@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 from sqlalchemy.orm import Session
 
-from dispatcher import patterns
-from dispatcher.errors import Misconfigured
+from dispatcher.base import patterns
+from dispatcher.base.errors import Misconfigured
 from dispatcher.receiver.messages import parse_payload
 from dispatcher.receiver.tables import resources
 from dispatcher.store.statements import upsert

@@ -8,8 +8,11 @@ import flask
 from flask.typing import ResponseReturnValue
 from werkzeug.middleware.proxy_fix import ProxyFix
 
-from dispatcher import prometheus, serving, tracing
-from dispatcher.errors import Unavailable
+from dispatcher import prometheus
+from dispatcher.base import tracing
+from dispatcher.base.errors import Unavailable
+from dispatcher.base.settings import Settings
+from dispatcher.process import serving
 from dispatcher.receiver import page
 from dispatcher.receiver.inbox import Inbox
 from dispatcher.receiver.metrics import Metrics
@@ -17,7 +20,6 @@ from dispatcher.receiver.password import Password
 from dispatcher.receiver.route import Route, Watcher
 from dispatcher.receiver.sources import Source
 from dispatcher.receiver.storage import InboxDatabase
-from dispatcher.settings import Settings
 
 
 class Server:

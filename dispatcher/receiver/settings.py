@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from dispatcher.settings import Settings, comma_separated, load, number, setting
+from dispatcher.base.settings import Settings, comma_separated, load, number, setting
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from dispatcher import settings
-from dispatcher.errors import Misconfigured
+from dispatcher.base import settings
+from dispatcher.base.errors import Misconfigured
 from dispatcher.receiver import schemes
 from dispatcher.receiver.schemes.base import MEBIBYTE, Scheme
 from dispatcher.receiver.verification import TOLERANCE, Secrets, required_secrets, usable_secrets

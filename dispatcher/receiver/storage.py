@@ -6,9 +6,9 @@ from contextlib import contextmanager
 
 from sqlalchemy import URL, Connection
 
-from dispatcher.errors import Misconfigured
+from dispatcher.base.errors import Misconfigured
+from dispatcher.base.settings import Settings
 from dispatcher.receiver.settings import inbox_file
-from dispatcher.settings import Settings
 from dispatcher.store.database import Database
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from dispatcher.errors import Misconfigured
+from dispatcher.base.errors import Misconfigured
 from dispatcher.receiver import schemes
 from dispatcher.receiver.messages import Headers, Rejected, Reply, Request, storable
 from dispatcher.receiver.schemes.base import Identity, Scheme, derived_id

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-from dispatcher.errors import Unavailable
+from dispatcher.base.errors import Unavailable
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

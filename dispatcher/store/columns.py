@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import JSON, BigInteger, DateTime, Dialect, Text, TypeDecorator
 from sqlalchemy.types import TypeEngine
 
-from dispatcher import clock
+from dispatcher.base import clock
 
 NAMING_CONVENTION = {
     "pk": "%(table_name)s_pkey",

@@ -13,8 +13,8 @@ import tenacity
 from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url
 from sqlalchemy.pool import ConnectionPoolEntry
 
-from dispatcher.errors import Misconfigured, Unavailable
-from dispatcher.logs import log
+from dispatcher.base.errors import Misconfigured, Unavailable
+from dispatcher.base.logs import log
 
 T = TypeVar("T")
 

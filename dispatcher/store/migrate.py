@@ -8,7 +8,7 @@ from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import Connection, func, select
 
-from dispatcher.errors import Misconfigured
+from dispatcher.base.errors import Misconfigured
 from dispatcher.store.database import Database
 
 _ADVISORY_LOCK = 0x776562686F6F6B

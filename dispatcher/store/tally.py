@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import Table
 
-from dispatcher.errors import Unavailable
+from dispatcher.base.errors import Unavailable
 from dispatcher.store.database import Database
 from dispatcher.store.statements import add_many
 

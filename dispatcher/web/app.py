@@ -7,7 +7,7 @@ from wsgiref.types import WSGIApplication
 from flask import Flask, Response, g, request
 from werkzeug.middleware.proxy_fix import ProxyFix
 
-from dispatcher import tracing
+from dispatcher.base import tracing
 from dispatcher.emitting import Emitter
 from dispatcher.services import Services
 from dispatcher.web import api, portal, staff

@@ -6,9 +6,9 @@ from msgspec import Raw
 from sqlalchemy import Engine, event
 
 from dispatcher.access import SYSTEM
-from dispatcher.documents import convert
+from dispatcher.contract.documents import convert
+from dispatcher.contract.inputs import NewEvent
 from dispatcher.emitting import Emitter
-from dispatcher.inputs import NewEvent
 
 ORDER = {
     "type": "object",

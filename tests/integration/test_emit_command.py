@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from dispatcher import event_files
+from dispatcher.contract import event_files
 from tests.integration import ONE_DATABASE
 from tests.support.processes import DISPATCHER
 

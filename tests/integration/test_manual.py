@@ -11,8 +11,9 @@ import stripe
 from sqlalchemy import create_engine, inspect
 from standardwebhooks import Webhook
 
-from dispatcher import outbox, signing, testing
+from dispatcher import outbox, testing
 from dispatcher.client import Client
+from dispatcher.contract import signing
 from dispatcher.outbox import forwarder
 from dispatcher.web.api import ROUTES
 from tests.support.api import Customer

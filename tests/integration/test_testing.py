@@ -4,8 +4,9 @@ from decimal import Decimal
 import pytest
 from standardwebhooks import Webhook
 
-from dispatcher import outbox, signing, testing
+from dispatcher import outbox, testing
 from dispatcher.client import Client, Conflict, Invalid, Misconfigured
+from dispatcher.contract import signing
 from dispatcher.receiver import Rejected, verify
 
 EVENT = {"customer": 7, "type": "invoice.paid", "data": {"total": Decimal("1.10")}}

@@ -2,9 +2,9 @@ from contextlib import closing
 
 import pytest
 
-from dispatcher.errors import Misconfigured
+from dispatcher.base.errors import Misconfigured
+from dispatcher.base.settings import Settings
 from dispatcher.services import Services
-from dispatcher.settings import Settings
 from dispatcher.web.app import create_app
 from tests.pages.visitors import Visitor, portal_link, words
 from tests.support.waiting import wait_for

@@ -6,7 +6,7 @@ from sqlalchemy import Engine, event
 
 from dispatcher import audit, deliveries, overview, search
 from dispatcher.access import SYSTEM, Actor
-from dispatcher.inputs import AuditQuery, DeliveryQuery
+from dispatcher.contract.inputs import AuditQuery, DeliveryQuery
 from tests.pages.visitors import failed_delivery
 
 GROWING = r"webhook_(?:events|event_references|deliveries|attempts|audit_log)\b"

@@ -4,11 +4,12 @@ import re
 import pytest
 from click.testing import CliRunner
 
-from dispatcher import clock, staff, tokens
+from dispatcher import staff
 from dispatcher import staff_sessions as sessions
 from dispatcher.access import SYSTEM
+from dispatcher.base import clock, tokens
+from dispatcher.base.errors import Problem
 from dispatcher.cli import main
-from dispatcher.errors import Problem
 from dispatcher.store.sign_in_tables import staff_accounts, staff_sessions
 from tests.pages.visitors import PASSWORD, Visitor, new_account, words
 from tests.support.api import Api
@@ -23,7 +24,7 @@ def run(stack, *arguments, input=None):
 
 
 def test_the_commands_manage_an_account_and_its_sessions(stack, customer, monkeypatch):
-    monkeypatch.setattr("dispatcher.logs.configure", lambda level: None)  # It would outlast this test.
+    monkeypatch.setattr("dispatcher.base.logs.configure", lambda level: None)  # It would outlast this test.
     email, visitor = f"{customer.id}@example.com", Visitor(stack)
     password = run(stack, "add", email.upper(), "--role", "admin").stdout.strip()
     visitor.sign_in(f" {email.title()} ", f"{password} ")

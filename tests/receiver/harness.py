@@ -8,10 +8,10 @@ import flask
 import requests
 from prometheus_client.parser import text_string_to_metric_families
 
+from dispatcher.base.settings import Settings
 from dispatcher.receiver import Receiver, Source
 from dispatcher.receiver.inbox import Inbox, Selection
 from dispatcher.receiver.storage import InboxDatabase
-from dispatcher.settings import Settings
 from tests.receiver import providers
 from tests.receiver.providers import OTHER_SECRET, SECRET
 from tests.support.processes import DISPATCHER, ROOT, Process, environment, free_port, is_listening

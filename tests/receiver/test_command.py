@@ -12,7 +12,7 @@ import pytest
 import requests
 from standardwebhooks import Webhook
 
-from dispatcher import signing
+from dispatcher.contract import signing
 from tests.receiver import providers
 from tests.receiver.providers import OTHER_SECRET, SECRET
 from tests.support.processes import is_listening

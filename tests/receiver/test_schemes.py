@@ -9,8 +9,8 @@ import pytest
 from shopify_app import ShopifyApp
 from standardwebhooks import Webhook, WebhookAsymmetric
 
-from dispatcher import signing
-from dispatcher.errors import Misconfigured
+from dispatcher.base.errors import Misconfigured
+from dispatcher.contract import signing
 from dispatcher.receiver import Rejected, verify
 from tests.receiver import providers
 from tests.receiver.providers import BODY, FORM, OTHER_SECRET, SECRET

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dispatcher import signing
-from dispatcher.errors import Misconfigured
+from dispatcher.base.errors import Misconfigured
+from dispatcher.contract import signing
 from dispatcher.receiver import Rejected, verify
 from tests.receiver import providers
 from tests.receiver.providers import BODY, EVERY, OTHER_SECRET, SECRET, TIMED

@@ -13,13 +13,14 @@ from sqlalchemy import Engine, event
 
 from bench import seed
 from bench.rig import add_endpoints
-from dispatcher import clock, deliveries, events, ids, stats
+from dispatcher import deliveries, events, stats
 from dispatcher.access import SYSTEM
+from dispatcher.base import clock, ids
+from dispatcher.contract.inputs import DeliveryQuery, EventQuery, NewEvent, StatsQuery
 from dispatcher.delivery import leases, reconciler, recording, relay
 from dispatcher.delivery.policy import Decision, Reply
 from dispatcher.delivery.queues import Release
 from dispatcher.emitting import Emitter
-from dispatcher.inputs import DeliveryQuery, EventQuery, NewEvent, StatsQuery
 from dispatcher.services import Services
 from tests.support.processes import ROOT
 from tests.support.stack import Stack

@@ -7,9 +7,9 @@ import pytest
 from sqlalchemy import select
 
 from dispatcher.access import Actor
+from dispatcher.base.errors import Invalid
+from dispatcher.contract.inputs import EndpointChange
 from dispatcher.endpoints import update
-from dispatcher.errors import Invalid
-from dispatcher.inputs import EndpointChange
 from dispatcher.store.tables import metadata
 from tests.support.waiting import wait_for
 

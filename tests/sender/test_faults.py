@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from dispatcher.errors import Unavailable
+from dispatcher.base.errors import Unavailable
 from dispatcher.store.database import Database
 from tests.support.processes import unwritable_files
 from tests.support.servers import Postgres

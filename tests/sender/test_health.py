@@ -5,8 +5,9 @@ from datetime import datetime
 
 import pytest
 
-from dispatcher import clock, sending
+from dispatcher import sending
 from dispatcher.access import SYSTEM
+from dispatcher.base import clock
 from tests.support.waiting import wait_for
 
 

@@ -3,11 +3,12 @@
 import pytest
 from msgspec import Raw
 
-from dispatcher import clock, sending
+from dispatcher import sending
 from dispatcher.access import SYSTEM
+from dispatcher.base import clock
+from dispatcher.contract.inputs import NewEvent
 from dispatcher.delivery import reconciler, relay
 from dispatcher.emitting import Emitter
-from dispatcher.inputs import NewEvent
 from dispatcher.store import tables
 
 

@@ -7,7 +7,8 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import func, inspect, select, text
 
-from dispatcher import clock, retention, stats
+from dispatcher import retention, stats
+from dispatcher.base import clock
 from dispatcher.store import (
     migrate,
     sign_in_tables,  # noqa: F401 (adds its tables to the metadata)

@@ -7,9 +7,9 @@ from functools import cached_property
 
 from dispatcher import keys
 from dispatcher.access import SYSTEM
-from dispatcher.inputs import NewKey
+from dispatcher.base.settings import Settings
+from dispatcher.contract.inputs import NewKey
 from dispatcher.services import Services
-from dispatcher.settings import Settings
 from dispatcher.store import migrate
 from tests.support.api import Api, Customer
 from tests.support.processes import DISPATCHER, Process, environment, free_port, is_listening, run_cli

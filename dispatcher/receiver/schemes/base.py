@@ -6,8 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from dispatcher.contract.signing import SECRET_PREFIX
 from dispatcher.receiver.messages import JSON, Rejected, Reply, Request
-from dispatcher.signing import SECRET_PREFIX
 
 MEBIBYTE = 1024 * 1024
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from dispatcher import signing
+from dispatcher.contract import signing
 from dispatcher.receiver.messages import FORM, JSON, Request
 from dispatcher.receiver.schemes.base import Identity, Scheme, malformed
 

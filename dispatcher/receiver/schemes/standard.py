@@ -8,10 +8,10 @@ from contextlib import suppress
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from dispatcher import signing
+from dispatcher.contract import signing
+from dispatcher.contract.signing import PRIVATE_KEY_PREFIX, PUBLIC_KEY_PREFIX, SECRET_PREFIX
 from dispatcher.receiver.messages import Reply, Request, repeated
 from dispatcher.receiver.schemes.base import MEBIBYTE, Identity, Scheme, malformed
-from dispatcher.signing import PRIVATE_KEY_PREFIX, PUBLIC_KEY_PREFIX, SECRET_PREFIX
 
 # Entries are separated by spaces, so two joined by a comma came from two headers.
 _JOINED_ENTRIES = re.compile(r"v\d[a-z]?,[^ ,]+, ?v\d[a-z]?,")

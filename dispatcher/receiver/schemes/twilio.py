@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from urllib.parse import SplitResult, parse_qs, urlsplit
 
-from dispatcher.errors import Misconfigured
+from dispatcher.base.errors import Misconfigured
 from dispatcher.receiver.messages import FORM, JSON, Rejected, Reply, Request, parse_form
 from dispatcher.receiver.schemes.base import Identity, Scheme, derived_id, is_among, malformed
 

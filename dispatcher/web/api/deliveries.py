@@ -1,6 +1,6 @@
 from dispatcher import deliveries
 from dispatcher.access import Actor
-from dispatcher.inputs import DeliveryQuery
+from dispatcher.contract.inputs import DeliveryQuery
 from dispatcher.views import Delivery, DeliveryDetail, Page
 from dispatcher.web.api.routes import route
 from dispatcher.web.context import services

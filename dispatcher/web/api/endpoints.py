@@ -1,6 +1,6 @@
 from dispatcher import endpoint_secrets, endpoint_tests, endpoints, recoveries, stats
 from dispatcher.access import Actor
-from dispatcher.inputs import (
+from dispatcher.contract.inputs import (
     EndpointChange,
     EndpointQuery,
     NewEndpoint,

@@ -10,7 +10,7 @@ from typing import Any, get_args, get_type_hints
 import msgspec
 
 from dispatcher import views
-from dispatcher.inputs import CustomerId, EventType, Id, Line
+from dispatcher.contract.inputs import CustomerId, EventType, Id, Line
 from dispatcher.web.api.problems import ProblemDocument
 from dispatcher.web.api.routes import ROUTES, Route
 

@@ -5,7 +5,7 @@ from sqlalchemy import select
 
 from dispatcher import audit, metrics, prometheus
 from dispatcher.access import Actor
-from dispatcher.inputs import AuditQuery
+from dispatcher.contract.inputs import AuditQuery
 from dispatcher.views import AuditEntry, Page
 from dispatcher.web.api.routes import authenticate, blueprint, route
 from dispatcher.web.context import services

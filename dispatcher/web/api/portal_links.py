@@ -1,6 +1,6 @@
 from dispatcher import portal_links
 from dispatcher.access import Actor
-from dispatcher.inputs import NewPortalLink
+from dispatcher.contract.inputs import NewPortalLink
 from dispatcher.views import PortalLink
 from dispatcher.web.api.routes import route
 from dispatcher.web.context import services

@@ -6,9 +6,9 @@ import msgspec
 from flask import Response, g, request
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
-from dispatcher import logs
-from dispatcher.errors import Problem
-from dispatcher.logs import log
+from dispatcher.base import logs
+from dispatcher.base.errors import Problem
+from dispatcher.base.logs import log
 
 
 class ProblemDocument(msgspec.Struct, kw_only=True, omit_defaults=True):

@@ -10,10 +10,11 @@ from flask import Blueprint, Response, g, request
 from werkzeug.exceptions import RequestEntityTooLarge
 from werkzeug.routing import PathConverter
 
-from dispatcher import documents, keys
+from dispatcher import keys
 from dispatcher.access import Actor, Permission
-from dispatcher.errors import Invalid, Malformed, TooLarge, Unauthenticated
-from dispatcher.inputs import MAX_EVENT_BYTES, Input, Line
+from dispatcher.base.errors import Invalid, Malformed, TooLarge, Unauthenticated
+from dispatcher.contract import documents
+from dispatcher.contract.inputs import MAX_EVENT_BYTES, Input, Line
 from dispatcher.web.context import services
 
 View = TypeVar("View", bound=Callable[..., Any])

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from flask import request
 
-from dispatcher import documents
-from dispatcher.inputs import StatsQuery
+from dispatcher.contract import documents
+from dispatcher.contract.inputs import StatsQuery
 from dispatcher.views import Traffic, TrafficPoint
 
 # One failure among thousands of successes must still be seen.

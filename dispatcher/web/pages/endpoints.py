@@ -3,9 +3,17 @@
 from flask import request
 from flask.typing import ResponseReturnValue
 
-from dispatcher import documents, endpoint_secrets, endpoint_tests, endpoints, overview, recoveries, stats
+from dispatcher import endpoint_secrets, endpoint_tests, endpoints, overview, recoveries, stats
+from dispatcher.contract import documents
+from dispatcher.contract.inputs import (
+    DeliveryQuery,
+    EndpointChange,
+    EndpointQuery,
+    Rotation,
+    StatsQuery,
+    TestEvent,
+)
 from dispatcher.deliveries import list_deliveries
-from dispatcher.inputs import DeliveryQuery, EndpointChange, EndpointQuery, Rotation, StatsQuery, TestEvent
 from dispatcher.views import Endpoint, EndpointStats, Traffic
 from dispatcher.web.context import services
 from dispatcher.web.pages import charts, forms, reference

@@ -3,9 +3,10 @@
 from flask import Response, request
 from flask.typing import ResponseReturnValue
 
-from dispatcher import documents, events
-from dispatcher.errors import Invalid, NotFound
-from dispatcher.inputs import EventQuery
+from dispatcher import events
+from dispatcher.base.errors import Invalid, NotFound
+from dispatcher.contract import documents
+from dispatcher.contract.inputs import EventQuery
 from dispatcher.search import MOST, FoundEndpoint, Results
 from dispatcher.search import search as run_search
 from dispatcher.views import Event, Page

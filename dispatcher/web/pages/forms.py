@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from dispatcher import clock
-from dispatcher.errors import Invalid
+from dispatcher.base import clock
+from dispatcher.base.errors import Invalid
 
 WITHIN = {
     "hour": ("Last hour", 3600),

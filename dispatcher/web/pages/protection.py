@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 from flask import Response, g, request
 from itsdangerous import Signer
 
-from dispatcher.errors import Forbidden
+from dispatcher.base.errors import Forbidden
 from dispatcher.web.context import services
 from dispatcher.web.pages.site import site
 

@@ -3,7 +3,7 @@
 from flask.typing import ResponseReturnValue
 
 from dispatcher import catalog
-from dispatcher.inputs import PageQuery
+from dispatcher.contract.inputs import PageQuery
 from dispatcher.views import EventType
 from dispatcher.web.context import services
 from dispatcher.web.pages.site import actor, customer_pages, pages_of, show

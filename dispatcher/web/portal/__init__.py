@@ -6,7 +6,7 @@ from flask import Blueprint, g, make_response, request, url_for
 from flask.typing import ResponseReturnValue
 
 from dispatcher import portal_links
-from dispatcher.errors import NotFound, Unauthenticated
+from dispatcher.base.errors import NotFound, Unauthenticated
 from dispatcher.web.context import services
 from dispatcher.web.pages import brand, customer_pages, protection
 from dispatcher.web.pages.site import go, to

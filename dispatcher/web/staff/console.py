@@ -6,7 +6,7 @@ from flask import Blueprint, g, request, url_for
 from flask.typing import ResponseReturnValue
 
 from dispatcher import staff_sessions
-from dispatcher.errors import Unauthenticated
+from dispatcher.base.errors import Unauthenticated
 from dispatcher.web.context import services
 from dispatcher.web.pages import customer_pages, events, log, protection, recovery
 from dispatcher.web.pages.site import go

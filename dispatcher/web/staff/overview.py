@@ -6,9 +6,11 @@ from flask import request
 from flask.typing import ResponseReturnValue
 from msgspec.structs import replace
 
-from dispatcher import clock, documents, recoveries, stats
-from dispatcher.errors import Invalid
-from dispatcher.inputs import DeliveryQuery, NewRecovery
+from dispatcher import recoveries, stats
+from dispatcher.base import clock
+from dispatcher.base.errors import Invalid
+from dispatcher.contract import documents
+from dispatcher.contract.inputs import DeliveryQuery, NewRecovery
 from dispatcher.overview import of_installation
 from dispatcher.web.context import services
 from dispatcher.web.pages import charts, forms

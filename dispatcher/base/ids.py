@@ -5,7 +5,7 @@ import threading
 import time
 from datetime import datetime
 
-from dispatcher import clock
+from dispatcher.base import clock
 
 _TIME_DIGITS = 13
 _lock = threading.Lock()

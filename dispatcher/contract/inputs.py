@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType, field
 
-from dispatcher.documents import check_depth
-from dispatcher.errors import Invalid, TooLarge
-from dispatcher.signing import LegacyStyle, Scheme
+from dispatcher.base.errors import Invalid, TooLarge
+from dispatcher.contract.documents import check_depth
+from dispatcher.contract.signing import LegacyStyle, Scheme
 
 MAX_EVENT_BYTES = 1 << 20
 MAX_BATCH_BYTES = 10 << 20

@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import IO, NamedTuple
 
-from dispatcher import documents
-from dispatcher.errors import Invalid, Malformed, Problem, TooLarge
-from dispatcher.inputs import MAX_BATCH_BYTES, MAX_BATCH_EVENTS, MAX_EVENT_BYTES, NewEvent
+from dispatcher.base.errors import Invalid, Malformed, Problem, TooLarge
+from dispatcher.contract import documents
+from dispatcher.contract.inputs import MAX_BATCH_BYTES, MAX_BATCH_EVENTS, MAX_EVENT_BYTES, NewEvent
 
 _LONGEST_LINE = 2 * MAX_EVENT_BYTES
 _ONE_A_LINE = "Put one whole event on each line; `jq -c '.[]'` does that to an array."

@@ -10,7 +10,7 @@ from opentelemetry.trace import Span, SpanKind
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 from werkzeug.datastructures import Headers
 
-from dispatcher import ids
+from dispatcher.base import ids
 
 _propagator = TraceContextTextMapPropagator()
 _tracer = trace.get_tracer("dispatcher")

@@ -11,8 +11,8 @@ from urllib.parse import quote
 
 from sqlalchemy import URL
 
-from dispatcher.errors import Misconfigured
-from dispatcher.settings import Settings
+from dispatcher.base.errors import Misconfigured
+from dispatcher.base.settings import Settings
 
 _DATABASE = "dispatcher.db"
 _LONGEST_SOCKET_PATH = 100

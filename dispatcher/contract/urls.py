@@ -9,8 +9,8 @@ from urllib.parse import quote, urlsplit
 
 import idna
 
-from dispatcher.errors import Invalid
-from dispatcher.inputs import MASK
+from dispatcher.base.errors import Invalid
+from dispatcher.contract.inputs import MASK
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _HOST_NAME = re.compile(r"([a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}\.?")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 from wsgiref.types import WSGIApplication
 
-from dispatcher.errors import Misconfigured
+from dispatcher.base.errors import Misconfigured
 
 # Hosting platforms send SIGKILL 30 seconds after SIGTERM.
 DRAIN_SECONDS = 25

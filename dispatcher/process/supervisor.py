@@ -10,10 +10,10 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
-from dispatcher import backoff
-from dispatcher.errors import Misconfigured
-from dispatcher.logs import log
-from dispatcher.serving import DRAIN_SECONDS
+from dispatcher.base import backoff
+from dispatcher.base.errors import Misconfigured
+from dispatcher.base.logs import log
+from dispatcher.process.serving import DRAIN_SECONDS
 
 _PR_SET_PDEATHSIG = 1
 _TICK = 0.05

@@ -9,8 +9,8 @@ import msgspec
 import structlog
 from structlog.typing import EventDict
 
-from dispatcher import clock
-from dispatcher.errors import Misconfigured
+from dispatcher.base import clock
+from dispatcher.base.errors import Misconfigured
 
 _LEVELS = ("debug", "info", "warning", "error")
 _encoder = msgspec.json.Encoder(enc_hook=str)

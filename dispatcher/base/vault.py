@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 
-from dispatcher.errors import Misconfigured
+from dispatcher.base.errors import Misconfigured
 
 
 class Vault:

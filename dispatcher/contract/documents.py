@@ -11,7 +11,7 @@ from typing import Any, TypeVar, get_args
 
 import msgspec
 
-from dispatcher.errors import Invalid, Malformed, Problem
+from dispatcher.base.errors import Invalid, Malformed, Problem
 
 T = TypeVar("T")
 

@@ -1,0 +1,1 @@
+"""Floor 1: running as processes on a machine."""
