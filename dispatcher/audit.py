@@ -6,11 +6,11 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, Row, select
 
-from dispatcher import paging
 from dispatcher.access import Actor, visible
 from dispatcher.base import ids
 from dispatcher.contract.inputs import AuditQuery
 from dispatcher.services import Services
+from dispatcher.store import paging
 from dispatcher.store.rows import to_struct
 from dispatcher.store.tables import audit_log
 from dispatcher.views import AuditEntry, Page

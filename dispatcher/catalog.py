@@ -6,13 +6,15 @@ from typing import Any
 from msgspec import Raw
 from sqlalchemy import Connection, Row, select
 
-from dispatcher import audit, paging, schemas
+from dispatcher import audit
 from dispatcher.access import Actor
 from dispatcher.base import clock
 from dispatcher.base.errors import NotFound
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import EventTypeChange, EventTypeName, PageQuery
+from dispatcher.rules import schemas
 from dispatcher.services import Services
+from dispatcher.store import paging
 from dispatcher.store.statements import among, upsert
 from dispatcher.store.tables import event_types
 from dispatcher.views import EventType, Page

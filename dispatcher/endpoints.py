@@ -9,17 +9,18 @@ from msgspec import UNSET
 from msgspec.structs import asdict, replace
 from sqlalchemy import Connection, Row, func, select
 
-from dispatcher import audit, credentials, customers, filters, paging, schedule
+from dispatcher import audit, customers, schedule
 from dispatcher.access import Actor, find, visible
 from dispatcher.base import clock, ids
 from dispatcher.base.errors import Conflict, Invalid
 from dispatcher.contract import signing, urls
 from dispatcher.contract.inputs import MASK, EndpointChange, EndpointQuery, NewEndpoint, Rotation
-from dispatcher.credentials import Credentials
-from dispatcher.delivery import egress
-from dispatcher.delivery.health import Health, excuse_pause
+from dispatcher.destinations import egress
+from dispatcher.rules import credentials, filters
+from dispatcher.rules.credentials import Credentials
+from dispatcher.rules.health import Health, excuse_pause
 from dispatcher.services import Services
-from dispatcher.store import tables
+from dispatcher.store import paging, tables
 from dispatcher.store.rows import to_struct
 from dispatcher.store.tables import endpoints
 from dispatcher.views import CreatedEndpoint, Endpoint, LegacyHeader, Page

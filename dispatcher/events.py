@@ -5,11 +5,12 @@ from typing import Any
 from msgspec import Raw, structs
 from sqlalchemy import Row, select
 
-from dispatcher import audit, paging, schedule, verdicts
+from dispatcher import audit, schedule, verdicts
 from dispatcher.access import Actor, find, visible
 from dispatcher.base import clock
 from dispatcher.contract.inputs import EventQuery
 from dispatcher.services import Services
+from dispatcher.store import paging
 from dispatcher.store.tables import attempts, deliveries, event_references, events
 from dispatcher.views import Event, EventDetail, Page
 

@@ -9,10 +9,11 @@ from typing import Any
 
 from sqlalchemy import Connection, Executable, Row, and_, bindparam, or_, select
 
-from dispatcher import customers, filters, schedule, sending
+from dispatcher import customers, schedule, sending
 from dispatcher.base import clock, ids, patterns, tracing
 from dispatcher.contract.documents import parse_exactly
-from dispatcher.delivery.queues import Offer, Window
+from dispatcher.queues.endpoint_queues import Offer, Window
+from dispatcher.rules import filters
 from dispatcher.store.columns import Timestamp
 from dispatcher.store.statements import among, insert_many
 from dispatcher.store.tables import deliveries, endpoints, event_references, events

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, select
 from dispatcher import audit
 from dispatcher.access import Actor
 from dispatcher.base import clock
-from dispatcher.delivery.health import excuse_pause
+from dispatcher.rules.health import excuse_pause
 from dispatcher.services import Services
 from dispatcher.store.statements import update_many, upsert
 from dispatcher.store.tables import endpoints, state

@@ -3,10 +3,10 @@
 from dispatcher.base.errors import Misconfigured
 from dispatcher.base.settings import Settings
 from dispatcher.base.vault import Vault
-from dispatcher.delivery.queues import Queues
-from dispatcher.prometheus import Meter
+from dispatcher.queues.endpoint_queues import Queues
 from dispatcher.store import tables
 from dispatcher.store.database import Database
+from dispatcher.store.prometheus import Meter
 from dispatcher.store.tally import Tally
 
 _COUNTERS = {

@@ -16,11 +16,13 @@ from dispatcher import stats
 from dispatcher.base import clock, ids, logs, tracing
 from dispatcher.base.errors import Unavailable
 from dispatcher.base.logs import log
-from dispatcher.delivery import leases, policy, recording, request
+from dispatcher.delivery import leases, recording
 from dispatcher.delivery.leases import Lease
-from dispatcher.delivery.queues import PREFIX, Claim, Release
 from dispatcher.delivery.recording import Attempt, Recorded
-from dispatcher.delivery.transport import Transport
+from dispatcher.destinations.http import request
+from dispatcher.destinations.http.transport import Transport
+from dispatcher.queues.endpoint_queues import PREFIX, Claim, Release
+from dispatcher.rules import policy
 from dispatcher.services import Services
 from dispatcher.store.batcher import Batcher
 

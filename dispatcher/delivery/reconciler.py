@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, Select, select, text
 
 from dispatcher import schedule, sending
 from dispatcher.base import clock
-from dispatcher.delivery.queues import Wake
+from dispatcher.queues.endpoint_queues import Wake
 from dispatcher.services import Services
 from dispatcher.store.tables import IS_WAITING, deliveries, endpoints
 

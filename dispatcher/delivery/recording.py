@@ -13,12 +13,13 @@ from dispatcher import audit, routing, schedule
 from dispatcher.access import SYSTEM
 from dispatcher.base import backoff, clock, ids
 from dispatcher.base.settings import Settings
-from dispatcher.delivery import health, notices
-from dispatcher.delivery.health import Health, Observation
+from dispatcher.delivery import notices
 from dispatcher.delivery.leases import Lease
-from dispatcher.delivery.policy import Decision, Reply
-from dispatcher.delivery.queues import Offer
+from dispatcher.queues.endpoint_queues import Offer
 from dispatcher.routing import Draft
+from dispatcher.rules import health
+from dispatcher.rules.health import Health, Observation
+from dispatcher.rules.policy import Decision, Reply
 from dispatcher.services import Services
 from dispatcher.store.rows import to_struct
 from dispatcher.store.statements import among, insert_many, update_many

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, Executable, Row, Text, bindparam, cast, func,
 
 from dispatcher import sending
 from dispatcher.base import clock
-from dispatcher.delivery.queues import WINDOW, Window
+from dispatcher.queues.endpoint_queues import WINDOW, Window
 from dispatcher.services import Services
 from dispatcher.store.columns import Timestamp
 from dispatcher.store.statements import among

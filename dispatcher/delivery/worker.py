@@ -21,8 +21,8 @@ from dispatcher.base.errors import Unavailable
 from dispatcher.base.logs import log
 from dispatcher.delivery import housekeeping, leases, reconciler, relay
 from dispatcher.delivery.job import Courier, DeliveryJob
-from dispatcher.delivery.queues import PREFIX, WORKERS_QUEUE, Release
 from dispatcher.process.serving import DRAIN_SECONDS
+from dispatcher.queues.endpoint_queues import PREFIX, WORKERS_QUEUE, Release
 from dispatcher.services import Services
 
 _POLL_SECONDS = 0.25

@@ -8,7 +8,6 @@ import flask
 from flask.typing import ResponseReturnValue
 from werkzeug.middleware.proxy_fix import ProxyFix
 
-from dispatcher import prometheus
 from dispatcher.base import tracing
 from dispatcher.base.errors import Unavailable
 from dispatcher.base.settings import Settings
@@ -20,6 +19,7 @@ from dispatcher.receiver.password import Password
 from dispatcher.receiver.route import Route, Watcher
 from dispatcher.receiver.sources import Source
 from dispatcher.receiver.storage import InboxDatabase
+from dispatcher.store import prometheus
 
 
 class Server:

@@ -13,8 +13,8 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-from dispatcher.prometheus import samples_table
 from dispatcher.store.columns import NAMING_CONVENTION, Json, Key, Timestamp
+from dispatcher.store.prometheus import samples_table
 
 metadata = MetaData(naming_convention=NAMING_CONVENTION)
 

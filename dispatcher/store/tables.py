@@ -19,8 +19,8 @@ from sqlalchemy import (
     text,
 )
 
-from dispatcher.prometheus import samples_table
 from dispatcher.store.columns import NAMING_CONVENTION, Json, Key, Timestamp
+from dispatcher.store.prometheus import samples_table
 
 metadata = MetaData(naming_convention=NAMING_CONVENTION)
 

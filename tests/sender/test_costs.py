@@ -18,9 +18,9 @@ from dispatcher.access import SYSTEM
 from dispatcher.base import clock, ids
 from dispatcher.contract.inputs import DeliveryQuery, EventQuery, NewEvent, StatsQuery
 from dispatcher.delivery import leases, reconciler, recording, relay
-from dispatcher.delivery.policy import Decision, Reply
-from dispatcher.delivery.queues import Release
 from dispatcher.emitting import Emitter
+from dispatcher.queues.endpoint_queues import Release
+from dispatcher.rules.policy import Decision, Reply
 from dispatcher.services import Services
 from tests.support.processes import ROOT
 from tests.support.stack import Stack

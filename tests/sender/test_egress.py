@@ -7,7 +7,7 @@ from ipaddress import ip_address, ip_network
 
 import pytest
 
-from dispatcher.delivery.egress import Blocked, permitted, special_kind
+from dispatcher.destinations.egress import Blocked, permitted, special_kind
 from tests.support.processes import free_port
 from tests.support.waiting import wait_for
 

@@ -21,7 +21,8 @@ SHORT_LEASE = {"DISPATCHER_LEASE": 2, "DISPATCHER_REQUEST_TIMEOUT": 60}
 FAULTY_WORKER = """
 from gevent import monkey; monkey.patch_all()
 from dispatcher.cli import main
-from dispatcher.delivery import leases, recording, request
+from dispatcher.delivery import leases, recording
+from dispatcher.destinations.http import request
 
 def fail_on(module, name, is_poisoned):
     real = getattr(module, name)

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dispatcher.base.settings import Settings
-from dispatcher.delivery.health import Health, Observation, failing_for, observe
-from dispatcher.delivery.policy import Reply, decide, retry_after
+from dispatcher.rules.health import Health, Observation, failing_for, observe
+from dispatcher.rules.policy import Reply, decide, retry_after
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 DEFAULTS = Settings()

@@ -7,7 +7,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from dispatcher.base.errors import Invalid
 from dispatcher.base.settings import Network, Settings
 from dispatcher.contract.urls import Origin
-from dispatcher.delivery import resolver
+from dispatcher.destinations import resolver
 
 Address = IPv4Address | IPv6Address
 

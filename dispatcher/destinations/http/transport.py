@@ -14,11 +14,11 @@ from requests.adapters import HTTPAdapter
 from dispatcher.base.errors import Misconfigured
 from dispatcher.base.settings import Settings
 from dispatcher.contract.urls import Origin
-from dispatcher.delivery import failures, responses
-from dispatcher.delivery.connections import Exchange, IdleConnections, Pool, TlsPool, exchange
-from dispatcher.delivery.egress import Blocked
-from dispatcher.delivery.policy import Reply
-from dispatcher.delivery.request import SignedRequest
+from dispatcher.destinations.egress import Blocked
+from dispatcher.destinations.http import failures, responses
+from dispatcher.destinations.http.connections import Exchange, IdleConnections, Pool, TlsPool, exchange
+from dispatcher.destinations.http.request import SignedRequest
+from dispatcher.rules.policy import Reply
 
 _NETWORK_ERRORS = (Blocked, OSError, urllib3.exceptions.HTTPError)
 

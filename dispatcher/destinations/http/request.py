@@ -9,10 +9,10 @@ from urllib.parse import unquote_to_bytes
 import msgspec
 from sqlalchemy import Row
 
-from dispatcher import credentials
 from dispatcher.base.vault import Vault
 from dispatcher.contract import signing, urls
 from dispatcher.contract.inputs import MASK
+from dispatcher.rules import credentials
 
 _USER_AGENT = f"webhook-dispatcher/{version('webhook-dispatcher')}"
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from dispatcher.base.errors import Unavailable
-from dispatcher.delivery.egress import Blocked
+from dispatcher.destinations.egress import Blocked
 
 _OUR_OWN_LIMITS = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 # OpenSSL's X509_V_ERR numbers.

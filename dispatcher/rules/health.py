@@ -9,7 +9,7 @@ from sqlalchemy import Row
 
 from dispatcher.base import backoff, clock
 from dispatcher.base.settings import Settings
-from dispatcher.delivery.policy import Decision
+from dispatcher.rules.policy import Decision
 
 DELIVERIES_TO_OPEN = 5
 _FIRST_PROBE_SECONDS = 1.0

@@ -19,8 +19,8 @@ from urllib3.connection import HTTPConnection, HTTPSConnection
 from dispatcher.base.errors import Unavailable
 from dispatcher.base.settings import Settings
 from dispatcher.contract.urls import Origin, Target
-from dispatcher.delivery import egress
-from dispatcher.delivery.responses import BoundedResponse
+from dispatcher.destinations import egress
+from dispatcher.destinations.http.responses import BoundedResponse
 
 # gevent's own poll goes through the event loop, even with no timeout.
 _system_poll = monkey.get_original("select", "poll")

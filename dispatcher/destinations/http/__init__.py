@@ -1,0 +1,1 @@
+"""Webhooks: a POST to the customer's URL."""

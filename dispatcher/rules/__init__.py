@@ -1,0 +1,1 @@
+"""Floor 2: decisions that need no database and no network."""
