@@ -5,9 +5,10 @@ from contextlib import closing
 
 from bench import load
 from bench.rig import Figure, Rig, add_endpoints, batches, cpu_seconds
-from dispatcher import sending, stats
-from dispatcher.access import SYSTEM
 from dispatcher.base.settings import Settings
+from dispatcher.core import sending
+from dispatcher.core.access import SYSTEM
+from dispatcher.operations.reports import stats
 from dispatcher.process import local
 from dispatcher.services import Services
 from tests.support.processes import DISPATCHER, Process, environment, free_port

@@ -5,8 +5,8 @@ import json
 from sqlalchemy import text
 
 from bench.rig import DATA
-from dispatcher import stats
 from dispatcher.base import clock
+from dispatcher.operations.reports import stats
 from dispatcher.services import Services
 
 # Row n is n half-seconds old, so a million rows span six days. Its ids have our form.

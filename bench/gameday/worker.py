@@ -9,7 +9,7 @@ import sys  # noqa: E402
 from typing import Any  # noqa: E402
 
 from dispatcher.cli import main  # noqa: E402
-from dispatcher.delivery import reconciler
+from dispatcher.delivery import reconciler  # noqa: E402
 from dispatcher.destinations.http import request  # noqa: E402
 
 chance = random.Random(sys.argv[1])

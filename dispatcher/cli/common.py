@@ -9,7 +9,7 @@ import click
 from dispatcher.base.settings import Settings
 
 if TYPE_CHECKING:
-    from dispatcher.access import Actor
+    from dispatcher.core.access import Actor
     from dispatcher.services import Services
 
 
@@ -23,8 +23,8 @@ def load_settings() -> Settings:
 
 def operate() -> tuple["Services", "Actor"]:
     """The installation that the environment or the data folder describes, and whoever is at the keyboard."""
-    from dispatcher.access import Actor
     from dispatcher.base import logs
+    from dispatcher.core.access import Actor
     from dispatcher.process import local
     from dispatcher.services import Services
     from dispatcher.store import migrate

@@ -19,9 +19,9 @@ def keys() -> None:
 @click.option("--customer", metavar="ID", help="The one customer that the key can see and manage.")
 def create(name: str, scope: str | None, customer: str | None) -> None:
     """Make a key and print it. It cannot be shown again. NAME appears in the audit log."""
-    from dispatcher import keys
     from dispatcher.contract import documents
     from dispatcher.contract.inputs import NewKey
+    from dispatcher.operations.identity import keys
 
     scope = scope or ("admin" if customer is None else "customer")
     new = documents.convert({"name": name, "scope": scope, "customer": customer}, NewKey)
@@ -36,7 +36,7 @@ def create(name: str, scope: str | None, customer: str | None) -> None:
 @json_option
 def list_keys(as_json: bool) -> None:
     """List the keys, without the keys themselves."""
-    from dispatcher import keys
+    from dispatcher.operations.identity import keys
 
     columns = ["id", "name", "scope", "customer", "hint", "created_at", "revoked_at"]
     show(
@@ -51,7 +51,7 @@ def list_keys(as_json: bool) -> None:
 @click.argument("key_id")
 def revoke(key_id: str) -> None:
     """Stop a key from working, at once. KEY_ID is its id in `dispatcher keys list`."""
-    from dispatcher import keys
+    from dispatcher.operations.identity import keys
 
     keys.revoke(*operate(), key_id)
     click.echo(f"Revoked {key_id}.")

@@ -18,7 +18,7 @@ def status(as_json: bool) -> None:
     """Show the workers, the backlog and the dead letters."""
     import msgspec
 
-    from dispatcher import stats
+    from dispatcher.operations.reports import stats
 
     found = stats.status(*operate())
     if as_json:
@@ -39,7 +39,7 @@ def status(as_json: bool) -> None:
 @click.command()
 def pause() -> None:
     """Pause all sending. Events are still accepted, and wait."""
-    from dispatcher import sending
+    from dispatcher.core import sending
 
     sending.pause(*operate())
     click.echo("Sending is paused; requests already in flight will finish. Run `dispatcher resume` to go on.")
@@ -48,7 +48,7 @@ def pause() -> None:
 @click.command()
 def resume() -> None:
     """Resume sending after `dispatcher pause`."""
-    from dispatcher import sending
+    from dispatcher.core import sending
 
     sending.resume(*operate())
     click.echo("Sending is on.")
@@ -60,7 +60,7 @@ def reencrypt() -> None:
 
     Run it once every process has the list NEW,OLD. Afterwards OLD can be dropped.
     """
-    from dispatcher import endpoint_secrets
+    from dispatcher.operations import endpoint_secrets
 
     count = endpoint_secrets.reseal_all(*operate())
     click.echo(f"Encrypted the secrets of {count:,} endpoints with the first key. The others can be dropped.")

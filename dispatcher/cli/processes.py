@@ -24,9 +24,10 @@ def serve() -> None:
     Without DATABASE_URL it keeps SQLite in DISPATCHER_DATA_DIR, and without REDIS_URL it runs a
     private Redis there. The first start prints an API key.
     """
-    from dispatcher import keys, standalone
-    from dispatcher.access import SYSTEM
+    from dispatcher.cli import standalone
     from dispatcher.contract.inputs import NewKey
+    from dispatcher.core.access import SYSTEM
+    from dispatcher.operations.identity import keys
 
     with standalone.running(load_settings()) as (services, supervisor):
         url, key = services.settings.public_url, "$DISPATCHER_API_KEY"
@@ -111,7 +112,7 @@ def _start_on_gevent() -> "Settings":
     monkey.patch_all()
     import resource
 
-    from dispatcher import endpoint_secrets
+    from dispatcher.operations import endpoint_secrets
     from dispatcher.process import local
     from dispatcher.services import Services
     from dispatcher.store import migrate

@@ -34,7 +34,7 @@ def staff() -> None:
 @_password_option
 def add(email: str, role: "StaffRole", password_stdin: bool) -> None:
     """Add an account. EMAIL is its sign-in and its name in the audit log."""
-    from dispatcher import staff
+    from dispatcher.operations.identity import staff
 
     services, actor = operate()
     password = _read_password() if password_stdin else staff.new_password()
@@ -48,7 +48,7 @@ def add(email: str, role: "StaffRole", password_stdin: bool) -> None:
 @json_option
 def list_accounts(as_json: bool) -> None:
     """List the accounts."""
-    from dispatcher import staff
+    from dispatcher.operations.identity import staff
 
     empty = "No accounts yet. Add one with `dispatcher staff add EMAIL --role admin`."
     show(staff.list_accounts(*operate()), ["email", "role", "created_at", "signed_in_at"], as_json, empty)
@@ -59,7 +59,7 @@ def list_accounts(as_json: bool) -> None:
 @click.argument("role", type=_ROLES)
 def set_role(email: str, role: "StaffRole") -> None:
     """Change an account's role. It applies to open sessions at once."""
-    from dispatcher import staff
+    from dispatcher.operations.identity import staff
 
     staff.set_role(*operate(), email, role)
     click.echo(f"{email} is now {role}.")
@@ -70,7 +70,7 @@ def set_role(email: str, role: "StaffRole") -> None:
 @_password_option
 def set_password(email: str, password_stdin: bool) -> None:
     """Give an account a new password, and end its sessions."""
-    from dispatcher import staff
+    from dispatcher.operations.identity import staff
 
     password = _read_password() if password_stdin else staff.new_password()
     staff.set_password(*operate(), email, password)
@@ -83,7 +83,7 @@ def set_password(email: str, password_stdin: bool) -> None:
 @click.argument("email")
 def remove(email: str) -> None:
     """Remove an account and end its sessions. The audit log keeps what it did."""
-    from dispatcher import staff
+    from dispatcher.operations.identity import staff
 
     staff.remove(*operate(), email)
     click.echo(f"Removed {email}.")

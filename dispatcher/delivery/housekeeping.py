@@ -2,9 +2,9 @@
 
 import time
 
-from dispatcher import recoveries, retention
-from dispatcher.access import SYSTEM
-from dispatcher.delivery import reconciler
+from dispatcher.core.access import SYSTEM
+from dispatcher.delivery import reconciler, retention
+from dispatcher.operations import recoveries
 from dispatcher.services import Services
 
 _TICK = 1.0

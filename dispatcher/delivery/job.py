@@ -12,7 +12,6 @@ from rq import get_current_job
 from rq.job import Job
 from rq.serializers import JSONSerializer
 
-from dispatcher import stats
 from dispatcher.base import clock, ids, logs, tracing
 from dispatcher.base.errors import Unavailable
 from dispatcher.base.logs import log
@@ -21,6 +20,7 @@ from dispatcher.delivery.leases import Lease
 from dispatcher.delivery.recording import Attempt, Recorded
 from dispatcher.destinations.http import request
 from dispatcher.destinations.http.transport import Transport
+from dispatcher.operations.reports import stats
 from dispatcher.queues.endpoint_queues import PREFIX, Claim, Release
 from dispatcher.rules import policy
 from dispatcher.services import Services

@@ -7,8 +7,8 @@ from typing import Any
 
 from sqlalchemy import Row, bindparam, case, func, or_, select
 
-from dispatcher import sending
 from dispatcher.base import clock, ids
+from dispatcher.core import sending
 from dispatcher.delivery.relay import FIRST_IN_LINE
 from dispatcher.services import Services
 from dispatcher.store.columns import Timestamp

@@ -9,8 +9,8 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Select, select, text
 
-from dispatcher import schedule, sending
 from dispatcher.base import clock
+from dispatcher.core import schedule, sending
 from dispatcher.queues.endpoint_queues import Wake
 from dispatcher.services import Services
 from dispatcher.store.tables import IS_WAITING, deliveries, endpoints

@@ -9,14 +9,13 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, Row, or_, select
 
-from dispatcher import audit, routing, schedule
-from dispatcher.access import SYSTEM
 from dispatcher.base import backoff, clock, ids
 from dispatcher.base.settings import Settings
-from dispatcher.delivery import notices
+from dispatcher.core import audit, notices, routing, schedule
+from dispatcher.core.access import SYSTEM
+from dispatcher.core.routing import Draft
 from dispatcher.delivery.leases import Lease
 from dispatcher.queues.endpoint_queues import Offer
-from dispatcher.routing import Draft
 from dispatcher.rules import health
 from dispatcher.rules.health import Health, Observation
 from dispatcher.rules.policy import Decision, Reply

@@ -9,8 +9,8 @@ from typing import Any
 
 from sqlalchemy import Connection, Executable, Row, Text, bindparam, cast, func, or_, select, text
 
-from dispatcher import sending
 from dispatcher.base import clock
+from dispatcher.core import sending
 from dispatcher.queues.endpoint_queues import WINDOW, Window
 from dispatcher.services import Services
 from dispatcher.store.columns import Timestamp

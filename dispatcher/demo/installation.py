@@ -7,14 +7,16 @@ from pathlib import Path
 
 import msgspec
 
-from dispatcher import catalog, customers, endpoints, staff
-from dispatcher.access import Actor
 from dispatcher.base import tokens
 from dispatcher.base.errors import Conflict, Misconfigured
 from dispatcher.base.settings import Settings
 from dispatcher.contract import documents, signing
 from dispatcher.contract.inputs import CustomerChange, EventTypeChange, NewEndpoint
+from dispatcher.core import customers
+from dispatcher.core.access import Actor
 from dispatcher.demo import samples
+from dispatcher.operations import catalog, endpoints
+from dispatcher.operations.identity import staff
 from dispatcher.process import local
 from dispatcher.services import Services
 

@@ -11,15 +11,17 @@ from pathlib import Path
 
 import click
 
-from dispatcher import endpoint_secrets, endpoints, portal_links, standalone
 from dispatcher.base import logs
 from dispatcher.base.errors import Misconfigured, Unavailable
 from dispatcher.base.settings import Settings
+from dispatcher.cli import standalone
 from dispatcher.contract.inputs import EndpointQuery, NewPortalLink
 from dispatcher.demo import installation, samples
 from dispatcher.demo.installation import ACTOR, Saved
 from dispatcher.demo.servers import SampleServer
-from dispatcher.emitting import Emitter
+from dispatcher.operations import endpoint_secrets, endpoints
+from dispatcher.operations.emitting import Emitter
+from dispatcher.operations.identity import portal_links
 from dispatcher.process.supervisor import Supervisor
 from dispatcher.services import Services
 

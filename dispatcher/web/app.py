@@ -8,7 +8,7 @@ from flask import Flask, Response, g, request
 from werkzeug.middleware.proxy_fix import ProxyFix
 
 from dispatcher.base import tracing
-from dispatcher.emitting import Emitter
+from dispatcher.operations.emitting import Emitter
 from dispatcher.services import Services
 from dispatcher.web import api, portal, staff
 from dispatcher.web.api import reference

@@ -5,10 +5,10 @@ import pytest
 from msgspec import Raw
 from sqlalchemy import Engine, event
 
-from dispatcher.access import SYSTEM
 from dispatcher.contract.documents import convert
 from dispatcher.contract.inputs import NewEvent
-from dispatcher.emitting import Emitter
+from dispatcher.core.access import SYSTEM
+from dispatcher.operations.emitting import Emitter
 
 ORDER = {
     "type": "object",

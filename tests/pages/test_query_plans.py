@@ -4,9 +4,11 @@ import re
 
 from sqlalchemy import Engine, event
 
-from dispatcher import audit, deliveries, overview, search
-from dispatcher.access import SYSTEM, Actor
 from dispatcher.contract.inputs import AuditQuery, DeliveryQuery
+from dispatcher.core import audit
+from dispatcher.core.access import SYSTEM, Actor
+from dispatcher.operations import deliveries
+from dispatcher.operations.reports import overview, search
 from tests.pages.visitors import failed_delivery
 
 GROWING = r"webhook_(?:events|event_references|deliveries|attempts|audit_log)\b"

@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 
 import requests
 
-from dispatcher import staff
-from dispatcher.access import SYSTEM
+from dispatcher.core.access import SYSTEM
+from dispatcher.operations.identity import staff
 
 PASSWORD = "correct horse battery"
 

@@ -13,12 +13,13 @@ from sqlalchemy import Engine, event
 
 from bench import seed
 from bench.rig import add_endpoints
-from dispatcher import deliveries, events, stats
-from dispatcher.access import SYSTEM
 from dispatcher.base import clock, ids
 from dispatcher.contract.inputs import DeliveryQuery, EventQuery, NewEvent, StatsQuery
+from dispatcher.core.access import SYSTEM
 from dispatcher.delivery import leases, reconciler, recording, relay
-from dispatcher.emitting import Emitter
+from dispatcher.operations import deliveries, events
+from dispatcher.operations.emitting import Emitter
+from dispatcher.operations.reports import stats
 from dispatcher.queues.endpoint_queues import Release
 from dispatcher.rules.policy import Decision, Reply
 from dispatcher.services import Services

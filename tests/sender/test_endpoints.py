@@ -6,10 +6,10 @@ from functools import partial
 import pytest
 from sqlalchemy import select
 
-from dispatcher.access import Actor
 from dispatcher.base.errors import Invalid
 from dispatcher.contract.inputs import EndpointChange
-from dispatcher.endpoints import update
+from dispatcher.core.access import Actor
+from dispatcher.operations.endpoints import update
 from dispatcher.store.tables import metadata
 from tests.support.waiting import wait_for
 

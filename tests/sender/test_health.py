@@ -5,9 +5,9 @@ from datetime import datetime
 
 import pytest
 
-from dispatcher import sending
-from dispatcher.access import SYSTEM
 from dispatcher.base import clock
+from dispatcher.core import sending
+from dispatcher.core.access import SYSTEM
 from tests.support.waiting import wait_for
 
 

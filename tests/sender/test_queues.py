@@ -3,12 +3,12 @@
 import pytest
 from msgspec import Raw
 
-from dispatcher import sending
-from dispatcher.access import SYSTEM
 from dispatcher.base import clock
 from dispatcher.contract.inputs import NewEvent
+from dispatcher.core import sending
+from dispatcher.core.access import SYSTEM
 from dispatcher.delivery import reconciler, relay
-from dispatcher.emitting import Emitter
+from dispatcher.operations.emitting import Emitter
 from dispatcher.store import tables
 
 

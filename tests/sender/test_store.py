@@ -7,8 +7,9 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import func, inspect, select, text
 
-from dispatcher import retention, stats
 from dispatcher.base import clock
+from dispatcher.delivery import retention
+from dispatcher.operations.reports import stats
 from dispatcher.store import (
     migrate,
     sign_in_tables,  # noqa: F401 (adds its tables to the metadata)

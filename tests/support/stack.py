@@ -5,10 +5,10 @@ import signal
 from contextlib import ExitStack, closing
 from functools import cached_property
 
-from dispatcher import keys
-from dispatcher.access import SYSTEM
 from dispatcher.base.settings import Settings
 from dispatcher.contract.inputs import NewKey
+from dispatcher.core.access import SYSTEM
+from dispatcher.operations.identity import keys
 from dispatcher.services import Services
 from dispatcher.store import migrate
 from tests.support.api import Api, Customer

@@ -1,6 +1,6 @@
-from dispatcher import customers
-from dispatcher.access import Actor
 from dispatcher.contract.inputs import CustomerChange, PageQuery
+from dispatcher.core import customers
+from dispatcher.core.access import Actor
 from dispatcher.views import Customer, Page
 from dispatcher.web.api.routes import route
 from dispatcher.web.context import services

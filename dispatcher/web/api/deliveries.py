@@ -1,6 +1,6 @@
-from dispatcher import deliveries
-from dispatcher.access import Actor
 from dispatcher.contract.inputs import DeliveryQuery
+from dispatcher.core.access import Actor
+from dispatcher.operations import deliveries
 from dispatcher.views import Delivery, DeliveryDetail, Page
 from dispatcher.web.api.routes import route
 from dispatcher.web.context import services

@@ -1,5 +1,3 @@
-from dispatcher import endpoint_secrets, endpoint_tests, endpoints, recoveries, stats
-from dispatcher.access import Actor
 from dispatcher.contract.inputs import (
     EndpointChange,
     EndpointQuery,
@@ -9,6 +7,9 @@ from dispatcher.contract.inputs import (
     StatsQuery,
     TestEvent,
 )
+from dispatcher.core.access import Actor
+from dispatcher.operations import endpoint_secrets, endpoint_tests, endpoints, recoveries
+from dispatcher.operations.reports import stats
 from dispatcher.views import CreatedEndpoint, Endpoint, EndpointSecret, EndpointStats, Event, Page, Recovery
 from dispatcher.web.api.routes import mark_repeat, route
 from dispatcher.web.context import services

@@ -1,6 +1,6 @@
-from dispatcher import catalog
-from dispatcher.access import Actor
 from dispatcher.contract.inputs import EventTypeChange, PageQuery
+from dispatcher.core.access import Actor
+from dispatcher.operations import catalog
 from dispatcher.views import EventType, Page
 from dispatcher.web.api.routes import route
 from dispatcher.web.context import services

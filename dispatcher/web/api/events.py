@@ -3,12 +3,12 @@ from typing import cast
 from flask import Response, current_app, g, request
 from opentelemetry.trace import SpanKind
 
-from dispatcher import events
-from dispatcher.access import Actor
 from dispatcher.base import tracing
 from dispatcher.base.errors import Invalid
 from dispatcher.contract.inputs import MAX_BATCH_BYTES, EventBatch, EventQuery, NewEvent
-from dispatcher.emitting import Emitter
+from dispatcher.core.access import Actor
+from dispatcher.operations import events
+from dispatcher.operations.emitting import Emitter
 from dispatcher.views import AcceptedBatch, Event, EventDetail, Page
 from dispatcher.web.api.routes import blueprint, mark_repeat, route
 from dispatcher.web.context import services

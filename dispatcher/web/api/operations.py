@@ -3,9 +3,10 @@
 from flask import Response, jsonify
 from sqlalchemy import select
 
-from dispatcher import audit, metrics
-from dispatcher.access import Actor
 from dispatcher.contract.inputs import AuditQuery
+from dispatcher.core import audit
+from dispatcher.core.access import Actor
+from dispatcher.operations.reports import metrics
 from dispatcher.store import prometheus
 from dispatcher.views import AuditEntry, Page
 from dispatcher.web.api.routes import authenticate, blueprint, route

@@ -10,11 +10,11 @@ from flask import Blueprint, Response, g, request
 from werkzeug.exceptions import RequestEntityTooLarge
 from werkzeug.routing import PathConverter
 
-from dispatcher import keys
-from dispatcher.access import Actor, Permission
 from dispatcher.base.errors import Invalid, Malformed, TooLarge, Unauthenticated
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import MAX_EVENT_BYTES, Input, Line
+from dispatcher.core.access import Actor, Permission
+from dispatcher.operations.identity import keys
 from dispatcher.web.context import services
 
 View = TypeVar("View", bound=Callable[..., Any])

@@ -9,10 +9,10 @@ from flask import g, request
 from flask.typing import ResponseReturnValue
 from werkzeug.datastructures import MultiDict
 
-from dispatcher import endpoints
 from dispatcher.base.errors import Conflict, Invalid, Problem
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import Condition, EndpointChange, NewEndpoint
+from dispatcher.operations import endpoints
 from dispatcher.views import Endpoint
 from dispatcher.web.context import services
 from dispatcher.web.pages import formats, forms, reference

@@ -3,7 +3,6 @@
 from flask import request
 from flask.typing import ResponseReturnValue
 
-from dispatcher import endpoint_secrets, endpoint_tests, endpoints, overview, recoveries, stats
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import (
     DeliveryQuery,
@@ -13,7 +12,9 @@ from dispatcher.contract.inputs import (
     StatsQuery,
     TestEvent,
 )
-from dispatcher.deliveries import list_deliveries
+from dispatcher.operations import endpoint_secrets, endpoint_tests, endpoints, recoveries
+from dispatcher.operations.deliveries import list_deliveries
+from dispatcher.operations.reports import overview, stats
 from dispatcher.views import Endpoint, EndpointStats, Traffic
 from dispatcher.web.context import services
 from dispatcher.web.pages import charts, forms, reference

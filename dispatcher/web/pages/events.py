@@ -3,12 +3,12 @@
 from flask import Response, request
 from flask.typing import ResponseReturnValue
 
-from dispatcher import events
 from dispatcher.base.errors import Invalid, NotFound
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import EventQuery
-from dispatcher.search import MOST, FoundEndpoint, Results
-from dispatcher.search import search as run_search
+from dispatcher.operations import events
+from dispatcher.operations.reports.search import MOST, FoundEndpoint, Results
+from dispatcher.operations.reports.search import search as run_search
 from dispatcher.views import Event, Page
 from dispatcher.web.context import services
 from dispatcher.web.pages import forms

@@ -9,8 +9,8 @@ import msgspec
 from flask import g
 from markupsafe import Markup, escape
 
-from dispatcher import overview
 from dispatcher.base import clock
+from dispatcher.operations.reports import overview
 from dispatcher.receiver.messages import readable
 
 _UNITS = ((86400, "day"), (3600, "h"), (60, "min"), (1, "s"))

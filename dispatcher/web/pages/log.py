@@ -10,11 +10,11 @@ from flask import Response, g, request, stream_with_context
 from flask.typing import ResponseReturnValue
 from msgspec.structs import replace
 
-from dispatcher import deliveries, events
 from dispatcher.base import clock
 from dispatcher.base.errors import Invalid
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import DeliveryQuery
+from dispatcher.operations import deliveries, events
 from dispatcher.views import Delivery, Page
 from dispatcher.web.context import services
 from dispatcher.web.pages import forms, reference

@@ -7,11 +7,12 @@ from flask.typing import ResponseReturnValue
 from msgspec.structs import replace
 from werkzeug.datastructures import MultiDict
 
-from dispatcher import endpoints, overview, recoveries
 from dispatcher.base import clock
 from dispatcher.base.errors import Conflict, Invalid
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import NewRecovery
+from dispatcher.operations import endpoints, recoveries
+from dispatcher.operations.reports import overview
 from dispatcher.views import Endpoint
 from dispatcher.web.context import services
 from dispatcher.web.pages import formats, forms

@@ -2,8 +2,8 @@
 
 from flask.typing import ResponseReturnValue
 
-from dispatcher import catalog
 from dispatcher.contract.inputs import PageQuery
+from dispatcher.operations import catalog
 from dispatcher.views import EventType
 from dispatcher.web.context import services
 from dispatcher.web.pages.site import actor, customer_pages, pages_of, show

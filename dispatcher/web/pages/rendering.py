@@ -6,8 +6,8 @@ from flask import Flask, g, request
 from flask.typing import ResponseReturnValue
 from jinja2 import StrictUndefined
 
-from dispatcher import overview
 from dispatcher.base import clock
+from dispatcher.operations.reports import overview
 from dispatcher.web.api import problems
 from dispatcher.web.pages import charts, formats, protection
 from dispatcher.web.pages.site import show, site, to

@@ -6,8 +6,8 @@ from typing import Any, TypeVar, cast
 from flask import Blueprint, current_app, g, redirect, render_template, request
 from flask.typing import ResponseReturnValue
 
-from dispatcher import customers
-from dispatcher.access import Actor
+from dispatcher.core import customers
+from dispatcher.core.access import Actor
 from dispatcher.views import Page
 from dispatcher.web.context import services
 

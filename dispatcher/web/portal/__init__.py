@@ -5,8 +5,8 @@ from typing import Any
 from flask import Blueprint, g, make_response, request, url_for
 from flask.typing import ResponseReturnValue
 
-from dispatcher import portal_links
 from dispatcher.base.errors import NotFound, Unauthenticated
+from dispatcher.operations.identity import portal_links
 from dispatcher.web.context import services
 from dispatcher.web.pages import brand, customer_pages, protection
 from dispatcher.web.pages.site import go, to

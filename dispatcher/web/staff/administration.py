@@ -5,10 +5,11 @@ from typing import Any
 from flask import request
 from flask.typing import ResponseReturnValue
 
-from dispatcher import audit, customers, keys
 from dispatcher.base.errors import Invalid
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import AuditQuery, NewKey, PageQuery
+from dispatcher.core import audit, customers
+from dispatcher.operations.identity import keys
 from dispatcher.views import AuditEntry, Page
 from dispatcher.web.context import services
 from dispatcher.web.pages import forms

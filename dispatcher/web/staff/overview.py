@@ -6,12 +6,13 @@ from flask import request
 from flask.typing import ResponseReturnValue
 from msgspec.structs import replace
 
-from dispatcher import recoveries, stats
 from dispatcher.base import clock
 from dispatcher.base.errors import Invalid
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import DeliveryQuery, NewRecovery
-from dispatcher.overview import of_installation
+from dispatcher.operations import recoveries
+from dispatcher.operations.reports import stats
+from dispatcher.operations.reports.overview import of_installation
 from dispatcher.web.context import services
 from dispatcher.web.pages import charts, forms
 from dispatcher.web.pages.site import actor, go, show, to

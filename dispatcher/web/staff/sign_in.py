@@ -1,9 +1,9 @@
 from flask import Response, g, make_response, request, url_for
 from flask.typing import ResponseReturnValue
 
-from dispatcher import staff_sessions
 from dispatcher.base import tokens
 from dispatcher.base.errors import Forbidden, Problem, Throttled, Unauthenticated
+from dispatcher.operations.identity import staff_sessions
 from dispatcher.web.context import services
 from dispatcher.web.pages import protection
 from dispatcher.web.pages.site import go, show

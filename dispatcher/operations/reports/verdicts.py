@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, func, select, text, tuple_
 
-from dispatcher import routing, schedule, sending
 from dispatcher.base import clock
+from dispatcher.core import routing, schedule, sending
 from dispatcher.store.tables import IS_WAITING, deliveries, endpoints
 from dispatcher.views import Verdict
 

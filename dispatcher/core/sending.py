@@ -4,9 +4,9 @@ from datetime import datetime
 
 from sqlalchemy import Connection, select
 
-from dispatcher import audit
-from dispatcher.access import Actor
 from dispatcher.base import clock
+from dispatcher.core import audit
+from dispatcher.core.access import Actor
 from dispatcher.rules.health import excuse_pause
 from dispatcher.services import Services
 from dispatcher.store.statements import update_many, upsert

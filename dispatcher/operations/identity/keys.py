@@ -5,11 +5,11 @@ from typing import Any
 
 from sqlalchemy import Row, bindparam, select
 
-from dispatcher import audit, customers
-from dispatcher.access import Actor, find
 from dispatcher.base import clock, ids, tokens
 from dispatcher.base.errors import Invalid, Unauthenticated
 from dispatcher.contract.inputs import NewKey
+from dispatcher.core import audit, customers
+from dispatcher.core.access import Actor, find
 from dispatcher.services import Services
 from dispatcher.store.rows import to_struct
 from dispatcher.store.tables import api_keys

@@ -7,10 +7,11 @@ from typing import Any
 from msgspec import Struct
 from sqlalchemy import ColumnElement, Connection, ScalarSelect, func, select
 
-from dispatcher import endpoints, sending
-from dispatcher.access import Actor, visible
 from dispatcher.base import ids
-from dispatcher.deliveries import has_status
+from dispatcher.core import sending
+from dispatcher.core.access import Actor, visible
+from dispatcher.operations import endpoints
+from dispatcher.operations.deliveries import has_status
 from dispatcher.services import Services
 from dispatcher.store import tables
 from dispatcher.store.tables import deliveries

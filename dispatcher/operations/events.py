@@ -5,10 +5,11 @@ from typing import Any
 from msgspec import Raw, structs
 from sqlalchemy import Row, select
 
-from dispatcher import audit, schedule, verdicts
-from dispatcher.access import Actor, find, visible
 from dispatcher.base import clock
 from dispatcher.contract.inputs import EventQuery
+from dispatcher.core import audit, schedule
+from dispatcher.core.access import Actor, find, visible
+from dispatcher.operations.reports import verdicts
 from dispatcher.services import Services
 from dispatcher.store import paging
 from dispatcher.store.tables import attempts, deliveries, event_references, events

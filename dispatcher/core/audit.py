@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, Row, select
 
-from dispatcher.access import Actor, visible
 from dispatcher.base import ids
 from dispatcher.contract.inputs import AuditQuery
+from dispatcher.core.access import Actor, visible
 from dispatcher.services import Services
 from dispatcher.store import paging
 from dispatcher.store.rows import to_struct

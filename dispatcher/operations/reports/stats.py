@@ -5,12 +5,12 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, func, select, true
 
-from dispatcher import sending
-from dispatcher.access import Actor, find
 from dispatcher.base import clock, ids
 from dispatcher.contract.inputs import StatsQuery
-from dispatcher.deliveries import has_status
-from dispatcher.endpoints import EXISTING
+from dispatcher.core import sending
+from dispatcher.core.access import Actor, find
+from dispatcher.operations.deliveries import has_status
+from dispatcher.operations.endpoints import EXISTING
 from dispatcher.services import Services
 from dispatcher.store.tables import deliveries, endpoints, traffic
 from dispatcher.views import Backlog, EndpointStats, Status, Traffic, TrafficPoint

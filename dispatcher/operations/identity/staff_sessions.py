@@ -6,10 +6,10 @@ from functools import cache
 from sqlalchemy import Connection, and_, func, select
 from werkzeug.security import check_password_hash, generate_password_hash
 
-from dispatcher import staff
-from dispatcher.access import Actor
 from dispatcher.base import clock, ids, tokens
 from dispatcher.base.errors import Throttled, Unauthenticated
+from dispatcher.core.access import Actor
+from dispatcher.operations.identity import staff
 from dispatcher.services import Services
 from dispatcher.store.sign_in_tables import sign_in_tries, staff_accounts, staff_sessions
 

@@ -9,12 +9,12 @@ from msgspec import UNSET
 from msgspec.structs import asdict, replace
 from sqlalchemy import Connection, Row, func, select
 
-from dispatcher import audit, customers, schedule
-from dispatcher.access import Actor, find, visible
 from dispatcher.base import clock, ids
 from dispatcher.base.errors import Conflict, Invalid
 from dispatcher.contract import signing, urls
 from dispatcher.contract.inputs import MASK, EndpointChange, EndpointQuery, NewEndpoint, Rotation
+from dispatcher.core import audit, customers, schedule
+from dispatcher.core.access import Actor, find, visible
 from dispatcher.destinations import egress
 from dispatcher.rules import credentials, filters
 from dispatcher.rules.credentials import Credentials

@@ -6,12 +6,12 @@ from typing import Any
 from msgspec import Raw
 from sqlalchemy import Connection, Row, select
 
-from dispatcher import audit
-from dispatcher.access import Actor
 from dispatcher.base import clock
 from dispatcher.base.errors import NotFound
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import EventTypeChange, EventTypeName, PageQuery
+from dispatcher.core import audit
+from dispatcher.core.access import Actor
 from dispatcher.rules import schemas
 from dispatcher.services import Services
 from dispatcher.store import paging

@@ -8,13 +8,13 @@ from typing import Any
 from msgspec import Struct
 from sqlalchemy import Connection, Row, Select, or_, select
 
-from dispatcher import verdicts
-from dispatcher.access import Actor, visible
 from dispatcher.base import clock
 from dispatcher.base.errors import Invalid
 from dispatcher.contract import urls
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER
-from dispatcher.events import view_event
+from dispatcher.core.access import Actor, visible
+from dispatcher.operations.events import view_event
+from dispatcher.operations.reports import verdicts
 from dispatcher.services import Services
 from dispatcher.store.rows import to_struct
 from dispatcher.store.statements import unindexed

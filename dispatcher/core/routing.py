@@ -9,9 +9,9 @@ from typing import Any
 
 from sqlalchemy import Connection, Executable, Row, and_, bindparam, or_, select
 
-from dispatcher import customers, schedule, sending
 from dispatcher.base import clock, ids, patterns, tracing
 from dispatcher.contract.documents import parse_exactly
+from dispatcher.core import customers, schedule, sending
 from dispatcher.queues.endpoint_queues import Offer, Window
 from dispatcher.rules import filters
 from dispatcher.store.columns import Timestamp

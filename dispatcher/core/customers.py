@@ -6,11 +6,11 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, Select, select
 
-from dispatcher import audit
-from dispatcher.access import Actor, find, visible
 from dispatcher.base import clock
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER, CustomerChange, ForCustomer, PageQuery
+from dispatcher.core import audit
+from dispatcher.core.access import Actor, find, visible
 from dispatcher.services import Services
 from dispatcher.store import paging
 from dispatcher.store.rows import to_struct

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import msgspec
 from sqlalchemy import ColumnElement, Connection, Row, Select, false, func, or_, select, true, tuple_
 
-from dispatcher import audit, routing, schedule
-from dispatcher.access import Actor, find, visible
 from dispatcher.base import clock, ids
 from dispatcher.base.errors import Conflict, Invalid
 from dispatcher.contract.inputs import NewRecovery
-from dispatcher.deliveries import has_status
-from dispatcher.endpoints import EXISTING
-from dispatcher.events import view_event
+from dispatcher.core import audit, routing, schedule
+from dispatcher.core.access import Actor, find, visible
+from dispatcher.operations.deliveries import has_status
+from dispatcher.operations.endpoints import EXISTING
+from dispatcher.operations.events import view_event
 from dispatcher.services import Services
 from dispatcher.store.rows import to_struct
 from dispatcher.store.tables import deliveries, endpoints, events, recoveries

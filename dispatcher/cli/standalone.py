@@ -11,9 +11,9 @@ from pathlib import Path
 import requests
 from redis import RedisError
 
-from dispatcher import endpoint_secrets
 from dispatcher.base.errors import Misconfigured
 from dispatcher.base.settings import Settings
+from dispatcher.operations import endpoint_secrets
 from dispatcher.process import local, serving
 from dispatcher.process.supervisor import Supervisor
 from dispatcher.services import Services

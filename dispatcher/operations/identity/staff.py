@@ -8,12 +8,12 @@ from msgspec import Struct
 from sqlalchemy import Connection, Row, select
 from werkzeug.security import generate_password_hash
 
-from dispatcher import audit
-from dispatcher.access import Actor
 from dispatcher.base import clock, ids, tokens
 from dispatcher.base.errors import Conflict, Invalid, NotFound
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import NewAccount, StaffRole
+from dispatcher.core import audit
+from dispatcher.core.access import Actor
 from dispatcher.services import Services
 from dispatcher.store.rows import to_struct
 from dispatcher.store.sign_in_tables import sign_in_tries, staff_accounts, staff_sessions

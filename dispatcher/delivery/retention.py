@@ -5,8 +5,8 @@ from typing import Any
 
 from sqlalchemy import Connection, select, tuple_
 
-from dispatcher import stats
 from dispatcher.base import clock, ids
+from dispatcher.operations.reports import stats
 from dispatcher.services import Services
 from dispatcher.store.statements import add_many, among
 from dispatcher.store.tables import deliveries, events, recoveries, traffic

@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
-from dispatcher import catalog, routing
-from dispatcher.access import Actor
 from dispatcher.base.errors import Conflict, Problem
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import NewEvent
-from dispatcher.events import view_event
+from dispatcher.core import routing
+from dispatcher.core.access import Actor
+from dispatcher.core.routing import Draft
+from dispatcher.operations import catalog
+from dispatcher.operations.events import view_event
 from dispatcher.queues.endpoint_queues import Offer
-from dispatcher.routing import Draft
 from dispatcher.rules import schemas
 from dispatcher.services import Services
 from dispatcher.store.batcher import Batcher

@@ -2,12 +2,12 @@
 
 from sqlalchemy import Connection, select
 
-from dispatcher import audit
-from dispatcher.access import Actor, find
 from dispatcher.base import clock
 from dispatcher.contract import signing
 from dispatcher.contract.inputs import Rotation
-from dispatcher.endpoints import EXISTING
+from dispatcher.core import audit
+from dispatcher.core.access import Actor, find
+from dispatcher.operations.endpoints import EXISTING
 from dispatcher.rules import credentials
 from dispatcher.services import Services
 from dispatcher.store.statements import update_many, upsert

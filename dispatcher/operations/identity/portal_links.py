@@ -4,12 +4,12 @@ from datetime import timedelta
 
 from sqlalchemy import select
 
-from dispatcher import audit, customers
-from dispatcher.access import Actor, find
 from dispatcher.base import clock, tokens
 from dispatcher.base.errors import Unauthenticated
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import ForCustomer, NewPortalLink
+from dispatcher.core import audit, customers
+from dispatcher.core.access import Actor, find
 from dispatcher.services import Services
 from dispatcher.store import tables
 from dispatcher.store.sign_in_tables import portal_links

@@ -5,9 +5,9 @@ from typing import Any
 import msgspec
 from sqlalchemy import Row
 
-from dispatcher import routing
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER
-from dispatcher.routing import Draft
+from dispatcher.core import routing
+from dispatcher.core.routing import Draft
 
 
 def about_endpoint(event_type: str, endpoint: Row[Any], **details: Any) -> list[Draft]:

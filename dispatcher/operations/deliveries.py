@@ -6,11 +6,11 @@ from typing import Any
 from msgspec.structs import asdict
 from sqlalchemy import ColumnElement, Connection, Row, and_, literal, select, text
 
-from dispatcher import audit, schedule
-from dispatcher.access import Actor, find, visible
 from dispatcher.base import ids
 from dispatcher.base.errors import Conflict
 from dispatcher.contract.inputs import DeliveryQuery
+from dispatcher.core import audit, schedule
+from dispatcher.core.access import Actor, find, visible
 from dispatcher.services import Services
 from dispatcher.store import paging
 from dispatcher.store.rows import to_struct

@@ -5,9 +5,9 @@ from datetime import datetime
 
 from prometheus_client.core import GaugeMetricFamily
 
-from dispatcher import stats
-from dispatcher.access import Actor
 from dispatcher.base import clock
+from dispatcher.core.access import Actor
+from dispatcher.operations.reports import stats
 from dispatcher.services import Services
 from dispatcher.views import Status
 

@@ -1,11 +1,12 @@
 """Sends a test event to one endpoint, whatever it subscribes to."""
 
-from dispatcher import audit, catalog, routing, schedule
-from dispatcher.access import Actor, find
 from dispatcher.base.errors import Conflict
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import TestEvent
-from dispatcher.endpoints import EXISTING
+from dispatcher.core import audit, routing, schedule
+from dispatcher.core.access import Actor, find
+from dispatcher.operations import catalog
+from dispatcher.operations.endpoints import EXISTING
 from dispatcher.services import Services
 from dispatcher.store.tables import endpoints
 from dispatcher.views import Event

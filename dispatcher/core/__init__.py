@@ -1,0 +1,1 @@
+"""Floor 4: what the operations and the worker share."""

@@ -1,0 +1,1 @@
+"""Operations that only read, to count, find and explain."""
