@@ -10,11 +10,17 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+import msgspec
+
 from dispatcher.base.errors import Misconfigured
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 MIN_KEY_LENGTH = 32
+_SHORTEST_LISTED_SECRET = 16
+# Some providers show one secret as `v1,whsec_…`.
+_LISTED_SECRET = re.compile(r"(?:v1,(?=whsec_))?[^,\s][^,]*")
+_AS_JSON = 'To write a comma in a secret, or to list a short one, use a JSON list: ["first,secret", "second"]'
 _YEAR = 365 * 86400
 # What a Content-Security-Policy can name.
 _ORIGIN = re.compile(r"https?://(\*\.)?[a-z0-9.-]+(:[0-9]+)?")
@@ -46,6 +52,19 @@ def comma_separated(text: str) -> tuple[str, ...]:
     return tuple(item.strip() for item in text.split(",") if item.strip())
 
 
+def secret_list(text: str, shortest: int = _SHORTEST_LISTED_SECRET) -> tuple[str, ...]:
+    """A short piece beside a comma may be a fragment of one secret, and as a key anyone could guess it."""
+    if re.match(r'\s*\[\s*"', text):
+        try:
+            return msgspec.json.decode(text, type=tuple[str, ...])
+        except msgspec.DecodeError:
+            raise ValueError(f"starts like a JSON list of strings, but is not one. {_AS_JSON}") from None
+    pieces = tuple(piece.strip() for piece in _LISTED_SECRET.findall(text))
+    if pieces != (text.strip(),) and any(len(piece) < shortest for piece in pieces):
+        raise ValueError(f"has fewer than {shortest} characters beside a comma. {_AS_JSON}")
+    return pieces
+
+
 def url(*schemes: str) -> Callable[[str], str]:
     def parse(text: str) -> str:
         # The value is never quoted back: it may hold a password.
@@ -71,7 +90,7 @@ def _networks(text: str) -> tuple[Network, ...]:
 
 
 def _secret_keys(text: str) -> tuple[str, ...]:
-    keys = comma_separated(text)
+    keys = secret_list(text, MIN_KEY_LENGTH)
     if not keys or any(len(key) < MIN_KEY_LENGTH for key in keys):
         raise ValueError(f"each key needs {MIN_KEY_LENGTH} or more characters; try `openssl rand -hex 32`")
     return keys

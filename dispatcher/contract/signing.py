@@ -27,7 +27,8 @@ def encode_key(prefix: str, key: bytes) -> str:
 
 def decode_key(prefix: str, text: str) -> bytes:
     """The key's bytes, with or without its prefix and padding. Raises ValueError if it is not base64."""
-    encoded = text.removeprefix(prefix).rstrip("=")
+    # Some providers show a secret with its version in front.
+    encoded = text.removeprefix(f"v1,{prefix}").removeprefix(prefix).rstrip("=")
     return base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True)
 
 

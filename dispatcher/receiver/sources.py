@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeVar
 
 from dispatcher.base import settings
 from dispatcher.base.errors import Misconfigured
 from dispatcher.receiver import schemes
 from dispatcher.receiver.schemes.base import MEBIBYTE, Scheme
 from dispatcher.receiver.verification import TOLERANCE, Secrets, required_secrets, usable_secrets
+
+T = TypeVar("T")
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _MAX_BYTES = settings.number(1, 100 * MEBIBYTE, int)
@@ -59,16 +62,14 @@ def from_environment(name: str, scheme: str | Scheme, environ: Mapping[str, str]
     def number(suffix: str, parse: Callable[[str], float], default: float) -> float:
         return _parse(parse, environ.get(prefix + suffix, "").strip() or default, prefix + suffix)
 
-    def items(suffix: str) -> tuple[str, ...]:
-        return settings.comma_separated(environ.get(prefix + suffix, ""))
-
+    secrets = _parse(settings.secret_list, environ.get(f"{prefix}SECRETS", ""), f"{prefix}SECRETS")
     return Source(
         name,
         resolved,
-        required_secrets(resolved, items("SECRETS"), f"{prefix}SECRETS"),
+        required_secrets(resolved, secrets, f"{prefix}SECRETS"),
         max_bytes=int(number("MAX_BYTES", _MAX_BYTES, resolved.max_bytes)),
         tolerance=number("TOLERANCE", _TOLERANCE, TOLERANCE),
-        content_types=items("CONTENT_TYPES"),
+        content_types=settings.comma_separated(environ.get(f"{prefix}CONTENT_TYPES", "")),
     )
 
 
@@ -78,7 +79,7 @@ def _checked_name(name: str) -> str:
     return name
 
 
-def _parse(parse: Callable[[str], float], value: object, name: str) -> float:
+def _parse(parse: Callable[[str], T], value: object, name: str) -> T:
     try:
         return parse(str(value))
     except ValueError as error:
