@@ -19,7 +19,7 @@ from dispatcher.client.connection import Connection
 from dispatcher.client.fields import CustomerId
 from dispatcher.contract import documents, signing
 from dispatcher.contract.inputs import BodyFormat, EventBatch, NewEvent
-from dispatcher.destinations.http.request import envelope
+from dispatcher.contract.wire import envelope
 from dispatcher.outbox import rows
 from dispatcher.views import AcceptedBatch, Event
 

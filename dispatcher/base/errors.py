@@ -73,3 +73,8 @@ class Misconfigured(Problem):
     """A setting or the installation is wrong, so the process cannot start."""
 
     code = "misconfigured"
+
+
+def outage_reason(error: BaseException | None) -> str:
+    """The driver's first line, for operators. Later lines may quote rows."""
+    return str(getattr(error, "orig", error)).partition("\n")[0]

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from dispatcher.base.errors import Problem, Unavailable
+from dispatcher.base.errors import Problem, Unavailable, outage_reason
 from dispatcher.cli import demo, emit, inbox, keys, operations, outbox, processes, receive, staff
 
 
@@ -19,8 +19,6 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except Unavailable as problem:
-            from dispatcher.store.database import outage_reason
-
             cause = f" ({outage_reason(problem.__cause__)})" if problem.__cause__ else ""
             raise click.ClickException(f"{problem}{cause}") from None
         except Problem as problem:

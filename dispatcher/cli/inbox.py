@@ -64,7 +64,7 @@ def list_events(limit: int | None, as_json: bool, **filters: Any) -> None:
 @output.json_option
 def show(any_id: str, source: str | None, only_body: bool, as_json: bool) -> None:
     """Show one event, with its body and its last error."""
-    from dispatcher.receiver.messages import readable
+    from dispatcher.contract.text import readable
 
     entry = _open().get(any_id, source)
     fields = msgspec.to_builtins(entry)

@@ -199,7 +199,7 @@ def _import(reference: str, option: str) -> object:
 
 
 def _print(receipt: "Receipt", body: bytes) -> None:
-    from dispatcher.receiver.messages import readable
+    from dispatcher.contract.text import readable
 
     if receipt.reason:
         outcome, summary = click.style("rejected", fg="red"), f"{receipt.reason}: {receipt.detail}"

@@ -26,14 +26,13 @@ from sqlalchemy import (
 )
 
 from dispatcher.base import backoff
-from dispatcher.base.errors import Forbidden, Misconfigured, Problem, Unauthenticated
+from dispatcher.base.errors import Forbidden, Misconfigured, Problem, Unauthenticated, outage_reason
 from dispatcher.base.logs import log
 from dispatcher.client import Client, fields
 from dispatcher.contract.batches import submit_around_refusals
 from dispatcher.contract.inputs import MAX_BATCH_BYTES, MAX_BATCH_EVENTS
 from dispatcher.outbox import rows
 from dispatcher.outbox.rows import OUTBOX
-from dispatcher.store.database import outage_reason
 
 SETTING = "DISPATCHER_OUTBOX_DATABASE_URL"
 # SQL counts characters, each of up to four bytes; the rest is room for the ids.

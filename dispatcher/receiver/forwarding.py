@@ -11,9 +11,9 @@ from sqlalchemy.orm import Session
 from dispatcher.base import tracing
 from dispatcher.base.errors import Misconfigured
 from dispatcher.contract import signing
+from dispatcher.contract.wire import RETRIED_CLIENT_ERRORS
 from dispatcher.receiver.messages import JSON
 from dispatcher.receiver.router import Event, PermanentFailure, Router
-from dispatcher.rules.policy import RETRIED_CLIENT_ERRORS
 
 _HEADER_SAFE = "".join(map(chr, range(0x20, 0x7F)))
 

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Row, delete, func, or_, select, update
 
 from dispatcher.base import clock, ids
 from dispatcher.base.errors import Conflict, Invalid, NotFound
-from dispatcher.receiver.messages import storable
+from dispatcher.contract.text import storable
 from dispatcher.receiver.tables import events, pauses
 from dispatcher.receiver.verification import MAX_NAME_LENGTH
 from dispatcher.store.database import Database

@@ -1,7 +1,6 @@
 """A request, a reply and a refusal, in a form that belongs to no web framework."""
 
 import json
-import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -9,8 +8,6 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any
 from urllib.parse import parse_qsl
-
-import msgspec
 
 from dispatcher.base.errors import Problem
 
@@ -107,23 +104,6 @@ def parse_payload(body: bytes, headers: Mapping[str, str]) -> Any:
         return json.loads(form["payload"], parse_int=_integer) if form.keys() == {"payload"} else form
     except (ValueError, RecursionError):
         return None
-
-
-def storable(text: str, limit: int) -> str:
-    """Without the NULs and lone surrogates that databases refuse, or anything that drives a terminal."""
-    if text.isprintable():
-        return text[:limit]
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text[:limit])[:limit]
-
-
-def readable(body: bytes) -> str:
-    """A body for people: JSON is indented without touching a value, and control characters are escaped."""
-    with suppress(msgspec.DecodeError, RecursionError):
-        indented = msgspec.json.format(body)
-        # Deep nesting would turn a small body into a huge one.
-        body = indented if len(indented) < 10 * len(body) + 1000 else body
-    lines = body.decode(errors="backslashreplace").splitlines()
-    return "\n".join(storable(line.expandtabs(4), sys.maxsize) for line in lines)
 
 
 def _integer(digits: str) -> int | Decimal:

@@ -13,8 +13,8 @@ from wtforms import ValidationError
 
 from dispatcher.base import clock
 from dispatcher.base.errors import Forbidden, Invalid, Problem
+from dispatcher.contract.text import readable
 from dispatcher.receiver.inbox import STATUSES, Inbox, Selection, parse_time
-from dispatcher.receiver.messages import readable
 
 Authorize = Callable[[], bool | Response]
 

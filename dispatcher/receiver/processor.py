@@ -17,9 +17,9 @@ from dispatcher.base import backoff, clock, ids, tracing
 from dispatcher.base.errors import Unavailable
 from dispatcher.base.logs import fault, log
 from dispatcher.base.settings import Settings
+from dispatcher.contract.text import storable
 from dispatcher.receiver.claims import Claims
 from dispatcher.receiver.inbox import Inbox
-from dispatcher.receiver.messages import storable
 from dispatcher.receiver.metrics import Metrics
 from dispatcher.receiver.router import Event, PermanentFailure, Router
 from dispatcher.receiver.settings import InboxSettings

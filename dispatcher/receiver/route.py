@@ -16,9 +16,10 @@ from werkzeug.http import HTTP_STATUS_CODES
 from dispatcher.base import clock, ids, tracing
 from dispatcher.base.errors import Misconfigured, Unavailable
 from dispatcher.base.logs import fault, log
+from dispatcher.contract.text import storable
 from dispatcher.receiver import verification
 from dispatcher.receiver.inbox import ID_PREFIX
-from dispatcher.receiver.messages import JSON, Rejected, Reply, Request, media_type, storable
+from dispatcher.receiver.messages import JSON, Rejected, Reply, Request, media_type
 from dispatcher.receiver.metrics import Metrics
 from dispatcher.receiver.sources import Source
 from dispatcher.receiver.tables import events

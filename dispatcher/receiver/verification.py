@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dispatcher.base.errors import Misconfigured
+from dispatcher.contract.text import storable
 from dispatcher.receiver import schemes
-from dispatcher.receiver.messages import Headers, Rejected, Reply, Request, storable
+from dispatcher.receiver.messages import Headers, Rejected, Reply, Request
 from dispatcher.receiver.schemes.base import Identity, Scheme, derived_id
 
 Secrets = str | Iterable[str] | None

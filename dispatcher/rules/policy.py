@@ -8,8 +8,8 @@ from typing import Literal
 
 from dispatcher.base import backoff
 from dispatcher.base.settings import Settings
+from dispatcher.contract.wire import RETRIED_CLIENT_ERRORS
 
-RETRIED_CLIENT_ERRORS = (408, 409, 425, 429)
 _OVERLOADED = (None, 429, 502, 504)
 
 

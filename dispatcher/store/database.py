@@ -1,7 +1,6 @@
 """Connections and transactions that behave the same on SQLite and PostgreSQL."""
 
 import math
-import os
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
@@ -13,7 +12,7 @@ import tenacity
 from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url
 from sqlalchemy.pool import ConnectionPoolEntry
 
-from dispatcher.base.errors import Misconfigured, Unavailable
+from dispatcher.base.errors import Misconfigured, Unavailable, outage_reason
 from dispatcher.base.logs import log
 
 T = TypeVar("T")
@@ -244,8 +243,3 @@ def _outages() -> Iterator[None]:
             raise
         log.warning("database_unavailable", reason=outage_reason(error))
         raise Unavailable("The database is unavailable. Try again shortly.") from error
-
-
-def outage_reason(error: BaseException | None) -> str:
-    """The driver's first line, for operators. Later lines may quote rows."""
-    return str(getattr(error, "orig", error)).partition(os.linesep)[0]

@@ -6,12 +6,12 @@ from importlib.metadata import version
 from typing import Any, NamedTuple
 from urllib.parse import unquote_to_bytes
 
-import msgspec
 from sqlalchemy import Row
 
 from dispatcher.base.vault import Vault
 from dispatcher.contract import signing, urls
 from dispatcher.contract.inputs import MASK
+from dispatcher.contract.wire import envelope
 from dispatcher.rules import credentials
 
 _USER_AGENT = f"webhook-dispatcher/{version('webhook-dispatcher')}"
@@ -23,14 +23,6 @@ class SignedRequest(NamedTuple):
     body: bytes
     # The same headers as the log may show them.
     logged_headers: dict[str, str]
-
-
-def envelope(
-    event_id: str, event_type: str, timestamp: str, customer: str, data: bytes, *, test: bool = False
-) -> bytes:
-    """`data` goes in byte for byte."""
-    head = {"id": event_id, "type": event_type, "timestamp": timestamp, "customer": customer}
-    return msgspec.json.encode({**head, **({"test": True} if test else {}), "data": msgspec.Raw(data)})
 
 
 def sign(row: Row[Any], attempt_id: str, vault: Vault) -> SignedRequest:

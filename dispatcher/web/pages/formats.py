@@ -10,8 +10,8 @@ from flask import g
 from markupsafe import Markup, escape
 
 from dispatcher.base import clock
+from dispatcher.contract.text import readable
 from dispatcher.operations.reports import overview
-from dispatcher.receiver.messages import readable
 
 _UNITS = ((86400, "day"), (3600, "h"), (60, "min"), (1, "s"))
 _LONGEST_SHOWN = 100_000
