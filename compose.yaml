@@ -15,6 +15,7 @@ x-dispatcher: &dispatcher
     REDIS_URL: redis://redis:6379
     DISPATCHER_SECRET_KEY: ${DISPATCHER_SECRET_KEY:?Set it in .env to 32 or more random characters}
     PORT: "8000"
+    DISPATCHER_WORKER_PORT: "8000"
   init: true
   restart: unless-stopped
   # Requests in flight get 25 seconds to finish.
@@ -35,7 +36,7 @@ services:
     <<: *dispatcher
     command: [web]
     ports: ["127.0.0.1:8000:8000"]
-    healthcheck:
+    healthcheck: &ready
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/readyz')"]
       interval: 10s
       timeout: 5s
@@ -44,6 +45,7 @@ services:
   worker:
     <<: *dispatcher
     command: [worker]
+    healthcheck: *ready
 
   postgres:
     image: postgres:17

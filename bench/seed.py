@@ -6,7 +6,7 @@ from sqlalchemy import text
 
 from bench.rig import DATA
 from dispatcher.base import clock
-from dispatcher.operations.reports import stats
+from dispatcher.core import traffic
 from dispatcher.services import Services
 
 # Row n is n half-seconds old, so a million rows span six days. Its ids have our form.
@@ -47,7 +47,7 @@ _INSERTS = [
         count(*) FILTER (WHERE made.status = 'succeeded'), count(*) FILTER (WHERE made.status = 'failed'),
         sum(n % 200)
     {_WITH_ENDPOINT},
-        LATERAL (SELECT CASE WHEN n < 65 * 120 THEN 1 ELSE {stats.MERGED_MINUTES} END AS span) merged
+        LATERAL (SELECT CASE WHEN n < 65 * 120 THEN 1 ELSE {traffic.MERGED_MINUTES} END AS span) merged
     WHERE made.status <> 'skipped' GROUP BY minute, ROLLUP (e.id) ON CONFLICT DO NOTHING""",
 ]
 

@@ -13,6 +13,7 @@ _COUNTERS = {
     "dispatcher_events": "Events submitted, by result: accepted, duplicate or rejected.",
     "dispatcher_attempts": "Attempts, by outcome: succeeded, retry or failed.",
     "dispatcher_faults": "Errors in our own code while delivering.",
+    "dispatcher_stalled_seconds": "Seconds for which workers have made no progress.",
 }
 _HISTOGRAMS = {
     "dispatcher_first_attempt_delay_seconds": "From accepting an event to a delivery's first attempt.",

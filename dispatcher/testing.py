@@ -13,11 +13,12 @@ import msgspec
 from sqlalchemy import select
 
 from dispatcher.base import clock, ids
-from dispatcher.base.errors import Conflict, Invalid
+from dispatcher.base.errors import Invalid
 from dispatcher.client import values
 from dispatcher.client.connection import Connection
 from dispatcher.client.fields import CustomerId
 from dispatcher.contract import documents, signing
+from dispatcher.contract.idempotency import Ledger
 from dispatcher.contract.inputs import BodyFormat, EventBatch, NewEvent
 from dispatcher.contract.wire import envelope
 from dispatcher.outbox import rows
@@ -54,13 +55,13 @@ def capture() -> Iterator[list[Emitted]]:
     Events are checked, and repeats merged, as the API would. No catalog is consulted.
     """
     emitted: list[Emitted] = []
-    sent: dict[str, NewEvent] = {}
+    ledger: Ledger[Emitted] = Ledger()
 
     def call(_self: Connection, method: str, path: str, *_: Any, body: bytes = b"", **__: Any) -> Any:
         if (method, path) == ("POST", "/v1/events"):
-            return _accept([documents.decode(body, NewEvent)], emitted, sent)[0]
+            return _accept([documents.decode(body, NewEvent)], emitted, ledger)[0]
         if (method, path) == ("POST", "/v1/events/batch"):
-            return AcceptedBatch(_accept(documents.decode(body, EventBatch).events, emitted, sent))
+            return AcceptedBatch(_accept(documents.decode(body, EventBatch).events, emitted, ledger))
         raise AssertionError(f"capture() stands in for emitting only, not for {method} {path}.")
 
     with mock.patch.object(Connection, "call", call):
@@ -72,7 +73,7 @@ def outbox_events(session: "Transaction") -> list[Emitted]:
     statement = select(*rows.OUTBOX.c["id", "event"]).order_by(rows.OUTBOX.c.position)
     requests = [msgspec.json.encode(rows.read(*row)) for row in session.execute(statement)]
     emitted: list[Emitted] = []
-    _accept([documents.decode(each, NewEvent) for each in requests], emitted, {})
+    _accept([documents.decode(each, NewEvent) for each in requests], emitted, Ledger())
     return emitted
 
 
@@ -114,42 +115,31 @@ def key_pair() -> tuple[str, str]:
     return private, signing.verification_key(private)
 
 
-def _accept(submitted: list[NewEvent], emitted: list[Emitted], sent: dict[str, NewEvent]) -> list[Event]:
-    """All or nothing, like a batch. `sent` keeps each event's request, by id, to compare repeats with."""
-    known, accepted = list(emitted), []
-    for new in submitted:
-        new.check()
-        event = Emitted(
-            id=new.id or ids.new("evt"),
-            customer=new.customer_id,
-            type=new.type,
-            data=json.loads(bytes(new.data)),
-            idempotency_key=new.idempotency_key,
-            timestamp=new.timestamp or clock.now(),
-            references=list(dict.fromkeys(new.references or ())),
-        )
-        first = next((each for each in known if _shares_a_key(each, event)), event)
-        if first is event:
-            known.append(event)
-            sent[event.id] = new
-        elif not documents.same_value(_content(sent[first.id]), _content(new)) or new.id not in (
-            None,
-            first.id,
-        ):
-            field = "id" if first.id == event.id else "idempotency_key"
-            raise Conflict("was already used for another event.", code="idempotency_conflict", field=field)
-        accepted.append(_view(first))
-    emitted[:] = known
+def _accept(submitted: list[NewEvent], emitted: list[Emitted], ledger: Ledger[Emitted]) -> list[Event]:
+    """All or nothing, like a batch."""
+    fresh, accepted = [], []
+    with ledger.all_or_nothing():
+        for new in submitted:
+            new.check()
+            if (event := ledger.repeated_by(new)) is None:
+                event = _emitted(new)
+                ledger.add(event, bytes(new.data))
+                fresh.append(event)
+            accepted.append(_view(event))
+    emitted += fresh
     return accepted
 
 
-def _shares_a_key(earlier: Emitted, event: Emitted) -> bool:
-    same_key = (earlier.customer, earlier.idempotency_key) == (event.customer, event.idempotency_key)
-    return earlier.id == event.id or (same_key and event.idempotency_key is not None)
-
-
-def _content(event: NewEvent) -> list[Any]:
-    return [event.customer_id, event.type, documents.parse_exactly(bytes(event.data))]
+def _emitted(new: NewEvent) -> Emitted:
+    return Emitted(
+        id=new.id or ids.new("evt"),
+        customer=new.customer_id,
+        type=new.type,
+        data=json.loads(bytes(new.data)),
+        idempotency_key=new.idempotency_key,
+        timestamp=new.timestamp or clock.now(),
+        references=list(dict.fromkeys(new.references or ())),
+    )
 
 
 def _view(event: Emitted) -> Event:

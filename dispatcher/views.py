@@ -1,4 +1,7 @@
-"""What operations return: the API encodes these, the pages render them, and the client decodes them."""
+"""What operations return: the API encodes these, the pages render them, and the client decodes them.
+
+A field that is added needs a default, which the client fills in when an older server answers.
+"""
 
 from datetime import datetime
 from typing import Any, Generic, Literal, TypeVar
@@ -13,6 +16,7 @@ T = TypeVar("T")
 # Stored JSON: `msgspec.Raw` on the server, which keeps its bytes, and parsed in the client.
 Json = Any
 Trigger = Literal["first", "retry", "resend", "recover"]
+RedisFault = Literal["unreachable", "read_only", "full"]
 
 
 class Page(Struct, Generic[T]):
@@ -227,10 +231,12 @@ class AuditEntry(Struct, kw_only=True):
 
 
 class Status(Struct, kw_only=True):
-    """`workers` is null while Redis cannot be reached."""
+    """`workers` is null while there is a `redis_fault`. `stalled_workers` are among them."""
 
     sending_paused_at: datetime | None
     workers: int | None
     endpoints: dict[str, int]
     backlog: Backlog
     dead_letters: Backlog
+    stalled_workers: int = 0
+    redis_fault: RedisFault | None = None

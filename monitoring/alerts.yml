@@ -16,11 +16,29 @@ groups:
         annotations:
           summary: "The database takes no writes, so every emit is refused."
       - alert: DispatcherNoWorkers
-        expr: max(dispatcher_workers) == 0 and max(dispatcher_redis_up) == 1
+        expr: max(dispatcher_workers) == 0 and max(dispatcher_redis_up) == 1 unless max(dispatcher_redis_writable) == 0
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: "No worker is running, so nothing is being sent."
+      - alert: DispatcherWorkerStalled
+        expr: max(dispatcher_workers_stalled) > 0 or max(increase(dispatcher_stalled_seconds_total[2m])) > 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: "A worker is running but makes no progress."
+      - alert: DispatcherRedisFull
+        expr: max(dispatcher_redis_full) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Redis has reached its maxmemory. Events are accepted, and wait."
+      - alert: DispatcherRedisReadOnly
+        expr: max(dispatcher_redis_writable) == 0 and max(dispatcher_redis_up) == 1 and max(dispatcher_redis_full) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Redis takes no writes, as a replica does. Events are accepted, and wait."
       - alert: DispatcherRedisDown
         expr: max(dispatcher_redis_up) == 0
         for: 2m

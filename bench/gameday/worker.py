@@ -9,24 +9,24 @@ import sys  # noqa: E402
 from typing import Any  # noqa: E402
 
 from dispatcher.cli import main  # noqa: E402
-from dispatcher.delivery import reconciler  # noqa: E402
-from dispatcher.destinations.http import request  # noqa: E402
+from dispatcher.delivery import reconciler, steps  # noqa: E402
+from dispatcher.destinations.seam import Message  # noqa: E402
 
 chance = random.Random(sys.argv[1])
-sign = request.sign
+sign = steps.sign
 
 
 class InjectedBugError(Exception):
     pass
 
 
-def unreliable_sign(*arguments: Any) -> request.SignedRequest:
+def unreliable_sign(*arguments: Any) -> Message:
     if chance.random() < 0.002:
         raise InjectedBugError
     return sign(*arguments)
 
 
-request.sign = unreliable_sign
+steps.sign = unreliable_sign
 if "--no-reconciler" in sys.argv:
     reconciler.sweep = lambda services: []
 main(["worker"])

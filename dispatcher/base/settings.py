@@ -167,6 +167,7 @@ class Settings:
     ca_bundle: str | None = setting("DISPATCHER_CA_BUNDLE", None)
     request_timeout: float = setting("DISPATCHER_REQUEST_TIMEOUT", 15.0, number(0.001, 3600))
     worker_slots: int = setting("DISPATCHER_WORKER_SLOTS", 2000, number(100, 100_000, int))
+    worker_port: int | None = setting("DISPATCHER_WORKER_PORT", None, number(1, 65535, int))
     lease: float = setting("DISPATCHER_LEASE", 20.0, number(1, 3600))
 
     retry_base: float = setting("DISPATCHER_RETRY_BASE", 5.0, number(0.001, _YEAR))

@@ -23,6 +23,12 @@ class _Commands(click.Group):
             raise click.ClickException(f"{problem}{cause}") from None
         except Problem as problem:
             raise click.ClickException(str(problem)) from None
+        except Exception as error:
+            from sqlalchemy.exc import DBAPIError
+
+            if not isinstance(error, DBAPIError):
+                raise
+            raise click.ClickException(f"The database refused: {outage_reason(error)}") from None
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -11,6 +11,7 @@ import msgspec
 
 from dispatcher.base.errors import Misconfigured
 from dispatcher.cli import output
+from dispatcher.contract import times
 
 if TYPE_CHECKING:
     from dispatcher.receiver.inbox import Inbox, Selection
@@ -153,9 +154,9 @@ def _open() -> "Inbox":
 def _selection(
     source: str | None, event_type: str | None, since: str | None, status: str | None
 ) -> "Selection":
-    from dispatcher.receiver.inbox import Selection, parse_time
+    from dispatcher.receiver.inbox import Selection
 
-    moment = parse_time(since, "--since") if since else None
+    moment = times.parse(since, "--since") if since else None
     return Selection(source=source, type=event_type, status=status, since=moment)
 
 

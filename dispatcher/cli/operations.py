@@ -9,7 +9,13 @@ from dispatcher.cli.common import operate
 from dispatcher.cli.output import json_option
 
 if TYPE_CHECKING:
-    from dispatcher.views import Backlog
+    from dispatcher.views import Backlog, Status
+
+_REDIS_FAULTS = {
+    "unreachable": "cannot be reached",
+    "read_only": "takes no writes",
+    "full": "is out of memory",
+}
 
 
 @click.command()
@@ -27,7 +33,7 @@ def status(as_json: bool) -> None:
     paused_at = found.sending_paused_at
     lines = {
         "Sending": f"paused since {clock.rfc3339(paused_at)}; run `dispatcher resume`" if paused_at else "on",
-        "Workers": "unknown: Redis cannot be reached" if found.workers is None else found.workers,
+        "Workers": _workers(found),
         "Endpoints": ", ".join(f"{count:,} {name}" for name, count in found.endpoints.items()),
         "Pending": _with_age(found.backlog),
         "Dead letters": _with_age(found.dead_letters),
@@ -60,10 +66,18 @@ def reencrypt() -> None:
 
     Run it once every process has the list NEW,OLD. Afterwards OLD can be dropped.
     """
-    from dispatcher.operations import endpoint_secrets
+    from dispatcher.operations import secret_key
 
-    count = endpoint_secrets.reseal_all(*operate())
+    count = secret_key.reseal_all(*operate())
     click.echo(f"Encrypted the secrets of {count:,} endpoints with the first key. The others can be dropped.")
+
+
+def _workers(found: "Status") -> str:
+    if found.redis_fault:
+        return f"unknown: Redis {_REDIS_FAULTS[found.redis_fault]}"
+    return f"{found.workers}" + (
+        f", {found.stalled_workers} of them stalled" if found.stalled_workers else ""
+    )
 
 
 def _with_age(backlog: "Backlog") -> str:

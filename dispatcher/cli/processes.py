@@ -54,6 +54,7 @@ def serve() -> None:
 @click.command()
 def migrate() -> None:
     """Create or upgrade the tables in DATABASE_URL. Safe to run at any time."""
+    from dispatcher.base import logs
     from dispatcher.store import migrate
     from dispatcher.store.database import Database
 
@@ -61,6 +62,7 @@ def migrate() -> None:
         raise Misconfigured(
             "is not set. Set it, or use `dispatcher serve`, which runs its own.", field="DATABASE_URL"
         )
+    logs.configure("error")  # A command reports its own errors.
     with closing(Database(url)) as database:
         migrate.upgrade(database, "dispatcher")
     click.echo("The database is up to date.")
@@ -91,16 +93,20 @@ def web() -> None:
 def worker() -> None:
     """Deliver webhooks and do the housekeeping. Run any number of these.
 
-    SIGTERM lets requests in flight finish, for up to 25 seconds.
+    SIGTERM lets requests in flight finish, for up to 25 seconds. With DISPATCHER_WORKER_PORT it
+    answers /healthz and /readyz.
     """
     settings = _start_on_gevent()
     from dispatcher.base import tracing
+    from dispatcher.delivery import probe
     from dispatcher.delivery.worker import Worker
     from dispatcher.services import Services
 
     tracing.configure("dispatcher-worker")
     with closing(Services(settings, for_worker=True)) as services:
         worker = Worker(services)
+        if settings.worker_port:
+            probe.start(settings.host, settings.worker_port, worker.progress)
         gc.freeze()  # What start-up made stays, so the collector need not walk it.
         worker.run()
 
@@ -110,13 +116,15 @@ def _start_on_gevent() -> "Settings":
     from gevent import monkey
 
     monkey.patch_all()
+    import logging
     import resource
 
-    from dispatcher.operations import endpoint_secrets
+    from dispatcher.operations import secret_key
     from dispatcher.process import local
     from dispatcher.services import Services
     from dispatcher.store import migrate
 
+    logging.logThreads = False  # Under gevent, each line would make a thread object for its greenlet.
     # Each request in flight is a socket, and the usual soft limit is 1,024 or less.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):
@@ -126,5 +134,5 @@ def _start_on_gevent() -> "Settings":
     settings = local.with_secret_key(load_settings())
     with closing(Services(settings)) as services:
         migrate.require_current(services.database, "dispatcher")
-        endpoint_secrets.require_right_key(services)
+        secret_key.require_right_key(services)
     return settings

@@ -13,7 +13,7 @@ from redis import RedisError
 
 from dispatcher.base.errors import Misconfigured
 from dispatcher.base.settings import Settings
-from dispatcher.operations import endpoint_secrets
+from dispatcher.operations import secret_key
 from dispatcher.process import local, serving
 from dispatcher.process.supervisor import Supervisor
 from dispatcher.services import Services
@@ -33,7 +33,7 @@ def running(given: Settings) -> Iterator[tuple[Services, Supervisor]]:
     with _only_user_of(folder), closing(Services(settings)) as services, Supervisor() as supervisor:
         serving.listen(settings.host, settings.port).close()
         migrate.upgrade(services.database, "dispatcher")
-        endpoint_secrets.require_right_key(services)
+        secret_key.require_right_key(services)
         if redis_program:
             supervisor.start("redis", _redis_command(redis_program, folder))
             supervisor.wait_until(lambda: _redis_answers(services))
@@ -42,10 +42,10 @@ def running(given: Settings) -> Iterator[tuple[Services, Supervisor]]:
             environment["WEB_CONCURRENCY"] = "1"  # SQLite has one writer, so one process batches best.
         supervisor.start("web", [*DISPATCHER, "web"], environment)
         for _ in range(WORKERS):
-            supervisor.start("worker", [*DISPATCHER, "worker"], environment)
+            supervisor.start("worker", [*DISPATCHER, "worker"], environment | {"DISPATCHER_WORKER_PORT": ""})
         supervisor.wait_until(lambda: _web_answers(settings))
         if redis_program:
-            supervisor.wait_until(lambda: services.queues.count_workers() == WORKERS)
+            supervisor.wait_until(lambda: services.queues.survey().workers == WORKERS)
         yield services, supervisor
 
 

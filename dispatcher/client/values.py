@@ -48,7 +48,7 @@ def _plain(value: object) -> object:
 
 
 def decode(body: bytes, kind: Any) -> Any:
-    """Unlike a validating decoder, it lets a newer server add fields, and values to a field's choices."""
+    """A newer server may add fields, and values to a field's choices. An older one's gaps get defaults."""
     return _build(json.loads(body), _describe(kind))
 
 
@@ -60,7 +60,8 @@ def _build(value: Any, kind: inspect.Type) -> Any:
         case inspect.Metadata(type=inner):
             return _build(value, inner)
         case inspect.StructType(cls=struct, fields=fields):
-            return struct(**{field.name: _build(value[field.name], field.type) for field in fields})
+            given = (field for field in fields if field.required or field.name in value)
+            return struct(**{field.name: _build(value[field.name], field.type) for field in given})
         case inspect.ListType(item_type=item):
             return [_build(each, item) for each in value]
         case inspect.DateTimeType():

@@ -1,4 +1,4 @@
-"""Makes a stranger's text safe to store, and a body fit to read."""
+"""Text for people: a stranger's made safe to store, a body made fit to read, a count with its noun."""
 
 import sys
 from contextlib import suppress
@@ -21,3 +21,7 @@ def readable(body: bytes) -> str:
         body = indented if len(indented) < 10 * len(body) + 1000 else body
     lines = body.decode(errors="backslashreplace").splitlines()
     return "\n".join(storable(line.expandtabs(4), sys.maxsize) for line in lines)
+
+
+def plural(count: int, one: str, many: str | None = None) -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"

@@ -2,13 +2,15 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, Row, Select, Table, select, true
+from sqlalchemy import ColumnElement, Connection, Table, true
 
 from dispatcher.base.errors import Forbidden, NotFound
 from dispatcher.store import tables
+from dispatcher.store.records import Record
 
+R = TypeVar("R", bound=Record)
 Role = Literal["admin", "emit", "support", "viewer", "customer", "customer_viewer"]
 Permission = Literal["emit", "read", "manage", "secrets", "audit", "administer"]
 
@@ -67,18 +69,18 @@ def visible(actor: Actor, table: Table, customer: str | None = None) -> ColumnEl
 def find(
     connection: Connection,
     actor: Actor,
-    table: Table,
+    record: type[R],
     row_id: str,
-    query: Select[Any] | None = None,
-    *,
+    *conditions: ColumnElement[bool],
     lock: bool = False,
-) -> Row[Any]:
+) -> R:
     """One row by id. Another customer's row is not found, just like one that does not exist."""
-    statement = (select(table) if query is None else query).where(visible(actor, table), table.c.id == row_id)
+    table = record.table
+    statement = record.select().where(visible(actor, table), table.c.id == row_id, *conditions)
     if lock:
         # FOR NO KEY UPDATE, which lets other transactions go on inserting rows that refer to this one.
         statement = statement.with_for_update(of=table, key_share=True)
-    row = connection.execute(statement).first() if _POSSIBLE_ID.fullmatch(row_id) else None
+    row = record.first(connection, statement) if _POSSIBLE_ID.fullmatch(row_id) else None
     if row is None:
         noun = re.sub("ie$", "y", table.name.removeprefix("webhook_").removesuffix("s")).replace("_", " ")
         raise NotFound(f"There is no such {noun}.")

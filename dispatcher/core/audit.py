@@ -4,16 +4,28 @@ from collections.abc import Mapping
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection
 
 from dispatcher.base import ids
 from dispatcher.contract.inputs import AuditQuery
 from dispatcher.core.access import Actor, visible
 from dispatcher.services import Services
 from dispatcher.store import paging
-from dispatcher.store.rows import to_struct
+from dispatcher.store.records import Record
 from dispatcher.store.tables import audit_log
 from dispatcher.views import AuditEntry, Page
+
+
+class _EntryRow(Record, frozen=True):
+    table = audit_log
+
+    id: str
+    actor: str
+    action: str
+    customer_id: str | None
+    target: str | None
+    before: dict[str, Any] | None
+    after: dict[str, Any] | None
 
 
 def record(
@@ -42,14 +54,14 @@ def record(
 def list_entries(services: Services, actor: Actor, query: AuditQuery) -> Page[AuditEntry]:
     actor.require("audit")
     columns = audit_log.c
-    statement = select(audit_log).where(
+    statement = _EntryRow.select().where(
         visible(actor, audit_log, query.customer),
         *paging.matching(query, actor=columns.actor, action=columns.action, target=columns.target),
         *paging.made_between(columns.id, "aud", query),
     )
     with services.database.read() as connection:
-        return paging.page(connection, statement, [columns.id], query, _view)
+        return paging.page(connection, _EntryRow, statement, [columns.id], query, _view)
 
 
-def _view(row: Row[Any]) -> AuditEntry:
-    return to_struct(row, AuditEntry, customer=row.customer_id, created_at=ids.created_at(row.id))
+def _view(row: _EntryRow) -> AuditEntry:
+    return row.to(AuditEntry, customer=row.customer_id, created_at=ids.created_at(row.id))

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-from sqlalchemy import Connection, Row, Select, select
+from sqlalchemy import Connection, Select, select
 
 from dispatcher.base import clock
 from dispatcher.contract import documents
@@ -13,7 +13,7 @@ from dispatcher.core import audit
 from dispatcher.core.access import Actor, find, visible
 from dispatcher.services import Services
 from dispatcher.store import paging
-from dispatcher.store.rows import to_struct
+from dispatcher.store.rows import CustomerRow
 from dispatcher.store.statements import among, upsert
 from dispatcher.store.tables import (
     audit_log,
@@ -37,13 +37,15 @@ def ensure(connection: Connection, customer_ids: Iterable[str]) -> None:
 
 def get(services: Services, actor: Actor, customer_id: str) -> Customer:
     with services.database.read() as connection:
-        return _view(find(connection, actor, customers, customer_id))
+        return _view(find(connection, actor, CustomerRow, customer_id))
 
 
 def list_customers(services: Services, actor: Actor, query: PageQuery) -> Page[Customer]:
-    statement = select(customers).where(visible(actor, customers))
+    statement = CustomerRow.select().where(visible(actor, customers))
     with services.database.read() as connection:
-        return paging.page(connection, statement, [customers.c.created_at, customers.c.id], query, _view)
+        return paging.page(
+            connection, CustomerRow, statement, [customers.c.created_at, customers.c.id], query, _view
+        )
 
 
 def put(services: Services, actor: Actor, customer_id: str, change: CustomerChange) -> Customer:
@@ -53,14 +55,14 @@ def put(services: Services, actor: Actor, customer_id: str, change: CustomerChan
     with services.database.write() as connection:
         ensure(connection, [customer_id])
         renaming = customers.update().where(customers.c.id == customer_id).values(name=change.name)
-        return _view(connection.execute(renaming.returning(customers)).one())
+        return _view(CustomerRow.one(connection, renaming.returning(*CustomerRow.columns())))
 
 
 def delete(services: Services, actor: Actor, customer_id: str) -> None:
     """Erases everything of theirs, in short transactions. If it is cut short, call it again."""
     theirs = endpoints.c.customer_id == customer_id
     with services.database.write() as connection:
-        find(connection, actor, customers, customer_id)
+        find(connection, actor, CustomerRow, customer_id)
         actor.require("administer")
         stopping = endpoints.update().where(theirs).values(status="deleted").returning(endpoints.c.id)
         endpoint_ids = connection.scalars(stopping).all()
@@ -88,5 +90,5 @@ def _delete_events(chosen: Select[Any], connection: Connection) -> int:
     return connection.execute(events.delete().where(among(events.c.id, chunk))).rowcount
 
 
-def _view(row: Row[Any]) -> Customer:
-    return to_struct(row, Customer)
+def _view(row: CustomerRow) -> Customer:
+    return row.to(Customer)

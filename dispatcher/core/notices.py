@@ -3,20 +3,21 @@
 from typing import Any
 
 import msgspec
-from sqlalchemy import Row
 
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER
 from dispatcher.core import routing
+from dispatcher.core.lifecycle import State
 from dispatcher.core.routing import Draft
+from dispatcher.store.rows import EndpointHealth, Loaded
 
 
-def about_endpoint(event_type: str, endpoint: Row[Any], **details: Any) -> list[Draft]:
+def about_endpoint(event_type: str, endpoint: EndpointHealth, **details: Any) -> list[Draft]:
     return _notice(
         event_type, customer=endpoint.customer_id, endpoint=endpoint.id, url=endpoint.url, **details
     )
 
 
-def about_failed_delivery(delivery: Row[Any], cause: str | None, error: str | None) -> list[Draft]:
+def about_failed_delivery(delivery: Loaded | State, cause: str | None, error: str | None) -> list[Draft]:
     return _notice(
         "delivery.failed",
         customer=delivery.customer_id,

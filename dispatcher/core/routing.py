@@ -7,16 +7,18 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import Connection, Executable, Row, and_, bindparam, or_, select
+from sqlalchemy import Connection, and_, bindparam, or_
 
 from dispatcher.base import clock, ids, patterns, tracing
 from dispatcher.contract.documents import parse_exactly
-from dispatcher.core import customers, schedule, sending
+from dispatcher.core import customers, lifecycle, sending
+from dispatcher.core.lifecycle import Route
 from dispatcher.queues.endpoint_queues import Offer, Window
 from dispatcher.rules import filters
 from dispatcher.store.columns import Timestamp
+from dispatcher.store.rows import EXISTING_ENDPOINT, Subscriber
 from dispatcher.store.statements import among, insert_many
-from dispatcher.store.tables import deliveries, endpoints, event_references, events
+from dispatcher.store.tables import endpoints, event_references, events
 from dispatcher.views import Event
 
 NOT_SUBSCRIBED = "not_subscribed"
@@ -29,11 +31,15 @@ _IS_UNRESTRAINED = and_(
     or_(endpoints.c.held_until.is_(None), endpoints.c.held_until <= bindparam("now", type_=Timestamp())),
     ~sending.IS_PAUSED,
 )
-_SUBSCRIPTIONS: Executable = select(
-    *endpoints.c["id", "customer_id", "status", "event_types", "filter", "ordered"],
-    *endpoints.c["version", "max_concurrency"],
-    _IS_UNRESTRAINED.label("is_unrestrained"),
-).where(among(endpoints.c.customer_id, "customers"), endpoints.c.status != "deleted")
+
+
+class _Subscription(Subscriber, frozen=True):
+    computed = {"is_unrestrained": _IS_UNRESTRAINED}
+
+    is_unrestrained: bool
+
+
+_SUBSCRIPTIONS = _Subscription.select().where(among(endpoints.c.customer_id, "customers"), EXISTING_ENDPOINT)
 
 
 @dataclass
@@ -49,6 +55,9 @@ class Draft:
     @cached_property
     def parsed(self) -> Any:
         return parse_exactly(self.data)
+
+    def to(self, endpoint: Subscriber) -> Route:
+        return Route(endpoint, self.event, len(self.data))
 
 
 def new_event(
@@ -76,7 +85,7 @@ def new_event(
     )
 
 
-def reason_to_pass_over(endpoint: Row[Any], draft: Draft) -> str | None:
+def reason_to_pass_over(endpoint: Subscriber, draft: Draft) -> str | None:
     if not patterns.subscribed(endpoint.event_types, draft.event.type):
         return NOT_SUBSCRIBED
     if endpoint.filter and (path := filters.first_unmet(endpoint.filter, draft.parsed)):
@@ -90,7 +99,9 @@ def store(connection: Connection, drafts: Sequence[Draft]) -> Offer:
         return Offer([], [])
     customer_ids = {draft.event.customer for draft in drafts}
     subscriptions = defaultdict(list)
-    for endpoint in connection.execute(_SUBSCRIPTIONS, {"customers": customer_ids, "now": clock.now()}):
+    for endpoint in _Subscription.all(
+        connection, _SUBSCRIPTIONS, {"customers": customer_ids, "now": clock.now()}
+    ):
         subscriptions[endpoint.customer_id].append(endpoint)
     customers.ensure(connection, customer_ids - subscriptions.keys())
 
@@ -113,47 +124,10 @@ def store(connection: Connection, drafts: Sequence[Draft]) -> Offer:
         for reference in draft.event.references
     ]
     insert_many(connection, event_references, references)
-    return _offer(routes, add_deliveries(connection, routes))
+    return _offer(routes, lifecycle.create(connection, [draft.to(endpoint) for endpoint, draft in routes]))
 
 
-def add_deliveries(
-    connection: Connection,
-    routes: Sequence[tuple[Row[Any], Draft]],
-    trigger: str = "first",
-    actor: str | None = None,
-) -> list[str]:
-    """Returns their ids."""
-    now = clock.now()
-    positions = schedule.take_positions(
-        connection, [(endpoint.id, endpoint.ordered) for endpoint, _ in routes]
-    )
-    rows = []
-    for (endpoint, draft), position in zip(routes, positions, strict=True):
-        skipped = endpoint.status == "disabled"
-        rows.append(
-            {
-                "id": ids.new("dlv"),
-                "event_id": draft.event.id,
-                "endpoint_id": endpoint.id,
-                "customer_id": draft.event.customer,
-                "type": draft.event.type,
-                "size": len(draft.data),
-                "status": "skipped" if skipped else "pending",
-                "cause": schedule.ENDPOINT_DISABLED if skipped else None,
-                "next_attempt_at": None if skipped else now,
-                "finished_at": now if skipped else None,
-                "position": position,
-                "trigger": trigger,
-                "actor": actor,
-                "resent": False,
-                "erased": False,
-            }
-        )
-    insert_many(connection, deliveries, rows)
-    return [row["id"] for row in rows]
-
-
-def _offer(routes: Sequence[tuple[Row[Any], Draft]], delivery_ids: list[str]) -> Offer:
+def _offer(routes: Sequence[tuple[_Subscription, Draft]], delivery_ids: list[str]) -> Offer:
     windows: dict[str, Window] = {}
     wakes = set()
     for (endpoint, draft), delivery_id in zip(routes, delivery_ids, strict=True):

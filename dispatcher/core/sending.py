@@ -7,7 +7,7 @@ from sqlalchemy import Connection, select
 from dispatcher.base import clock
 from dispatcher.core import audit
 from dispatcher.core.access import Actor
-from dispatcher.rules.health import excuse_pause
+from dispatcher.rules.health import paused_while_failing
 from dispatcher.services import Services
 from dispatcher.store.statements import update_many, upsert
 from dispatcher.store.tables import endpoints, state
@@ -44,9 +44,11 @@ def resume(services: Services, actor: Actor) -> None:
         if value is None:
             return
         since = datetime.fromisoformat(value)
-        excused = [
-            {"id": row.id, "failing_paused_seconds": excuse_pause(row, since)}
-            for row in connection.execute(failing)
-        ]
+        excused = []
+        for row in connection.execute(failing):
+            # The time since an endpoint was paused itself is credited when it is resumed.
+            end = row.status_since if row.status == "paused" else clock.now()
+            seconds = row.failing_paused_seconds + paused_while_failing(row.failing_since, since, end)
+            excused.append({"id": row.id, "failing_paused_seconds": seconds})
         update_many(connection, endpoints, excused)
         audit.record(connection, actor, "sending.resumed")

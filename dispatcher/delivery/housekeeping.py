@@ -1,11 +1,14 @@
 """Chores that every worker runs, and that are safe in any number. Each returns the seconds to rest."""
 
 import time
+from functools import partial
 
+from dispatcher.core import traffic
 from dispatcher.core.access import SYSTEM
 from dispatcher.delivery import reconciler, retention
 from dispatcher.operations import recoveries
 from dispatcher.services import Services
+from dispatcher.store.isolation import each_alone
 
 _TICK = 1.0
 # With very many endpoints waiting, sweeps are spaced out to take this share of one worker's time.
@@ -20,23 +23,28 @@ def reconcile(services: Services) -> float:
     stranded = reconciler.sweep(services)
     if (spacing := (time.monotonic() - started) / _SWEEP_SHARE) > _TICK:
         services.queues.extend_turn("sweep", min(spacing, 5))
-    for endpoint_id in stranded:
+
+    def withdraw(endpoint_id: str) -> None:
         # Bounded, so that one long backlog cannot hold up the next sweep.
         deadline = time.monotonic() + _TICK / len(stranded)
         while reconciler.withdraw_stranded(services, endpoint_id) and time.monotonic() < deadline:
             time.sleep(0.01)
+
+    each_alone(withdraw, stranded, "endpoint_id")
     return _TICK
 
 
 def advance_recoveries(services: Services) -> float:
     """A chunk of each in turn, then as long a rest, which leaves the database to live traffic."""
     started = time.monotonic()
-    unfinished = [recoveries.advance(services, str(each.id)) for each in recoveries.running(services, SYSTEM)]
+    running = [str(each.id) for each in recoveries.running(services, SYSTEM)]
+    unfinished = each_alone(partial(recoveries.advance, services), running, "recovery_id")
     return time.monotonic() - started if any(unfinished) else _TICK
 
 
 def apply_retention(services: Services) -> float:
     period = min(_RETENTION_EVERY, max(services.settings.retention_days * 86400, _TICK))
     if services.queues.take_turn("retention", period * 0.9):
+        traffic.thin_out(services)
         retention.remove_expired(services)
     return period

@@ -4,15 +4,19 @@ A lost nudge, a dead worker, a wiped or rolled-back Redis: after each, SQL has w
 not know of. So the cure is always the same, to wake every endpoint that has work.
 """
 
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, select, text
+from sqlalchemy import ColumnElement, Select, exc, select, text
 
-from dispatcher.base import clock
-from dispatcher.core import schedule, sending
+from dispatcher.base import clock, logs
+from dispatcher.base.logs import log
+from dispatcher.core import lifecycle, schedule, sending
 from dispatcher.queues.endpoint_queues import Wake
 from dispatcher.services import Services
+from dispatcher.store.rows import EXISTING_ENDPOINT
 from dispatcher.store.tables import IS_WAITING, deliveries, endpoints
 
 # Live workers renew their own slots every second, so a restored one need only bridge that.
@@ -37,13 +41,19 @@ def _endpoints_with_work() -> Select[Any]:
 
 
 _WITH_WORK = _endpoints_with_work()
+_ALL_AS_IF_DUE = select(
+    *endpoints.c["id", "status", "version", "held_until"], endpoints.c.created_at.label("due_at")
+).where(EXISTING_ENDPOINT)
 
 
 def sweep(services: Services) -> list[str]:
     """Returns the disabled or deleted endpoints that still have deliveries waiting."""
-    with services.database.read() as connection:
-        rows = connection.execute(_WITH_WORK).all()
-        is_paused = bool(rows and sending.paused_at(connection))
+    try:
+        rows, is_paused = _read(services, _WITH_WORK)
+    except exc.DBAPIError as error:
+        # One unreadable row ends the hopping. The relay reads each endpoint's rows apart.
+        log.error("worker_fault", **logs.fault(error))
+        rows, is_paused = _read(services, _ALL_AS_IF_DUE)
     now = clock.now()
     wakes = [
         Wake(
@@ -59,9 +69,15 @@ def sweep(services: Services) -> list[str]:
     return [row.id for row in rows if schedule.refusal(row.status)]
 
 
+def _read(services: Services, statement: Select[Any]) -> tuple[Sequence[Any], bool]:
+    with services.database.read() as connection:
+        rows = connection.execute(statement).all()
+        return rows, bool(rows and sending.paused_at(connection))
+
+
 def withdraw_stranded(services: Services, endpoint_id: str) -> bool:
     """One chunk of what an emit added while its endpoint was being stopped, or a crash left over."""
-    return services.database.transact(partial(schedule.withdraw_from_stopped, endpoint_id=endpoint_id))
+    return services.database.transact(partial(lifecycle.withdraw_from_stopped, endpoint_id=endpoint_id))
 
 
 def rebuild(services: Services) -> None:
@@ -69,7 +85,9 @@ def rebuild(services: Services) -> None:
     leased = select(*deliveries.c["endpoint_id", "id"]).where(
         text(IS_WAITING), deliveries.c.lease_until > clock.now()
     )
-    with services.database.read() as connection:
+    slots = []
+    # Past an unreadable row it goes on without them: live workers renew their own within a second.
+    with suppress(exc.DBAPIError), services.database.read() as connection:
         slots = [(row.endpoint_id, row.id) for row in connection.execute(leased)]
     services.queues.hold_slots(slots, _RESTORED_SLOT_SECONDS)
     services.queues.mark_rebuilt()

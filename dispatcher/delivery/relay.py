@@ -5,15 +5,18 @@ It only reads SQL, so SQL never has to know what Redis holds.
 
 import math
 from datetime import datetime
-from typing import Any
+from functools import partial
 
-from sqlalchemy import Connection, Executable, Row, Text, bindparam, cast, func, or_, select, text
+from sqlalchemy import Text, bindparam, cast, func, or_, select, text
 
 from dispatcher.base import clock
-from dispatcher.core import sending
+from dispatcher.core import schedule, sending
 from dispatcher.queues.endpoint_queues import WINDOW, Window
 from dispatcher.services import Services
 from dispatcher.store.columns import Timestamp
+from dispatcher.store.database import Database
+from dispatcher.store.isolation import isolating, successes
+from dispatcher.store.records import Record
 from dispatcher.store.statements import among
 from dispatcher.store.tables import IS_WAITING, deliveries, endpoints
 
@@ -39,29 +42,51 @@ _next_later = (
     .order_by(deliveries.c.next_attempt_at)
     .limit(1)
 )
-_WINDOWS: Executable = select(
-    *endpoints.c["id", "version", "rate_limit", "max_concurrency", "ordered", "failed_probes", "held_until"],
-    # One string for each endpoint, since SQLite has no lateral join.
-    select(func.aggregate_strings(_first_due.c.entry, " ")).scalar_subquery().label("due"),
-    _next_later.scalar_subquery().label("next_at"),
-).where(among(endpoints.c.id, "endpoints"), endpoints.c.status == "active", ~sending.IS_PAUSED)
 
-_line = deliveries.alias("line")
-FIRST_IN_LINE = (
-    select(_line.c.id)
-    .where(_line.c.endpoint_id == endpoints.c.id, text(f"line.{IS_WAITING}"))
-    .order_by(_line.c.position, _line.c.id)
-    .limit(1)
-    .correlate(endpoints)
-    .scalar_subquery()
+
+class _Line(Record, frozen=True):
+    table = endpoints
+    computed = {
+        # One string for each endpoint, since SQLite has no lateral join.
+        "due": select(func.aggregate_strings(_first_due.c.entry, " ")).scalar_subquery(),
+        "next_at": _next_later.scalar_subquery(),
+    }
+
+    id: str
+    version: int
+    rate_limit: float | None
+    max_concurrency: int
+    ordered: bool
+    failed_probes: int | None
+    held_until: datetime | None
+    due: str | None
+    next_at: datetime | None
+
+
+class _Head(Record, frozen=True):
+    table = deliveries
+
+    endpoint_id: str
+    id: str
+    size: int
+    next_attempt_at: datetime
+    lease_until: datetime | None
+
+    @property
+    def available_at(self) -> datetime:
+        return max(self.next_attempt_at, self.lease_until or clock.EPOCH)
+
+
+_LINES = _Line.select().where(
+    among(endpoints.c.id, "endpoints"), endpoints.c.status == "active", ~sending.IS_PAUSED
 )
 _HEADS = (
-    select(*deliveries.c["endpoint_id", "id", "size", "next_attempt_at", "lease_until"])
-    .select_from(endpoints.join(deliveries, deliveries.c.id == FIRST_IN_LINE))
+    select(*_Head.columns())
+    .select_from(endpoints.join(deliveries, deliveries.c.id == schedule.FIRST_IN_LINE))
     .where(among(endpoints.c.id, "endpoints"))
 )
 _NEWEST_UNTRIED = (
-    select(*deliveries.c["id", "size", "next_attempt_at", "lease_until"])
+    _Head.select()
     .where(deliveries.c.endpoint_id == bindparam("endpoint"), text(IS_WAITING), deliveries.c.tries == 0)
     .order_by(deliveries.c.position.desc(), deliveries.c.id.desc())
     .limit(1)
@@ -73,35 +98,33 @@ def fill_due_queues(services: Services) -> tuple[bool, float | None]:
     endpoint_ids, wait = services.queues.take_due(_ENDPOINTS_AT_ONCE)
     if not endpoint_ids:
         return False, wait
-    with services.database.read() as connection:
-        windows = _read_windows(connection, endpoint_ids)
+    found = isolating(partial(_read_windows, services.database), endpoint_ids)
+    windows = [each for each in successes(found, endpoint_ids, "endpoint_id") if each]
     if windows:
         services.queues.enqueue(windows)
     waits = [window.next_in / 1000 for window in windows if window.next_in is not None]
     return any(window.due for window in windows), min(waits + ([] if wait is None else [wait]), default=None)
 
 
-def _read_windows(connection: Connection, endpoint_ids: list[str]) -> list[Window]:
+def _read_windows(database: Database, endpoint_ids: list[str]) -> list[Window | None]:
+    """None for an endpoint that may not be sent to."""
     now = clock.now()
-    rows = connection.execute(_WINDOWS, {"endpoints": endpoint_ids, "now": now}).all()
-    heads = {}
-    if ordered := [row.id for row in rows if row.ordered]:
-        heads = {head.endpoint_id: head for head in connection.execute(_HEADS, {"endpoints": ordered})}
-    for row in rows:
-        # Every other probe is the newest event or resend, so a run of rejected events holds up no other.
-        if not row.ordered and row.failed_probes is not None and row.failed_probes % 2:
-            newest = connection.execute(_NEWEST_UNTRIED, {"endpoint": row.id}).first()
-            if newest and _available_at(newest) <= now:
-                heads[row.id] = newest
-    return [_window(row, heads.get(row.id), now) for row in rows]
+    with database.read() as connection:
+        lines = _Line.all(connection, _LINES, {"endpoints": endpoint_ids, "now": now})
+        heads = {}
+        if ordered := [line.id for line in lines if line.ordered]:
+            heads = {head.endpoint_id: head for head in _Head.all(connection, _HEADS, {"endpoints": ordered})}
+        for line in lines:
+            # Every other probe is the newest event or resend, so a run of rejected events holds up no other.
+            if not line.ordered and line.failed_probes is not None and line.failed_probes % 2:
+                newest = _Head.first(connection, _NEWEST_UNTRIED, {"endpoint": line.id})
+                if newest and newest.available_at <= now:
+                    heads[line.id] = newest
+    windows = {line.id: _window(line, heads.get(line.id), now) for line in lines}
+    return [windows.get(each) for each in endpoint_ids]
 
 
-def _available_at(delivery: Row[Any]) -> datetime:
-    available_at: datetime = max(delivery.next_attempt_at, delivery.lease_until or clock.EPOCH)
-    return available_at
-
-
-def _window(endpoint: Row[Any], head: Row[Any] | None, now: datetime) -> Window:
+def _window(endpoint: _Line, head: _Head | None, now: datetime) -> Window:
     """With a `head`, that delivery alone may go next."""
     probing = endpoint.failed_probes is not None
     due: list[tuple[str, int]] = []
@@ -109,7 +132,7 @@ def _window(endpoint: Row[Any], head: Row[Any] | None, now: datetime) -> Window:
     if endpoint.held_until and endpoint.held_until > now:
         next_at = endpoint.held_until
     elif head:
-        available_at = _available_at(head)
+        available_at = head.available_at
         due, next_at = ([(head.id, head.size)], None) if available_at <= now else ([], available_at)
     elif not endpoint.ordered:
         words = (endpoint.due or "").split()
@@ -125,5 +148,5 @@ def _window(endpoint: Row[Any], head: Row[Any] | None, now: datetime) -> Window:
         due=due[:size],
         more=len(due) >= size,
         probing=probing,
-        next_in=next_at and (next_at - now).total_seconds() * 1000,
+        next_in=(next_at - now).total_seconds() * 1000 if next_at else None,
     )

@@ -17,61 +17,33 @@ from rq.serializers import JSONSerializer
 from rq.worker import BaseWorker, WorkerStatus
 
 from dispatcher.base import clock, logs
-from dispatcher.base.errors import Unavailable
+from dispatcher.base.errors import Misconfigured
 from dispatcher.base.logs import log
-from dispatcher.delivery import housekeeping, leases, reconciler, relay
-from dispatcher.delivery.job import Courier, DeliveryJob
+from dispatcher.core import lifecycle
+from dispatcher.delivery import housekeeping, reconciler, relay
+from dispatcher.delivery.courier import Courier
+from dispatcher.delivery.job import DeliveryJob
+from dispatcher.delivery.loop import Loop
+from dispatcher.delivery.progress import Progress
 from dispatcher.process.serving import DRAIN_SECONDS
+from dispatcher.queues import survey
 from dispatcher.queues.endpoint_queues import PREFIX, WORKERS_QUEUE, Release
 from dispatcher.services import Services
+from dispatcher.store import migrate
+from dispatcher.store.isolation import isolating
 
 _POLL_SECONDS = 0.25
 # An idle worker waits for a bell, and polls only in case another heard it and could not act.
 _IDLE_POLL_SECONDS = 1.0
 # Every claim learns when the relay is next needed, and rouses it.
 _RELAY_POLL_SECONDS = 5.0
-_REST_AFTER_ERROR = 0.5
 _CLAIMS_AT_ONCE = 50
 # A worker that fills up is opening connections to endpoints that hang. Other jobs wait out each such
 # round, so the rounds get shorter.
 _CLAIMS_WHEN_FILLING = 10
 _FILLING_FROM = 0.15
 _PRESUMED_DEAD_AFTER = 10
-
-
-class _Loop:
-    """Repeats a step, which returns the seconds to rest. No error ends it."""
-
-    def __init__(self, step: Callable[[], float], on_redis_error: Callable[[], None]) -> None:
-        self._step = step
-        self._on_redis_error = on_redis_error
-        self._roused = Event()
-        self._resting_until = 0.0
-        self.greenlet = gevent.Greenlet(self._run)
-
-    def rouse(self, within: float = 0) -> None:
-        if not self._resting_until or time.monotonic() + within < self._resting_until:
-            self._roused.set()
-
-    def _run(self) -> None:
-        while True:
-            self._roused.clear()
-            self._resting_until = 0
-            try:
-                rest = self._step()
-            except Exception as error:
-                self._report(error)
-                gevent.sleep(_REST_AFTER_ERROR)
-                continue
-            self._resting_until = time.monotonic() + rest
-            self._roused.wait(rest)
-
-    def _report(self, error: Exception) -> None:
-        if isinstance(error, RedisError):
-            log.warning("redis_unavailable", reason=str(error))
-            self._on_redis_error()
-        elif not isinstance(error, Unavailable):
-            log.error("worker_fault", **logs.fault(error))
+_CHECK_DATABASE_EVERY = 5.0
 
 
 class Worker(BaseWorker):
@@ -85,7 +57,10 @@ class Worker(BaseWorker):
         )
         self.hostname, self.pid, self.birth_date = socket.gethostname(), os.getpid(), clock.now()
         self._services = services
-        self._courier = Courier(services, self._on_loaded)
+        self.progress = Progress(patience=services.settings.lease)
+        self._stalled: list[str] = []
+        self._refusal: Misconfigured | None = None
+        self._courier = Courier(services, self.progress)
         self._jobs: set[DeliveryJob] = set()
         self._releases: list[Release] = []
         self._slots_used = 0
@@ -95,8 +70,8 @@ class Worker(BaseWorker):
         self._beaten_at = -math.inf
         self._stopping = Event()
         self._drained = Event()
-        self._claiming = _Loop(self._claim, self._distrust_redis)
-        self._relaying = _Loop(self._relay, self._distrust_redis)
+        self._claiming = self._watched_loop("claim", self._claim)
+        self._relaying = self._watched_loop("relay", self._relay)
 
     @property
     def connection_timeout(self) -> int:
@@ -107,10 +82,12 @@ class Worker(BaseWorker):
         """The first signal drains; the second stops at once."""
         for number in (signal.SIGTERM, signal.SIGINT):
             gevent.signal_handler(number, self._on_signal)
-        chores = (housekeeping.reconcile, housekeeping.advance_recoveries, housekeeping.apply_retention)
+        chores = (housekeeping.advance_recoveries, housekeeping.apply_retention)
         steps: list[Callable[[], float]] = [partial(chore, self._services) for chore in chores]
-        steps += [self._listen, self._renew_leases]
-        loops = [self._claiming, self._relaying, *(_Loop(step, self._distrust_redis) for step in steps)]
+        steps += [self._listen, self._renew_leases, self._report_stalls]
+        loops = [self._claiming, self._relaying, *(Loop(step, self._on_redis_error) for step in steps)]
+        loops.append(self._watched_loop("reconcile", partial(housekeeping.reconcile, self._services)))
+        loops.append(self._watched_loop("database", self._check_database))
         for loop in loops:
             loop.greenlet.start()
         log.info("worker_started", name=self.name, pid=self.pid)
@@ -123,6 +100,11 @@ class Worker(BaseWorker):
         except RedisError as error:
             log.warning("redis_unavailable", reason=str(error))
         log.info("worker_stopped", name=self.name, abandoned=len(self._jobs))
+        if self._refusal:
+            raise self._refusal
+
+    def _watched_loop(self, name: str, step: Callable[[], float]) -> Loop:
+        return Loop(self.progress.watch_repeated(name, step), self._on_redis_error)
 
     def _on_signal(self) -> None:
         if not self._stopping.is_set():
@@ -134,6 +116,10 @@ class Worker(BaseWorker):
         if is_second:
             self._drained.set()
         self._claiming.rouse()
+
+    def _on_redis_error(self, error: RedisError) -> None:
+        self._services.queues.note_failure(error)
+        self._distrust_redis()
 
     def _distrust_redis(self) -> None:
         """It may come back from an old snapshot, which looks whole."""
@@ -167,7 +153,7 @@ class Worker(BaseWorker):
             self._distrust_redis()
             return 0
         for claim in claimed.claims:
-            self._start(DeliveryJob(claim, self._courier))
+            self._start(DeliveryJob(claim, self._courier, self._on_loaded))
         if claimed.next_relay_in is not None:
             self._relaying.rouse(within=claimed.next_relay_in)
         is_idle = not self._jobs and claimed.next_claim_in is None and not self._stopping.is_set()
@@ -181,16 +167,15 @@ class Worker(BaseWorker):
         gevent.spawn_raw(self._perform, job)
 
     def _perform(self, job: DeliveryJob) -> None:
-        release = Release(job.claim.endpoint, job.claim.delivery)
         try:
-            release = job.run()
+            self._releases.append(job.run())
             self.successful_job_count += 1
         except Exception as error:
+            # Not even its fault could be written. Its slot is left to expire, which spaces out the tries.
             self.failed_job_count += 1
             log.error("worker_fault", delivery_id=job.claim.delivery, **logs.fault(error))
         self._jobs.remove(job)
         self._slots_used -= job.claim.weight
-        self._releases.append(release)
         self._claiming.rouse()
 
     def _on_loaded(self) -> None:
@@ -208,6 +193,7 @@ class Worker(BaseWorker):
         counts: dict[Any, Any] = {
             "successful_job_count": self.successful_job_count,
             "failed_job_count": self.failed_job_count,
+            survey.STALLED: int(bool(self._stalled)),
         }
         with self.connection.pipeline() as pipeline:
             pipeline.hset(self.key, mapping={**self.serialize(), **counts})
@@ -217,7 +203,8 @@ class Worker(BaseWorker):
             worker_registration.register(self, pipeline)
             pipeline.execute()
         self._beaten_at = time.monotonic()
-        self._courier.transport.idle.close_stale()
+        for destination in self._courier.destinations.values():
+            destination.tidy()
 
     def _relay(self) -> float:
         queued, wait = relay.fill_due_queues(self._services)
@@ -236,8 +223,35 @@ class Worker(BaseWorker):
         length = self._services.settings.lease
         soon = clock.after(length * 3 / 4)
         if aging := [job.lease for job in self._jobs if job.lease and job.lease.until < soon]:
-            leases.renew(self._services, aging)
+            ends = isolating(partial(lifecycle.renew, self._services.database, length), aging)
+            for lease, until in zip(aging, ends, strict=True):
+                if not isinstance(
+                    until, Exception
+                ):  # A row that cannot be written shows when it is recorded.
+                    lease.until = until
         return length / 4
+
+    def _check_database(self) -> float:
+        """Even while idle, so that a standby or a newer release's migration is noticed."""
+        self._services.database.require_primary()
+        try:
+            migrate.require_current(self._services.database, "dispatcher")
+        except migrate.Superseded as refusal:
+            self._refusal = refusal
+            self._stopping.set()
+        return _CHECK_DATABASE_EVERY
+
+    def _report_stalls(self) -> float:
+        """In SQL too, since a worker that cannot reach Redis cannot say so there."""
+        before, self._stalled = self._stalled, self.progress.stalled()
+        if self._stalled:
+            self._services.meter.count("dispatcher_stalled_seconds")
+        if self._stalled != before:
+            self._beaten_at = -math.inf
+            log.warning(
+                "worker_stalled" if self._stalled else "worker_recovered", steps=self._stalled or before
+            )
+        return 1
 
 
 def _sooner(wait: float | None, poll: float) -> float:

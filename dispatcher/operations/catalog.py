@@ -1,10 +1,10 @@
 """The event catalog: what each type means, an example of its data, and the schema that its data must fit."""
 
 from collections.abc import Iterable
-from typing import Any
+from datetime import datetime
 
 from msgspec import Raw
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection, select
 
 from dispatcher.base import clock
 from dispatcher.base.errors import NotFound
@@ -15,6 +15,7 @@ from dispatcher.core.access import Actor
 from dispatcher.rules import schemas
 from dispatcher.services import Services
 from dispatcher.store import paging
+from dispatcher.store.records import Record
 from dispatcher.store.statements import among, upsert
 from dispatcher.store.tables import event_types
 from dispatcher.views import EventType, Page
@@ -25,18 +26,29 @@ _SCHEMAS = select(event_types.c.name, event_types.c.schema).where(
 _MISSING = "The catalog has no such event type."
 
 
+class _TypeRow(Record, frozen=True):
+    table = event_types
+
+    name: str
+    description: str
+    schema: bytes | None
+    example: bytes | None
+    created_at: datetime
+    updated_at: datetime
+
+
 def list_types(services: Services, actor: Actor, query: PageQuery) -> Page[EventType]:
     """The catalog belongs to no customer, so all of them can read it."""
     actor.require("read")
     order = [event_types.c.created_at, event_types.c.name]
     with services.database.read() as connection:
-        return paging.page(connection, select(event_types), order, query, _view)
+        return paging.page(connection, _TypeRow, _TypeRow.select(), order, query, _view)
 
 
 def get(services: Services, actor: Actor, name: str) -> EventType:
     actor.require("read")
     with services.database.read() as connection:
-        row = connection.execute(select(event_types).where(event_types.c.name == _checked(name))).first()
+        row = _TypeRow.first(connection, _TypeRow.select().where(event_types.c.name == _checked(name)))
     if row is None:
         raise NotFound(_MISSING)
     return _view(row)
@@ -59,7 +71,7 @@ def put(services: Services, actor: Actor, name: str, change: EventTypeChange) ->
             .values(name=name, created_at=now, **values)
             .on_conflict_do_update(index_elements=[event_types.c.name], set_=values)
         )
-        row = connection.execute(saving.returning(event_types)).one()
+        row = _TypeRow.one(connection, saving.returning(*_TypeRow.columns()))
         after = {"description": change.description, "has_schema": bool(schema)}
         audit.record(connection, actor, "event_type.saved", target=name, after=after)
     return _view(row)
@@ -93,12 +105,5 @@ def _document(given: Raw, field: str) -> bytes | None:
     return None if document in (b"", b"null") else document
 
 
-def _view(row: Row[Any]) -> EventType:
-    return EventType(
-        name=row.name,
-        description=row.description,
-        schema=row.schema and Raw(row.schema),
-        example=row.example and Raw(row.example),
-        created_at=row.created_at,
-        updated_at=row.updated_at,
-    )
+def _view(row: _TypeRow) -> EventType:
+    return row.to(EventType, schema=row.schema and Raw(row.schema), example=row.example and Raw(row.example))

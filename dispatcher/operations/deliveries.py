@@ -1,26 +1,39 @@
 """Reading deliveries and their attempts; resending and cancelling them."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from msgspec.structs import asdict
-from sqlalchemy import ColumnElement, Connection, Row, and_, literal, select, text
+from sqlalchemy import ColumnElement, Connection, and_, literal, select, text
 
 from dispatcher.base import ids
 from dispatcher.base.errors import Conflict
 from dispatcher.contract.inputs import DeliveryQuery
-from dispatcher.core import audit, schedule
+from dispatcher.core import audit, lifecycle, schedule
 from dispatcher.core.access import Actor, find, visible
 from dispatcher.services import Services
 from dispatcher.store import paging
-from dispatcher.store.rows import to_struct
+from dispatcher.store.records import Record
+from dispatcher.store.rows import DeliveryAtEndpoint
 from dispatcher.store.statements import sqlite_hint, unindexed
 from dispatcher.store.tables import IS_UNSUCCESSFUL, attempts, deliveries, endpoints, event_references
 from dispatcher.views import Attempt, Delivery, DeliveryDetail, Page
 
-_WITH_ENDPOINT = select(
-    deliveries, endpoints.c.url, endpoints.c.ordered, endpoints.c.status.label("endpoint_status")
-).join(endpoints)
+
+class _AttemptRow(Record, frozen=True):
+    table = attempts
+
+    id: str
+    trigger: str
+    actor: str | None
+    url: str
+    request_headers: dict[str, str]
+    duration_ms: int
+    status_code: int | None
+    error_code: str | None
+    error: str | None
+    response_headers: dict[str, str] | None
+    response_body: str | None
+    response_truncated: bool
 
 
 def has_status(status: str) -> ColumnElement[bool]:
@@ -33,10 +46,12 @@ def has_status(status: str) -> ColumnElement[bool]:
 
 def get(services: Services, actor: Actor, delivery_id: str) -> DeliveryDetail:
     with services.database.read() as connection:
-        delivery = _view(find(connection, actor, deliveries, delivery_id, _WITH_ENDPOINT))
+        delivery = _view(find(connection, actor, DeliveryAtEndpoint, delivery_id))
         # Only as many as the delivery counted: one recorded since then would contradict its status.
-        oldest_first = select(attempts).where(attempts.c.delivery_id == delivery_id).order_by(attempts.c.id)
-        rows = connection.execute(oldest_first.limit(delivery.attempt_count))
+        oldest_first = (
+            _AttemptRow.select().where(attempts.c.delivery_id == delivery_id).order_by(attempts.c.id)
+        )
+        rows = _AttemptRow.all(connection, oldest_first.limit(delivery.attempt_count))
         made = [_attempt(row, actor) for row in rows]
     return DeliveryDetail(**asdict(delivery), attempts=made)
 
@@ -52,12 +67,12 @@ def list_deliveries(services: Services, actor: Actor, query: DeliveryQuery) -> P
     if query.event or query.reference:
         # SQLite would rather walk a customer's whole log in order than sort one event's few deliveries.
         conditions = [unindexed(*conditions), *paging.matching(query, event=columns.event_id)]
-    statement = _WITH_ENDPOINT.where(*conditions)
+    statement = DeliveryAtEndpoint.select().where(*conditions)
     if query.reference:
         referring = select(event_references.c.event_id).where(event_references.c.reference == query.reference)
         statement = statement.where(columns.event_id.in_(referring))
     with services.database.read() as connection:
-        return paging.page(connection, statement, [columns.id], query, _view)
+        return paging.page(connection, DeliveryAtEndpoint, statement, [columns.id], query, _view)
 
 
 def _in_sight(actor: Actor, query: DeliveryQuery) -> ColumnElement[bool]:
@@ -73,14 +88,12 @@ def resend(services: Services, actor: Actor, delivery_ids: Sequence[str]) -> lis
     """All of them or, if one is refused, none."""
 
     def work(connection: Connection) -> list[Delivery]:
-        rows = [
-            find(connection, actor, deliveries, each, _WITH_ENDPOINT) for each in sorted(set(delivery_ids))
-        ]
+        rows = [find(connection, actor, DeliveryAtEndpoint, each) for each in sorted(set(delivery_ids))]
         actor.require("manage")
         for row in rows:
             if code := schedule.refusal(row.endpoint_status, row.erased):
                 raise Conflict(schedule.REFUSALS[code], code=code)
-        schedule.restart(connection, rows, "resend", actor.name)
+        lifecycle.restart(connection, rows, "resend", actor.name)
         return [_audited(connection, actor, "delivery.resent", row) for row in rows]
 
     resent = services.database.transact(work)
@@ -90,7 +103,7 @@ def resend(services: Services, actor: Actor, delivery_ids: Sequence[str]) -> lis
 
 def cancel(services: Services, actor: Actor, delivery_id: str) -> Delivery:
     with services.database.write() as connection:
-        row = find(connection, actor, deliveries, delivery_id, _WITH_ENDPOINT, lock=True)
+        row = find(connection, actor, DeliveryAtEndpoint, delivery_id, lock=True)
         actor.require("manage")
         if row.status == "cancelled":
             return _view(row)
@@ -98,15 +111,15 @@ def cancel(services: Services, actor: Actor, delivery_id: str) -> Delivery:
             raise Conflict(
                 f"The delivery is already {row.status}, so nothing is left to cancel.", code="not_pending"
             )
-        schedule.withdraw(connection, deliveries.c.id == delivery_id, schedule.CANCELLED)
+        lifecycle.withdraw(connection, deliveries.c.id == delivery_id, schedule.CANCELLED)
         cancelled = _audited(connection, actor, "delivery.cancelled", row)
     # On an ordered endpoint, the next in line may go now.
     services.queues.nudge([row.endpoint_id], requeue=True)
     return cancelled
 
 
-def _audited(connection: Connection, actor: Actor, action: str, before: Row[Any]) -> Delivery:
-    after = _view(find(connection, actor, deliveries, before.id, _WITH_ENDPOINT))
+def _audited(connection: Connection, actor: Actor, action: str, before: DeliveryAtEndpoint) -> Delivery:
+    after = _view(find(connection, actor, DeliveryAtEndpoint, before.id))
     audit.record(
         connection,
         actor,
@@ -119,18 +132,15 @@ def _audited(connection: Connection, actor: Actor, action: str, before: Row[Any]
     return after
 
 
-def _attempt(row: Row[Any], reader: Actor) -> Attempt:
+def _attempt(row: _AttemptRow, reader: Actor) -> Attempt:
     """Customers learn that staff resent something, but not who."""
     is_hidden = not reader.can("audit") and (row.actor or "").startswith(("staff:", "cli:"))
-    return to_struct(
-        row, Attempt, actor="staff" if is_hidden else row.actor, created_at=ids.created_at(row.id)
-    )
+    return row.to(Attempt, actor="staff" if is_hidden else row.actor, created_at=ids.created_at(row.id))
 
 
-def _view(row: Row[Any]) -> Delivery:
+def _view(row: DeliveryAtEndpoint) -> Delivery:
     refusal = schedule.refusal(row.endpoint_status, row.erased)
-    return to_struct(
-        row,
+    return row.to(
         Delivery,
         customer=row.customer_id,
         event=row.event_id,

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 
-from dispatcher.base.errors import Conflict, Problem
-from dispatcher.contract import documents
+from dispatcher.base.errors import Problem
+from dispatcher.contract.idempotency import Ledger
 from dispatcher.contract.inputs import NewEvent
 from dispatcher.core import routing
 from dispatcher.core.access import Actor
@@ -17,12 +17,10 @@ from dispatcher.queues.endpoint_queues import Offer
 from dispatcher.rules import schemas
 from dispatcher.services import Services
 from dispatcher.store.batcher import Batcher
+from dispatcher.store.rows import EventRow
 from dispatcher.store.statements import among
 from dispatcher.store.tables import events
 from dispatcher.views import Event
-
-# An event's own id has no customer; an idempotency key has one.
-_Key = tuple[str | None, str]
 
 
 class Accepted(NamedTuple):
@@ -92,7 +90,8 @@ def _store(
     fresh: list[Draft] = []
     for submission in submissions:
         try:
-            accepted = _accept(submission, known, schema_of)
+            with known.all_or_nothing():
+                accepted = _accept(submission, known, schema_of)
         except Problem as problem:
             outcomes.append(problem)
         else:
@@ -101,38 +100,23 @@ def _store(
     return outcomes, routing.store(connection, fresh)
 
 
-def _accept(submission: _Submission, known: dict[_Key, Draft], schema_of: dict[str, bytes]) -> list[Accepted]:
-    """Adds the submission's keys to `known` only if all of it is acceptable."""
-    claimed: dict[_Key, Draft] = {}
+def _accept(submission: _Submission, known: Ledger[Event], schema_of: dict[str, bytes]) -> list[Accepted]:
     accepted = []
     for index, (new, draft) in enumerate(zip(submission.events, submission.drafts, strict=True)):
-        keys = _keys(new)
-        first = None
         try:
-            for field, key in keys.items():
-                if earlier := known.get(key) or claimed.get(key):
-                    _require_repeat(earlier, draft, new.id, field)
-                    first = earlier
+            first = known.repeated_by(new)
             # A repeat is not checked: the schema may have changed since it was accepted.
             if first is None and (schema := schema_of.get(new.type)):
                 schemas.check(schema, draft.parsed, new.type, "data")
         except Problem as problem:
             raise (problem.within(f"events[{index}]") if submission.is_batch else problem) from None
         if first is None:
-            claimed |= dict.fromkeys(keys.values(), draft)
-        accepted.append(Accepted((first or draft).event, is_new=first is None))
-    known |= claimed
+            known.add(draft.event, draft.data)
+        accepted.append(Accepted(first or draft.event, is_new=first is None))
     return accepted
 
 
-def _keys(new: NewEvent) -> dict[str, _Key]:
-    keys: dict[str, _Key] = {"id": (None, new.id)} if new.id else {}
-    if new.idempotency_key:
-        keys["idempotency_key"] = (new.customer_id, new.idempotency_key)
-    return keys
-
-
-def _earlier_events(connection: Connection, submitted: list[NewEvent]) -> dict[_Key, Draft]:
+def _earlier_events(connection: Connection, submitted: list[NewEvent]) -> Ledger[Event]:
     lookups = []
     if own_ids := [event.id for event in submitted if event.id]:
         lookups.append([among(events.c.id, own_ids)])
@@ -142,30 +126,8 @@ def _earlier_events(connection: Connection, submitted: list[NewEvent]) -> dict[_
         lookups.append(
             [among(events.c.idempotency_key, keyed), among(events.c.customer_id + "", customer_ids)]
         )
-    known: dict[_Key, Draft] = {}
+    known: Ledger[Event] = Ledger()
     for conditions in lookups:
-        for row in connection.execute(select(events).where(*conditions)):
-            known[None, row.id] = earlier = Draft(view_event(row), row.data or b"")
-            if row.idempotency_key:
-                known[row.customer_id, row.idempotency_key] = earlier
+        for row in EventRow.all(connection, EventRow.select().where(*conditions)):
+            known.add(view_event(row), row.data)
     return known
-
-
-def _require_repeat(earlier: Draft, draft: Draft, own_id: str | None, field: str) -> None:
-    if earlier.event.customer != draft.event.customer:
-        difference = "customer"
-    elif own_id not in (None, earlier.event.id):
-        difference = "id"
-    elif earlier.event.type != draft.event.type:
-        difference = "type"
-    elif earlier.event.erased_at or earlier.data == draft.data:
-        return
-    elif not documents.same_value(earlier.parsed, draft.parsed):
-        difference = "data"
-    else:
-        return
-    raise Conflict(
-        f"was already used for an event whose `{difference}` differs. Use a new one for a new event.",
-        code="idempotency_conflict",
-        field=field,
-    )

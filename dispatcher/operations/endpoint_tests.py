@@ -6,9 +6,8 @@ from dispatcher.contract.inputs import TestEvent
 from dispatcher.core import audit, routing, schedule
 from dispatcher.core.access import Actor, find
 from dispatcher.operations import catalog
-from dispatcher.operations.endpoints import EXISTING
 from dispatcher.services import Services
-from dispatcher.store.tables import endpoints
+from dispatcher.store.rows import EXISTING_ENDPOINT, EndpointRow
 from dispatcher.views import Event
 
 _DEFAULT_DATA = b'{"message":"This is a test event."}'
@@ -16,7 +15,7 @@ _DEFAULT_DATA = b'{"message":"This is a test event."}'
 
 def send(services: Services, actor: Actor, endpoint_id: str, test: TestEvent) -> Event:
     with services.database.write() as connection:
-        endpoint = find(connection, actor, endpoints, endpoint_id, EXISTING, lock=True)
+        endpoint = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT, lock=True)
         actor.require("manage")
         if code := schedule.refusal(endpoint.status):
             raise Conflict(schedule.REFUSALS[code], code=code)

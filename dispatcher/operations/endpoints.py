@@ -7,26 +7,25 @@ from typing import Any
 import msgspec
 from msgspec import UNSET
 from msgspec.structs import asdict, replace
-from sqlalchemy import Connection, Row, func, select
+from sqlalchemy import Connection, func
 
 from dispatcher.base import clock, ids
 from dispatcher.base.errors import Conflict, Invalid
 from dispatcher.contract import signing, urls
 from dispatcher.contract.inputs import MASK, EndpointChange, EndpointQuery, NewEndpoint, Rotation
-from dispatcher.core import audit, customers, schedule
+from dispatcher.core import audit, customers, lifecycle, sending
 from dispatcher.core.access import Actor, find, visible
-from dispatcher.destinations import egress
+from dispatcher.destinations import kinds
 from dispatcher.rules import credentials, filters
 from dispatcher.rules.credentials import Credentials
-from dispatcher.rules.health import Health, excuse_pause
+from dispatcher.rules.health import Health, paused_while_failing
 from dispatcher.services import Services
-from dispatcher.store import paging, tables
-from dispatcher.store.rows import to_struct
+from dispatcher.store import paging
+from dispatcher.store.rows import EXISTING_ENDPOINT, CustomerRow, EndpointRow
 from dispatcher.store.tables import endpoints
 from dispatcher.views import CreatedEndpoint, Endpoint, LegacyHeader, Page
 
 MAX_PER_CUSTOMER = 100
-EXISTING = select(endpoints).where(endpoints.c.status != "deleted")
 _PLAIN_FIELDS = (
     "description",
     "event_types",
@@ -48,7 +47,7 @@ def create(
     actor.require("manage")
     if new.secret:
         actor.require("secrets")
-    url, userinfo = _checked_url(services, new.url)
+    url, userinfo = _checked_url(services, kinds.DEFAULT, new.url)
     digest = hashlib.sha256(msgspec.json.encode(replace(new, customer=new.customer_id), order="sorted"))
     secrets = Credentials(
         secret=credentials.secret_for(new.signature, new.secret),
@@ -95,31 +94,36 @@ def create(
 
 def get(services: Services, actor: Actor, endpoint_id: str) -> Endpoint:
     with services.database.read() as connection:
-        return view(services, find(connection, actor, endpoints, endpoint_id, EXISTING))
+        return view(services, find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT))
 
 
 def list_endpoints(services: Services, actor: Actor, query: EndpointQuery) -> Page[Endpoint]:
-    statement = EXISTING.where(
-        visible(actor, endpoints, query.customer), *paging.matching(query, status=endpoints.c.status)
+    statement = EndpointRow.select().where(
+        EXISTING_ENDPOINT,
+        visible(actor, endpoints, query.customer),
+        *paging.matching(query, status=endpoints.c.status),
     )
     with services.database.read() as connection:
-        return paging.page(connection, statement, [endpoints.c.id], query, partial(view, services))
+        return paging.page(
+            connection, EndpointRow, statement, [endpoints.c.id], query, partial(view, services)
+        )
 
 
 def update(services: Services, actor: Actor, endpoint_id: str, change: EndpointChange) -> Endpoint:
-    current = get(services, actor, endpoint_id)
+    with services.database.read() as connection:
+        current = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT)
     actor.require("manage")
     values = _plain_values(change)
     url, userinfo = current.url, None
     if change.url is not UNSET and change.url.strip() != current.url:
-        url, userinfo = _checked_url(services, change.url)
+        url, userinfo = _checked_url(services, current.kind, change.url)
         values["url"] = url
     if current.status == "disabled":
         # Enabling resends nothing, so a backlog that is still being skipped must be finished first.
         _withdraw_backlog(services, endpoint_id)
 
     with services.database.write() as connection:
-        row = find(connection, actor, endpoints, endpoint_id, EXISTING, lock=True)
+        row = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT, lock=True)
         old_secrets = secrets = credentials.unseal(services.vault, row.credentials)
         if "url" in values:
             secrets = replace(secrets, userinfo=_userinfo(userinfo, url, row.url, secrets.userinfo))
@@ -131,7 +135,7 @@ def update(services: Services, actor: Actor, endpoint_id: str, change: EndpointC
                     "must be typed again or removed when the URL moves to another server.", field="headers"
                 )
         secrets = _changed_secrets(secrets, change)
-        values |= _consequences(row, values)
+        values |= _consequences(connection, row, values)
         values |= {
             "credentials": secrets.seal(services.vault),
             "version": row.version + 1,
@@ -140,7 +144,7 @@ def update(services: Services, actor: Actor, endpoint_id: str, change: EndpointC
         changing = endpoints.update().where(endpoints.c.id == endpoint_id).values(values)
         before, after = (
             view(services, row),
-            view(services, connection.execute(changing.returning(endpoints)).one()),
+            view(services, EndpointRow.one(connection, changing.returning(*EndpointRow.columns()))),
         )
         _audit_change(connection, actor, (before, old_secrets), (after, secrets))
     if after.status == "disabled":
@@ -152,7 +156,7 @@ def update(services: Services, actor: Actor, endpoint_id: str, change: EndpointC
 def delete(services: Services, actor: Actor, endpoint_id: str) -> None:
     """Its secrets are destroyed, and its row stays for the history that names it."""
     with services.database.write() as connection:
-        row = find(connection, actor, endpoints, endpoint_id, EXISTING, lock=True)
+        row = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT, lock=True)
         actor.require("manage")
         gone = {"status": "deleted", "status_since": clock.now(), "credentials": "", "idempotency_key": None}
         connection.execute(endpoints.update().where(endpoints.c.id == row.id), gone | asdict(Health()))
@@ -164,12 +168,11 @@ def delete(services: Services, actor: Actor, endpoint_id: str) -> None:
     services.queues.forget([endpoint_id])
 
 
-def view(services: Services, row: Row[Any]) -> Endpoint:
+def view(services: Services, row: EndpointRow) -> Endpoint:
     secrets = credentials.unseal(services.vault, row.credentials)
     legacy = secrets.legacy
     is_held = row.hold_reason == "circuit_open" or (row.held_until and row.held_until > clock.now())
-    return to_struct(
-        row,
+    return row.to(
         Endpoint,
         customer=row.customer_id,
         headers=dict.fromkeys(secrets.headers, MASK),
@@ -181,13 +184,13 @@ def view(services: Services, row: Row[Any]) -> Endpoint:
     )
 
 
-def _insert_or_find_earlier(connection: Connection, actor: Actor, values: dict[str, Any]) -> Row[Any]:
+def _insert_or_find_earlier(connection: Connection, actor: Actor, values: dict[str, Any]) -> EndpointRow:
     customers.ensure(connection, [values["customer_id"]])
     # The customer's lock makes the key and the limit hold against concurrent requests.
-    find(connection, actor, tables.customers, values["customer_id"], lock=True)
-    theirs = EXISTING.where(endpoints.c.customer_id == values["customer_id"])
+    find(connection, actor, CustomerRow, values["customer_id"], lock=True)
+    theirs = EndpointRow.select().where(EXISTING_ENDPOINT, endpoints.c.customer_id == values["customer_id"])
     key = values["idempotency_key"]
-    if key and (earlier := connection.execute(theirs.where(endpoints.c.idempotency_key == key)).first()):
+    if key and (earlier := EndpointRow.first(connection, theirs.where(endpoints.c.idempotency_key == key))):
         return earlier
     if connection.execute(theirs.with_only_columns(func.count())).scalar_one() >= MAX_PER_CUSTOMER:
         raise Conflict(
@@ -195,7 +198,7 @@ def _insert_or_find_earlier(connection: Connection, actor: Actor, values: dict[s
             code="too_many_endpoints",
             field="customer",
         )
-    return connection.execute(endpoints.insert().returning(endpoints), values).one()
+    return EndpointRow.one(connection, endpoints.insert().returning(*EndpointRow.columns()), values)
 
 
 def _plain_values(given: NewEndpoint | EndpointChange) -> dict[str, Any]:
@@ -206,9 +209,9 @@ def _plain_values(given: NewEndpoint | EndpointChange) -> dict[str, Any]:
     return values
 
 
-def _checked_url(services: Services, typed: str) -> tuple[str, str | None]:
+def _checked_url(services: Services, kind: str, typed: str) -> tuple[str, str | None]:
     url, userinfo = urls.mask(typed.strip())
-    egress.check_at_registration(urls.parse(url).origin, services.settings)
+    kinds.named(kind).check(url, services.settings)
     return url, userinfo
 
 
@@ -231,7 +234,7 @@ def _changed_secrets(secrets: Credentials, change: EndpointChange) -> Credential
     return secrets
 
 
-def _consequences(row: Row[Any], values: dict[str, Any]) -> dict[str, Any]:
+def _consequences(connection: Connection, row: EndpointRow, values: dict[str, Any]) -> dict[str, Any]:
     """What else changes with the status or the URL."""
     status = values.get("status", row.status)
     changes: dict[str, Any] = {}
@@ -241,7 +244,10 @@ def _consequences(row: Row[Any], values: dict[str, Any]) -> dict[str, Any]:
             "disabled_reason": "manual" if status == "disabled" else None,
         }
         if row.status == "paused":
-            changes["failing_paused_seconds"] = excuse_pause(row, row.status_since)
+            # The time since all sending was paused is credited when that ends.
+            end = sending.paused_at(connection) or clock.now()
+            credit = paused_while_failing(row.failing_since, row.status_since, end)
+            changes["failing_paused_seconds"] = row.failing_paused_seconds + credit
     if "url" in values or (row.status == "disabled" and status != "disabled"):
         changes |= asdict(Health())
     return changes
@@ -272,4 +278,4 @@ def _audit_change(
 
 
 def _withdraw_backlog(services: Services, endpoint_id: str) -> None:
-    services.database.in_chunks(partial(schedule.withdraw_from_stopped, endpoint_id=endpoint_id))
+    services.database.in_chunks(partial(lifecycle.withdraw_from_stopped, endpoint_id=endpoint_id))

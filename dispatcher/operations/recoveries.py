@@ -1,21 +1,22 @@
 """Bulk resends. Each is a row that workers advance a chunk at a time, so it survives a restart."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from datetime import datetime
+from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Row, Select, false, func, or_, select, true, tuple_
+from sqlalchemy import ColumnElement, Connection, Select, false, func, or_, select, true, tuple_
 
 from dispatcher.base import clock, ids
 from dispatcher.base.errors import Conflict, Invalid
 from dispatcher.contract.inputs import NewRecovery
-from dispatcher.core import audit, routing, schedule
+from dispatcher.core import audit, lifecycle, routing, schedule
 from dispatcher.core.access import Actor, find, visible
 from dispatcher.operations.deliveries import has_status
-from dispatcher.operations.endpoints import EXISTING
 from dispatcher.operations.events import view_event
 from dispatcher.services import Services
-from dispatcher.store.rows import to_struct
+from dispatcher.store.records import Record
+from dispatcher.store.rows import EXISTING_ENDPOINT, DeliveryAtEndpoint, EndpointRow, EventRow, Subscriber
 from dispatcher.store.tables import deliveries, endpoints, events, recoveries
 from dispatcher.views import Recovery
 
@@ -24,20 +25,36 @@ _UNROUTED = "unrouted"
 _EVENTS_AT_ONCE = 50
 
 
-class _Scope(NamedTuple):
+# A delivery's id, or an event's time in microseconds and its id.
+_Cursor = Any
+
+
+class _Scope(Record, frozen=True):
     """The columns of a recovery that choose what it sends."""
+
+    table = recoveries
 
     endpoint_id: str | None
     customer_id: str | None
     cause: str | None
-    since: Any
-    until: Any
+    since: datetime
+    until: datetime
     types: list[str] | None
+
+
+class _RecoveryRow(_Scope, frozen=True):
+    id: str
+    stages: list[list[str]]
+    cursor: _Cursor
+    count: int
+    done: int
+    actor: str
+    finished_at: datetime | None
 
 
 def start(services: Services, actor: Actor, endpoint_id: str, new: NewRecovery) -> Recovery:
     with services.database.read() as connection:
-        endpoint = find(connection, actor, endpoints, endpoint_id, EXISTING)
+        endpoint = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT)
     actor.require("manage")
     if (code := schedule.refusal(endpoint.status)) and not new.dry_run:
         raise Conflict(schedule.REFUSALS[code], code=code)
@@ -53,23 +70,25 @@ def start_for_cause(services: Services, actor: Actor, cause: str, new: NewRecove
 
 def get(services: Services, actor: Actor, recovery_id: str) -> Recovery:
     with services.database.read() as connection:
-        return _view(find(connection, actor, recoveries, recovery_id))
+        return _view(find(connection, actor, _RecoveryRow, recovery_id))
 
 
 def running(services: Services, actor: Actor, endpoint_id: str | None = None) -> list[Recovery]:
-    statement = select(recoveries).where(visible(actor, recoveries), recoveries.c.finished_at.is_(None))
+    statement = _RecoveryRow.select().where(visible(actor, recoveries), recoveries.c.finished_at.is_(None))
     if endpoint_id:
         statement = statement.where(recoveries.c.endpoint_id == endpoint_id)
     with services.database.read() as connection:
-        return [_view(row) for row in connection.execute(statement.order_by(recoveries.c.id))]
+        return [_view(row) for row in _RecoveryRow.all(connection, statement.order_by(recoveries.c.id))]
 
 
 def advance(services: Services, recovery_id: str) -> bool:
     """Does one chunk, and returns whether to call again. Safe from any number of workers."""
-    unfinished = select(recoveries).where(recoveries.c.id == recovery_id, recoveries.c.finished_at.is_(None))
+    unfinished = _RecoveryRow.select().where(
+        recoveries.c.id == recovery_id, recoveries.c.finished_at.is_(None)
+    )
 
     def work(connection: Connection) -> tuple[bool, set[str]]:
-        row = connection.execute(unfinished.with_for_update(skip_locked=True)).first()
+        row = _RecoveryRow.first(connection, unfinished.with_for_update(skip_locked=True))
         if row is None:
             return False, set()
         step = _backfill if row.stages[0] == [_UNROUTED] else _resend
@@ -88,7 +107,7 @@ def advance(services: Services, recovery_id: str) -> bool:
 
 
 def _start(
-    services: Services, actor: Actor, new: NewRecovery, endpoint: Row[Any] | None, cause: str | None
+    services: Services, actor: Actor, new: NewRecovery, endpoint: Subscriber | None, cause: str | None
 ) -> Recovery:
     if new.until and new.until <= new.since:
         raise Invalid("must be later than `since`.", field="until")
@@ -109,9 +128,9 @@ def _start(
     recovery_id = ids.new("rec")
     with services.database.write() as connection:
         if endpoint:  # It may have been deleted during the count.
-            find(connection, actor, endpoints, endpoint.id, EXISTING, lock=True)
+            find(connection, actor, EndpointRow, endpoint.id, EXISTING_ENDPOINT, lock=True)
         values = {"id": recovery_id, "stages": stages, "count": count, "done": 0, "actor": actor.name}
-        connection.execute(recoveries.insert(), {**scope._asdict(), **values})
+        connection.execute(recoveries.insert(), {**msgspec.structs.asdict(scope), **values})
         after = {
             "since": new.since,
             "until": until,
@@ -137,42 +156,38 @@ def _of_types(column: ColumnElement[str], patterns: list[str] | None) -> ColumnE
     return or_(false(), column.in_(patterns), *starts)
 
 
-def _resendable(scope: Row[Any] | _Scope, status: str) -> Select[Any]:
+def _resendable(scope: _Scope, status: str) -> Select[Any]:
     columns = deliveries.c
-    statement = (
-        select(columns.id, columns.endpoint_id, endpoints.c.ordered, endpoints.c.status)
-        .select_from(deliveries.join(endpoints))
-        .where(
-            has_status(status),
-            columns.id >= ids.floor("dlv", scope.since),
-            columns.id < ids.floor("dlv", scope.until),
-            ~columns.erased,
-            _of_types(columns.type, scope.types),
-        )
+    statement = DeliveryAtEndpoint.select().where(
+        has_status(status),
+        columns.id >= ids.floor("dlv", scope.since),
+        columns.id < ids.floor("dlv", scope.until),
+        ~columns.erased,
+        _of_types(columns.type, scope.types),
     )
     if scope.endpoint_id:
         return statement.where(columns.endpoint_id == scope.endpoint_id)
     return statement.where(columns.cause == scope.cause, endpoints.c.status.in_(["active", "paused"]))
 
 
-def _resend(connection: Connection, recovery: Row[Any]) -> tuple[int, Any, set[str]]:
+def _resend(connection: Connection, recovery: _RecoveryRow) -> tuple[int, _Cursor, set[str]]:
     # One index range for each status, merged, so that an ordered endpoint keeps the original order.
-    found: list[Row[Any]] = []
+    found: list[DeliveryAtEndpoint] = []
     for status in recovery.stages[0]:
         later = _resendable(recovery, status).where(deliveries.c.id > (recovery.cursor or ""))
-        found += connection.execute(later.order_by(deliveries.c.id).limit(schedule.CHUNK))
-    chunk = sorted(found, key=lambda row: row.id)[: schedule.CHUNK]
-    sendable = [row for row in chunk if not schedule.refusal(row.status)]
-    done = schedule.restart(connection, sendable, "recover", recovery.actor)
-    cursor = chunk[-1].id if len(sendable) == schedule.CHUNK else None
+        found += DeliveryAtEndpoint.all(connection, later.order_by(deliveries.c.id).limit(lifecycle.CHUNK))
+    chunk = sorted(found, key=lambda row: row.id)[: lifecycle.CHUNK]
+    sendable = [row for row in chunk if not schedule.refusal(row.endpoint_status)]
+    done = lifecycle.restart(connection, sendable, "recover", recovery.actor)
+    cursor = chunk[-1].id if len(sendable) == lifecycle.CHUNK else None
     return done, cursor, {row.endpoint_id for row in sendable}
 
 
-def _unrouted(scope: Row[Any] | _Scope, endpoint: Row[Any]) -> Select[Any]:
+def _unrouted(scope: _Scope, endpoint: Subscriber) -> Select[Any]:
     routed = select(deliveries.c.id).where(
         deliveries.c.event_id == events.c.id, deliveries.c.endpoint_id == endpoint.id
     )
-    return select(events).where(
+    return EventRow.select().where(
         events.c.customer_id == scope.customer_id,
         events.c.created_at >= scope.since,
         events.c.created_at < scope.until,
@@ -184,45 +199,45 @@ def _unrouted(scope: Row[Any] | _Scope, endpoint: Row[Any]) -> Select[Any]:
     )
 
 
-def _chunk_after(statement: Select[Any], cursor: Any) -> Select[Any]:
+def _chunk_after(statement: Select[Any], cursor: _Cursor) -> Select[Any]:
     order = events.c["created_at", "id"]
     if cursor:
         statement = statement.where(tuple_(*order) > (clock.from_microseconds(cursor[0]), cursor[1]))
     return statement.order_by(*order).limit(_EVENTS_AT_ONCE)
 
 
-def _wanted(rows: list[Row[Any]], endpoint: Row[Any]) -> tuple[list[routing.Draft], Any]:
+def _wanted(rows: list[EventRow], endpoint: Subscriber) -> tuple[list[routing.Draft], _Cursor]:
     """The events of a chunk that the endpoint wants now, and the next chunk's cursor."""
-    drafts = (routing.Draft(view_event(row), row.data) for row in rows)
+    drafts = (routing.Draft(view_event(row), row.data or b"") for row in rows)
     cursor = (
         (clock.to_microseconds(rows[-1].created_at), rows[-1].id) if len(rows) == _EVENTS_AT_ONCE else None
     )
     return [draft for draft in drafts if not routing.reason_to_pass_over(endpoint, draft)], cursor
 
 
-def _count_unrouted(connection: Connection, scope: _Scope, endpoint: Row[Any]) -> Iterator[int]:
+def _count_unrouted(connection: Connection, scope: _Scope, endpoint: Subscriber) -> Iterator[int]:
     statement = _unrouted(scope, endpoint)
     if not endpoint.filter:
         yield connection.execute(statement.with_only_columns(func.count())).scalar_one()
         return
     cursor = None
     while True:
-        drafts, cursor = _wanted(list(connection.execute(_chunk_after(statement, cursor))), endpoint)
+        drafts, cursor = _wanted(EventRow.all(connection, _chunk_after(statement, cursor)), endpoint)
         yield len(drafts)
         if cursor is None:
             return
 
 
-def _backfill(connection: Connection, recovery: Row[Any]) -> tuple[int, Any, set[str]]:
-    endpoint = connection.execute(select(endpoints).where(endpoints.c.id == recovery.endpoint_id)).one()
+def _backfill(connection: Connection, recovery: _RecoveryRow) -> tuple[int, _Cursor, set[str]]:
+    endpoint = Subscriber.one(connection, Subscriber.select().where(endpoints.c.id == recovery.endpoint_id))
     if schedule.refusal(endpoint.status):
         return 0, None, set()
     # The shared lock keeps a payload from being erased until its new delivery can be seen.
     chunk = _chunk_after(_unrouted(recovery, endpoint), recovery.cursor).with_for_update(read=True, of=events)
-    drafts, cursor = _wanted(list(connection.execute(chunk)), endpoint)
-    routing.add_deliveries(connection, [(endpoint, draft) for draft in drafts], "recover", recovery.actor)
+    drafts, cursor = _wanted(EventRow.all(connection, chunk), endpoint)
+    lifecycle.create(connection, [draft.to(endpoint) for draft in drafts], "recover", recovery.actor)
     return len(drafts), cursor, {endpoint.id}
 
 
-def _view(row: Row[Any]) -> Recovery:
-    return to_struct(row, Recovery, endpoint=row.endpoint_id)
+def _view(row: _RecoveryRow) -> Recovery:
+    return row.to(Recovery, endpoint=row.endpoint_id)

@@ -9,23 +9,21 @@ from contextlib import contextmanager, suppress
 from itertools import accumulate, takewhile
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from sqlalchemy import (
     ColumnElement,
     Engine,
     LargeBinary,
-    Row,
     Text,
     create_engine,
     exc,
     func,
     inspect,
-    make_url,
     select,
 )
 
-from dispatcher.base import backoff
+from dispatcher.base import backoff, database_urls
 from dispatcher.base.errors import Forbidden, Misconfigured, Problem, Unauthenticated, outage_reason
 from dispatcher.base.logs import log
 from dispatcher.client import Client, fields
@@ -38,6 +36,12 @@ SETTING = "DISPATCHER_OUTBOX_DATABASE_URL"
 # SQL counts characters, each of up to four bytes; the rest is room for the ids.
 _BATCH_CHARACTERS = MAX_BATCH_BYTES // 5
 _IS_WAITING = OUTBOX.c.rejection.is_(None)
+
+
+class _Waiting(NamedTuple):
+    position: int
+    id: str
+    event: str | bytes
 
 
 @contextmanager
@@ -70,6 +74,7 @@ def run(engine: Engine, client: Client, interval: float, stop_signals: SimpleQue
         except (Misconfigured, Unauthenticated, Forbidden):
             raise
         except (Problem, exc.DBAPIError) as error:
+            engine.dispose()  # After a failover, the kept connection may lead to a standby.
             failures += 1
             pause = backoff.delay(min(failures, 10), base=0.25, factor=2, cap=10)
             log.warning("outbox_waiting", reason=outage_reason(error), seconds=round(pause, 1))
@@ -84,7 +89,7 @@ def forward_batch(engine: Engine, client: Client) -> tuple[int, int]:
     if not batch:
         return 0, 0
 
-    def submit(some: Sequence[Row[Any]]) -> None:
+    def submit(some: Sequence[_Waiting]) -> None:
         client.emit_batch([cast(fields.NewEvent, rows.read(row.id, row.event)) for row in some])
         with engine.begin() as connection:
             connection.execute(OUTBOX.delete().where(*_exactly(some)))
@@ -118,17 +123,11 @@ def retry_rejected(engine: Engine, event_ids: Sequence[str]) -> int:
 
 def _create_engine(url: str) -> Engine:
     try:
-        parsed = make_url(url.strip())
-        backend = parsed.drivername.partition("+")[0]
-        options = {}
-        if backend in ("postgres", "postgresql"):
-            defaults = {"connect_timeout": "5", "keepalives_idle": "10", "tcp_user_timeout": "15000"}
-            parsed = parsed.set(drivername="postgresql+psycopg", query={**defaults, **parsed.query})
-            options = {"prepare_threshold": None}  # Poolers may not keep prepared statements.
-        elif backend == "sqlite":
-            parsed = parsed.set(drivername="sqlite")
-            if not Path(parsed.database or "").is_file():
-                raise Misconfigured(f"names {parsed.database}, which is not a file.", field=SETTING)
+        parsed = database_urls.parse(url.strip())
+        if parsed.drivername == "sqlite" and not Path(parsed.database or "").is_file():
+            raise Misconfigured(f"names {parsed.database}, which is not a file.", field=SETTING)
+        # Poolers may not keep prepared statements.
+        options = {"prepare_threshold": None} if parsed.get_backend_name() == "postgresql" else {}
         return create_engine(parsed, hide_parameters=True, connect_args=options)
     except ImportError as error:
         raise Misconfigured(f"needs the driver {error.name}. Install it.", field=SETTING) from None
@@ -138,7 +137,7 @@ def _create_engine(url: str) -> Engine:
         ) from None
 
 
-def _next_batch(engine: Engine) -> Sequence[Row[Any]]:
+def _next_batch(engine: Engine) -> Sequence[_Waiting]:
     # SQLite stores text that is not UTF-8, and reading it as text would fail the whole batch.
     event = OUTBOX.c.event.cast(LargeBinary() if engine.dialect.name == "sqlite" else Text()).label("event")
     waiting = select(OUTBOX.c.position).where(_IS_WAITING).order_by(OUTBOX.c.position)
@@ -148,9 +147,12 @@ def _next_batch(engine: Engine) -> Sequence[Row[Any]]:
             return []
         fitting = list(takewhile(_BATCH_CHARACTERS.__ge__, accumulate(size for _, size in sizes)))
         chosen = OUTBOX.c.position.in_([position for position, _ in sizes[: len(fitting) or 1]])
-        return connection.execute(waiting.add_columns(OUTBOX.c.id, event).where(chosen)).all()
+        return [
+            _Waiting(*row)
+            for row in connection.execute(waiting.add_columns(OUTBOX.c.id, event).where(chosen))
+        ]
 
 
-def _exactly(some: Sequence[Row[Any]]) -> list[ColumnElement[bool]]:
+def _exactly(some: Sequence[_Waiting]) -> list[ColumnElement[bool]]:
     """With the ids, in case another forwarder deleted a row and the table gave its position to a new one."""
     return [OUTBOX.c.position.in_([row.position for row in some]), OUTBOX.c.id.in_([row.id for row in some])]

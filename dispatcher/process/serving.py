@@ -12,14 +12,14 @@ from dispatcher.base.errors import Misconfigured
 DRAIN_SECONDS = 25
 
 
-def listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int, setting: str = "PORT") -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
         reason = str(error.strerror).partition(" (")[0]
         raise Misconfigured(
-            f"Cannot listen on {host}:{port}: {reason}. Set PORT or DISPATCHER_HOST to another."
+            f"Cannot listen on {host}:{port}: {reason}. Set {setting} or DISPATCHER_HOST to another."
         ) from None
 
 

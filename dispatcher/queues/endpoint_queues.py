@@ -19,17 +19,15 @@ from importlib.resources import files
 from typing import Any, Literal, NamedTuple, cast
 
 import msgspec
-from redis import Redis, RedisError
-from redis.backoff import NoBackoff
-from redis.retry import Retry
+from redis import RedisError
 from rq import Queue
 from rq.job import Job
 from rq.utils import utcformat
-from rq.worker_registration import REDIS_WORKER_KEYS, WORKERS_BY_QUEUE_KEY
 
 from dispatcher.base import clock
-from dispatcher.base.errors import Misconfigured
 from dispatcher.base.logs import log
+from dispatcher.queues import connection, survey
+from dispatcher.queues.survey import Survey
 
 PREFIX = "webhook-"
 # Always empty. `rq info` finds workers through their queues, and ours serve every endpoint's.
@@ -114,14 +112,7 @@ class Claimed(NamedTuple):
 
 class Queues:
     def __init__(self, url: str, timeout: float) -> None:
-        try:
-            # No retries: a claim that was carried out but not answered must not run twice.
-            self.redis = Redis.from_url(
-                url, socket_timeout=timeout, socket_connect_timeout=timeout, retry=Retry(NoBackoff(), 0)
-            )
-            self.redis.connection_pool.connection_class(**self.redis.connection_pool.connection_kwargs)
-        except (ValueError, TypeError, RedisError):
-            raise Misconfigured("has an option that is unknown or not valid.", field="REDIS_URL") from None
+        self.redis = connection.connect(url, timeout)
         folder = files(__package__) / "lua"
         names = "".join(f"local {name} = '{value}' " for name, value in _NAMES.items())
         common = names + (folder / "common.lua").read_text()
@@ -149,23 +140,18 @@ class Queues:
         except RedisError as error:
             # An unreachable Redis would otherwise add its timeout to every emit.
             self._quiet_until = time.monotonic() + _QUIET_AFTER_FAILURE
-            log.warning("redis_unavailable", reason=str(error))
+            self.note_failure(error)
+
+    def note_failure(self, error: RedisError) -> None:
+        log.warning("redis_unavailable", reason=str(error))
+        connection.start_afresh(self.redis)
 
     def forget(self, endpoint_ids: Sequence[str]) -> None:
         with suppress(RedisError):  # What is left behind is small, and its jobs are dropped when claimed.
             self._run("forget", endpoint_ids)
 
-    def count_workers(self) -> int | None:
-        registry = WORKERS_BY_QUEUE_KEY % WORKERS_QUEUE
-        try:
-            keys = cast(set[bytes], self.redis.smembers(registry))
-            dead = [key for key in keys if not self.redis.exists(key)]
-            if dead:
-                self.redis.srem(registry, *dead)
-                self.redis.srem(REDIS_WORKER_KEYS, *dead)
-        except RedisError:
-            return None
-        return len(keys) - len(dead)
+    def survey(self) -> Survey:
+        return survey.take(self.redis, WORKERS_QUEUE)
 
     def wake(self, wakes: Sequence[Wake]) -> None:
         self._run("wake", wakes)

@@ -3,12 +3,31 @@
 from collections.abc import Iterable
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, case, exists, select, update
+from sqlalchemy import Connection, bindparam, case, exists, select, update
 
 from dispatcher.base import clock
 from dispatcher.receiver.tables import events, pauses
 from dispatcher.store.database import Database
+from dispatcher.store.records import Record
 from dispatcher.store.statements import among
+
+
+class Claimed(Record, frozen=True):
+    table = events
+
+    id: str
+    source: str
+    tenant: str
+    event_id: str
+    delivery_id: str | None
+    type: str
+    correlation_id: str
+    traceparent: str | None
+    attempts: int
+    crashes: int
+    headers: dict[str, str]
+    body: bytes
+
 
 _NEXT_DUE = (
     select(events.c.id)
@@ -25,7 +44,7 @@ _TAKE = (
         # A claim that is still there was never settled, so its processor died.
         crashes=events.c.crashes + case((events.c.claimed_by.is_(None), 0), else_=1),
     )
-    .returning(events)
+    .returning(*Claimed.columns())
 )
 _CHANGE = update(events).where(
     events.c.id == bindparam("inbox_id"), events.c.claimed_by == bindparam("holder")
@@ -41,11 +60,11 @@ class Claims:
         self._sources = list(sources)
         self._lease = lease
 
-    def take(self) -> Row[Any] | None:
+    def take(self) -> Claimed | None:
         """Committed before any handler runs, so an attempt counts even if it kills the process."""
         with self._database.write() as connection:
             claim = {"claimed_by": self._holder, "next_attempt_at": clock.after(self._lease)}
-            return connection.execute(_TAKE, {"now": clock.now(), "sources": self._sources, **claim}).first()
+            return Claimed.first(connection, _TAKE, {"now": clock.now(), "sources": self._sources, **claim})
 
     def renew(self, inbox_id: str) -> None:
         with self._database.write() as connection:

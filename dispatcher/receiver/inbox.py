@@ -178,15 +178,6 @@ class Inbox:
             return list(connection.scalars(query))
 
 
-def parse_time(text: str, name: str) -> datetime:
-    """A date or a time as people type it. Without an offset it is UTC."""
-    try:
-        moment = datetime.fromisoformat(text.strip().upper())
-    except ValueError:
-        raise Invalid("must be a time such as 2026-01-31 or 2026-01-31T09:30:00Z.", field=name) from None
-    return moment if moment.tzinfo else moment.replace(tzinfo=clock.EPOCH.tzinfo)
-
-
 def _text(typed: str) -> str:
     return storable(typed.strip(), MAX_NAME_LENGTH + 1)
 

@@ -1,20 +1,19 @@
 """The inbox page: parse the request, call one operation of the inbox, render."""
 
 from collections.abc import Callable
-from datetime import datetime
 from typing import Any
 
 import flask
 from flask import redirect, request, session, url_for
 from flask.typing import ResponseReturnValue
-from flask_wtf.csrf import generate_csrf, validate_csrf
 from werkzeug import Response
-from wtforms import ValidationError
 
 from dispatcher.base import clock
-from dispatcher.base.errors import Forbidden, Invalid, Problem
+from dispatcher.base.errors import Invalid, Problem
+from dispatcher.contract import times
 from dispatcher.contract.text import readable
-from dispatcher.receiver.inbox import STATUSES, Inbox, Selection, parse_time
+from dispatcher.pagekit import csrf, headers
+from dispatcher.receiver.inbox import STATUSES, Inbox, Selection
 
 Authorize = Callable[[], bool | Response]
 
@@ -23,15 +22,8 @@ _MAX_SHOWN_BYTES = 256 * 1024
 _FILTERS = ("id", "source", "type", "status", "since")
 # Not Flask's flash, which would mix these with the host app's messages.
 _NOTICE = "webhook_inbox_notice"
-_HEADERS = {
-    "Content-Security-Policy": (
-        "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; form-action 'self'; "
-        "base-uri 'none'; frame-ancestors 'none'"
-    ),
-    "Cache-Control": "no-store",
-    "Referrer-Policy": "same-origin",
-    "X-Content-Type-Options": "nosniff",
-}
+# With a referrer, which the CSRFProtect of an app that mounts the page asks for over HTTPS.
+_HEADERS = {**headers.protective(referrer="same-origin"), "Cache-Control": "no-store"}
 
 
 def blueprint(inbox: Inbox, authorize: Authorize) -> flask.Blueprint:
@@ -46,8 +38,7 @@ def blueprint(inbox: Inbox, authorize: Authorize) -> flask.Blueprint:
             return verdict
         if verdict is not True:
             return flask.Response("You may not see this inbox.\n", 403, mimetype="text/plain")
-        if request.method == "POST":
-            _check_csrf()
+        csrf.require_token()
         return None
 
     @page.after_request
@@ -116,13 +107,6 @@ def blueprint(inbox: Inbox, authorize: Authorize) -> flask.Blueprint:
     return page
 
 
-def _check_csrf() -> None:
-    try:
-        validate_csrf(request.form.get("csrf_token"))
-    except ValidationError:
-        raise Forbidden("This form has expired. Go back, reload the page and try again.") from None
-
-
 def _filters() -> dict[str, str]:
     return {name: value for name in _FILTERS if (value := request.args.get(name, "").strip())}
 
@@ -130,7 +114,7 @@ def _filters() -> dict[str, str]:
 def _selection() -> Selection:
     filters = _filters()
     since = filters.pop("since", None)
-    return Selection(**filters, since=parse_time(since, "since") if since else None)
+    return Selection(**filters, since=times.parse(since, "since") if since else None)
 
 
 def _done(notice: str, endpoint: str, **values: Any) -> Response:
@@ -139,14 +123,11 @@ def _done(notice: str, endpoint: str, **values: Any) -> Response:
 
 
 def _render(name: str, **values: Any) -> str:
-    helpers = {"csrf": generate_csrf(), "relative": _relative, "exact": clock.rfc3339}
+    helpers = {
+        "csrf": csrf.token(),
+        "relative": times.relative,
+        "exact": times.exact,
+        "rfc3339": clock.rfc3339,
+    }
     notice = session.pop(_NOTICE, None)
     return flask.render_template(f"webhook_inbox/{name}.html", notice=notice, **helpers, **values)
-
-
-def _relative(moment: datetime) -> str:
-    seconds = (clock.now() - moment).total_seconds()
-    for unit, size in (("d", 86400), ("h", 3600), ("min", 60), ("s", 1)):
-        if count := int(abs(seconds) // size):
-            return f"{count} {unit} ago" if seconds > 0 else f"in {count} {unit}"
-    return "now"

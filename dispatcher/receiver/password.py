@@ -1,41 +1,41 @@
 """Admits whoever gives the API key to the inbox page and the metrics, and slows down guessing."""
 
 import hmac
-import math
-import time
-from collections import Counter
-from collections.abc import Callable
+import threading
+from datetime import timedelta
 
 import flask
 
-_GUESSES = 10
-_WINDOW_SECONDS = 60
+from dispatcher.receiver.tables import sign_in_tries
+from dispatcher.store.database import Database
+from dispatcher.store.throttle import Throttle
+
+_THROTTLE = Throttle(sign_in_tries, timedelta(minutes=1), {("address",): 10})
 
 
 class Password:
-    """Guesses are counted in memory, by each process, so that a stranger causes no writes."""
+    """The key comes with every request, so only a wrong one is written down."""
 
-    def __init__(self, key: str | None, now: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, key: str | None, database: Database) -> None:
         self._key = key
-        self._now = now
-        self._wrong: Counter[str | None] = Counter()
-        self._window_end = -math.inf
+        self._database = database
+        # Or guesses that are sent all at once would be compared before any of them was counted.
+        self._one_at_a_time = threading.Lock()
 
     def authorize(self) -> bool | flask.Response:
         if not self._key:
             return _refusal("Set DISPATCHER_API_KEY to open the inbox page and the metrics.", 403)
-        now, address = self._now(), flask.request.remote_addr
-        if now >= self._window_end:
-            self._wrong, self._window_end = Counter(), now + _WINDOW_SECONDS
-        # Before the comparison, or the answer would still tell a right guess from a wrong one.
-        if self._wrong[address] >= _GUESSES:
-            wait = math.ceil(self._window_end - now)
-            return _refusal(f"Too many wrong passwords. Wait {wait} s.", 429, {"Retry-After": str(wait)})
-        credentials = flask.request.authorization
+        address, credentials = flask.request.remote_addr or "", flask.request.authorization
         if given := credentials and (credentials.token or credentials.password):
-            if hmac.compare_digest(given.encode(errors="replace"), self._key.encode()):
-                return True
-            self._wrong[address] += 1
+            with self._one_at_a_time:
+                # Before the comparison, or the answer would still tell a right guess from a wrong one.
+                if wait := _THROTTLE.wait(self._database, address=address):
+                    return _refusal(
+                        f"Too many wrong passwords. Wait {wait} s.", 429, {"Retry-After": str(wait)}
+                    )
+                if hmac.compare_digest(given.encode(errors="replace"), self._key.encode()):
+                    return True
+                _THROTTLE.count(self._database, address=address)
         challenge = {"WWW-Authenticate": 'Basic realm="Webhook inbox"'}
         return _refusal("Give DISPATCHER_API_KEY as the password, or as a bearer token.", 401, challenge)
 

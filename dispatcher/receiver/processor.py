@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any
 
 from opentelemetry.trace import SpanKind, StatusCode
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection
 from sqlalchemy.orm import Session
 
 from dispatcher.base import backoff, clock, ids, tracing
@@ -18,7 +18,7 @@ from dispatcher.base.errors import Unavailable
 from dispatcher.base.logs import fault, log
 from dispatcher.base.settings import Settings
 from dispatcher.contract.text import storable
-from dispatcher.receiver.claims import Claims
+from dispatcher.receiver.claims import Claimed, Claims
 from dispatcher.receiver.inbox import Inbox
 from dispatcher.receiver.metrics import Metrics
 from dispatcher.receiver.router import Event, PermanentFailure, Router
@@ -107,7 +107,7 @@ class Processor:
             self._running, self._locks_out_others = None, False
         return True
 
-    def _attempt(self, row: Row[Any], should_stop: Callable[[], bool]) -> None:
+    def _attempt(self, row: Claimed, should_stop: Callable[[], bool]) -> None:
         event, started = _event(row), time.perf_counter()
         failure: dict[str, Any] = {}
         with tracing.span("process webhook", SpanKind.CONSUMER, row.traceparent) as span:
@@ -197,7 +197,7 @@ class Processor:
                     self._claims.renew(inbox_id)
 
 
-def _event(row: Row[Any]) -> Event:
+def _event(row: Claimed) -> Event:
     return Event(
         id=row.event_id,
         type=row.type,

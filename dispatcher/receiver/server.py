@@ -19,7 +19,7 @@ from dispatcher.receiver.password import Password
 from dispatcher.receiver.route import Route, Watcher
 from dispatcher.receiver.sources import Source
 from dispatcher.receiver.storage import InboxDatabase
-from dispatcher.store import prometheus
+from dispatcher.store import migrate, prometheus
 
 
 class Server:
@@ -29,8 +29,8 @@ class Server:
         self._sources = sources
         self._settings = settings
         self._watcher = watcher
-        self._password = Password(settings.api_key)
         self._database = InboxDatabase(None, settings, is_prepared=True)
+        self._password = Password(settings.api_key, self._database)
         self._inbox = Inbox(self._database)
         self._metrics = Metrics(self._database, self._inbox, sources)
 
@@ -66,7 +66,7 @@ class Server:
         return app
 
     def _readiness(self) -> flask.Response:
-        self._inbox.paused_since()
+        migrate.require_ready(self._database, "receiver")
         return _plain("ok")
 
     def _render_metrics(self) -> ResponseReturnValue:

@@ -9,6 +9,7 @@ from sqlalchemy import URL, Connection
 from dispatcher.base.errors import Misconfigured
 from dispatcher.base.settings import Settings
 from dispatcher.receiver.settings import inbox_file
+from dispatcher.store import migrate
 from dispatcher.store.database import Database
 
 
@@ -37,8 +38,6 @@ class InboxDatabase(Database):
     def prepare(self) -> None:
         if self._is_prepared:
             return
-        from dispatcher.store import migrate  # Alembic is slow to import, and `verify` has no use for it.
-
         with self._preparing:
             if self._is_prepared:
                 return

@@ -14,7 +14,9 @@ from sqlalchemy import (
 )
 
 from dispatcher.store.columns import NAMING_CONVENTION, Json, Key, Timestamp
+from dispatcher.store.migrate import compatibility_table
 from dispatcher.store.prometheus import samples_table
+from dispatcher.store.throttle import tries_table
 
 metadata = MetaData(naming_convention=NAMING_CONVENTION)
 
@@ -71,4 +73,6 @@ pauses = Table(
     Column("since", Timestamp, nullable=False),
 )
 
+sign_in_tries = tries_table("webhook_inbox_sign_in_tries", metadata, "address")
+compatibility = compatibility_table("receiver", metadata)
 samples = samples_table("webhook_inbox_samples", metadata)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from datetime import datetime
 from functools import lru_cache
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -38,6 +39,8 @@ class Credentials(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     legacy: LegacySignature | None = None
     # Of the request that made the endpoint. It is derived from secrets, so it is kept with them.
     request_digest: str | None = None
+    # Fields that a newer release stored. They are stored again as they were, beside the others.
+    unknown: dict[str, Any] = {}
 
     @property
     def scheme(self) -> signing.Scheme:
@@ -94,12 +97,14 @@ class Credentials(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
                 f"`{repeated}` would be sent twice. A URL's password and a legacy signature are headers too.",
                 field="headers",
             )
-        return vault.seal(msgspec.json.encode(self))
+        return vault.seal(msgspec.json.encode(msgspec.to_builtins(replace(self, unknown={})) | self.unknown))
 
 
 @lru_cache(maxsize=20_000)
 def unseal(vault: Vault, sealed: str) -> Credentials:
-    return msgspec.json.decode(vault.unseal(sealed), type=Credentials)
+    stored = msgspec.json.decode(vault.unseal(sealed))
+    unknown = {name: value for name, value in stored.items() if name not in Credentials.__struct_fields__}
+    return msgspec.convert(stored | {"unknown": unknown}, Credentials)
 
 
 def secret_for(scheme: signing.Scheme, imported: str | None) -> str:

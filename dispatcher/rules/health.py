@@ -1,15 +1,15 @@
 """An endpoint's health: its circuit breaker, its holds, and when it is given up on."""
 
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
-from sqlalchemy import Row
 
-from dispatcher.base import backoff, clock
+from dispatcher.base import backoff
 from dispatcher.base.settings import Settings
-from dispatcher.rules.policy import Decision
+from dispatcher.rules import policy
+from dispatcher.rules.outcomes import Outcome
 
 DELIVERIES_TO_OPEN = 5
 _FIRST_PROBE_SECONDS = 1.0
@@ -36,33 +36,33 @@ class Health(msgspec.Struct, frozen=True, kw_only=True):
 
 class Observation(NamedTuple):
     delivery_id: str
-    decision: Decision
-    error: str | None
+    outcome: Outcome
     was_probe: bool
 
 
 def observe(health: Health, seen: Observation, settings: Settings, now: datetime) -> Health:
-    decision = seen.decision
+    outcome = seen.outcome
+    may_pass = outcome.result == "retry"
     # A success that was in flight when the endpoint asked for a wait does not cancel that wait.
     if not (health.hold_reason == "retry_after" and health.held_until and health.held_until > now):
-        if not decision.transient:
+        if not may_pass:
             health = replace(health, hold_reason=None, held_until=None)
         elif health.failed_probes is not None:
             health = replace(health, hold_reason="circuit_open")
-    if decision.outcome == "succeeded":
+    if outcome.is_success:
         return Health(hold_reason=health.hold_reason, held_until=health.held_until)
 
     # Two failures with a long silence between them say nothing about the time between.
     silence = (now - (health.last_failed_at or now)).total_seconds()
     if health.failing_since is None or silence > max(settings.disable_after, 2 * settings.retry_cap):
         health = replace(health, failing_since=now, failing_paused_seconds=0)
-    health = replace(health, last_failed_at=now, last_error=seen.error)
-    if decision.transient:
+    health = replace(health, last_failed_at=now, last_error=outcome.error)
+    if may_pass:
         health = _trip(health, seen, settings, now)
     else:
         health = replace(health, failed_deliveries=(), failed_probes=None)  # It is up, if unwilling.
-    if decision.hold_for:
-        health = _hold(health, "retry_after", now + timedelta(seconds=decision.hold_for))
+    if hold_for := policy.hold_for(outcome, settings):
+        health = _hold(health, "retry_after", now + timedelta(seconds=hold_for))
     lasting = failing_for(health, now) >= min(_ANNOUNCE_AFTER_SECONDS, settings.disable_after / 2)
     return replace(
         health, failing_announced=health.failing_announced or lasting or health.failed_probes is not None
@@ -74,12 +74,9 @@ def failing_for(health: Health, now: datetime) -> float:
     return (now - (health.failing_since or now)).total_seconds() - health.failing_paused_seconds
 
 
-def excuse_pause(endpoint: Row[Any], paused_since: datetime) -> float:
-    """The endpoint's `failing_paused_seconds` once a pause ends."""
-    if endpoint.failing_since is None:
-        return 0
-    pause = clock.now() - max(paused_since, endpoint.failing_since)
-    return float(endpoint.failing_paused_seconds + pause.total_seconds())
+def paused_while_failing(failing_since: datetime | None, start: datetime, end: datetime) -> float:
+    """The seconds of a pause to add to `failing_paused_seconds`."""
+    return max(0, (end - max(start, failing_since)).total_seconds()) if failing_since else 0
 
 
 def _trip(health: Health, seen: Observation, settings: Settings, now: datetime) -> Health:

@@ -1,18 +1,19 @@
 """Merges concurrent calls into one, so that many requests share a statement and a commit."""
 
 import threading
-from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Generic, TypeVar
 
 from dispatcher.base.errors import Unavailable
+from dispatcher.store.isolation import isolating
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Call(Generic[Item, Result]):
     item: Item
     outcome: list[Result | Exception] = field(default_factory=list)
@@ -37,18 +38,21 @@ class Batcher(Generic[Item, Result]):
         self._limit = limit
         self._gather = gather
         self._lock = threading.Lock()
-        self._line: deque[_Call[Item, Result]] = deque()
+        self._line: dict[_Call[Item, Result], None] = {}
 
     def __call__(self, item: Item) -> Result:
         call: _Call[Item, Result] = _Call(item)
         call.wake.acquire()
-        with self._lock:
-            self._line.append(call)
-            is_first = len(self._line) == 1
-        if not is_first:
-            call.wake.acquire()
-        if not call.outcome:
-            self._lead()
+        try:
+            with self._lock:
+                self._line[call] = None
+                is_first = len(self._line) == 1
+            if not is_first:
+                call.wake.acquire()
+            if not call.outcome:
+                self._lead()
+        finally:
+            self._leave([call])  # A caller that is interrupted would never take its turn to lead.
         if isinstance(outcome := call.outcome[0], Exception):
             raise outcome
         return outcome
@@ -56,25 +60,24 @@ class Batcher(Generic[Item, Result]):
     def _lead(self) -> None:
         self._gather()
         with self._lock:
-            batch = [self._line[index] for index in range(min(len(self._line), self._limit))]
-        outcomes: Sequence[Result | Exception] = [Unavailable("The process is stopping.")] * len(batch)
+            batch = list(islice(self._line, self._limit))
+        # What the others hear if the leader is interrupted, since their work may or may not be done.
+        outcomes: Sequence[Result | Exception] = [Unavailable("The work was interrupted.")] * len(batch)
         try:
-            outcomes = self._isolating([call.item for call in batch])
+            outcomes = isolating(self._handle, [call.item for call in batch])
         finally:
-            with self._lock:
-                for call, outcome in zip(batch, outcomes, strict=True):
-                    self._line.popleft()
-                    call.outcome.append(outcome)
-                    call.wake.release()
-                if self._line:
-                    self._line[0].wake.release()
+            for call, outcome in zip(batch, outcomes, strict=True):
+                call.outcome.append(outcome)
+            self._leave(batch)
 
-    def _isolating(self, items: list[Item]) -> Sequence[Result | Exception]:
-        """Halves a batch that raises, so one bad item fails alone. An outage fails them all."""
-        try:
-            return self._handle(items)
-        except Exception as error:
-            if len(items) == 1 or isinstance(error, Unavailable):
-                return [error] * len(items)
-        middle = len(items) // 2
-        return [*self._isolating(items[:middle]), *self._isolating(items[middle:])]
+    def _leave(self, calls: list[_Call[Item, Result]]) -> None:
+        """Wakes these callers, and whoever comes to the front of the line by it."""
+        with self._lock:
+            was_first = next(iter(self._line), None)
+            leaving = [call for call in calls if call in self._line]
+            for call in leaving:
+                del self._line[call]
+                if call is not was_first:
+                    call.wake.release()
+            if self._line and (first := next(iter(self._line))) is not was_first:
+                first.wake.release()

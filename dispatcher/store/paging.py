@@ -6,15 +6,17 @@ from datetime import datetime
 from typing import Annotated, Any, TypeVar
 
 import msgspec
-from sqlalchemy import Column, ColumnElement, Connection, Row, Select, literal, tuple_
+from sqlalchemy import Column, ColumnElement, Connection, Select, literal, tuple_
 
 from dispatcher.base import ids
 from dispatcher.base.errors import Invalid
 from dispatcher.contract.inputs import LogQuery, PageQuery
 from dispatcher.store.columns import Timestamp
+from dispatcher.store.records import Record
 from dispatcher.views import Page
 
 T = TypeVar("T")
+R = TypeVar("R", bound=Record)
 
 _KeyPart = Annotated[str, msgspec.Meta(pattern=r"^[!-~]+\Z")]
 _TimePart = Annotated[datetime, msgspec.Meta(tz=True)]
@@ -22,21 +24,22 @@ _TimePart = Annotated[datetime, msgspec.Meta(tz=True)]
 
 def page(
     connection: Connection,
+    record: type[R],
     statement: Select[Any],
     order: Sequence[Column[Any]],
     query: PageQuery,
-    view: Callable[[Row[Any]], T],
+    view: Callable[[R], T],
 ) -> Page[T]:
-    """`order` is unique, and `statement` selects columns of the same names."""
+    """`statement` selects the columns of `record`, and `order` is unique."""
     if query.cursor:
         statement = statement.where(tuple_(*order) < _position(query.cursor, order))
     newest_first = statement.order_by(*(column.desc() for column in order)).limit(query.limit + 1)
-    rows = connection.execute(newest_first).all()
+    rows = connection.execute(newest_first.add_columns(*(column.label(None) for column in order))).all()
     cursor = None
     if len(rows) > query.limit:
-        last = msgspec.json.encode([getattr(rows[-2], column.name) for column in order])
+        last = msgspec.json.encode(rows[-2][-len(order) :])
         cursor = base64.urlsafe_b64encode(last).decode().rstrip("=")
-    return Page([view(row) for row in rows[: query.limit]], cursor)
+    return Page([view(record(*row[: -len(order)])) for row in rows[: query.limit]], cursor)
 
 
 def made_between(column: Column[str], prefix: str, query: LogQuery) -> list[ColumnElement[bool]]:

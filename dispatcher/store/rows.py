@@ -1,16 +1,167 @@
-"""Turns a result row into a typed struct."""
+"""The rows that several modules read. A query that one module alone makes keeps its record beside it."""
 
-from typing import Any, TypeVar
+from datetime import datetime
+from typing import Any
 
-import msgspec
-from sqlalchemy import Row
-
-T = TypeVar("T", bound=msgspec.Struct)
+from dispatcher.store import tables
+from dispatcher.store.records import Record
 
 
-def to_struct(row: Row[Any], kind: type[T], **others: Any) -> T:
-    """Each field comes from `others`, or else from the column of its name."""
-    columns = row._mapping
-    return msgspec.convert(
-        {name: others[name] if name in others else columns[name] for name in kind.__struct_fields__}, kind
-    )
+class CustomerRow(Record, frozen=True):
+    table = tables.customers
+
+    id: str
+    name: str | None
+    created_at: datetime
+
+
+class Subscriber(Record, frozen=True):
+    """As much of an endpoint as decides whether it gets an event, and where in its line."""
+
+    table = tables.endpoints
+
+    id: str
+    customer_id: str
+    status: str
+    event_types: list[str] | None
+    filter: list[dict[str, Any]] | None
+    ordered: bool
+    max_concurrency: int
+    version: int
+
+
+class EndpointRow(Subscriber, frozen=True):
+    kind: str
+    url: str
+    description: str
+    rate_limit: float | None
+    retry_client_errors: bool
+    body_format: str
+    credentials: str
+    status_since: datetime
+    disabled_reason: str | None
+    failing_since: datetime | None
+    failing_paused_seconds: float
+    last_error: str | None
+    hold_reason: str | None
+    held_until: datetime | None
+    created_at: datetime
+    updated_at: datetime
+
+
+class EndpointHealth(Record, frozen=True):
+    """See rules/health.py."""
+
+    table = tables.endpoints
+
+    id: str
+    customer_id: str
+    url: str
+    status: str
+    version: int
+    failing_since: datetime | None
+    last_failed_at: datetime | None
+    failing_paused_seconds: float
+    failing_announced: bool
+    failed_deliveries: list[str]
+    failed_probes: int | None
+    last_error: str | None
+    hold_reason: str | None
+    held_until: datetime | None
+
+
+class EventHead(Record, frozen=True):
+    """An event without its payload, which may be 1 MiB."""
+
+    table = tables.events
+
+    id: str
+    customer_id: str
+    type: str
+    idempotency_key: str | None
+    timestamp: str
+    references: list[str] | None
+    test: bool
+    passed_over: dict[str, str] | None
+    correlation_id: str | None
+    created_at: datetime
+    erased_at: datetime | None
+
+
+class EventRow(EventHead, frozen=True):
+    data: bytes | None
+
+
+class DeliveryRow(Record, frozen=True):
+    table = tables.deliveries
+
+    id: str
+    event_id: str
+    endpoint_id: str
+    customer_id: str
+    type: str
+    status: str
+    cause: str | None
+    next_attempt_at: datetime | None
+    position: int
+    trigger: str
+    actor: str | None
+    tries: int
+    attempt_count: int
+    fault_count: int
+    interruption_count: int
+    resent: bool
+    erased: bool
+    lease_id: str | None
+    lease_until: datetime | None
+    last_attempt_at: datetime | None
+    last_status_code: int | None
+    last_duration_ms: int | None
+    last_error: str | None
+    finished_at: datetime | None
+
+
+class DeliveryAtEndpoint(DeliveryRow, frozen=True):
+    joined = (tables.endpoints,)
+    computed = {"endpoint_status": tables.endpoints.c.status}
+
+    url: str
+    ordered: bool
+    endpoint_status: str
+
+
+class Loaded(Record, frozen=True):
+    """All that an attempt needs of a delivery, its endpoint and its event."""
+
+    table = tables.deliveries
+    joined = (tables.endpoints, tables.events)
+    computed = {"accepted_at": tables.events.c.created_at}
+
+    id: str
+    event_id: str
+    endpoint_id: str
+    customer_id: str
+    type: str
+    trigger: str
+    actor: str | None
+    tries: int
+    attempt_count: int
+
+    kind: str
+    url: str
+    credentials: str
+    body_format: str
+    ordered: bool
+    retry_client_errors: bool
+    failing_since: datetime | None
+    failed_probes: int | None
+
+    timestamp: str
+    test: bool
+    correlation_id: str | None
+    traceparent: str | None
+    accepted_at: datetime
+    data: bytes
+
+
+EXISTING_ENDPOINT = tables.endpoints.c.status != "deleted"

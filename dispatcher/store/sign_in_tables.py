@@ -4,6 +4,7 @@ from sqlalchemy import Boolean, Column, ForeignKey, Index, Table, Text, UniqueCo
 
 from dispatcher.store.columns import Key, Timestamp
 from dispatcher.store.tables import customers, metadata
+from dispatcher.store.throttle import tries_table
 
 portal_links = Table(
     "webhook_portal_links",
@@ -39,12 +40,4 @@ staff_sessions = Table(
 )
 
 # Recent sign-ins that have not succeeded. `email` is a digest, since people type passwords there too.
-sign_in_tries = Table(
-    "webhook_sign_in_tries",
-    metadata,
-    Column("id", Key, primary_key=True),
-    Column("email", Key, nullable=False),
-    Column("address", Key, nullable=False),
-    Index("webhook_sign_in_tries_by_email", "email"),
-    Index("webhook_sign_in_tries_by_address", "address"),
-)
+sign_in_tries = tries_table("webhook_sign_in_tries", metadata, "email", "address")

@@ -20,6 +20,7 @@ from sqlalchemy import (
 )
 
 from dispatcher.store.columns import NAMING_CONVENTION, Json, Key, Timestamp
+from dispatcher.store.migrate import compatibility_table
 from dispatcher.store.prometheus import samples_table
 
 metadata = MetaData(naming_convention=NAMING_CONVENTION)
@@ -27,6 +28,9 @@ metadata = MetaData(naming_convention=NAMING_CONVENTION)
 # A query repeats one of these word for word, so that SQLite may use the partial index.
 IS_WAITING = "next_attempt_at IS NOT NULL"
 IS_UNSUCCESSFUL = "status <> 'succeeded'"
+# PostgreSQL indexes at most 2,704 bytes of a value, and a character may take four.
+URL_START_LENGTH = 500
+URL_START = f"substr(url, 1, {URL_START_LENGTH})"
 
 
 def _partial(name: str, *columns: str, where: str, unique: bool = False) -> Index:
@@ -67,6 +71,8 @@ endpoints = Table(
     Column("id", Key, primary_key=True),
     _owner("customer_id", customers),
     Column("idempotency_key", Key),
+    # A key of `destinations.kinds.KINDS`.
+    Column("kind", Text, nullable=False, server_default="http"),
     Column("url", Key, nullable=False),
     Column("description", Text, nullable=False),
     Column("event_types", Json),
@@ -84,7 +90,7 @@ endpoints = Table(
     # Rises when jobs already in Redis were queued under rules that no longer hold.
     Column("version", Integer, nullable=False),
     Column("last_position", BigInteger, nullable=False),
-    # From here to `held_until`: see delivery/health.py.
+    # From here to `held_until`: see rules/health.py.
     Column("failing_since", Timestamp),
     Column("last_failed_at", Timestamp),
     Column("failing_paused_seconds", Double, nullable=False),
@@ -98,7 +104,7 @@ endpoints = Table(
     Column("updated_at", Timestamp, nullable=False),
     CheckConstraint("status IN ('active', 'paused', 'disabled', 'deleted')", name="status"),
     UniqueConstraint("customer_id", "idempotency_key"),
-    Index("webhook_endpoints_by_url", "url"),
+    Index("webhook_endpoints_by_url", text(URL_START)),
     _partial("webhook_endpoints_failing", "failing_since", where="failing_since IS NOT NULL"),
 )
 
@@ -270,6 +276,7 @@ traffic = Table(
     Index("webhook_traffic_by_minute", "minute"),
 )
 
+compatibility = compatibility_table("dispatcher", metadata)
 metrics = samples_table("webhook_metrics", metadata)
 
 # Facts about the whole installation, such as whether sending is paused.

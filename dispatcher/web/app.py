@@ -12,7 +12,7 @@ from dispatcher.operations.emitting import Emitter
 from dispatcher.services import Services
 from dispatcher.web import api, portal, staff
 from dispatcher.web.api import reference
-from dispatcher.web.pages import rendering
+from dispatcher.web.pages import protection, rendering
 
 
 def create_app(services: Services, gather: Callable[[], object] = lambda: None) -> Flask:
@@ -29,6 +29,7 @@ def create_app(services: Services, gather: Callable[[], object] = lambda: None) 
     app.register_blueprint(portal.blueprint)
     app.register_blueprint(staff.blueprint)
     rendering.install(app)
+    protection.install(app, services.vault)
     app.register_error_handler(Exception, rendering.render_problem)
 
     @app.before_request

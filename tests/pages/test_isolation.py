@@ -1,8 +1,9 @@
 """Walks every route: another customer's ids, a missing CSRF token, a read-only visitor, a stranger."""
 
 import pytest
-from itsdangerous import Signer
+from itsdangerous import URLSafeTimedSerializer
 
+from dispatcher.base import tokens
 from dispatcher.web.api import ROUTES
 from tests.pages.visitors import Visitor, failed_delivery, path_for, portal_link, words
 
@@ -112,8 +113,8 @@ def test_read_only_visitors_see_pages_but_change_nothing(site, stack, staff_as, 
 
 def csrf_token_of(stack, visitor):
     """A read-only page has no form, so this is the token that one would carry."""
-    signer = Signer(stack.services.vault.keys_for("csrf"))
-    return signer.get_signature(visitor.session.cookies["dispatcher_portal"]).decode()
+    session = tokens.digest(f"forms of {visitor.session.cookies['dispatcher_portal']}")
+    return URLSafeTimedSerializer(stack.services.vault.keys_for("csrf")[0], "wtf-csrf-token").dumps(session)
 
 
 def test_a_stranger_gets_into_no_page_and_every_answer_has_a_strict_policy(stack, customer, sink, rules):

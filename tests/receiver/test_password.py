@@ -1,9 +1,22 @@
-from types import SimpleNamespace
+from contextlib import closing
+from datetime import timedelta
 
 import flask
 import pytest
+from sqlalchemy import func, select
 
+from dispatcher.base import clock, ids
 from dispatcher.receiver.password import Password
+from dispatcher.receiver.tables import sign_in_tries
+from dispatcher.store import migrate
+from dispatcher.store.database import Database
+
+
+@pytest.fixture
+def database(tmp_path):
+    with closing(Database(f"sqlite:///{tmp_path}/inbox.db")) as opened:
+        migrate.upgrade(opened, "receiver")
+        yield opened
 
 
 def answer(password, address="127.0.0.1", **request):
@@ -12,26 +25,27 @@ def answer(password, address="127.0.0.1", **request):
     return True if verdict is True else (verdict.status_code, verdict.headers.get("Retry-After"))
 
 
-def test_the_key_is_a_basic_password_or_a_bearer_token():
-    password = Password("key")
+def test_the_key_is_a_basic_password_or_a_bearer_token(database):
+    password = Password("key", database)
     assert answer(password, auth=("anyone", "key")) is True
     assert answer(password, headers={"Authorization": "Bearer key"}) is True
-    assert answer(Password(None), auth=("anyone", "")) == (403, None)
+    assert answer(Password(None, database), auth=("anyone", "")) == (403, None)
 
 
 @pytest.mark.parametrize("header", ["", "Bearer", "Bearer kéy", "Basic !", "Basic a2V5", 'Digest a="key"'])
-def test_anything_else_is_refused(header):
-    assert answer(Password("key"), headers={"Authorization": header}) == (401, None)
+def test_anything_else_is_refused(database, header):
+    assert answer(Password("key", database), headers={"Authorization": header}) == (401, None)
 
 
-def test_ten_wrong_guesses_shut_an_address_out_for_the_rest_of_the_minute():
-    time = SimpleNamespace(now=0)
-    password = Password("key", lambda: time.now)
+def test_ten_wrong_guesses_shut_an_address_out_of_every_process_for_a_minute(database, monkeypatch):
     for _ in range(10):
+        password = Password("key", database)
         assert answer(password) == (401, None)  # A browser asks without a password first.
         assert answer(password, auth=("anyone", "guess")) == (401, None)
-    time.now = 45
+    with database.read() as connection:
+        first = ids.created_at(connection.scalar(select(func.min(sign_in_tries.c.id))))
+    monkeypatch.setattr(clock, "now", lambda: first + timedelta(seconds=45))
     assert answer(password, auth=("anyone", "key")) == (429, "15")
     assert answer(password, "127.0.0.2", auth=("anyone", "key")) is True
-    time.now = 60
+    monkeypatch.setattr(clock, "now", lambda: first + timedelta(seconds=60))
     assert answer(password, auth=("anyone", "key")) is True

@@ -29,3 +29,47 @@ tests:
           - {labels: '{alertname="DispatcherNoWorkers"}', value: 1}
           - {labels: '{alertname="DispatcherAttemptsFailing"}', value: 1}
           - {labels: '{alertname="ReceiverRejecting"}', value: 1}
+  - name: a full Redis is not taken for a lack of workers
+    interval: 1m
+    input_series:
+      - {series: dispatcher_workers, values: 0x10}
+      - {series: dispatcher_redis_up, values: 1x10}
+      - {series: dispatcher_redis_writable, values: 0x10}
+      - {series: dispatcher_redis_full, values: 1x10}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="DispatcherRedisFull"}', value: 1}
+  - name: nor is a replica
+    interval: 1m
+    input_series:
+      - {series: dispatcher_workers, values: 0x10}
+      - {series: dispatcher_redis_up, values: 1x10}
+      - {series: dispatcher_redis_writable, values: 0x10}
+      - {series: dispatcher_redis_full, values: 0x10}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="DispatcherRedisReadOnly"}', value: 1}
+  - name: a stalled worker says so through Redis
+    interval: 1m
+    input_series:
+      - {series: dispatcher_workers, values: 2x10}
+      - {series: dispatcher_workers_stalled, values: 1x10}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="DispatcherWorkerStalled"}', value: 1}
+  - name: or through the database
+    interval: 1m
+    input_series:
+      - {series: dispatcher_workers, values: 1x10}
+      - {series: dispatcher_stalled_seconds_total, values: 0+60x10}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="DispatcherWorkerStalled"}', value: 1}

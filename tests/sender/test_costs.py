@@ -15,13 +15,15 @@ from bench import seed
 from bench.rig import add_endpoints
 from dispatcher.base import clock, ids
 from dispatcher.contract.inputs import DeliveryQuery, EventQuery, NewEvent, StatsQuery
+from dispatcher.core import lifecycle
 from dispatcher.core.access import SYSTEM
-from dispatcher.delivery import leases, reconciler, recording, relay
+from dispatcher.delivery import reconciler, recording, relay
 from dispatcher.operations import deliveries, events
 from dispatcher.operations.emitting import Emitter
 from dispatcher.operations.reports import stats
 from dispatcher.queues.endpoint_queues import Release
-from dispatcher.rules.policy import Decision, Reply
+from dispatcher.rules.outcomes import Outcome
+from dispatcher.rules.policy import Decision
 from dispatcher.services import Services
 from tests.support.processes import ROOT
 from tests.support.stack import Stack
@@ -65,8 +67,11 @@ def deliver(services, count, *, is_relayed=False):
         measured("sweep", reconciler.sweep, services)
         measured("relay", relay.fill_due_queues, services)
     claims = measured("claim", services.queues.claim, [], 50, 0, 2000, 60).claims
-    taken = measured("load", leases.take, services, [claim.delivery for claim in claims])
-    made = [recording.Attempt(ids.new("att"), each, {}, Reply(200), Decision("succeeded")) for each in taken]
+    taken = measured("load", lifecycle.take, services.database, 60, [claim.delivery for claim in claims])
+    made = [
+        lifecycle.Attempt(ids.new("att"), each, Outcome("succeeded"), 0, Decision("succeeded"))
+        for each in taken
+    ]
     recorded = measured("record", recording.record, services, made)
     assert [each.status for each in recorded] == ["succeeded"] * count
     services.queues.claim([Release(claim.endpoint, claim.delivery) for claim in claims], 0, 0, 2000, 60)
@@ -113,7 +118,7 @@ def queries(stack):
         services.queues.nudge([known.endpoint], requeue=True)
         reconciler.sweep(services)
         relay.fill_due_queues(services)
-        leases.take(services, [known.id])
+        lifecycle.take(services.database, 60, [known.id])
     reads = [each for each in statements if re.search(GROWING, each[0]) and not each[0].startswith("UPDATE")]
     assert len(reads) > 25
     return reads

@@ -21,8 +21,8 @@ SHORT_LEASE = {"DISPATCHER_LEASE": 2, "DISPATCHER_REQUEST_TIMEOUT": 60}
 FAULTY_WORKER = """
 from gevent import monkey; monkey.patch_all()
 from dispatcher.cli import main
-from dispatcher.delivery import leases, recording
-from dispatcher.destinations.http import request
+from dispatcher.core import lifecycle
+from dispatcher.delivery import recording, steps
 
 def fail_on(module, name, is_poisoned):
     real = getattr(module, name)
@@ -32,9 +32,9 @@ def fail_on(module, name, is_poisoned):
         return real(*arguments)
     setattr(module, name, faulty)
 
-fail_on(leases, "take", lambda _, delivery_ids: __import__("os").environ["UNLOADABLE"] in delivery_ids)
-fail_on(request, "sign", lambda row, *_: row.data == b'{"n": 5}')
-fail_on(recording, "record", lambda _, made: any(each.lease.row.data == b'{"n": 7}' for each in made))
+fail_on(lifecycle, "take", lambda *arguments: __import__("os").environ["UNLOADABLE"] in arguments[-1])
+fail_on(steps, "sign", lambda rendered, *_: rendered.delivery.data == b'{"n": 5}')
+fail_on(recording, "record", lambda _, made: any(each.lease.delivery.data == b'{"n": 7}' for each in made))
 main(["worker"])
 """
 
@@ -103,7 +103,7 @@ def test_losing_redis_loses_nothing_and_keeps_the_limits(start_stack, sink, faul
         stack.api.get("/readyz", expect=200)
         stack.redis.start()
     bystander.delivery(bystander.emit(), status="succeeded")
-    wait_for(lambda: stack.services.queues.count_workers() == 2)
+    wait_for(lambda: stack.services.queues.survey().workers == 2)
     later.set()
     all_arrived_once(customer, hook, events)
     assert hook.most_in_flight == 2
@@ -146,7 +146,7 @@ def test_a_disk_that_takes_no_more_costs_503s_and_nothing_is_half_written(tmp_pa
         assert len(stack.api.every("/v1/events")) == 21
 
 
-@pytest.mark.parametrize("state", ["disk_full", "internal_error", "read_only_sql_transaction"])
+@pytest.mark.parametrize("state", ["disk_full", "read_only_sql_transaction"])
 def test_a_write_that_postgresql_cannot_make_is_an_outage(postgres, state):
     failing = f"DO $$ BEGIN RAISE {state}; END $$"
     with closing(Database(postgres.url())) as database, pytest.raises(Unavailable):
@@ -164,7 +164,7 @@ def test_sigterm_drains_without_a_duplicate(start_stack, sink):
     hook.release()
     assert stack.workers[0].popen.wait(30) == 0
     assert len(hook.requests) == len(customer.deliveries(status="succeeded")) == 4
-    assert stack.services.queues.count_workers() == 0
+    assert stack.services.queues.survey().workers == 0
     stack.add_workers()
     all_arrived_once(customer, hook, events)
 

@@ -7,27 +7,34 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dispatcher.base.settings import Settings
+from dispatcher.destinations.http import answers
+from dispatcher.destinations.http.answers import retry_after
 from dispatcher.rules.health import Health, Observation, failing_for, observe
-from dispatcher.rules.policy import Reply, decide, retry_after
+from dispatcher.rules.outcomes import Outcome
+from dispatcher.rules.policy import decide, hold_for
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 DEFAULTS = Settings()
+
+
+def answered(status, headers=None):
+    return answers.outcome_of(status, headers or {}, False, NOW) if status else Outcome("retry")
 
 
 def test_the_default_schedule_is_13_attempts_in_about_68_hours():
     waits = [5, 20, 80, 320, 1280, 5120, 20480, *[43200] * 5]
     assert round(sum(waits) / 3600) == 68
     for tries, wait in enumerate(waits, start=1):
-        decisions = [decide(Reply(500), tries, False, DEFAULTS, NOW) for _ in range(300)]
+        decisions = [decide(answered(500), tries, DEFAULTS) for _ in range(300)]
         ratios = [decision.retry_in / wait for decision in decisions]
-        assert {decision.outcome for decision in decisions} == {"retry"}
+        assert {decision.result for decision in decisions} == {"retry"}
         assert 0.8 <= min(ratios) < 0.9
         assert 1.1 < max(ratios) <= 1.2
-    assert decide(Reply(500), 13, False, DEFAULTS, NOW).outcome == "failed"
+    assert decide(answered(500), 13, DEFAULTS).result == "failed"
 
 
 def test_a_very_long_schedule_stays_at_the_cap():
-    assert decide(Reply(), 9000, False, Settings(retry_attempts=10_000), NOW).retry_in <= 43200 * 1.2
+    assert decide(answered(None), 9000, Settings(retry_attempts=10_000)).retry_in <= 43200 * 1.2
 
 
 @pytest.mark.parametrize(
@@ -45,7 +52,7 @@ def test_a_very_long_schedule_stays_at_the_cap():
     ],
 )
 def test_retry_after(status, header, hold):
-    assert decide(Reply(status, {"retry-after": header}), 1, False, DEFAULTS, NOW).hold_for == hold
+    assert hold_for(answered(status, {"retry-after": header}), DEFAULTS) == hold
 
 
 @given(st.text() | st.from_regex(r"\d{1,3} Jan \d{1,20} \d\d:\d\d:\d\d [+-]\d{4}", fullmatch=True))
@@ -53,11 +60,12 @@ def test_no_retry_after_header_raises(header):
     assert retry_after(header, NOW) >= 0
 
 
-def after(*answers, health=None, was_probe=False):
+def after(*replies, health=None, was_probe=False):
     health = health or Health()
-    for delivery_id, status, *headers in answers:
-        decision = decide(Reply(status, *headers), 1, False, DEFAULTS, NOW)
-        health = observe(health, Observation(delivery_id, decision, "error", was_probe), DEFAULTS, NOW)
+    for delivery_id, status, *headers in replies:
+        health = observe(
+            health, Observation(delivery_id, answered(status, *headers), was_probe), DEFAULTS, NOW
+        )
     return health
 
 
@@ -84,5 +92,5 @@ def test_a_success_in_flight_does_not_end_a_requested_wait():
 @pytest.mark.parametrize(("days_between", "days_failing"), [(4, 4), (6, 0)])
 def test_a_long_silence_between_two_failures_does_not_count_as_failing(days_between, days_failing):
     later = NOW + timedelta(days=days_between)
-    seen = Observation("b", decide(Reply(503), 1, False, DEFAULTS, later), "error", False)
+    seen = Observation("b", answered(503), False)
     assert failing_for(observe(after(("a", 400)), seen, DEFAULTS, later), later) == days_failing * 86400

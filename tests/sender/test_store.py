@@ -8,8 +8,8 @@ from alembic.runtime.migration import MigrationContext
 from sqlalchemy import func, inspect, select, text
 
 from dispatcher.base import clock
+from dispatcher.core.traffic import minute_of
 from dispatcher.delivery import retention
-from dispatcher.operations.reports import stats
 from dispatcher.store import (
     migrate,
     sign_in_tables,  # noqa: F401 (adds its tables to the metadata)
@@ -83,7 +83,7 @@ def test_retention_removes_old_finished_events_and_never_a_pending_one(start_sta
 
 def test_old_minutes_of_a_chart_are_merged_without_changing_it(start_stack, sink):
     stack = start_stack(workers=0)
-    endpoint, now = stack.customer().endpoint(sink.hook())["id"], stats.minute_of(clock.now())
+    endpoint, now = stack.customer().endpoint(sink.hook())["id"], minute_of(clock.now())
     for minute in range(now - 170, now):
         stack.services.traffic.add(
             (endpoint, minute), succeeded=2, failed=minute % 2, duration_ms=minute % 90

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from dispatcher.base.errors import Unavailable
 from dispatcher.destinations.egress import Blocked
+from dispatcher.rules.outcomes import TIMEOUT
 
 _OUR_OWN_LIMITS = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 # OpenSSL's X509_V_ERR numbers.
@@ -43,7 +44,7 @@ def of_timeout(stage: str, host: str, seconds: float) -> Failure:
         "securing": f"The TLS handshake with {host} got no answer in {seconds:g} s.",
         "waiting": f"The endpoint gave no answer in {seconds:g} s.",
     }
-    return Failure("timeout", sentences[stage])
+    return Failure(TIMEOUT, sentences[stage])
 
 
 def of_error(error: BaseException, host: str) -> Failure:

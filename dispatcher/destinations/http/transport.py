@@ -1,9 +1,8 @@
-"""Sends one signed request under one deadline, from the DNS look-up to the last byte."""
+"""Sends one request under one deadline, from the DNS look-up to the last byte."""
 
 import ssl
-import time
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import certifi
 import gevent
@@ -17,10 +16,17 @@ from dispatcher.contract.urls import Origin
 from dispatcher.destinations.egress import Blocked
 from dispatcher.destinations.http import failures, responses
 from dispatcher.destinations.http.connections import Exchange, IdleConnections, Pool, TlsPool, exchange
-from dispatcher.destinations.http.request import SignedRequest
-from dispatcher.rules.policy import Reply
+from dispatcher.destinations.http.failures import Failure
+from dispatcher.destinations.http.request import Request
 
 _NETWORK_ERRORS = (Blocked, OSError, urllib3.exceptions.HTTPError)
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: dict[str, str]
+    body: str
+    truncated: bool
 
 
 class _Adapter(HTTPAdapter):
@@ -55,37 +61,30 @@ class Transport:
         self._adapter = _Adapter(_tls_context(settings.ca_bundle))
         self.idle = IdleConnections()
 
-    def send(self, request: SignedRequest) -> Reply:
-        """Whatever the endpoint does is a Reply. Only an outage on our side raises."""
+    def send(self, request: Request) -> Reply | Failure:
+        """Only an outage on our side raises."""
         current = Exchange(request.target, self._settings, self.idle)
         exchange.set(current)
         host, timeout = request.target.origin.host, self._settings.request_timeout
-        reply, body, response, failure = Reply(), bytearray(), None, None
-        started = time.monotonic()
+        response, body, is_whole = None, bytearray(), False
         try:
             with gevent.Timeout(timeout):
                 response = self._post(request, current)
-                reply = Reply(response.status, responses.kept_headers(response), truncated=True)
-                reply.truncated = not responses.read_body(response, body)
+                is_whole = responses.read_body(response, body)
         except gevent.Timeout:
-            failure = failures.of_timeout(current.stage, host, timeout)
+            if response is None:  # Otherwise the status decides, whatever then happened to the body.
+                return failures.of_timeout(current.stage, host, timeout)
         except _NETWORK_ERRORS as error:
-            failure = failures.of_error(error, host)
+            return failures.of_error(error, host)
         finally:
             if response is not None:
                 # Once the body has been read, its connection is back in the store and this leaves it open.
                 response.close()
-        reply.duration_ms = round((time.monotonic() - started) * 1000)
+        headers = responses.kept_headers(response)
+        text = responses.as_text(body, headers.get("content-type", ""))
+        return Reply(response.status, headers, text, not is_whole)
 
-        if reply.status_code is not None:
-            # The status decides, whatever then happened to the body.
-            reply.body = responses.as_text(body, reply.headers.get("content-type", ""))
-            failure = None if reply.is_success else failures.of_status(reply.status_code, reply.headers)
-        if failure:
-            reply.error_code, reply.error = failure
-        return reply
-
-    def _post(self, request: SignedRequest, current: Exchange) -> Any:
+    def _post(self, request: Request, current: Exchange) -> Any:
         prepared: Any = requests.PreparedRequest()
         prepared.method, prepared.url, prepared.body = "POST", "/", request.body
         prepared.headers = {**request.headers, "Content-Length": str(len(request.body))}
@@ -101,6 +100,8 @@ class Transport:
 
 def _tls_context(extra_authorities: str | None) -> ssl.SSLContext:
     context = ssl.create_default_context(cafile=certifi.where())
+    # From Python 3.13 on, the default refuses a CA without extensions that `openssl req -x509` omits.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     if extra_authorities:
         try:
             context.load_verify_locations(extra_authorities)

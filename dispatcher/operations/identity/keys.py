@@ -1,9 +1,9 @@
 """API keys: making, listing, revoking and checking them."""
 
 import hmac
-from typing import Any
+from datetime import datetime
 
-from sqlalchemy import Row, bindparam, select
+from sqlalchemy import bindparam, select
 
 from dispatcher.base import clock, ids, tokens
 from dispatcher.base.errors import Invalid, Unauthenticated
@@ -11,13 +11,25 @@ from dispatcher.contract.inputs import NewKey
 from dispatcher.core import audit, customers
 from dispatcher.core.access import Actor, find
 from dispatcher.services import Services
-from dispatcher.store.rows import to_struct
+from dispatcher.store.records import Record
 from dispatcher.store.tables import api_keys
 from dispatcher.views import ApiKey
 
 _LIVE_KEY = select(api_keys.c.name, api_keys.c.scope, api_keys.c.customer_id).where(
     api_keys.c.digest == bindparam("digest"), api_keys.c.revoked_at.is_(None)
 )
+
+
+class _KeyRow(Record, frozen=True):
+    table = api_keys
+
+    id: str
+    name: str
+    scope: str
+    customer_id: str | None
+    hint: str
+    created_at: datetime
+    revoked_at: datetime | None
 
 
 def create(services: Services, actor: Actor, new: NewKey) -> tuple[ApiKey, str]:
@@ -37,7 +49,7 @@ def create(services: Services, actor: Actor, new: NewKey) -> tuple[ApiKey, str]:
     }
     with services.database.write() as connection:
         customers.ensure(connection, [new.customer] if new.customer else [])
-        key = _view(connection.execute(api_keys.insert().returning(api_keys), values).one())
+        key = _view(_KeyRow.one(connection, api_keys.insert().returning(*_KeyRow.columns()), values))
         after = {"name": key.name, "scope": key.scope}
         audit.record(connection, actor, "key.created", customer=key.customer, target=key.id, after=after)
     return key, token
@@ -46,13 +58,15 @@ def create(services: Services, actor: Actor, new: NewKey) -> tuple[ApiKey, str]:
 def list_keys(services: Services, actor: Actor) -> list[ApiKey]:
     actor.require("administer")
     with services.database.read() as connection:
-        return [_view(row) for row in connection.execute(select(api_keys).order_by(api_keys.c.id.desc()))]
+        return [
+            _view(row) for row in _KeyRow.all(connection, _KeyRow.select().order_by(api_keys.c.id.desc()))
+        ]
 
 
 def revoke(services: Services, actor: Actor, key_id: str) -> None:
     actor.require("administer")
     with services.database.write() as connection:
-        key = find(connection, actor, api_keys, key_id, lock=True)
+        key = find(connection, actor, _KeyRow, key_id, lock=True)
         if key.revoked_at is None:
             connection.execute(api_keys.update().where(api_keys.c.id == key_id), {"revoked_at": clock.now()})
             audit.record(connection, actor, "key.revoked", customer=key.customer_id, target=key_id)
@@ -70,5 +84,5 @@ def authenticate(services: Services, token: str) -> Actor:
     return Actor(f"key:{key.name}", key.scope, key.customer_id)
 
 
-def _view(row: Row[Any]) -> ApiKey:
-    return to_struct(row, ApiKey, customer=row.customer_id)
+def _view(row: _KeyRow) -> ApiKey:
+    return row.to(ApiKey, customer=row.customer_id)

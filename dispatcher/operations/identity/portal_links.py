@@ -11,7 +11,7 @@ from dispatcher.contract.inputs import ForCustomer, NewPortalLink
 from dispatcher.core import audit, customers
 from dispatcher.core.access import Actor, find
 from dispatcher.services import Services
-from dispatcher.store import tables
+from dispatcher.store.rows import CustomerRow
 from dispatcher.store.sign_in_tables import portal_links
 from dispatcher.views import PortalLink
 
@@ -40,6 +40,7 @@ def create(services: Services, actor: Actor, customer_id: str, new: NewPortalLin
         connection.execute(
             portal_links.insert(), {"digest": tokens.digest(token), "customer_id": customer_id, **link}
         )
+        audit.record(connection, actor, "portal_link.created", customer=customer_id, after=link)
     return PortalLink(url=f"{services.settings.public_url}/portal/open?token={token}", expires_at=expires_at)
 
 
@@ -49,7 +50,7 @@ def end_all(services: Services, actor: Actor, customer_id: str) -> None:
         portal_links.c.customer_id == customer_id, portal_links.c.expires_at > now
     )
     with services.database.write() as connection:
-        find(connection, actor, tables.customers, customer_id)
+        find(connection, actor, CustomerRow, customer_id)
         actor.require("administer")
         ended = {"count": connection.execute(live.values(expires_at=now)).rowcount}
         audit.record(connection, actor, "portal_links.ended", customer=customer_id, after=ended)

@@ -1,11 +1,10 @@
 """Staff accounts, for the console."""
 
 import secrets
-from datetime import datetime
-from typing import Any
+from datetime import datetime, timedelta
 
 from msgspec import Struct
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection
 from werkzeug.security import generate_password_hash
 
 from dispatcher.base import clock, ids, tokens
@@ -15,16 +14,31 @@ from dispatcher.contract.inputs import NewAccount, StaffRole
 from dispatcher.core import audit
 from dispatcher.core.access import Actor
 from dispatcher.services import Services
-from dispatcher.store.rows import to_struct
+from dispatcher.store.records import Record
 from dispatcher.store.sign_in_tables import sign_in_tries, staff_accounts, staff_sessions
 from dispatcher.store.statements import upsert
+from dispatcher.store.throttle import Throttle
 
 SHORTEST_PASSWORD = 12
+# The tightest limit is on the pair, so that a stranger's guesses do not lock an account's owner out.
+SIGN_IN_THROTTLE = Throttle(
+    sign_in_tries, timedelta(minutes=15), {("email", "address"): 5, ("email",): 50, ("address",): 50}
+)
 
 
 class Account(Struct, kw_only=True):
     email: str
     role: StaffRole
+    created_at: datetime
+    signed_in_at: datetime | None
+
+
+class _AccountRow(Record, frozen=True):
+    table = staff_accounts
+
+    id: str
+    email: str
+    role: str
     created_at: datetime
     signed_in_at: datetime | None
 
@@ -43,18 +57,18 @@ def add(services: Services, actor: Actor, email: str, role: StaffRole, password:
     values = {"id": ids.new("usr"), "email": new.email, "role": new.role, "password_hash": _hash(password)}
     with services.database.write() as connection:
         adding = upsert(connection, staff_accounts).values(created_at=clock.now(), **values)
-        row = connection.execute(adding.on_conflict_do_nothing().returning(staff_accounts)).first()
+        row = _AccountRow.first(connection, adding.on_conflict_do_nothing().returning(*_AccountRow.columns()))
         if row is None:
             raise Conflict(f"{new.email} already has an account. Change its role or password instead.")
         audit.record(connection, actor, "staff.added", target=new.email, after={"role": new.role})
-    return to_struct(row, Account)
+    return row.to(Account)
 
 
 def list_accounts(services: Services, actor: Actor) -> list[Account]:
     actor.require("administer")
     with services.database.read() as connection:
-        rows = connection.execute(select(staff_accounts).order_by(staff_accounts.c.email))
-        return [to_struct(row, Account) for row in rows]
+        rows = _AccountRow.all(connection, _AccountRow.select().order_by(staff_accounts.c.email))
+        return [row.to(Account) for row in rows]
 
 
 def set_role(services: Services, actor: Actor, email: str, role: StaffRole) -> None:
@@ -72,9 +86,7 @@ def set_password(services: Services, actor: Actor, email: str, password: str) ->
         account = _find(connection, actor, email)
         connection.execute(staff_accounts.update().where(staff_accounts.c.id == account.id), values)
         connection.execute(staff_sessions.delete().where(staff_sessions.c.account_id == account.id))
-        connection.execute(
-            sign_in_tries.delete().where(sign_in_tries.c.email == tokens.digest(account.email))
-        )
+        SIGN_IN_THROTTLE.forgive(connection, email=tokens.digest(account.email))
         audit.record(connection, actor, "staff.password_changed", target=account.email)
 
 
@@ -85,12 +97,11 @@ def remove(services: Services, actor: Actor, email: str) -> None:
         audit.record(connection, actor, "staff.removed", target=account.email, before={"role": account.role})
 
 
-def _find(connection: Connection, actor: Actor, email: str) -> Row[Any]:
+def _find(connection: Connection, actor: Actor, email: str) -> _AccountRow:
     actor.require("administer")
     wanted = documents.convert({"email": normal_email(email)}, NewAccount).email
-    row = connection.execute(
-        select(staff_accounts).where(staff_accounts.c.email == wanted).with_for_update()
-    ).first()
+    theirs = _AccountRow.select().where(staff_accounts.c.email == wanted)
+    row = _AccountRow.first(connection, theirs.with_for_update())
     if row is None:
         raise NotFound(f"{wanted} has no account. `dispatcher staff list` shows those that exist.")
     return row

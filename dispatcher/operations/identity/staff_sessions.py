@@ -1,29 +1,32 @@
 """Signing staff in and out. The account is read on every request, so a change to it applies at once."""
 
+import math
 from datetime import timedelta
 from functools import cache
 
-from sqlalchemy import Connection, and_, func, select
+from sqlalchemy import select
 from werkzeug.security import check_password_hash, generate_password_hash
 
-from dispatcher.base import clock, ids, tokens
+from dispatcher.base import clock, tokens
 from dispatcher.base.errors import Throttled, Unauthenticated
+from dispatcher.contract.text import plural
 from dispatcher.core.access import Actor
 from dispatcher.operations.identity import staff
 from dispatcher.services import Services
-from dispatcher.store.sign_in_tables import sign_in_tries, staff_accounts, staff_sessions
+from dispatcher.store.sign_in_tables import staff_accounts, staff_sessions
 
 SESSION_LENGTH = timedelta(hours=12)
-_THROTTLE_MINUTES = 15
-# The tightest limit is on the pair, so that a stranger's guesses do not lock an account's owner out.
-_TRIES_FOR_PAIR, _TRIES_FOR_EITHER = 5, 50
 
 
 def sign_in(services: Services, email: str, password: str, address: str) -> str:
     """The new session's token. `address` is the caller's IP address."""
     email = staff.normal_email(email)
     theirs = select(staff_accounts).where(staff_accounts.c.email == (email if email.isprintable() else ""))
-    _count_try(services, tokens.digest(email), address)
+    this_try = {"email": tokens.digest(email), "address": address}
+    if wait := staff.SIGN_IN_THROTTLE.count(services.database, **this_try):
+        raise Throttled(
+            f"Too many sign-ins have failed. Wait {plural(math.ceil(wait / 60), 'minute')}, then try again."
+        )
     with services.database.read() as connection:
         account = connection.execute(theirs).first()
     wrong = Unauthenticated("The email address or the password is wrong.")
@@ -38,11 +41,7 @@ def sign_in(services: Services, email: str, password: str, address: str) -> str:
     with services.database.write() as connection:
         if not connection.execute(unchanged.values(signed_in_at=now)).rowcount:
             raise wrong
-        connection.execute(
-            sign_in_tries.delete().where(
-                sign_in_tries.c.email == tokens.digest(email), sign_in_tries.c.address == address
-            )
-        )
+        staff.SIGN_IN_THROTTLE.forgive(connection, **this_try)
         connection.execute(
             staff_sessions.delete().where(
                 staff_sessions.c.account_id == account.id, staff_sessions.c.expires_at < now
@@ -69,32 +68,6 @@ def authenticate(services: Services, token: str) -> Actor:
 def sign_out(services: Services, token: str) -> None:
     with services.database.write() as connection:
         connection.execute(staff_sessions.delete().where(staff_sessions.c.digest == tokens.digest(token)))
-
-
-def _count_try(services: Services, email_digest: str, address: str) -> None:
-    """Committed before it is counted, so that guesses sent all at once see each other."""
-    this_try = {"id": ids.new("try"), "email": email_digest, "address": address}
-    stale = sign_in_tries.c.id < ids.floor("try", clock.after(-_THROTTLE_MINUTES * 60))
-    with services.database.write() as connection:
-        connection.execute(sign_in_tries.delete().where(stale))
-        connection.execute(sign_in_tries.insert(), this_try)
-    with services.database.write() as connection:
-        if not _is_over_limit(connection, email_digest, address):
-            return
-        # A refused try tests no password, so it does not prolong the wait.
-        connection.execute(sign_in_tries.delete().where(sign_in_tries.c.id == this_try["id"]))
-    raise Throttled(f"Too many sign-ins have failed. Wait {_THROTTLE_MINUTES} minutes, then try again.")
-
-
-def _is_over_limit(connection: Connection, email_digest: str, address: str) -> bool:
-    same_email, same_address = sign_in_tries.c.email == email_digest, sign_in_tries.c.address == address
-    limits = [
-        (and_(same_email, same_address), _TRIES_FOR_PAIR),
-        (same_email, _TRIES_FOR_EITHER),
-        (same_address, _TRIES_FOR_EITHER),
-    ]
-    counting = select(func.count()).select_from(sign_in_tries)
-    return any(connection.execute(counting.where(which)).scalar_one() > most for which, most in limits)
 
 
 @cache

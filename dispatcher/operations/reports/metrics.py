@@ -18,7 +18,8 @@ def render(services: Services, actor: Actor) -> bytes:
         services.meter.count("dispatcher_events", 0, result=result)
     for outcome in ("succeeded", "retry", "failed"):
         services.meter.count("dispatcher_attempts", 0, outcome=outcome)
-    services.meter.count("dispatcher_faults", 0)
+    for name in ("dispatcher_faults", "dispatcher_stalled_seconds"):
+        services.meter.count(name, 0)
     # A full disk still answers reads, and stops the counters that would show it. So each scrape writes.
     services.meter.count("dispatcher_scrapes")
     return services.meter.render(list(_gauges(status, is_writable=services.meter.flush())))
@@ -32,8 +33,11 @@ def _gauges(status: Status, is_writable: bool) -> Iterator[GaugeMetricFamily]:
         ("dead_letters", "Failed deliveries.", dead.count),
         ("dead_letter_age_seconds", "Age of the oldest failed delivery.", _age(dead.oldest_created_at)),
         ("workers", "Live workers.", status.workers or 0),
+        ("workers_stalled", "Live workers that make no progress.", status.stalled_workers),
         ("database_writable", "Whether the database takes writes.", is_writable),
-        ("redis_up", "Whether Redis answers.", status.workers is not None),
+        ("redis_up", "Whether Redis answers.", status.redis_fault != "unreachable"),
+        ("redis_writable", "Whether Redis takes writes.", status.redis_fault is None),
+        ("redis_full", "Whether Redis has reached its maxmemory.", status.redis_fault == "full"),
         ("sending_paused", "Whether all sending is paused.", status.sending_paused_at is not None),
     ):
         yield GaugeMetricFamily(f"dispatcher_{name}", text, value=value)

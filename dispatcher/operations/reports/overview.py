@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import ColumnElement, Connection, ScalarSelect, func, select
+from sqlalchemy import ColumnElement, Connection, ScalarSelect, select
 
 from dispatcher.base import ids
 from dispatcher.core import sending
 from dispatcher.core.access import Actor, visible
 from dispatcher.operations import endpoints
 from dispatcher.operations.deliveries import has_status
+from dispatcher.operations.reports import backlogs
+from dispatcher.queues.survey import Survey
 from dispatcher.services import Services
 from dispatcher.store import tables
+from dispatcher.store.rows import EXISTING_ENDPOINT, EndpointRow
 from dispatcher.store.tables import deliveries
 from dispatcher.views import Endpoint
 
@@ -36,9 +38,7 @@ class DeadLetters(Struct, kw_only=True):
 
 
 class Overview(Struct, kw_only=True):
-    """`workers` is null while Redis cannot be reached."""
-
-    workers: int | None
+    survey: Survey
     sending_paused_at: datetime | None
     waiting: int
     oldest_waiting: Waiting | None
@@ -55,19 +55,24 @@ class Load(Struct):
 def of_installation(services: Services, actor: Actor) -> Overview:
     actor.require("audit")
     since = tables.endpoints.c.failing_since
-    failing = endpoints.EXISTING.where(since.is_not(None)).order_by(since.desc()).limit(MOST_LISTED)
+    failing = (
+        EndpointRow.select()
+        .where(EXISTING_ENDPOINT, since.is_not(None))
+        .order_by(since.desc())
+        .limit(MOST_LISTED)
+    )
     first = select(*deliveries.c["id", "customer_id"]).where(has_status("pending")).order_by(deliveries.c.id)
-    workers = services.queues.count_workers()
+    survey = services.queues.survey()
     with services.database.read() as connection:
         oldest = connection.execute(first.limit(1)).first()
         return Overview(
-            workers=workers,
+            survey=survey,
             sending_paused_at=sending.paused_at(connection),
             waiting=connection.execute(select(_count(has_status("pending")))).scalar_one(),
             oldest_waiting=Waiting(oldest.id, oldest.customer_id, ids.created_at(oldest.id))
             if oldest
             else None,
-            failing=[endpoints.view(services, row) for row in connection.execute(failing)],
+            failing=[endpoints.view(services, row) for row in EndpointRow.all(connection, failing)],
             dead_letters=sorted(_dead_letters(connection), key=lambda group: -group.count),
         )
 
@@ -103,7 +108,5 @@ def _dead_letters(connection: Connection) -> Iterator[DeadLetters]:
         row = connection.execute(latest.where(columns.cause < row.cause)).first()
 
 
-def _count(*conditions: ColumnElement[bool]) -> ScalarSelect[Any]:
-    # In the index's order, or PostgreSQL may scan the table in the hope of filling the limit early.
-    some = select(deliveries.c.id).where(*conditions).order_by(deliveries.c.id).limit(COUNT_UP_TO + 1)
-    return select(func.count()).select_from(some.correlate(tables.endpoints).subquery()).scalar_subquery()
+def _count(*conditions: ColumnElement[bool]) -> ScalarSelect[int]:
+    return backlogs.count(*conditions, up_to=COUNT_UP_TO)

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import Connection, Row, Select, or_, select
+from sqlalchemy import ColumnElement, Connection, Select, Text, and_, literal_column, or_, select
 
 from dispatcher.base import clock
 from dispatcher.base.errors import Invalid
@@ -16,17 +16,26 @@ from dispatcher.core.access import Actor, visible
 from dispatcher.operations.events import view_event
 from dispatcher.operations.reports import verdicts
 from dispatcher.services import Services
-from dispatcher.store.rows import to_struct
+from dispatcher.store.rows import CustomerRow, EventHead
 from dispatcher.store.statements import unindexed
-from dispatcher.store.tables import attempts, customers, deliveries, endpoints, event_references, events
+from dispatcher.store.tables import (
+    URL_START,
+    URL_START_LENGTH,
+    attempts,
+    customers,
+    deliveries,
+    endpoints,
+    event_references,
+    events,
+)
 from dispatcher.views import Customer, Event, Verdict
 
 MOST = 10
 _LONGEST = 2048
 _OUR_ID = re.compile(r"(?:evt|ep|dlv|att)_[0-9a-f]{33}")
 _HEADER_NAME = re.compile(r"""^["']?webhook-id["']?\s*[:=]""", re.IGNORECASE)
+_URL_START = literal_column(URL_START, Text)
 _WRAPPING = " \"'`<>()[],;.#\u2018\u2019\u201c\u201d"
-_EVENTS = select(*(column for column in events.c if column.name != "data"))
 
 
 class FoundEvent(Struct):
@@ -85,12 +94,12 @@ def _spellings(typed: str) -> list[str]:
     return list(dict.fromkeys(filter(None, spellings)))
 
 
-def _events(connection: Connection, actor: Actor, terms: list[str]) -> tuple[list[Row[Any]], str | None]:
-    theirs = _EVENTS.where(unindexed(visible(actor, events)))
+def _events(connection: Connection, actor: Actor, terms: list[str]) -> tuple[list[EventHead], str | None]:
+    theirs = EventHead.select().where(unindexed(visible(actor, events)))
     found = {
         row.id: row
         for column in events.c["id", "idempotency_key"]
-        for row in connection.execute(theirs.where(column.in_(terms)).limit(MOST + 1))
+        for row in EventHead.all(connection, theirs.where(column.in_(terms)).limit(MOST + 1))
     }
     referring = theirs.join(event_references).order_by(event_references.c.created_at.desc()).limit(MOST + 1)
     if actor.customer is None:
@@ -98,7 +107,7 @@ def _events(connection: Connection, actor: Actor, terms: list[str]) -> tuple[lis
         referring = referring.where(events.c.customer_id != SYSTEM_CUSTOMER)
     reference = None
     for term in terms:
-        if rows := connection.execute(referring.where(event_references.c.reference == term)).all():
+        if rows := EventHead.all(connection, referring.where(event_references.c.reference == term)):
             found |= {row.id: row for row in rows}
             reference = term
             break
@@ -122,22 +131,29 @@ def _endpoints(connection: Connection, actor: Actor, terms: list[str]) -> list[F
         if "://" in term or "." in term or term.startswith("localhost"):
             for url in [term] if "://" in term else [f"https://{term}", f"http://{term}"]:
                 start = urls.mask(url)[0].removesuffix("/")
-                starting = theirs.where(endpoints.c.url >= start, endpoints.c.url < f"{start}\U0010ffff")
-                lookups.append(starting.order_by(endpoints.c.url))
+                starting = (
+                    _starts_with(_URL_START, start[:URL_START_LENGTH]),
+                    _starts_with(endpoints.c.url, start),
+                )
+                lookups.append(theirs.where(*starting).order_by(_URL_START))
     rows = (row for each in lookups for row in connection.execute(each.limit(MOST)))
     found = {row.id: FoundEndpoint(row.id, row.customer_id, row.url, row.status) for row in rows}
     return list(found.values())[:MOST]
 
 
+def _starts_with(column: ColumnElement[str], start: str) -> ColumnElement[bool]:
+    return and_(column >= start, column < f"{start}\U0010ffff")
+
+
 def _customers(connection: Connection, actor: Actor, terms: list[str]) -> list[Customer]:
     """By id or by any part of an id or name. It reads the list of customers, but nothing of the log."""
-    theirs = select(customers).where(visible(actor, customers)).limit(MOST)
-    rows = list(connection.execute(theirs.where(customers.c.id.in_(terms))))
+    theirs = CustomerRow.select().where(visible(actor, customers)).limit(MOST)
+    rows = CustomerRow.all(connection, theirs.where(customers.c.id.in_(terms)))
     if terms and not rows and not _OUR_ID.search(terms[-1]):
         part = min(terms, key=len)
         containing = (column.icontains(part, autoescape=True) for column in customers.c["id", "name"])
-        rows += connection.execute(theirs.where(or_(*containing)))
-    return [to_struct(row, Customer) for row in rows]
+        rows += CustomerRow.all(connection, theirs.where(or_(*containing)))
+    return [row.to(Customer) for row in rows]
 
 
 def _covers_since(services: Services, connection: Connection, actor: Actor) -> datetime:

@@ -1,39 +1,33 @@
 """Figures for an endpoint and for the whole installation. None reads the successful part of the log."""
 
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, func, select, true
+from sqlalchemy import Connection, func, select
 
-from dispatcher.base import clock, ids
+from dispatcher.base import clock
 from dispatcher.contract.inputs import StatsQuery
 from dispatcher.core import sending
 from dispatcher.core.access import Actor, find
+from dispatcher.core.traffic import ALL_ENDPOINTS, minute_of
 from dispatcher.operations.deliveries import has_status
-from dispatcher.operations.endpoints import EXISTING
+from dispatcher.operations.reports import backlogs
 from dispatcher.services import Services
+from dispatcher.store.rows import EXISTING_ENDPOINT, EndpointRow
 from dispatcher.store.tables import deliveries, endpoints, traffic
-from dispatcher.views import Backlog, EndpointStats, Status, Traffic, TrafficPoint
+from dispatcher.views import EndpointStats, Status, Traffic, TrafficPoint
 
-ALL_ENDPOINTS = ""
-TRAFFIC_KEPT = timedelta(days=8)
 # Minutes in a step, and steps in the period.
 _PERIODS = {"hour": (1, 60), "day": (30, 48), "week": (180, 56)}
-# Only the last hour is charted by the minute. Older rows are merged into ones of this many minutes.
-MERGED_MINUTES = 30
 _LATEST_FOR_PERCENTILES = 200
-
-
-def minute_of(moment: datetime) -> int:
-    return int(moment.timestamp()) // 60
 
 
 def of_endpoint(services: Services, actor: Actor, endpoint_id: str, query: StatsQuery) -> EndpointStats:
     its = deliveries.c.endpoint_id == endpoint_id
     latest = select(deliveries.c.last_duration_ms).where(its).order_by(deliveries.c.id.desc())
     with services.database.read() as connection:
-        find(connection, actor, endpoints, endpoint_id, EXISTING)
-        backlog = _with_status(connection, "pending", its)
+        find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT)
+        backlog = backlogs.measure(connection, its, has_status("pending"))
         if backlog.count >= _LATEST_FOR_PERCENTILES:
             # The newest have not been tried yet, so look around the front of the backlog.
             front = select(deliveries.c.id).where(its, has_status("pending")).order_by(deliveries.c.id)
@@ -44,8 +38,8 @@ def of_endpoint(services: Services, actor: Actor, endpoint_id: str, query: Stats
         durations = sorted(each for each in measured if each is not None)
         return EndpointStats(
             backlog=backlog,
-            failed=_with_status(connection, "failed", its).count,
-            skipped=_with_status(connection, "skipped", its).count,
+            failed=backlogs.measure(connection, its, has_status("failed")).count,
+            skipped=backlogs.measure(connection, its, has_status("skipped")).count,
             p50_duration_ms=durations[len(durations) // 2] if durations else None,
             p95_duration_ms=durations[len(durations) * 95 // 100] if durations else None,
             attempts=_traffic(connection, endpoint_id, query),
@@ -60,23 +54,17 @@ def all_traffic(services: Services, actor: Actor, query: StatsQuery) -> Traffic:
 
 def status(services: Services, actor: Actor) -> Status:
     actor.require("audit")
-    by_status = EXISTING.with_only_columns(endpoints.c.status, func.count()).group_by(endpoints.c.status)
-    workers = services.queues.count_workers()
+    by_status = select(endpoints.c.status, func.count()).where(EXISTING_ENDPOINT).group_by(endpoints.c.status)
+    survey = services.queues.survey()
     with services.database.read() as connection:
         counted = {name: count for name, count in connection.execute(by_status)}  # noqa: C416
         return Status(
             sending_paused_at=sending.paused_at(connection),
-            workers=workers,
+            **survey._asdict(),
             endpoints={name: counted.get(name, 0) for name in ("active", "paused", "disabled")},
-            backlog=_with_status(connection, "pending", true()),
-            dead_letters=_with_status(connection, "failed", true()),
+            backlog=backlogs.measure(connection, has_status("pending")),
+            dead_letters=backlogs.measure(connection, has_status("failed")),
         )
-
-
-def _with_status(connection: Connection, status: str, which: ColumnElement[bool]) -> Backlog:
-    counting = select(func.count(), func.min(deliveries.c.id)).where(which, has_status(status))
-    count, oldest = connection.execute(counting).one()
-    return Backlog(count=count, oldest_created_at=ids.created_at(oldest) if oldest else None)
 
 
 def _traffic(connection: Connection, endpoint_id: str, query: StatsQuery) -> Traffic:

@@ -1,12 +1,15 @@
 """Explains an event's fate at each of its customer's endpoints, in words that can be sent to them."""
 
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sqlalchemy import Connection, Row, func, select, text, tuple_
+from sqlalchemy import Connection, func, select, text, tuple_
 
 from dispatcher.base import clock
+from dispatcher.contract import times
+from dispatcher.contract.text import plural
 from dispatcher.core import routing, schedule, sending
+from dispatcher.store.rows import DeliveryRow, EndpointRow, EventHead
 from dispatcher.store.tables import IS_WAITING, deliveries, endpoints
 from dispatcher.views import Verdict
 
@@ -29,13 +32,13 @@ class _Finding(NamedTuple):
     next_step: str
 
 
-def explain(connection: Connection, event: Row[Any]) -> list[Verdict]:
-    routed = connection.execute(select(deliveries).where(deliveries.c.event_id == event.id))
+def explain(connection: Connection, event: EventHead) -> list[Verdict]:
+    routed = DeliveryRow.all(connection, DeliveryRow.select().where(deliveries.c.event_id == event.id))
     by_endpoint = {delivery.endpoint_id: delivery for delivery in routed}
     passed_over = event.passed_over or {}
-    theirs = select(endpoints).where(endpoints.c.customer_id == event.customer_id).order_by(endpoints.c.id)
+    theirs = EndpointRow.select().where(endpoints.c.customer_id == event.customer_id).order_by(endpoints.c.id)
     verdicts = []
-    for endpoint in connection.execute(theirs).all():
+    for endpoint in EndpointRow.all(connection, theirs):
         delivery = by_endpoint.get(endpoint.id)
         if delivery:
             finding = _of_delivery(connection, delivery, endpoint)
@@ -63,7 +66,7 @@ def explain(connection: Connection, event: Row[Any]) -> list[Verdict]:
     return verdicts
 
 
-def _passed_over(event: Row[Any], reason: str) -> _Finding:
+def _passed_over(event: EventHead, reason: str) -> _Finding:
     if reason == routing.NOT_SUBSCRIBED:
         summary = f"Not sent: the endpoint was not subscribed to {event.type} at the time."
         return _Finding("not_subscribed", summary, f"Subscribe it to this type. {_BACKFILL}")
@@ -72,7 +75,7 @@ def _passed_over(event: Row[Any], reason: str) -> _Finding:
     return _Finding("filtered", summary, f"Change the filter if it is wanted. {_BACKFILL}")
 
 
-def _of_delivery(connection: Connection, delivery: Row[Any], endpoint: Row[Any]) -> _Finding:
+def _of_delivery(connection: Connection, delivery: DeliveryRow, endpoint: EndpointRow) -> _Finding:
     if delivery.status == "pending":
         return _waiting(connection, delivery, endpoint)
     when = _at(delivery.finished_at)
@@ -88,17 +91,17 @@ def _of_delivery(connection: Connection, delivery: Row[Any], endpoint: Row[Any])
             return _Finding("skipped", summary, "Enable the endpoint, then resend or recover.")
         return _Finding("skipped", f"Skipped at {when}: the endpoint was disabled then.", "Resend it.")
     if delivery.status == "cancelled":
-        reason, next_step = _CANCELLATIONS[delivery.cause]
+        reason, next_step = _CANCELLATIONS[delivery.cause or schedule.CANCELLED]
         return _Finding("cancelled", f"Cancelled at {when} {reason}.", next_step)
-    if delivery.cause == "internal_error":
+    if delivery.cause == schedule.INTERNAL_ERROR:
         summary = f"Failed at {when} because of an error on our side, not the endpoint's."
         return _Finding("internal_error", summary, "Resend it, and contact support if it fails again.")
-    tried = f"{delivery.attempt_count} attempt{'s' * (delivery.attempt_count != 1)}"
+    tried = plural(delivery.attempt_count, "attempt")
     summary = f"Failed at {when} after {tried}, because {_clause(delivery.last_error)}."
     return _Finding("failed", summary, f"Fix the endpoint{', enable it' * disabled}, then resend.")
 
 
-def _waiting(connection: Connection, delivery: Row[Any], endpoint: Row[Any]) -> _Finding:
+def _waiting(connection: Connection, delivery: DeliveryRow, endpoint: EndpointRow) -> _Finding:
     now = clock.now()
     if delivery.lease_until and delivery.lease_until > now:
         return _Finding("sending", "Being sent right now.", "Look again in a few seconds.")
@@ -109,7 +112,7 @@ def _waiting(connection: Connection, delivery: Row[Any], endpoint: Row[Any]) -> 
         summary = f"Waiting: all sending has been paused on our side since {_at(paused_at)}."
         return _Finding("sending_paused", summary, "It will be sent when sending resumes.")
     held_until = endpoint.held_until if endpoint.held_until and endpoint.held_until > now else None
-    if delivery.next_attempt_at > now and delivery.last_error:
+    if delivery.next_attempt_at and delivery.next_attempt_at > now and delivery.last_error:
         due = _at(max(delivery.next_attempt_at, held_until or now))
         summary = f"Retrying, next at {due}, because {_clause(delivery.last_error)}."
         return _Finding("retrying", summary, "Fix the endpoint and wait, or resend to try sooner.")
@@ -130,19 +133,22 @@ def _waiting(connection: Connection, delivery: Row[Any], endpoint: Row[Any]) -> 
     return _Finding("queued", f"Queued behind {ahead}.", _AUTOMATIC)
 
 
-def _others_ahead(connection: Connection, delivery: Row[Any], ordered: bool) -> str:
+def _others_ahead(connection: Connection, delivery: DeliveryRow, ordered: bool) -> str:
     names = ("position", "id") if ordered else ("next_attempt_at", "position")
     earlier = tuple_(*deliveries.c[names]) < tuple(getattr(delivery, name) for name in names)
     ahead = select(deliveries.c.position).where(
         deliveries.c.endpoint_id == delivery.endpoint_id, text(IS_WAITING), earlier
     )
     count = connection.scalar(select(func.count()).select_from(ahead.limit(_COUNT_AHEAD_UP_TO).subquery()))
-    return f"{'at least ' * (count == _COUNT_AHEAD_UP_TO)}{count:,} other{'s' * (count != 1)}"
+    return f"{'at least ' * (count == _COUNT_AHEAD_UP_TO)}{plural(count or 0, 'other')}"
 
 
-def _at(moment: datetime) -> str:
-    return f"{moment:%Y-%m-%d %H:%M:%S} UTC"
+def _at(moment: datetime | None) -> str:
+    """Each state that mentions a time has one."""
+    assert moment
+    return times.exact(moment)
 
 
-def _clause(sentence: str) -> str:
+def _clause(sentence: str | None) -> str:
+    assert sentence
     return sentence[0].lower() + sentence[1:].removesuffix(".")

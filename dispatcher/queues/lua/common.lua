@@ -1,4 +1,4 @@
--- Runs before every script, after the key names that queues.py declares.
+-- Runs before every script, after the key names that endpoint_queues.py declares.
 -- Times are milliseconds on Redis's clock. Callers pass delays, so their clocks do not matter.
 local time = redis.call('TIME')
 local now = time[1] * 1000 + time[2] / 1000

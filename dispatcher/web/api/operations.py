@@ -1,13 +1,12 @@
 """Routes for whoever runs the dispatcher."""
 
 from flask import Response, jsonify
-from sqlalchemy import select
 
 from dispatcher.contract.inputs import AuditQuery
 from dispatcher.core import audit
 from dispatcher.core.access import Actor
 from dispatcher.operations.reports import metrics
-from dispatcher.store import prometheus
+from dispatcher.store import migrate, prometheus
 from dispatcher.views import AuditEntry, Page
 from dispatcher.web.api.routes import authenticate, blueprint, route
 from dispatcher.web.context import services
@@ -26,9 +25,8 @@ def health() -> Response:
 
 @blueprint.get("/readyz")
 def readiness() -> Response:
-    """Ready as long as the database answers: events are accepted while Redis is down."""
-    with services().database.read() as connection:
-        connection.execute(select(1))
+    """Redis is not asked: events are accepted while it is down."""
+    migrate.require_ready(services().database, "dispatcher")
     return jsonify(status="ok")
 
 

@@ -10,10 +10,10 @@ from flask import g
 from markupsafe import Markup, escape
 
 from dispatcher.base import clock
-from dispatcher.contract.text import readable
+from dispatcher.contract import times
+from dispatcher.contract.text import plural, readable
 from dispatcher.operations.reports import overview
 
-_UNITS = ((86400, "day"), (3600, "h"), (60, "min"), (1, "s"))
 _LONGEST_SHOWN = 100_000
 _JSON_TOKEN = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)(:?)|(-?\d[\d.eE+-]*|true|false|null)')
 _PLAINER = {
@@ -26,23 +26,6 @@ _PLAINER = {
 _CAUSES = {"dns_error": "DNS error", "tls_error": "TLS error", "internal_error": "Our own error"}
 
 
-def span(seconds: float) -> str:
-    size, unit = next((each for each in _UNITS if seconds >= each[0]), _UNITS[-1])
-    count = int(seconds // size)
-    return plural(count, unit) if unit == "day" else f"{count} {unit}"
-
-
-def relative(moment: datetime) -> str:
-    seconds = (clock.now() - moment).total_seconds()
-    if abs(seconds) < 1:
-        return "now"
-    return f"{span(seconds)} ago" if seconds > 0 else f"in {span(-seconds)}"
-
-
-def exact(moment: datetime) -> str:
-    return f"{moment:%Y-%m-%d %H:%M:%S} UTC"
-
-
 def for_input(moment: datetime) -> str:
     """As a `datetime-local` field takes it."""
     return moment.astimezone(UTC).replace(tzinfo=None).isoformat(timespec="seconds")
@@ -52,10 +35,6 @@ def duration(milliseconds: int | None) -> str:
     if milliseconds is None:
         return "\u2013"
     return f"{milliseconds}\u00a0ms" if milliseconds < 1000 else f"{milliseconds / 1000:.1f}\u00a0s"
-
-
-def plural(count: int, one: str, many: str | None = None) -> str:
-    return f"{count:,} {one if count == 1 else many or one + 's'}"
 
 
 def bounded(count: int) -> str:
@@ -109,9 +88,9 @@ def as_json(value: object) -> str:
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
-    "span": span,
-    "relative": relative,
-    "exact": exact,
+    "span": times.span,
+    "relative": times.relative,
+    "exact": times.exact,
     "rfc3339": clock.rfc3339,
     "for_input": for_input,
     "duration": duration,

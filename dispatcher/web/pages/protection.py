@@ -1,59 +1,59 @@
-"""CSRF tokens and response headers for both sites."""
+"""Applies the CSRF check and the response headers to the portal and the console."""
 
 from urllib.parse import urlsplit
 
-from flask import Response, g, request
-from itsdangerous import Signer
+import flask
+from flask import Flask, Response, request
+from flask.sessions import SecureCookieSession, SessionInterface, SessionMixin
 
-from dispatcher.base.errors import Forbidden
+from dispatcher.base import tokens
+from dispatcher.base.vault import Vault
+from dispatcher.pagekit import csrf, headers
 from dispatcher.web.context import services
 from dispatcher.web.pages.site import site
 
 LARGEST_FORM = 256 << 10
 
 
-def csrf_token() -> str:
-    """Signs the session's own token, so it is worth nothing in any other session or portal."""
-    return _signer().get_signature(g.session_token).decode()
+class _Unsaved(SessionInterface):
+    """Each site keeps its own cookie, so Flask's session only carries `bind_forms_to` through a request."""
+
+    def open_session(self, app: Flask, request: flask.Request) -> SecureCookieSession:
+        return SecureCookieSession()
+
+    def save_session(self, app: Flask, session: SessionMixin, response: Response) -> None:
+        pass
+
+
+def install(app: Flask, vault: Vault) -> None:
+    app.session_interface = _Unsaved()
+    # itsdangerous signs with its last key. A form lasts as long as its session.
+    app.config.update(WTF_CSRF_SECRET_KEY=vault.keys_for("csrf")[::-1], WTF_CSRF_TIME_LIMIT=None)
+    app.after_request(_add_headers)
+
+
+def bind_forms_to(session_token: str) -> None:
+    """A form's token is then worth nothing in any other session or portal."""
+    flask.session["csrf_token"] = tokens.digest(f"forms of {session_token}")
 
 
 def require_csrf_token() -> None:
-    if request.method in ("GET", "HEAD", "OPTIONS"):
-        return
     request.max_content_length = LARGEST_FORM
-    if not _signer().verify_signature(g.session_token, request.form.get("csrf_token", "")):
-        raise Forbidden(
-            "This form is from an earlier session, so nothing was changed. Go back, reload it and try again.",
-            code="stale_form",
-        )
+    csrf.require_token()
 
 
 def is_https() -> bool:
     return services().settings.public_url.startswith("https:")
 
 
-def add_headers(response: Response) -> Response:
-    if site() is None:
-        return response
-    settings = services().settings
-    logo = urlsplit(settings.product_logo_url or "")
-    framers = settings.frame_origins if site() == "portal" else ()
-    policy = {
-        "default-src": "'none'",
-        "script-src": "'self'",
-        "style-src": "'self'",
-        "connect-src": "'self'",
-        "img-src": f"'self' {logo.scheme}://{logo.netloc}" if logo.netloc else "'self'",
-        "form-action": "'self'",
-        "base-uri": "'none'",
-        "frame-ancestors": " ".join(framers) or "'none'",
-    }
-    response.headers["Content-Security-Policy"] = "; ".join(map(" ".join, policy.items()))
-    response.headers["Referrer-Policy"] = "no-referrer"
-    response.headers["X-Robots-Tag"] = "noindex"
+def _add_headers(response: Response) -> Response:
+    if site() is not None:
+        settings = services().settings
+        logo = urlsplit(settings.product_logo_url or "")
+        response.headers.update(
+            headers.protective(
+                image_origins=[f"{logo.scheme}://{logo.netloc}"] if logo.netloc else (),
+                frame_origins=settings.frame_origins if site() == "portal" else (),
+            )
+        )
     return response
-
-
-def _signer() -> Signer:
-    # itsdangerous signs with its last key.
-    return Signer(services().vault.keys_for("csrf")[::-1])

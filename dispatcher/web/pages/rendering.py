@@ -8,6 +8,7 @@ from jinja2 import StrictUndefined
 
 from dispatcher.base import clock
 from dispatcher.operations.reports import overview
+from dispatcher.pagekit import csrf
 from dispatcher.web.api import problems
 from dispatcher.web.pages import charts, formats, protection
 from dispatcher.web.pages.site import show, site, to
@@ -40,14 +41,13 @@ def install(app: Flask) -> None:
         site=site,
         now=clock.now,
         settings=app.extensions["dispatcher"].settings,
-        csrf_token=protection.csrf_token,
+        csrf_token=csrf.token,
         notice=lambda: _NOTICES.get(request.args.get("done", "")),
         can=lambda permission: g.actor.can(permission),
         chart=charts.plot,
         COUNT_UP_TO=overview.COUNT_UP_TO,
         MOST_LISTED=overview.MOST_LISTED,
     )
-    app.after_request(protection.add_headers)
 
 
 def render_problem(error: Exception) -> ResponseReturnValue:

@@ -56,4 +56,5 @@ def _admit() -> None:
     if visitor.customer != g.customer_id:
         raise NotFound("There is nothing at this path.")
     g.actor = visitor
+    protection.bind_forms_to(g.session_token)
     protection.require_csrf_token()

@@ -38,5 +38,6 @@ def _admit() -> ResponseReturnValue | None:
         return go(url_for("staff.sign_in", next=request.full_path.removesuffix("?")))
     # Under a customer's path, staff see that customer alone, just as the portal does.
     g.actor = replace(member, customer=g.get("customer_id"))
+    protection.bind_forms_to(g.session_token)
     protection.require_csrf_token()
     return None

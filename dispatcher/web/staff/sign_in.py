@@ -14,6 +14,7 @@ from dispatcher.web.staff.console import COOKIE, blueprint
 def sign_in() -> ResponseReturnValue:
     """Until it succeeds, the cookie holds a token that opens nothing and only anchors the CSRF token."""
     g.session_token = g.session_token or tokens.new("guest")
+    protection.bind_forms_to(g.session_token)
     if request.method != "POST":
         return _form()
     email, password = request.form.get("email", ""), request.form.get("password", "")

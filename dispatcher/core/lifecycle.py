@@ -1,0 +1,329 @@
+"""Every change of a delivery's state. No other module writes its row, and a test holds that.
+
+    create ─▶ pending ─ take, renew, settle ─▶ succeeded, failed, or pending until its retry
+                 │        └─ give_back ─▶ pending, or failed after too many faults of ours
+                 └─ withdraw ─▶ skipped or cancelled            restart: any of them ─▶ due again
+
+Restarting and withdrawing touch no lease, so an attempt in flight is still recorded afterwards.
+Locks are taken in one order everywhere: events, endpoints, then deliveries by id.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, bindparam, case, exc, func, select, text
+
+from dispatcher.base import clock, ids
+from dispatcher.base.logs import log
+from dispatcher.base.settings import Settings
+from dispatcher.core import schedule
+from dispatcher.rules import policy
+from dispatcher.rules.outcomes import Outcome
+from dispatcher.rules.policy import Decision
+from dispatcher.store import failures
+from dispatcher.store.database import Database
+from dispatcher.store.records import Record
+from dispatcher.store.rows import DeliveryAtEndpoint, Loaded, Subscriber
+from dispatcher.store.statements import among, insert_many, update_many
+from dispatcher.store.tables import IS_WAITING, attempts, deliveries, endpoints
+from dispatcher.views import Event
+
+CHUNK = 500
+OUR_ERROR = "An error in the dispatcher kept this from being sent."
+
+
+class Route(NamedTuple):
+    endpoint: Subscriber
+    event: Event
+    size: int
+
+
+@dataclass(slots=True)
+class Lease:
+    id: str
+    until: datetime
+    delivery: Loaded
+
+
+@dataclass(slots=True)
+class Attempt:
+    id: str
+    lease: Lease
+    outcome: Outcome
+    duration_ms: int
+    decision: Decision
+
+
+class Settled(NamedTuple):
+    attempt: Attempt
+    status: str
+    next_attempt_at: datetime | None
+    has_just_failed: bool
+    erased: bool
+
+
+class State(Record, frozen=True):
+    table = deliveries
+
+    id: str
+    event_id: str
+    endpoint_id: str
+    customer_id: str
+    type: str
+    status: str
+    cause: str | None
+    next_attempt_at: datetime | None
+    finished_at: datetime | None
+    trigger: str
+    actor: str | None
+    tries: int
+    attempt_count: int
+    fault_count: int
+    resent: bool
+    erased: bool
+    lease_id: str | None
+    lease_until: datetime | None
+
+
+_LOCKING = State.select().with_for_update(key_share=True)
+_LOCK = _LOCKING.where(among(deliveries.c.id, "deliveries")).order_by(deliveries.c.id)
+_TAKE = deliveries.update().values(
+    lease_id=bindparam("lease"),
+    lease_until=bindparam("until"),
+    resent=False,
+    # A lease that is still there ran out: its worker died or froze, perhaps after sending.
+    interruption_count=deliveries.c.interruption_count + case((deliveries.c.lease_id.is_(None), 0), else_=1),
+)
+_TAKE_BY_ID = _TAKE.where(among(deliveries.c.id, "deliveries"))
+# PostgreSQL can do both in one statement, which saves three round trips on the way to every request.
+_going = schedule.MAY_GO_NOW.cte("going")
+_their_ids = func.array(select(_going.c.id).scalar_subquery())
+_FIND_AND_TAKE = select(_going).add_cte(_TAKE.where(deliveries.c.id == func.any(_their_ids)).cte("taken"))
+
+
+def create(
+    connection: Connection, routes: Sequence[Route], trigger: str = "first", actor: str | None = None
+) -> list[str]:
+    """Returns their ids."""
+    now = clock.now()
+    lines = [(route.endpoint.id, route.endpoint.ordered) for route in routes]
+    rows: list[dict[str, Any]] = []
+    for (endpoint, event, size), position in zip(
+        routes, schedule.take_positions(connection, lines), strict=True
+    ):
+        skipped = endpoint.status == "disabled"
+        rows.append(
+            {
+                "id": ids.new("dlv"),
+                "event_id": event.id,
+                "endpoint_id": endpoint.id,
+                "customer_id": event.customer,
+                "type": event.type,
+                "size": size,
+                "status": "skipped" if skipped else "pending",
+                "cause": schedule.ENDPOINT_DISABLED if skipped else None,
+                "next_attempt_at": None if skipped else now,
+                "finished_at": now if skipped else None,
+                "position": position,
+                "trigger": trigger,
+                "actor": actor,
+                "resent": False,
+                "erased": False,
+            }
+        )
+    insert_many(connection, deliveries, rows)
+    return [row["id"] for row in rows]
+
+
+def take(database: Database, seconds: float, delivery_ids: Sequence[str]) -> list[Lease | None]:
+    """By compare-and-set. None for a delivery that is no longer due, or that another worker has."""
+    with database.write_once() as connection:
+        # Only now, since waiting for SQLite's lock may have taken seconds.
+        lease_id, until = ids.new("lease"), clock.after(seconds)
+        values = {"deliveries": delivery_ids, "now": clock.now(), "lease": lease_id, "until": until}
+        statement = schedule.MAY_GO_NOW if database.is_sqlite else _FIND_AND_TAKE
+        found = {each.id: each for each in Loaded.all(connection, statement, values)}
+        if database.is_sqlite:
+            connection.execute(_TAKE_BY_ID, {"deliveries": found, "lease": lease_id, "until": until})
+    # Popped, so that of two jobs for one delivery only the first has it.
+    return [Lease(lease_id, until, found.pop(each)) if each in found else None for each in delivery_ids]
+
+
+def renew(database: Database, seconds: float, leases: Sequence[Lease]) -> list[datetime]:
+    """Returns when each now ends."""
+    still_ours = (
+        select(deliveries.c.id)
+        .where(
+            among(deliveries.c.id, [lease.delivery.id for lease in leases]),
+            among(deliveries.c.lease_id, {lease.id for lease in leases}),
+        )
+        .with_for_update(key_share=True, skip_locked=True)
+    )
+    until = clock.after(seconds)
+    with database.write() as connection:
+        renewed = set(connection.scalars(still_ours))
+        connection.execute(deliveries.update().where(among(deliveries.c.id, renewed)), {"lease_until": until})
+    return [until if lease.delivery.id in renewed else lease.until for lease in leases]
+
+
+def settle(connection: Connection, made: Sequence[Attempt], now: datetime) -> list[Settled]:
+    """Leaves out an attempt whose lease has passed to another: its result is late and changes nothing."""
+    locked = State.all(connection, _LOCK, {"deliveries": [each.lease.delivery.id for each in made]})
+    leased = {(state.id, state.lease_id): state for state in locked}
+    changes, settled = [], []
+    for attempt in made:
+        if state := leased.get((attempt.lease.delivery.id, attempt.lease.id)):
+            changes.append(after := _after_attempt(state, attempt, now))
+            has_just_failed = (state.status, after["status"]) == ("pending", "failed")
+            settled.append(
+                Settled(attempt, after["status"], after["next_attempt_at"], has_just_failed, state.erased)
+            )
+    update_many(connection, deliveries, changes)
+    return settled
+
+
+def _after_attempt(state: State, attempt: Attempt, now: datetime) -> dict[str, Any]:
+    """`state` is the delivery as it is now: it may have been resent, cancelled or skipped meanwhile."""
+    outcome, decision = attempt.outcome, attempt.decision
+    after = {
+        "id": state.id,
+        "status": state.status,
+        "cause": state.cause,
+        "finished_at": state.finished_at,
+        "next_attempt_at": state.next_attempt_at,
+        "tries": state.tries,
+        "trigger": state.trigger,
+        "actor": state.actor,
+        "attempt_count": state.attempt_count + 1,
+        "lease_id": None,
+        "lease_until": None,
+        "last_attempt_at": ids.created_at(attempt.id),
+        "last_status_code": outcome.answer.status_code,
+        "last_duration_ms": attempt.duration_ms,
+        "last_error": outcome.error,
+    }
+    if outcome.is_success and state.status != "succeeded":
+        after |= {"status": "succeeded", "cause": None, "finished_at": now}
+    if state.resent:
+        return after  # A resend came during the attempt, and its fresh schedule stands.
+    after |= {"tries": state.tries + 1, "next_attempt_at": None}
+    if after["status"] != "pending":
+        return after
+    if decision.result == "retry":
+        due = now + timedelta(seconds=decision.retry_in)
+        return after | {"next_attempt_at": due, "trigger": "retry", "actor": None}
+    return after | {"status": "failed", "cause": outcome.error_code, "finished_at": now}
+
+
+def give_back(
+    connection: Connection, settings: Settings, delivery_id: str, lease: Lease | None, *, is_fault: bool
+) -> tuple[float, State | None]:
+    """Ends a lease without using an attempt.
+
+    Returns the seconds until the next try, and the delivery if this was the fault that failed it.
+    """
+    state = State.first(connection, _LOCK, {"deliveries": [delivery_id]})
+    is_free = state and (state.lease_until is None or state.lease_until <= clock.now())
+    if state is None or not (state.lease_id == lease.id if lease else is_free):
+        return 0, None
+    faults = state.fault_count + is_fault
+    decision = policy.decide_after_faults(faults, settings)
+    due = clock.after(decision.retry_in) if state.next_attempt_at and decision.result == "retry" else None
+    after = {
+        "id": state.id,
+        "lease_id": None,
+        "lease_until": None,
+        "fault_count": faults,
+        "next_attempt_at": due,
+    }
+    if fails := decision.result == "failed" and state.status == "pending":
+        after |= {"status": "failed", "cause": schedule.INTERNAL_ERROR, "last_error": OUR_ERROR}
+        after["finished_at"] = clock.now()
+    _change(connection, [after])
+    return decision.retry_in if due else 0, state if fails else None
+
+
+def restart(connection: Connection, chosen: Sequence[DeliveryAtEndpoint], trigger: str, actor: str) -> int:
+    """Makes deliveries due now with a fresh schedule, and returns how many it could."""
+    positions = schedule.take_positions(connection, [(row.endpoint_id, row.ordered) for row in chosen])
+    locked = State.all(connection, _LOCK, {"deliveries": [row.id for row in chosen]})
+    states = {state.id: state for state in locked if not state.erased}
+    fresh = {"cause": None, "next_attempt_at": clock.now(), "tries": 0, "fault_count": 0, "resent": True}
+    changes = []
+    for row, position in zip(chosen, positions, strict=True):
+        state = states.get(row.id)
+        if state is None or (state.resent and state.next_attempt_at):
+            continue  # A resend is waiting already, and this one merges with it.
+        succeeded = state.status == "succeeded"
+        changes.append(
+            {
+                **fresh,
+                "id": row.id,
+                "status": "succeeded" if succeeded else "pending",
+                "finished_at": state.finished_at if succeeded else None,
+                "position": position,
+                "trigger": trigger,
+                "actor": actor,
+            }
+        )
+    _change(connection, changes)
+    return len(states)
+
+
+def withdraw(connection: Connection, which: ColumnElement[bool], cause: str) -> int:
+    """Ends the wait of up to CHUNK deliveries, and returns how many. A success stays one."""
+    waiting = State.all(connection, _LOCKING.where(which, text(IS_WAITING)).limit(CHUNK))
+    status = "skipped" if cause == schedule.ENDPOINT_DISABLED else "cancelled"
+    ended = {"status": status, "cause": cause, "finished_at": clock.now()}
+    for was, after in (("pending", ended), ("succeeded", {})):
+        _change(
+            connection,
+            [{"id": each.id, "next_attempt_at": None, **after} for each in waiting if each.status == was],
+        )
+    return len(waiting)
+
+
+def withdraw_from_stopped(connection: Connection, endpoint_id: str) -> bool:
+    """One chunk of a disabled or deleted endpoint's backlog. Returns whether more may be left."""
+    # The lock keeps the endpoint from being enabled halfway.
+    locking = select(endpoints.c.status).where(endpoints.c.id == endpoint_id).with_for_update(key_share=True)
+    cause = schedule.refusal(connection.scalar(locking) or "deleted")
+    return cause is not None and withdraw(connection, deliveries.c.endpoint_id == endpoint_id, cause) == CHUNK
+
+
+def erase(connection: Connection, event_id: str) -> None:
+    """For an event whose payload has just been erased."""
+    its = deliveries.c.event_id == event_id
+    locked = State.all(connection, _LOCKING.where(its).order_by(deliveries.c.id))
+    _change(connection, [{"id": each.id, "erased": True} for each in locked])
+    withdraw(connection, its, schedule.PAYLOAD_ERASED)
+
+
+def _change(connection: Connection, changes: Sequence[Mapping[str, Any]]) -> None:
+    """Gets past a damaged row. Taking and settling are spared the savepoint: their faults end up here."""
+    if not changes:
+        return
+    try:
+        with connection.begin_nested():
+            update_many(connection, deliveries, changes)
+    except exc.DBAPIError as error:
+        if not failures.is_of_storage(error):
+            raise
+        if len(changes) == 1:
+            _replace(connection, changes[0])
+        else:
+            _change(connection, changes[: len(changes) // 2])
+            _change(connection, changes[len(changes) // 2 :])
+
+
+def _replace(connection: Connection, change: Mapping[str, Any]) -> None:
+    """A row that cannot be updated gives way to a changed copy."""
+    log.error("delivery_row_damaged", delivery_id=change["id"])
+    history = (
+        connection.execute(select(attempts).where(attempts.c.delivery_id == change["id"])).mappings().all()
+    )
+    removing = deliveries.delete().where(deliveries.c.id == change["id"]).returning(deliveries)
+    insert_many(connection, deliveries, [{**connection.execute(removing).mappings().one(), **change}])
+    insert_many(connection, attempts, [dict(each) for each in history])

@@ -1,0 +1,36 @@
+"""Webhooks over HTTP, as a kind of destination."""
+
+from dispatcher.base import clock
+from dispatcher.base.settings import Settings
+from dispatcher.contract import urls
+from dispatcher.destinations import egress
+from dispatcher.destinations.http import answers, request
+from dispatcher.destinations.http.failures import Failure
+from dispatcher.destinations.http.transport import Transport
+from dispatcher.destinations.seam import Message
+from dispatcher.rules.outcomes import Answer, Outcome
+
+
+class Http:
+    def __init__(self, settings: Settings) -> None:
+        self._transport = Transport(settings)
+
+    @staticmethod
+    def check(url: str, settings: Settings) -> None:
+        egress.check_at_registration(urls.parse(url).origin, settings)
+
+    def send(self, message: Message) -> Outcome:
+        outgoing = request.build(message)
+        reply = self._transport.send(outgoing)
+        if isinstance(reply, Failure):
+            outcome = Outcome("retry", *reply, overloaded=True)
+        else:
+            outcome = answers.outcome_of(
+                reply.status, reply.headers, message.retry_client_errors, clock.now()
+            )
+            outcome.answer = Answer(*reply)
+        outcome.sent_headers = outgoing.logged_headers
+        return outcome
+
+    def tidy(self) -> None:
+        self._transport.idle.close_stale()

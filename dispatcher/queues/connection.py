@@ -1,0 +1,38 @@
+"""The client for REDIS_URL."""
+
+import ssl
+from typing import Any
+
+from redis import Redis, RedisError
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from dispatcher.base.errors import Misconfigured
+
+
+def connect(url: str, timeout: float) -> Redis:
+    """Checks the URL's options now, though nothing connects until it is used."""
+    options: dict[str, Any] = {"socket_timeout": timeout, "socket_connect_timeout": timeout}
+    if url.startswith("rediss:"):
+        # From Python 3.13 on, the default refuses a CA without extensions that `openssl req -x509` omits.
+        options["ssl_exclude_verify_flags"] = [ssl.VERIFY_X509_STRICT]
+    try:
+        # No retries: a claim that was carried out but not answered must not run twice.
+        redis: Redis = Redis.from_url(url, retry=Retry(NoBackoff(), 0), **options)
+        given = redis.connection_pool.connection_kwargs
+        redis.connection_pool.connection_class(**given)
+    except (ValueError, TypeError, RedisError):
+        raise Misconfigured("has an option that is unknown or not valid.", field="REDIS_URL") from None
+    if authorities := given.get("ssl_ca_certs"):
+        try:
+            ssl.create_default_context(cafile=authorities)
+        except OSError as error:
+            raise Misconfigured(
+                f"has `ssl_ca_certs`, which is not a readable PEM file: {error}", field="REDIS_URL"
+            ) from None
+    return redis
+
+
+def start_afresh(redis: Redis) -> None:
+    """After any error. In a switchover the address moves to the new primary, and kept connections do not."""
+    redis.connection_pool.disconnect(inuse_connections=False)

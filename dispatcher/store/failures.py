@@ -1,0 +1,40 @@
+"""Tells a database that is down from a statement that is wrong and from a row that is damaged."""
+
+from sqlalchemy import exc
+
+READ_ONLY = "25006"
+# The server ended the transaction because our process froze.
+_IDLE_TOO_LONG = "25P03"
+_DEADLOCK = "40P01"
+_UNIQUE_OR_FOREIGN_KEY = (
+    "23503",
+    "23505",
+    "SQLITE_CONSTRAINT_FOREIGNKEY",
+    "SQLITE_CONSTRAINT_PRIMARYKEY",
+    "SQLITE_CONSTRAINT_UNIQUE",
+)
+# The drivers file these as operational: a mistake in a statement, and a value too large for an index.
+_OUR_MISTAKES = ("SQLITE_ERROR", "54")
+
+
+def code_of(error: BaseException | None) -> str:
+    cause = getattr(error, "orig", None)
+    return getattr(cause, "sqlstate", None) or getattr(cause, "sqlite_errorname", "")
+
+
+def lost_race(error: BaseException) -> bool:
+    return code_of(error) in _UNIQUE_OR_FOREIGN_KEY or code_of(error.__cause__) == _DEADLOCK
+
+
+def is_of_storage(error: exc.SQLAlchemyError) -> bool:
+    """PostgreSQL's internal and I/O errors, which one damaged page raises and a failing disk does too."""
+    return code_of(error).startswith(("XX", "58"))
+
+
+def is_outage(error: exc.SQLAlchemyError) -> bool:
+    """If it `is_of_storage`, only another write can tell."""
+    if getattr(error, "connection_invalidated", False) or code_of(error) in (READ_ONLY, _IDLE_TOO_LONG):
+        return True
+    if code_of(error).startswith(_OUR_MISTAKES) or is_of_storage(error):
+        return False
+    return isinstance(error, exc.OperationalError | exc.InterfaceError | exc.TimeoutError)
