@@ -1,8 +1,11 @@
+import os
 from contextlib import ExitStack
 
 import pytest
 from hypothesis import settings
 
+from tests.support import forking
+from tests.support.processes import environment
 from tests.support.servers import Postgres
 from tests.support.sink import Sink
 from tests.support.stack import Stack
@@ -12,6 +15,14 @@ settings.load_profile("seeded")
 
 LONG_FILES = ("test_costs", "test_commands", "test_openapi", "test_faults", "test_gameday", "test_journeys")
 LONG_FILES += ("test_package", "test_demo", "test_end_to_end", "test_accessibility", "test_command")
+
+
+def pytest_configure(config):
+    """Parallel test processes inherit the servers."""
+    if forking.FOLDER not in os.environ and not config.option.collectonly:
+        started = ExitStack()
+        config.add_cleanup(started.close)
+        started.enter_context(forking.servers(environment()))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -8,8 +8,8 @@ from alembic.runtime.migration import MigrationContext
 from sqlalchemy import func, inspect, select, text
 
 from dispatcher.base import clock
+from dispatcher.core import traffic
 from dispatcher.core.traffic import minute_of
-from dispatcher.delivery import retention
 from dispatcher.store import (
     migrate,
     sign_in_tables,  # noqa: F401 (adds its tables to the metadata)
@@ -95,7 +95,7 @@ def test_old_minutes_of_a_chart_are_merged_without_changing_it(start_stack, sink
         return [point for point in points if point["succeeded"]]
 
     hour, day = busy_points("hour"), busy_points("day")
-    retention.remove_expired(stack.services)
+    traffic.thin_out(stack.services)
     assert (busy_points("hour")[-55:], busy_points("day")) == (hour[-55:], day)
     assert sum(point["succeeded"] for point in day) == 340
     with stack.services.database.read() as connection:

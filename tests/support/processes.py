@@ -8,9 +8,11 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import psutil
 
+from tests.support import forking
 from tests.support.waiting import wait_for
 
 ROOT = Path(__file__).parents[2]
@@ -48,9 +50,21 @@ def environment(**settings):
     return {**inherited, "PYTHONUNBUFFERED": "1", "PYTHONPATH": offline, **given}
 
 
-def run_cli(*arguments, env, **options):
-    command = [*DISPATCHER, *map(str, arguments)]
-    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=120, **options)
+def run_cli(*arguments, input="", check=False, **options):
+    with TemporaryFile("w+") as stdin, TemporaryFile("w+") as stdout, TemporaryFile("w+") as stderr:
+        stdin.write(input)
+        stdin.seek(0)
+        command = [*DISPATCHER, *map(str, arguments)]
+        running = forking.start(command, stdin=stdin, stdout=stdout, stderr=stderr, **options)
+        try:
+            running.wait(120)
+        finally:
+            running.send_signal(signal.SIGKILL)
+        stdout.seek(0)
+        stderr.seek(0)
+        ran = subprocess.CompletedProcess(command, running.returncode, stdout.read(), stderr.read())
+    assert not (check and ran.returncode), ran.stderr
+    return ran
 
 
 class Process:
@@ -61,14 +75,9 @@ class Process:
         self.start()
 
     def start(self):
-        with self.log.open("ab") as output:
-            self.popen = subprocess.Popen(
-                self.command,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-                **self.options,
+        with self.log.open("ab") as output, open(os.devnull) as nothing:
+            self.popen = forking.start(
+                self.command, stdin=nothing, stdout=output, stderr=output, **self.options
             )
 
     @property

@@ -101,7 +101,7 @@ def test_without_javascript_saving_an_untouched_form_changes_nothing(new_page, c
     press(page, "Save changes")
     expect(page.get_by_role("status")).to_contain_text("Changes saved")
     actions = [each["action"] for each in customer.api.get("/v1/audit-log", customer=customer.id)["data"]]
-    assert actions == ["endpoint.created"]
+    assert actions == ["portal_link.created", "endpoint.created"]
 
 
 def test_the_portal_works_in_a_cross_site_frame_without_third_party_cookies(
