@@ -1,5 +1,9 @@
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+
+import pytest
 
 from dispatcher.base.errors import Unavailable
 from dispatcher.store.batcher import Batcher
@@ -43,3 +47,28 @@ def test_an_outage_fails_the_batch_without_splitting_it():
 
     assert all(isinstance(result, Unavailable) for result in run_together(fail, range(8)))
     assert len(batches) == 1
+
+
+# Greenlets can be interrupted where threads cannot, and only a process that gevent has patched has them wait.
+INTERRUPTING = """
+from gevent import monkey; monkey.patch_all()
+import gevent, gevent.event, sys
+from dispatcher.store.batcher import Batcher
+
+may_finish = gevent.event.Event()
+batcher = Batcher(lambda items: may_finish.wait() and items, limit=1)
+callers = [gevent.spawn(batcher, number) for number in range(4)]
+gevent.idle()
+callers.pop(int(sys.argv[1])).kill()
+may_finish.set()
+gevent.idle()
+print(*(caller.value for caller in callers), batcher(4))
+"""
+
+
+@pytest.mark.parametrize("interrupted", range(4))
+def test_the_others_finish_when_a_caller_is_interrupted(interrupted):
+    ran = subprocess.run(
+        [sys.executable, "-c", INTERRUPTING, str(interrupted)], capture_output=True, text=True
+    )
+    assert ran.stdout.split() == [str(number) for number in range(5) if number != interrupted], ran.stderr

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import click
 
-from bench.gameday.faults import Faults
+from bench.gameday.faults import Addresses, Faults
 from bench.gameday.traffic import Traffic
+from tests.support.faults import Address
 from tests.support.processes import ROOT
 from tests.support.servers import Postgres
 from tests.support.stack import Stack
@@ -38,10 +39,16 @@ def main(seed: int, database: str, short: bool, no_reconciler: bool) -> None:
     with ExitStack() as started:
         folder = Path(started.enter_context(tempfile.TemporaryDirectory(prefix="gameday-")))
         postgres = started.enter_context(Postgres()) if database == "postgresql" else None
-        url = postgres.url() if postgres else f"sqlite:///{folder}/gameday.db"
+        addresses = Addresses(started.enter_context(Address()), started.enter_context(Address()))
+        url = f"sqlite:///{folder}/gameday.db"
+        if postgres:
+            addresses.postgres.target = postgres.port
+            url = postgres.url().replace(f":{postgres.port}/", f":{addresses.postgres.port}/")
+        settings["REDIS_URL"] = f"redis://127.0.0.1:{addresses.redis.port}"
         stack = started.enter_context(Stack(url, folder, workers=0, **settings))
+        addresses.redis.target = stack.redis.port
         traffic = Traffic(stack.api, seed)
-        faults = Faults(stack, postgres, command, outage, seed)
+        faults = Faults(stack, postgres, addresses, command, outage, seed)
         failures = _play(traffic, faults, events)
         end = time.monotonic() + deadline
         # Until nothing is pending either, so that a late duplicate is counted too.
@@ -49,7 +56,8 @@ def main(seed: int, database: str, short: bool, no_reconciler: bool) -> None:
             traffic.missing() or stack.api.get("/v1/deliveries", status="pending")["data"]
         ):
             time.sleep(0.2)
-        raised = Counter(line["exception"] for line in stack.logged("delivery_fault"))
+        undamaged = (line for line in stack.logged("delivery_fault") if line["delivery_id"] != faults.damaged)
+        raised = Counter(line["exception"] for line in undamaged)
         click.echo(f"{raised.pop('InjectedBugError', 0)} attempts hit a bug injected into our code.\n")
         failures += [f"{count} attempts raised {name}" for name, count in raised.items()]
         if timeouts := sum(line["error_code"] == "timeout" for line in stack.logged("attempt")):

@@ -11,6 +11,7 @@ from sqlalchemy import select
 
 from dispatcher.base import clock
 from dispatcher.store.tables import deliveries
+from tests.support.faults import Address, damage_row, replica_of
 from tests.support.processes import Process, is_listening, unwritable_files
 from tests.support.servers import Postgres
 from tests.support.stack import Stack
@@ -28,11 +29,24 @@ class Fault(NamedTuple):
     may_refuse_emits: bool = False
 
 
+class Addresses(NamedTuple):
+    postgres: Address
+    redis: Address
+
+
 class Faults:
     def __init__(
-        self, stack: Stack, postgres: Postgres | None, worker_command: Sequence[str], outage: float, seed: int
+        self,
+        stack: Stack,
+        postgres: Postgres | None,
+        addresses: Addresses,
+        worker_command: Sequence[str],
+        outage: float,
+        seed: int,
     ) -> None:
         self._stack, self._postgres, self._command, self._outage = stack, postgres, worker_command, outage
+        self._addresses = addresses
+        self.damaged: str | None = None
         self._chance = random.Random(seed)
         self._lease = stack.services.settings.lease
         self._workers = stack.add_workers(2, worker_command)
@@ -52,11 +66,14 @@ class Faults:
                 lambda: self._stop_redis(self._outage),
                 self._outage + 1,
             ),
+            Fault("Redis switches over", self._switch_redis_over, 3),
+            Fault("a delivery's row is damaged", self._damage_row, 2),
             Fault("the web server is killed", self._kill_web, 2, may_refuse_emits=True),
             Fault("the database's disk takes no writes", self._fill_disk, 4, may_refuse_emits=True),
         ]
         if self._postgres:
             faults.append(Fault("PostgreSQL crashes", self._crash_postgres, 3, may_refuse_emits=True))
+            faults.append(Fault("PostgreSQL fails over", self._fail_postgres_over, 4, may_refuse_emits=True))
         self._chance.shuffle(faults)
         # Last, with a backlog and no later emit to nudge it: only the reconciler can find that work.
         return [*faults, Fault("Redis is flushed", self._flush_redis, 0)]
@@ -150,3 +167,24 @@ class Faults:
         self._postgres.stop()
         time.sleep(1)
         self._postgres.start()
+
+    def _fail_postgres_over(self) -> None:
+        """The standby stays up, so nothing but the dispatcher ends the connections that reached it."""
+        standby = self._stack.enter_context(Postgres(standby_of=self._postgres))
+        with self._addresses.postgres.leading_to(standby.port):
+            time.sleep(1)
+
+    def _switch_redis_over(self) -> None:
+        replica = self._stack.enter_context(replica_of(self._stack.redis, self._stack.folder / "replica"))
+        with self._addresses.redis.leading_to(replica.port):
+            time.sleep(2)
+
+    def _damage_row(self) -> str:
+        customer = self._stack.customer()
+        endpoint = customer.endpoint(f"{self._stack.url}/never-called", status="paused")
+        event = customer.emit()
+        self.damaged = customer.delivery(event)["id"]
+        damage_row(self._stack.services.database, self.damaged)
+        customer.change(endpoint, status="active")
+        customer.delivery(event, status="failed", cause="internal_error")
+        return "it failed alone, as our error"

@@ -309,7 +309,7 @@ def _change(connection: Connection, changes: Sequence[Mapping[str, Any]]) -> Non
         with connection.begin_nested():
             update_many(connection, deliveries, changes)
     except exc.DBAPIError as error:
-        if not failures.is_of_storage(error):
+        if failures.is_outage(error):
             raise
         if len(changes) == 1:
             _replace(connection, changes[0])

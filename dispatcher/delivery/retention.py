@@ -30,7 +30,7 @@ def remove_expired(services: Services) -> None:
             with connection.begin_nested():
                 _remove_finished(connection, {row.id for row in rows})
         except exc.DBAPIError as error:
-            if not failures.is_of_storage(error):
+            if failures.is_outage(error):
                 raise
             # A damaged row keeps its own chunk, and no later one.
             log.error("retention_skipped", first_event_id=rows[0].id, reason=outage_reason(error))

@@ -94,3 +94,10 @@ def test_links_and_cookies_follow_an_https_public_url_with_a_path(stack, custome
 def test_a_bad_brand_setting_is_named(name, value):
     with pytest.raises(Misconfigured, match=name):
         Settings.from_env({name: value})
+
+
+def test_making_a_link_is_audited_without_its_token(api, customer):
+    link = api.post(f"/v1/customers/{customer.id}/portal-links", {"actor": "ada", "read_only": True})
+    [entry] = api.every("/v1/audit-log", customer=customer.id)
+    assert entry["action"] == "portal_link.created"
+    assert entry["after"] == {"actor": "ada", "read_only": True, "expires_at": link["expires_at"]}

@@ -2,29 +2,26 @@
 
 import re
 
-from sqlalchemy import Engine, event
+import pytest
 
+from bench import seed
 from dispatcher.contract.inputs import AuditQuery, DeliveryQuery
 from dispatcher.core import audit
 from dispatcher.core.access import SYSTEM, Actor
 from dispatcher.operations import deliveries
 from dispatcher.operations.reports import overview, search
 from tests.pages.visitors import failed_delivery
+from tests.support.costs import GROWING, plan_of, rows_read, watching
 
-GROWING = r"webhook_(?:events|event_references|deliveries|attempts|audit_log)\b"
+AUDIT_ENTRIES = """
+    INSERT INTO webhook_audit_log (id, actor, action)
+    SELECT 'aud_' || lpad(to_hex(n), 33, '0'), 'cli:' || n % 9, 'did.' || n % 7 FROM generate_series(1, 9000) n
+"""
 
 
-def test_search_overview_and_audit_filters_scan_nothing_that_grows(stack, customer, sink):
-    names, services = failed_delivery(customer, sink, references=["ORD-1"]), stack.services
-    statements = {}
-
-    def note(_connection, _cursor, statement, parameters, *_):
-        if re.search(GROWING, statement):
-            statements[statement] = parameters
-
-    event.listen(Engine, "before_cursor_execute", note)
-    try:
-        for actor in (SYSTEM, Actor("portal", "customer", customer.id)):
+def queries(services, names):
+    with watching(services) as (statements, _):
+        for actor in (SYSTEM, Actor("portal", "customer", names["customer"])):
             for typed in (names["event_id"], names["delivery_id"], "ORD-1", "example.com/hook"):
                 search.search(services, actor, typed)
             for query in (DeliveryQuery(event=names["event_id"]), DeliveryQuery(reference="ORD-1")):
@@ -33,18 +30,45 @@ def test_search_overview_and_audit_filters_scan_nothing_that_grows(stack, custom
         overview.loads(services, SYSTEM, [names["endpoint_id"]])
         for query in (AuditQuery(actor="cli:ada"), AuditQuery(action="secret.revealed")):
             audit.list_entries(services, SYSTEM, query)
-    finally:
-        event.remove(Engine, "before_cursor_execute", note)
+    reads = {statement: values for statement, values in statements if re.search(GROWING, statement)}
+    assert len(reads) > 12
+    return reads.items()
 
-    assert len(statements) > 12
-    is_sqlite = services.database.is_sqlite
-    with services.database.write() as connection:
-        if not is_sqlite:  # Its tables are so small here that a scan would be the planner's best choice.
-            connection.exec_driver_sql("SET LOCAL enable_seqscan = off")
-        for statement, parameters in statements.items():
-            explaining = f"EXPLAIN {'QUERY PLAN' * is_sqlite} {statement}"
-            plan = "\n".join(row[-1] for row in connection.exec_driver_sql(explaining, parameters))
+
+@pytest.mark.parametrize("backend", ["sqlite"], indirect=True)
+def test_sqlite_scans_nothing_that_grows(stack, customer, sink):
+    names = failed_delivery(customer, sink, references=["ORD-1"])
+    with stack.services.database.read() as connection:
+        for statement, parameters in queries(stack.services, names):
+            plan = "\n".join(
+                row[-1] for row in connection.exec_driver_sql(f"EXPLAIN QUERY PLAN {statement}", parameters)
+            )
             # The oldest event of all is the first entry of an index, which SQLite calls a scan.
-            scans = re.findall(rf"(?:SCAN|Seq Scan on) {GROWING}(?! USING COVERING INDEX \w+_by_time)", plan)
+            scans = re.findall(rf"SCAN {GROWING}(?! USING COVERING INDEX \w+_by_time)", plan)
             assert not scans, (statement, plan)
             assert not re.search(r"deliveries_by_customer\b", plan), (statement, plan)
+
+
+@pytest.mark.parametrize("backend", ["postgresql"], indirect=True)
+def test_postgresql_reads_little_of_a_long_log_and_would_read_more_without_each_index(start_stack, sink):
+    stack = start_stack()
+    customer, database = stack.customer(), stack.services.database
+    customer.id = "long0"
+    names = failed_delivery(customer, sink, references=["ORD-1"])
+    with database.write() as connection:
+        connection.exec_driver_sql(AUDIT_ENTRIES.replace("%", "%%"))
+    seed.log(stack.services, range(9000), "long", 1, "succeeded", failed_in_101=2)
+    stack.workers[0].kill()  # It would wait for the locks of the dropped indexes.
+    reads = queries(stack.services, names)
+
+    def most_read(without=None):
+        with database.write() as connection, connection.begin_nested() as undo:
+            if without:
+                connection.exec_driver_sql(f"DROP INDEX webhook_{without}")
+            most = max((rows_read(plan_of(connection, *each)), each[0]) for each in reads)
+            undo.rollback()
+        return most
+
+    assert most_read()[0] < 500, most_read()
+    for index in ("event_references_by_value", "events_by_key", "audit_log_by_actor", "audit_log_by_action"):
+        assert most_read(without=index)[0] > 5000, index

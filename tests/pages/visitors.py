@@ -87,3 +87,9 @@ def failed_delivery(customer, sink, **event_fields):
 def path_for(rule, names):
     """Raises KeyError for a route that names a new kind of thing, until `names` has one."""
     return re.sub(r"<(?:\w+:)?(\w+)>", lambda match: names[match[1]], rule)
+
+
+def staff_visitor(stack, role="support"):
+    visitor = Visitor(stack)
+    visitor.sign_in(new_account(stack, role))
+    return visitor

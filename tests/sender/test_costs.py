@@ -3,13 +3,11 @@
 import re
 import subprocess
 import sys
-from contextlib import closing, contextmanager
+from contextlib import closing
 from functools import partial
-from unittest import mock
 
 import pytest
 from msgspec import Raw
-from sqlalchemy import Engine, event
 
 from bench import seed
 from bench.rig import add_endpoints
@@ -25,28 +23,11 @@ from dispatcher.queues.endpoint_queues import Release
 from dispatcher.rules.outcomes import Outcome
 from dispatcher.rules.policy import Decision
 from dispatcher.services import Services
+from tests.support.costs import GROWING, most_rows_sorted, plan_of, rows_read, watching
 from tests.support.processes import ROOT
 from tests.support.stack import Stack
 
 URL = "https://never-called.loopback.test/"
-GROWING = r"webhook_(?:events|event_references|deliveries|attempts|traffic)\b"
-
-
-@contextmanager
-def watching(services):
-    """Yields the SQL statements and the Redis commands of this thread's operations."""
-    statements, redis = [], services.queues.redis
-
-    def note(_connection, _cursor, statement, parameters, *_):
-        if not re.match(r"BEGIN|INSERT INTO webhook_metrics", statement):
-            statements.append((statement, parameters))
-
-    event.listen(Engine, "before_cursor_execute", note)
-    try:
-        with mock.patch.object(redis, "execute_command", wraps=redis.execute_command) as commands:
-            yield statements, commands
-    finally:
-        event.remove(Engine, "before_cursor_execute", note)
 
 
 def deliver(services, count, *, is_relayed=False):
@@ -124,29 +105,16 @@ def queries(stack):
     return reads
 
 
-def rows_read(plan):
-    own = (plan["Actual Rows"] + plan.get("Rows Removed by Filter", 0)) * plan["Actual Loops"]
-    is_log = re.match(GROWING, plan.get("Relation Name", ""))
-    return (own if is_log else 0) + sum(map(rows_read, plan.get("Plans", [])))
-
-
-def most_rows_sorted(plan):
-    below = plan.get("Plans", [])
-    own = below[0]["Actual Rows"] if plan["Node Type"] == "Sort" else 0
-    return max([own, *map(most_rows_sorted, below)])
-
-
 def test_postgresql_reads_a_bounded_part_of_a_long_log(postgres, tmp_path):
     with Stack(postgres.create_database(), tmp_path, workers=0) as stack:
         add_endpoints(stack.port, [URL] * 10)
         seed.log(stack.services, range(20_000), "c", 10, "succeeded", failed_in_101=10)
         with stack.services.database.read() as connection:
             for statement, parameters in queries(stack):
-                explaining = f"EXPLAIN (ANALYZE, FORMAT JSON) {statement}"
-                [result] = connection.exec_driver_sql(explaining, parameters).scalar_one()
-                assert rows_read(result["Plan"]) < 4000, (statement, result)
+                plan = plan_of(connection, statement, parameters)
+                assert rows_read(plan) < 4000, (statement, plan)
                 # A list that sorts all of its matches gets slower as they grow.
-                assert "LIMIT" not in statement or most_rows_sorted(result["Plan"]) < 200, (statement, result)
+                assert "LIMIT" not in statement or most_rows_sorted(plan) < 200, (statement, plan)
 
 
 def scans_of_the_log(plan):

@@ -1,6 +1,7 @@
 """Registering and changing endpoints, and keeping their secrets."""
 
 import base64
+import random
 from functools import partial
 
 import pytest
@@ -8,8 +9,9 @@ from sqlalchemy import select
 
 from dispatcher.base.errors import Invalid
 from dispatcher.contract.inputs import EndpointChange
-from dispatcher.core.access import Actor
+from dispatcher.core.access import SYSTEM, Actor
 from dispatcher.operations.endpoints import update
+from dispatcher.operations.reports import search
 from dispatcher.store.tables import metadata
 from tests.support.waiting import wait_for
 
@@ -192,3 +194,11 @@ def test_deleting_a_customer_erases_everything_of_theirs(start_stack, sink):
     assert stored.count(customer.id) == 1  # The audit log's record of the deletion.
     assert not any(each in stored for each in (hook.url, "Acme Ltd", "order-1", events[0]["id"]))
     assert kept["id"] in stored
+
+
+def test_a_long_url_in_any_script_is_stored_and_found(stack, customer, sink):
+    chance = random.Random(1)
+    url = f"{sink.hook().url}/{''.join(chr(chance.randrange(0x4E00, 0x9FFF)) for _ in range(1200))}"
+    endpoint = customer.endpoint(url)
+    assert [each.id for each in search.search(stack.services, SYSTEM, url).endpoints] == [endpoint["id"]]
+    assert search.search(stack.services, SYSTEM, f"{url[:900]}x").endpoints == []

@@ -1,13 +1,17 @@
 """Failing endpoints: the breaker, slowing down, being disabled, and the events that tell of it."""
 
 import threading
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import pytest
+from sqlalchemy import select
 
 from dispatcher.base import clock
+from dispatcher.contract.inputs import EndpointChange
 from dispatcher.core import sending
 from dispatcher.core.access import SYSTEM
+from dispatcher.operations import endpoints
+from dispatcher.store import tables
 from tests.support.waiting import wait_for
 
 
@@ -120,3 +124,23 @@ def test_time_paused_does_not_count_towards_being_disabled(start_stack, sink):
         lambda: sending.pause(stack.services, SYSTEM),
         lambda: sending.resume(stack.services, SYSTEM),
     )
+
+
+@pytest.mark.parametrize("order", ["a e E A", "a e A E", "e a A E", "e a E A"])
+def test_time_in_two_pauses_at_once_is_credited_once(start_stack, sink, monkeypatch, order):
+    """`a` pauses all sending and `e` the endpoint, a minute apart, and the capitals resume them."""
+    stack = start_stack(workers=0)
+    services, endpoint_id, start = stack.services, stack.customer().endpoint(sink.hook())["id"], clock.now()
+    with services.database.write() as connection:
+        connection.execute(tables.endpoints.update(), {"failing_since": start})
+    steps = {
+        "a": lambda: sending.pause(services, SYSTEM),
+        "A": lambda: sending.resume(services, SYSTEM),
+        "e": lambda: endpoints.update(services, SYSTEM, endpoint_id, EndpointChange(status="paused")),
+        "E": lambda: endpoints.update(services, SYSTEM, endpoint_id, EndpointChange(status="active")),
+    }
+    for minute, step in enumerate(order.split(), start=1):
+        monkeypatch.setattr(clock, "now", lambda minute=minute: start + timedelta(minutes=minute))
+        steps[step]()
+    with services.database.read() as connection:
+        assert connection.scalar(select(tables.endpoints.c.failing_paused_seconds)) == 180

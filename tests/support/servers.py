@@ -16,7 +16,7 @@ from tests.support.processes import Process, free_port
 
 
 class Postgres:
-    def __init__(self, *settings):
+    def __init__(self, *settings, standby_of=None):
         self.folder = Path(tempfile.mkdtemp(prefix="dispatcher-postgres-"))
         self.port = free_port()
         programs = Path(shutil.which("initdb")).resolve().parent
@@ -29,13 +29,20 @@ class Postgres:
             if subprocess.run(["test", "-x", programs / "initdb"], **owner).returncode:
                 programs = shutil.copytree(programs.parent, self.folder / "install", symlinks=True) / "bin"
         data = self.folder / "data"
-        subprocess.run(
-            [programs / "initdb", "-D", data, "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync"],
-            check=True,
-            capture_output=True,
-            cwd=self.folder,
-            **owner,
-        )
+        making = [programs / "initdb", "-A", "trust", "-E", "UTF8"]
+        if standby_of:
+            making = [
+                programs / "pg_basebackup",
+                "-h",
+                "127.0.0.1",
+                "-p",
+                str(standby_of.port),
+                "-R",
+                "-c",
+                "fast",
+            ]
+        making += ["-D", data, "-U", "postgres", "--no-sync"]
+        subprocess.run(making, check=True, capture_output=True, cwd=self.folder, **owner)
         options = ["listen_addresses=127.0.0.1", "unix_socket_directories=", "max_connections=200", *settings]
         command = [programs / "postgres", "-D", data, "-p", self.port, *(f"--{each}" for each in options)]
         self.process = Process(command, self.folder / "log", cwd=self.folder, **owner)
@@ -79,13 +86,24 @@ class Postgres:
 class Redis:
     """Keeps nothing across a restart but the snapshot that `client.save()` wrote, if any."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, *options):
         self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}"
         self.client = redis.Redis.from_url(self.url, retry=None)
         self.snapshot = Path(folder) / "dump.rdb"
         program = shutil.which("redis-server") or shutil.which("valkey-server")
-        command = [program, "--bind", "127.0.0.1", "--port", self.port, "--save", "", "--dir", folder]
+        command = [
+            program,
+            "--bind",
+            "127.0.0.1",
+            "--port",
+            self.port,
+            "--save",
+            "",
+            "--dir",
+            folder,
+            *options,
+        ]
         self.process = Process(command, Path(folder) / "redis.log")
         self.process.wait_until(self._answers)
 

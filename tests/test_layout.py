@@ -1,0 +1,41 @@
+"""The rules of docs/architecture.md that no type checker holds."""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.support.processes import ROOT
+
+PACKAGE = ROOT / "dispatcher"
+
+
+def test_an_upward_import_fails_the_linter(tmp_path):
+    shutil.copytree(PACKAGE, tmp_path / "dispatcher", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(ROOT / "pyproject.toml", tmp_path)
+    (tmp_path / "dispatcher/store/upward.py").write_text("import dispatcher.operations.events")
+    linter = Path(sys.executable).with_name("lint-imports")
+    ran = subprocess.run([linter], cwd=tmp_path, capture_output=True, text=True)
+    assert (ran.returncode, "dispatcher.store.upward -> dispatcher.operations.events" in ran.stdout) == (
+        1,
+        True,
+    )
+
+
+def test_few_modules_lie_loose():
+    assert len(list(PACKAGE.glob("*.py"))) <= 10
+
+
+def test_one_module_writes_deliveries():
+    writing = re.compile(r"deliveries\.(insert|update|delete)\(|(_many|upsert)\(\s*connection, deliveries")
+    writers = [each.name for each in PACKAGE.rglob("*.py") if writing.search(each.read_text())]
+    assert writers == ["lifecycle.py"]
+
+
+def test_our_logging_leaves_the_rest_of_a_process_alone():
+    code = (
+        "import logging; before = dict(vars(logging)); from dispatcher.base import logs;"
+        " logs.configure('info'); assert vars(logging) == before"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
