@@ -15,7 +15,8 @@ from tests.support.costs import GROWING, plan_of, rows_read, watching
 
 AUDIT_ENTRIES = """
     INSERT INTO webhook_audit_log (id, actor, action)
-    SELECT 'aud_' || lpad(to_hex(n), 33, '0'), 'cli:' || n % 9, 'did.' || n % 7 FROM generate_series(1, 9000) n
+    SELECT 'aud_' || lpad(to_hex(n), 33, '0'), 'cli:' || n % 9, 'did.' || n % 7
+    FROM generate_series(1, 9000) n
 """
 
 
@@ -30,9 +31,9 @@ def queries(services, names):
         overview.loads(services, SYSTEM, [names["endpoint_id"]])
         for query in (AuditQuery(actor="cli:ada"), AuditQuery(action="secret.revealed")):
             audit.list_entries(services, SYSTEM, query)
-    reads = {statement: values for statement, values in statements if re.search(GROWING, statement)}
+    reads = [each for each in statements if re.search(GROWING, each[0])]
     assert len(reads) > 12
-    return reads.items()
+    return reads
 
 
 @pytest.mark.parametrize("backend", ["sqlite"], indirect=True)
@@ -62,11 +63,10 @@ def test_postgresql_reads_little_of_a_long_log_and_would_read_more_without_each_
     reads = queries(stack.services, names)
 
     def most_read(without=None):
-        with database.write() as connection, connection.begin_nested() as undo:
-            if without:
-                connection.exec_driver_sql(f"DROP INDEX webhook_{without}")
-            most = max((rows_read(plan_of(connection, *each)), each[0]) for each in reads)
-            undo.rollback()
+        with database.read() as connection:  # Where the pages' queries run, with the planner's own settings.
+            connection.exec_driver_sql(f"BEGIN; DROP INDEX webhook_{without}" if without else "BEGIN")
+            most = max((rows_read(connection, plan_of(connection, *each)), each[0]) for each in reads)
+            connection.exec_driver_sql("ROLLBACK")
         return most
 
     assert most_read()[0] < 500, most_read()

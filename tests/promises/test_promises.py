@@ -26,7 +26,6 @@ PASSWORD = "a long enough password"
 # Counters move on by themselves.
 _MOVING = re.compile(r"webhook_(\w+_version|\w*metrics)")
 SOURCE_SECRET = "whsec_" + "A" * 32
-EXPECTED_EMPTY = []
 OLD_COMMAND = [sys.executable, "-c", "from dispatcher.cli import main; main()"]
 
 
@@ -153,10 +152,16 @@ def test_a_database_that_the_release_filled_opens_whole(released, database_url, 
             "/webhooks/ours", data=inbound.body, headers=inbound.headers
         )
         link, secret = product(released, api, "use", sink.hook().url, sink.hook(400).url, later.url).split()
+        ada = Visitor(api)
+        ada.sign_in("ada@example.com", PASSWORD)
+        Visitor(api).sign_in("nobody@example.com", expect=None)
+        run(released, [*OLD_COMMAND, "inbox", "pause"], **settings)
         shown = product(released, api, "read")
         assert [each.stop() for each in running] == [0, 0, 0]
     columns, rows = stored(database_url)
-    assert [table for table, found in rows.items() if not found] == EXPECTED_EMPTY
+    assert [table for table, found in rows.items() if not found] == [
+        "webhook_inbox_resources"
+    ]  # Needs handlers.
 
     (tmp_path / "new").mkdir()
     assert run_cli("migrate", env=environment(DATABASE_URL=database_url)).returncode == 0
@@ -167,6 +172,8 @@ def test_a_database_that_the_release_filled_opens_whole(released, database_url, 
         assert product(released, Api(stack.url, key), "read") == shown
         assert "Refuses" in words(Visitor(stack).open(link.replace(api.url, stack.url)))
         Visitor(stack).sign_in("ada@example.com", PASSWORD)
+        ada.origin = stack.url
+        assert "Overview" in words(ada.get())
         [paused] = stack.api.every("/v1/endpoints", customer="later")
         stack.api.patch(f"/v1/endpoints/{paused['id']}", {"status": "active"})
         [request] = later.wait()

@@ -112,7 +112,7 @@ def test_postgresql_reads_a_bounded_part_of_a_long_log(postgres, tmp_path):
         with stack.services.database.read() as connection:
             for statement, parameters in queries(stack):
                 plan = plan_of(connection, statement, parameters)
-                assert rows_read(plan) < 4000, (statement, plan)
+                assert rows_read(connection, plan) < 4000, (statement, plan)
                 # A list that sorts all of its matches gets slower as they grow.
                 assert "LIMIT" not in statement or most_rows_sorted(plan) < 200, (statement, plan)
 

@@ -32,10 +32,17 @@ def plan_of(connection, statement, parameters):
     return connection.exec_driver_sql(explaining, parameters).scalar_one()[0]["Plan"]
 
 
-def rows_read(plan):
-    own = (plan["Actual Rows"] + plan.get("Rows Removed by Filter", 0)) * plan["Actual Loops"]
-    is_log = re.match(GROWING, plan.get("Relation Name", ""))
-    return (own if is_log else 0) + sum(map(rows_read, plan.get("Plans", [])))
+def rows_read(connection, plan):
+    """Of the tables that grow."""
+    own = 0
+    if re.match(GROWING, plan.get("Relation Name", "")):
+        own = (plan["Actual Rows"] + plan.get("Rows Removed by Filter", 0)) * plan["Actual Loops"]
+    if "Index Cond" in plan and plan["Actual Loops"]:
+        # A condition on a later column alone walks the whole index, and the plan counts only the matches.
+        asking = "SELECT pg_get_indexdef(oid, 1, true), reltuples FROM pg_class WHERE relname = %s"
+        first, entries = connection.exec_driver_sql(asking, (plan["Index Name"],)).one()
+        own += 0 if first in plan["Index Cond"] else entries
+    return own + sum(rows_read(connection, below) for below in plan.get("Plans", []))
 
 
 def most_rows_sorted(plan):
