@@ -4,7 +4,7 @@ import subprocess
 
 import click
 
-from bench import drain, footprint, intake, latency, long_log, peer_drain
+from bench import drain, fairness, footprint, intake, latency, long_log, peer_drain
 from bench.rig import Rig
 
 BENCHMARKS = {
@@ -17,6 +17,7 @@ BENCHMARKS = {
     "rate-limit": latency.rate_limit,
     "hanging": latency.hanging_endpoints,
     "backlog": latency.huge_backlog,
+    "fairness": fairness.beside_nuisances,
     "log": long_log.reading,
     "emit": intake.emit,
     "receiver": intake.receiver,

@@ -43,35 +43,63 @@ def flat_out(port: int, requests: Iterable[bytes], clients: int) -> Load:
     return Load(time.monotonic() - started, durations)
 
 
+class Timed(NamedTuple):
+    # From when it was due.
+    seconds: float
+    is_accepted: bool
+
+
+class Refused(RuntimeError):
+    pass
+
+
 def steady(
     port: int, make: Callable[[int, float], bytes], rate: float, goes_on: Callable[[float], bool]
 ) -> int:
-    """Sends on a fixed schedule, however slow the answers are. Returns how many it sent.
+    """Like `timed`, but each must be accepted. Returns how many it sent."""
+    sent = timed(port, make, rate, goes_on)
+    if not all(each.is_accepted for each in sent):
+        raise Refused("A request was refused.")
+    return len(sent)
+
+
+def timed(
+    port: int, make: Callable[[int, float], bytes], rate: float, goes_on: Callable[[float], bool]
+) -> list[Timed]:
+    """Sends on a fixed schedule, however slow the answers are.
 
     `make` gets a request's number and the time when it is due; `goes_on` gets the seconds so far.
     """
     idle: list[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = []
 
-    async def send(request: bytes) -> None:
+    results: list[Timed] = []
+
+    async def send(request: bytes, due: float) -> None:
         while idle and idle[-1][0].at_eof():
             idle.pop()[1].close()
         reader, writer = idle.pop() if idle else await asyncio.open_connection("127.0.0.1", port)
-        await _exchange(reader, writer, request)
-        idle.append((reader, writer))
+        try:
+            await _exchange(reader, writer, request)
+        except Refused:
+            results.append(Timed(time.time() - due, False))
+            writer.close()
+        else:
+            results.append(Timed(time.time() - due, True))
+            idle.append((reader, writer))
 
-    async def run() -> int:
+    async def run() -> None:
         started, count = time.time(), 0
         async with asyncio.TaskGroup() as sending:
             while goes_on(count / rate):
                 due = started + count / rate
                 await asyncio.sleep(due - time.time())
-                sending.create_task(send(make(count, due)))
+                sending.create_task(send(make(count, due), due))
                 count += 1
         for _, writer in idle:
             writer.close()
-        return count
 
-    return asyncio.run(run())
+    asyncio.run(run())
+    return results
 
 
 async def _exchange(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, request: bytes) -> float:
@@ -81,5 +109,5 @@ async def _exchange(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, 
     length = _LENGTH.search(head)
     body = await reader.readexactly(int(length[1]) if length else 0)
     if not head.startswith(b"HTTP/1.1 2"):
-        raise RuntimeError(f"A request was refused: {head[:40]!r} {body[:300]!r}")
+        raise Refused(f"A request was refused: {head[:40]!r} {body[:300]!r}")
     return time.monotonic() - started

@@ -61,12 +61,12 @@ class Rig(ExitStack):
         return Path(tempfile.mkdtemp(dir=self.folder))
 
     @contextmanager
-    def stack(self, workers: int = 2) -> Iterator[Stack]:
+    def stack(self, workers: int = 2, **changed: object) -> Iterator[Stack]:
         """On PostgreSQL, with the default settings. Its database is dropped, so no vacuum outlives it."""
         settings = dict.fromkeys([*FAST_RETRIES, "WEB_CONCURRENCY"], "")
         url = self.postgres.create_database()
         settings["DISPATCHER_CA_BUNDLE"] = str(self.folder / "ca.pem")
-        with Stack(url, self.new_folder(), workers, **settings) as stack:
+        with Stack(url, self.new_folder(), workers, **settings | changed) as stack:
             yield stack
         self.postgres.execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
 

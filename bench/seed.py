@@ -30,11 +30,12 @@ _INSERTS = [
     f"""
     INSERT INTO webhook_deliveries (id, event_id, endpoint_id, customer_id, type, size, status, position,
         trigger, attempt_count, resent, erased, last_attempt_at, last_duration_ms, finished_at,
-        cause, last_error)
+        cause, last_error, next_attempt_at)
     SELECT 'dlv_' || key, 'evt_' || key, e.id, customer, type, 1000, made.status, 0,
         'first', (made.status <> 'skipped')::int, false, false, at, n % 200, at,
         CASE WHEN made.status = 'failed' THEN 'http_40' || n % 5 END,
-        CASE WHEN made.status = 'failed' THEN 'The endpoint refused it.' END
+        CASE WHEN made.status = 'failed' THEN 'The endpoint refused it.' END,
+        CASE WHEN made.status = 'pending' THEN at END
     {_WITH_ENDPOINT} ORDER BY key""",
     f"""
     INSERT INTO webhook_attempts (id, delivery_id, trigger, url, request_headers, duration_ms, status_code,

@@ -1,7 +1,8 @@
 """A loopback server that costs little, so that the sender is what gets measured.
 
-The first part of a path chooses the answer: /instant, /slow (100 ms), /close (a new connection each
-time), /hang (slow until told to hang) or /timed (keeps each event's delay). /control/… drives it.
+The first part of a path chooses the answer: /instant, /slow (100 ms), /late (10 s), /close (a new
+connection each time), /hang (slow until told to hang) or /timed (keeps each event's delay).
+/control/… drives it.
 """
 
 import asyncio
@@ -68,6 +69,8 @@ class Endpoint(asyncio.Protocol):
             tally.hung += 1
         elif kind in ("slow", "hang"):
             asyncio.get_running_loop().call_later(0.1, self.transport.write, _OK)
+        elif kind == "late":
+            asyncio.get_running_loop().call_later(10, self.transport.write, _OK)
         elif kind == "close":
             self.transport.write(_CLOSING)
             self.transport.close()

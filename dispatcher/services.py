@@ -13,6 +13,7 @@ _COUNTERS = {
     "dispatcher_events": "Events submitted, by result: accepted, duplicate or rejected.",
     "dispatcher_attempts": "Attempts, by outcome: succeeded, retry or failed.",
     "dispatcher_faults": "Errors in our own code while delivering.",
+    "dispatcher_shed": "Requests refused so that others are served: overloaded, locked or request_timeout.",
     "dispatcher_stalled_seconds": "Seconds for which workers have made no progress.",
 }
 _HISTOGRAMS = {
@@ -36,6 +37,7 @@ class Services:
             # A worker retries by itself.
             check_connections=not for_worker,
             prepared="all" if for_worker else "writers",
+            lock_wait=2,
             # A process that freezes in a write must not keep others waiting past their leases.
             max_idle_in_transaction=max(settings.lease / 2, 5),
         )

@@ -171,6 +171,19 @@ class Recovery(Struct, kw_only=True):
     finished_at: datetime | None
 
 
+class Cleanup(Struct, kw_only=True):
+    """`remaining` counts a stopped endpoint's waiting deliveries, or an erased customer's events."""
+
+    kind: Literal["skipping", "cancelling", "erasing"]
+    customer: str
+    endpoint: str | None
+    remaining: int
+
+
+class Cleanups(Struct):
+    data: list[Cleanup]
+
+
 class TrafficPoint(Struct, kw_only=True):
     start: datetime
     succeeded: int

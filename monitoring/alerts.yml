@@ -85,6 +85,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The API is refusing the product's events."
+      - alert: DispatcherShedding
+        expr: sum(max by (reason) (rate(dispatcher_shed_total{reason!="request_timeout"}[5m]))) > 0.1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Requests are being refused for want of room, or because of a lock in the database."
       - alert: DispatcherFaults
         expr: max(increase(dispatcher_faults_total[15m])) > 0
         labels: {severity: warning}

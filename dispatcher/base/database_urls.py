@@ -1,22 +1,25 @@
 """Reads a database's URL as hosts and other frameworks write it."""
 
 import re
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 from sqlalchemy import URL, exc, make_url
 
 _POSTGRES_DEFAULTS = {"connect_timeout": "5", "keepalives_idle": "10", "tcp_user_timeout": "15000"}
 # libpq's `postgres://user@one:5432,two:5433/name`, which SQLAlchemy takes only in the query.
-_SEVERAL_HOSTS = re.compile(r"(postgres[^:]*://(?:.*@)?)([^/?@]*,[^/?@]*)((?:[/?][^@]*)?)")
+_SERVER = r"(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::\d+)?"
+_SEVERAL_HOSTS = re.compile(rf"(postgres[^:]*://(?:[^/?]*@)?)((?:{_SERVER},)+{_SERVER})((?:[/?].*)?)")
 
 
 def parse(text: str) -> URL:
     """With our drivers for PostgreSQL and SQLite. Raises ValueError, whose message may quote a password."""
     hosts = {}
     if match := _SEVERAL_HOSTS.fullmatch(text):
-        text, servers = match[1] + match[3], [urlsplit(f"//{each}") for each in match[2].split(",")]
+        servers = [urlsplit(f"//{each}") for each in match[2].split(",")]
+        [port, *_] = parse_qs(urlsplit(match[3]).query).get("port", ["5432"])
+        text = match[1] + match[3].replace("@", "%40")
         hosts["host"] = ",".join(each.hostname or "" for each in servers)
-        hosts["port"] = ",".join(str(each.port or 5432) for each in servers)
+        hosts["port"] = ",".join(str(each.port or port) for each in servers)
     try:
         url = make_url(text)
     except exc.ArgumentError as error:
@@ -32,5 +35,6 @@ def _for_libpq(url: URL) -> URL:
     if "," in ",".join(url.normalized_query.get("host", ())):
         query.setdefault("target_session_attrs", "read-write")  # Or a standby that is listed first would do.
     if schema := query.pop("schema", None):  # Prisma's name for it.
-        query["options"] = f'{query.get("options", "")} -csearch_path="{schema}"'.strip()
+        setting = f'-csearch_path="{schema}"'.replace(" ", "\\ ")
+        query["options"] = f"{query.get('options', '')} {setting}".strip()
     return url.set(query=query)

@@ -42,6 +42,11 @@ class NotFound(Problem):
     code = "not_found"
 
 
+class TooSlow(Problem):
+    status = 408
+    code = "request_timeout"
+
+
 class Conflict(Problem):
     status = 409
     code = "conflict"
@@ -69,10 +74,25 @@ class Unavailable(Problem):
     code = "unavailable"
 
 
+class Overloaded(Unavailable):
+    """Refused before anything was done, so that others are served."""
+
+    code = "overloaded"
+
+
+class Locked(Unavailable):
+    """Another connection holds a lock that the work needs."""
+
+    code = "locked"
+
+
 class Misconfigured(Problem):
     """A setting or the installation is wrong, so the process cannot start."""
 
     code = "misconfigured"
+
+
+SHED = (Overloaded, Locked, TooSlow)
 
 
 def outage_reason(error: BaseException | None) -> str:

@@ -54,7 +54,7 @@ def comma_separated(text: str) -> tuple[str, ...]:
 
 def secret_list(text: str, shortest: int = _SHORTEST_LISTED_SECRET) -> tuple[str, ...]:
     """A short piece beside a comma may be a fragment of one secret, and as a key anyone could guess it."""
-    if re.match(r'\s*\[\s*"', text):
+    if re.match(r"""\s*\[\s*["']""", text):
         try:
             return msgspec.json.decode(text, type=tuple[str, ...])
         except msgspec.DecodeError:

@@ -1,7 +1,7 @@
 """The commands that run the dispatcher."""
 
 import gc
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import TYPE_CHECKING
 
 import click
@@ -13,8 +13,6 @@ if TYPE_CHECKING:
     from flask import Flask
 
     from dispatcher.base.settings import Settings
-
-_MOST_OPEN_FILES = 65536
 
 
 @click.command()
@@ -86,7 +84,7 @@ def web() -> None:
         return app
 
     listener = serving.listen(settings.host, settings.port)
-    serving.run(make_app, listener, worker_class="gevent", workers=settings.web_processes)
+    serving.run(make_app, listener, workers=settings.web_processes)
 
 
 @click.command()
@@ -117,20 +115,14 @@ def _start_on_gevent() -> "Settings":
 
     monkey.patch_all()
     import logging
-    import resource
 
     from dispatcher.operations import secret_key
-    from dispatcher.process import local
+    from dispatcher.process import local, serving
     from dispatcher.services import Services
     from dispatcher.store import migrate
 
     logging.logThreads = False  # Under gevent, each line would make a thread object for its greenlet.
-    # Each request in flight is a socket, and the usual soft limit is 1,024 or less.
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError):
-        wanted = _MOST_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _MOST_OPEN_FILES)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
-
+    serving.allow_many_sockets()
     settings = local.with_secret_key(load_settings())
     with closing(Services(settings)) as services:
         migrate.require_current(services.database, "dispatcher")

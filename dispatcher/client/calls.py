@@ -162,6 +162,9 @@ class Client:
     def list_audit_log(self, **query: Unpack[fields.AuditQuery]) -> Iterator[views.AuditEntry]:
         return self._list("/v1/audit-log", views.AuditEntry, query)
 
+    def list_cleanups(self) -> Iterator[views.Cleanup]:
+        return iter(self._call("GET", "/v1/cleanups", views.Cleanups).data)
+
     def close(self) -> None:
         self._connection.close()
 

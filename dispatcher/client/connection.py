@@ -18,6 +18,7 @@ _BY_STATUS: dict[int, type[Problem]] = {
     401: errors.Unauthenticated,
     403: errors.Forbidden,
     404: NotFound,
+    408: Unavailable,
     409: errors.Conflict,
     413: TooLarge,
     422: errors.Invalid,
@@ -30,6 +31,7 @@ _BY_PROXY_STATUS: dict[int, type[Problem]] = {
     429: Throttled,
     **dict.fromkeys((408, 502, 503, 504), Unavailable),
 }
+_NOTHING_DONE = (errors.Overloaded.code, errors.TooSlow.code)
 _LONGEST_WAIT = 5
 _BACKOFF = tenacity.wait_exponential(multiplier=0.25, max=_LONGEST_WAIT) + tenacity.wait_random(0, 0.1)
 
@@ -59,12 +61,17 @@ class Connection:
         headers: Mapping[str, bytes] | None = None,
         has_key: bool = False,
     ) -> Any:
-        """A POST is retried only if it `has_key`, since its first try may have taken effect."""
+        """A POST may have taken effect, so it is retried only if it `has_key` or was turned away unread."""
         self._check_settings()
         asked_wait = 0.0
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type((Unavailable, Throttled)),
-            stop=tenacity.stop_after_attempt(1 + self._retries * (has_key or method != "POST")),
+            retry=tenacity.retry_if_exception(
+                lambda error: (
+                    isinstance(error, Unavailable | Throttled)
+                    and (has_key or method != "POST" or error.code in _NOTHING_DONE)
+                )
+            ),
+            stop=tenacity.stop_after_attempt(1 + self._retries),
             wait=lambda state: max(_BACKOFF(state), min(asked_wait, _LONGEST_WAIT)),
             reraise=True,
         )

@@ -2,13 +2,16 @@
 
 import re
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, Table, true
+from sqlalchemy import ColumnElement, Connection, Table, and_, exists, select, true
 
 from dispatcher.base.errors import Forbidden, NotFound
+from dispatcher.contract.inputs import SYSTEM_CUSTOMER
 from dispatcher.store import tables
 from dispatcher.store.records import Record
+from dispatcher.store.statements import rarely_false
 
 R = TypeVar("R", bound=Record)
 Role = Literal["admin", "emit", "support", "viewer", "customer", "customer_viewer"]
@@ -63,7 +66,42 @@ def visible(actor: Actor, table: Table, customer: str | None = None) -> ColumnEl
         actor.require_customer(customer)
     owner = table.c.id if table is tables.customers else table.c.customer_id
     wanted = customer or actor.customer
-    return true() if wanted is None else owner == wanted
+    return and_(true() if wanted is None else owner == wanted, not_erased(table))
+
+
+@cache
+def not_erased(table: Table) -> ColumnElement[bool]:
+    """Leaves out what an erasure has yet to remove. The customer's id may be in use again meanwhile."""
+    row, erasures = table.c, tables.erasures.c
+    is_erased: ColumnElement[bool]
+    if table is tables.deliveries:
+        theirs = tables.endpoints.alias()
+        doomed = select(theirs.c.id).where(
+            theirs.c.customer_id == erasures.customer_id, theirs.c.created_at < erasures.at
+        )
+        is_erased = row.endpoint_id.in_(doomed) | is_notice_about_erased(row.customer_id, row.event_id)
+    elif table in (tables.customers, tables.endpoints, tables.events):
+        owner = row.id if table is tables.customers else row.customer_id
+        is_erased = (
+            exists().where(erasures.customer_id == owner, row.created_at < erasures.at).correlate(table)
+        )
+        if table is tables.events:
+            is_erased |= is_notice_about_erased(row.customer_id, row.id)
+    else:
+        return true()
+    return rarely_false(~is_erased)
+
+
+def is_notice_about_erased(customer: ColumnElement[str], event_id: ColumnElement[str]) -> ColumnElement[bool]:
+    references, erasures = tables.event_references.alias(), tables.erasures
+    about = select(references.c.event_id).where(
+        references.c.event_id == event_id,
+        references.c.reference == erasures.c.customer_id,
+        references.c.created_at < erasures.c.at,
+    )
+    # Not EXISTS, which PostgreSQL may answer by reading every reference once.
+    found = about.limit(1).correlate_except(references, erasures).scalar_subquery()
+    return and_(customer == SYSTEM_CUSTOMER, found.is_not(None))
 
 
 def find(

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, bindparam, case, exc, func, select, text
 
-from dispatcher.base import clock, ids
+from dispatcher.base import clock, ids, pacing
 from dispatcher.base.logs import log
 from dispatcher.base.settings import Settings
 from dispatcher.core import schedule
@@ -27,7 +27,7 @@ from dispatcher.store.database import Database
 from dispatcher.store.records import Record
 from dispatcher.store.rows import DeliveryAtEndpoint, Loaded, Subscriber
 from dispatcher.store.statements import among, insert_many, update_many
-from dispatcher.store.tables import IS_WAITING, attempts, deliveries, endpoints
+from dispatcher.store.tables import IS_WAITING, attempts, deliveries, endpoints, events
 from dispatcher.views import Event
 
 CHUNK = 500
@@ -107,34 +107,35 @@ def create(
     connection: Connection, routes: Sequence[Route], trigger: str = "first", actor: str | None = None
 ) -> list[str]:
     """Returns their ids."""
-    now = clock.now()
+    now, made = clock.now(), []
     lines = [(route.endpoint.id, route.endpoint.ordered) for route in routes]
-    rows: list[dict[str, Any]] = []
-    for (endpoint, event, size), position in zip(
-        routes, schedule.take_positions(connection, lines), strict=True
-    ):
-        skipped = endpoint.status == "disabled"
-        rows.append(
-            {
-                "id": ids.new("dlv"),
-                "event_id": event.id,
-                "endpoint_id": endpoint.id,
-                "customer_id": event.customer,
-                "type": event.type,
-                "size": size,
-                "status": "skipped" if skipped else "pending",
-                "cause": schedule.ENDPOINT_DISABLED if skipped else None,
-                "next_attempt_at": None if skipped else now,
-                "finished_at": now if skipped else None,
-                "position": position,
-                "trigger": trigger,
-                "actor": actor,
-                "resent": False,
-                "erased": False,
-            }
-        )
-    insert_many(connection, deliveries, rows)
-    return [row["id"] for row in rows]
+    placed = zip(routes, schedule.take_positions(connection, lines), strict=True)
+    for rows in pacing.chunks(((_new_row(*each, now, trigger, actor), 1) for each in placed), CHUNK):
+        insert_many(connection, deliveries, rows)
+        made += [row["id"] for row in rows]
+    return made
+
+
+def _new_row(route: Route, position: int, now: datetime, trigger: str, actor: str | None) -> dict[str, Any]:
+    endpoint, event, size = route
+    skipped = endpoint.status == "disabled"
+    return {
+        "id": ids.new("dlv"),
+        "event_id": event.id,
+        "endpoint_id": endpoint.id,
+        "customer_id": event.customer,
+        "type": event.type,
+        "size": size,
+        "status": "skipped" if skipped else "pending",
+        "cause": schedule.ENDPOINT_DISABLED if skipped else None,
+        "next_attempt_at": None if skipped else now,
+        "finished_at": now if skipped else None,
+        "position": position,
+        "trigger": trigger,
+        "actor": actor,
+        "resent": False,
+        "erased": False,
+    }
 
 
 def take(database: Database, seconds: float, delivery_ids: Sequence[str]) -> list[Lease | None]:
@@ -168,7 +169,9 @@ def renew(database: Database, seconds: float, leases: Sequence[Lease]) -> list[d
     return [until if lease.delivery.id in renewed else lease.until for lease in leases]
 
 
-def settle(connection: Connection, made: Sequence[Attempt], now: datetime) -> list[Settled]:
+def settle(
+    connection: Connection, made: Sequence[Attempt], now: datetime, *, is_damaged: bool = False
+) -> list[Settled]:
     """Leaves out an attempt whose lease has passed to another: its result is late and changes nothing."""
     locked = State.all(connection, _LOCK, {"deliveries": [each.lease.delivery.id for each in made]})
     leased = {(state.id, state.lease_id): state for state in locked}
@@ -180,7 +183,10 @@ def settle(connection: Connection, made: Sequence[Attempt], now: datetime) -> li
             settled.append(
                 Settled(attempt, after["status"], after["next_attempt_at"], has_just_failed, state.erased)
             )
-    update_many(connection, deliveries, changes)
+    if is_damaged:
+        _change(connection, changes)
+    else:
+        update_many(connection, deliveries, changes)
     return settled
 
 
@@ -225,24 +231,26 @@ def give_back(
     Returns the seconds until the next try, and the delivery if this was the fault that failed it.
     """
     state = State.first(connection, _LOCK, {"deliveries": [delivery_id]})
-    is_free = state and (state.lease_until is None or state.lease_until <= clock.now())
-    if state is None or not (state.lease_id == lease.id if lease else is_free):
+    if state is None or not _may_give_back(state, lease):
         return 0, None
     faults = state.fault_count + is_fault
     decision = policy.decide_after_faults(faults, settings)
-    due = clock.after(decision.retry_in) if state.next_attempt_at and decision.result == "retry" else None
-    after = {
-        "id": state.id,
-        "lease_id": None,
-        "lease_until": None,
-        "fault_count": faults,
-        "next_attempt_at": due,
-    }
-    if fails := decision.result == "failed" and state.status == "pending":
+    after: dict[str, Any] = {"id": state.id, "lease_id": None, "lease_until": None, "fault_count": faults}
+    if decision.result == "retry" and state.next_attempt_at:
+        _change(connection, [after | {"next_attempt_at": clock.after(decision.retry_in)}])
+        return decision.retry_in, None
+    failed = state if state.status == "pending" else None
+    if failed:
         after |= {"status": "failed", "cause": schedule.INTERNAL_ERROR, "last_error": OUR_ERROR}
         after["finished_at"] = clock.now()
-    _change(connection, [after])
-    return decision.retry_in if due else 0, state if fails else None
+    _change(connection, [after | {"next_attempt_at": None}])
+    return 0, failed
+
+
+def _may_give_back(state: State, lease: Lease | None) -> bool:
+    if lease:
+        return state.lease_id == lease.id
+    return state.lease_until is None or state.lease_until <= clock.now()
 
 
 def restart(connection: Connection, chosen: Sequence[DeliveryAtEndpoint], trigger: str, actor: str) -> int:
@@ -302,7 +310,7 @@ def erase(connection: Connection, event_id: str) -> None:
 
 
 def _change(connection: Connection, changes: Sequence[Mapping[str, Any]]) -> None:
-    """Gets past a damaged row. Taking and settling are spared the savepoint: their faults end up here."""
+    """Gets past a damaged row. That costs a savepoint, so taking and settling first try without."""
     if not changes:
         return
     try:
@@ -321,6 +329,9 @@ def _change(connection: Connection, changes: Sequence[Mapping[str, Any]]) -> Non
 def _replace(connection: Connection, change: Mapping[str, Any]) -> None:
     """A row that cannot be updated gives way to a changed copy."""
     log.error("delivery_row_damaged", delivery_id=change["id"])
+    # Retention and erasure lock the event first. Waiting for the old row instead, they would miss the copy.
+    its_event = select(events.c.id).join(deliveries).where(deliveries.c.id == change["id"])
+    connection.execute(its_event.with_for_update(read=True, of=events))
     history = (
         connection.execute(select(attempts).where(attempts.c.delivery_id == change["id"])).mappings().all()
     )

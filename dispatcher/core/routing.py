@@ -1,28 +1,27 @@
 """Decides which endpoints get an event, and writes the event with its deliveries."""
 
-from collections import defaultdict
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property
 from typing import Any
 
 from sqlalchemy import Connection, and_, bindparam, or_
 
-from dispatcher.base import clock, ids, patterns, tracing
-from dispatcher.contract.documents import parse_exactly
-from dispatcher.core import customers, lifecycle, sending
+from dispatcher.base import clock, ids, pacing, tracing
+from dispatcher.core import customers, interests, lifecycle, sending
 from dispatcher.core.lifecycle import Route
-from dispatcher.queues.endpoint_queues import Offer, Window
-from dispatcher.rules import filters
+from dispatcher.queues.endpoint_queues import WINDOW, Offer, Window
+from dispatcher.rules.filters import Payload
 from dispatcher.store.columns import Timestamp
 from dispatcher.store.rows import EXISTING_ENDPOINT, Subscriber
 from dispatcher.store.statements import among, insert_many
 from dispatcher.store.tables import endpoints, event_references, events
 from dispatcher.views import Event
 
-NOT_SUBSCRIBED = "not_subscribed"
-FILTERED = "filtered:"
+# Large writes go in statements of about this many rows, between which other requests get their turns.
+_ROWS_AT_ONCE = 200
+_BYTES_A_ROW = 2048
 
 # Nothing decides when this endpoint's next delivery may go, so a new one need not wait for the relay.
 _IS_UNRESTRAINED = and_(
@@ -34,7 +33,7 @@ _IS_UNRESTRAINED = and_(
 
 
 class _Subscription(Subscriber, frozen=True):
-    computed = {"is_unrestrained": _IS_UNRESTRAINED}
+    computed = {**Subscriber.computed, "is_unrestrained": _IS_UNRESTRAINED}
 
     is_unrestrained: bool
 
@@ -52,9 +51,10 @@ class Draft:
     traceparent: str | None = field(default_factory=tracing.traceparent)
     only_to: str | None = None
 
-    @cached_property
-    def parsed(self) -> Any:
-        return parse_exactly(self.data)
+    @property
+    def weight(self) -> float:
+        """The work of storing it, in rows."""
+        return 1 + len(self.data) / _BYTES_A_ROW + len(self.event.references)
 
     def to(self, endpoint: Subscriber) -> Route:
         return Route(endpoint, self.event, len(self.data))
@@ -85,67 +85,86 @@ def new_event(
     )
 
 
-def reason_to_pass_over(endpoint: Subscriber, draft: Draft) -> str | None:
-    if not patterns.subscribed(endpoint.event_types, draft.event.type):
-        return NOT_SUBSCRIBED
-    if endpoint.filter and (path := filters.first_unmet(endpoint.filter, draft.parsed)):
-        return FILTERED + path
-    return None
+class Audience:
+    """The endpoints of some customers, as one transaction saw them."""
+
+    def __init__(self, connection: Connection, customer_ids: set[str]) -> None:
+        self._endpoints: dict[str, list[_Subscription]] = {each: [] for each in customer_ids}
+        if customer_ids:
+            for endpoint in _Subscription.all(
+                connection, _SUBSCRIPTIONS, {"customers": customer_ids, "now": clock.now()}
+            ):
+                self._endpoints[endpoint.customer_id].append(endpoint)
+
+    def of(self, customer_id: str) -> list[_Subscription]:
+        return self._endpoints[customer_id]
+
+    def weight(self, customer_id: str) -> float:
+        """The most work that routing one of their events can be, in rows."""
+        found = [interests.known(endpoint) for endpoint in self.of(customer_id)]
+        if found.count(None) > interests.READ_AT_ONCE:
+            return math.inf
+        return sum(1 + (len(each.tests) / 20 if each else 1) for each in found)
 
 
-def store(connection: Connection, drafts: Sequence[Draft]) -> Offer:
+def store(connection: Connection, drafts: Sequence[Draft], audience: Audience | None = None) -> Offer:
     """Returns what to offer the queues once the transaction has committed."""
-    if not drafts:
-        return Offer([], [])
     customer_ids = {draft.event.customer for draft in drafts}
-    subscriptions = defaultdict(list)
-    for endpoint in _Subscription.all(
-        connection, _SUBSCRIPTIONS, {"customers": customer_ids, "now": clock.now()}
-    ):
-        subscriptions[endpoint.customer_id].append(endpoint)
-    customers.ensure(connection, customer_ids - subscriptions.keys())
+    audience = audience or Audience(connection, customer_ids)
+    customers.ensure(connection, [each for each in customer_ids if not audience.of(each)])
+    interest_of = interests.of(
+        connection, (endpoint for each in customer_ids for endpoint in audience.of(each))
+    )
 
-    event_rows, routes = [], []
-    for draft in drafts:
-        passed_over = {}
-        for endpoint in subscriptions[draft.event.customer]:
-            if draft.only_to not in (None, endpoint.id):
-                continue
-            if not draft.only_to and (reason := reason_to_pass_over(endpoint, draft)):
-                passed_over[endpoint.id] = reason
-            else:
-                routes.append((endpoint, draft))
-        event_rows.append(_event_row(draft, passed_over))
-
-    insert_many(connection, events, event_rows)
-    references = [
-        {"event_id": draft.event.id, "reference": reference, "created_at": draft.event.created_at}
-        for draft in drafts
-        for reference in draft.event.references
-    ]
-    insert_many(connection, event_references, references)
-    return _offer(routes, lifecycle.create(connection, [draft.to(endpoint) for endpoint, draft in routes]))
+    routes: list[tuple[_Subscription, Draft]] = []
+    for some in pacing.chunks(((draft, draft.weight) for draft in drafts), _ROWS_AT_ONCE):
+        event_rows = []
+        for draft in pacing.paced(some):
+            passed_over, payload = {}, Payload(draft.data)
+            for endpoint in audience.of(draft.event.customer):
+                if draft.only_to not in (None, endpoint.id):
+                    continue
+                if not draft.only_to and (
+                    reason := interest_of[endpoint.id].reason_to_pass_over(draft.event.type, payload)
+                ):
+                    passed_over[endpoint.id] = reason
+                else:
+                    routes.append((endpoint, draft))
+            event_rows.append(_event_row(draft, passed_over))
+        insert_many(connection, events, event_rows)
+        insert_many(connection, event_references, [row for draft in some for row in _reference_rows(draft)])
+    delivery_ids = lifecycle.create(
+        connection, [draft.to(endpoint) for endpoint, draft in pacing.paced(routes)]
+    )
+    return _offer(routes, delivery_ids)
 
 
 def _offer(routes: Sequence[tuple[_Subscription, Draft]], delivery_ids: list[str]) -> Offer:
     windows: dict[str, Window] = {}
     wakes = set()
-    for (endpoint, draft), delivery_id in zip(routes, delivery_ids, strict=True):
-        if endpoint.status != "active":
-            continue
-        if not endpoint.is_unrestrained:
-            wakes.add(endpoint.id)
+    for (endpoint, draft), delivery_id in pacing.paced(zip(routes, delivery_ids, strict=True)):
+        if endpoint.status != "active" or endpoint.id in wakes:
             continue
         if endpoint.id not in windows:
             windows[endpoint.id] = Window(
                 endpoint=endpoint.id,
+                customer=endpoint.customer_id,
                 version=endpoint.version,
                 interval=0,
                 concurrency=endpoint.max_concurrency,
                 due=[],
             )
         windows[endpoint.id].due.append((delivery_id, len(draft.data)))
+        if not endpoint.is_unrestrained or len(windows[endpoint.id].due) >= WINDOW:
+            wakes.add(windows.pop(endpoint.id).endpoint)
     return Offer(list(windows.values()), list(wakes))
+
+
+def _reference_rows(draft: Draft) -> list[dict[str, Any]]:
+    event = draft.event
+    return [
+        {"event_id": event.id, "reference": each, "created_at": event.created_at} for each in event.references
+    ]
 
 
 def _event_row(draft: Draft, passed_over: dict[str, str]) -> dict[str, Any]:

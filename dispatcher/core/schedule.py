@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
-from sqlalchemy import Connection, bindparam, case, or_, select, text
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, case, or_, select, text
 
 from dispatcher.base import clock
 from dispatcher.core import sending
+from dispatcher.core.access import is_notice_about_erased
 from dispatcher.store.columns import Timestamp
 from dispatcher.store.rows import Loaded
 from dispatcher.store.statements import among
@@ -56,8 +58,28 @@ MAY_GO_NOW = (
         or_(endpoints.c.held_until.is_(None), endpoints.c.held_until <= _now),
         or_(~endpoints.c.ordered, _claimed.c.id == FIRST_IN_LINE),
         ~sending.IS_PAUSED,
+        ~is_notice_about_erased(_claimed.c.customer_id, _claimed.c.event_id),
     )
 )
+
+
+def _first_waiting(column: ColumnElement[Any], *conditions: ColumnElement[bool]) -> Select[Any]:
+    in_index_order = deliveries.c["endpoint_id", "next_attempt_at"]
+    return select(column).where(text(IS_WAITING), *conditions).order_by(*in_index_order).limit(1)
+
+
+def _endpoints_with_work() -> Select[Any]:
+    """Hops through the index from one endpoint to the next, so a backlog's size costs nothing."""
+    owner = deliveries.c.endpoint_id
+    hops = select(_first_waiting(owner).scalar_subquery().label("id")).cte("hops", recursive=True)
+    following = _first_waiting(owner, owner > hops.c.id).correlate(hops).scalar_subquery()
+    hops = hops.union_all(select(following).where(hops.c.id.is_not(None)))
+    earliest = _first_waiting(deliveries.c.next_attempt_at, owner == endpoints.c.id).scalar_subquery()
+    columns = endpoints.c["id", "status", "version", "held_until"]
+    return select(*columns, earliest.label("due_at")).join(hops, hops.c.id == endpoints.c.id)
+
+
+WITH_WORK = _endpoints_with_work()
 
 
 def refusal(endpoint_status: str, erased: bool = False) -> str | None:

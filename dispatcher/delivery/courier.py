@@ -2,15 +2,17 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from typing import ParamSpec, TypeVar
+from typing import TypeVar
 
 import gevent
 import tenacity
 from opentelemetry.trace import SpanKind
+from sqlalchemy import exc
 
 from dispatcher.base import ids, tracing
-from dispatcher.base.errors import Unavailable
+from dispatcher.base.errors import Unavailable, outage_reason
 from dispatcher.core import lifecycle
 from dispatcher.core.lifecycle import Attempt, Lease
 from dispatcher.delivery import recording, reporting, steps
@@ -20,12 +22,14 @@ from dispatcher.destinations.kinds import Destinations
 from dispatcher.rules import outcomes, policy
 from dispatcher.services import Services
 from dispatcher.store.batcher import Batcher
+from dispatcher.store.lanes import Lanes
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
 # Results that wait for the same tick share a commit, which matters most at a moderate load.
 _RECORD_TICK = 0.1
+# When this many different deliveries in a row cannot be loaded, the table is at fault and not their rows.
+_UNLOADABLE_IN_AN_OUTAGE = 4
 
 # A result is kept until the database is back, so our outage costs neither an attempt nor a duplicate.
 _through_outages = tenacity.retry(
@@ -38,18 +42,33 @@ class Courier:
     """All the jobs of one worker share it, so concurrent loads share a statement and records a commit."""
 
     def __init__(self, services: Services, progress: Progress) -> None:
-        def patiently(name: str, step: Callable[P, T]) -> Callable[P, T]:
-            return progress.watch(name, _through_outages(step))
-
         self.services = services
         self.destinations = Destinations(services.settings)
-        take = partial(lifecycle.take, services.database, services.settings.lease)
-        record = patiently("record", partial(recording.record, services))
-        self.load = Batcher(patiently("load", take), gather=gevent.sleep)
-        self.give_back = patiently("record", partial(recording.give_back, services))
-        self._record = Batcher(record, gather=gevent.sleep)
+        self._progress = progress
+        self._unloadable: set[str] = set()
+        self._load = Batcher(
+            partial(lifecycle.take, services.database, services.settings.lease), gather=gevent.sleep
+        )
+        recording_in = partial(
+            Lanes, partial(recording.record, services), owner=_customer_of, gather=gevent.sleep
+        )
+        self._record = recording_in(limit=200)
         # Apart and in small batches, so that a wave of them does not hold healthy endpoints' slots.
-        self._record_timeout = Batcher(record, limit=15, gather=gevent.sleep)
+        self._record_timeout = recording_in(limit=15)
+
+    def load(self, delivery_id: str) -> Lease | None:
+        try:
+            lease = self._patiently("load", partial(self._load, delivery_id))
+        except exc.DBAPIError as error:
+            if len(self._unloadable) < _UNLOADABLE_IN_AN_OUTAGE:
+                self._unloadable.add(delivery_id)
+            if len(self._unloadable) < _UNLOADABLE_IN_AN_OUTAGE:
+                raise
+            self._progress.failed("load")
+            raise Unavailable(f"No delivery can be loaded: {outage_reason(error)}") from None
+        self._unloadable.clear()
+        self._progress.succeeded("load")
+        return lease
 
     def attempt(self, lease: Lease, is_unhurried: bool) -> tuple[Attempt, Recorded | None]:
         """Every step after the load."""
@@ -67,6 +86,21 @@ class Courier:
             if is_unhurried and outcome.is_success and delivery.failing_since is None:
                 gevent.sleep(_RECORD_TICK - time.monotonic() % _RECORD_TICK)
             record = self._record_timeout if outcome.error_code == outcomes.TIMEOUT else self._record
-            recorded = record(attempt)
+            recorded = self._patiently("record", partial(record, attempt))
             reporting.report(services, attempt, recorded, span)
         return attempt, recorded
+
+    def give_back(self, delivery_id: str, lease: Lease | None, *, is_fault: bool) -> float:
+        return self._patiently(
+            "record", partial(recording.give_back, self.services, delivery_id, lease, is_fault=is_fault)
+        )
+
+    def _patiently(self, name: str, step: Callable[[], T]) -> T:
+        with self._progress.running(name):
+            with suppress(Unavailable):  # The first try is spared the cost of setting up retries.
+                return step()
+            return _through_outages(step)()
+
+
+def _customer_of(attempt: Attempt) -> str:
+    return attempt.lease.delivery.customer_id

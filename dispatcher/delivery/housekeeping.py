@@ -6,7 +6,7 @@ from functools import partial
 from dispatcher.core import traffic
 from dispatcher.core.access import SYSTEM
 from dispatcher.delivery import reconciler, retention
-from dispatcher.operations import recoveries
+from dispatcher.operations import erasures, recoveries
 from dispatcher.services import Services
 from dispatcher.store.isolation import each_alone
 
@@ -40,6 +40,17 @@ def advance_recoveries(services: Services) -> float:
     running = [str(each.id) for each in recoveries.running(services, SYSTEM)]
     unfinished = each_alone(partial(recoveries.advance, services), running, "recovery_id")
     return time.monotonic() - started if any(unfinished) else _TICK
+
+
+def advance_erasures(services: Services) -> float:
+    started = time.monotonic()
+    with services.database.read() as connection:
+        running = erasures.unfinished(connection)
+
+    def advance(customer_id: str) -> bool:
+        return services.database.transact(partial(erasures.remove_some, customer_id))
+
+    return time.monotonic() - started if any(each_alone(advance, running, "customer")) else _TICK
 
 
 def apply_retention(services: Services) -> float:

@@ -1,11 +1,14 @@
 """Notices that a worker, though alive, has stopped getting anywhere."""
 
 import time
-from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
 
-P = ParamSpec("P")
 T = TypeVar("T")
+
+# Longer than the wait between two tries of anything.
+_FAILURE_REMEMBERED = 120
 
 
 class Progress:
@@ -13,31 +16,39 @@ class Progress:
 
     def __init__(self, patience: float) -> None:
         self._patience = patience
-        self._since: dict[tuple[str, object], float] = {}
+        self._running: dict[object, tuple[str, float]] = {}
+        # The first and the latest of each step's failures in a row.
+        self._failing: dict[str, tuple[float, float]] = {}
 
-    def watch(self, name: str, step: Callable[P, T]) -> Callable[P, T]:
-        """For a step that waits out an outage by itself, and may be running several times at once."""
+    @contextmanager
+    def running(self, name: str) -> Iterator[None]:
+        self._running[key := object()] = (name, time.monotonic())
+        try:
+            yield
+        finally:
+            del self._running[key]
 
-        def watched(*arguments: P.args, **options: P.kwargs) -> T:
-            self._since[key := (name, object())] = time.monotonic()
-            try:
-                return step(*arguments, **options)
-            finally:
-                del self._since[key]
+    def failed(self, name: str) -> None:
+        now = time.monotonic()
+        self._failing[name] = (self._failing.get(name, (now, now))[0], now)
 
-        return watched
+    def succeeded(self, name: str) -> None:
+        self._failing.pop(name, None)
 
-    def watch_repeated(self, name: str, step: Callable[[], T]) -> Callable[[], T]:
-        """For a step that is called again after it raises."""
-
-        def watched() -> T:
-            self._since.setdefault((name, None), time.monotonic())
-            result = step()
-            del self._since[name, None]
-            return result
-
-        return watched
+    def watch(self, name: str, step: Callable[[], T]) -> T:
+        try:
+            with self.running(name):
+                result = step()
+        except Exception:
+            self.failed(name)
+            raise
+        self.succeeded(name)
+        return result
 
     def stalled(self) -> list[str]:
-        long_ago = time.monotonic() - self._patience
-        return sorted({name for (name, _), since in self._since.items() if since < long_ago})
+        now = time.monotonic()
+        since = [*self._running.values()]
+        since += [
+            (name, first) for name, (first, last) in self._failing.items() if now - last < _FAILURE_REMEMBERED
+        ]
+        return sorted({name for name, start in since if now - start > self._patience})

@@ -6,14 +6,14 @@ not know of. So the cure is always the same, to wake every endpoint that has wor
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, exc, select, text
+from sqlalchemy import Select, exc, select, text
 
 from dispatcher.base import clock, logs
 from dispatcher.base.logs import log
 from dispatcher.core import lifecycle, schedule, sending
+from dispatcher.core.access import not_erased
 from dispatcher.queues.endpoint_queues import Wake
 from dispatcher.services import Services
 from dispatcher.store.rows import EXISTING_ENDPOINT
@@ -24,23 +24,6 @@ _RESTORED_SLOT_SECONDS = 3
 _WAKES_AT_ONCE = 500
 
 
-def _first_waiting(column: ColumnElement[Any], *conditions: ColumnElement[bool]) -> Select[Any]:
-    in_index_order = deliveries.c["endpoint_id", "next_attempt_at"]
-    return select(column).where(text(IS_WAITING), *conditions).order_by(*in_index_order).limit(1)
-
-
-def _endpoints_with_work() -> Select[Any]:
-    """Hops through the index from one endpoint to the next, so a backlog's size costs nothing."""
-    owner = deliveries.c.endpoint_id
-    hops = select(_first_waiting(owner).scalar_subquery().label("id")).cte("hops", recursive=True)
-    following = _first_waiting(owner, owner > hops.c.id).correlate(hops).scalar_subquery()
-    hops = hops.union_all(select(following).where(hops.c.id.is_not(None)))
-    earliest = _first_waiting(deliveries.c.next_attempt_at, owner == endpoints.c.id).scalar_subquery()
-    columns = endpoints.c["id", "status", "version", "held_until"]
-    return select(*columns, earliest.label("due_at")).join(hops, hops.c.id == endpoints.c.id)
-
-
-_WITH_WORK = _endpoints_with_work()
 _ALL_AS_IF_DUE = select(
     *endpoints.c["id", "status", "version", "held_until"], endpoints.c.created_at.label("due_at")
 ).where(EXISTING_ENDPOINT)
@@ -49,7 +32,7 @@ _ALL_AS_IF_DUE = select(
 def sweep(services: Services) -> list[str]:
     """Returns the disabled or deleted endpoints that still have deliveries waiting."""
     try:
-        rows, is_paused = _read(services, _WITH_WORK)
+        rows, is_paused = _read(services, schedule.WITH_WORK)
     except exc.DBAPIError as error:
         # One unreadable row ends the hopping. The relay reads each endpoint's rows apart.
         log.error("worker_fault", **logs.fault(error))
@@ -76,8 +59,13 @@ def _read(services: Services, statement: Select[Any]) -> tuple[Sequence[Any], bo
 
 
 def withdraw_stranded(services: Services, endpoint_id: str) -> bool:
-    """One chunk of what an emit added while its endpoint was being stopped, or a crash left over."""
-    return services.database.transact(partial(lifecycle.withdraw_from_stopped, endpoint_id=endpoint_id))
+    """One chunk of a stopped endpoint's backlog, unless an erasure is about to remove it anyway."""
+    is_kept = select(endpoints.c.id).where(endpoints.c.id == endpoint_id, not_erased(endpoints))
+    return services.database.transact(
+        lambda connection: (
+            bool(connection.scalar(is_kept)) and lifecycle.withdraw_from_stopped(connection, endpoint_id)
+        )
+    )
 
 
 def rebuild(services: Services) -> None:

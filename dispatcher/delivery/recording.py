@@ -2,17 +2,21 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from functools import partial
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, exc
 
 from dispatcher.base import clock
+from dispatcher.base.errors import Unavailable, outage_reason
+from dispatcher.base.logs import log
 from dispatcher.base.settings import Settings
 from dispatcher.core import lifecycle, notices, routing, schedule
 from dispatcher.core.lifecycle import Attempt, Lease, Settled
 from dispatcher.delivery import endpoint_health
 from dispatcher.queues.endpoint_queues import Offer
 from dispatcher.services import Services
+from dispatcher.store import failures
 from dispatcher.store.statements import insert_many
 from dispatcher.store.tables import attempts
 
@@ -24,9 +28,22 @@ class Recorded(NamedTuple):
     requeue: bool
 
 
-def record(services: Services, made: Sequence[Attempt]) -> list[Recorded | None]:
+def record(
+    services: Services, made: Sequence[Attempt], *, is_shared: bool = False
+) -> Sequence[Recorded | Unavailable | None]:
     """None for an attempt whose lease has passed to another."""
-    recorded, offer = services.database.transact(lambda each: _record(each, services.settings, made))
+    work = partial(_record, services.settings, made)
+    try:
+        recorded, offer = services.database.transact(work, impatient=is_shared)
+    except exc.DBAPIError as error:
+        if len(made) > 1 or not failures.is_of_storage(error):
+            raise
+        try:
+            recorded, offer = services.database.transact(partial(work, is_damaged=True))
+        except exc.DBAPIError:
+            # The request was made, so its result waits. Giving it up would send the delivery again.
+            log.error("attempt_unrecorded", attempt_id=made[0].id, reason=outage_reason(error))
+            return [Unavailable("The attempt cannot be recorded.")]
     services.queues.offer(offer)
     return [recorded.get(attempt.id) for attempt in made]
 
@@ -46,11 +63,11 @@ def give_back(services: Services, delivery_id: str, lease: Lease | None, *, is_f
 
 
 def _record(
-    connection: Connection, settings: Settings, made: Sequence[Attempt]
+    settings: Settings, made: Sequence[Attempt], connection: Connection, *, is_damaged: bool = False
 ) -> tuple[dict[str, Recorded], Offer]:
     now = clock.now()
     unhealthy = endpoint_health.lock(connection, made)
-    settled = lifecycle.settle(connection, made, now)
+    settled = lifecycle.settle(connection, made, now, is_damaged=is_damaged)
     insert_many(connection, attempts, [_attempt_row(each) for each in settled])
     effects = endpoint_health.update(connection, settings, unhealthy, [each.attempt for each in settled], now)
     recorded, drafts = {}, []

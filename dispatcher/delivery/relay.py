@@ -53,6 +53,7 @@ class _Line(Record, frozen=True):
     }
 
     id: str
+    customer_id: str
     version: int
     rate_limit: float | None
     max_concurrency: int
@@ -142,6 +143,7 @@ def _window(endpoint: _Line, head: _Head | None, now: datetime) -> Window:
         size = 1 if probing else min(WINDOW, math.ceil(2 * (endpoint.rate_limit or WINDOW)))
     return Window(
         endpoint=endpoint.id,
+        customer=endpoint.customer_id,
         version=endpoint.version,
         interval=1000 / endpoint.rate_limit if endpoint.rate_limit else 0,
         concurrency=1 if probing or endpoint.ordered else endpoint.max_concurrency,

@@ -27,7 +27,7 @@ def render(delivery: Loaded) -> Rendered:
 def sign(rendered: Rendered, attempt_id: str, vault: Vault) -> Message:
     delivery, body = rendered
     secrets = credentials.unseal(vault, delivery.credentials)
-    if secrets.unknown:  # Sent without them, it might go unauthenticated or to the wrong place.
+    if secrets.needs_newer_release:  # Sent without them, it might go unauthenticated or to the wrong place.
         raise Unavailable("The endpoint has credentials that need a newer release.")
     now = int(time.time())
     headers = signing.signed_headers(

@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import time
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -64,6 +65,7 @@ class Worker(BaseWorker):
         self._jobs: set[DeliveryJob] = set()
         self._releases: list[Release] = []
         self._slots_used = 0
+        self._held: Counter[str] = Counter()
         self._loading = 0
         self._claim_awaits_load = False
         self._needs_rebuild = False
@@ -82,7 +84,11 @@ class Worker(BaseWorker):
         """The first signal drains; the second stops at once."""
         for number in (signal.SIGTERM, signal.SIGINT):
             gevent.signal_handler(number, self._on_signal)
-        chores = (housekeeping.advance_recoveries, housekeeping.apply_retention)
+        chores = (
+            housekeeping.advance_recoveries,
+            housekeeping.advance_erasures,
+            housekeeping.apply_retention,
+        )
         steps: list[Callable[[], float]] = [partial(chore, self._services) for chore in chores]
         steps += [self._listen, self._renew_leases, self._report_stalls]
         loops = [self._claiming, self._relaying, *(Loop(step, self._on_redis_error) for step in steps)]
@@ -95,7 +101,7 @@ class Worker(BaseWorker):
         self._drained.wait(DRAIN_SECONDS)
         gevent.killall([loop.greenlet for loop in loops], timeout=1)
         try:
-            self._services.queues.claim(self._releases, 0, 0, 0, 0)
+            self._services.queues.claim(self._releases, 0, {}, 0, 0)
             self.register_death()  # type: ignore[no-untyped-call]
         except RedisError as error:
             log.warning("redis_unavailable", reason=str(error))
@@ -104,7 +110,7 @@ class Worker(BaseWorker):
             raise self._refusal
 
     def _watched_loop(self, name: str, step: Callable[[], float]) -> Loop:
-        return Loop(self.progress.watch_repeated(name, step), self._on_redis_error)
+        return Loop(partial(self.progress.watch, name, step), self._on_redis_error)
 
     def _on_signal(self) -> None:
         if not self._stopping.is_set():
@@ -147,7 +153,7 @@ class Worker(BaseWorker):
             return _POLL_SECONDS
         is_filling = self._slots_used > settings.worker_slots * _FILLING_FROM
         most = (_CLAIMS_WHEN_FILLING if is_filling else _CLAIMS_AT_ONCE) if has_room else 0
-        claimed = queues.claim(releases, most, self._slots_used, settings.worker_slots, settings.lease)
+        claimed = queues.claim(releases, most, self._held, settings.worker_slots, settings.lease)
         del self._releases[: len(releases)]
         if claimed is None:
             self._distrust_redis()
@@ -162,7 +168,7 @@ class Worker(BaseWorker):
 
     def _start(self, job: DeliveryJob) -> None:
         self._jobs.add(job)
-        self._slots_used += job.claim.weight
+        self._hold(job.claim.customer, job.claim.weight)
         self._loading += 1
         gevent.spawn_raw(self._perform, job)
 
@@ -175,8 +181,14 @@ class Worker(BaseWorker):
             self.failed_job_count += 1
             log.error("worker_fault", delivery_id=job.claim.delivery, **logs.fault(error))
         self._jobs.remove(job)
-        self._slots_used -= job.claim.weight
+        self._hold(job.claim.customer, -job.claim.weight)
         self._claiming.rouse()
+
+    def _hold(self, customer: str, slots: int) -> None:
+        self._slots_used += slots
+        self._held[customer] += slots
+        if not self._held[customer]:
+            del self._held[customer]
 
     def _on_loaded(self) -> None:
         self._loading -= 1
@@ -225,9 +237,8 @@ class Worker(BaseWorker):
         if aging := [job.lease for job in self._jobs if job.lease and job.lease.until < soon]:
             ends = isolating(partial(lifecycle.renew, self._services.database, length), aging)
             for lease, until in zip(aging, ends, strict=True):
-                if not isinstance(
-                    until, Exception
-                ):  # A row that cannot be written shows when it is recorded.
+                # A row that cannot be written shows when it is recorded.
+                if not isinstance(until, Exception):
                     lease.until = until
         return length / 4
 

@@ -9,7 +9,7 @@ from dispatcher.base import ids
 from dispatcher.base.errors import Conflict
 from dispatcher.contract.inputs import DeliveryQuery
 from dispatcher.core import audit, lifecycle, schedule
-from dispatcher.core.access import Actor, find, visible
+from dispatcher.core.access import Actor, find, not_erased, visible
 from dispatcher.services import Services
 from dispatcher.store import paging
 from dispatcher.store.records import Record
@@ -81,7 +81,10 @@ def _in_sight(actor: Actor, query: DeliveryQuery) -> ColumnElement[bool]:
     # Asked once, of the endpoint. Given both columns of a delivery, PostgreSQL takes them to be
     # independent, expects few matches, and reads and sorts the endpoint's whole log.
     owned = select(endpoints.c.id).where(endpoints.c.id == query.endpoint)
-    return owned.where(visible(actor, endpoints, query.customer)).correlate(None).exists()
+    return and_(
+        owned.where(visible(actor, endpoints, query.customer)).correlate(None).exists(),
+        not_erased(deliveries),
+    )
 
 
 def resend(services: Services, actor: Actor, delivery_ids: Sequence[str]) -> list[Delivery]:

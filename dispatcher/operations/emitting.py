@@ -1,22 +1,27 @@
 """Accepts events: each is committed with its deliveries before the caller hears of it."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
+from operator import attrgetter
 from typing import NamedTuple
 
 from sqlalchemy import Connection
 
 from dispatcher.base.errors import Problem
+from dispatcher.base.pacing import paced
+from dispatcher.contract import documents
 from dispatcher.contract.idempotency import Ledger
 from dispatcher.contract.inputs import NewEvent
 from dispatcher.core import routing
-from dispatcher.core.access import Actor
+from dispatcher.core.access import Actor, not_erased
 from dispatcher.core.routing import Draft
 from dispatcher.operations import catalog
 from dispatcher.operations.events import view_event
 from dispatcher.queues.endpoint_queues import Offer
 from dispatcher.rules import schemas
 from dispatcher.services import Services
-from dispatcher.store.batcher import Batcher
+from dispatcher.store.lanes import LIGHT, Heavy, Lanes
 from dispatcher.store.rows import EventRow
 from dispatcher.store.statements import among
 from dispatcher.store.tables import events
@@ -34,33 +39,42 @@ class _Submission(NamedTuple):
     events: Sequence[NewEvent]
     drafts: list[Draft]
     is_batch: bool
+    customers: frozenset[str]
+    weight: float
 
 
 class Emitter:
-    """Concurrent callers share one transaction, and so one sync to disk."""
+    """Concurrent callers share one transaction, and so one sync, unless one would hold up the rest."""
 
     def __init__(self, services: Services, gather: Callable[[], object] = lambda: None) -> None:
         self._services = services
-        self._batcher = Batcher(self._commit, limit=32, gather=gather)
+        self._lanes = Lanes(
+            self._commit,
+            owner=attrgetter("customers"),
+            weigh=attrgetter("weight"),
+            limit=2 * LIGHT,
+            gather=gather,
+        )
 
     def emit(self, actor: Actor, event: NewEvent, correlation_id: str | None = None) -> Accepted:
         actor.require("emit")
-        return self._batcher(_Submission([event], [_draft(event, correlation_id)], is_batch=False))[0]
+        return self._lanes(_submission([event], [_draft(event, correlation_id)], is_batch=False))[0]
 
     def emit_batch(
         self, actor: Actor, batch: Sequence[NewEvent], correlation_id: str | None = None
     ) -> list[Accepted]:
         actor.require("emit")
         drafts = []
-        for index, event in enumerate(batch):
+        for index, event in enumerate(paced(batch)):
             try:
                 drafts.append(_draft(event, correlation_id))
             except Problem as problem:
                 raise problem.within(f"events[{index}]") from None
-        return self._batcher(_Submission(batch, drafts, is_batch=True))
+        return self._lanes(_submission(batch, drafts, is_batch=True))
 
-    def _commit(self, submissions: list[_Submission]) -> list[list[Accepted] | Exception]:
-        outcomes, offer = self._services.database.transact(lambda connection: _store(connection, submissions))
+    def _commit(self, submissions: list[_Submission], *, is_shared: bool) -> list[list[Accepted] | Exception]:
+        storing = partial(_store, submissions, is_shared)
+        outcomes, offer = self._services.database.transact(storing, impatient=is_shared)
         self._services.queues.offer(offer)
         accepted = [each.is_new for outcome in outcomes if isinstance(outcome, list) for each in outcome]
         self._services.meter.count("dispatcher_events", sum(accepted), result="accepted")
@@ -81,14 +95,25 @@ def _draft(new: NewEvent, correlation_id: str | None) -> Draft:
     return Draft(event, bytes(new.data), correlation_id)
 
 
+def _submission(given: Sequence[NewEvent], drafts: list[Draft], *, is_batch: bool) -> _Submission:
+    customer_ids = frozenset(draft.event.customer for draft in drafts)
+    return _Submission(given, drafts, is_batch, customer_ids, sum(draft.weight for draft in drafts))
+
+
 def _store(
-    connection: Connection, submissions: list[_Submission]
+    submissions: list[_Submission], is_shared: bool, connection: Connection
 ) -> tuple[list[list[Accepted] | Exception], Offer]:
-    known = _earlier_events(connection, [event for each in submissions for event in each.events])
-    schema_of = catalog.schemas_of(connection, {event.type for each in submissions for event in each.events})
+    audience = routing.Audience(connection, {customer for each in submissions for customer in each.customers})
+    heavy = _too_heavy_to_share(submissions, audience) if is_shared else set()
+    submitted = [event for each in submissions if each.customers not in heavy for event in each.events]
+    known = _earlier_events(connection, submitted)
+    schema_of = catalog.schemas_of(connection, {event.type for event in submitted})
     outcomes: list[list[Accepted] | Exception] = []
     fresh: list[Draft] = []
     for submission in submissions:
+        if submission.customers in heavy:
+            outcomes.append(Heavy())
+            continue
         try:
             with known.all_or_nothing():
                 accepted = _accept(submission, known, schema_of)
@@ -97,17 +122,28 @@ def _store(
         else:
             outcomes.append(accepted)
             fresh += (draft for draft, each in zip(submission.drafts, accepted, strict=True) if each.is_new)
-    return outcomes, routing.store(connection, fresh)
+    return outcomes, routing.store(connection, fresh, audience)
+
+
+def _too_heavy_to_share(submissions: list[_Submission], audience: routing.Audience) -> set[frozenset[str]]:
+    """Only now is it known how many endpoints each event may go to."""
+    routing_of = {customer: audience.weight(customer) for each in submissions for customer in each.customers}
+    weights: defaultdict[frozenset[str], float] = defaultdict(float)
+    for each in submissions:
+        weights[each.customers] += each.weight + sum(
+            routing_of[draft.event.customer] for draft in each.drafts
+        )
+    return {owner for owner, weight in weights.items() if weight > LIGHT}
 
 
 def _accept(submission: _Submission, known: Ledger[Event], schema_of: dict[str, bytes]) -> list[Accepted]:
     accepted = []
-    for index, (new, draft) in enumerate(zip(submission.events, submission.drafts, strict=True)):
+    for index, (new, draft) in enumerate(paced(zip(submission.events, submission.drafts, strict=True))):
         try:
             first = known.repeated_by(new)
             # A repeat is not checked: the schema may have changed since it was accepted.
             if first is None and (schema := schema_of.get(new.type)):
-                schemas.check(schema, draft.parsed, new.type, "data")
+                schemas.check(schema, documents.parse_exactly(draft.data), new.type, "data")
         except Problem as problem:
             raise (problem.within(f"events[{index}]") if submission.is_batch else problem) from None
         if first is None:
@@ -128,6 +164,11 @@ def _earlier_events(connection: Connection, submitted: list[NewEvent]) -> Ledger
         )
     known: Ledger[Event] = Ledger()
     for conditions in lookups:
-        for row in EventRow.all(connection, EventRow.select().where(*conditions)):
-            known.add(view_event(row), row.data)
+        statement = EventRow.select().add_columns(not_erased(events)).where(*conditions)
+        for *fields, is_kept in connection.execute(statement).all():
+            row = EventRow(*fields)
+            if is_kept:
+                known.add(view_event(row), row.data)
+            else:  # Its id and key are free again, though a worker has yet to remove it.
+                connection.execute(events.delete().where(events.c.id == row.id))
     return known

@@ -1,6 +1,7 @@
 """Endpoints: making, reading, changing and deleting them."""
 
 import hashlib
+import math
 from functools import partial
 from typing import Any
 
@@ -118,9 +119,9 @@ def update(services: Services, actor: Actor, endpoint_id: str, change: EndpointC
     if change.url is not UNSET and change.url.strip() != current.url:
         url, userinfo = _checked_url(services, current.kind, change.url)
         values["url"] = url
-    if current.status == "disabled":
+    if current.status == "disabled" and change.status in ("active", "paused"):
         # Enabling resends nothing, so a backlog that is still being skipped must be finished first.
-        _withdraw_backlog(services, endpoint_id)
+        _withdraw_backlog(services, endpoint_id, math.inf)
 
     with services.database.write() as connection:
         row = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT, lock=True)
@@ -277,5 +278,8 @@ def _audit_change(
         )
 
 
-def _withdraw_backlog(services: Services, endpoint_id: str) -> None:
-    services.database.in_chunks(partial(lifecycle.withdraw_from_stopped, endpoint_id=endpoint_id))
+def _withdraw_backlog(services: Services, endpoint_id: str, most_chunks: float = 4) -> None:
+    """The workers finish a longer one. None of it is sent meanwhile."""
+    services.database.in_chunks(
+        partial(lifecycle.withdraw_from_stopped, endpoint_id=endpoint_id), most_chunks
+    )

@@ -9,11 +9,13 @@ from sqlalchemy import ColumnElement, Connection, Select, false, func, or_, sele
 
 from dispatcher.base import clock, ids
 from dispatcher.base.errors import Conflict, Invalid
+from dispatcher.base.pacing import paced
 from dispatcher.contract.inputs import NewRecovery
-from dispatcher.core import audit, lifecycle, routing, schedule
-from dispatcher.core.access import Actor, find, visible
+from dispatcher.core import audit, interests, lifecycle, routing, schedule
+from dispatcher.core.access import Actor, find, not_erased, visible
 from dispatcher.operations.deliveries import has_status
 from dispatcher.operations.events import view_event
+from dispatcher.rules.filters import Payload
 from dispatcher.services import Services
 from dispatcher.store.records import Record
 from dispatcher.store.rows import EXISTING_ENDPOINT, DeliveryAtEndpoint, EndpointRow, EventRow, Subscriber
@@ -107,7 +109,7 @@ def advance(services: Services, recovery_id: str) -> bool:
 
 
 def _start(
-    services: Services, actor: Actor, new: NewRecovery, endpoint: Subscriber | None, cause: str | None
+    services: Services, actor: Actor, new: NewRecovery, endpoint: EndpointRow | None, cause: str | None
 ) -> Recovery:
     if new.until and new.until <= new.since:
         raise Invalid("must be later than `since`.", field="until")
@@ -163,6 +165,7 @@ def _resendable(scope: _Scope, status: str) -> Select[Any]:
         columns.id >= ids.floor("dlv", scope.since),
         columns.id < ids.floor("dlv", scope.until),
         ~columns.erased,
+        not_erased(deliveries),
         _of_types(columns.type, scope.types),
     )
     if scope.endpoint_id:
@@ -183,7 +186,7 @@ def _resend(connection: Connection, recovery: _RecoveryRow) -> tuple[int, _Curso
     return done, cursor, {row.endpoint_id for row in sendable}
 
 
-def _unrouted(scope: _Scope, endpoint: Subscriber) -> Select[Any]:
+def _unrouted(scope: _Scope, endpoint: EndpointRow) -> Select[Any]:
     routed = select(deliveries.c.id).where(
         deliveries.c.event_id == events.c.id, deliveries.c.endpoint_id == endpoint.id
     )
@@ -192,6 +195,7 @@ def _unrouted(scope: _Scope, endpoint: Subscriber) -> Select[Any]:
         events.c.created_at >= scope.since,
         events.c.created_at < scope.until,
         ~events.c.test,
+        not_erased(events),
         events.c.erased_at.is_(None),
         _of_types(events.c.type, scope.types),
         _of_types(events.c.type, endpoint.event_types),
@@ -206,35 +210,40 @@ def _chunk_after(statement: Select[Any], cursor: _Cursor) -> Select[Any]:
     return statement.order_by(*order).limit(_EVENTS_AT_ONCE)
 
 
-def _wanted(rows: list[EventRow], endpoint: Subscriber) -> tuple[list[routing.Draft], _Cursor]:
+def _wanted(
+    connection: Connection, rows: list[EventRow], endpoint: Subscriber
+) -> tuple[list[routing.Draft], _Cursor]:
     """The events of a chunk that the endpoint wants now, and the next chunk's cursor."""
     drafts = (routing.Draft(view_event(row), row.data or b"") for row in rows)
     cursor = (
         (clock.to_microseconds(rows[-1].created_at), rows[-1].id) if len(rows) == _EVENTS_AT_ONCE else None
     )
-    return [draft for draft in drafts if not routing.reason_to_pass_over(endpoint, draft)], cursor
+    passes_over = interests.of(connection, [endpoint])[endpoint.id].reason_to_pass_over
+    return [each for each in paced(drafts) if not passes_over(each.event.type, Payload(each.data))], cursor
 
 
-def _count_unrouted(connection: Connection, scope: _Scope, endpoint: Subscriber) -> Iterator[int]:
+def _count_unrouted(connection: Connection, scope: _Scope, endpoint: EndpointRow) -> Iterator[int]:
     statement = _unrouted(scope, endpoint)
     if not endpoint.filter:
         yield connection.execute(statement.with_only_columns(func.count())).scalar_one()
         return
     cursor = None
     while True:
-        drafts, cursor = _wanted(EventRow.all(connection, _chunk_after(statement, cursor)), endpoint)
+        drafts, cursor = _wanted(
+            connection, EventRow.all(connection, _chunk_after(statement, cursor)), endpoint
+        )
         yield len(drafts)
         if cursor is None:
             return
 
 
 def _backfill(connection: Connection, recovery: _RecoveryRow) -> tuple[int, _Cursor, set[str]]:
-    endpoint = Subscriber.one(connection, Subscriber.select().where(endpoints.c.id == recovery.endpoint_id))
+    endpoint = EndpointRow.one(connection, EndpointRow.select().where(endpoints.c.id == recovery.endpoint_id))
     if schedule.refusal(endpoint.status):
         return 0, None, set()
     # The shared lock keeps a payload from being erased until its new delivery can be seen.
     chunk = _chunk_after(_unrouted(recovery, endpoint), recovery.cursor).with_for_update(read=True, of=events)
-    drafts, cursor = _wanted(EventRow.all(connection, chunk), endpoint)
+    drafts, cursor = _wanted(connection, EventRow.all(connection, chunk), endpoint)
     lifecycle.create(connection, [draft.to(endpoint) for draft in drafts], "recover", recovery.actor)
     return len(drafts), cursor, {endpoint.id}
 

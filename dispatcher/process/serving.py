@@ -1,8 +1,10 @@
 """Runs a WSGI app under gunicorn."""
 
 import os
+import resource
 import socket
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 from wsgiref.types import WSGIApplication
 
@@ -10,6 +12,15 @@ from dispatcher.base.errors import Misconfigured
 
 # Hosting platforms send SIGKILL 30 seconds after SIGTERM.
 DRAIN_SECONDS = 25
+_MOST_OPEN_FILES = 65536
+
+
+def allow_many_sockets() -> None:
+    """The usual soft limit is 1,024 or less."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):
+        wanted = _MOST_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _MOST_OPEN_FILES)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
 def listen(host: str, port: int, setting: str = "PORT") -> socket.socket:
@@ -29,7 +40,14 @@ def run(make_app: Callable[[], WSGIApplication], listener: socket.socket, **opti
     os.environ.pop("WEB_CONCURRENCY", None)
     from gunicorn.app.base import BaseApplication
 
+    from dispatcher.process import uploads
+
+    allow_many_sockets()
     options = {
+        "worker_class": "gevent",
+        "worker_connections": 2 * uploads.MOST_UNFINISHED,
+        "pre_request": uploads.guard,
+        "post_request": uploads.release,
         "bind": f"fd://{listener.detach()}",
         "graceful_timeout": DRAIN_SECONDS,
         "loglevel": "error",  # Its warnings about a malformed request can quote a body.

@@ -3,7 +3,8 @@
 Each endpoint has an RQ queue that holds a window of its due deliveries. Beside the queues:
 
     webhook:due          endpoints whose deliveries the relay should read from SQL, by when
-    webhook:ready        endpoints with queued jobs, by when one may be claimed
+    webhook:customers    customers with queued jobs, by when one may be claimed
+    webhook:ready:<id>   the same for one customer's endpoints
     webhook:state:<id>   an endpoint's limits, and the concurrency that it has earned
     webhook:slots:<id>   its deliveries in flight, by when their leases end
     webhook:bell:<step>  what idle workers wait on, until there is something to relay or to claim
@@ -13,7 +14,7 @@ All of it can be rebuilt from SQL. The scripts in lua/ are the only writers.
 
 import json
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from importlib.resources import files
 from typing import Any, Literal, NamedTuple, cast
@@ -46,7 +47,8 @@ _NAMES = {
     "JOB_ID": PREFIX,
     "JOB_DATA": json.dumps(["dispatcher.delivery.job.deliver", None, ["%s"], {}]),
     "DUE": "webhook:due",
-    "READY": "webhook:ready",
+    "CUSTOMERS": "webhook:customers",
+    "READY": "webhook:ready:",
     "STATE": "webhook:state:",
     "SLOTS": "webhook:slots:",
     "RELAY_BELL": _BELLS["relay"],
@@ -69,6 +71,7 @@ class Wake(msgspec.Struct, omit_defaults=True):
 
 class Window(msgspec.Struct, omit_defaults=True, kw_only=True):
     endpoint: str
+    customer: str
     version: int
     interval: float
     concurrency: int
@@ -94,6 +97,7 @@ class Release(msgspec.Struct, omit_defaults=True):
 
 
 class Claim(NamedTuple):
+    customer: str
     endpoint: str
     delivery: str
     weight: int
@@ -169,10 +173,13 @@ class Queues:
         self._run("enqueue", {"created_at": utcformat(clock.now()), "windows": windows})
 
     def claim(
-        self, releases: Sequence[Release], most: int, used: int, slots: int, lease: float
+        self, releases: Sequence[Release], most: int, held: Mapping[str, int], slots: int, lease: float
     ) -> Claimed | None:
-        """None if Redis has lost its data. The releases are carried out either way."""
-        request = {"releases": releases, "most": most, "used": used, "slots": slots, "lease": lease * 1000}
+        """`held` has the worker's slots in use, by customer.
+
+        None if Redis has lost its data. The releases are carried out either way.
+        """
+        request = {"releases": releases, "most": most, "held": held, "slots": slots, "lease": lease * 1000}
         if (reply := self._run("claim", request)) is None:
             return None
         # Lua writes an empty list as an object.

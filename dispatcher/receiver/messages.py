@@ -22,9 +22,11 @@ _STATUSES = {
     "invalid_event": 400,
     "unknown_source": 404,
     "method_not_allowed": 405,
+    "request_timeout": 408,
     "too_large": 413,
     "unsupported_content_type": 415,
     "internal_error": 500,
+    "overloaded": 503,
     "unavailable": 503,
 }
 

@@ -1,7 +1,9 @@
 """Admits whoever gives the API key to the inbox page and the metrics, and slows down guessing."""
 
 import hmac
+import math
 import threading
+import time
 from datetime import timedelta
 
 import flask
@@ -10,7 +12,8 @@ from dispatcher.receiver.tables import sign_in_tries
 from dispatcher.store.database import Database
 from dispatcher.store.throttle import Throttle
 
-_THROTTLE = Throttle(sign_in_tries, timedelta(minutes=1), {("address",): 10})
+_WINDOW, _MOST_TRIES = timedelta(minutes=1), 10
+_THROTTLE = Throttle(sign_in_tries, _WINDOW, {("address",): _MOST_TRIES})
 
 
 class Password:
@@ -21,6 +24,8 @@ class Password:
         self._database = database
         # Or guesses that are sent all at once would be compared before any of them was counted.
         self._one_at_a_time = threading.Lock()
+        # By address, until when it must wait for a wrong guess that is not written down, or not yet.
+        self._uncounted: dict[str, float] = {}
 
     def authorize(self) -> bool | flask.Response:
         if not self._key:
@@ -29,15 +34,21 @@ class Password:
         if given := credentials and (credentials.token or credentials.password):
             with self._one_at_a_time:
                 # Before the comparison, or the answer would still tell a right guess from a wrong one.
-                if wait := _THROTTLE.wait(self._database, address=address):
+                if wait := self._wait(address):
                     return _refusal(
                         f"Too many wrong passwords. Wait {wait} s.", 429, {"Retry-After": str(wait)}
                     )
                 if hmac.compare_digest(given.encode(errors="replace"), self._key.encode()):
                     return True
-                _THROTTLE.count(self._database, address=address)
+                self._uncounted[address] = time.monotonic() + _WINDOW.total_seconds() / _MOST_TRIES
+            _THROTTLE.count(self._database, address=address)
+            self._uncounted.pop(address, None)
         challenge = {"WWW-Authenticate": 'Basic realm="Webhook inbox"'}
         return _refusal("Give DISPATCHER_API_KEY as the password, or as a bearer token.", 401, challenge)
+
+    def _wait(self, address: str) -> int:
+        uncounted = math.ceil(self._uncounted.get(address, 0) - time.monotonic())
+        return max(uncounted, _THROTTLE.wait(self._database, address=address))
 
 
 def _refusal(text: str, status: int, headers: dict[str, str] | None = None) -> flask.Response:

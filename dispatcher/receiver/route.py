@@ -14,7 +14,7 @@ from werkzeug.exceptions import ClientDisconnected, RequestEntityTooLarge
 from werkzeug.http import HTTP_STATUS_CODES
 
 from dispatcher.base import clock, ids, tracing
-from dispatcher.base.errors import Misconfigured, Unavailable
+from dispatcher.base.errors import Misconfigured, Overloaded, TooSlow, Unavailable
 from dispatcher.base.logs import fault, log
 from dispatcher.contract.text import storable
 from dispatcher.receiver import verification
@@ -31,6 +31,7 @@ _TENANT = re.compile(r"[A-Za-z0-9_.:@|-]{1,128}")
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 # Long enough for the requests that are already here to share the commit.
 _GATHER_SECONDS = 0.001
+_BYTES_A_ROW = 65536
 _MAX_KEPT_HEADER = 1024
 _REJECTION_HEADERS = {405: {"allow": "POST"}, 503: {"retry-after": "5"}}
 
@@ -71,7 +72,10 @@ class Route:
         self._public_url = public_url
         self._watcher = watcher
         self._store: Batcher[dict[str, Any], bool] = Batcher(
-            self._insert_new, limit=64, gather=lambda: time.sleep(_GATHER_SECONDS)
+            self._insert_new,
+            limit=64,
+            weigh=lambda row: 1 + len(row["body"]) // _BYTES_A_ROW,
+            gather=lambda: time.sleep(_GATHER_SECONDS),
         )
 
     def blueprint(self) -> flask.Blueprint:
@@ -189,6 +193,8 @@ def _read_body(http: flask.Request, limit: int) -> bytes:
     except ClientDisconnected:
         hint = "The sender hung up, or the app read the body first: exempt this blueprint from CSRF checks."
         raise Rejected("incomplete_body", "The body ended early.", hint) from None
+    except (Overloaded, TooSlow) as problem:
+        raise Rejected(problem.code, problem.detail) from None
     except Exception as error:  # Each server has errors of its own for a body that it cannot decode.
         hint = f"The server raised {type(error).__name__}."
         raise Rejected("incomplete_body", "The body's chunks are malformed.", hint) from None

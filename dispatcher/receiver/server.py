@@ -9,7 +9,7 @@ from flask.typing import ResponseReturnValue
 from werkzeug.middleware.proxy_fix import ProxyFix
 
 from dispatcher.base import tracing
-from dispatcher.base.errors import Unavailable
+from dispatcher.base.errors import TooSlow, Unavailable
 from dispatcher.base.settings import Settings
 from dispatcher.process import serving
 from dispatcher.receiver import page
@@ -39,7 +39,7 @@ class Server:
         # SQLite has one writer, so one process batches best.
         is_alone = self._database.is_sqlite and not os.getenv("WEB_CONCURRENCY")
         workers = 1 if is_alone else self._settings.web_processes
-        serving.run(self._app, listener, worker_class="gevent", workers=workers)
+        serving.run(self._app, listener, workers=workers)
 
     def _app(self) -> flask.Flask:
         tracing.configure("dispatcher-receiver")
@@ -62,7 +62,8 @@ class Server:
         app.add_url_rule("/healthz", "health", lambda: _plain("ok"))
         app.add_url_rule("/readyz", "readiness", self._readiness)
         app.add_url_rule("/metrics", "metrics", self._render_metrics)
-        app.register_error_handler(Unavailable, lambda problem: _plain(str(problem), 503))
+        for kind in (Unavailable, TooSlow):
+            app.register_error_handler(kind, lambda problem: _plain(str(problem), problem.status))
         return app
 
     def _readiness(self) -> flask.Response:

@@ -30,9 +30,9 @@ class InboxDatabase(Database):
             yield connection
 
     @contextmanager
-    def write(self) -> Iterator[Connection]:
+    def write(self, *, impatient: bool = False) -> Iterator[Connection]:
         self.prepare()
-        with super().write() as connection:
+        with super().write(impatient=impatient) as connection:
             yield connection
 
     def prepare(self) -> None:

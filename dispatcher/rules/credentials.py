@@ -26,21 +26,41 @@ _RESERVED_HEADER = re.compile(
 )
 
 
-class Retiring(msgspec.Struct, frozen=True):
+class _Stored(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    # Fields that a newer release stored. They are stored again as they were, beside the others.
+    unknown: dict[str, Any] = {}
+
+    @classmethod
+    def apart(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return fields | {"unknown": {name: fields[name] for name in fields.keys() - cls.__struct_fields__}}
+
+    def together(self) -> dict[str, Any]:
+        return {**msgspec.to_builtins(replace(self, unknown={})), **self.unknown}
+
+
+class Retiring(_Stored, frozen=True):
     secret: str
     until: datetime
 
 
-class Credentials(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Legacy(_Stored, frozen=True):
+    style: signing.LegacyStyle
+    header: str
+    secret: str
+
+
+class Credentials(_Stored, frozen=True, kw_only=True):
     secret: str
     retiring: tuple[Retiring, ...] = ()
     headers: dict[str, str] = {}
     userinfo: str | None = None
-    legacy: LegacySignature | None = None
+    legacy: Legacy | None = None
     # Of the request that made the endpoint. It is derived from secrets, so it is kept with them.
     request_digest: str | None = None
-    # Fields that a newer release stored. They are stored again as they were, beside the others.
-    unknown: dict[str, Any] = {}
+
+    @property
+    def needs_newer_release(self) -> bool:
+        return any(part and part.unknown for part in (self, self.legacy, *self.retiring))
 
     @property
     def scheme(self) -> signing.Scheme:
@@ -56,9 +76,7 @@ class Credentials(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
         """No older secret outlives the overlap, so an overlap of 0 ends a leak at once."""
         end = clock.after(overlap)
         older = [Retiring(self.secret, end), *self.still_retiring()] if overlap else []
-        retiring = tuple(
-            Retiring(each.secret, min(each.until, end)) for each in older if each.secret != secret
-        )
+        retiring = tuple(replace(each, until=min(each.until, end)) for each in older if each.secret != secret)
         if len(retiring) > _MOST_RETIRING:
             raise Conflict(
                 f"{_MOST_RETIRING + 1} secrets sign already. Wait for one to end, or use an overlap of 0.",
@@ -86,7 +104,10 @@ class Credentials(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
             if self.legacy is None:
                 raise Invalid(f"has no stored value for {MASK} to keep.", field="legacy_signature.secret")
             given = replace(given, secret=self.legacy.secret)
-        return replace(self, legacy=given)
+        unknown = self.legacy.unknown if self.legacy else {}
+        return replace(
+            self, legacy=Legacy(given.style, given.header, given.secret, unknown=unknown) if given else None
+        )
 
     def seal(self, vault: Vault) -> str:
         names = [name.lower() for name in self.headers]
@@ -97,14 +118,16 @@ class Credentials(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
                 f"`{repeated}` would be sent twice. A URL's password and a legacy signature are headers too.",
                 field="headers",
             )
-        return vault.seal(msgspec.json.encode(msgspec.to_builtins(replace(self, unknown={})) | self.unknown))
+        stored = self.together() | {"retiring": [each.together() for each in self.retiring]}
+        return vault.seal(msgspec.json.encode(stored | {"legacy": self.legacy and self.legacy.together()}))
 
 
 @lru_cache(maxsize=20_000)
 def unseal(vault: Vault, sealed: str) -> Credentials:
     stored = msgspec.json.decode(vault.unseal(sealed))
-    unknown = {name: value for name, value in stored.items() if name not in Credentials.__struct_fields__}
-    return msgspec.convert(stored | {"unknown": unknown}, Credentials)
+    stored["retiring"] = [Retiring.apart(each) for each in stored.get("retiring", ())]
+    stored["legacy"] = stored.get("legacy") and Legacy.apart(stored["legacy"])
+    return msgspec.convert(Credentials.apart(stored), Credentials)
 
 
 def secret_for(scheme: signing.Scheme, imported: str | None) -> str:

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Generic, TypeVar
 
 from dispatcher.base.errors import Unavailable
@@ -25,17 +24,20 @@ class Batcher(Generic[Item, Result]):
 
     There is no timer and no thread: the first caller in line runs the batch for those behind it, and
     whoever arrives meanwhile makes up the next. Under gevent, `gather` lets other greenlets join first.
+    A batch is full once its items weigh `limit`.
     """
 
     def __init__(
         self,
         handle: Callable[[list[Item]], Sequence[Result | Exception]],
         *,
-        limit: int = 200,
+        limit: float = 200,
+        weigh: Callable[[Item], float] = lambda _: 1,
         gather: Callable[[], object] = lambda: None,
     ) -> None:
         self._handle = handle
         self._limit = limit
+        self._weigh = weigh
         self._gather = gather
         self._lock = threading.Lock()
         self._line: dict[_Call[Item, Result], None] = {}
@@ -60,7 +62,11 @@ class Batcher(Generic[Item, Result]):
     def _lead(self) -> None:
         self._gather()
         with self._lock:
-            batch = list(islice(self._line, self._limit))
+            batch, weight = [], 0.0
+            for call in self._line:
+                batch.append(call)
+                if (weight := weight + self._weigh(call.item)) >= self._limit:
+                    break
         # What the others hear if the leader is interrupted, since their work may or may not be done.
         outcomes: Sequence[Result | Exception] = [Unavailable("The work was interrupted.")] * len(batch)
         try:

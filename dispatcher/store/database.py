@@ -1,15 +1,17 @@
 """Connections and transactions that behave the same on SQLite and PostgreSQL."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Literal, TypeVar
 
 import tenacity
 from sqlalchemy import URL, Connection, Engine, exc
 
 from dispatcher.base import database_urls
-from dispatcher.base.errors import Misconfigured, Unavailable, outage_reason
+from dispatcher.base.errors import Locked, Misconfigured, Unavailable, outage_reason
 from dispatcher.base.logs import log
 from dispatcher.store import engines, failures
 
@@ -17,12 +19,14 @@ T = TypeVar("T")
 
 # It needs no table of ours, and has to make a file and write to the log.
 _TRIAL_WRITE = "CREATE TEMPORARY TABLE webhook_trial ON COMMIT DROP AS SELECT 1"
+_IMPATIENT_SECONDS = 0.1
 
 
 class Database:
     """`check_connections` spends a round trip to replace a dead connection rather than fail once.
 
-    PostgreSQL ends a transaction that sends nothing for `max_idle_in_transaction` seconds.
+    PostgreSQL ends a transaction that sends nothing for `max_idle_in_transaction` seconds, and a
+    statement that waits `lock_wait` seconds for a lock, which raises Locked.
     `prepared` names the connections whose statements all go by an index, and so can be planned once.
     """
 
@@ -32,6 +36,7 @@ class Database:
         *,
         check_connections: bool = True,
         max_idle_in_transaction: float | None = None,
+        lock_wait: float | None = None,
         prepared: Literal["none", "writers", "all"] = "none",
         setting: str = "DATABASE_URL",
     ) -> None:
@@ -41,13 +46,12 @@ class Database:
             self._readers = engines.for_sqlite(self.url, busy_timeout=engines.LOCK_WAIT_SECONDS)
             # SQLite's own wait would block a whole gevent process, so writers wait in Python.
             self._writers = engines.for_sqlite(self.url, busy_timeout=0)
+            self._impatient = self._writers
         else:
-            self._readers = engines.for_postgres(
-                self.url, check_connections, prepared == "all", isolation_level="AUTOCOMMIT"
-            )
-            self._writers = engines.for_postgres(
-                self.url, check_connections, prepared != "none", max_idle_in_transaction
-            )
+            pool = partial(engines.for_postgres, self.url, check_connections)
+            self._readers = pool(prepared == "all", lock_wait, isolation_level="AUTOCOMMIT")
+            self._writers = pool(prepared != "none", lock_wait, max_idle_in_transaction)
+            self._impatient = pool(prepared != "none", _IMPATIENT_SECONDS, max_idle_in_transaction)
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
@@ -56,9 +60,12 @@ class Database:
             yield connection
 
     @contextmanager
-    def write(self) -> Iterator[Connection]:
-        """One transaction, synced to disk when the block ends. On SQLite it is the only writer."""
-        with self._outages(), self._begin() as connection:
+    def write(self, *, impatient: bool = False) -> Iterator[Connection]:
+        """One transaction, synced to disk when the block ends. On SQLite it is the only writer.
+
+        On PostgreSQL an `impatient` one hardly waits for a lock, as suits work for many customers at once.
+        """
+        with self._outages(), self._begin(impatient) as connection:
             yield connection
             connection.commit()
 
@@ -66,28 +73,26 @@ class Database:
         """For a write that is one statement on PostgreSQL, where it then needs no BEGIN and no COMMIT."""
         return self.write() if self.is_sqlite else self.read()
 
-    def transact(self, work: Callable[[Connection], T]) -> T:
+    def transact(self, work: Callable[[Connection], T], *, impatient: bool = False) -> T:
         """`write`, run again if it loses a race: `work` must look before it inserts."""
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(failures.lost_race),
-            stop=tenacity.stop_after_attempt(10),
-            wait=tenacity.wait_random(0, 0.01),
-            reraise=True,
-        )
 
         def once() -> T:
-            with self.write() as connection:
+            with self.write(impatient=impatient) as connection:
                 return work(connection)
 
-        return retrying(once)
+        return _after_lost_races(once)
 
-    def in_chunks(self, work: Callable[[Connection], object]) -> None:
-        """Repeats `work` while it returns something true, resting so that other writers get turns."""
-        while True:
+    def in_chunks(self, work: Callable[[Connection], object], most: float = math.inf) -> bool:
+        """Repeats `work` while it returns something true, resting so that other writers get turns.
+
+        Returns whether it finished within `most` chunks.
+        """
+        while (most := most - 1) >= 0:
             started = time.monotonic()
             if not self.transact(work):
-                return
-            time.sleep(min(time.monotonic() - started, 0.1))
+                return True
+            time.sleep(min(time.monotonic() - started, 0.1) if most else 0)
+        return False
 
     def require_primary(self) -> None:
         """Raises Unavailable unless it answers, and is no standby."""
@@ -100,11 +105,12 @@ class Database:
 
     def close(self) -> None:
         """Drops the pooled connections. The next use opens new ones."""
-        self._readers.dispose()
-        self._writers.dispose()
+        for pool in (self._readers, self._writers, self._impatient):
+            pool.dispose()
 
-    def _begin(self) -> Connection:
-        return _lock_sqlite(self._writers) if self.is_sqlite else self._writers.connect()
+    def _begin(self, impatient: bool) -> Connection:
+        pool = self._impatient if impatient else self._writers
+        return _lock_sqlite(pool) if self.is_sqlite else pool.connect()
 
     @contextmanager
     def _outages(self) -> Iterator[None]:
@@ -113,6 +119,8 @@ class Database:
         except exc.SQLAlchemyError as error:
             if not (failures.is_outage(error) or (failures.is_of_storage(error) and self._fails_any_write())):
                 raise
+            if failures.code_of(error) == failures.LOCK_TIMEOUT:
+                raise Locked("Another connection holds a lock in the database. Try again shortly.") from error
             if failures.code_of(error) == failures.READ_ONLY:
                 self.close()
             log.warning("database_unavailable", reason=outage_reason(error))
@@ -125,6 +133,15 @@ class Database:
         except exc.SQLAlchemyError as error:
             return failures.is_outage(error) or failures.is_of_storage(error)
         return False
+
+
+def _after_lost_races(once: Callable[[], T]) -> T:
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception(failures.lost_race),
+        stop=tenacity.stop_after_attempt(10),
+        wait=tenacity.wait_random(0, 0.01),
+        reraise=True,
+    )(once)
 
 
 def _parse(url: str, setting: str) -> URL:

@@ -43,6 +43,7 @@ def for_postgres(
     url: URL,
     check_connections: bool,
     prepares: bool,
+    lock_wait: float | None,
     max_idle_in_transaction: float | None = None,
     **options: Any,
 ) -> Engine:
@@ -67,6 +68,8 @@ def for_postgres(
                 "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off"
             )
             connection.execute("SET plan_cache_mode = force_generic_plan")
+        if lock_wait:
+            connection.execute(f"SET lock_timeout = {lock_wait * 1000:.0f}")
         if max_idle_in_transaction:
             connection.execute(
                 f"SET idle_in_transaction_session_timeout = {max_idle_in_transaction * 1000:.0f}"

@@ -3,6 +3,7 @@
 from sqlalchemy import exc
 
 READ_ONLY = "25006"
+LOCK_TIMEOUT = "55P03"
 # The server ended the transaction because our process froze.
 _IDLE_TOO_LONG = "25P03"
 _DEADLOCK = "40P01"

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from dispatcher.base import logs
-from dispatcher.base.errors import Unavailable
+from dispatcher.base.errors import Locked, Unavailable
 from dispatcher.base.logs import log
 
 Item = TypeVar("Item")
@@ -27,9 +27,11 @@ def isolating(
 def successes(results: Sequence[Result | Exception], row_ids: Sequence[str], field: str) -> Iterator[Result]:
     """For background work, which logs each bad row under `field` and goes on. An outage is raised."""
     for row_id, result in zip(row_ids, results, strict=True):
-        if isinstance(result, Unavailable):
+        if isinstance(result, Locked):
+            log.warning("row_locked", **{field: row_id})
+        elif isinstance(result, Unavailable):
             raise result
-        if isinstance(result, Exception):
+        elif isinstance(result, Exception):
             log.error("worker_fault", **{field: row_id}, **logs.fault(result))
         else:
             yield result

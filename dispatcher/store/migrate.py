@@ -36,6 +36,7 @@ def upgrade(database: Database, schema: str) -> None:
     """All or nothing, and safe to run from several processes at once."""
     with _explaining("cannot be migrated"), database.write() as connection:
         if not database.is_sqlite:
+            connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
             connection.execute(select(func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
         if _is_behind(connection, schema):
             _run_alembic(connection, schema)

@@ -1,7 +1,10 @@
 """The rows that several modules read. A query that one module alone makes keeps its record beside it."""
 
+from collections.abc import Mapping
 from datetime import datetime
-from typing import Any
+from typing import Any, ClassVar
+
+from sqlalchemy import ColumnElement
 
 from dispatcher.store import tables
 from dispatcher.store.records import Record
@@ -19,12 +22,15 @@ class Subscriber(Record, frozen=True):
     """As much of an endpoint as decides whether it gets an event, and where in its line."""
 
     table = tables.endpoints
+    computed: ClassVar[Mapping[str, ColumnElement[Any]]] = {
+        "is_selective": tables.endpoints.c.event_types.is_not(None) | tables.endpoints.c.filter.is_not(None)
+    }
 
     id: str
     customer_id: str
     status: str
-    event_types: list[str] | None
-    filter: list[dict[str, Any]] | None
+    is_selective: bool
+    updated_at: datetime
     ordered: bool
     max_concurrency: int
     version: int
@@ -34,6 +40,8 @@ class EndpointRow(Subscriber, frozen=True):
     kind: str
     url: str
     description: str
+    event_types: list[str] | None
+    filter: list[dict[str, Any]] | None
     rate_limit: float | None
     retry_client_errors: bool
     body_format: str
@@ -46,7 +54,6 @@ class EndpointRow(Subscriber, frozen=True):
     hold_reason: str | None
     held_until: datetime | None
     created_at: datetime
-    updated_at: datetime
 
 
 class EndpointHealth(Record, frozen=True):

@@ -18,8 +18,10 @@ from sqlalchemy import (
     Update,
     and_,
     bindparam,
+    case,
     column,
     func,
+    literal_column,
     select,
 )
 from sqlalchemy.dialects import postgresql, sqlite
@@ -91,6 +93,11 @@ def _bulk_update(table: Table, names: tuple[str, ...]) -> Update:
 def unindexed(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
     """The same test, hidden from the planner so that it starts from a narrower one beside it."""
     return func.coalesce(and_(*conditions), False)
+
+
+def rarely_false(condition: ColumnElement[bool]) -> ColumnElement[bool]:
+    """The same test, in a form that the planner expects nearly every row to pass, so it changes no plan."""
+    return case((condition, literal_column("1"))).is_not(None)
 
 
 class sqlite_hint(FunctionElement[bool]):  # noqa: N801

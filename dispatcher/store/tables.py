@@ -276,6 +276,14 @@ traffic = Table(
     Index("webhook_traffic_by_minute", "minute"),
 )
 
+# Customers whose rows from before `at` are out of sight, while workers remove them.
+erasures = Table(
+    "webhook_erasures",
+    metadata,
+    Column("customer_id", Key, primary_key=True),
+    Column("at", Timestamp, nullable=False),
+)
+
 compatibility = compatibility_table("dispatcher", metadata)
 metrics = samples_table("webhook_metrics", metadata)
 

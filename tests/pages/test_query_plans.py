@@ -45,7 +45,7 @@ def test_sqlite_scans_nothing_that_grows(stack, customer, sink):
                 row[-1] for row in connection.exec_driver_sql(f"EXPLAIN QUERY PLAN {statement}", parameters)
             )
             # The oldest event of all is the first entry of an index, which SQLite calls a scan.
-            scans = re.findall(rf"SCAN {GROWING}(?! USING COVERING INDEX \w+_by_time)", plan)
+            scans = re.findall(rf"SCAN {GROWING}(?! USING (?:COVERING )?INDEX \w+_by_time)", plan)
             assert not scans, (statement, plan)
             assert not re.search(r"deliveries_by_customer\b", plan), (statement, plan)
 

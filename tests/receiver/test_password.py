@@ -1,11 +1,13 @@
 from contextlib import closing
 from datetime import timedelta
+from unittest import mock
 
 import flask
 import pytest
 from sqlalchemy import func, select
 
 from dispatcher.base import clock, ids
+from dispatcher.base.errors import Unavailable
 from dispatcher.receiver.password import Password
 from dispatcher.receiver.tables import sign_in_tries
 from dispatcher.store import migrate
@@ -49,3 +51,12 @@ def test_ten_wrong_guesses_shut_an_address_out_of_every_process_for_a_minute(dat
     assert answer(password, "127.0.0.2", auth=("anyone", "key")) is True
     monkeypatch.setattr(clock, "now", lambda: first + timedelta(seconds=60))
     assert answer(password, auth=("anyone", "key")) is True
+
+
+def test_guessing_stays_slow_while_the_database_takes_no_writes(database):
+    password = Password("key", database)
+    with mock.patch.object(database, "write", side_effect=Unavailable("full")):
+        with pytest.raises(Unavailable):
+            answer(password, auth=("anyone", "guess"))
+        assert answer(password, auth=("anyone", "key"))[0] == 429
+        assert answer(password, "127.0.0.2", auth=("anyone", "key")) is True

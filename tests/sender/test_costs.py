@@ -47,7 +47,7 @@ def deliver(services, count, *, is_relayed=False):
         reconciler.rebuild(services)
         measured("sweep", reconciler.sweep, services)
         measured("relay", relay.fill_due_queues, services)
-    claims = measured("claim", services.queues.claim, [], 50, 0, 2000, 60).claims
+    claims = measured("claim", services.queues.claim, [], 50, {}, 2000, 60).claims
     taken = measured("load", lifecycle.take, services.database, 60, [claim.delivery for claim in claims])
     made = [
         lifecycle.Attempt(ids.new("att"), each, Outcome("succeeded"), 0, Decision("succeeded"))
@@ -55,7 +55,7 @@ def deliver(services, count, *, is_relayed=False):
     ]
     recorded = measured("record", recording.record, services, made)
     assert [each.status for each in recorded] == ["succeeded"] * count
-    services.queues.claim([Release(claim.endpoint, claim.delivery) for claim in claims], 0, 0, 2000, 60)
+    services.queues.claim([Release(claim.endpoint, claim.delivery) for claim in claims], 0, {}, 2000, 60)
     return costs
 
 

@@ -12,7 +12,7 @@ import requests
 from dispatcher.base.errors import Unavailable
 from dispatcher.store.database import Database
 from tests.pages.visitors import staff_visitor, words
-from tests.support.faults import Address, damage_row, replica_of
+from tests.support.faults import Address, damage_row, damaged_table, replica_of
 from tests.support.processes import ROOT, environment, free_port, run_cli
 from tests.support.servers import Postgres, Redis
 from tests.support.sink import Sink
@@ -77,6 +77,36 @@ def test_a_row_that_cannot_even_be_replaced_holds_up_no_other(start_stack, sink)
     for event in [*others, customer.emit()]:
         customer.delivery(event, status="succeeded")
     assert len(wait_for(lambda: stack.logged("delivery_fault"))) == 1
+
+
+@pytest.mark.parametrize("backend", ["postgresql"], indirect=True)
+def test_a_row_that_is_damaged_in_flight_keeps_its_result(start_stack, sink):
+    stack = start_stack()
+    customer, hook = stack.customer(), sink.hook().hold()
+    customer.endpoint(hook)
+    event = customer.emit()
+    hook.wait()
+    damage_row(stack.services.database, customer.delivery(event)["id"])
+    hook.release()
+    assert len(customer.delivery(event, status="succeeded")["attempts"]) == len(hook.requests) == 1
+
+
+@pytest.mark.parametrize("backend", ["postgresql"], indirect=True)
+@pytest.mark.parametrize(
+    ("table", "operation", "step"), [("attempts", "INSERT", "record"), ("deliveries", "UPDATE", "load")]
+)
+def test_a_damaged_table_is_an_outage_that_the_worker_reports(start_stack, sink, table, operation, step):
+    stack = start_stack(DISPATCHER_LEASE=2, DISPATCHER_WORKER_PORT=(port := free_port()))
+    customer, hook = stack.customer(), sink.hook()
+    customer.endpoint(hook)
+    with damaged_table(stack.services.database, table, operation):
+        customer.emit_many(6)
+        wait_for(lambda: step in probe(port).json().get("steps", ""))
+    assert (
+        [each["status"] for each in customer.settle()]
+        == ["succeeded"] * len(hook.requests)
+        == ["succeeded"] * 6
+    )
 
 
 def test_an_internal_error_is_an_outage_only_if_every_write_fails(postgres):

@@ -26,10 +26,10 @@ from dispatcher.delivery import recording, steps
 
 def fail_on(module, name, is_poisoned):
     real = getattr(module, name)
-    def faulty(*arguments):
+    def faulty(*arguments, **options):
         if is_poisoned(*arguments):
             raise ValueError("quotes the payload: top-secret")
-        return real(*arguments)
+        return real(*arguments, **options)
     setattr(module, name, faulty)
 
 fail_on(lifecycle, "take", lambda *arguments: __import__("os").environ["UNLOADABLE"] in arguments[-1])

@@ -49,16 +49,17 @@ def test_a_hanging_endpoint_delays_no_other_and_earns_no_more_slots(customer, si
 
 def test_endpoints_that_all_start_to_hang_cannot_fill_a_worker(start_stack, sink):
     stack = start_stack(DISPATCHER_WORKER_SLOTS=100, DISPATCHER_REQUEST_TIMEOUT=120)
-    crowd, bystander = stack.customer(), stack.customer()
-    hooks, healthy = [sink.hook() for _ in range(20)], sink.hook()
-    for hook in hooks:
-        crowd.endpoint(hook)
+    crowd, bystander = [stack.customer() for _ in range(20)], stack.customer()
+    hooks, healthy = [sink.hook() for _ in crowd], sink.hook()
+    for customer, hook in zip(crowd, hooks, strict=True):
+        customer.endpoint(hook)
+        customer.emit_many(20)
     bystander.endpoint(healthy)
-    crowd.emit_many(20)
-    crowd.settle()
-    for hook in hooks:
+    for customer, hook in zip(crowd, hooks, strict=True):
+        customer.settle()
         hook.hold()
-    crowd.emit_many(30)
+    for customer in crowd:
+        customer.emit_many(30)
     wait_for(lambda: sum(hook.in_flight for hook in hooks) >= 75)
     bystander.emit_many(20)
     healthy.wait(20)
@@ -72,10 +73,10 @@ def test_large_payloads_count_for_more_of_a_workers_slots(start_stack, sink):
         customer.endpoint(hook, event_types=["large"])
     customer.endpoint(healthy, event_types=["small"])
     stack.api.post("/v1/events/batch", {"events": [customer.event("large", data="x" * 1_000_000)] * 5})
-    wait_for(lambda: sum(hook.in_flight for hook in hooks) >= 6)  # Of the 12 that they may have.
+    wait_for(lambda: sum(hook.in_flight for hook in hooks) >= 3)  # Of the 12 that they may have.
     customer.emit_many(10, type="small")
     healthy.wait(10)
-    assert sum(hook.in_flight for hook in hooks) == 6
+    assert sum(hook.in_flight for hook in hooks) == 3
 
 
 def test_redis_holds_only_a_window_of_a_backlog(stack, customer, sink):

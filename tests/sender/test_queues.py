@@ -25,9 +25,9 @@ class Line:
         body = {"customer": customer, "url": "https://never-called.loopback.test/", **options}
         return self.api.post("/v1/endpoints", body)["id"]
 
-    def emit(self, customer, count=1):
+    def emit(self, customer, count=1, size=1):
         """Returns the customer's deliveries so far, oldest first."""
-        batch = [NewEvent(customer=customer, type="a", data=Raw(b"1")) for _ in range(count)]
+        batch = [NewEvent(customer=customer, type="a", data=Raw(b"1" * size)) for _ in range(count)]
         Emitter(self.services).emit_batch(SYSTEM, batch)
         return [each["id"] for each in self.api.every("/v1/deliveries", customer=customer)][::-1]
 
@@ -35,7 +35,7 @@ class Line:
         relay.fill_due_queues(self.services)
 
     def claim(self, most=50):
-        return [claim.delivery for claim in self.services.queues.claim([], most, 0, 2000, 60).claims]
+        return [claim.delivery for claim in self.services.queues.claim([], most, {}, 2000, 60).claims]
 
 
 @pytest.fixture
@@ -104,3 +104,46 @@ def test_an_endpoint_with_no_backlog_goes_before_those_with_one(line):
     reconciler.sweep(line.services)
     line.relay()  # Queues all three at one instant, so that only a head start can order them.
     assert line.claim(3) == newest
+
+
+def test_a_queue_that_emits_have_filled_counts_as_a_backlog(line):
+    for customer, count in {"a": 30, "b": 30, "quiet": 1}.items():
+        line.endpoint(customer)
+        line.services.queues.redis.hset(
+            f"webhook:state:{line.api.every('/v1/endpoints')[0]['id']}", "earned", 20
+        )
+        newest = line.emit(customer, count)
+    claims = line.services.queues.claim([], 5, {}, 2000, 60).claims
+    assert claims[0].delivery == newest[0]
+    assert [each.customer for each in claims[1:]] == ["a", "b", "a", "b"]
+
+
+def test_customers_take_turns_however_many_endpoints_they_have(line):
+    for customer in ["many"] * 10 + ["one"]:
+        line.endpoint(customer)
+    line.emit("many", 20)
+    line.emit("one", 20)
+    claims = line.services.queues.claim([], 8, {}, 2000, 60).claims
+    assert [each.customer for each in claims] == ["many", "one"] * 4
+    assert len({each.endpoint for each in claims}) == 5
+
+
+@pytest.mark.parametrize(
+    ("held", "size", "claimed"),
+    [
+        ({"a": 799}, 1, 1),
+        ({"a": 800}, 1, 1),  # An endpoint with nothing in flight still gets one.
+        ({"other": 700}, 1, 4),
+        ({"a": 784}, 1_000_000, 1),
+        ({"a": 800}, 1_000_000, 0),
+        ({"other": 1590}, 1_000_000, 0),
+        ({"other": 1590}, 1, 4),
+        ({"other": 1700, "a": 200}, 1, 0),
+        ({"other": 1900}, 1, 1),
+    ],
+)
+@pytest.mark.parametrize("backend", ["sqlite"], indirect=True)
+def test_a_customer_leaves_more_of_a_worker_free_than_they_hold(line, held, size, claimed):
+    line.endpoint("a")
+    line.emit("a", 5, size)
+    assert len(line.services.queues.claim([], 50, held, 2000, 60).claims) == claimed

@@ -8,6 +8,7 @@ import pytest
 from sqlalchemy import select
 
 from dispatcher import views
+from dispatcher.base import database_urls
 from dispatcher.client import values
 from dispatcher.store import tables
 from dispatcher.store.database import Database
@@ -51,7 +52,12 @@ def test_what_a_newer_release_stored_is_kept_and_never_sent_without(start_stack,
                 services.vault.unseal(connection.scalar(select(tables.endpoints.c.credentials).where(its)))
             )
 
-    sealed = services.vault.seal(json.dumps(stored() | {"future": {"token": "kept"}}).encode())
+    future = {
+        "future": {"token": "kept"},
+        "legacy": {"style": "github", "header": "X", "secret": "s", "new": 1},
+    }
+    retiring = {"secret": with_token["secret"] + "old", "until": "2999-01-01T00:00:00Z", "new": 2}
+    sealed = services.vault.seal(json.dumps(stored() | future | {"retiring": [retiring]}).encode())
     with services.database.write() as connection:
         connection.execute(tables.endpoints.update().where(its), {"credentials": sealed})
         connection.execute(
@@ -59,7 +65,8 @@ def test_what_a_newer_release_stored_is_kept_and_never_sent_without(start_stack,
         )
     customer.change(with_token, headers={"X-Key": "new"})
     stack.api.post(f"/v1/endpoints/{with_token['id']}/rotate-secret")
-    assert stored().items() >= {"future": {"token": "kept"}, "headers": {"X-Key": "new"}}.items()
+    assert stored().items() >= {**future, "headers": {"X-Key": "new"}}.items()
+    assert stored()["retiring"][1]["new"] == 2
 
     customer.emit()
     wait_for(lambda: len({line["reason"] for line in stack.logged("delivery_postponed")}) == 2)
@@ -106,3 +113,15 @@ def test_a_migration_that_cannot_run_says_why_in_one_line(postgres, role, query,
     [line] = migrate(url.replace("postgres@", f"{role}@") + query).stderr.splitlines()
     assert line.startswith("Error: DATABASE_URL: cannot be migrated")
     assert words in line
+
+
+@pytest.mark.parametrize(
+    ("url", "wanted"),
+    [
+        ("postgres://u@a,b/db?port=6432", {"host": "a,b", "port": "6432,6432"}),
+        ("postgres://u:p@a:1,[::1]:2/db?application_name=x@y", {"host": "a,::1", "application_name": "x@y"}),
+        ("postgres://u:p,a/ss@a/db?schema=my%20s", {"options": '-csearch_path="my\\ s"'}),
+    ],
+)
+def test_awkward_urls_keep_their_meaning(url, wanted):
+    assert database_urls.parse(url).query.items() >= wanted.items()

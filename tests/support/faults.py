@@ -8,6 +8,11 @@ from tests.support.processes import free_port
 from tests.support.servers import Redis
 from tests.support.waiting import wait_for
 
+_RAISING = (
+    "CREATE OR REPLACE FUNCTION damaged() RETURNS trigger LANGUAGE plpgsql"
+    " AS $$ BEGIN RAISE internal_error; END $$"
+)
+
 
 class Address:
     """A port that stands for a server's name. Connections stay where it led when they were made."""
@@ -70,12 +75,22 @@ def damage_row(database, delivery_id, operations=("UPDATE",)):
         action = "BEGIN SELECT RAISE(ABORT, 'damaged'); END"
         if not database.is_sqlite:
             action = "EXECUTE FUNCTION damaged()"
-            connection.exec_driver_sql(
-                "CREATE OR REPLACE FUNCTION damaged() RETURNS trigger LANGUAGE plpgsql"
-                " AS $$ BEGIN RAISE internal_error; END $$"
-            )
+            connection.exec_driver_sql(_RAISING)
         for operation in operations:
             connection.exec_driver_sql(
                 f"CREATE TRIGGER {operation}_{delivery_id} BEFORE {operation} ON webhook_deliveries"
                 f" FOR EACH ROW WHEN (OLD.id = '{delivery_id}') {action}"
             )
+
+
+@contextmanager
+def damaged_table(database, table, operation):
+    """On PostgreSQL."""
+    with database.write() as connection:
+        connection.exec_driver_sql(
+            f"{_RAISING}; CREATE TRIGGER damaged BEFORE {operation} ON webhook_{table}"
+            " FOR EACH ROW EXECUTE FUNCTION damaged()"
+        )
+    yield
+    with database.write() as connection:
+        connection.exec_driver_sql(f"DROP TRIGGER damaged ON webhook_{table}")

@@ -6,6 +6,7 @@ from datetime import datetime
 from prometheus_client.core import GaugeMetricFamily
 
 from dispatcher.base import clock
+from dispatcher.base.errors import SHED
 from dispatcher.core.access import Actor
 from dispatcher.operations.reports import stats
 from dispatcher.services import Services
@@ -18,6 +19,8 @@ def render(services: Services, actor: Actor) -> bytes:
         services.meter.count("dispatcher_events", 0, result=result)
     for outcome in ("succeeded", "retry", "failed"):
         services.meter.count("dispatcher_attempts", 0, outcome=outcome)
+    for kind in SHED:
+        services.meter.count("dispatcher_shed", 0, reason=kind.code)
     for name in ("dispatcher_faults", "dispatcher_stalled_seconds"):
         services.meter.count(name, 0)
     # A full disk still answers reads, and stops the counters that would show it. So each scrape writes.

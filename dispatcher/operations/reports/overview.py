@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, ScalarSelect, select
 
 from dispatcher.base import ids
 from dispatcher.core import sending
-from dispatcher.core.access import Actor, visible
+from dispatcher.core.access import Actor, not_erased, visible
 from dispatcher.operations import endpoints
 from dispatcher.operations.deliveries import has_status
 from dispatcher.operations.reports import backlogs
@@ -61,7 +61,11 @@ def of_installation(services: Services, actor: Actor) -> Overview:
         .order_by(since.desc())
         .limit(MOST_LISTED)
     )
-    first = select(*deliveries.c["id", "customer_id"]).where(has_status("pending")).order_by(deliveries.c.id)
+    first = (
+        select(*deliveries.c["id", "customer_id"])
+        .where(has_status("pending"), visible(actor, deliveries))
+        .order_by(deliveries.c.id)
+    )
     survey = services.queues.survey()
     with services.database.read() as connection:
         oldest = connection.execute(first.limit(1)).first()
@@ -95,7 +99,7 @@ def _dead_letters(connection: Connection) -> Iterator[DeadLetters]:
     failed = columns.status == "failed"
     latest = (
         select(columns.cause, columns.last_error, columns.finished_at)
-        .where(failed, columns.cause.is_not(None))
+        .where(failed, columns.cause.is_not(None), not_erased(deliveries))
         .order_by(columns.cause.desc(), columns.id.desc())
         .limit(1)
     )

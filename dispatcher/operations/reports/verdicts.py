@@ -3,12 +3,13 @@
 from datetime import datetime
 from typing import NamedTuple
 
+from msgspec.structs import replace
 from sqlalchemy import Connection, func, select, text, tuple_
 
 from dispatcher.base import clock
 from dispatcher.contract import times
 from dispatcher.contract.text import plural
-from dispatcher.core import routing, schedule, sending
+from dispatcher.core import interests, schedule, sending
 from dispatcher.store.rows import DeliveryRow, EndpointRow, EventHead
 from dispatcher.store.tables import IS_WAITING, deliveries, endpoints
 from dispatcher.views import Verdict
@@ -67,10 +68,10 @@ def explain(connection: Connection, event: EventHead) -> list[Verdict]:
 
 
 def _passed_over(event: EventHead, reason: str) -> _Finding:
-    if reason == routing.NOT_SUBSCRIBED:
+    if reason == interests.NOT_SUBSCRIBED:
         summary = f"Not sent: the endpoint was not subscribed to {event.type} at the time."
         return _Finding("not_subscribed", summary, f"Subscribe it to this type. {_BACKFILL}")
-    path = reason.removeprefix(routing.FILTERED)
+    path = reason.removeprefix(interests.FILTERED)
     summary = f"Not sent: the event's {path} did not meet the endpoint's filter at the time."
     return _Finding("filtered", summary, f"Change the filter if it is wanted. {_BACKFILL}")
 
@@ -105,6 +106,10 @@ def _waiting(connection: Connection, delivery: DeliveryRow, endpoint: EndpointRo
     now = clock.now()
     if delivery.lease_until and delivery.lease_until > now:
         return _Finding("sending", "Being sent right now.", "Look again in a few seconds.")
+    if cause := schedule.refusal(endpoint.status):  # A worker has yet to reach it in a long backlog.
+        status = "skipped" if endpoint.status == "disabled" else "cancelled"
+        ended = replace(delivery, status=status, cause=cause, finished_at=endpoint.status_since)
+        return _of_delivery(connection, ended, endpoint)
     if endpoint.status == "paused":
         summary = f"Waiting: the endpoint has been paused since {_at(endpoint.status_since)}."
         return _Finding("paused", summary, "Resume the endpoint and it will be sent.")

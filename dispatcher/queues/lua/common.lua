@@ -4,19 +4,41 @@ local time = redis.call('TIME')
 local now = time[1] * 1000 + time[2] / 1000
 local HEAD_START = 500
 local STATE_KEPT = 86400
+local TURN_WITHOUT_BACKLOG = 10
+
+-- More is due in SQL, or emits have filled its queue faster than it empties.
+local function has_backlog(endpoint)
+  return redis.call('HGET', STATE .. endpoint, 'backlog') == '1'
+    or redis.call('LLEN', QUEUE .. endpoint) > TURN_WITHOUT_BACKLOG
+end
 
 -- An endpoint with no backlog joins a line ahead of those with one, unless they have waited long.
 local function place_in_line(endpoint)
-  return redis.call('HGET', STATE .. endpoint, 'backlog') == '1' and now or now - HEAD_START
+  return has_backlog(endpoint) and now or now - HEAD_START
+end
+
+-- Adds a member to a sorted set, or moves it forward but never back.
+local function plan(key, member, at)
+  local planned = redis.call('ZSCORE', key, member)
+  if not planned or tonumber(planned) > at then redis.call('ZADD', key, at, member) end
+end
+
+-- Jobs that an older release queued name no customer.
+local function customer_of(endpoint)
+  return redis.call('HGET', STATE .. endpoint, 'customer') or endpoint
+end
+
+-- Puts an endpoint into its customer's line unless it has a place, and the customer into theirs.
+local function line_up(customer, endpoint, at)
+  if redis.call('ZADD', READY .. customer, 'NX', at, endpoint) == 0 then
+    at = math.max(now, redis.call('ZSCORE', READY .. customer, endpoint))
+  end
+  plan(CUSTOMERS, customer, at)
 end
 
 -- Asks the relay to read the endpoint's deliveries from SQL within `delay`.
 local function wake(endpoint, delay)
-  local at = delay > 0 and now + delay or place_in_line(endpoint)
-  local planned = redis.call('ZSCORE', DUE, endpoint)
-  if not planned or tonumber(planned) > at then
-    redis.call('ZADD', DUE, at, endpoint)
-  end
+  plan(DUE, endpoint, delay > 0 and now + delay or place_in_line(endpoint))
 end
 
 -- Ends one worker's wait on this list.
@@ -29,7 +51,7 @@ local function empty_queue(endpoint)
     redis.call('DEL', JOB .. job)
   end
   redis.call('DEL', QUEUE .. endpoint)
-  redis.call('ZREM', READY, endpoint)
+  redis.call('ZREM', READY .. customer_of(endpoint), endpoint)
   -- Its limits may have changed, so no offer is taken until the relay has read them again.
   redis.call('HSET', STATE .. endpoint, 'more', 1)
   redis.call('EXPIRE', STATE .. endpoint, STATE_KEPT)
@@ -60,11 +82,11 @@ local function push(window, created_at)
   redis.call('RPUSH', queue, unpack(jobs))
   redis.call('SADD', ALL_QUEUES, queue)
   local more = window.more and 1 or 0
-  redis.call('HSET', state, 'version', window.version, 'interval', window.interval,
+  redis.call('HSET', state, 'customer', window.customer, 'version', window.version, 'interval', window.interval,
     'limit', window.concurrency, 'backlog', more, 'more', more)
   if window.probing then redis.call('HSET', state, 'earned', 1, 'cautious', 1) end
   redis.call('EXPIRE', state, STATE_KEPT)
-  redis.call('ZADD', READY, 'NX', place_in_line(endpoint), endpoint)
+  line_up(window.customer, endpoint, place_in_line(endpoint))
   return true
 end
 

@@ -1,6 +1,7 @@
 from dispatcher.contract.inputs import CustomerChange, PageQuery
 from dispatcher.core import customers
 from dispatcher.core.access import Actor
+from dispatcher.operations import erasures
 from dispatcher.views import Customer, Page
 from dispatcher.web.api.routes import route
 from dispatcher.web.context import services
@@ -26,5 +27,5 @@ def put_customer(actor: Actor, customer_id: str, body: CustomerChange) -> Custom
 
 @route("DELETE", "/v1/customers/<customer_id>", status=204)
 def delete_customer(actor: Actor, customer_id: str) -> None:
-    """Erase a customer and everything of theirs."""
-    customers.delete(services(), actor, customer_id)
+    """Erase a customer and everything of theirs. It is all out of sight at once, and no longer sent."""
+    erasures.erase_customer(services(), actor, customer_id)

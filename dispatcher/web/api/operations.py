@@ -5,9 +5,9 @@ from flask import Response, jsonify
 from dispatcher.contract.inputs import AuditQuery
 from dispatcher.core import audit
 from dispatcher.core.access import Actor
-from dispatcher.operations.reports import metrics
+from dispatcher.operations.reports import cleanups, metrics
 from dispatcher.store import migrate, prometheus
-from dispatcher.views import AuditEntry, Page
+from dispatcher.views import AuditEntry, Cleanups, Page
 from dispatcher.web.api.routes import authenticate, blueprint, route
 from dispatcher.web.context import services
 
@@ -16,6 +16,12 @@ from dispatcher.web.context import services
 def list_audit_log(actor: Actor, query: AuditQuery) -> Page[AuditEntry]:
     """List who did what, and when."""
     return audit.list_entries(services(), actor, query)
+
+
+@route("GET", "/v1/cleanups")
+def list_cleanups(actor: Actor) -> Cleanups:
+    """List the backlogs and logs that are still being cleared after a disable, a delete or an erasure."""
+    return Cleanups(cleanups.list_cleanups(services(), actor))
 
 
 @blueprint.get("/healthz")

@@ -7,8 +7,9 @@ from flask import Response, g, request
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
 from dispatcher.base import logs
-from dispatcher.base.errors import Problem
+from dispatcher.base.errors import SHED, Problem
 from dispatcher.base.logs import log
+from dispatcher.web.context import services
 
 
 class ProblemDocument(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -22,6 +23,8 @@ class ProblemDocument(msgspec.Struct, kw_only=True, omit_defaults=True):
 
 def as_problem(error: Exception) -> Problem:
     """Whatever a request raised. A bug is logged, and the caller learns only its id."""
+    if isinstance(error, SHED):
+        services().meter.count("dispatcher_shed", reason=error.code)
     if isinstance(error, Problem) and error.status != 500:
         return error
     if isinstance(error, HTTPException) and error.code and error.code < 500:

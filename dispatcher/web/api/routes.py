@@ -10,7 +10,7 @@ from flask import Blueprint, Response, g, request
 from werkzeug.exceptions import RequestEntityTooLarge
 from werkzeug.routing import PathConverter
 
-from dispatcher.base.errors import Invalid, Malformed, TooLarge, Unauthenticated
+from dispatcher.base.errors import SHED, Invalid, Malformed, TooLarge, Unauthenticated
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import MAX_EVENT_BYTES, Input, Line
 from dispatcher.core.access import Actor, Permission
@@ -131,6 +131,8 @@ def _body(declared: Route) -> bytes:
         raise TooLarge(
             f"The body is larger than {declared.max_bytes >> 20} MiB. Send less at once."
         ) from None
+    except SHED:
+        raise
     except Exception:  # Each server has errors of its own for a body that it cannot decode.
         raise Malformed("The body ended early, or its chunks are malformed.") from None
     if request.headers.get("Content-Encoding", "identity") != "identity":

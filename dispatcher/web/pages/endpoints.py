@@ -14,7 +14,7 @@ from dispatcher.contract.inputs import (
 )
 from dispatcher.operations import endpoint_secrets, endpoint_tests, endpoints, recoveries
 from dispatcher.operations.deliveries import list_deliveries
-from dispatcher.operations.reports import overview, stats
+from dispatcher.operations.reports import cleanups, overview, stats
 from dispatcher.views import Endpoint, EndpointStats, Traffic
 from dispatcher.web.context import services
 from dispatcher.web.pages import charts, forms, reference
@@ -30,7 +30,12 @@ def every_endpoint() -> list[Endpoint]:
 def home() -> ResponseReturnValue:
     theirs = every_endpoint()
     loads = overview.loads(services(), actor(), [each.id for each in theirs])
-    return show("pages/endpoints.html", endpoints=theirs, loads=loads)
+    return show(
+        "pages/endpoints.html",
+        endpoints=theirs,
+        loads=loads,
+        cleanups=cleanups.list_cleanups(services(), actor()),
+    )
 
 
 @customer_pages.get("/endpoints/<endpoint_id>")

@@ -2,11 +2,12 @@
 
 from urllib.parse import quote, urlencode
 
-from flask import Flask, g, request
+from flask import Flask, g, make_response, request
 from flask.typing import ResponseReturnValue
 from jinja2 import StrictUndefined
 
 from dispatcher.base import clock
+from dispatcher.base.errors import Overloaded, TooSlow
 from dispatcher.operations.reports import overview
 from dispatcher.pagekit import csrf
 from dispatcher.web.api import problems
@@ -54,7 +55,11 @@ def render_problem(error: Exception) -> ResponseReturnValue:
     if site() is None:
         return problems.render(error)
     problem = problems.as_problem(error)
-    return show("pages/problem.html", problem.status, problem=problem, typed=_typed())
+    typed = {} if isinstance(problem, Overloaded | TooSlow) else _typed()  # The form may not have arrived.
+    response = make_response(show("pages/problem.html", problem.status, problem=problem, typed=typed))
+    if problem.status == 503:
+        response.headers["Retry-After"] = "1"
+    return response
 
 
 def _typed() -> dict[str, list[str]]:

@@ -11,7 +11,7 @@ from dispatcher.base.errors import Invalid
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import DeliveryQuery, NewRecovery
 from dispatcher.operations import recoveries
-from dispatcher.operations.reports import stats
+from dispatcher.operations.reports import cleanups, stats
 from dispatcher.operations.reports.overview import of_installation
 from dispatcher.web.context import services
 from dispatcher.web.pages import charts, forms
@@ -26,6 +26,7 @@ def overview() -> ResponseReturnValue:
         "staff/overview.html",
         overview=of_installation(services(), actor()),
         recoveries=recoveries.running(services(), actor()),
+        cleanups=cleanups.list_cleanups(services(), actor()),
         period=period,
         traffic=traffic,
     )

@@ -1,0 +1,39 @@
+"""Lets long computations share a process. Under gevent, nothing else runs until one of them waits."""
+
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_SLICE_SECONDS = 0.003
+_stepping_aside = threading.Lock()
+
+
+def step_aside() -> None:
+    """They come back one at a time, so short work waits for one slice however many there are."""
+    with _stepping_aside:
+        time.sleep(1e-9)  # Not 0, after which gevent might go on without looking at the sockets.
+
+
+def paced(items: Iterable[T]) -> Iterator[T]:
+    """Steps aside whenever the loop over `items` has run for a few milliseconds."""
+    until = time.monotonic() + _SLICE_SECONDS
+    for item in items:
+        if time.monotonic() > until:
+            step_aside()
+            until = time.monotonic() + _SLICE_SECONDS
+        yield item
+
+
+def chunks(weighed: Iterable[tuple[T, float]], most: float) -> Iterator[list[T]]:
+    """Each is full once its items weigh `most`."""
+    chunk, total = [], 0.0
+    for item, weight in paced(weighed):
+        chunk.append(item)
+        if (total := total + weight) >= most:
+            yield chunk
+            chunk, total = [], 0
+    if chunk:
+        yield chunk

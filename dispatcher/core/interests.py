@@ -1,0 +1,76 @@
+"""Which events an endpoint wants. Its types and filter may be 1 MiB, so each version is read only once."""
+
+import threading
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+from cachetools import LRUCache
+from sqlalchemy import Connection, Text, cast, select
+
+from dispatcher.base import pacing
+from dispatcher.base.patterns import Patterns
+from dispatcher.rules import filters
+from dispatcher.rules.filters import Payload
+from dispatcher.store.rows import Subscriber
+from dispatcher.store.statements import among
+from dispatcher.store.tables import endpoints
+
+NOT_SUBSCRIBED = "not_subscribed"
+FILTERED = "filtered:"
+
+READ_AT_ONCE = 3
+_KEPT_BYTES = 128 << 20
+_STORED = select(*endpoints.c["id", "updated_at", "event_types"], cast(endpoints.c.filter, Text)).where(
+    among(endpoints.c.id, "endpoints")
+)
+
+
+class Interest:
+    def __init__(self, event_types: list[str] | None = None, stored_filter: str | None = None) -> None:
+        self._types = None if event_types is None else Patterns(event_types)
+        self.tests = filters.compiled(stored_filter or "[]")
+        self.size = 1000 + 400 * len(event_types or ()) + sum(test.size for test in self.tests)
+
+    def reason_to_pass_over(self, event_type: str, payload: Payload) -> str | None:
+        if self._types is not None and event_type not in self._types:
+            return NOT_SUBSCRIBED
+        for test in self.tests:
+            if not test.holds(payload):
+                return FILTERED + test.path
+        return None
+
+
+_EVERYTHING = Interest()
+_known: LRUCache[tuple[str, datetime], Interest] = LRUCache(_KEPT_BYTES, lambda interest: interest.size)
+_lock = threading.Lock()
+
+
+def known(endpoint: Subscriber) -> Interest | None:
+    """The key holds the time of the last change, so no process routes by older settings."""
+    if not endpoint.is_selective:
+        return _EVERYTHING
+    with _lock:
+        return _known.get((endpoint.id, endpoint.updated_at))
+
+
+def of(connection: Connection, subscribers: Iterable[Subscriber]) -> dict[str, Interest]:
+    found, missing = {}, []
+    for endpoint in subscribers:
+        if interest := known(endpoint):
+            found[endpoint.id] = interest
+        else:
+            missing.append(endpoint.id)
+    for some in pacing.chunks(((each, 1) for each in missing), READ_AT_ONCE):
+        found |= _read(connection, some)
+    return found
+
+
+def _read(connection: Connection, endpoint_ids: Sequence[str]) -> dict[str, Interest]:
+    found = dict.fromkeys(endpoint_ids, _EVERYTHING)  # For one whose customer has just been erased.
+    for endpoint_id, updated_at, *stored in pacing.paced(
+        connection.execute(_STORED, {"endpoints": endpoint_ids}).all()
+    ):
+        found[endpoint_id] = Interest(*stored)
+        with _lock:
+            _known[endpoint_id, updated_at] = found[endpoint_id]
+    return found

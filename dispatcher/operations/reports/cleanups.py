@@ -1,0 +1,41 @@
+"""What has taken effect already, and is still being finished by the workers."""
+
+from sqlalchemy import Connection, func, select
+
+from dispatcher.core import schedule
+from dispatcher.core.access import Actor, visible
+from dispatcher.operations import erasures
+from dispatcher.operations.deliveries import has_status
+from dispatcher.operations.reports import backlogs
+from dispatcher.services import Services
+from dispatcher.store import tables
+from dispatcher.store.tables import deliveries, endpoints
+from dispatcher.views import Cleanup
+
+
+def list_cleanups(services: Services, actor: Actor) -> list[Cleanup]:
+    waiting = backlogs.count(deliveries.c.endpoint_id == endpoints.c.id, has_status("pending"))
+    stopped = schedule.WITH_WORK.add_columns(endpoints.c.customer_id, waiting.label("waiting")).where(
+        visible(actor, endpoints), endpoints.c.status.in_(["disabled", "deleted"])
+    )
+    with services.database.read() as connection:
+        found = [
+            Cleanup(
+                kind="skipping" if row.status == "disabled" else "cancelling",
+                customer=row.customer_id,
+                endpoint=row.id,
+                remaining=row.waiting,
+            )
+            for row in connection.execute(stopped)
+        ]
+        return found + (_erasures(connection) if actor.can("audit") else [])
+
+
+def _erasures(connection: Connection) -> list[Cleanup]:
+    found = []
+    for customer_id, at in connection.execute(select(tables.erasures).order_by(tables.erasures.c.at)).all():
+        left = connection.execute(
+            erasures.events_of(customer_id, at).with_only_columns(func.count())
+        ).scalar_one()
+        found.append(Cleanup(kind="erasing", customer=customer_id, endpoint=None, remaining=left))
+    return found

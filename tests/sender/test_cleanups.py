@@ -1,0 +1,107 @@
+"""Stopping an endpoint or erasing a customer takes effect at once, however much there is to clear."""
+
+import pytest
+
+from dispatcher.client import Client
+from dispatcher.core.access import SYSTEM
+from dispatcher.operations import erasures
+from tests.pages.visitors import Visitor, portal_link, staff_visitor, words
+from tests.sender.test_endpoints import everything_stored
+from tests.support.waiting import wait_for
+
+
+def cleanups(stack):
+    with Client(stack.url, stack.api.key) as client:
+        return [(each.kind, each.remaining) for each in client.list_cleanups()]
+
+
+@pytest.mark.parametrize(("status", "kind"), [("skipped", "skipping"), ("cancelled", "cancelling")])
+def test_a_long_backlog_is_stopped_at_once_and_cleared_by_a_worker(start_stack, sink, status, kind):
+    stack = start_stack(workers=0)
+    customer, hook = stack.customer(), sink.hook()
+    endpoint, events = customer.endpoint(hook), customer.emit_many(2100)
+    if status == "skipped":
+        customer.change(endpoint, status="disabled")
+    else:
+        stack.api.delete(f"/v1/endpoints/{endpoint['id']}")
+    assert cleanups(stack) == [(kind, 100)]
+    assert "100 deliveries are left" in words(Visitor(stack).open(portal_link(customer)))
+    assert stack.api_with("customer", "another").get("/v1/cleanups") == {"data": []}
+    assert customer.verdicts({"id": customer.deliveries(status="pending")[0]["event"]})[0]["code"] == status
+    stack.add_workers()
+    wait_for(lambda: not cleanups(stack))
+    assert (len(customer.deliveries(status=status)), hook.requests) == (len(events), [])
+
+
+def test_enabling_an_endpoint_sends_nothing_that_was_still_to_be_skipped(start_stack, sink):
+    stack = start_stack(workers=0)
+    customer = stack.customer()
+    endpoint, _ = customer.endpoint(sink.hook()), customer.emit_many(2100)
+    customer.change(endpoint, status="disabled")
+    customer.change(endpoint, status="active")
+    assert customer.deliveries(status="pending") == []
+
+
+@pytest.mark.parametrize("returns", [False, True])
+def test_an_unfinished_erasure_leaves_nothing_to_read_or_send(start_stack, sink, monkeypatch, returns):
+    stack = start_stack()
+    api, customer, hook, notices = stack.api, stack.customer(), sink.hook(400), sink.hook()
+    system = api.post("/v1/endpoints", {"customer": "_system", "url": notices.url, "status": "paused"})
+    api.call("PUT", f"/v1/customers/{customer.id}", {"name": "Acme Ltd"})
+    endpoint, key, link = (
+        customer.endpoint(hook),
+        stack.api_with("customer", customer.id),
+        portal_link(customer),
+    )
+    failed = customer.delivery(customer.emit(), status="failed")
+    stack.workers.pop().kill()
+    old = customer.emit(id="own-id", idempotency_key="own-key", references=["order-1"], data="old")
+    monkeypatch.setattr(erasures, "_CHUNKS_WHILE_CALLER_WAITS", 0)
+    erasures.erase_customer(stack.services, SYSTEM, customer.id)
+
+    for path in (
+        f"customers/{customer.id}",
+        "events/own-id",
+        f"deliveries/{failed['id']}",
+        f"endpoints/{endpoint['id']}",
+    ):
+        api.get(f"/v1/{path}", expect=404)
+    assert (
+        api.every("/v1/events")
+        == api.every("/v1/deliveries")
+        == api.every("/v1/deliveries", endpoint=system["id"])
+        == []
+    )
+    assert [each["id"] for each in api.every("/v1/customers")] == ["_system"]
+    key.get("/v1/events", expect=401)
+    Visitor(stack).get(link.removeprefix(stack.url), expect=401)
+    support = staff_visitor(stack)
+    shown = words(support.get()) + "".join(
+        words(support.get("search", q=q)) for q in ("order-1", "127.0.0.1", "Acme")
+    )
+    assert f"Erasing {customer.id}: 2 events" in shown
+    assert [each for each in (hook.url, "own-id", "Acme Ltd", "400") if each in shown] == []
+
+    if returns:
+        new_hook = sink.hook()
+        fresh = customer.endpoint(new_hook)
+        assert (
+            api.post(
+                f"/v1/endpoints/{fresh['id']}/recover",
+                {"since": "2020-01-01T00:00:00Z", "include": ["unrouted"]},
+            )["count"]
+            == 0
+        )
+        again = api.post("/v1/events", customer.event(id="own-id", idempotency_key="own-key"), expect=202)
+        assert again["created_at"] != old["created_at"]
+        assert api.get(f"/v1/customers/{customer.id}")["name"] is None
+    api.patch(f"/v1/endpoints/{system['id']}", {"status": "active"})
+    stack.add_workers()
+    wait_for(lambda: not cleanups(stack))
+    stored = everything_stored(stack)
+    assert [each for each in (hook.url, "Acme Ltd", "order-1", failed["event"]) if each in stored] == []
+    assert (len(hook.requests), notices.requests) == (1, [])
+    if returns:
+        assert new_hook.wait()[0].json["data"] == {"n": 1}
+    else:
+        assert stored.count(customer.id) == 1

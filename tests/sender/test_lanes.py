@@ -1,0 +1,124 @@
+"""One customer's heavy or locked work does not hold up another's."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+from msgspec import Raw
+
+from dispatcher.base import pacing
+from dispatcher.contract.inputs import NewEvent
+from dispatcher.core import lifecycle
+from dispatcher.core.access import SYSTEM
+from dispatcher.operations.emitting import Emitter
+from dispatcher.rules import filters
+from tests.support.costs import watching
+
+ON_POSTGRES = pytest.mark.parametrize("backend", ["postgresql"], indirect=True)
+URL = "https://never-called.loopback.test/"
+
+
+def new_events(customer, count, data=b"1"):
+    return [NewEvent(customer=customer.id, type="a", data=Raw(data)) for _ in range(count)]
+
+
+@contextmanager
+def locked(stack, statement):
+    with stack.services.database.read() as connection:
+        connection.exec_driver_sql(f"BEGIN; {statement}")
+        try:
+            yield
+        finally:
+            connection.exec_driver_sql("ROLLBACK")
+
+
+@ON_POSTGRES
+@pytest.mark.parametrize(
+    ("endpoints", "count", "data"),
+    [(30, 10, b"1"), (1, 300, b"1"), (1, 1, b'"%s"' % (b"x" * 900_000))],
+    ids=["fan-out", "many", "large"],
+)
+def test_an_emit_does_not_wait_for_anothers_heavy_commit(start_stack, monkeypatch, endpoints, count, data):
+    stack = start_stack(workers=0)
+    heavy, small, emitter = stack.customer(), stack.customer(), Emitter(stack.services)
+    for _ in range(endpoints):
+        heavy.endpoint(URL)
+    is_writing, may_finish, create = threading.Event(), threading.Event(), lifecycle.create
+
+    def held_create(connection, routes):
+        if routes:
+            is_writing.set()
+            may_finish.wait()
+        return create(connection, routes)
+
+    monkeypatch.setattr(lifecycle, "create", held_create)
+    with ThreadPoolExecutor() as pool:
+        try:
+            batch = pool.submit(emitter.emit_batch, SYSTEM, new_events(heavy, count, data))
+            assert is_writing.wait(30)
+            assert pool.submit(emitter.emit, SYSTEM, *new_events(small, 1)).result(30).is_new
+        finally:
+            may_finish.set()
+    assert len(batch.result()) * endpoints == len(heavy.deliveries())
+
+
+@ON_POSTGRES
+def test_a_locked_row_holds_up_only_its_customer_and_a_locked_table_is_refused(start_stack, sink):
+    stack = start_stack()
+    stuck, other, hook = stack.customer(), stack.customer(), sink.hook(400).hold()
+    endpoint = stuck.endpoint(hook)
+    other.endpoint(sink.hook(400))
+    in_flight = stuck.emit()
+    hook.wait()
+    with (
+        locked(stack, f"SELECT 1 FROM webhook_endpoints WHERE id = '{endpoint['id']}' FOR UPDATE"),
+        ThreadPoolExecutor(12) as pool,
+    ):
+        hook.release()  # Recording this failure needs the row.
+        waiting = [pool.submit(stack.api.request, "POST", "/v1/events", stuck.event()) for _ in range(12)]
+        for _ in range(3):
+            other.delivery(other.emit(), status="failed")
+        assert {(each.result().status_code, each.result().json()["code"]) for each in waiting} == {
+            (503, "locked")
+        }
+    stuck.delivery(in_flight, status="failed", attempt_count=1)
+
+    with locked(stack, "LOCK TABLE webhook_events"):
+        assert stack.api.post("/v1/events", other.event(), expect=503)["code"] == "locked"
+        assert 'dispatcher_shed_total{reason="locked"} 13' in stack.api.request("GET", "/metrics").text
+    assert len(stuck.deliveries() + other.deliveries()) == 4
+
+
+def test_a_filter_is_read_once_for_each_change_and_an_event_parsed_once_for_all(stack, customer, monkeypatch):
+    wanted = [{"path": "n", "op": "in", "value": list(range(200))}] * 20
+    first, *_ = [customer.endpoint(URL, filter=wanted, status="paused") for _ in range(5)]
+    emitter, parsed, parse = Emitter(stack.services), [], filters.parse_exactly
+    monkeypatch.setattr(filters, "parse_exactly", lambda text: parsed.append(text) or parse(text))
+    emitter.emit_batch(SYSTEM, new_events(customer, 10, b'{"n": 7, "unread": [1, 2]}'))
+    assert (len(parsed), parsed.count(b"7")) == (5 + 10, 10)
+    with watching(stack.services) as (statements, _):
+        emitter.emit(SYSTEM, *new_events(customer, 1, b'{"n": 7}'))
+    assert [each for each, _ in statements if "CAST(webhook_endpoints.filter" in each] == []
+
+    customer.change(first, filter=[{"path": "n", "value": 8}])  # In another process.
+    event = emitter.emit(SYSTEM, *new_events(customer, 1, b'{"n": 8.0e0}')).event
+    assert len(customer.deliveries(event=event.id)) == 5
+    assert (
+        len(customer.deliveries(event=emitter.emit(SYSTEM, *new_events(customer, 1, b'{"n": 7}')).event.id))
+        == 4
+    )
+
+
+def test_a_large_batch_is_written_in_parts_and_steps_aside_between_them(start_stack, monkeypatch):
+    stack = start_stack(workers=0)
+    customer, steps = stack.customer(), []
+    for _ in range(10):
+        customer.endpoint(URL)
+    monkeypatch.setattr(pacing, "_SLICE_SECONDS", -1)
+    monkeypatch.setattr(pacing, "step_aside", lambda: steps.append(1))
+    with watching(stack.services) as (statements, _):
+        Emitter(stack.services).emit_batch(SYSTEM, new_events(customer, 200, b'"%s"' % (b"x" * 10_000)))
+    inserts = [statement.split()[2] for statement, _ in statements if statement.startswith("INSERT")]
+    assert (inserts.count("webhook_events"), inserts.count("webhook_deliveries")) == (6, 4)
+    assert len(steps) > 2000

@@ -1,0 +1,136 @@
+"""Request bodies that are endless, stalled or too many, at the sender's web process and the receiver's."""
+
+import json
+import select
+import socket
+import sys
+from contextlib import ExitStack, suppress
+from types import SimpleNamespace
+
+import pytest
+
+from bench.nuisances import head
+from dispatcher.client import Client
+from dispatcher.store import migrate
+from tests.support.api import Api
+from tests.support.processes import free_port, is_listening
+from tests.support.sink import Answer
+from tests.support.stack import ADMIN_KEY, Stack
+from tests.support.waiting import wait_for
+
+# The real servers, with budgets that a test can reach.
+SMALL = """
+from gevent import monkey; monkey.patch_all()
+import sys
+from dispatcher.cli import main
+from dispatcher.process import uploads
+uploads.BUDGET_BYTES, uploads.MOST_UNFINISHED, uploads.SECONDS_A_STEP = 2 << 20, 20, float(sys.argv[1])
+uploads._ROOM_KEPT = 0.2
+main(sys.argv[2:])
+"""
+
+
+@pytest.fixture(scope="module")
+def start(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("uploads")
+    with Stack(f"sqlite:///{folder}/test.db", folder, workers=0) as stack:
+
+        def start(kind, seconds_a_step):
+            port = free_port()
+            arguments = ["web"] if kind == "sender" else ["receive", "--source", "a:github", "--child=server"]
+            command = [sys.executable, "-c", SMALL, seconds_a_step, *arguments]
+            process = stack.spawn(f"{port}", command, PORT=port, DISPATCHER_SOURCE_A_SECRETS="s" * 20)
+            process.wait_until(lambda: is_listening(port))
+            path = "/v1/events" if kind == "sender" else "/webhooks/a"
+            return SimpleNamespace(port=port, path=path, api=Api(f"http://127.0.0.1:{port}", ADMIN_KEY))
+
+        migrate.upgrade(stack.services.database, "receiver")
+        yield start
+
+
+@pytest.fixture(scope="module", params=["sender", "receiver"])
+def server(request, start):
+    return start(request.param, 100)
+
+
+@pytest.fixture
+def connect():
+    def connect(port, data):
+        connection = opened.enter_context(socket.create_connection(("127.0.0.1", port), timeout=30))
+        connection.sendall(data)
+        return connection
+
+    with ExitStack() as opened:
+        yield connect
+
+
+def answer(connection):
+    """All of it, which shows that the server closed the connection."""
+    return connection.makefile("rb").read().decode()
+
+
+def answered(connections):
+    return select.select(connections, [], [], 0)[0]
+
+
+@pytest.mark.parametrize(
+    ("framing", "part"),
+    [
+        (f"Content-Length: {10**10}", b"x" * 65536),
+        ("Transfer-Encoding: chunked", b"10000\r\n" + b"x" * 65536 + b"\r\n"),
+    ],
+    ids=["declared", "chunked"],
+)
+def test_a_refused_body_is_not_read_to_its_end(server, connect, framing, part):
+    connection, sent = connect(server.port, head(server.path + "/x/y", framing, has_key=False)), 0
+    assert "Connection: close" in connection.recv(65536).decode()
+    with suppress(OSError):
+        while sent < 200e6:
+            connection.sendall(part)
+            sent += len(part)
+    assert sent < 100e6
+
+
+def test_a_body_that_was_read_keeps_its_connection(server, connect):
+    request = head(server.path, "Content-Length: 2") + b"{}"
+    connection = connect(server.port, request * 2 + b"GET /healthz HTTP/1.1\r\nConnection: close\r\n\r\n")
+    assert answer(connection).count("HTTP/1.1 ") == 3
+
+
+@pytest.mark.parametrize("kind", ["sender", "receiver"])
+def test_a_stalled_body_is_timed_out(start, connect, kind):
+    server = start(kind, 0.2)
+    for path in [server.path, "/staff/sign-in"][: 1 + (kind == "sender")]:
+        assert answer(connect(server.port, head(path, "Content-Length: 100") + b"{")).startswith(
+            "HTTP/1.1 408"
+        )
+
+
+def test_the_oldest_unfinished_bodies_give_way_to_newer_ones(server, connect):
+    stalled = [connect(server.port, head(server.path, "Content-Length: 100")) for _ in range(25)]
+    wait_for(lambda: len(answered(stalled)) == 5)
+    for connection in answered(stalled):
+        assert "503 " in (text := answer(connection))
+        assert "retry-after: " in text.lower()
+    assert server.api.request("POST", server.path, {}).status_code in (401, 422)
+
+
+def test_large_bodies_share_a_budget_and_leave_room_for_smaller_ones(server, connect):
+    start = head(server.path, "Content-Length: 600000") + b" " * 70_000
+    stalled = [connect(server.port, start) for _ in range(6)]
+    wait_for(lambda: len(answered(stalled)) == 4)  # Two fit.
+    assert {answer(each)[:12] for each in answered(stalled)} == {"HTTP/1.1 503"}
+    assert server.api.request("POST", server.path, {"data": "x" * 300_000}).status_code in (401, 422)
+    assert len(answered(stalled)) == 4
+    if server.path == "/v1/events":
+        assert (
+            'dispatcher_shed_total{reason="overloaded"} 0' not in server.api.request("GET", "/metrics").text
+        )
+
+
+@pytest.mark.parametrize(("status", "code"), [(503, "overloaded"), (408, "request_timeout")])
+def test_the_client_retries_any_call_that_was_turned_away_unread(sink, status, code):
+    refusal = Answer(status, json.dumps({"code": code, "detail": "No."}).encode())
+    sink.hooks["v1"] = hook = sink.hook(refusal, Answer(200, b'{"secret": "new"}'))
+    with Client(f"http://127.0.0.1:{sink.server_port}", "key") as client:
+        assert (client.rotate_endpoint_secret("ep_1", overlap=1).secret, len(hook.requests)) == ("new", 2)
