@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 from bench import load
-from bench.nuisances import NUISANCES
+from bench.nuisances import NOBODY_CAN_EMIT, NUISANCES
 from bench.rig import DATA, Figure, Rig, add_endpoints, api_request, event, percentile
 from dispatcher.process.serving import allow_many_sockets
 
@@ -47,8 +47,11 @@ def _measure(rig: Rig, name: str) -> Figure:
     measured = f"emit p99 {emit:.0f} ms, arrival p99 {arrival:.0f} ms"
     measured += f", /healthz {health * 1000:.0f} ms, {megabytes:.0f} MB"
     notes = [measured, note, accepted < len(emits) and f"{len(emits) - accepted} of {len(emits)} refused"]
-    is_met = max(emit, arrival) < 250 and accepted == len(emits) and health < 1 and megabytes < 400
-    return Figure(name, "; ".join(filter(None, notes)), "250 ms, 250 ms, 1 s, 400 MB", is_met)
+    is_served, target = max(emit, arrival) < 250 and accepted == len(emits), "250 ms, 250 ms"
+    if name == NOBODY_CAN_EMIT:
+        is_served, target = emit < 5000, "a refusal in 5 s"
+    is_met = is_served and health < 1 and megabytes < 400
+    return Figure(name, "; ".join(filter(None, notes)), f"{target}, 1 s, 400 MB", is_met)
 
 
 def _small_customer(port: int, over: Path) -> tuple[list[load.Timed], list[load.Timed]]:

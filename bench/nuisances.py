@@ -163,6 +163,7 @@ def large_events_to_slow_endpoints(rig: Rig, stack: Stack) -> Act:
 
 _CONDITIONS = [{"path": "id", "op": "not_in", "value": [f"v{n}-{m}" for m in range(200)]} for n in range(19)]
 _LAST_FAILS = {"path": "id", "op": "in", "value": list(range(200))}
+NOBODY_CAN_EMIT = "the events table is locked for 25 s"
 NUISANCES: dict[str, Callable[[Rig, Stack], Act]] = {
     "200 endpoints hang in the middle of a drain": hanging_after_a_drain,
     "two 1 MiB events go to 100 endpoints that answer in 10 s": large_events_to_slow_endpoints,
@@ -184,7 +185,7 @@ NUISANCES: dict[str, Callable[[Rig, Stack], Act]] = {
     "one customer's endpoint row is locked for 12 s": _lock(
         "SELECT 1 FROM webhook_endpoints WHERE customer_id = 'c0' FOR UPDATE", 12
     ),
-    "the events table is locked for 25 s": _lock("LOCK TABLE webhook_events", 25),
+    NOBODY_CAN_EMIT: _lock("LOCK TABLE webhook_events", 25),
     "an endpoint with 200,000 waiting is disabled": _stop_backlog(
         "PATCH", "/v1/endpoints/{id}", {"status": "disabled"}
     ),

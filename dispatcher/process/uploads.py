@@ -81,8 +81,12 @@ class Upload(io.RawIOBase):
         try:
             with gevent.Timeout(SECONDS_A_STEP, TooSlow("The body came too slowly. Nothing was stored.")):
                 return bytes(self._source.read(size))
+        except TooSlow:
+            pacing.step_aside()  # Those that came together time out together, and each gets an answer.
+            raise
         finally:
             if self._is_evicted:
+                pacing.step_aside()
                 raise Overloaded(_NO_ROOM)
 
     def _reserve(self, size: int) -> None:

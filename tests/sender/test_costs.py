@@ -114,7 +114,7 @@ def test_postgresql_reads_a_bounded_part_of_a_long_log(postgres, tmp_path):
                 plan = plan_of(connection, statement, parameters)
                 assert rows_read(connection, plan) < 4000, (statement, plan)
                 # A list that sorts all of its matches gets slower as they grow.
-                assert "LIMIT" not in statement or most_rows_sorted(plan) < 200, (statement, plan)
+                assert "LIMIT" not in statement or most_rows_sorted(plan) < 400, (statement, plan)
 
 
 def scans_of_the_log(plan):

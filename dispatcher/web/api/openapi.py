@@ -30,10 +30,11 @@ REFUSALS = {
     401: "The API key is missing, wrong or revoked.",
     403: "The key's scope does not allow this.",
     404: "There is no such thing, or it belongs to another customer.",
+    408: "The body came too slowly, and nothing was stored.",
     409: "The request conflicts with an earlier one or with the present state.",
     413: "The body is too large.",
     422: "A field is invalid, missing or unknown; `field` names it.",
-    503: "The database is unavailable. Try again after `Retry-After`.",
+    503: "The database is unavailable or locked, or the process is overloaded. Try again after `Retry-After`.",
 }
 
 
@@ -98,7 +99,7 @@ def _operation(route: Route, schema_of: dict[Any, Schema]) -> Schema:
     if route.idempotent:
         responses["200"] = success | {"description": "A repeat: this is what the first request made."}
     # Any route refuses an unknown query parameter, and a customer's key finds no other customer.
-    possible = {401, 403, 404, 422, 503} | ({400, 413} if route.body else set())
+    possible = {401, 403, 404, 422, 503} | ({400, 408, 413} if route.body else set())
     for status in sorted(possible | ({409} if route.method in ("POST", "PATCH") else set())):
         responses[str(status)] = {"$ref": f"#/components/responses/Error{status}"}
     responses["414"] = {"description": "The URL is longer than 4 kB. This answer is not JSON."}
