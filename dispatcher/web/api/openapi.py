@@ -34,7 +34,7 @@ REFUSALS = {
     409: "The request conflicts with an earlier one or with the present state.",
     413: "The body is too large.",
     422: "A field is invalid, missing or unknown; `field` names it.",
-    503: "The database is unavailable or locked, or the process is overloaded. Try again after `Retry-After`.",
+    503: "The database is down or locked, or the process is overloaded. Try again after `Retry-After`.",
 }
 
 
