@@ -7,10 +7,12 @@ import sys
 from contextlib import ExitStack, suppress
 from types import SimpleNamespace
 
+import gevent.socket
 import pytest
 
 from bench.nuisances import head
 from dispatcher.client import Client
+from dispatcher.process import serving
 from dispatcher.store import migrate
 from tests.support.api import Api
 from tests.support.processes import free_port, is_listening
@@ -134,3 +136,14 @@ def test_the_client_retries_any_call_that_was_turned_away_unread(sink, status, c
     sink.hooks["v1"] = hook = sink.hook(refusal, Answer(200, b'{"secret": "new"}'))
     with Client(f"http://127.0.0.1:{sink.server_port}", "key") as client:
         assert (client.rotate_endpoint_secret("ep_1", overlap=1).secret, len(hook.requests)) == ("new", 2)
+
+
+def test_an_emit_does_not_wait_for_company_until_a_flood_ends():
+    ours, theirs = socket.socketpair()
+    gathering = gevent.spawn(serving.until_idle)
+    with ours, theirs:
+        for _ in range(500_000):
+            gevent.socket.wait_write(ours.fileno())
+            if gathering.dead:
+                break
+    assert gathering.dead

@@ -70,8 +70,6 @@ def migrate() -> None:
 def web() -> None:
     """Serve the API and the pages on PORT. Run any number of these."""
     settings = _start_on_gevent()
-    import gevent
-
     from dispatcher.base import tracing
     from dispatcher.process import serving
     from dispatcher.services import Services
@@ -79,7 +77,7 @@ def web() -> None:
 
     def make_app() -> "Flask":
         tracing.configure("dispatcher-web")
-        app = create_app(Services(settings), gather=gevent.idle)
+        app = create_app(Services(settings), gather=serving.until_idle)
         gc.freeze()  # What start-up made stays, so the collector need not walk it.
         return app
 

@@ -13,6 +13,7 @@ from dispatcher.base.errors import Misconfigured
 # Hosting platforms send SIGKILL 30 seconds after SIGTERM.
 DRAIN_SECONDS = 25
 _MOST_OPEN_FILES = 65536
+_LONGEST_GATHERING = 0.025
 
 
 def allow_many_sockets() -> None:
@@ -21,6 +22,14 @@ def allow_many_sockets() -> None:
     with suppress(ValueError):
         wanted = _MOST_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _MOST_OPEN_FILES)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+def until_idle() -> None:
+    """Lets the requests that are ready run first. A flood leaves no idle moment, so the wait is bounded."""
+    import gevent
+
+    with gevent.Timeout(_LONGEST_GATHERING, False):
+        gevent.idle()
 
 
 def listen(host: str, port: int, setting: str = "PORT") -> socket.socket:
