@@ -28,7 +28,7 @@ def until_idle() -> None:
     """Lets the requests that are ready run first. A flood leaves no idle moment, so the wait is bounded."""
     import gevent
 
-    with gevent.Timeout(_LONGEST_GATHERING, False):
+    with suppress(TimeoutError), gevent.Timeout(_LONGEST_GATHERING, TimeoutError):
         gevent.idle()
 
 

@@ -4,6 +4,7 @@ gunicorn calls `guard` and `release` around each request, and the app reads its 
 """
 
 import io
+import math
 import socket
 import time
 from contextlib import suppress
@@ -17,6 +18,7 @@ from dispatcher.base.errors import Overloaded, TooSlow
 
 BUDGET_BYTES = 64 << 20
 MOST_UNFINISHED = 1000
+_CROWD = 50
 # The first step of a body is free, so small requests never wait, and a large one must really be sent.
 STEP_BYTES = 32 << 10
 SECONDS_A_STEP = 10.0
@@ -137,8 +139,12 @@ class Upload(io.RawIOBase):
 def guard(_worker: Any, request: Any) -> None:
     request.unreader.sock.settimeout(_SEND_SECONDS)  # For a client that does not read its answer.
     length = getattr(request.body.reader, "length", None)
-    if length != 0:
-        request.body = Upload(request, length)
+    if length == 0:
+        return
+    request.body = Upload(request, length)
+    # In a flood of unfinished requests, those that have arrived whole go first.
+    if len(_budget.unfinished) > _CROWD and len(request.unreader.buf.getvalue()) < (length or math.inf):
+        pacing.step_aside()
 
 
 def release(_worker: Any, request: Any, _environ: Any, _response: Any) -> None:

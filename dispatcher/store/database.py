@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 # It needs no table of ours, and has to make a file and write to the log.
 _TRIAL_WRITE = "CREATE TEMPORARY TABLE webhook_trial ON COMMIT DROP AS SELECT 1"
-_IMPATIENT_SECONDS = 0.1
+_IMPATIENT_SECONDS = 0.05
 
 
 class Database:
