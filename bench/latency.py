@@ -110,7 +110,7 @@ def _recover(stack: Stack, endpoint_id: str, count: int, linger: float) -> float
     started = time.monotonic()
     recovery = stack.api.post(f"/v1/endpoints/{endpoint_id}/recover", {"since": "2020-01-01T00:00:00Z"})
     path = f"/v1/recoveries/{recovery['id']}"
-    wait_for(lambda: time.sleep(0.2) or stack.api.get(path)["finished_at"], timeout=900)
+    wait_for(lambda: time.sleep(3) or stack.api.get(path)["finished_at"], timeout=900)
     seconds = time.monotonic() - started
     if stack.api.get(path)["done"] != count:
         raise RuntimeError("The recovery missed deliveries.")

@@ -49,6 +49,7 @@ def _readers(stack: Stack) -> dict[str, Callable[[], object]]:
     statuses = ["status=failed", "status=succeeded", "status=cancelled", "status=failed&cause=http_403"]
     narrower = ["endpoint={endpoint}", "event={event}", "cursor={cursor}", "type=invoice.kind3&status=failed"]
     narrower += [
+        "replay=failed",
         "customer=c7&status=failed",
         "endpoint={endpoint}&status=failed",
         "customer=c7&status=pending",
@@ -63,12 +64,15 @@ def _readers(stack: Stack) -> dict[str, Callable[[], object]]:
     api += ["/v1/endpoints/{endpoint}/stats?period=week"]
     pages = ["/staff/", "/staff/?period=week", "/staff/deliveries", "/staff/events", "/staff/customers"]
     pages += [
-        f"/staff/search?q={each}" for each in ("order-707", "{event}", "{id}", "c7", "{url}", "nothing")
+        f"/staff/search?q={each}"
+        for each in ("order-707", "Order %23707", "707", "{event}", "{id}", "c7", "{url}", "nothing")
     ]
     pages += [
         f"{theirs}/{each}"
         for each in ("", "deliveries", "deliveries?status=failed", "events", "deliveries/{id}")
     ]
+    pages += [f"{theirs}/{each}" for each in ("search?q=707", "deliveries?type=invoice.kind3", "recover")]
+    pages += ["/staff/deliveries?type=invoice.kind3&status=failed"]
     pages += [f"{theirs}/endpoints/{{endpoint}}?period={period}" for period in ("hour", "week")]
     readers: dict[str, Callable[[], object]] = {}
     readers |= {path: partial(stack.api.call, "GET", path.format(**names)) for path in api}

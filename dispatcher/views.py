@@ -8,7 +8,14 @@ from typing import Any, Generic, Literal, TypeVar
 
 from msgspec import Struct
 
-from dispatcher.contract.inputs import BodyFormat, Condition, DeliveryStatus, EndpointStatus, KeyScope
+from dispatcher.contract.inputs import (
+    BodyFormat,
+    Condition,
+    DeliveryStatus,
+    EndpointStatus,
+    KeyScope,
+    Progress,
+)
 from dispatcher.contract.signing import LegacyStyle, Scheme
 
 T = TypeVar("T")
@@ -19,9 +26,13 @@ Trigger = Literal["first", "retry", "resend", "recover"]
 RedisFault = Literal["unreachable", "read_only", "full"]
 
 
-class Page(Struct, Generic[T]):
+class Page(Struct, Generic[T], omit_defaults=True):
+    """`previous_cursor` leads to newer ones. `count` comes `with_count`, and 1,001 means more than 1,000."""
+
     data: list[T]
     next_cursor: str | None
+    previous_cursor: str | None = None
+    count: int | None = None
 
 
 class Customer(Struct, kw_only=True):
@@ -120,6 +131,8 @@ class EndpointSecret(Struct):
 
 
 class Delivery(Struct, kw_only=True):
+    """`url` is where the last attempt went. `replay` is how the last resend of a success is going."""
+
     id: str
     customer: str
     event: str
@@ -139,6 +152,11 @@ class Delivery(Struct, kw_only=True):
     resend_refusal: str | None
     created_at: datetime
     finished_at: datetime | None
+    replay: Progress | None = None
+    references: list[str] = []
+    endpoint_deleted: bool = False
+    # Why a resend now would be one too many: it is being sent, or a resend is waiting.
+    busy: str | None = None
 
 
 class Attempt(Struct, kw_only=True):
@@ -162,13 +180,19 @@ class DeliveryDetail(Delivery, kw_only=True):
 
 
 class Recovery(Struct, kw_only=True):
-    """`id` is null for a dry run. `done` of `count` deliveries have been queued again so far."""
+    """`id` is null for a dry run. `done` of `count` deliveries have been queued again so far.
+
+    Of those, `succeeded` have arrived, `failed` were given up or stopped, and `pending` are on their way.
+    """
 
     id: str | None
     endpoint: str | None
     count: int
     done: int
     finished_at: datetime | None
+    succeeded: int = 0
+    failed: int = 0
+    pending: int = 0
 
 
 class Cleanup(Struct, kw_only=True):

@@ -14,7 +14,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 LONG_FILES = ("test_costs", "test_commands", "test_openapi", "test_faults", "test_gameday", "test_journeys")
-LONG_FILES += ("test_package", "test_demo", "test_end_to_end", "test_accessibility", "test_command")
+LONG_FILES += (
+    "test_package",
+    "test_demo",
+    "test_end_to_end",
+    "test_accessibility",
+    "test_command",
+    "test_bad_day",
+)
 
 
 def pytest_configure(config):

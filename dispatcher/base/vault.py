@@ -8,6 +8,8 @@ from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 
 from dispatcher.base.errors import Misconfigured
 
+_STORAGE = "storage"
+
 
 class Vault:
     def __init__(self, secret_keys: Sequence[str]) -> None:
@@ -22,17 +24,24 @@ class Vault:
             )
         return [hmac.digest(key.encode(), purpose.encode(), "sha256") for key in self._secret_keys]
 
-    def seal(self, plain: bytes) -> str:
-        return self._cipher().encrypt(plain).decode()
+    def seal(self, plain: bytes, purpose: str = _STORAGE) -> str:
+        return self._cipher(purpose).encrypt(plain).decode()
 
     def unseal(self, sealed: str) -> bytes:
         try:
-            return self._cipher().decrypt(sealed)
+            return self._cipher(_STORAGE).decrypt(sealed)
         except InvalidToken:
             raise Misconfigured(
                 "does not open this database's secrets. Add the key that it had before to the list.",
                 field="DISPATCHER_SECRET_KEY",
             ) from None
 
-    def _cipher(self) -> MultiFernet:
-        return MultiFernet([Fernet(base64.urlsafe_b64encode(key)) for key in self.keys_for("storage")])
+    def unseal_recent(self, sealed: str, purpose: str, seconds: int) -> bytes | None:
+        """For what comes back from a browser. None if it is not ours, or is older than `seconds`."""
+        try:
+            return self._cipher(purpose).decrypt(sealed.encode(), ttl=seconds)
+        except InvalidToken:
+            return None
+
+    def _cipher(self, purpose: str) -> MultiFernet:
+        return MultiFernet([Fernet(base64.urlsafe_b64encode(key)) for key in self.keys_for(purpose)])

@@ -25,7 +25,10 @@ def create(name: str, scope: str | None, customer: str | None) -> None:
 
     scope = scope or ("admin" if customer is None else "customer")
     new = documents.convert({"name": name, "scope": scope, "customer": customer}, NewKey)
-    key, token = keys.create(*operate(), new)
+    services, actor = operate()
+    key, token = keys.create(services, actor, new)
+    if warning := keys.warning(services, actor, token):
+        click.echo(warning, err=True)
     click.echo(
         f"Created {key.id} with the scope {key.scope}. Keep it now; only its hash is stored.", err=True
     )

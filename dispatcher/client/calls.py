@@ -102,6 +102,9 @@ class Client:
         path = _path("endpoints", endpoint_id, "rotate-secret")
         return self._call("POST", path, views.EndpointSecret, rotation)
 
+    def expire_endpoint_secrets(self, endpoint_id: str) -> views.Endpoint:
+        return self._call("POST", _path("endpoints", endpoint_id, "expire-secrets"), views.Endpoint)
+
     def test_endpoint(self, endpoint_id: str, **event: Unpack[fields.TestEvent]) -> views.Event:
         return self._call("POST", _path("endpoints", endpoint_id, "test"), views.Event, event)
 
@@ -121,8 +124,14 @@ class Client:
     def get_delivery(self, delivery_id: str) -> views.DeliveryDetail:
         return self._call("GET", _path("deliveries", delivery_id), views.DeliveryDetail)
 
-    def resend_delivery(self, delivery_id: str) -> views.Delivery:
-        return self._call("POST", _path("deliveries", delivery_id, "resend"), views.Delivery)
+    def resend_delivery(self, delivery_id: str, **condition: Unpack[fields.Resend]) -> views.Delivery:
+        return self._call("POST", _path("deliveries", delivery_id, "resend"), views.Delivery, condition)
+
+    def dismiss_delivery(self, delivery_id: str) -> views.Delivery:
+        return self._call("POST", _path("deliveries", delivery_id, "dismiss"), views.Delivery)
+
+    def get_attempt_body(self, attempt_id: str) -> bytes:
+        return self._call("GET", _path("attempts", attempt_id, "body"), bytes)
 
     def cancel_delivery(self, delivery_id: str) -> views.Delivery:
         return self._call("POST", _path("deliveries", delivery_id, "cancel"), views.Delivery)

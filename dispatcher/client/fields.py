@@ -5,7 +5,14 @@ from datetime import datetime
 from typing import Any, Literal, Required, TypedDict
 from uuid import UUID
 
-from dispatcher.contract.inputs import BodyFormat, Condition, DeliveryStatus, EndpointStatus, Recoverable
+from dispatcher.contract.inputs import (
+    BodyFormat,
+    Condition,
+    DeliveryStatus,
+    EndpointStatus,
+    Progress,
+    Recoverable,
+)
 from dispatcher.contract.signing import Scheme
 
 CustomerId = str | int | UUID
@@ -64,6 +71,10 @@ class NewRecovery(TypedDict, total=False):
     dry_run: bool
 
 
+class Resend(TypedDict, total=False):
+    if_attempt_count: int | None
+
+
 class EventTypeChange(TypedDict, total=False):
     description: str
     schema: Any
@@ -101,6 +112,9 @@ class DeliveryQuery(EventQuery, total=False):
     event: str | None
     status: DeliveryStatus | None
     cause: str | None
+    replay: Progress | None
+    recovery: str | None
+    outcome: Progress | None
 
 
 class AuditQuery(_LogQuery, total=False):

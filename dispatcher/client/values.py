@@ -49,7 +49,7 @@ def _plain(value: object) -> object:
 
 def decode(body: bytes, kind: Any) -> Any:
     """A newer server may add fields, and values to a field's choices. An older one's gaps get defaults."""
-    return _build(json.loads(body), _describe(kind))
+    return body if kind is bytes else _build(json.loads(body), _describe(kind))
 
 
 def _build(value: Any, kind: inspect.Type) -> Any:

@@ -69,7 +69,8 @@ DeliveryStatus = Literal["pending", "succeeded", "failed", "skipped", "cancelled
 BodyFormat = Literal["envelope", "raw"]
 KeyScope = Literal["admin", "emit", "customer"]
 StaffRole = Literal["viewer", "support", "admin"]
-Recoverable = Literal["failed", "skipped", "cancelled", "succeeded", "unrouted"]
+Recoverable = Literal["failed", "skipped", "cancelled", "succeeded", "unrouted", "pending"]
+Progress = Literal["pending", "succeeded", "failed"]
 Scalar = str | int | float | bool | None
 
 _EARLIEST, _LATEST = datetime(1, 1, 2, tzinfo=UTC), datetime(9999, 12, 31, tzinfo=UTC)
@@ -205,6 +206,12 @@ class NewRecovery(Input, kw_only=True):
     dry_run: bool = False
 
 
+class Resend(Input, kw_only=True):
+    """`if_attempt_count` refuses a delivery that has been tried or resent since, or is being tried."""
+
+    if_attempt_count: Annotated[int, Meta(ge=0)] | None = None
+
+
 class CustomerChange(Input, kw_only=True):
     name: Line | None = None
 
@@ -251,6 +258,7 @@ class NewKey(Input, kw_only=True):
 class PageQuery(Input, kw_only=True):
     limit: Annotated[int, Meta(ge=1, le=250)] = 50
     cursor: Annotated[str, Meta(max_length=1000)] | None = None
+    with_count: bool = False
 
 
 class EndpointQuery(PageQuery, kw_only=True):
@@ -276,6 +284,9 @@ class DeliveryQuery(LogQuery, kw_only=True):
     type: EventType | None = None
     reference: Line | None = None
     cause: Id | None = None
+    replay: Progress | None = None
+    recovery: Id | None = None
+    outcome: Progress | None = None
 
 
 class AuditQuery(LogQuery, kw_only=True):

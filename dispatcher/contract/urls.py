@@ -15,6 +15,8 @@ from dispatcher.contract.inputs import MASK
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _HOST_NAME = re.compile(r"([a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}\.?")
 _USERINFO = re.compile(r"([^/?#]*//)([^/?#]*)@(.*)")
+_QUOTED_QUERY = re.compile(r'(://[^?"\s]{1,2048}\?)((?:\\.|[^"\\\s])+)')
+_WHOLE_QUERY = re.compile(r"^([^?]*\?)(.+)")
 
 
 class Origin(NamedTuple):
@@ -66,3 +68,13 @@ def _host(name: str) -> str:
     except ValueError:
         pass
     raise Invalid("has a host name that is not valid.", field="url")
+
+
+def hide_queries(text: str) -> str:
+    """Masks the values in the query of each URL in `text`, since one may be a token."""
+
+    def hidden(url: re.Match[str]) -> str:
+        fields = (field.partition("=") for field in url[2].split("&"))
+        return url[1] + "&".join(f"{name}={MASK}" if value.strip("=") else MASK for name, _, value in fields)
+
+    return (_WHOLE_QUERY if re.match(r"\w+://", text) else _QUOTED_QUERY).sub(hidden, text)

@@ -1,6 +1,7 @@
 """The audit log: who changed what, written in the transaction that changed it."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -60,8 +61,14 @@ def list_entries(services: Services, actor: Actor, query: AuditQuery) -> Page[Au
         *paging.made_between(columns.id, "aud", query),
     )
     with services.database.read() as connection:
-        return paging.page(connection, _EntryRow, statement, [columns.id], query, _view)
+        return paging.page(connection, _EntryRow, statement, [columns.id], query, partial(_view, actor))
 
 
-def _view(row: _EntryRow) -> AuditEntry:
-    return row.to(AuditEntry, customer=row.customer_id, created_at=ids.created_at(row.id))
+def _view(reader: Actor, row: _EntryRow) -> AuditEntry:
+    before, after = (
+        each | {"url": reader.url(each["url"])} if each and "url" in each else each
+        for each in (row.before, row.after)
+    )
+    return row.to(
+        AuditEntry, customer=row.customer_id, before=before, after=after, created_at=ids.created_at(row.id)
+    )

@@ -2,8 +2,10 @@
 
     create ─▶ pending ─ take, renew, settle ─▶ succeeded, failed, or pending until its retry
                  │        └─ give_back ─▶ pending, or failed after too many faults of ours
-                 └─ withdraw ─▶ skipped or cancelled            restart: any of them ─▶ due again
+                 └─ withdraw ─▶ skipped or cancelled
+    restart: any of them ─▶ due again      hurry: pending ─▶ due now      dismiss: failed ─▶ cancelled
 
+A success that is restarted stays one, and its `replay` goes from pending to succeeded or failed instead.
 Restarting and withdrawing touch no lease, so an attempt in flight is still recorded afterwards.
 Locks are taken in one order everywhere: events, endpoints, then deliveries by id.
 """
@@ -26,7 +28,7 @@ from dispatcher.store import failures
 from dispatcher.store.database import Database
 from dispatcher.store.records import Record
 from dispatcher.store.rows import DeliveryAtEndpoint, Loaded, Subscriber
-from dispatcher.store.statements import among, insert_many, update_many
+from dispatcher.store.statements import among, insert_many, unindexed, update_many
 from dispatcher.store.tables import IS_WAITING, attempts, deliveries, endpoints, events
 from dispatcher.views import Event
 
@@ -85,6 +87,8 @@ class State(Record, frozen=True):
     erased: bool
     lease_id: str | None
     lease_until: datetime | None
+    replay: str | None
+    changed_at: datetime | None
 
 
 _LOCKING = State.select().with_for_update(key_share=True)
@@ -209,18 +213,23 @@ def _after_attempt(state: State, attempt: Attempt, now: datetime) -> dict[str, A
         "last_status_code": outcome.answer.status_code,
         "last_duration_ms": attempt.duration_ms,
         "last_error": outcome.error,
+        "replay": state.replay,
+        "changed_at": state.changed_at,
     }
-    if outcome.is_success and state.status != "succeeded":
+    is_replay = state.status == "succeeded"
+    if outcome.is_success and not is_replay:
         after |= {"status": "succeeded", "cause": None, "finished_at": now}
-    if state.resent:
-        return after  # A resend came during the attempt, and its fresh schedule stands.
+    if state.resent:  # A resend came during the attempt, and its fresh schedule stands.
+        return after | ({"replay": "pending"} if outcome.is_success and state.next_attempt_at else {})
     after |= {"tries": state.tries + 1, "next_attempt_at": None}
-    if after["status"] != "pending":
-        return after
-    if decision.result == "retry":
+    if state.next_attempt_at and decision.result == "retry":
         due = now + timedelta(seconds=decision.retry_in)
         return after | {"next_attempt_at": due, "trigger": "retry", "actor": None}
-    return after | {"status": "failed", "cause": outcome.error_code, "finished_at": now}
+    if is_replay:
+        return after | {"replay": "succeeded" if outcome.is_success else "failed", "changed_at": now}
+    if after["status"] == "pending":
+        return after | {"status": "failed", "cause": outcome.error_code, "finished_at": now}
+    return after
 
 
 def give_back(
@@ -243,6 +252,8 @@ def give_back(
     if failed:
         after |= {"status": "failed", "cause": schedule.INTERNAL_ERROR, "last_error": OUR_ERROR}
         after["finished_at"] = clock.now()
+    elif state.replay == "pending":
+        after |= {"replay": "failed", "changed_at": clock.now(), "last_error": OUR_ERROR}
     _change(connection, [after | {"next_attempt_at": None}])
     return 0, failed
 
@@ -253,31 +264,62 @@ def _may_give_back(state: State, lease: Lease | None) -> bool:
     return state.lease_until is None or state.lease_until <= clock.now()
 
 
-def restart(connection: Connection, chosen: Sequence[DeliveryAtEndpoint], trigger: str, actor: str) -> int:
-    """Makes deliveries due now with a fresh schedule, and returns how many it could."""
+def restart(
+    connection: Connection,
+    chosen: Sequence[DeliveryAtEndpoint],
+    trigger: str,
+    actor: str,
+    *only_if: ColumnElement[bool],
+) -> list[str]:
+    """Makes deliveries due now with a fresh schedule. Returns those that met `only_if` once locked."""
     positions = schedule.take_positions(connection, [(row.endpoint_id, row.ordered) for row in chosen])
-    locked = State.all(connection, _LOCK, {"deliveries": [row.id for row in chosen]})
-    states = {state.id: state for state in locked if not state.erased}
-    fresh = {"cause": None, "next_attempt_at": clock.now(), "tries": 0, "fault_count": 0, "resent": True}
+    states = _locked(connection, chosen, ~deliveries.c.erased, *only_if)
+    now = clock.now()
+    fresh: dict[str, Any] = {
+        "cause": None,
+        "next_attempt_at": now,
+        "changed_at": now,
+        "tries": 0,
+        "fault_count": 0,
+    }
+    fresh |= {"resent": True, "trigger": trigger, "actor": actor}
     changes = []
     for row, position in zip(chosen, positions, strict=True):
         state = states.get(row.id)
         if state is None or (state.resent and state.next_attempt_at):
             continue  # A resend is waiting already, and this one merges with it.
-        succeeded = state.status == "succeeded"
-        changes.append(
-            {
-                **fresh,
-                "id": row.id,
-                "status": "succeeded" if succeeded else "pending",
-                "finished_at": state.finished_at if succeeded else None,
-                "position": position,
-                "trigger": trigger,
-                "actor": actor,
-            }
-        )
+        again: dict[str, Any] = {"status": "pending", "finished_at": None, "replay": None}
+        if state.status == "succeeded":
+            again = {"status": "succeeded", "finished_at": state.finished_at, "replay": "pending"}
+        changes.append({"id": row.id, "position": position, **fresh, **again})
     _change(connection, changes)
-    return len(states)
+    return list(states)
+
+
+def hurry(
+    connection: Connection, chosen: Sequence[DeliveryAtEndpoint], actor: str, *only_if: ColumnElement[bool]
+) -> list[str]:
+    """Waiting ones keep their place and their tries, and one in flight is left to finish."""
+    now, states = clock.now(), _locked(connection, chosen, text(IS_WAITING), *only_if)
+    later = [each.id for each in states.values() if each.next_attempt_at and each.next_attempt_at > now]
+    due = {"next_attempt_at": now, "changed_at": now, "trigger": "recover", "actor": actor}
+    _change(connection, [{"id": each, **due} for each in later])
+    return list(states)
+
+
+def dismiss(
+    connection: Connection, chosen: Sequence[DeliveryAtEndpoint], *only_if: ColumnElement[bool]
+) -> list[str]:
+    states = _locked(connection, chosen, deliveries.c.status == "failed", *only_if)
+    ended = {"status": "cancelled", "cause": schedule.DISMISSED, "finished_at": clock.now()}
+    _change(connection, [{"id": each, **ended} for each in states])
+    return list(states)
+
+
+def _locked(connection: Connection, chosen: Sequence[DeliveryAtEndpoint], *only_if: Any) -> dict[str, State]:
+    locking = _LOCK.where(unindexed(*only_if))
+    found = State.all(connection, locking, {"deliveries": [row.id for row in chosen]}) if chosen else []
+    return {state.id: state for state in found}
 
 
 def withdraw(connection: Connection, which: ColumnElement[bool], cause: str) -> int:
@@ -285,7 +327,7 @@ def withdraw(connection: Connection, which: ColumnElement[bool], cause: str) -> 
     waiting = State.all(connection, _LOCKING.where(which, text(IS_WAITING)).limit(CHUNK))
     status = "skipped" if cause == schedule.ENDPOINT_DISABLED else "cancelled"
     ended = {"status": status, "cause": cause, "finished_at": clock.now()}
-    for was, after in (("pending", ended), ("succeeded", {})):
+    for was, after in (("pending", ended), ("succeeded", {"replay": "failed", "changed_at": clock.now()})):
         _change(
             connection,
             [{"id": each.id, "next_attempt_at": None, **after} for each in waiting if each.status == was],

@@ -10,7 +10,7 @@ from dispatcher.base import clock
 from dispatcher.core import sending
 from dispatcher.core.access import is_notice_about_erased
 from dispatcher.store.columns import Timestamp
-from dispatcher.store.rows import Loaded
+from dispatcher.store.rows import DeliveryRow, Loaded
 from dispatcher.store.statements import among
 from dispatcher.store.tables import IS_WAITING, deliveries, endpoints, events
 
@@ -18,6 +18,7 @@ ENDPOINT_DISABLED = "endpoint_disabled"
 ENDPOINT_DELETED = "endpoint_deleted"
 PAYLOAD_ERASED = "payload_erased"
 CANCELLED = "cancelled"
+DISMISSED = "dismissed"
 INTERNAL_ERROR = "internal_error"
 
 REFUSALS = {
@@ -68,15 +69,19 @@ def _first_waiting(column: ColumnElement[Any], *conditions: ColumnElement[bool])
     return select(column).where(text(IS_WAITING), *conditions).order_by(*in_index_order).limit(1)
 
 
+EARLIEST_DUE = _first_waiting(
+    deliveries.c.next_attempt_at, deliveries.c.endpoint_id == endpoints.c.id
+).scalar_subquery()
+
+
 def _endpoints_with_work() -> Select[Any]:
     """Hops through the index from one endpoint to the next, so a backlog's size costs nothing."""
     owner = deliveries.c.endpoint_id
     hops = select(_first_waiting(owner).scalar_subquery().label("id")).cte("hops", recursive=True)
     following = _first_waiting(owner, owner > hops.c.id).correlate(hops).scalar_subquery()
     hops = hops.union_all(select(following).where(hops.c.id.is_not(None)))
-    earliest = _first_waiting(deliveries.c.next_attempt_at, owner == endpoints.c.id).scalar_subquery()
     columns = endpoints.c["id", "status", "version", "held_until"]
-    return select(*columns, earliest.label("due_at")).join(hops, hops.c.id == endpoints.c.id)
+    return select(*columns, EARLIEST_DUE.label("due_at")).join(hops, hops.c.id == endpoints.c.id)
 
 
 WITH_WORK = _endpoints_with_work()
@@ -87,6 +92,20 @@ def refusal(endpoint_status: str, erased: bool = False) -> str | None:
     if erased:
         return PAYLOAD_ERASED
     return {"disabled": ENDPOINT_DISABLED, "deleted": ENDPOINT_DELETED}.get(endpoint_status)
+
+
+def busy(delivery: DeliveryRow) -> str | None:
+    """Why one more resend could make it arrive twice, if that is so."""
+    if delivery.lease_until and delivery.lease_until > clock.now():
+        return "It is being sent now."
+    return "A resend is waiting already." if delivery.resent and delivery.next_attempt_at else None
+
+
+def is_idle() -> ColumnElement[bool]:
+    """Not `busy`, in SQL."""
+    columns = deliveries.c
+    is_free = or_(columns.lease_until.is_(None), columns.lease_until <= clock.now())
+    return is_free & or_(~columns.resent, columns.next_attempt_at.is_(None))
 
 
 def take_positions(connection: Connection, wanted: Sequence[tuple[str, bool]]) -> list[int]:

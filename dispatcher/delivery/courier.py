@@ -77,7 +77,7 @@ class Courier:
             rendered = steps.render(delivery)
             message = steps.sign(rendered, attempt_id, services.vault)
             started = time.monotonic()
-            outcome = self.destinations[delivery.kind].send(message)
+            outcome = steps.redact(self.destinations[delivery.kind].send(message), message)
             duration_ms = round((time.monotonic() - started) * 1000)
             decision = policy.decide(outcome, delivery.tries + 1, services.settings)
             attempt = Attempt(attempt_id, lease, outcome, duration_ms, decision)

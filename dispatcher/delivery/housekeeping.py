@@ -37,7 +37,7 @@ def reconcile(services: Services) -> float:
 def advance_recoveries(services: Services) -> float:
     """A chunk of each in turn, then as long a rest, which leaves the database to live traffic."""
     started = time.monotonic()
-    running = [str(each.id) for each in recoveries.running(services, SYSTEM)]
+    running = [each.id for each in recoveries.running(services, SYSTEM)]
     unfinished = each_alone(partial(recoveries.advance, services), running, "recovery_id")
     return time.monotonic() - started if any(unfinished) else _TICK
 

@@ -89,6 +89,7 @@ def _attempt_row(settled: Settled) -> dict[str, Any]:
         "trigger": delivery.trigger,
         "actor": delivery.actor,
         "url": delivery.url,
+        "is_raw": delivery.body_format == "raw",
         "request_headers": outcome.sent_headers,
         "duration_ms": attempt.duration_ms,
         "status_code": answer.status_code,

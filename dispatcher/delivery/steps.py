@@ -1,4 +1,4 @@
-"""The steps between loading a delivery and sending it. Each takes one value and returns the next."""
+"""The steps around sending a loaded delivery. Each takes one value and returns the next."""
 
 import time
 from typing import NamedTuple
@@ -8,8 +8,12 @@ from dispatcher.base.vault import Vault
 from dispatcher.contract import signing
 from dispatcher.contract.wire import envelope
 from dispatcher.destinations.seam import Message
-from dispatcher.rules import credentials
+from dispatcher.rules import credentials, echoes
+from dispatcher.rules.outcomes import Outcome
 from dispatcher.store.rows import Loaded
+
+# A shorter value is more likely an ordinary word, whose loss would spoil the response for good.
+_SHORTEST_REDACTED = 8
 
 
 class Rendered(NamedTuple):
@@ -18,10 +22,9 @@ class Rendered(NamedTuple):
 
 
 def render(delivery: Loaded) -> Rendered:
-    if delivery.body_format == "raw":
-        return Rendered(delivery, delivery.data)
     head = delivery.event_id, delivery.type, delivery.timestamp, delivery.customer_id
-    return Rendered(delivery, envelope(*head, delivery.data, test=delivery.test))
+    is_raw = delivery.body_format == "raw"
+    return Rendered(delivery, delivery.data if is_raw else envelope(*head, delivery.data, test=delivery.test))
 
 
 def sign(rendered: Rendered, attempt_id: str, vault: Vault) -> Message:
@@ -34,4 +37,15 @@ def sign(rendered: Rendered, attempt_id: str, vault: Vault) -> Message:
         secrets.live_secrets(), delivery.event_id, now, body, delivery.endpoint_id
     )
     headers["webhook-attempt-id"] = attempt_id
+    if delivery.test:
+        headers["webhook-test"] = "true"
     return Message(delivery.url, body, headers, now, secrets, delivery.retry_client_errors)
+
+
+def redact(outcome: Outcome, message: Message) -> Outcome:
+    """Before it is stored, since what is masked on reading is only the credentials of that day."""
+    if hidden := echoes.spellings(echoes.of_credentials(message.credentials), _SHORTEST_REDACTED):
+        answer = outcome.answer
+        answer.body, outcome.error = echoes.masked(answer.body, hidden), echoes.masked(outcome.error, hidden)
+        answer.headers = echoes.masked_headers(answer.headers, hidden)
+    return outcome

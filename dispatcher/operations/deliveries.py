@@ -1,78 +1,98 @@
-"""Reading deliveries and their attempts; resending and cancelling them."""
+"""Reading deliveries; resending, cancelling and dismissing one."""
 
-from collections.abc import Sequence
+from functools import partial
 
 from msgspec.structs import asdict
-from sqlalchemy import ColumnElement, Connection, and_, literal, select, text
+from sqlalchemy import ColumnElement, Connection, and_, case, func, literal, select, text
 
 from dispatcher.base import ids
-from dispatcher.base.errors import Conflict
-from dispatcher.contract.inputs import DeliveryQuery
+from dispatcher.base.errors import Conflict, Invalid
+from dispatcher.contract.inputs import DeliveryQuery, Resend
 from dispatcher.core import audit, lifecycle, schedule
 from dispatcher.core.access import Actor, find, not_erased, visible
+from dispatcher.operations import attempts
 from dispatcher.services import Services
 from dispatcher.store import paging
-from dispatcher.store.records import Record
-from dispatcher.store.rows import DeliveryAtEndpoint
+from dispatcher.store.rows import TRIED_URL, DeliveryAtEndpoint
 from dispatcher.store.statements import sqlite_hint, unindexed
-from dispatcher.store.tables import IS_UNSUCCESSFUL, attempts, deliveries, endpoints, event_references
-from dispatcher.views import Attempt, Delivery, DeliveryDetail, Page
+from dispatcher.store.tables import (
+    IS_UNSUCCESSFUL,
+    deliveries,
+    endpoints,
+    event_references,
+    events,
+    recovered,
+)
+from dispatcher.views import Delivery, DeliveryDetail, Page
+
+_status = deliveries.c.status
+# What has come of sending it again.
+OUTCOME = func.coalesce(
+    deliveries.c.replay, case((_status.in_(["pending", "succeeded"]), _status), else_="failed")
+)
 
 
-class _AttemptRow(Record, frozen=True):
-    table = attempts
+class _Listed(DeliveryAtEndpoint, frozen=True):
+    computed = {
+        **DeliveryAtEndpoint.computed,
+        "tried_url": TRIED_URL,
+        "references": select(events.c.references)
+        .where(events.c.id == deliveries.c.event_id)
+        .scalar_subquery(),
+    }
 
-    id: str
-    trigger: str
-    actor: str | None
-    url: str
-    request_headers: dict[str, str]
-    duration_ms: int
-    status_code: int | None
-    error_code: str | None
-    error: str | None
-    response_headers: dict[str, str] | None
-    response_body: str | None
-    response_truncated: bool
+    tried_url: str | None
+    references: list[str] | None
 
 
 def has_status(status: str) -> ColumnElement[bool]:
     """In the form that the partial indexes can serve."""
     # A constant, so that a plan which is made once for all parameters can use them too.
-    condition = deliveries.c.status == literal(status, literal_execute=True)
+    condition = _status == literal(status, literal_execute=True)
     hint = sqlite_hint(text(f"{deliveries.name}.{IS_UNSUCCESSFUL}"))
     return condition if status == "succeeded" else and_(condition, hint)
 
 
 def get(services: Services, actor: Actor, delivery_id: str) -> DeliveryDetail:
     with services.database.read() as connection:
-        delivery = _view(find(connection, actor, DeliveryAtEndpoint, delivery_id))
-        # Only as many as the delivery counted: one recorded since then would contradict its status.
-        oldest_first = (
-            _AttemptRow.select().where(attempts.c.delivery_id == delivery_id).order_by(attempts.c.id)
-        )
-        rows = _AttemptRow.all(connection, oldest_first.limit(delivery.attempt_count))
-        made = [_attempt(row, actor) for row in rows]
+        delivery = _find(connection, actor, delivery_id)
+        made = attempts.of_delivery(services, connection, actor, delivery)
     return DeliveryDetail(**asdict(delivery), attempts=made)
 
 
+def get_some(services: Services, actor: Actor, delivery_ids: list[str]) -> list[Delivery]:
+    with services.database.read() as connection:
+        return [_find(connection, actor, each) for each in dict.fromkeys(delivery_ids)]
+
+
 def list_deliveries(services: Services, actor: Actor, query: DeliveryQuery) -> Page[Delivery]:
+    statement = _Listed.select().where(*matching(actor, query))
+    with services.database.read() as connection:
+        return paging.page(connection, _Listed, statement, [deliveries.c.id], query, partial(_view, actor))
+
+
+def matching(actor: Actor, query: DeliveryQuery, *others: ColumnElement[bool]) -> list[ColumnElement[bool]]:
+    """The log's filters, and `others`, arranged so that the narrowest chooses the index."""
     columns = deliveries.c
-    conditions = [
+    if query.outcome and not query.recovery:
+        raise Invalid("goes with `recovery`, and only with it.", field="outcome")
+    broad: list[ColumnElement[bool]] = [
         _in_sight(actor, query),
         *paging.matching(query, endpoint=columns.endpoint_id, type=columns.type, cause=columns.cause),
         *paging.made_between(columns.id, "dlv", query),
         *([has_status(query.status)] if query.status else []),
+        *paging.matching(query, outcome=OUTCOME),
+        *others,
     ]
-    if query.event or query.reference:
-        # SQLite would rather walk a customer's whole log in order than sort one event's few deliveries.
-        conditions = [unindexed(*conditions), *paging.matching(query, event=columns.event_id)]
-    statement = DeliveryAtEndpoint.select().where(*conditions)
+    narrow = paging.matching(query, event=columns.event_id, replay=columns.replay)
     if query.reference:
         referring = select(event_references.c.event_id).where(event_references.c.reference == query.reference)
-        statement = statement.where(columns.event_id.in_(referring))
-    with services.database.read() as connection:
-        return paging.page(connection, DeliveryAtEndpoint, statement, [columns.id], query, _view)
+        narrow.append(columns.event_id.in_(referring))
+    if query.recovery:
+        members = select(recovered.c.delivery_id).where(recovered.c.recovery_id == query.recovery)
+        narrow.append(columns.id.in_(members))
+    # SQLite would rather walk a customer's whole log in order than sort one event's few deliveries.
+    return [unindexed(*broad), *narrow] if narrow else broad
 
 
 def _in_sight(actor: Actor, query: DeliveryQuery) -> ColumnElement[bool]:
@@ -87,20 +107,25 @@ def _in_sight(actor: Actor, query: DeliveryQuery) -> ColumnElement[bool]:
     )
 
 
-def resend(services: Services, actor: Actor, delivery_ids: Sequence[str]) -> list[Delivery]:
-    """All of them or, if one is refused, none."""
-
-    def work(connection: Connection) -> list[Delivery]:
-        rows = [find(connection, actor, DeliveryAtEndpoint, each) for each in sorted(set(delivery_ids))]
+def resend(services: Services, actor: Actor, delivery_id: str, wanted: Resend) -> Delivery:
+    def work(connection: Connection) -> Delivery:
+        row = find(connection, actor, DeliveryAtEndpoint, delivery_id)
         actor.require("manage")
-        for row in rows:
-            if code := schedule.refusal(row.endpoint_status, row.erased):
-                raise Conflict(schedule.REFUSALS[code], code=code)
-        lifecycle.restart(connection, rows, "resend", actor.name)
-        return [_audited(connection, actor, "delivery.resent", row) for row in rows]
+        if code := schedule.refusal(row.endpoint_status, row.erased):
+            raise Conflict(schedule.REFUSALS[code], code=code)
+        only_if = []
+        if wanted.if_attempt_count is not None:
+            only_if = [
+                deliveries.c.attempt_count == min(wanted.if_attempt_count, 2**31 - 1),
+                schedule.is_idle(),
+            ]
+        if not lifecycle.restart(connection, [row], "resend", actor.name, *only_if) and only_if:
+            reason = _find(connection, actor, row.id).busy or "It has been tried since."
+            raise Conflict(f"{reason} Nothing more was sent.", code="changed")
+        return _audited(connection, actor, "delivery.resent", row)
 
     resent = services.database.transact(work)
-    services.queues.nudge({delivery.endpoint for delivery in resent})
+    services.queues.nudge([resent.endpoint])
     return resent
 
 
@@ -109,7 +134,7 @@ def cancel(services: Services, actor: Actor, delivery_id: str) -> Delivery:
         row = find(connection, actor, DeliveryAtEndpoint, delivery_id, lock=True)
         actor.require("manage")
         if row.status == "cancelled":
-            return _view(row)
+            return _find(connection, actor, row.id)
         if row.next_attempt_at is None:
             raise Conflict(
                 f"The delivery is already {row.status}, so nothing is left to cancel.", code="not_pending"
@@ -121,33 +146,54 @@ def cancel(services: Services, actor: Actor, delivery_id: str) -> Delivery:
     return cancelled
 
 
-def _audited(connection: Connection, actor: Actor, action: str, before: DeliveryAtEndpoint) -> Delivery:
-    after = _view(find(connection, actor, DeliveryAtEndpoint, before.id))
+def dismiss(services: Services, actor: Actor, delivery_id: str) -> Delivery:
+    """It stays in the log as cancelled, and no longer counts as a dead letter."""
+    with services.database.write() as connection:
+        row = find(connection, actor, DeliveryAtEndpoint, delivery_id, lock=True)
+        actor.require("manage")
+        if row.cause == schedule.DISMISSED:
+            return _find(connection, actor, row.id)
+        if not lifecycle.dismiss(connection, [row]):
+            raise Conflict(
+                f"The delivery is {row.status}. Only a failed one can be dismissed.", code="not_failed"
+            )
+        return _audited(connection, actor, "delivery.dismissed", row)
+
+
+def record_change(connection: Connection, actor: Actor, action: str, before: DeliveryAtEndpoint) -> None:
+    after = connection.scalar(select(_status).where(deliveries.c.id == before.id))
     audit.record(
         connection,
         actor,
         action,
-        customer=after.customer,
-        target=after.id,
+        customer=before.customer_id,
+        target=before.id,
         before={"status": before.status},
-        after={"status": after.status},
+        after={"status": after},
     )
-    return after
 
 
-def _attempt(row: _AttemptRow, reader: Actor) -> Attempt:
-    """Customers learn that staff resent something, but not who."""
-    is_hidden = not reader.can("audit") and (row.actor or "").startswith(("staff:", "cli:"))
-    return row.to(Attempt, actor="staff" if is_hidden else row.actor, created_at=ids.created_at(row.id))
+def _audited(connection: Connection, actor: Actor, action: str, before: DeliveryAtEndpoint) -> Delivery:
+    record_change(connection, actor, action, before)
+    return _find(connection, actor, before.id)
 
 
-def _view(row: DeliveryAtEndpoint) -> Delivery:
+def _find(connection: Connection, actor: Actor, delivery_id: str) -> Delivery:
+    return _view(actor, find(connection, actor, _Listed, delivery_id))
+
+
+def _view(reader: Actor, row: _Listed) -> Delivery:
     refusal = schedule.refusal(row.endpoint_status, row.erased)
     return row.to(
         Delivery,
         customer=row.customer_id,
         event=row.event_id,
         endpoint=row.endpoint_id,
+        url=reader.url(row.tried_url or row.url),
+        last_error=row.last_error and reader.url(row.last_error),
         resend_refusal=refusal and schedule.REFUSALS[refusal],
         created_at=ids.created_at(row.id),
+        references=row.references or [],
+        endpoint_deleted=row.endpoint_status == "deleted",
+        busy=schedule.busy(row),
     )

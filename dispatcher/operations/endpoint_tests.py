@@ -1,27 +1,40 @@
 """Sends a test event to one endpoint, whatever it subscribes to."""
 
-from dispatcher.base.errors import Conflict
+from sqlalchemy import Connection
+
+from dispatcher.base.errors import Conflict, Invalid
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import TestEvent
 from dispatcher.core import audit, routing, schedule
 from dispatcher.core.access import Actor, find
 from dispatcher.operations import catalog
+from dispatcher.operations.events import view_event
+from dispatcher.rules import schemas
 from dispatcher.services import Services
-from dispatcher.store.rows import EXISTING_ENDPOINT, EndpointRow
+from dispatcher.store.rows import EXISTING_ENDPOINT, EndpointRow, EventHead
+from dispatcher.store.statements import unindexed
+from dispatcher.store.tables import events
 from dispatcher.views import Event
 
 _DEFAULT_DATA = b'{"message":"This is a test event."}'
 
 
-def send(services: Services, actor: Actor, endpoint_id: str, test: TestEvent) -> Event:
+def send(
+    services: Services, actor: Actor, endpoint_id: str, test: TestEvent, once: str | None = None
+) -> Event:
+    """A second call with the same `once` returns the first one's event."""
     with services.database.write() as connection:
         endpoint = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT, lock=True)
         actor.require("manage")
         if code := schedule.refusal(endpoint.status):
             raise Conflict(schedule.REFUSALS[code], code=code)
-        data = bytes(test.data) or catalog.example_of(connection, test.type) or _DEFAULT_DATA
-        documents.check_depth(data, "data")
-        event = routing.new_event(endpoint.customer_id, test.type, test=True)
+        earlier = EventHead.select().where(
+            events.c.idempotency_key == once, unindexed(events.c.customer_id == endpoint.customer_id)
+        )
+        if once and (first := EventHead.first(connection, earlier)):
+            return view_event(first)
+        data = _data(connection, test)
+        event = routing.new_event(endpoint.customer_id, test.type, idempotency_key=once, test=True)
         offer = routing.store(connection, [routing.Draft(event, data, only_to=endpoint_id)])
         after = {"event": event.id, "type": event.type}
         audit.record(
@@ -29,3 +42,18 @@ def send(services: Services, actor: Actor, endpoint_id: str, test: TestEvent) ->
         )
     services.queues.offer(offer)
     return event
+
+
+def _data(connection: Connection, test: TestEvent) -> bytes:
+    given = bytes(test.data) or catalog.example_of(connection, test.type)
+    data = given or _DEFAULT_DATA
+    documents.check_depth(data, "data")
+    if schema := catalog.schemas_of(connection, [test.type]).get(test.type):
+        try:
+            schemas.check(schema, documents.parse_exactly(data), test.type, "data")
+        except Invalid as problem:
+            if given:
+                raise
+            detail = "has a schema but no example in the catalog, so its test needs `data`."
+            raise Invalid(detail, code=problem.code, field="type") from None
+    return data

@@ -2,28 +2,31 @@
 
 import hashlib
 import math
+from contextlib import suppress
+from datetime import datetime
 from functools import partial
 from typing import Any
 
 import msgspec
 from msgspec import UNSET
 from msgspec.structs import asdict, replace
-from sqlalchemy import Connection, func
+from sqlalchemy import Connection, func, select
 
 from dispatcher.base import clock, ids
 from dispatcher.base.errors import Conflict, Invalid
 from dispatcher.contract import signing, urls
-from dispatcher.contract.inputs import MASK, EndpointChange, EndpointQuery, NewEndpoint, Rotation
+from dispatcher.contract.inputs import MASK, EndpointChange, EndpointQuery, NewEndpoint, NewRecovery, Rotation
 from dispatcher.core import audit, customers, lifecycle, sending
 from dispatcher.core.access import Actor, find, visible
 from dispatcher.destinations import kinds
+from dispatcher.operations import recoveries
 from dispatcher.rules import credentials, filters
 from dispatcher.rules.credentials import Credentials
 from dispatcher.rules.health import Health, paused_while_failing
 from dispatcher.services import Services
 from dispatcher.store import paging
 from dispatcher.store.rows import EXISTING_ENDPOINT, CustomerRow, EndpointRow
-from dispatcher.store.tables import endpoints
+from dispatcher.store.tables import deliveries, endpoints
 from dispatcher.views import CreatedEndpoint, Endpoint, LegacyHeader, Page
 
 MAX_PER_CUSTOMER = 100
@@ -83,7 +86,7 @@ def create(
                 code="idempotency_conflict",
                 field="Idempotency-Key",
             )
-        endpoint = view(services, row)
+        endpoint = view(services, actor, row)
         if is_new:
             settings = {name: getattr(endpoint, name) for name in EndpointChange.__struct_fields__}
             audit.record(
@@ -95,7 +98,7 @@ def create(
 
 def get(services: Services, actor: Actor, endpoint_id: str) -> Endpoint:
     with services.database.read() as connection:
-        return view(services, find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT))
+        return view(services, actor, find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT))
 
 
 def list_endpoints(services: Services, actor: Actor, query: EndpointQuery) -> Page[Endpoint]:
@@ -106,11 +109,22 @@ def list_endpoints(services: Services, actor: Actor, query: EndpointQuery) -> Pa
     )
     with services.database.read() as connection:
         return paging.page(
-            connection, EndpointRow, statement, [endpoints.c.id], query, partial(view, services)
+            connection, EndpointRow, statement, [endpoints.c.id], query, partial(view, services, actor)
         )
 
 
-def update(services: Services, actor: Actor, endpoint_id: str, change: EndpointChange) -> Endpoint:
+def deleted_urls(services: Services, actor: Actor) -> dict[str, str]:
+    """By id, for the latest deleted endpoints, whose history is still in the log."""
+    gone = select(*endpoints.c["id", "url"]).where(visible(actor, endpoints), ~EXISTING_ENDPOINT)
+    with services.database.read() as connection:
+        rows = connection.execute(gone.order_by(endpoints.c.id.desc()).limit(MAX_PER_CUSTOMER))
+        return {row.id: actor.url(row.url) for row in rows}
+
+
+def update(
+    services: Services, actor: Actor, endpoint_id: str, change: EndpointChange, seen: datetime | None = None
+) -> Endpoint:
+    """With `seen`, it is refused if the endpoint has been updated since, unless it would change nothing."""
     with services.database.read() as connection:
         current = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT)
     actor.require("manage")
@@ -144,21 +158,38 @@ def update(services: Services, actor: Actor, endpoint_id: str, change: EndpointC
         }
         changing = endpoints.update().where(endpoints.c.id == endpoint_id).values(values)
         before, after = (
-            view(services, row),
-            view(services, EndpointRow.one(connection, changing.returning(*EndpointRow.columns()))),
+            view(services, actor, row),
+            view(services, actor, EndpointRow.one(connection, changing.returning(*EndpointRow.columns()))),
         )
-        _audit_change(connection, actor, (before, old_secrets), (after, secrets))
+        if _audit_change(connection, actor, (before, old_secrets), (after, secrets)):
+            require_unchanged(row, seen)
+        else:  # Or a double click would make every other open form out of date.
+            connection.execute(
+                endpoints.update().where(endpoints.c.id == row.id), {"updated_at": row.updated_at}
+            )
+            after = replace(after, updated_at=row.updated_at)
     if after.status == "disabled":
         _withdraw_backlog(services, endpoint_id)
     services.queues.nudge([endpoint_id], requeue=True)
+    if "url" in values and after.status != "disabled":
+        _hurry_retries(services, actor, after)
     return after
 
 
-def delete(services: Services, actor: Actor, endpoint_id: str) -> None:
+def require_unchanged(row: EndpointRow, seen: datetime | None) -> None:
+    """`seen` is the `updated_at` that a form showed."""
+    if seen and seen != row.updated_at:
+        raise Conflict(
+            "This endpoint has changed since you opened the page, so nothing was saved.", code="changed"
+        )
+
+
+def delete(services: Services, actor: Actor, endpoint_id: str, seen: datetime | None = None) -> None:
     """Its secrets are destroyed, and its row stays for the history that names it."""
     with services.database.write() as connection:
         row = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT, lock=True)
         actor.require("manage")
+        require_unchanged(row, seen)
         gone = {"status": "deleted", "status_since": clock.now(), "credentials": "", "idempotency_key": None}
         connection.execute(endpoints.update().where(endpoints.c.id == row.id), gone | asdict(Health()))
         before = {"url": row.url, "status": row.status}
@@ -169,13 +200,15 @@ def delete(services: Services, actor: Actor, endpoint_id: str) -> None:
     services.queues.forget([endpoint_id])
 
 
-def view(services: Services, row: EndpointRow) -> Endpoint:
+def view(services: Services, reader: Actor, row: EndpointRow) -> Endpoint:
     secrets = credentials.unseal(services.vault, row.credentials)
     legacy = secrets.legacy
     is_held = row.hold_reason == "circuit_open" or (row.held_until and row.held_until > clock.now())
     return row.to(
         Endpoint,
         customer=row.customer_id,
+        url=reader.url(row.url),
+        last_error=row.last_error and reader.url(row.last_error),
         headers=dict.fromkeys(secrets.headers, MASK),
         signature=secrets.scheme,
         legacy_signature=legacy and LegacyHeader(style=legacy.style, header=legacy.header, secret=MASK),
@@ -256,7 +289,8 @@ def _consequences(connection: Connection, row: EndpointRow, values: dict[str, An
 
 def _audit_change(
     connection: Connection, actor: Actor, old: tuple[Endpoint, Credentials], new: tuple[Endpoint, Credentials]
-) -> None:
+) -> bool:
+    """Returns whether anything changed."""
     (before, old_secrets), (after, secrets) = old, new
     # Masks hide a change of value alone, so the secrets are compared too.
     hidden = {"url": "userinfo", "headers": "headers", "legacy_signature": "legacy"}
@@ -275,6 +309,21 @@ def _audit_change(
             target=after.id,
             before={name: getattr(before, name) for name in changed},
             after={name: getattr(after, name) for name in changed},
+        )
+    return bool(changed)
+
+
+def _hurry_retries(services: Services, actor: Actor, endpoint: Endpoint) -> None:
+    """The waits that an old URL earned or asked for do not bind the new one."""
+    later = select(deliveries.c.id).where(
+        deliveries.c.endpoint_id == endpoint.id, deliveries.c.next_attempt_at > clock.now()
+    )
+    with services.database.read() as connection:
+        if not connection.scalar(later.limit(1)):
+            return
+    with suppress(Conflict):  # It has just been disabled.
+        recoveries.recover_endpoint(
+            services, actor, endpoint.id, NewRecovery(since=clock.EPOCH, include=("pending",))
         )
 
 

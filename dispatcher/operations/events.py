@@ -4,13 +4,14 @@ from msgspec import Raw, structs
 from sqlalchemy import select
 
 from dispatcher.base import clock
-from dispatcher.contract.inputs import EventQuery
+from dispatcher.contract.inputs import SYSTEM_CUSTOMER, EventQuery
 from dispatcher.core import audit, lifecycle
 from dispatcher.core.access import Actor, find, visible
 from dispatcher.operations.reports import verdicts
 from dispatcher.services import Services
 from dispatcher.store import paging
 from dispatcher.store.rows import EventHead, EventRow
+from dispatcher.store.statements import rarely_false
 from dispatcher.store.tables import attempts, deliveries, event_references, events
 from dispatcher.views import Event, EventDetail, Page
 
@@ -18,18 +19,25 @@ from dispatcher.views import Event, EventDetail, Page
 def get(services: Services, actor: Actor, event_id: str) -> EventDetail:
     with services.database.read() as connection:
         row = find(connection, actor, EventRow, event_id)
+        data = row.data or b"null"
+        if row.customer_id == SYSTEM_CUSTOMER:  # Our notices quote endpoints' URLs.
+            data = actor.url(data.decode()).encode()
         return EventDetail(
             **structs.asdict(view_event(row)),
-            data=Raw(row.data or b"null"),
+            data=Raw(data),
             correlation_id=row.correlation_id,
-            verdicts=verdicts.explain(connection, row),
+            verdicts=verdicts.explain(connection, actor, row),
         )
 
 
-def list_events(services: Services, actor: Actor, query: EventQuery) -> Page[Event]:
+def list_events(
+    services: Services, actor: Actor, query: EventQuery, *, with_notices: bool = True
+) -> Page[Event]:
     statement = EventHead.select().where(
         visible(actor, events, query.customer), *paging.matching(query, type=events.c.type)
     )
+    if not with_notices:
+        statement = statement.where(rarely_false(events.c.customer_id != SYSTEM_CUSTOMER))
     order = [events.c.created_at, events.c.id]
     if query.reference:
         statement = statement.join(event_references)

@@ -1,252 +1,277 @@
-"""Bulk resends. Each is a row that workers advance a chunk at a time, so it survives a restart."""
+"""Runs a selection once, as a row that workers advance a chunk at a time, so it survives a restart."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Select, false, func, or_, select, true, tuple_
+from sqlalchemy import Connection, func, select
 
 from dispatcher.base import clock, ids
 from dispatcher.base.errors import Conflict, Invalid
-from dispatcher.base.pacing import paced
-from dispatcher.contract.inputs import NewRecovery
-from dispatcher.core import audit, interests, lifecycle, routing, schedule
-from dispatcher.core.access import Actor, find, not_erased, visible
-from dispatcher.operations.deliveries import has_status
-from dispatcher.operations.events import view_event
-from dispatcher.rules.filters import Payload
+from dispatcher.contract.inputs import DeliveryQuery, NewRecovery
+from dispatcher.core import audit, lifecycle, schedule
+from dispatcher.core.access import Actor, find, visible
+from dispatcher.operations import selections, unrouted
+from dispatcher.operations.deliveries import OUTCOME, record_change
+from dispatcher.operations.selections import Counted, Selection, Share
 from dispatcher.services import Services
 from dispatcher.store.records import Record
-from dispatcher.store.rows import EXISTING_ENDPOINT, DeliveryAtEndpoint, EndpointRow, EventRow, Subscriber
-from dispatcher.store.tables import deliveries, endpoints, events, recoveries
+from dispatcher.store.rows import EXISTING_ENDPOINT, DeliveryAtEndpoint, EndpointRow
+from dispatcher.store.statements import among, insert_many, upsert
+from dispatcher.store.tables import deliveries, endpoints, recovered, recoveries
 from dispatcher.views import Recovery
 
-_UNROUTED = "unrouted"
-# Backfilling reads payloads, which may be 1 MiB each.
-_EVENTS_AT_ONCE = 50
+_STEPS_WHILE_CALLER_WAITS = 3
+_CLOCKS_AGREE_WITHIN = 60
 
 
-# A delivery's id, or an event's time in microseconds and its id.
-_Cursor = Any
-
-
-class _Scope(Record, frozen=True):
-    """The columns of a recovery that choose what it sends."""
-
+class Run(Record, frozen=True):
     table = recoveries
 
+    id: str
     endpoint_id: str | None
     customer_id: str | None
-    cause: str | None
-    since: datetime
-    until: datetime
-    types: list[str] | None
-
-
-class _RecoveryRow(_Scope, frozen=True):
-    id: str
-    stages: list[list[str]]
-    cursor: _Cursor
+    selection: dict[str, Any] | None
+    stage: int
+    # A delivery's id, or an `unrouted.Cursor`.
+    cursor: Any
     count: int
     done: int
     actor: str
     finished_at: datetime | None
 
+    cause: str | None
+    since: datetime
+    until: datetime
+    types: list[str] | None
+    stages: list[list[str]]
 
-def start(services: Services, actor: Actor, endpoint_id: str, new: NewRecovery) -> Recovery:
+    @property
+    def chosen(self) -> Selection:
+        stored = self.selection or {  # One that revision 0002 began.
+            "include": [each for stage in self.stages for each in stage] or ["failed"],
+            "filters": {
+                "customer": self.customer_id,
+                "cause": self.cause,
+                "since": self.since,
+                "until": self.until,
+            },
+            "types": self.types,
+            "endpoints": self.endpoint_id and [self.endpoint_id],
+        }
+        return msgspec.convert(stored, Selection)
+
+
+class _Step(NamedTuple):
+    """With a `cursor`, its stage goes on from there."""
+
+    sent: Sequence[str] = ()
+    cursor: Any = None
+    woken: Iterable[str] = ()
+
+
+def recover_endpoint(services: Services, actor: Actor, endpoint_id: str, new: NewRecovery) -> Recovery:
+    """Counts and confirms in one call."""
     with services.database.read() as connection:
         endpoint = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT)
     actor.require("manage")
     if (code := schedule.refusal(endpoint.status)) and not new.dry_run:
         raise Conflict(schedule.REFUSALS[code], code=code)
-    return _start(services, actor, new, endpoint, None)
+    filters = DeliveryQuery(customer=endpoint.customer_id, since=new.since, until=new.until)
+    selection = Selection(include=new.include, filters=filters, types=new.types, endpoints=[endpoint.id])
+    counted, shares = selections.count(services, actor, selection)
+    if new.dry_run:
+        count = sum(each.count for each in shares)
+        return Recovery(id=None, endpoint=endpoint.id, count=count, done=0, finished_at=None)
+    _begin(services, actor, msgspec.structs.replace(counted, selection=selection), shares)
+    return get(services, actor, counted.id)
 
 
-def start_for_cause(services: Services, actor: Actor, cause: str, new: NewRecovery) -> Recovery:
-    """Resends the dead letters of one cause, at every endpoint that can be sent to."""
-    actor.require("audit")
-    actor.require("manage")
-    return _start(services, actor, msgspec.structs.replace(new, include=("failed",)), None, cause)
+def confirm(services: Services, actor: Actor, counted: Counted) -> None:
+    """Starts the recovery `counted.id`, unless it has been started already."""
+    selection, as_of = selections.scoped(actor, counted.selection), ids.created_at(counted.id)
+    if as_of > clock.after(_CLOCKS_AGREE_WITHIN):
+        raise Invalid("This count is from the future. Count again.")
+    with services.database.read() as connection:
+        if connection.scalar(select(recoveries.c.id).where(recoveries.c.id == counted.id)):
+            return
+        shares = selections.shares(connection, actor, selection, as_of)
+    _begin(services, actor, msgspec.structs.replace(counted, selection=selection), shares)
 
 
 def get(services: Services, actor: Actor, recovery_id: str) -> Recovery:
-    with services.database.read() as connection:
-        return _view(find(connection, actor, _RecoveryRow, recovery_id))
+    return follow(services, actor, recovery_id)[0]
 
 
-def running(services: Services, actor: Actor, endpoint_id: str | None = None) -> list[Recovery]:
-    statement = _RecoveryRow.select().where(visible(actor, recoveries), recoveries.c.finished_at.is_(None))
-    if endpoint_id:
-        statement = statement.where(recoveries.c.endpoint_id == endpoint_id)
+def follow(services: Services, actor: Actor, recovery_id: str) -> tuple[Recovery, Selection]:
+    theirs = recovered.join(deliveries, deliveries.c.id == recovered.c.delivery_id)
+    outcomes = (
+        select(OUTCOME.label("outcome")).select_from(theirs).where(recovered.c.recovery_id == recovery_id)
+    )
+    outcome = outcomes.subquery().c.outcome
     with services.database.read() as connection:
-        return [_view(row) for row in _RecoveryRow.all(connection, statement.order_by(recoveries.c.id))]
+        run = find(connection, actor, Run, recovery_id)
+        counts = dict(connection.execute(select(outcome, func.count()).group_by(outcome)).all())
+    so_far = {"succeeded": 0, "failed": 0, "pending": 0, **counts}
+    return run.to(Recovery, endpoint=run.endpoint_id, **so_far), run.chosen
+
+
+def running(services: Services, actor: Actor, endpoint_id: str | None = None) -> list[Run]:
+    statement = Run.select().where(visible(actor, recoveries), recoveries.c.finished_at.is_(None))
+    with services.database.read() as connection:
+        found = Run.all(connection, statement.order_by(recoveries.c.id))
+    return [run for run in found if not endpoint_id or endpoint_id in (run.chosen.endpoints or ())]
 
 
 def advance(services: Services, recovery_id: str) -> bool:
     """Does one chunk, and returns whether to call again. Safe from any number of workers."""
-    unfinished = _RecoveryRow.select().where(
-        recoveries.c.id == recovery_id, recoveries.c.finished_at.is_(None)
-    )
-
-    def work(connection: Connection) -> tuple[bool, set[str]]:
-        row = _RecoveryRow.first(connection, unfinished.with_for_update(skip_locked=True))
-        if row is None:
-            return False, set()
-        step = _backfill if row.stages[0] == [_UNROUTED] else _resend
-        done, cursor, woken = step(connection, row)
-        stages = row.stages if cursor else row.stages[1:]
-        progress = {"done": row.done + done, "cursor": cursor, "stages": stages}
-        finished_at = None if stages else clock.now()
-        connection.execute(
-            recoveries.update().where(recoveries.c.id == row.id).values(finished_at=finished_at, **progress)
-        )
-        return bool(stages), woken
-
-    more, woken = services.database.transact(work)
+    has_more, woken = services.database.transact(partial(_advance, recovery_id))
     services.queues.nudge(woken)
-    return more
+    return has_more
 
 
-def _start(
-    services: Services, actor: Actor, new: NewRecovery, endpoint: EndpointRow | None, cause: str | None
-) -> Recovery:
-    if new.until and new.until <= new.since:
-        raise Invalid("must be later than `since`.", field="until")
-    # A fixed end: what is accepted from now on is not the recovery's business.
-    until = min(new.until, clock.now()) if new.until else clock.now()
-    endpoint_id, customer_id = (endpoint.id, endpoint.customer_id) if endpoint else (None, None)
-    scope = _Scope(endpoint_id, customer_id, cause, new.since, until, new.types)
-    statuses: list[str] = sorted(set(new.include) - {_UNROUTED})
-    stages = [stage for stage in (statuses, [_UNROUTED] * (_UNROUTED in new.include)) if stage]
-    with services.database.read() as connection:
-        counts = [_resendable(scope, status).with_only_columns(func.count()) for status in statuses]
-        count = sum(connection.execute(each).scalar_one() for each in counts)
-        if endpoint and _UNROUTED in new.include:
-            count += sum(_count_unrouted(connection, scope, endpoint))
-    if new.dry_run:
-        return Recovery(id=None, endpoint=endpoint_id, count=count, done=0, finished_at=None)
+def _begin(services: Services, actor: Actor, counted: Counted, shares: list[Share]) -> None:
+    selection, named = counted.selection, counted.selection.endpoints or []
+    row = {
+        "id": counted.id,
+        "endpoint_id": named[0] if len(named) == 1 else None,
+        "customer_id": selection.filters.customer,
+        "selection": msgspec.to_builtins(selection),
+        "count": counted.count,
+        "done": 0,
+        "actor": actor.name,
+        "since": clock.EPOCH,
+        "until": clock.EPOCH,
+        "stages": [],
+    }
 
-    recovery_id = ids.new("rec")
-    with services.database.write() as connection:
-        if endpoint:  # It may have been deleted during the count.
-            find(connection, actor, EndpointRow, endpoint.id, EXISTING_ENDPOINT, lock=True)
-        values = {"id": recovery_id, "stages": stages, "count": count, "done": 0, "actor": actor.name}
-        connection.execute(recoveries.insert(), {**msgspec.structs.asdict(scope), **values})
-        after = {
-            "since": new.since,
-            "until": until,
-            "types": new.types,
-            "include": new.include,
-            "count": count,
-        }
-        action = "endpoint.recovered" if endpoint else "dead_letters.resent"
-        audit.record(
-            connection, actor, action, customer=customer_id, target=endpoint_id or cause, after=after
-        )
-    # A small recovery is finished before the caller hears of it.
-    for _ in stages:
-        advance(services, recovery_id)
-    return get(services, actor, recovery_id)
+    def work(connection: Connection) -> None:
+        for each in sorted(named):
+            endpoint = find(connection, actor, EndpointRow, each, lock=True)
+            if (code := schedule.refusal(endpoint.status)) and not selection.dismiss:
+                raise Conflict(
+                    f"Nothing was sent: {endpoint.url} has been {endpoint.status}. Count again.", code=code
+                )
+        adding = upsert(connection, recoveries).values(row).on_conflict_do_nothing()
+        if connection.scalar(adding.returning(recoveries.c.id)):
+            _audit(connection, actor, counted, [each for each in shares if not each.is_left_out])
+
+    services.database.transact(work)
+    # A small one is queued before the caller hears of it.
+    for _ in range(min(len(_stages(selection)) or 1, _STEPS_WHILE_CALLER_WAITS)):
+        advance(services, counted.id)
 
 
-def _of_types(column: ColumnElement[str], patterns: list[str] | None) -> ColumnElement[bool]:
-    if patterns is None:
-        return true()
-    # Not LIKE, which ignores case on SQLite.
-    starts = (func.substr(column, 1, len(each) - 1) == each[:-1] for each in patterns if each.endswith("*"))
-    return or_(false(), column.in_(patterns), *starts)
-
-
-def _resendable(scope: _Scope, status: str) -> Select[Any]:
-    columns = deliveries.c
-    statement = DeliveryAtEndpoint.select().where(
-        has_status(status),
-        columns.id >= ids.floor("dlv", scope.since),
-        columns.id < ids.floor("dlv", scope.until),
-        ~columns.erased,
-        not_erased(deliveries),
-        _of_types(columns.type, scope.types),
-    )
-    if scope.endpoint_id:
-        return statement.where(columns.endpoint_id == scope.endpoint_id)
-    return statement.where(columns.cause == scope.cause, endpoints.c.status.in_(["active", "paused"]))
-
-
-def _resend(connection: Connection, recovery: _RecoveryRow) -> tuple[int, _Cursor, set[str]]:
-    # One index range for each status, merged, so that an ordered endpoint keeps the original order.
-    found: list[DeliveryAtEndpoint] = []
-    for status in recovery.stages[0]:
-        later = _resendable(recovery, status).where(deliveries.c.id > (recovery.cursor or ""))
-        found += DeliveryAtEndpoint.all(connection, later.order_by(deliveries.c.id).limit(lifecycle.CHUNK))
-    chunk = sorted(found, key=lambda row: row.id)[: lifecycle.CHUNK]
-    sendable = [row for row in chunk if not schedule.refusal(row.endpoint_status)]
-    done = lifecycle.restart(connection, sendable, "recover", recovery.actor)
-    cursor = chunk[-1].id if len(sendable) == lifecycle.CHUNK else None
-    return done, cursor, {row.endpoint_id for row in sendable}
-
-
-def _unrouted(scope: _Scope, endpoint: EndpointRow) -> Select[Any]:
-    routed = select(deliveries.c.id).where(
-        deliveries.c.event_id == events.c.id, deliveries.c.endpoint_id == endpoint.id
-    )
-    return EventRow.select().where(
-        events.c.customer_id == scope.customer_id,
-        events.c.created_at >= scope.since,
-        events.c.created_at < scope.until,
-        ~events.c.test,
-        not_erased(events),
-        events.c.erased_at.is_(None),
-        _of_types(events.c.type, scope.types),
-        _of_types(events.c.type, endpoint.event_types),
-        ~routed.exists(),
-    )
-
-
-def _chunk_after(statement: Select[Any], cursor: _Cursor) -> Select[Any]:
-    order = events.c["created_at", "id"]
-    if cursor:
-        statement = statement.where(tuple_(*order) > (clock.from_microseconds(cursor[0]), cursor[1]))
-    return statement.order_by(*order).limit(_EVENTS_AT_ONCE)
-
-
-def _wanted(
-    connection: Connection, rows: list[EventRow], endpoint: Subscriber
-) -> tuple[list[routing.Draft], _Cursor]:
-    """The events of a chunk that the endpoint wants now, and the next chunk's cursor."""
-    drafts = (routing.Draft(view_event(row), row.data or b"") for row in rows)
-    cursor = (
-        (clock.to_microseconds(rows[-1].created_at), rows[-1].id) if len(rows) == _EVENTS_AT_ONCE else None
-    )
-    passes_over = interests.of(connection, [endpoint])[endpoint.id].reason_to_pass_over
-    return [each for each in paced(drafts) if not passes_over(each.event.type, Payload(each.data))], cursor
-
-
-def _count_unrouted(connection: Connection, scope: _Scope, endpoint: EndpointRow) -> Iterator[int]:
-    statement = _unrouted(scope, endpoint)
-    if not endpoint.filter:
-        yield connection.execute(statement.with_only_columns(func.count())).scalar_one()
+def _audit(connection: Connection, actor: Actor, counted: Counted, shares: list[Share]) -> None:
+    """Ticked deliveries get an entry each, as they are reached."""
+    selection, filters = counted.selection, counted.selection.filters
+    if selection.ticked is not None:
         return
-    cursor = None
-    while True:
-        drafts, cursor = _wanted(
-            connection, EventRow.all(connection, _chunk_after(statement, cursor)), endpoint
+    as_of = ids.created_at(counted.id)
+    facts = {"since": filters.since, "until": min(filters.until or as_of, as_of), "types": selection.types}
+    entry = partial(audit.record, connection, actor)
+
+    def after(count: int) -> dict[str, Any]:
+        return {**facts, "include": selection.include, "count": count}
+
+    if selection.endpoints is not None and not selection.dismiss:
+        counts = {each.endpoint: each.count for each in shares}
+        for each in selection.endpoints:
+            entry(
+                "endpoint.recovered", customer=filters.customer, target=each, after=after(counts.get(each, 0))
+            )
+        return
+    by_customer: Counter[str | None] = Counter({} if filters.customer else {None: counted.count})
+    for share in shares:
+        by_customer[share.customer] += share.count
+    action = "dead_letters.dismissed" if selection.dismiss else "dead_letters.resent"
+    for customer, count in by_customer.items():
+        entry(action, customer=customer, target=filters.cause, after=after(count))
+
+
+def _stages(selection: Selection) -> list[Callable[[Connection, Run, Selection], _Step]]:
+    """Holds are lifted after the waiting deliveries are noted, or they could go before they count as sent."""
+    return [
+        *[_resend] * bool(selection.statuses),
+        *[_lift_holds] * selection.hurries,
+        *(partial(_backfill, each) for each in selection.backfilled),
+    ]
+
+
+def _advance(recovery_id: str, connection: Connection) -> tuple[bool, set[str]]:
+    its = recoveries.c.id == recovery_id
+    unfinished = Run.select().where(its, recoveries.c.finished_at.is_(None))
+    if (run := Run.first(connection, unfinished.with_for_update(skip_locked=True))) is None:
+        return False, set()
+    selection = run.chosen
+    stages = _stages(selection)
+    sent, cursor, woken = stages[run.stage](connection, run, selection) if stages else _Step()
+    insert_many(connection, recovered, [{"recovery_id": run.id, "delivery_id": each} for each in sent])
+    done = run.done + len(sent)
+    cursor = cursor if done < run.count else None
+    stage = run.stage + (cursor is None)
+    has_more = stage < len(stages)
+    progress = {
+        "done": done,
+        "stage": stage,
+        "cursor": cursor,
+        "finished_at": None if has_more else clock.now(),
+    }
+    taken_over = {"selection": msgspec.to_builtins(selection), "stages": []}
+    connection.execute(recoveries.update().where(its), progress | taken_over)
+    return has_more, set(woken)
+
+
+def _resend(connection: Connection, run: Run, selection: Selection) -> _Step:
+    actor, as_of = Actor(run.actor, "admin", run.customer_id), ids.created_at(run.id)
+    most = min(lifecycle.CHUNK, max(0, run.count - run.done))
+    # One index range for each status, merged, so that an ordered endpoint keeps the original order.
+    found: dict[str, DeliveryAtEndpoint] = {}
+    for status in selection.statuses:
+        later = selections.members(actor, selection, status, as_of).where(
+            deliveries.c.id > (run.cursor or "")
         )
-        yield len(drafts)
-        if cursor is None:
-            return
+        if not selection.dismiss:
+            later = later.where(endpoints.c.status != "disabled")
+        found |= {
+            row.id: row
+            for row in DeliveryAtEndpoint.all(connection, later.order_by(deliveries.c.id).limit(most))
+        }
+    chunk = [found[each] for each in sorted(found)[:most]]
+
+    still_holds = selections.still_holds(selection, as_of)
+    if selection.dismiss:
+        sent = lifecycle.dismiss(connection, chunk, still_holds)
+    else:
+        waiting = [row for row in chunk if selection.hurries and row.status == "pending"]
+        others = [row for row in chunk if not (selection.hurries and row.status == "pending")]
+        trigger = "recover" if selection.ticked is None else "resend"
+        sent = lifecycle.restart(connection, others, trigger, run.actor, still_holds)
+        sent += lifecycle.hurry(connection, waiting, run.actor, still_holds)
+    for each in sent if selection.ticked is not None else ():
+        record_change(
+            connection, actor, "delivery.dismissed" if selection.dismiss else "delivery.resent", found[each]
+        )
+    cursor = chunk[-1].id if chunk and len(chunk) == most else None
+    return _Step(sent, cursor, {row.endpoint_id for row in chunk})
 
 
-def _backfill(connection: Connection, recovery: _RecoveryRow) -> tuple[int, _Cursor, set[str]]:
-    endpoint = EndpointRow.one(connection, EndpointRow.select().where(endpoints.c.id == recovery.endpoint_id))
-    if schedule.refusal(endpoint.status):
-        return 0, None, set()
-    # The shared lock keeps a payload from being erased until its new delivery can be seen.
-    chunk = _chunk_after(_unrouted(recovery, endpoint), recovery.cursor).with_for_update(read=True, of=events)
-    drafts, cursor = _wanted(connection, EventRow.all(connection, chunk), endpoint)
-    lifecycle.create(connection, [draft.to(endpoint) for draft in drafts], "recover", recovery.actor)
-    return len(drafts), cursor, {endpoint.id}
+def _lift_holds(connection: Connection, _run: Run, selection: Selection) -> _Step:
+    """If the server is not mended after all, the breaker opens again after a few failures."""
+    lifted = {"hold_reason": None, "held_until": None, "failed_probes": None, "failed_deliveries": ()}
+    held = among(endpoints.c.id, selection.endpoints or ()), endpoints.c.hold_reason.is_not(None)
+    connection.execute(endpoints.update().where(*held).values(version=endpoints.c.version + 1, **lifted))
+    return _Step(woken=selection.endpoints or ())
 
 
-def _view(row: _RecoveryRow) -> Recovery:
-    return row.to(Recovery, endpoint=row.endpoint_id)
+def _backfill(endpoint_id: str, connection: Connection, run: Run, selection: Selection) -> _Step:
+    endpoint = EndpointRow.first(connection, EndpointRow.select().where(endpoints.c.id == endpoint_id))
+    if endpoint is None or schedule.refusal(endpoint.status) or run.done >= run.count:
+        return _Step()
+    wanted, most = selection.wanted_events(ids.created_at(run.id)), run.count - run.done
+    return _Step(
+        *unrouted.send_some(connection, endpoint, wanted, run.cursor, most, run.actor), [endpoint_id]
+    )

@@ -22,11 +22,14 @@ class Health(msgspec.Struct, frozen=True, kw_only=True):
     """These are columns of the endpoint's row. The defaults describe a healthy one."""
 
     failing_since: datetime | None = None
+    # The one that outlasts a success.
     last_failed_at: datetime | None = None
     failing_paused_seconds: float = 0
     failing_announced: bool = False
     # The different deliveries that failed in a way that may pass, since the endpoint last coped.
     failed_deliveries: tuple[str, ...] = ()
+    # Failures that will not pass, since the last success.
+    refusals: int = 0
     # None while the breaker is closed.
     failed_probes: int | None = None
     last_error: str | None = None
@@ -50,7 +53,9 @@ def observe(health: Health, seen: Observation, settings: Settings, now: datetime
         elif health.failed_probes is not None:
             health = replace(health, hold_reason="circuit_open")
     if outcome.is_success:
-        return Health(hold_reason=health.hold_reason, held_until=health.held_until)
+        return Health(
+            last_failed_at=health.last_failed_at, hold_reason=health.hold_reason, held_until=health.held_until
+        )
 
     # Two failures with a long silence between them say nothing about the time between.
     silence = (now - (health.last_failed_at or now)).total_seconds()
@@ -60,13 +65,16 @@ def observe(health: Health, seen: Observation, settings: Settings, now: datetime
     if may_pass:
         health = _trip(health, seen, settings, now)
     else:
-        health = replace(health, failed_deliveries=(), failed_probes=None)  # It is up, if unwilling.
+        refusals = health.refusals + (outcome.result == "failed")  # It is up, if unwilling.
+        health = replace(health, failed_deliveries=(), failed_probes=None, refusals=refusals)
     if hold_for := policy.hold_for(outcome, settings):
         health = _hold(health, "retry_after", now + timedelta(seconds=hold_for))
     lasting = failing_for(health, now) >= min(_ANNOUNCE_AFTER_SECONDS, settings.disable_after / 2)
-    return replace(
-        health, failing_announced=health.failing_announced or lasting or health.failed_probes is not None
+    is_steady = (
+        health.failed_probes is not None
+        or health.refusals + len(health.failed_deliveries) >= DELIVERIES_TO_OPEN
     )
+    return replace(health, failing_announced=health.failing_announced or lasting or is_steady)
 
 
 def failing_for(health: Health, now: datetime) -> float:

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Annotated, Any, TypeVar
 
 import msgspec
-from sqlalchemy import Column, ColumnElement, Connection, Select, literal, tuple_
+from sqlalchemy import Column, ColumnElement, Connection, Select, func, literal, select, tuple_
 
 from dispatcher.base import ids
 from dispatcher.base.errors import Invalid
@@ -17,6 +17,11 @@ from dispatcher.views import Page
 
 T = TypeVar("T")
 R = TypeVar("R", bound=Record)
+
+# A count that is higher than this means only "more than this".
+COUNT_UP_TO = 1000
+# Starts a cursor that leads to newer rows. Others start with the W of an encoded bracket.
+_BACK = "b"
 
 _KeyPart = Annotated[str, msgspec.Meta(pattern=r"^[!-~]+\Z")]
 _TimePart = Annotated[datetime, msgspec.Meta(tz=True)]
@@ -31,15 +36,31 @@ def page(
     view: Callable[[R], T],
 ) -> Page[T]:
     """`statement` selects the columns of `record`, and `order` is unique."""
-    if query.cursor:
-        statement = statement.where(tuple_(*order) < _position(query.cursor, order))
-    newest_first = statement.order_by(*(column.desc() for column in order)).limit(query.limit + 1)
-    rows = connection.execute(newest_first.add_columns(*(column.label(None) for column in order))).all()
-    cursor = None
-    if len(rows) > query.limit:
-        last = msgspec.json.encode(rows[-2][-len(order) :])
-        cursor = base64.urlsafe_b64encode(last).decode().rstrip("=")
-    return Page([view(record(*row[: -len(order)])) for row in rows[: query.limit]], cursor)
+    cursor, count = query.cursor or "", None
+    newest_first = [column.desc() for column in order]
+    if query.with_count:
+        some = statement.with_only_columns(order[-1]).order_by(*newest_first).limit(COUNT_UP_TO + 1)
+        count = connection.scalar(select(func.count()).select_from(some.subquery()))
+    if goes_back := cursor.startswith(_BACK):
+        statement = statement.where(tuple_(*order) > _position(cursor[1:], order)).order_by(*order)
+    else:
+        statement = statement.where(tuple_(*order) < _position(cursor, order)) if cursor else statement
+        statement = statement.order_by(*newest_first)
+    keyed = statement.limit(query.limit + 1).add_columns(*(column.label(None) for column in order))
+    found = connection.execute(keyed).all()
+    rows, has_more = found[: query.limit], len(found) > query.limit
+    has_older, has_newer = (True, has_more) if goes_back else (has_more, bool(cursor))
+    rows = rows[::-1] if goes_back else rows
+    return Page(
+        [view(record(*row[: -len(order)])) for row in rows],
+        _cursor(rows[-1][-len(order) :]) if rows and has_older else None,
+        _BACK + _cursor(rows[0][-len(order) :]) if rows and has_newer else None,
+        count,
+    )
+
+
+def _cursor(position: Sequence[Any]) -> str:
+    return base64.urlsafe_b64encode(msgspec.json.encode(position)).decode().rstrip("=")
 
 
 def made_between(column: Column[str], prefix: str, query: LogQuery) -> list[ColumnElement[bool]]:
@@ -48,7 +69,7 @@ def made_between(column: Column[str], prefix: str, query: LogQuery) -> list[Colu
     return conditions + ([column < ids.floor(prefix, query.until)] if query.until else [])
 
 
-def matching(query: PageQuery, **columns: Column[Any]) -> list[ColumnElement[bool]]:
+def matching(query: PageQuery, **columns: ColumnElement[Any]) -> list[ColumnElement[bool]]:
     """An equality for each named filter that the query sets."""
     return [column == value for name, column in columns.items() if (value := getattr(query, name))]
 

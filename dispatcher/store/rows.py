@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, ClassVar
 
-from sqlalchemy import ColumnElement
+from sqlalchemy import ColumnElement, select
 
 from dispatcher.store import tables
 from dispatcher.store.records import Record
@@ -71,6 +71,7 @@ class EndpointHealth(Record, frozen=True):
     failing_paused_seconds: float
     failing_announced: bool
     failed_deliveries: list[str]
+    refusals: int
     failed_probes: int | None
     last_error: str | None
     hold_reason: str | None
@@ -126,11 +127,12 @@ class DeliveryRow(Record, frozen=True):
     last_duration_ms: int | None
     last_error: str | None
     finished_at: datetime | None
+    replay: str | None
 
 
 class DeliveryAtEndpoint(DeliveryRow, frozen=True):
     joined = (tables.endpoints,)
-    computed = {"endpoint_status": tables.endpoints.c.status}
+    computed: ClassVar[Mapping[str, ColumnElement[Any]]] = {"endpoint_status": tables.endpoints.c.status}
 
     url: str
     ordered: bool
@@ -172,3 +174,11 @@ class Loaded(Record, frozen=True):
 
 
 EXISTING_ENDPOINT = tables.endpoints.c.status != "deleted"
+# Where a delivery's last attempt went. The concatenation keeps the planner off the attempts' own key.
+TRIED_URL = (
+    select(tables.attempts.c.url)
+    .where(tables.attempts.c.delivery_id == tables.deliveries.c.id)
+    .order_by((tables.attempts.c.id + "").desc())
+    .limit(1)
+    .scalar_subquery()
+)

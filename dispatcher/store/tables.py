@@ -31,6 +31,9 @@ IS_UNSUCCESSFUL = "status <> 'succeeded'"
 # PostgreSQL indexes at most 2,704 bytes of a value, and a character may take four.
 URL_START_LENGTH = 500
 URL_START = f"substr(url, 1, {URL_START_LENGTH})"
+# The digits that end a reference, and the reference without what people type differently.
+REFERENCE_NUMBER = "ltrim(substr(reference, length(rtrim(reference, '0123456789')) + 1), '0')"
+REFERENCE_FOLDED = "lower(replace(replace(replace(replace(reference, '-', ''), '_', ''), ' ', ''), '#', ''))"
 
 
 def _partial(name: str, *columns: str, where: str, unique: bool = False) -> Index:
@@ -96,6 +99,7 @@ endpoints = Table(
     Column("failing_paused_seconds", Double, nullable=False),
     Column("failing_announced", Boolean, nullable=False),
     Column("failed_deliveries", Json, nullable=False),
+    Column("refusals", Integer, nullable=False, server_default="0"),
     Column("failed_probes", Integer),
     Column("last_error", Text),
     Column("hold_reason", Text),
@@ -146,6 +150,7 @@ event_references = Table(
     Column("reference", Key, primary_key=True),
     Column("created_at", Timestamp, nullable=False),
     Index("webhook_event_references_by_value", "reference", "created_at", "event_id"),
+    Index("webhook_event_references_by_number", text(REFERENCE_NUMBER), text(REFERENCE_FOLDED), "created_at"),
 )
 
 deliveries = Table(
@@ -180,6 +185,10 @@ deliveries = Table(
     Column("last_duration_ms", Integer),
     Column("last_error", Text),
     Column("finished_at", Timestamp),
+    # How the last resend of a success is going: pending, succeeded or failed.
+    Column("replay", Key),
+    # When it was last resent or its replay ended, which `finished_at` does not show.
+    Column("changed_at", Timestamp),
     CheckConstraint("status IN ('pending', 'succeeded', 'failed', 'skipped', 'cancelled')", name="status"),
     CheckConstraint(
         "status = 'succeeded' OR (status = 'pending') = (next_attempt_at IS NOT NULL)", name="schedule"
@@ -193,6 +202,7 @@ deliveries = Table(
     _partial("webhook_deliveries_by_endpoint_status", "endpoint_id", "status", "id", where=IS_UNSUCCESSFUL),
     _partial("webhook_deliveries_by_customer_status", "customer_id", "status", "id", where=IS_UNSUCCESSFUL),
     _partial("webhook_deliveries_by_cause", "status", "cause", "id", where="cause IS NOT NULL"),
+    _partial("webhook_deliveries_by_replay", "replay", "id", where="replay IS NOT NULL"),
     _partial("webhook_deliveries_due", "endpoint_id", "next_attempt_at", "position", where=IS_WAITING),
     _partial("webhook_deliveries_in_line", "endpoint_id", "position", "id", where=IS_WAITING),
 )
@@ -213,6 +223,8 @@ attempts = Table(
     Column("response_headers", Json),
     Column("response_truncated", Boolean, nullable=False),
     Column("response_body", Text),
+    # Whether the body was the event's data alone. Null in rows from revision 0002.
+    Column("is_raw", Boolean),
     Index("webhook_attempts_by_delivery", "delivery_id"),
 )
 
@@ -222,19 +234,30 @@ recoveries = Table(
     Column("id", Key, primary_key=True),
     _owner("endpoint_id", endpoints, nullable=True),
     Column("customer_id", Key),
+    # See operations/selections.py. `cursor` is the place within its stage number `stage`.
+    Column("selection", Json),
+    Column("stage", Integer, nullable=False, server_default="0"),
+    Column("cursor", Json),
+    # Revision 0002 has its selection in these five. Empty `stages` keep its workers from running a newer one.
     Column("cause", Text),
     Column("since", Timestamp, nullable=False),
     Column("until", Timestamp, nullable=False),
     Column("types", Json),
-    # What is left to do; `cursor` is the place within its first entry.
     Column("stages", Json, nullable=False),
-    Column("cursor", Json),
     Column("count", Integer, nullable=False),
     Column("done", Integer, nullable=False),
     Column("actor", Text, nullable=False),
     Column("finished_at", Timestamp),
     Index("webhook_recoveries_by_endpoint", "endpoint_id", "id"),
     _partial("webhook_recoveries_running", "id", where="finished_at IS NULL"),
+)
+
+# What each recovery sent again. No foreign key to deliveries, whose removal would need an index for it.
+recovered = Table(
+    "webhook_recovered",
+    metadata,
+    _owner("recovery_id", recoveries, primary_key=True),
+    Column("delivery_id", Key, primary_key=True),
 )
 
 event_types = Table(

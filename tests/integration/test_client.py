@@ -43,7 +43,11 @@ def test_every_route_has_a_method_that_takes_its_fields(route):
     for argument, hint in typing.get_type_hints(method).items():
         is_unpacked = typing.get_origin(hint) is typing.Unpack
         taken |= typing.get_args(hint)[0].__annotations__.keys() if is_unpacked else {argument}
-    declared = set(getattr(route.body or route.query, "__struct_fields__", ())) - {"limit", "cursor"}
+    declared = set(getattr(route.body or route.query, "__struct_fields__", ())) - {
+        "limit",
+        "cursor",
+        "with_count",
+    }
     assert declared <= taken
 
 

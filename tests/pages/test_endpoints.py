@@ -2,8 +2,9 @@ import html
 import re
 
 import pytest
+from standardwebhooks import Webhook
 
-from tests.pages.visitors import words
+from tests.pages.visitors import hidden_fields, words
 from tests.support.sink import Answer
 from tests.support.waiting import wait_for
 
@@ -150,3 +151,43 @@ def test_the_python_snippets_verify_a_real_delivery(signature, label, portal, cu
     exec(html.unescape(snippet), defined := {})
     [request] = hook.wait()
     assert defined["verified_event"](request.body, request.headers)["id"] == event["id"]
+
+
+def test_likely_slips_are_saved_with_a_warning(portal, api, customer, sink):
+    known, url = f"{customer.id}.paid", sink.hook().url
+    api.call("PUT", f"/v1/event-types/{known}", {})
+    form = {"url": url, "subscription": "some", "event_types": f"{known}, {customer.id}.*"}
+    assert "banner wait" not in portal.post("endpoints/new", **form).text
+    form |= {
+        "event_types": f"{customer.id}.piad",
+        "filter_path": "data.total",
+        "filter_op": "eq",
+        "filter_value": "1",
+    }
+    page = words(portal.post("endpoints/new", **form))
+    for warning in ("has the same URL", f"no event type {customer.id}.piad", "data.total may mean total"):
+        assert warning in page
+
+
+def test_numbers_and_messages_are_as_people_write_them(portal, customer, sink):
+    form = {"url": sink.hook().url, "filter_op": "gt", "filter_value": ".25"}
+    refused = words(portal.post("endpoints/new", 422, **form, filter_path=""))
+    assert "cannot be empty" in refused
+    assert "Expected" not in refused
+    portal.post("endpoints/new", **form, filter_path="share", rate_limit=".5")
+    [endpoint] = customer.api.every("/v1/endpoints", customer=customer.id)
+    assert (endpoint["rate_limit"], endpoint["filter"][0]["value"]) == (0.5, 0.25)
+
+
+def test_a_leaked_secret_is_ended_without_making_a_third(portal, customer, sink):
+    hook = sink.hook()
+    endpoint = customer.endpoint(hook)
+    path = f"endpoints/{endpoint['id']}"
+    newest = customer.api.post(f"/v1/{path}/rotate-secret")["secret"]
+    form = hidden_fields(portal.get(f"{path}/secret"), "End the earlier secret now")
+    assert "Only the newest secret signs now" in words(portal.post(f"{path}/expire-secrets", **form))
+    assert customer.api.post(f"/v1/{path}/expire-secrets")["rotation_ends_at"] is None
+    customer.emit()
+    [request] = hook.wait()
+    assert len(request.headers["webhook-signature"].split()) == 1
+    assert Webhook(newest).verify(request.body, request.headers)

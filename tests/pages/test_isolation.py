@@ -1,9 +1,11 @@
 """Walks every route: another customer's ids, a missing CSRF token, a read-only visitor, a stranger."""
 
+import json
+
 import pytest
 from itsdangerous import URLSafeTimedSerializer
 
-from dispatcher.base import tokens
+from dispatcher.base import ids, tokens
 from dispatcher.web.api import ROUTES
 from tests.pages.visitors import Visitor, failed_delivery, path_for, portal_link, words
 
@@ -94,14 +96,14 @@ def test_read_only_visitors_see_pages_but_change_nothing(site, stack, staff_as, 
         visitor, explanation = Visitor(stack), "This link is read-only"
         visitor.open(portal_link(customer, read_only=True))
         assert "csrf_token" not in visitor.get().text
-        visitor.csrf_token = csrf_token_of(stack, visitor)
+        visitor.csrf_token = csrf_token_of(stack, customer)
     before = changes(customer)
     for method, rule in rules:
         if not rule.startswith(f"/{site}/") or rule.endswith(
             ("sign-in", "sign-out", "open", "portal/", ".css")
         ):
             continue
-        is_form = rule.endswith(("/new", "/edit", "/delete", "/recover", "/keys", "<cause>"))
+        is_form = rule.endswith(("/new", "/edit", "/delete", "/recover", "/resend", "/keys", "<cause>"))
         expect = 403 if method == "POST" or is_form else 200
         page = send(visitor, method, path_for(rule, names), expect, fields_naming(names))
         assert secret not in page.text
@@ -111,9 +113,9 @@ def test_read_only_visitors_see_pages_but_change_nothing(site, stack, staff_as, 
     assert changes(customer) == before
 
 
-def csrf_token_of(stack, visitor):
+def csrf_token_of(stack, customer):
     """A read-only page has no form, so this is the token that one would carry."""
-    session = tokens.digest(f"forms of {visitor.session.cookies['dispatcher_portal']}")
+    session = tokens.digest(f"forms of {customer.id} customer_viewer portal:{customer.id}")
     return URLSafeTimedSerializer(stack.services.vault.keys_for("csrf")[0], "wtf-csrf-token").dumps(session)
 
 
@@ -129,3 +131,31 @@ def test_a_stranger_gets_into_no_page_and_every_answer_has_a_strict_policy(stack
             assert (page.status_code, page.headers["Content-Type"]) == (404, "text/html; charset=utf-8")
         elif not rule.endswith(("sign-in", ".css")):
             assert page.status_code == 401 or "Sign in to the console" in words(page), rule
+
+
+def test_a_selection_reaches_nothing_of_another_customers_whatever_it_names(stack, portal, customer, sink):
+    outsider = stack.customer()
+    theirs = failed_delivery(outsider, sink)
+    before = changes(outsider)
+    for expect, selection in [
+        (200, {"ticked": [theirs["delivery_id"]]}),
+        (200, {"filters": {"endpoint": theirs["endpoint_id"]}, "dismiss": True}),
+        (404, {"endpoints": [theirs["endpoint_id"]]}),
+        (404, {"endpoints": [theirs["endpoint_id"]], "include": ["unrouted"]}),
+        (404, {"filters": {"customer": outsider.id}}),
+    ]:
+        counted = {"id": ids.new("rec"), "count": 9, "selection": {"include": ["failed"], **selection}}
+        portal.post("resend", expect, selection=json.dumps(counted))
+    portal.post(
+        "resend",
+        404,
+        selection=json.dumps(counted | {"id": theirs["recovery_id"], "selection": {"include": ["failed"]}}),
+    )
+    assert [(each["status"], each["attempt_count"]) for each in outsider.deliveries()] == [("failed", 1)]
+    assert changes(outsider) == before
+
+
+def test_a_form_from_another_site_is_refused_even_with_its_token(portal, customer, sink):
+    form = {"csrf_token": portal.csrf_token, "url": sink.hook().url}
+    portal.request("POST", "endpoints/new", 403, data=form, headers={"Sec-Fetch-Site": "cross-site"})
+    assert customer.api.every("/v1/endpoints", customer=customer.id) == []

@@ -2,26 +2,14 @@ import csv
 import html
 import io
 import re
+from itertools import pairwise
 
 import pytest
 
-from tests.pages.visitors import failed_delivery, path_for, words
+from tests.pages.visitors import failed_delivery, hidden_fields, link, listed, path_for, words
 from tests.support.sink import Answer
 
 MARKUP = "<script>alert(1)</script><b id=\"x\" onclick='y'>"
-
-
-def listed(page):
-    return re.findall(r'<tr id="(dlv_\w+)"', page.text)
-
-
-def hidden_fields(page):
-    """What the page's confirming button would post."""
-    fields = {}
-    for name, value in re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', page.text):
-        if name != "csrf_token":
-            fields.setdefault(name, []).append(html.unescape(value))
-    return fields
 
 
 def test_filters_narrow_the_log(portal, customer, sink):
@@ -60,6 +48,10 @@ def test_paging_and_the_export_cover_every_match_once(portal, customer, sink):
     while older := re.search(r'rel="next" href="([^"]*)"', pages[-1].text):
         pages.append(portal.get(html.unescape(older[1])))
     assert [each for page in pages for each in listed(page)] == expected
+    assert all("260 in all" in words(page) for page in pages)
+    for newer, older in pairwise(pages):
+        assert listed(portal.get(link(older, "Newer"))) == listed(newer)
+    assert "Newer" not in words(portal.get(link(pages[1], "Newer")))
     rows = csv.DictReader(io.StringIO(portal.get("deliveries.csv", type="invoice.paid").text))
     assert [row["id"] for row in rows] == expected
 
@@ -164,7 +156,6 @@ def test_dead_letters_are_grouped_and_resent_by_cause(staff_as, customer, sink):
     hook.answer(200)
     asked = support.get("dead-letters/http_428", until="2999-01-01T00:00")
     assert "2 deliveries to send" in words(asked)
-    assert hidden_fields(asked)["until"][0] < "2999"
     assert "2 of 2 deliveries" in words(support.post("dead-letters/http_428", **hidden_fields(asked)))
     customer.settle()
     assert (len(hook.requests), len(other.requests)) == (4, 2)
@@ -189,7 +180,7 @@ def test_live_progress_keeps_following_every_endpoint(portal, customer, sink):
     customer.settle()
     progress = portal.post("recover", **hidden_fields(portal.get("recover")))
     refreshed = portal.get(html.unescape(re.search(r'data-url="([^"]*)"', progress.text)[1]))
-    assert words(refreshed).count("1 of 1 delivery queued again") == 2
+    assert "2 of 2 deliveries queued again" in words(refreshed)
 
 
 def test_recovery_says_what_its_start_leaves_out(portal, customer, sink):
@@ -224,4 +215,4 @@ def test_progress_claims_nothing_for_a_paused_or_failing_endpoint(portal, custom
     assert f"Paused {endpoint['url']}" in words(progress)
     customer.change(endpoint, status="active")
     customer.settle()
-    assert f"Failing {endpoint['url']}" in words(portal.get(progress.url.removeprefix(portal.origin)))
+    assert "Failed 0 arrived, 1 failed" in words(portal.again(progress))

@@ -23,7 +23,15 @@ AUDIT_ENTRIES = """
 def queries(services, names):
     with watching(services) as (statements, _):
         for actor in (SYSTEM, Actor("portal", "customer", names["customer"])):
-            for typed in (names["event_id"], names["delivery_id"], "ORD-1", "example.com/hook"):
+            for typed in (
+                names["event_id"],
+                names["delivery_id"],
+                "ORD-1",
+                "example.com/hook",
+                "Order #77",
+                "4242",
+                names["event_id"][:17],
+            ):
                 search.search(services, actor, typed)
             for query in (DeliveryQuery(event=names["event_id"]), DeliveryQuery(reference="ORD-1")):
                 assert deliveries.list_deliveries(services, actor, query).data
@@ -44,8 +52,8 @@ def test_sqlite_scans_nothing_that_grows(stack, customer, sink):
             plan = "\n".join(
                 row[-1] for row in connection.exec_driver_sql(f"EXPLAIN QUERY PLAN {statement}", parameters)
             )
-            # The oldest event of all is the first entry of an index, which SQLite calls a scan.
-            scans = re.findall(rf"SCAN {GROWING}(?! USING (?:COVERING )?INDEX \w+_by_time)", plan)
+            # SQLite calls it a scan to read the first entry of an index, as for the oldest event.
+            scans = re.findall(rf"SCAN {GROWING}(?! USING (?:COVERING )?INDEX \w+_(?:by_time|due))", plan)
             assert not scans, (statement, plan)
             assert not re.search(r"deliveries_by_customer\b", plan), (statement, plan)
 
@@ -70,5 +78,11 @@ def test_postgresql_reads_little_of_a_long_log_and_would_read_more_without_each_
         return most
 
     assert most_read()[0] < 500, most_read()
-    for index in ("event_references_by_value", "events_by_key", "audit_log_by_actor", "audit_log_by_action"):
+    for index in (
+        "event_references_by_value",
+        "event_references_by_number",
+        "events_by_key",
+        "audit_log_by_actor",
+        "audit_log_by_action",
+    ):
         assert most_read(without=index)[0] > 5000, index

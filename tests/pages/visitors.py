@@ -19,6 +19,26 @@ def words(response):
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", main)).split())
 
 
+def listed(page):
+    return re.findall(r'<tr id="(dlv_\w+)"', page.text)
+
+
+def hidden_fields(page, button=""):
+    """What the form with that button would post, or else the page's last form."""
+    forms = [
+        each for each in re.findall(r'<form method="post".*?</form>', page.text, re.DOTALL) if button in each
+    ]
+    fields = {}
+    for name, value in re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', forms[-1]):
+        if name != "csrf_token":
+            fields.setdefault(name, []).append(html.unescape(value))
+    return fields
+
+
+def link(page, text):
+    return html.unescape(re.search(rf'href="([^"]*)"[^>]*>\s*{re.escape(text)}\s*<', page.text)[1])
+
+
 def new_account(stack, role="support"):
     email = f"{role}-{uuid.uuid4().hex[:8]}@example.com"
     staff.add(stack.services, SYSTEM, email, role, PASSWORD)
@@ -51,6 +71,9 @@ class Visitor:
     def get(self, path="", expect=200, **params):
         return self.request("GET", path, expect, params=params)
 
+    def again(self, page):
+        return self.get(page.url.removeprefix(self.origin))
+
     def post(self, path, expect=200, **fields):
         return self.request("POST", path, expect, data={"csrf_token": self.csrf_token, **fields})
 
@@ -78,6 +101,7 @@ def failed_delivery(customer, sink, **event_fields):
         "endpoint_id": endpoint["id"],
         "event_id": event["id"],
         "delivery_id": delivery["id"],
+        "attempt_id": delivery["attempts"][0]["id"],
         "recovery_id": customer.api.post(f"/v1/endpoints/{endpoint['id']}/recover", replay)["id"],
         "cause": delivery["cause"],
         "key_id": "key_0",

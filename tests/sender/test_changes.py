@@ -31,12 +31,19 @@ def test_a_resend_starts_a_fresh_schedule_and_keeps_the_earlier_attempts(custome
     assert delivery["attempts"][4]["actor"] == "key:DISPATCHER_API_KEY"
 
 
-def test_a_resent_success_stays_one_and_gets_a_single_attempt(customer, sink):
-    customer.endpoint(sink.hook(200, 500))
+def test_a_resent_success_stays_one_while_its_replay_is_retried(customer, sink):
+    customer.endpoint(sink.hook(200, 500, 200, 500))
     event = customer.emit()
-    assert act(customer, customer.delivery(event, status="succeeded"), "resend")["status"] == "succeeded"
-    delivery = customer.delivery(event, attempt_count=2)
-    assert (delivery["status"], delivery["next_attempt_at"]) == ("succeeded", None)
+    first = customer.delivery(event, status="succeeded", replay=None)
+    assert act(customer, first, "resend")["replay"] == "pending"
+    assert triggers(customer.delivery(event, replay="succeeded")) == ["first", "resend", "retry"]
+    act(customer, first, "resend")
+    delivery = customer.delivery(event, replay="failed", attempt_count=7, next_attempt_at=None)
+    assert (delivery["status"], delivery["finished_at"]) == ("succeeded", first["finished_at"])
+    assert (
+        "The last replay did not arrive, because the endpoint answered 500"
+        in customer.verdicts(event)[0]["summary"]
+    )
 
 
 def test_resends_wait_for_a_pause_and_merge(customer, sink):

@@ -144,3 +144,14 @@ def test_time_in_two_pauses_at_once_is_credited_once(start_stack, sink, monkeypa
         steps[step]()
     with services.database.read() as connection:
         assert connection.scalar(select(tables.endpoints.c.failing_paused_seconds)) == 180
+
+
+def test_an_endpoint_that_refuses_everything_is_announced_as_promptly_as_one_that_is_down(
+    api, customer, sink
+):
+    endpoint = customer.endpoint(sink.hook(422))
+    for count, announcements in ((4, 0), (1, 1), (3, 1)):
+        customer.emit_many(count)
+        customer.settle()
+        assert notices(api, endpoint).count("endpoint.failing") == announcements
+    assert customer.reread(endpoint)["hold_reason"] is None

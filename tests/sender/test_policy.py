@@ -81,7 +81,7 @@ def test_probes_slow_down_to_a_minute_and_a_success_closes_the_breaker():
     probed = after(*[("probe", None)] * 20, health=opened, was_probe=True)
     assert opened.held_until - NOW <= timedelta(seconds=1.2)
     assert timedelta(seconds=48) <= probed.held_until - NOW <= timedelta(seconds=72)
-    assert after(("probe", 200), health=probed) == Health()
+    assert after(("probe", 200), health=probed) == Health(last_failed_at=NOW)
 
 
 def test_a_success_in_flight_does_not_end_a_requested_wait():

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import contextmanager
+from functools import partial
 from unittest import mock
 
 from sqlalchemy import Engine, event
@@ -41,7 +42,8 @@ def rows_read(connection, plan):
         # A condition on a later column alone walks the whole index, and the plan counts only the matches.
         asking = "SELECT pg_get_indexdef(oid, 1, true), reltuples FROM pg_class WHERE relname = %s"
         first, entries = connection.exec_driver_sql(asking, (plan["Index Name"],)).one()
-        own += 0 if first in plan["Index Cond"] else entries
+        bare = partial(re.sub, r"[()]", "")  # An expression is bracketed differently in the two.
+        own += 0 if bare(first) in bare(plan["Index Cond"]) else entries
     return own + sum(rows_read(connection, below) for below in plan.get("Plans", []))
 
 

@@ -9,18 +9,15 @@ from sqlalchemy import ColumnElement, Connection, ScalarSelect, select
 from dispatcher.base import ids
 from dispatcher.core import sending
 from dispatcher.core.access import Actor, not_erased, visible
-from dispatcher.operations import endpoints
 from dispatcher.operations.deliveries import has_status
-from dispatcher.operations.reports import backlogs
+from dispatcher.operations.reports import backlogs, troubles
+from dispatcher.operations.reports.troubles import Trouble
 from dispatcher.queues.survey import Survey
 from dispatcher.services import Services
 from dispatcher.store import tables
-from dispatcher.store.rows import EXISTING_ENDPOINT, EndpointRow
+from dispatcher.store.paging import COUNT_UP_TO
 from dispatcher.store.tables import deliveries
-from dispatcher.views import Endpoint
 
-# A count that is higher than this means only "more than this".
-COUNT_UP_TO = 1000
 MOST_LISTED = 20
 
 
@@ -42,7 +39,7 @@ class Overview(Struct, kw_only=True):
     sending_paused_at: datetime | None
     waiting: int
     oldest_waiting: Waiting | None
-    failing: list[Endpoint]
+    troubled: dict[str, list[Trouble]]
     dead_letters: list[DeadLetters]
 
 
@@ -54,19 +51,12 @@ class Load(Struct):
 
 def of_installation(services: Services, actor: Actor) -> Overview:
     actor.require("audit")
-    since = tables.endpoints.c.failing_since
-    failing = (
-        EndpointRow.select()
-        .where(EXISTING_ENDPOINT, since.is_not(None))
-        .order_by(since.desc())
-        .limit(MOST_LISTED)
-    )
     first = (
         select(*deliveries.c["id", "customer_id"])
         .where(has_status("pending"), visible(actor, deliveries))
         .order_by(deliveries.c.id)
     )
-    survey = services.queues.survey()
+    survey, troubled = services.queues.survey(), troubles.ranked(services, actor)
     with services.database.read() as connection:
         oldest = connection.execute(first.limit(1)).first()
         return Overview(
@@ -76,7 +66,7 @@ def of_installation(services: Services, actor: Actor) -> Overview:
             oldest_waiting=Waiting(oldest.id, oldest.customer_id, ids.created_at(oldest.id))
             if oldest
             else None,
-            failing=[endpoints.view(services, row) for row in EndpointRow.all(connection, failing)],
+            troubled=troubled,
             dead_letters=sorted(_dead_letters(connection), key=lambda group: -group.count),
         )
 

@@ -1,12 +1,14 @@
 """One search for any id, reference, customer or endpoint URL. Payloads are never searched."""
 
 import re
+import string
 import unicodedata
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import ColumnElement, Connection, Select, Text, and_, literal_column, or_, select
+from sqlalchemy import ColumnElement, Connection, Select, Text, and_, literal, literal_column, or_, select
 
 from dispatcher.base import clock
 from dispatcher.base.errors import Invalid
@@ -19,6 +21,8 @@ from dispatcher.services import Services
 from dispatcher.store.rows import CustomerRow, EventHead
 from dispatcher.store.statements import unindexed
 from dispatcher.store.tables import (
+    REFERENCE_FOLDED,
+    REFERENCE_NUMBER,
     URL_START,
     URL_START_LENGTH,
     attempts,
@@ -35,6 +39,9 @@ _LONGEST = 2048
 _OUR_ID = re.compile(r"(?:evt|ep|dlv|att)_[0-9a-f]{33}")
 _HEADER_NAME = re.compile(r"""^["']?webhook-id["']?\s*[:=]""", re.IGNORECASE)
 _URL_START = literal_column(URL_START, Text)
+_FEWEST_DIGITS = 3
+# As lists show it.
+_SHORT_ID = re.compile(r"(evt_[0-9a-f]{13,32})…?")
 _WRAPPING = " \"'`<>()[],;.#\u2018\u2019\u201c\u201d"
 
 
@@ -62,6 +69,8 @@ class Results(Struct, kw_only=True):
     has_more_events: bool
     # The reference that events were found by, as it is stored.
     reference: str | None
+    # Nothing was found by a mere part of it, such as a number or the start of a name.
+    is_exact: bool
     delivery: FoundDelivery | None
     endpoints: list[FoundEndpoint]
     customers: list[Customer]
@@ -71,14 +80,24 @@ class Results(Struct, kw_only=True):
 def search(services: Services, actor: Actor, typed: str) -> Results:
     terms = _spellings(typed)
     with services.database.read() as connection:
-        rows, reference = _events(connection, actor, terms)
+        rows, reference, is_exact = _events(connection, actor, terms)
+        found = _endpoints(connection, actor, terms)
+        named = [] if actor.customer else _customers(connection, actor, terms)
+        typed_urls = {urls.mask(term)[0].rpartition("://")[2].removesuffix("/") for term in terms}
+        is_exact &= all(
+            each.id in terms or each.url.partition("://")[2].removesuffix("/") in typed_urls for each in found
+        )
+        is_exact &= all(each.id in terms or (each.name or "").lower() in terms for each in named)
         return Results(
-            events=[FoundEvent(view_event(row), verdicts.explain(connection, row)) for row in rows[:MOST]],
+            events=[
+                FoundEvent(view_event(row), verdicts.explain(connection, actor, row)) for row in rows[:MOST]
+            ],
             has_more_events=len(rows) > MOST,
             reference=reference,
+            is_exact=is_exact,
             delivery=_delivery(connection, actor, terms),
-            endpoints=_endpoints(connection, actor, terms),
-            customers=[] if actor.customer else _customers(connection, actor, terms),
+            endpoints=found,
+            customers=named,
             covers_since=_covers_since(services, connection, actor),
         )
 
@@ -94,24 +113,51 @@ def _spellings(typed: str) -> list[str]:
     return list(dict.fromkeys(filter(None, spellings)))
 
 
-def _events(connection: Connection, actor: Actor, terms: list[str]) -> tuple[list[EventHead], str | None]:
+def _events(
+    connection: Connection, actor: Actor, terms: list[str]
+) -> tuple[list[EventHead], str | None, bool]:
+    """Also the reference that found them, if they share one, and whether the match is exact."""
     theirs = EventHead.select().where(unindexed(visible(actor, events)))
+    lookups: list[ColumnElement[bool]] = [column.in_(terms) for column in events.c["id", "idempotency_key"]]
+    lookups += [_starts_with(events.c.id, short[1]) for term in terms if (short := _SHORT_ID.fullmatch(term))]
     found = {
         row.id: row
-        for column in events.c["id", "idempotency_key"]
-        for row in EventHead.all(connection, theirs.where(column.in_(terms)).limit(MOST + 1))
+        for each in lookups
+        for row in EventHead.all(connection, theirs.where(each).limit(MOST + 1))
     }
-    referring = theirs.join(event_references).order_by(event_references.c.created_at.desc()).limit(MOST + 1)
+    referring = theirs.join(event_references).add_columns(event_references.c.reference).limit(MOST + 1)
     if actor.customer is None:
         # Our own notices refer to customers and endpoints, and would bury the ones that were asked for.
         referring = referring.where(events.c.customer_id != SYSTEM_CUSTOMER)
-    reference = None
+    for condition, order, is_exact in _references_like(terms):
+        if rows := connection.execute(referring.where(condition).order_by(*order)).all():
+            found |= {row.id: EventHead(*row[:-1]) for row in rows}
+            first, *others = {row.reference for row in rows}
+            return list(found.values()), None if others else first, is_exact
+    return list(found.values()), None, True
+
+
+def _references_like(terms: list[str]) -> Iterator[tuple[ColumnElement[bool], list[Any], bool]]:
+    """Lookups with their index's order and whether they are exact, closest first."""
+    stored, newest = event_references.c.reference, event_references.c.created_at.desc()
     for term in terms:
-        if rows := EventHead.all(connection, referring.where(event_references.c.reference == term)):
-            found |= {row.id: row for row in rows}
-            reference = term
-            break
-    return list(found.values()), reference
+        yield stored == term, [newest], True
+    if not terms:
+        return
+    bare = min(terms, key=len)
+    number = bare[len(bare.rstrip(string.digits)) :]
+    its_number, folded = literal_column(REFERENCE_NUMBER, Text), literal_column(REFERENCE_FOLDED, Text)
+    has_number = its_number == literal(number.lstrip("0"))
+    # The databases fold only ASCII letters.
+    yield (
+        and_(has_number, folded == literal(re.sub("[-_ #]", "", bare).encode().lower().decode())),
+        [newest],
+        True,
+    )
+    if len(number) >= _FEWEST_DIGITS and number == bare:
+        yield has_number, [folded.desc(), newest], False
+    elif number and bare.removesuffix(number).endswith((" ", "#")):  # "Order #1001" for a bare 1001.
+        yield and_(has_number, folded == literal(number)), [newest], False
 
 
 def _delivery(connection: Connection, actor: Actor, terms: list[str]) -> FoundDelivery | None:
@@ -131,13 +177,15 @@ def _endpoints(connection: Connection, actor: Actor, terms: list[str]) -> list[F
         if "://" in term or "." in term or term.startswith("localhost"):
             for url in [term] if "://" in term else [f"https://{term}", f"http://{term}"]:
                 start = urls.mask(url)[0].removesuffix("/")
+                if not actor.can("manage"):  # Or a hidden query could be guessed one letter at a time.
+                    start = start.partition("?")[0]
                 starting = (
                     _starts_with(_URL_START, start[:URL_START_LENGTH]),
                     _starts_with(endpoints.c.url, start),
                 )
                 lookups.append(theirs.where(*starting).order_by(_URL_START))
     rows = (row for each in lookups for row in connection.execute(each.limit(MOST)))
-    found = {row.id: FoundEndpoint(row.id, row.customer_id, row.url, row.status) for row in rows}
+    found = {row.id: FoundEndpoint(row.id, row.customer_id, actor.url(row.url), row.status) for row in rows}
     return list(found.values())[:MOST]
 
 

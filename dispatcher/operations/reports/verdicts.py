@@ -10,16 +10,20 @@ from dispatcher.base import clock
 from dispatcher.contract import times
 from dispatcher.contract.text import plural
 from dispatcher.core import interests, schedule, sending
-from dispatcher.store.rows import DeliveryRow, EndpointRow, EventHead
+from dispatcher.core.access import Actor
+from dispatcher.store.rows import TRIED_URL, DeliveryRow, EndpointRow, EventHead
 from dispatcher.store.tables import IS_WAITING, deliveries, endpoints
 from dispatcher.views import Verdict
 
 _COUNT_AHEAD_UP_TO = 10_000
 _AUTOMATIC = "Nothing to do: it will be sent automatically."
 _BACKFILL = "To get it now, recover the endpoint with events that were never sent to it included."
+_ELSEWHERE = "Add an endpoint and recover it there."
+_LIFT = "To try now, recover the endpoint's waiting deliveries."
 _CANCELLATIONS = {
     schedule.CANCELLED: ("on request", "Resend it if it is wanted after all."),
-    schedule.ENDPOINT_DELETED: ("because the endpoint was deleted", "Add an endpoint and recover it there."),
+    schedule.ENDPOINT_DELETED: ("because the endpoint was deleted", _ELSEWHERE),
+    schedule.DISMISSED: ("when its failure was dismissed", "Resend it if it is wanted after all."),
     schedule.PAYLOAD_ERASED: (
         "because its payload was erased",
         "Nothing can be sent; emit it again if needed.",
@@ -33,8 +37,14 @@ class _Finding(NamedTuple):
     next_step: str
 
 
-def explain(connection: Connection, event: EventHead) -> list[Verdict]:
-    routed = DeliveryRow.all(connection, DeliveryRow.select().where(deliveries.c.event_id == event.id))
+class _Tried(DeliveryRow, frozen=True):
+    computed = {"tried_url": TRIED_URL}
+
+    tried_url: str | None
+
+
+def explain(connection: Connection, reader: Actor, event: EventHead) -> list[Verdict]:
+    routed = _Tried.all(connection, _Tried.select().where(deliveries.c.event_id == event.id))
     by_endpoint = {delivery.endpoint_id: delivery for delivery in routed}
     passed_over = event.passed_over or {}
     theirs = EndpointRow.select().where(endpoints.c.customer_id == event.customer_id).order_by(endpoints.c.id)
@@ -42,7 +52,8 @@ def explain(connection: Connection, event: EventHead) -> list[Verdict]:
     for endpoint in EndpointRow.all(connection, theirs):
         delivery = by_endpoint.get(endpoint.id)
         if delivery:
-            finding = _of_delivery(connection, delivery, endpoint)
+            readable = replace(delivery, last_error=delivery.last_error and reader.url(delivery.last_error))
+            finding = _of_delivery(connection, readable, endpoint)
         elif endpoint.id in passed_over:
             finding = _passed_over(event, passed_over[endpoint.id])
         elif endpoint.status == "deleted" or event.test:
@@ -53,11 +64,10 @@ def explain(connection: Connection, event: EventHead) -> list[Verdict]:
         if event.erased_at and finding.code not in ("delivered", "cancelled"):
             finding = finding._replace(next_step=schedule.REFUSALS[schedule.PAYLOAD_ERASED])
         elif endpoint.status == "deleted" and finding.code not in ("delivered", "cancelled"):
-            finding = finding._replace(next_step="The endpoint has since been deleted.")
+            finding = finding._replace(next_step=f"The endpoint has since been deleted. {_ELSEWHERE}")
         delivery_id = delivery.id if delivery else None
-        verdicts.append(
-            Verdict(endpoint=endpoint.id, url=endpoint.url, delivery=delivery_id, **finding._asdict())
-        )
+        url = reader.url((delivery and delivery.tried_url) or endpoint.url)
+        verdicts.append(Verdict(endpoint=endpoint.id, url=url, delivery=delivery_id, **finding._asdict()))
     if not by_endpoint and not passed_over:
         summary = f"Not sent: there was no endpoint when the event was accepted, at {_at(event.created_at)}."
         finding = _Finding(
@@ -85,7 +95,9 @@ def _of_delivery(connection: Connection, delivery: DeliveryRow, endpoint: Endpoi
         next_step = f"Look in the receiving server's logs for webhook-id {delivery.event_id}."
         if delivery.interruption_count:
             next_step += " An attempt was interrupted on our side, so it may have arrived twice."
-        return _Finding("delivered", f"Delivered at {when}.", next_step)
+        return _Finding(
+            "delivered", f"Delivered at {when}.{_replay(connection, delivery, endpoint)}", next_step
+        )
     if delivery.status == "skipped":
         if disabled:
             summary = f"Skipped: the endpoint has been disabled since {_at(endpoint.status_since)}."
@@ -100,6 +112,15 @@ def _of_delivery(connection: Connection, delivery: DeliveryRow, endpoint: Endpoi
     tried = plural(delivery.attempt_count, "attempt")
     summary = f"Failed at {when} after {tried}, because {_clause(delivery.last_error)}."
     return _Finding("failed", summary, f"Fix the endpoint{', enable it' * disabled}, then resend.")
+
+
+def _replay(connection: Connection, delivery: DeliveryRow, endpoint: EndpointRow) -> str:
+    if delivery.replay == "pending" and not schedule.refusal(endpoint.status):
+        return f" A replay has yet to arrive. {_waiting(connection, delivery, endpoint).summary}"
+    if delivery.replay in ("pending", "failed"):
+        reason = _clause(delivery.last_error) if delivery.last_error else "it was stopped"
+        return f" The last replay did not arrive, because {reason}."
+    return " The last replay arrived too." if delivery.replay else ""
 
 
 def _waiting(connection: Connection, delivery: DeliveryRow, endpoint: EndpointRow) -> _Finding:
@@ -120,14 +141,20 @@ def _waiting(connection: Connection, delivery: DeliveryRow, endpoint: EndpointRo
     if delivery.next_attempt_at and delivery.next_attempt_at > now and delivery.last_error:
         due = _at(max(delivery.next_attempt_at, held_until or now))
         summary = f"Retrying, next at {due}, because {_clause(delivery.last_error)}."
+        if held_until or endpoint.hold_reason == "circuit_open":  # A resend would wait like the rest.
+            return _Finding("retrying", summary, f"Fix the endpoint and wait. {_LIFT}")
         return _Finding("retrying", summary, "Fix the endpoint and wait, or resend to try sooner.")
     if endpoint.hold_reason == "circuit_open":
         summary = (
             f"Held: the endpoint has been failing since {_at(endpoint.failing_since)}, so we only probe it."
         )
-        return _Finding("held", summary, "Fix the endpoint; sending resumes after its first success.")
+        return _Finding(
+            "held", summary, f"Fix the endpoint; sending resumes after its first success. {_LIFT}"
+        )
     if held_until:
-        return _Finding("held", f"Held: the endpoint asked us to wait until {_at(held_until)}.", _AUTOMATIC)
+        return _Finding(
+            "held", f"Held: the endpoint asked us to wait until {_at(held_until)}.", f"{_AUTOMATIC} {_LIFT}"
+        )
     ahead = _others_ahead(connection, delivery, endpoint.ordered)
     if endpoint.rate_limit:
         summary = f"Waiting behind {ahead} at the endpoint's rate limit of {endpoint.rate_limit:g} a second."

@@ -60,6 +60,12 @@ def rotate_endpoint_secret(actor: Actor, endpoint_id: str, body: Rotation) -> En
     return endpoint_secrets.rotate(services(), actor, endpoint_id, body)
 
 
+@route("POST", "/v1/endpoints/<endpoint_id>/expire-secrets")
+def expire_endpoint_secrets(actor: Actor, endpoint_id: str) -> Endpoint:
+    """End a rotation's overlap now. The newest secret stays."""
+    return endpoint_secrets.expire(services(), actor, endpoint_id)
+
+
 @route("POST", "/v1/endpoints/<endpoint_id>/test", status=202)
 def test_endpoint(actor: Actor, endpoint_id: str, body: TestEvent) -> Event:
     """Send a test event to this endpoint alone."""
@@ -75,10 +81,10 @@ def get_endpoint_stats(actor: Actor, endpoint_id: str, query: StatsQuery) -> End
 @route("POST", "/v1/endpoints/<endpoint_id>/recover", status=202)
 def recover_endpoint(actor: Actor, endpoint_id: str, body: NewRecovery) -> Recovery:
     """Send again what an endpoint missed since a time, or count it with `dry_run`."""
-    return recoveries.start(services(), actor, endpoint_id, body)
+    return recoveries.recover_endpoint(services(), actor, endpoint_id, body)
 
 
 @route("GET", "/v1/recoveries/<recovery_id>")
 def get_recovery(actor: Actor, recovery_id: str) -> Recovery:
-    """Get a recovery's progress."""
+    """Get a recovery's progress, and what has come of its deliveries."""
     return recoveries.get(services(), actor, recovery_id)

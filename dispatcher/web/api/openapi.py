@@ -100,7 +100,8 @@ def _operation(route: Route, schema_of: dict[Any, Schema]) -> Schema:
         responses["200"] = success | {"description": "A repeat: this is what the first request made."}
     # Any route refuses an unknown query parameter, and a customer's key finds no other customer.
     possible = {401, 403, 404, 422, 503} | ({400, 408, 413} if route.body else set())
-    for status in sorted(possible | ({409} if route.method in ("POST", "PATCH") else set())):
+    may_conflict = route.method in ("POST", "PATCH") or route.result is msgspec.Raw
+    for status in sorted(possible | ({409} if may_conflict else set())):
         responses[str(status)] = {"$ref": f"#/components/responses/Error{status}"}
     responses["414"] = {"description": "The URL is longer than 4 kB. This answer is not JSON."}
     operation = {
@@ -166,7 +167,8 @@ def _webhook(envelope: Schema) -> Schema:
         "parameters": [
             _parameter(name, "header", str, required=True) | {"description": meaning}
             for name, meaning in headers.items()
-        ],
+        ]
+        + [_parameter("webhook-test", "header", str) | {"description": "`true`, on a test event alone."}],
         "requestBody": {"required": True, **_json(envelope)},
         "responses": {"2XX": {"description": "The event is delivered."}},
     }

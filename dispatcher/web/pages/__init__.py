@@ -1,6 +1,15 @@
 """One customer's pages, which the portal and the console both mount. Importing a module adds routes."""
 
-from dispatcher.web.pages import endpoint_form, endpoints, events, log, recovery, reference
+from dispatcher.web.pages import endpoint_form, endpoints, events, log, recovery, reference, resending
 from dispatcher.web.pages.site import customer_pages
 
-__all__ = ["customer_pages", "endpoint_form", "endpoints", "events", "log", "recovery", "reference"]
+__all__ = [
+    "customer_pages",
+    "endpoint_form",
+    "endpoints",
+    "events",
+    "log",
+    "recovery",
+    "reference",
+    "resending",
+]

@@ -33,8 +33,10 @@ def new_endpoint() -> ResponseReturnValue:
         return _show(_as_form(NewEndpoint(customer=g.customer_id, url="")))
     try:
         new = documents.convert({"customer": g.customer_id, **_read(request.form)}, NewEndpoint)
-        made, _ = endpoints.create(services(), actor(), new)
+        made, _ = endpoints.create(services(), actor(), new, forms.once(request.form))
     except (Invalid, Conflict) as problem:
+        if problem.code == "idempotency_conflict":
+            problem = Conflict("This form has added an endpoint already. Send it again to add another.")
         return _show(request.form, problem=problem)
     return go(to("endpoint", endpoint_id=made.id, done="created"))
 
@@ -44,10 +46,13 @@ def edit_endpoint(endpoint_id: str) -> ResponseReturnValue:
     current = endpoints.get(services(), actor(), endpoint_id)
     actor().require("manage")
     if request.method != "POST":
-        return _show(_as_form(current), current)
+        return _show(
+            MultiDict([*_as_form(current).items(multi=True), ("seen", current.updated_at.isoformat())]),
+            current,
+        )
     try:
         change = documents.convert(_read(request.form, current), EndpointChange)
-        endpoints.update(services(), actor(), endpoint_id, change)
+        endpoints.update(services(), actor(), endpoint_id, change, forms.seen(request.form))
     except (Invalid, Conflict) as problem:
         return _show(request.form, current, problem)
     return go(to("endpoint", endpoint_id=endpoint_id, done="saved"))
@@ -96,14 +101,14 @@ def _read(form: _Form, current: Endpoint | None = None) -> dict[str, Any]:
         "event_types": _subscription(form, current.event_types if current else None),
         "filter": conditions or None,
         "headers": _headers(form.get("headers", "")),
-        "rate_limit": form.get("rate_limit", "").strip() or None,
+        "rate_limit": forms.number(form.get("rate_limit", "")) or None,
         **{name: name in form for name in _SWITCHES},
         **forms.filled(form, *_CHOICES),
     }
 
 
 def _chosen_types(form: _Form) -> list[str]:
-    return list(dict.fromkeys(re.findall(r"[^\s,;\"'\[\]]+", " ".join(form.getlist("event_types")))))
+    return forms.words(" ".join(form.getlist("event_types")))
 
 
 def _subscription(form: _Form, current: list[str] | None) -> list[str] | None:
@@ -132,7 +137,7 @@ def _value(op: str, text: str) -> Any:
     if op in ("in", "not_in") and not text.startswith("["):
         return [_value("eq", item.strip()) for item in text.split(",")]
     try:
-        return msgspec.json.decode(text)
+        return msgspec.json.decode(text if text.endswith(".") else forms.number(text))
     except (msgspec.DecodeError, RecursionError):
         return True if op == "exists" and not text else text
 

@@ -3,6 +3,7 @@
 from flask import request
 from flask.typing import ResponseReturnValue
 
+from dispatcher.base.errors import Conflict
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import (
     DeliveryQuery,
@@ -14,16 +15,23 @@ from dispatcher.contract.inputs import (
 )
 from dispatcher.operations import endpoint_secrets, endpoint_tests, endpoints, recoveries
 from dispatcher.operations.deliveries import list_deliveries
-from dispatcher.operations.reports import cleanups, overview, stats
+from dispatcher.operations.reports import cleanups, endpoint_advice, overview, stats, troubles
 from dispatcher.views import Endpoint, EndpointStats, Traffic
 from dispatcher.web.context import services
-from dispatcher.web.pages import charts, forms, reference
+from dispatcher.web.pages import charts, forms, protection, reference, rendering
 from dispatcher.web.pages.site import actor, customer_pages, go, show, to
 
 
 def every_endpoint() -> list[Endpoint]:
     query = EndpointQuery(limit=endpoints.MAX_PER_CUSTOMER)
     return endpoints.list_endpoints(services(), actor(), query).data[::-1]
+
+
+def successors() -> dict[str, str]:
+    """For each deleted endpoint whose URL has been added again, the endpoint that has it now."""
+    deleted = endpoints.deleted_urls(services(), actor())
+    by_url = {each.url: each.id for each in every_endpoint()} if deleted else {}
+    return {endpoint_id: by_url[url] for endpoint_id, url in deleted.items() if url in by_url}
 
 
 @customer_pages.get("/")
@@ -34,6 +42,8 @@ def home() -> ResponseReturnValue:
         "pages/endpoints.html",
         endpoints=theirs,
         loads=loads,
+        most=endpoints.MAX_PER_CUSTOMER,
+        troubles=troubles.by_endpoint(services(), actor()),
         cleanups=cleanups.list_cleanups(services(), actor()),
     )
 
@@ -47,15 +57,18 @@ def endpoint(endpoint_id: str) -> ResponseReturnValue:
         return measured[-1].attempts
 
     period, traffic = charts.chosen_period(measure)
+    found, catalog = endpoints.get(services(), actor(), endpoint_id), reference.event_types()
     return show(
         "pages/endpoint.html",
-        endpoint=endpoints.get(services(), actor(), endpoint_id),
+        endpoint=found,
+        trouble=troubles.by_endpoint(services(), actor()).get(endpoint_id),
+        warnings=list(endpoint_advice.warnings(services(), actor(), found, catalog)),
         stats=measured[-1],
         period=period,
         traffic=traffic,
         latest=list_deliveries(services(), actor(), DeliveryQuery(endpoint=endpoint_id, limit=10)).data,
         recoveries=recoveries.running(services(), actor(), endpoint_id),
-        types=sorted(each.name for each in reference.event_types()),
+        types=sorted(catalog, key=lambda each: each.name),
     )
 
 
@@ -63,7 +76,7 @@ def endpoint(endpoint_id: str) -> ResponseReturnValue:
 def set_status(endpoint_id: str) -> ResponseReturnValue:
     before = endpoints.get(services(), actor(), endpoint_id)
     change = documents.convert(forms.filled(request.form, "status"), EndpointChange)
-    after = endpoints.update(services(), actor(), endpoint_id, change)
+    after = endpoints.update(services(), actor(), endpoint_id, change, forms.seen(request.form))
     done = {"active": "enabled" if before.status == "disabled" else "resumed", "paused": "paused"}
     return go(to("endpoint", endpoint_id=endpoint_id, done=done.get(after.status)))
 
@@ -71,14 +84,14 @@ def set_status(endpoint_id: str) -> ResponseReturnValue:
 @customer_pages.post("/endpoints/<endpoint_id>/test")
 def send_test(endpoint_id: str) -> ResponseReturnValue:
     test = documents.convert(forms.filled(request.form, "type"), TestEvent)
-    event = endpoint_tests.send(services(), actor(), endpoint_id, test)
+    event = endpoint_tests.send(services(), actor(), endpoint_id, test, forms.once(request.form))
     return go(to("event", event_id=event.id, done="tested"))
 
 
 @customer_pages.route("/endpoints/<endpoint_id>/delete", methods=["GET", "POST"])
 def delete_endpoint(endpoint_id: str) -> ResponseReturnValue:
     if request.method == "POST":
-        endpoints.delete(services(), actor(), endpoint_id)
+        endpoints.delete(services(), actor(), endpoint_id, forms.seen(request.form))
         return go(to("home", done="deleted"))
     doomed = endpoints.get(services(), actor(), endpoint_id)
     actor().require("manage")
@@ -88,14 +101,35 @@ def delete_endpoint(endpoint_id: str) -> ResponseReturnValue:
 
 @customer_pages.route("/endpoints/<endpoint_id>/secret", methods=["GET", "POST"])
 def secret(endpoint_id: str) -> ResponseReturnValue:
-    """Revealing is a POST, since the audit log records it."""
+    """Revealing is a POST, since the audit log records it. It leads to a page that is safe to reload."""
     found = endpoints.get(services(), actor(), endpoint_id)
-    revealed = endpoint_secrets.reveal(services(), actor(), endpoint_id) if request.method == "POST" else None
-    return show("pages/secret.html", endpoint=found, secret=revealed and revealed.secret)
+    subject = f"secret of {found.id} at {found.updated_at}"
+    if request.method == "POST":
+        endpoint_secrets.reveal(services(), actor(), endpoint_id)
+        return go(to("secret", endpoint_id=endpoint_id, shown=protection.glimpse_of(subject)))
+    revealed = None
+    if protection.glimpsed(request.args.get("shown", "")) == subject:
+        revealed = endpoint_secrets.reveal(services(), actor(), endpoint_id, is_recorded=True).secret
+    return show("pages/secret.html", endpoint=found, secret=revealed)
 
 
 @customer_pages.post("/endpoints/<endpoint_id>/rotate-secret")
 def rotate_secret(endpoint_id: str) -> ResponseReturnValue:
     rotation = documents.convert(forms.filled(request.form, "overlap"), Rotation)
-    endpoint_secrets.rotate(services(), actor(), endpoint_id, rotation)
+    endpoint_secrets.rotate(services(), actor(), endpoint_id, rotation, forms.seen(request.form))
     return go(to("secret", endpoint_id=endpoint_id, done="rotated"))
+
+
+@customer_pages.post("/endpoints/<endpoint_id>/expire-secrets")
+def expire_secrets(endpoint_id: str) -> ResponseReturnValue:
+    endpoint_secrets.expire(services(), actor(), endpoint_id, forms.seen(request.form))
+    return go(to("secret", endpoint_id=endpoint_id, done="expired"))
+
+
+@customer_pages.errorhandler(Conflict)
+def _show_what_changed(refused: Conflict) -> ResponseReturnValue:
+    """A button on an out-of-date page leads to the endpoint as it is now."""
+    if refused.code != "changed" or not (endpoint_id := (request.view_args or {}).get("endpoint_id")):
+        return rendering.render_problem(refused)
+    page = "secret" if "secret" in (request.endpoint or "") else "endpoint"
+    return go(to(page, endpoint_id=endpoint_id, done="changed"))

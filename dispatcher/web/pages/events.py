@@ -1,18 +1,18 @@
 """Events, their verdicts, and the search that finds them."""
 
-from flask import Response, request
+from flask import Response, g, request
 from flask.typing import ResponseReturnValue
 
 from dispatcher.base.errors import Invalid, NotFound
 from dispatcher.contract import documents
-from dispatcher.contract.inputs import EventQuery
-from dispatcher.operations import events
+from dispatcher.contract.inputs import SYSTEM_CUSTOMER, DeliveryQuery, EventQuery
+from dispatcher.operations import deliveries, events
 from dispatcher.operations.reports.search import MOST, FoundEndpoint, Results
 from dispatcher.operations.reports.search import search as run_search
 from dispatcher.views import Event, Page
 from dispatcher.web.context import services
 from dispatcher.web.pages import forms
-from dispatcher.web.pages.endpoints import every_endpoint
+from dispatcher.web.pages.endpoints import every_endpoint, successors
 from dispatcher.web.pages.site import actor, customer_pages, go, show, to
 
 
@@ -22,16 +22,28 @@ def event_list() -> ResponseReturnValue:
     problem = None
     try:
         given = forms.filled(request.args, "type", "reference", "since", "until", "cursor")
-        page = events.list_events(services(), actor(), documents.convert(given, EventQuery))
+        query = documents.convert({**given, "with_count": True}, EventQuery)
+        with_notices = "customer" in g or "type" in given
+        page = events.list_events(services(), actor(), query, with_notices=with_notices)
     except Invalid as error:
         problem = error
-    return show("pages/events.html", problem.status if problem else 200, page=page, problem=problem)
+    notices = EventQuery(customer=SYSTEM_CUSTOMER, limit=1)
+    has_notices = "customer" not in g and bool(events.list_events(services(), actor(), notices).data)
+    status = problem.status if problem else 200
+    return show("pages/events.html", status, page=page, problem=problem, has_notices=has_notices)
 
 
 @customer_pages.get("/events/<event_id>")
 def event(event_id: str) -> ResponseReturnValue:
     found = events.get(services(), actor(), event_id)
-    return show("pages/event.html", event=found, existing={each.id for each in every_endpoint()})
+    theirs = deliveries.list_deliveries(services(), actor(), DeliveryQuery(event=found.id, limit=250)).data
+    return show(
+        "pages/event.html",
+        event=found,
+        existing={each.id for each in every_endpoint()},
+        successors=successors(),
+        deliveries={each.id: each for each in theirs},
+    )
 
 
 @customer_pages.get("/events/<event_id>/data.json")
@@ -47,7 +59,7 @@ def payload(event_id: str) -> ResponseReturnValue:
 def search() -> ResponseReturnValue:
     typed = request.args.get("q", "").strip()
     results = run_search(services(), actor(), typed) if typed else None
-    if results and len(places := _places(results)) == 1:
+    if results and results.is_exact and len(places := _places(results)) == 1:
         return go(places[0])
     return show("pages/search.html", typed=typed, results=results, most=MOST, place_of=_place_of)
 

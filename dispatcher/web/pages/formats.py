@@ -12,7 +12,7 @@ from markupsafe import Markup, escape
 from dispatcher.base import clock
 from dispatcher.contract import times
 from dispatcher.contract.text import plural, readable
-from dispatcher.operations.reports import overview
+from dispatcher.store.paging import COUNT_UP_TO
 
 _LONGEST_SHOWN = 100_000
 _JSON_TOKEN = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)(:?)|(-?\d[\d.eE+-]*|true|false|null)')
@@ -21,6 +21,9 @@ _PLAINER = {
     r"^Expected `int[^`]*`, got `\w+`": "must be a whole number",
     r"^Expected `(?:int|float)` (?=[<>])": "must be ",
     r"^Expected `(?:str|array|object)` of length <=": "is too long; the most is",
+    r"^Expected `(?:str|array|object)` of length >= 1": "cannot be empty",
+    r"^Expected `[^`]*`, got `\w+`": "is not the kind of value that goes here",
+    r"^Number out of range": "is too large",
     r"^Invalid enum value": "cannot be",
 }
 _CAUSES = {"dns_error": "DNS error", "tls_error": "TLS error", "internal_error": "Our own error"}
@@ -38,7 +41,7 @@ def duration(milliseconds: int | None) -> str:
 
 
 def bounded(count: int) -> str:
-    return f"{overview.COUNT_UP_TO:,}+" if count > overview.COUNT_UP_TO else f"{count:,}"
+    return f"{COUNT_UP_TO:,}+" if count > COUNT_UP_TO else f"{count:,}"
 
 
 def success_rate(counted: Any) -> str:
@@ -83,6 +86,16 @@ def code(body: bytes | str) -> Markup:
     return Markup("").join([*pieces, text[end:], "\n… (cut short here)" * is_cut])
 
 
+def exactly(body: bytes) -> Markup:
+    """Character for character. A browser would turn a bare carriage return into a line feed."""
+    return escape(body.decode()).replace("\r", Markup("&#13;"))
+
+
+def shortened(value: str) -> str:
+    """One of our ids up to the end of its time, which no other from the same process shares."""
+    return re.sub(r"^([a-z]+_[0-9a-f]{13})[0-9a-f]{20}$", r"\1…", value)
+
+
 def as_json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
@@ -101,6 +114,8 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "without_type_names": without_type_names,
     "who": who,
     "code": code,
+    "shortened": shortened,
+    "exactly": exactly,
     "as_json": as_json,
     "thousands": "{:,}".format,
 }

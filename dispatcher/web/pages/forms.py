@@ -1,9 +1,11 @@
 """Reads query strings and forms as people fill them in."""
 
+import re
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
-from dispatcher.base import clock
+from dispatcher.base import clock, tokens
 from dispatcher.base.errors import Invalid
 from dispatcher.contract import times
 
@@ -30,8 +32,27 @@ def filled(given: Mapping[str, str], *names: str) -> dict[str, Any]:
 
 
 def past_period(given: Mapping[str, str]) -> dict[str, Any]:
-    """Ends now at the latest, so that a form which carries it sends nothing newer than it counted."""
-    period, now = filled(given, "since", "until"), clock.now()
-    if period.get("since", now) > now:
+    period = filled(given, "since", "until")
+    if period.get("since", clock.EPOCH) > clock.now():
         raise Invalid("is in the future. Times are in UTC.", field="since")
-    return period | {"until": min(period.get("until", now), now)}
+    return period
+
+
+def words(text: str) -> list[str]:
+    """A list of names, however it is separated or quoted."""
+    return list(dict.fromkeys(re.findall(r"[^\s,;\"'\[\]]+", text)))
+
+
+def number(text: str) -> str:
+    """People write .5 and 5., which JSON does not allow."""
+    return re.sub(r"^(-?)(?=\.\d+$)", r"\g<1>0", re.sub(r"^(-?\d+)\.$", r"\1", text.strip()))
+
+
+def seen(given: Mapping[str, str]) -> datetime | None:
+    """The `updated_at` of what the form's page showed."""
+    return times.parse(given["seen"], "seen") if given.get("seen") else None
+
+
+def once(given: Mapping[str, str]) -> str | None:
+    """What tells a form that is sent twice from two forms."""
+    return f"form-{tokens.digest(given['once'])[:32]}" if given.get("once") else None

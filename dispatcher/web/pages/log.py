@@ -1,9 +1,9 @@
-"""The delivery log, its export, one delivery, and resending."""
+"""The delivery log, its export, and one delivery."""
 
 import csv
 import io
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 
 from flask import Response, g, request, stream_with_context
@@ -14,17 +14,21 @@ from dispatcher.base import clock
 from dispatcher.base.errors import Invalid
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import DeliveryQuery
-from dispatcher.operations import deliveries, events
+from dispatcher.operations import attempts, deliveries, endpoints, events
 from dispatcher.views import Delivery, Page
 from dispatcher.web.context import services
 from dispatcher.web.pages import forms, reference
-from dispatcher.web.pages.endpoints import every_endpoint
+from dispatcher.web.pages.endpoints import every_endpoint, successors
 from dispatcher.web.pages.site import actor, customer_pages, go, show, to
 
-_FILTERS = ("endpoint", "status", "type", "within", "since", "until", "event", "reference", "cause")
+FILTERS = (
+    *("endpoint", "status", "type", "within", "since", "until", "event", "reference", "cause"),
+    *("replay", "recovery", "outcome"),
+)
 _EXPORTED = (
     *("id", "created_at", "customer", "event", "type", "endpoint", "url", "status", "cause", "attempt_count"),
     *("last_attempt_at", "last_status_code", "last_duration_ms", "last_error", "next_attempt_at"),
+    *("references", "replay"),
 )
 _MOST_AT_ONCE = 250
 
@@ -34,7 +38,7 @@ def log() -> ResponseReturnValue:
     page: Page[Delivery] = Page([], None)
     problem = None
     try:
-        page = deliveries.list_deliveries(services(), actor(), _query("cursor"))
+        page = deliveries.list_deliveries(services(), actor(), replace(_query("cursor"), with_count=True))
     except Invalid as error:
         problem = error
     return show(
@@ -42,8 +46,9 @@ def log() -> ResponseReturnValue:
         problem.status if problem else 200,
         page=page,
         problem=problem,
-        filters={name: text for name in _FILTERS if (text := request.args.get(name, "").strip())},
+        filters=filters_in(request.args),
         endpoints=every_endpoint() if "customer" in g else [],
+        deleted=endpoints.deleted_urls(services(), actor()) if "customer" in g else {},
         types=sorted({each.name for each in reference.event_types()} | {each.type for each in page.data}),
         periods=forms.WITHIN,
     )
@@ -73,25 +78,22 @@ def delivery(delivery_id: str) -> ResponseReturnValue:
     found = deliveries.get(services(), actor(), delivery_id)
     event = events.get(services(), actor(), found.event)
     verdict = next(each for each in event.verdicts if each.delivery == found.id)
-    is_deleted = all(each.id != found.endpoint for each in every_endpoint())
-    return show("pages/delivery.html", delivery=found, event=event, verdict=verdict, is_deleted=is_deleted)
+    bodies = {} if event.erased_at else attempts.bodies(services(), actor(), found.id)
+    return show(
+        "pages/delivery.html",
+        delivery=found,
+        event=event,
+        verdict=verdict,
+        bodies=bodies,
+        successors=successors(),
+    )
 
 
-@customer_pages.post("/resend")
-def resend() -> ResponseReturnValue:
-    """One unsuccessful delivery goes at once. Several, or a success, are shown first."""
-    chosen_ids = list(dict.fromkeys(request.form.getlist("delivery")))
-    if len(chosen_ids) > _MOST_AT_ONCE:
-        raise Invalid(f"Up to {_MOST_AT_ONCE} deliveries can be resent at once. Recover them instead.")
-    chosen = [deliveries.get(services(), actor(), each) for each in chosen_ids]
-    actor().require("manage")
-    is_plain = len(chosen) == 1 and chosen[0].status != "succeeded" and not chosen[0].resend_refusal
-    if not chosen or not (is_plain or request.form.get("confirmed")):
-        return show("pages/resend.html", chosen=chosen)
-    first, *others = deliveries.resend(services(), actor(), chosen_ids)
-    if others:
-        return go(to("log", done="resent"))
-    return go(to("delivery", first.customer, delivery_id=first.id, done="resent"))
+@customer_pages.get("/attempts/<attempt_id>/body.json")
+def attempt_body(attempt_id: str) -> ResponseReturnValue:
+    body = attempts.body(services(), actor(), attempt_id)
+    headers = {"Content-Disposition": f"attachment; filename={attempt_id}.json"}
+    return Response(body, mimetype="application/json", headers=headers)
 
 
 @customer_pages.post("/deliveries/<delivery_id>/cancel")
@@ -100,12 +102,17 @@ def cancel(delivery_id: str) -> ResponseReturnValue:
     return go(to("delivery", delivery_id=delivery_id, done="cancelled"))
 
 
+def filters_in(given: Mapping[str, str]) -> dict[str, str]:
+    return {name: text for name in FILTERS if (text := given.get(name, "").strip())}
+
+
 def _query(*others: str) -> DeliveryQuery:
-    return documents.convert(forms.filled(request.args, *_FILTERS, *others), DeliveryQuery)
+    return documents.convert(forms.filled(request.args, *FILTERS, *others), DeliveryQuery)
 
 
 def _cell(value: object) -> str:
     """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    value = ", ".join(value) if isinstance(value, list) else value
     text = clock.rfc3339(value) if isinstance(value, datetime) else "" if value is None else str(value)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 

@@ -1,18 +1,22 @@
 """Applies the CSRF check and the response headers to the portal and the console."""
 
+import hmac
 from urllib.parse import urlsplit
 
 import flask
-from flask import Flask, Response, request
+from flask import Flask, Response, g, request
 from flask.sessions import SecureCookieSession, SessionInterface, SessionMixin
+from itsdangerous import BadData, URLSafeTimedSerializer
 
 from dispatcher.base import tokens
+from dispatcher.base.errors import Forbidden
 from dispatcher.base.vault import Vault
 from dispatcher.pagekit import csrf, headers
 from dispatcher.web.context import services
 from dispatcher.web.pages.site import site
 
 LARGEST_FORM = 256 << 10
+_GLIMPSE_SECONDS = 60
 
 
 class _Unsaved(SessionInterface):
@@ -32,14 +36,35 @@ def install(app: Flask, vault: Vault) -> None:
     app.after_request(_add_headers)
 
 
-def bind_forms_to(session_token: str) -> None:
-    """A form's token is then worth nothing in any other session or portal."""
-    flask.session["csrf_token"] = tokens.digest(f"forms of {session_token}")
+def bind_forms_to(visitor: str) -> None:
+    """A form's token is then worth nothing to any other visitor."""
+    flask.session["csrf_token"] = tokens.digest(f"forms of {visitor}")
+
+
+def session_secret(purpose: str) -> str:
+    """The same each time that this session asks, in any process, and unguessable to anyone else."""
+    key = services().vault.keys_for("session secrets")[0]
+    return hmac.digest(key, f"{g.session_token} {purpose}".encode(), "sha256").hex()
+
+
+def glimpse_of(subject: str) -> str:
+    """Lets the page after a form show a secret, to this session and for a minute, without carrying it."""
+    return URLSafeTimedSerializer(session_secret("glimpse")).dumps(subject)
+
+
+def glimpsed(glimpse: str) -> str | None:
+    try:
+        return str(URLSafeTimedSerializer(session_secret("glimpse")).loads(glimpse, max_age=_GLIMPSE_SECONDS))
+    except BadData:
+        return None
 
 
 def require_csrf_token() -> None:
     request.max_content_length = LARGEST_FORM
     csrf.require_token()
+    # A portal's token outlives a visit, so a former visitor's must be of no use from their own site.
+    if request.method == "POST" and request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site"):
+        raise Forbidden("This form came from another site, so nothing was changed.", code="stale_form")
 
 
 def is_https() -> bool:

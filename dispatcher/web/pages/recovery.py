@@ -1,103 +1,97 @@
-"""Recovering what was missed since a time: the count first, then the progress."""
+"""The form that chooses what to recover, and counts it."""
 
-from collections.abc import Mapping
+from urllib.parse import urlencode
 
 from flask import request
 from flask.typing import ResponseReturnValue
 from msgspec.structs import replace
 from werkzeug.datastructures import MultiDict
 
-from dispatcher.base import clock
-from dispatcher.base.errors import Conflict, Invalid
+from dispatcher.base.errors import Invalid
 from dispatcher.contract import documents
-from dispatcher.contract.inputs import NewRecovery
-from dispatcher.operations import endpoints, recoveries
-from dispatcher.operations.reports import overview
+from dispatcher.contract.inputs import DeliveryQuery
+from dispatcher.operations import endpoints, selections
+from dispatcher.operations.selections import Selection, Share
 from dispatcher.views import Endpoint
 from dispatcher.web.context import services
 from dispatcher.web.pages import formats, forms
-from dispatcher.web.pages.endpoints import every_endpoint
-from dispatcher.web.pages.site import actor, customer_pages, go, show, to
+from dispatcher.web.pages.endpoints import every_endpoint, successors
+from dispatcher.web.pages.log import filters_in
+from dispatcher.web.pages.resending import confirm
+from dispatcher.web.pages.site import actor, customer_pages, show
 
-# As many ids as fit in a request line.
-_MOST_FOLLOWED = 80
+_MISSED = ("failed", "skipped", "pending")
+# The log's filters that this form has no field for, and carries along.
+_KEPT = ("event", "reference", "cause", "replay", "recovery", "outcome")
 
 
-@customer_pages.get("/recover")
+@customer_pages.route("/recover", methods=["GET", "POST"])
 def recover() -> ResponseReturnValue:
-    chosen = _chosen(request.args)
+    if confirmed := confirm():
+        return confirmed
+    form, theirs = (request.form or request.args).copy(), every_endpoint()
+    chosen = [endpoints.get(services(), actor(), form["endpoint"])] if form.get("endpoint") else theirs
     actor().require("manage")
-    form = MultiDict(request.args)
-    if "since" not in form:
-        form["since"] = formats.for_input(clock.after(-86400))
-    if "include" not in form and "counted" not in form:
-        form.setlist("include", ["failed", "skipped"])
-    counts, older, wanted, problem = [], 0, None, None
+    counted, shares, older, problem = None, list[Share](), 0, None
     try:
-        wanted = _wanted(form)
-        counts = [(each, _count(each, wanted)) for each in chosen]
-        older = _count_older(chosen, wanted)
+        if "counted" not in form:
+            _start_from_log(form, chosen)
+        selection = _selection(form, chosen)
+        counted, shares = selections.count(services(), actor(), selection)
+        older = _count_older(selection)
     except Invalid as error:
         problem = error
     return show(
         "pages/recover.html",
         problem.status if problem else 200,
         form=form,
-        wanted=wanted,
+        kept={name: text for name, text in filters_in(form).items() if name in _KEPT},
         problem=problem,
-        counts=counts,
+        counted=counted,
+        shares=[each for each in shares if each.count],
         older=older,
-        total=sum(count for each, count in counts if each.status != "disabled"),
-        endpoints=every_endpoint(),
+        endpoints={each.id: each for each in [*theirs, *chosen]},
     )
 
 
-@customer_pages.post("/recover")
-def start_recovery() -> ResponseReturnValue:
-    chosen = [
-        endpoints.get(services(), actor(), each) for each in dict.fromkeys(request.form.getlist("endpoint"))
-    ]
-    actor().require("manage")
-    wanted = _wanted(request.form)
-    if disabled := [each.url for each in chosen if each.status == "disabled"]:
-        raise Conflict(f"Nothing was sent: {disabled[0]} has been disabled. Enable it, or count again.")
-    started = [recoveries.start(services(), actor(), each.id, wanted).id for each in chosen]
-    return go(to("progress", id=started[:_MOST_FOLLOWED]))
+def _start_from_log(form: MultiDict[str, str], chosen: list[Endpoint]) -> None:
+    """Fills the form in to match the list that the visitor came from, or else the last day."""
+    filters = filters_in(form)
+    form["back"] = urlencode(filters)
+    if "since" not in form and ("within" in filters or filters.keys() <= {"endpoint"}):
+        form["since"] = formats.for_input(
+            forms.filled({"within": filters.get("within", "day")}, "within")["since"]
+        )
+    form.setdefault("types", filters.get("type", ""))
+    if "include" in form:
+        return
+    if "status" in filters or "replay" in filters:
+        form["include"] = filters.get("status", "succeeded")
+    elif "outcome" in filters:
+        form.setlist("include", [*_MISSED, "cancelled", "succeeded"])
+    else:
+        has_predecessor = not set(successors().values()).isdisjoint(each.id for each in chosen)
+        form.setlist("include", [*_MISSED, *["unrouted"] * has_predecessor])
 
 
-@customer_pages.get("/recoveries")
-def progress() -> ResponseReturnValue:
-    followed = [recoveries.get(services(), actor(), each) for each in request.args.getlist("id")]
-    followed = followed or recoveries.running(services(), actor())
-    endpoint_ids = [each.endpoint for each in followed if each.endpoint]
-    return show(
-        "pages/progress.html",
-        recoveries=followed,
-        endpoints={each.id: each for each in every_endpoint()} if actor().customer else {},
-        loads=overview.loads(services(), actor(), endpoint_ids),
-    )
-
-
-def _chosen(given: Mapping[str, str]) -> list[Endpoint]:
-    if endpoint_id := given.get("endpoint"):
-        return [endpoints.get(services(), actor(), endpoint_id)]
-    return every_endpoint()
-
-
-def _count(endpoint: Endpoint, wanted: NewRecovery) -> int:
-    return recoveries.start(services(), actor(), endpoint.id, replace(wanted, dry_run=True)).count
-
-
-def _count_older(chosen: list[Endpoint], wanted: NewRecovery) -> int:
-    """What failed or was skipped before the start, since an outage may be longer than anyone thought."""
-    missed = tuple(each for each in wanted.include if each in ("failed", "skipped"))
-    if not missed or wanted.since <= clock.EPOCH:
-        return 0
-    before = replace(wanted, since=clock.EPOCH, until=wanted.since, include=missed)
-    return sum(_count(each, before) for each in chosen)
-
-
-def _wanted(form: MultiDict[str, str]) -> NewRecovery:
+def _selection(form: MultiDict[str, str], chosen: list[Endpoint]) -> Selection:
     if not (include := form.getlist("include")):
         raise Invalid("needs at least one kind of delivery.", field="include")
-    return documents.convert({**forms.past_period(form), "include": include}, NewRecovery)
+    values = {
+        "include": include,
+        "filters": documents.convert(
+            {**forms.filled(form, *_KEPT), **forms.past_period(form)}, DeliveryQuery
+        ),
+        "types": forms.words(form.get("types", "")) or None,
+        "endpoints": [each.id for each in chosen],
+    }
+    return documents.convert(values, Selection)
+
+
+def _count_older(selection: Selection) -> int:
+    """What was missed before the start, since an outage may be longer than anyone thought."""
+    missed, since = tuple(each for each in selection.include if each in _MISSED), selection.filters.since
+    if not missed or not since:
+        return 0
+    before = replace(selection, include=missed, filters=replace(selection.filters, since=None, until=since))
+    return sum(each.count for each in selections.count(services(), actor(), before)[1])

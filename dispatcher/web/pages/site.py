@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
+from urllib.parse import quote, urlencode
 
 from flask import Blueprint, current_app, g, redirect, render_template, request
 from flask.typing import ResponseReturnValue
@@ -38,7 +39,9 @@ def actor() -> Actor:
 
 def to(page: str, customer: str | None = None, **values: Any) -> str:
     """A page of the current site: the named or current customer's, or else the console's own."""
-    values = {name: value for name, value in values.items() if value not in (None, "")}
+    values = {
+        name: value for name, value in {**values, "visit": g.get("visit")}.items() if value not in (None, "")
+    }
     name = f"staff.{page}"
     if customer := customer or g.get("customer_id"):
         name, values["customer"] = f"{site()}.customer.{page}", customer
@@ -46,6 +49,13 @@ def to(page: str, customer: str | None = None, **values: Any) -> str:
     routes = current_app.create_url_adapter(request)
     assert routes
     return routes.build(name, values)
+
+
+def here(**changes: str | None) -> str:
+    """This page's address with some of its query changed. None removes a name."""
+    query = {**request.args.to_dict(flat=False), "done": None, "visit": g.get("visit"), **changes}
+    encoded = urlencode({name: value for name, value in query.items() if value}, doseq=True)
+    return quote(request.script_root + request.path, safe="/:@") + (f"?{encoded}" if encoded else "")
 
 
 def show(template: str, status: int = 200, /, **values: Any) -> ResponseReturnValue:

@@ -2,18 +2,21 @@
 
 from typing import Any
 
-from flask import Blueprint, g, make_response, request, url_for
+from flask import Blueprint, Response, g, make_response, request, url_for
 from flask.typing import ResponseReturnValue
 
 from dispatcher.base.errors import NotFound, Unauthenticated
+from dispatcher.core.access import Actor
 from dispatcher.operations.identity import portal_links
 from dispatcher.web.context import services
 from dispatcher.web.pages import brand, customer_pages, protection
-from dispatcher.web.pages.site import go, to
+from dispatcher.web.pages.site import go, here, to
 
 # Browsers that restrict third-party cookies still keep a partitioned one for a frame. It must be
 # Secure, which not every browser accepts over plain HTTP, so an ordinary one goes with it.
 _COOKIE, _FRAMED_COOKIE = "dispatcher_portal", "dispatcher_portal_framed"
+# The links of a framed page carry the visit, so that one can be opened in a new tab for this long.
+_VISIT, _VISIT_SECONDS = "portal visits", 3600
 
 blueprint = Blueprint("portal", __name__, url_prefix="/portal")
 blueprint.register_blueprint(customer_pages, url_prefix="/<customer>")
@@ -33,7 +36,11 @@ def open_link() -> ResponseReturnValue:
         home = to("home", portal_links.authenticate(services(), token).customer)
     except Unauthenticated as refused:  # A link with a stray character still holds a live token.
         return go(url_for(".entrance", refused=refused.code))
-    response = make_response(go(home))
+    return _with_cookies(go(home), token, home)
+
+
+def _with_cookies(answer: ResponseReturnValue, token: str, home: str) -> Response:
+    response = make_response(answer)
     # Sent only under this customer's path, so that two customers' portals in one browser stay apart.
     scope: dict[str, Any] = {"path": home, "httponly": True}
     response.set_cookie(_COOKIE, token, secure=protection.is_https(), samesite="Lax", **scope)
@@ -43,18 +50,36 @@ def open_link() -> ResponseReturnValue:
 
 
 @blueprint.before_request
-def _admit() -> None:
+def _admit() -> ResponseReturnValue | None:
     if "customer_id" not in g:
-        return
-    g.session_token = request.cookies.get(_COOKIE) or request.cookies.get(_FRAMED_COOKIE)
-    if not g.session_token:
+        return None
+    ordinary, framed = (request.cookies.get(name) for name in (_COOKIE, _FRAMED_COOKIE))
+    is_new_tab = request.headers.get("Sec-Fetch-Dest") == "document" or not (ordinary or framed)
+    if is_new_tab and request.method == "GET" and (carried := _carried_token()) and carried != ordinary:
+        _require_visitor(carried)
+        return _with_cookies(go(here(visit=None)), carried, to("home"))
+    if not (token := ordinary or framed):
         raise Unauthenticated(
             "This browser has no open visit to this portal, or it refuses the portal's cookie.",
             code="no_visit",
         )
-    visitor = portal_links.authenticate(services(), g.session_token)
+    g.session_token, g.actor = token, _require_visitor(token)
+    if not ordinary:  # In another site's frame, whose cookie a new tab does not get.
+        g.visit = services().vault.seal(token.encode(), _VISIT)
+    # Not to the link: each tab of the product's page makes a new one, and they share one cookie.
+    protection.bind_forms_to(f"{g.actor.customer} {g.actor.role} {g.actor.name}")
+    protection.require_csrf_token()
+    return None
+
+
+def _require_visitor(token: str) -> Actor:
+    visitor = portal_links.authenticate(services(), token)
     if visitor.customer != g.customer_id:
         raise NotFound("There is nothing at this path.")
-    g.actor = visitor
-    protection.bind_forms_to(g.session_token)
-    protection.require_csrf_token()
+    return visitor
+
+
+def _carried_token() -> str | None:
+    sealed = request.args.get("visit")
+    token = services().vault.unseal_recent(sealed, _VISIT, _VISIT_SECONDS) if sealed else None
+    return token.decode() if token else None

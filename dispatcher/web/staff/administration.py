@@ -1,26 +1,28 @@
 """The customers, the audit log and the API keys."""
 
-from typing import Any
-
 from flask import request
 from flask.typing import ResponseReturnValue
 
-from dispatcher.base.errors import Invalid
+from dispatcher.base import tokens
+from dispatcher.base.errors import Conflict, Invalid, Problem
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import AuditQuery, NewKey, PageQuery
 from dispatcher.core import audit, customers
 from dispatcher.operations.identity import keys
+from dispatcher.operations.reports import troubles
 from dispatcher.views import AuditEntry, Page
 from dispatcher.web.context import services
-from dispatcher.web.pages import forms
+from dispatcher.web.pages import forms, protection
 from dispatcher.web.pages.site import actor, go, show, to
 from dispatcher.web.staff.console import blueprint
 
 
 @blueprint.get("/customers")
 def customer_list() -> ResponseReturnValue:
-    query = documents.convert(forms.filled(request.args, "cursor"), PageQuery)
-    return show("staff/customers.html", page=customers.list_customers(services(), actor(), query))
+    query = documents.convert({**forms.filled(request.args, "cursor"), "with_count": True}, PageQuery)
+    page = customers.list_customers(services(), actor(), query)
+    troubled = troubles.ranked(services(), actor(), [each.id for each in page.data])
+    return show("staff/customers.html", page=page, troubled=troubled)
 
 
 @blueprint.get("/audit-log")
@@ -31,7 +33,9 @@ def audit_log() -> ResponseReturnValue:
         given = forms.filled(
             request.args, "customer", "actor", "action", "target", "since", "until", "cursor"
         )
-        page = audit.list_entries(services(), actor(), documents.convert(given, AuditQuery))
+        page = audit.list_entries(
+            services(), actor(), documents.convert({**given, "with_count": True}, AuditQuery)
+        )
     except Invalid as error:
         problem = error
     return show("staff/audit_log.html", problem.status if problem else 200, page=page, problem=problem)
@@ -41,12 +45,15 @@ def audit_log() -> ResponseReturnValue:
 def api_keys() -> ResponseReturnValue:
     actor().require("administer")
     if request.method != "POST":
-        return _show_keys()
+        made = protection.glimpsed(request.args.get("made", ""))
+        return _show_keys(token=_key_of(made)) if made else _show_keys()
+    once = forms.once(request.form) or tokens.new("form")
     try:
         new = documents.convert(forms.filled(request.form, "name", "scope", "customer"), NewKey)
-        return _show_keys(token=keys.create(services(), actor(), new)[1])
-    except Invalid as problem:
+        keys.create(services(), actor(), new, _key_of(once))
+    except (Invalid, Conflict) as problem:
         return _show_keys(problem.status, problem=problem)
+    return go(to("api_keys", made=protection.glimpse_of(once)))
 
 
 @blueprint.post("/keys/<key_id>/revoke")
@@ -55,6 +62,13 @@ def revoke_key(key_id: str) -> ResponseReturnValue:
     return go(to("api_keys", done="revoked"))
 
 
-def _show_keys(status: int = 200, **outcome: Any) -> ResponseReturnValue:
-    listed = keys.list_keys(services(), actor())
-    return show("staff/keys.html", status, keys=listed, **{"token": None, "problem": None, **outcome})
+def _key_of(form: str) -> str:
+    """A form that is sent twice makes one key, and both answers can show it although it is not stored."""
+    return f"{keys.PREFIX}_{protection.session_secret(f'key of {form}')}"
+
+
+def _show_keys(
+    status: int = 200, token: str | None = None, problem: Problem | None = None
+) -> ResponseReturnValue:
+    listed, warning = keys.list_keys(services(), actor()), token and keys.warning(services(), actor(), token)
+    return show("staff/keys.html", status, keys=listed, token=token, warning=warning, problem=problem)

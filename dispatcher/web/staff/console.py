@@ -8,7 +8,7 @@ from flask.typing import ResponseReturnValue
 from dispatcher.base.errors import Unauthenticated
 from dispatcher.operations.identity import staff_sessions
 from dispatcher.web.context import services
-from dispatcher.web.pages import customer_pages, events, log, protection, recovery
+from dispatcher.web.pages import customer_pages, events, log, protection, resending
 from dispatcher.web.pages.site import go
 
 COOKIE = "dispatcher_staff"
@@ -21,8 +21,8 @@ blueprint.add_url_rule("/search", view_func=events.search)
 blueprint.add_url_rule("/events", view_func=events.event_list)
 blueprint.add_url_rule("/deliveries", view_func=log.log)
 blueprint.add_url_rule("/deliveries.csv", view_func=log.export)
-blueprint.add_url_rule("/resend", view_func=log.resend, methods=["POST"])
-blueprint.add_url_rule("/recoveries", view_func=recovery.progress)
+blueprint.add_url_rule("/resend", view_func=resending.resend, methods=["GET", "POST"])
+blueprint.add_url_rule("/recoveries", view_func=resending.progress)
 
 
 @blueprint.before_request

@@ -1,21 +1,21 @@
-"""The console's first page, and resending the dead letters that it groups."""
+"""The console's first page, and resending or dismissing the dead letters that it groups."""
 
 from functools import partial
 
 from flask import request
 from flask.typing import ResponseReturnValue
-from msgspec.structs import replace
 
-from dispatcher.base import clock
 from dispatcher.base.errors import Invalid
 from dispatcher.contract import documents
-from dispatcher.contract.inputs import DeliveryQuery, NewRecovery
-from dispatcher.operations import recoveries
+from dispatcher.contract.inputs import DeliveryQuery
+from dispatcher.operations import recoveries, selections
 from dispatcher.operations.reports import cleanups, stats
 from dispatcher.operations.reports.overview import of_installation
+from dispatcher.operations.selections import Selection
 from dispatcher.web.context import services
 from dispatcher.web.pages import charts, forms
-from dispatcher.web.pages.site import actor, go, show, to
+from dispatcher.web.pages.resending import confirm
+from dispatcher.web.pages.site import actor, show
 from dispatcher.web.staff.console import blueprint
 
 
@@ -34,13 +34,19 @@ def overview() -> ResponseReturnValue:
 
 @blueprint.route("/dead-letters/<cause>", methods=["GET", "POST"])
 def dead_letters(cause: str) -> ResponseReturnValue:
-    documents.convert({"cause": cause}, DeliveryQuery)
+    if confirmed := confirm():
+        return confirmed
+    dismiss, counted, problem = "dismiss" in request.values, None, None
+    filters = documents.convert({"cause": cause}, DeliveryQuery)
     try:
-        times = {"since": clock.EPOCH, **forms.past_period(request.values)}
-        wanted = replace(documents.convert(times, NewRecovery), dry_run=request.method != "POST")
-        recovery = recoveries.start_for_cause(services(), actor(), cause, wanted)
-    except Invalid as problem:
-        return show("staff/dead_letters.html", problem.status, cause=cause, problem=problem)
-    if recovery.id:
-        return go(to("progress", id=recovery.id))
-    return show("staff/dead_letters.html", cause=cause, problem=None, wanted=wanted, count=recovery.count)
+        filters = documents.convert(
+            {"cause": filters.cause, **forms.past_period(request.values)}, DeliveryQuery
+        )
+        selection = Selection(include=("failed",), filters=filters, dismiss=dismiss)
+        counted, _ = selections.count(services(), actor(), selection)
+    except Invalid as error:
+        problem = error
+    status = problem.status if problem else 200
+    return show(
+        "staff/dead_letters.html", status, cause=cause, dismiss=dismiss, counted=counted, problem=problem
+    )

@@ -5,7 +5,7 @@ const CHOSEN = "[name=delivery]:checked";
 
 /** Shows the controls that need a script. */
 function reveal(root) {
-  for (const control of root.querySelectorAll("[data-copy], [data-select-all], #live")) control.hidden = false;
+  for (const control of root.querySelectorAll("[data-copy], [data-scripted], #live")) control.hidden = false;
 }
 
 function copyBySelection(text) {
@@ -53,7 +53,7 @@ document.addEventListener("change", ({ target }) => {
   if (form?.dataset.invalidates) document.getElementById(form.dataset.invalidates)?.remove();
 });
 
-// A double click must not add two endpoints or rotate a secret twice.
+// The server does a form's work once. This only spares a double click the answer that it came too late.
 let submittedAt = -Infinity;
 document.addEventListener("submit", (event) => {
   if (event.target.method !== "post") return;
@@ -81,12 +81,10 @@ document.addEventListener("pointerover", ({ target }) => {
   }
 });
 
-// A notice is about what was just done, so a reload or a bookmark does not repeat it.
+// A reload or a bookmark repeats no notice, and a copied address holds no visit.
 const address = new URL(location);
-if (address.searchParams.has("done")) {
-  address.searchParams.delete("done");
-  history.replaceState(null, "", address);
-}
+for (const name of ["done", "visit"]) address.searchParams.delete(name);
+if (address.search !== location.search) history.replaceState(null, "", address);
 
 reveal(document);
 keepLive(reveal, () => document.querySelector(CHOSEN) || !getSelection().isCollapsed);

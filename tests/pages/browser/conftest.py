@@ -1,4 +1,4 @@
-"""Real Chromium, on SQLite alone: the tests one folder up cover both databases."""
+"""Real Chromium, on SQLite unless a file says otherwise: the tests one folder up cover both databases."""
 
 import shutil
 import threading

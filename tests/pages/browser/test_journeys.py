@@ -57,7 +57,7 @@ def test_support_finds_an_order_reads_the_verdict_and_recovers(new_page, stack, 
     hook.answer(200)
     follow(page, "Recover since then")
     press(page, "Recover 3 deliveries")
-    expect(page.get_by_text("now has 0 waiting and 0 failed")).to_be_visible()
+    expect(page.get_by_text("3 arrived, 0 failed")).to_be_visible()
     follow(page, "Audit log")
     expect(page.get_by_role("row").filter(has_text="endpoint.recovered")).to_contain_text(f"staff:{email}")
 

@@ -1,0 +1,34 @@
+"""Settings that are allowed, but are more often a slip than meant."""
+
+from collections.abc import Iterator
+
+from sqlalchemy import func, select
+
+from dispatcher.core.access import Actor, visible
+from dispatcher.services import Services
+from dispatcher.store.rows import EXISTING_ENDPOINT
+from dispatcher.store.tables import endpoints
+from dispatcher.views import Endpoint, EventType
+
+_MOST_NAMED = 5
+
+
+def warnings(services: Services, actor: Actor, endpoint: Endpoint, catalog: list[EventType]) -> Iterator[str]:
+    its_url = select(endpoints.c.url).where(endpoints.c.id == endpoint.id).correlate(None).scalar_subquery()
+    sharing = visible(actor, endpoints, endpoint.customer), EXISTING_ENDPOINT, endpoints.c.url == its_url
+    with services.database.read() as connection:
+        count = connection.execute(select(func.count()).select_from(endpoints).where(*sharing)).scalar_one()
+    if count > 1:
+        yield "Another endpoint has the same URL, so an event that both want arrives there twice."
+    names = [each.name for each in catalog]
+    unknown = [each for each in endpoint.event_types or () if not _is_among(each, names)]
+    for name in unknown[:_MOST_NAMED] if names else ():
+        yield f"The catalog has no event type {name}. Check its spelling."
+    for condition in endpoint.filter or ():
+        if condition.path.startswith("data."):
+            inner = condition.path.removeprefix("data.")
+            yield f"A filter's path starts inside the event's data, so {condition.path} may mean {inner}."
+
+
+def _is_among(pattern: str, names: list[str]) -> bool:
+    return any(name.startswith(pattern[:-1]) for name in names) if pattern.endswith("*") else pattern in names

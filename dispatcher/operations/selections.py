@@ -1,0 +1,158 @@
+"""Which deliveries a bulk action means, fixed at the moment when they were counted.
+
+A count makes an id, whose time is that moment. What has been made, finished or resent since then is no
+longer part of the selection, and the id can become a recovery only once.
+"""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct, field
+from msgspec.structs import replace
+from sqlalchemy import ColumnElement, Connection, Select, and_, false, func, or_
+
+from dispatcher.base import ids
+from dispatcher.base.errors import Invalid
+from dispatcher.contract.inputs import DeliveryQuery, DeliveryStatus, Id, Input, Recoverable, TypePatterns
+from dispatcher.core import schedule
+from dispatcher.core.access import Actor, find
+from dispatcher.operations import unrouted
+from dispatcher.operations.deliveries import has_status, matching
+from dispatcher.services import Services
+from dispatcher.store.rows import DeliveryAtEndpoint, EndpointRow
+from dispatcher.store.statements import among, rarely_false, unindexed
+from dispatcher.store.tables import deliveries, endpoints
+
+MOST_TICKED = 250
+UNROUTED = "unrouted"
+_MOST_LEFT_OUT = 1000
+
+
+class Selection(Input, kw_only=True, omit_defaults=True):
+    """The deliveries that meet all of these. Waiting ones are hurried, unless they were ticked one by one."""
+
+    include: Annotated[tuple[Recoverable, ...], Meta(min_length=1)]
+    filters: DeliveryQuery = field(default_factory=DeliveryQuery)
+    types: TypePatterns | None = None
+    endpoints: Annotated[list[Id], Meta(max_length=100)] | None = None
+    # Endpoints that were disabled at the count, and so stay out even if they are enabled before it runs.
+    without: Annotated[list[Id], Meta(max_length=_MOST_LEFT_OUT)] = []
+    ticked: Annotated[list[Id], Meta(max_length=MOST_TICKED)] | None = None
+    # Ends them as dead letters, instead of sending them.
+    dismiss: bool = False
+
+    @property
+    def statuses(self) -> list[DeliveryStatus]:
+        return sorted({each for each in self.include if each != "unrouted"})
+
+    @property
+    def backfilled(self) -> list[str]:
+        """The endpoints that are to get events which were never sent to them."""
+        filters = self.filters
+        needs_a_delivery = filters.cause or filters.replay or filters.recovery or self.dismiss
+        return (self.endpoints or []) if UNROUTED in self.include and not needs_a_delivery else []
+
+    @property
+    def hurries(self) -> bool:
+        return "pending" in self.include and self.ticked is None and not self.dismiss
+
+    def wanted_events(self, as_of: datetime) -> unrouted.Wanted:
+        return unrouted.Wanted(self.filters, self.types, as_of)
+
+
+class Counted(Input, kw_only=True):
+    """What a confirmation showed. No more than `count` deliveries are ever touched."""
+
+    id: Annotated[str, Meta(pattern=r"^rec_[0-9a-f]{33}\Z")]
+    selection: Selection
+    count: Annotated[int, Meta(ge=0, lt=2**31)]
+
+
+class Share(Struct):
+    """One endpoint's part of a count. `waiting` of them are pending."""
+
+    endpoint: str
+    customer: str
+    is_left_out: bool
+    count: int = 0
+    waiting: int = 0
+
+
+def count(services: Services, actor: Actor, selection: Selection) -> tuple[Counted, list[Share]]:
+    selection, new_id = scoped(actor, selection), ids.new("rec")
+    with services.database.read() as connection:
+        found = shares(connection, actor, selection, ids.created_at(new_id))
+    left_out = [each.endpoint for each in found if each.is_left_out]
+    if selection.endpoints is None:
+        selection = replace(selection, without=left_out[:_MOST_LEFT_OUT])
+    else:
+        counted_at = {each.endpoint for each in found if each.count and not each.is_left_out}
+        selection = replace(selection, endpoints=sorted(counted_at))
+    total = sum(each.count for each in found if not each.is_left_out)
+    return Counted(id=new_id, selection=selection, count=total), found
+
+
+def scoped(actor: Actor, selection: Selection) -> Selection:
+    """With its customer written in, so that a worker can run it without the actor."""
+    filters = selection.filters
+    if filters.customer:
+        actor.require_customer(filters.customer)
+    actor.require("manage")
+    if not (customer := actor.customer or filters.customer):
+        actor.require("audit")
+    if filters.since and filters.until and filters.until <= filters.since:
+        raise Invalid("must be later than `since`.", field="until")
+    return replace(selection, filters=replace(filters, customer=customer))
+
+
+def shares(connection: Connection, actor: Actor, selection: Selection, as_of: datetime) -> list[Share]:
+    found: dict[str, Share] = {}
+
+    def share(endpoint_id: str, customer_id: str, status: str) -> Share:
+        is_left_out = not selection.dismiss and schedule.refusal(status) is not None
+        return found.setdefault(endpoint_id, Share(endpoint_id, customer_id, is_left_out))
+
+    owner = endpoints.c["id", "customer_id", "status"]
+    for status in selection.statuses:
+        counting = members(actor, selection, status, as_of).with_only_columns(
+            *owner, func.count().label("number")
+        )
+        for row in connection.execute(counting.group_by(*owner)):
+            its = share(row.id, row.customer_id, row.status)
+            its.count += row.number
+            its.waiting += row.number * (status == "pending")
+    for endpoint_id in selection.backfilled:
+        endpoint = find(connection, actor, EndpointRow, endpoint_id)
+        number = unrouted.count(connection, endpoint, selection.wanted_events(as_of))
+        share(endpoint.id, endpoint.customer_id, endpoint.status).count += number
+    return list(found.values())
+
+
+def members(actor: Actor, selection: Selection, status: str, as_of: datetime) -> Select[Any]:
+    """Those of one status, which is one range of an index."""
+    columns, filters, chosen = deliveries.c, selection.filters, selection.endpoints
+    broad = [has_status(status), columns.id < ids.floor("dlv", as_of)]
+    checks = [still_holds(selection, as_of), unrouted.of_types(columns.type, selection.types)]
+    if chosen and len(chosen) == 1:
+        filters = replace(filters, endpoint=chosen[0])
+    elif chosen is not None:
+        checks.append(among(columns.endpoint_id, chosen))
+    if selection.without:
+        checks.append(~among(columns.endpoint_id, selection.without))
+    if not selection.dismiss:
+        checks += [~columns.erased, endpoints.c.status != "deleted"]
+    conditions = [*matching(actor, filters, *broad), rarely_false(and_(*checks))]
+    if selection.ticked is not None:
+        conditions = [unindexed(*conditions), among(columns.id, selection.ticked)]
+    return DeliveryAtEndpoint.select().where(*conditions)
+
+
+def still_holds(selection: Selection, as_of: datetime) -> ColumnElement[bool]:
+    """The delivery is as the count saw it. This is asked again once its row is locked."""
+    columns = deliveries.c
+    is_unchanged = and_(
+        *(or_(each.is_(None), each <= as_of) for each in columns["finished_at", "changed_at"])
+    )
+    # Hurrying adds no attempt, so it is safe for one that is on its way.
+    is_hurried = columns.status == "pending" if selection.hurries else false()
+    return is_unchanged & or_(is_hurried, schedule.is_idle())

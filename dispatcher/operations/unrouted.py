@@ -1,0 +1,118 @@
+"""The events that an endpoint wants now, and was never sent."""
+
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, Select, false, func, or_, select, true, tuple_
+
+from dispatcher.base import clock
+from dispatcher.base.pacing import paced
+from dispatcher.contract.inputs import DeliveryQuery
+from dispatcher.core import interests, lifecycle, routing
+from dispatcher.core.access import not_erased
+from dispatcher.operations.events import view_event
+from dispatcher.rules.filters import Payload
+from dispatcher.store import paging
+from dispatcher.store.rows import EndpointRow, EventRow
+from dispatcher.store.statements import unindexed
+from dispatcher.store.tables import deliveries, endpoints, event_references, events
+
+# It reads payloads, which may be 1 MiB each.
+_EVENTS_AT_ONCE = 50
+
+# An event's time in microseconds, and its id.
+Cursor = tuple[int, str] | None
+
+
+class Wanted(NamedTuple):
+    filters: DeliveryQuery
+    types: list[str] | None
+    before: datetime
+
+
+def of_types(column: ColumnElement[str], patterns: list[str] | None) -> ColumnElement[bool]:
+    if patterns is None:
+        return true()
+    # Not LIKE, which ignores case on SQLite.
+    starts = (func.substr(column, 1, len(each) - 1) == each[:-1] for each in patterns if each.endswith("*"))
+    return or_(false(), column.in_(patterns), *starts)
+
+
+def count(connection: Connection, endpoint: EndpointRow, wanted: Wanted) -> int:
+    statement = _missed(endpoint, wanted)
+    if not endpoint.filter:
+        return connection.execute(statement.with_only_columns(func.count())).scalar_one()
+    total, cursor = 0, None
+    while True:
+        drafts, cursor = _passing(connection, _chunk_after(statement, cursor), endpoint)
+        total += len(drafts)
+        if cursor is None:
+            return total
+
+
+def send_some(
+    connection: Connection, endpoint: EndpointRow, wanted: Wanted, cursor: Cursor, most: int, actor: str
+) -> tuple[list[str], Cursor]:
+    """Returns the new deliveries, and where to go on."""
+    # Two recoveries of one endpoint take turns, so that the second sees what the first has made.
+    connection.execute(
+        select(endpoints.c.id).where(endpoints.c.id == endpoint.id).with_for_update(key_share=True)
+    )
+    # The shared lock keeps a payload from being erased until its new delivery can be seen.
+    chunk = _chunk_after(_missed(endpoint, wanted), cursor).with_for_update(read=True, of=events)
+    drafts, cursor = _passing(connection, chunk, endpoint)
+    return lifecycle.create(
+        connection, [each.to(endpoint) for each in drafts[:most]], "recover", actor
+    ), cursor
+
+
+def _missed(endpoint: EndpointRow, wanted: Wanted) -> Select[Any]:
+    """An event that arrived through a deleted endpoint on the same URL was not missed."""
+    predecessors = select(endpoints.c.id).where(
+        endpoints.c.customer_id == endpoint.customer_id,
+        endpoints.c.status == "deleted",
+        endpoints.c.url == endpoint.url,
+    )
+    arrived = (deliveries.c.status == "succeeded") & deliveries.c.endpoint_id.in_(predecessors)
+    routed = select(deliveries.c.id).where(
+        deliveries.c.event_id == events.c.id, unindexed(or_(deliveries.c.endpoint_id == endpoint.id, arrived))
+    )
+    filters = wanted.filters
+    statement = EventRow.select().where(
+        events.c.customer_id == endpoint.customer_id,
+        events.c.created_at >= (filters.since or clock.EPOCH),
+        events.c.created_at < min(filters.until or wanted.before, wanted.before),
+        ~events.c.test,
+        not_erased(events),
+        events.c.erased_at.is_(None),
+        of_types(events.c.type, wanted.types),
+        of_types(events.c.type, endpoint.event_types),
+        *paging.matching(filters, event=events.c.id, type=events.c.type),
+        routed.limit(1).scalar_subquery().is_(None),
+    )
+    if filters.reference:
+        referring = select(event_references.c.event_id).where(
+            event_references.c.reference == filters.reference
+        )
+        return statement.where(events.c.id.in_(referring))
+    return statement
+
+
+def _chunk_after(statement: Select[Any], cursor: Cursor) -> Select[Any]:
+    order = events.c["created_at", "id"]
+    if cursor:
+        statement = statement.where(tuple_(*order) > (clock.from_microseconds(cursor[0]), cursor[1]))
+    return statement.order_by(*order).limit(_EVENTS_AT_ONCE)
+
+
+def _passing(
+    connection: Connection, chunk: Select[Any], endpoint: EndpointRow
+) -> tuple[list[routing.Draft], Cursor]:
+    """The events of a chunk that meet the endpoint's filter, and the next chunk's cursor."""
+    rows = EventRow.all(connection, chunk)
+    drafts = (routing.Draft(view_event(row), row.data or b"") for row in rows)
+    cursor = (
+        (clock.to_microseconds(rows[-1].created_at), rows[-1].id) if len(rows) == _EVENTS_AT_ONCE else None
+    )
+    passes_over = interests.of(connection, [endpoint])[endpoint.id].reason_to_pass_over
+    return [each for each in paced(drafts) if not passes_over(each.event.type, Payload(each.data))], cursor

@@ -1,0 +1,45 @@
+"""Masks an endpoint's credentials where its server has echoed them, as debugging pages do."""
+
+import base64
+import html
+import json
+from collections.abc import Collection, Iterable, Mapping
+from urllib.parse import quote, unquote, unquote_to_bytes
+
+from dispatcher.contract.inputs import MASK
+from dispatcher.rules.credentials import Credentials
+
+
+def of_credentials(secrets: Credentials) -> set[str]:
+    found = {part for value in secrets.headers.values() for part in (value, value.rpartition(" ")[2])}
+    if secrets.userinfo:
+        user, _, password = secrets.userinfo.partition(":")
+        found |= {
+            base64.b64encode(unquote_to_bytes(f"{user}:{password}")).decode(),
+            unquote(password or user),
+        }
+    return found
+
+
+def of_query(url: str) -> set[str]:
+    values = (field.partition("=")[2] or field for field in url.partition("?")[2].split("&"))
+    return {spelling for value in values for spelling in (value, unquote(value))}
+
+
+def spellings(values: Iterable[str], shortest: int) -> list[str]:
+    """As text, JSON, HTML and a URL would carry them. Longest first, since one may hold another."""
+    found = set()
+    for value in (each for each in values if len(each) >= shortest):
+        in_json = json.dumps(value)[1:-1]
+        found |= {value, in_json, in_json.replace("/", "\\/"), html.escape(value), quote(value, safe="")}
+    return sorted(found, key=len, reverse=True)
+
+
+def masked(text: str | None, hidden: Collection[str]) -> str | None:
+    for each in hidden:
+        text = text and text.replace(each, MASK)
+    return text
+
+
+def masked_headers(headers: Mapping[str, str] | None, hidden: Collection[str]) -> dict[str, str] | None:
+    return None if headers is None else {name: masked(value, hidden) or "" for name, value in headers.items()}

@@ -1,0 +1,73 @@
+"""What `?done=` may say. The sentences are fixed, so that a crafted link cannot put words on a page."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from flask import request
+from jinja2 import pass_context
+from jinja2.runtime import Context
+
+
+class Notice(NamedTuple):
+    """It is shown only while `holds` for the template's variable `about`."""
+
+    text: str
+    about: str | None = None
+    holds: Callable[[Any], object] = bool
+    tone: str = "good"
+
+
+def _is_on_its_way(verdict: Any) -> bool:
+    return verdict.code in ("queued", "sending", "rate_limited", "waiting_in_order")
+
+
+_NOTICES = {
+    "created": Notice(
+        "Endpoint added. Reveal its secret to verify our requests, then send it a test event.",
+        "endpoint",
+        lambda endpoint: endpoint.status != "disabled",
+    ),
+    "saved": Notice("Changes saved. They also apply to deliveries that are already waiting.", "endpoint"),
+    "paused": Notice(
+        "Endpoint paused. Its deliveries wait until you resume it.",
+        "endpoint",
+        lambda endpoint: endpoint.status == "paused",
+    ),
+    "resumed": Notice(
+        "Endpoint resumed. Waiting deliveries are on their way.",
+        "endpoint",
+        lambda endpoint: endpoint.status == "active" and not endpoint.hold_reason,
+    ),
+    "enabled": Notice(
+        "Endpoint enabled. Nothing is resent by itself: recover what it missed.",
+        "endpoint",
+        lambda endpoint: endpoint.status == "active",
+    ),
+    "changed": Notice(
+        "This endpoint has changed since you opened the page, so that did nothing. This is how it is now.",
+        "endpoint",
+        tone="wait",
+    ),
+    "deleted": Notice("Endpoint deleted. Its history stays in the log."),
+    "rotated": Notice("Secret rotated.", "endpoint"),
+    "expired": Notice(
+        "Only the newest secret signs now.", "endpoint", lambda endpoint: not endpoint.rotation_ends_at
+    ),
+    "tested": Notice("Test event queued.", "event", lambda event: any(map(_is_on_its_way, event.verdicts))),
+    "resent": Notice("Queued to be sent again.", "verdict", _is_on_its_way),
+    "cancelled": Notice("Delivery cancelled.", "delivery", lambda delivery: not delivery.next_attempt_at),
+    "revoked": Notice("Key revoked. It stopped working at once."),
+    "signed_out": Notice("You are signed out."),
+}
+
+
+@pass_context
+def current(context: Context) -> Notice | None:
+    done = request.args.get("done", "")
+    if done == "not_resent" and (delivery := context.get("delivery")):
+        reason = delivery.busy or "It has been tried since you opened the page."
+        return Notice(f"{reason} Nothing more was sent.", tone="wait")
+    notice = _NOTICES.get(done)
+    if notice and notice.about and not ((subject := context.get(notice.about)) and notice.holds(subject)):
+        return None
+    return notice

@@ -1,0 +1,102 @@
+"""Sending again: one delivery at once, or any selection after its count, and then the outcome."""
+
+from urllib.parse import parse_qsl
+
+from flask import request
+from flask.typing import ResponseReturnValue
+
+from dispatcher.base.errors import Conflict, Invalid
+from dispatcher.contract import documents
+from dispatcher.contract.inputs import DeliveryQuery, Resend
+from dispatcher.operations import deliveries, recoveries, selections
+from dispatcher.operations.reports import troubles
+from dispatcher.operations.selections import MOST_TICKED, Counted, Selection
+from dispatcher.views import Delivery
+from dispatcher.web.context import services
+from dispatcher.web.pages import forms
+from dispatcher.web.pages.log import filters_in
+from dispatcher.web.pages.site import actor, customer_pages, go, show, to
+
+_MOST_FOLLOWED = 80
+
+
+@customer_pages.route("/resend", methods=["GET", "POST"])
+def resend() -> ResponseReturnValue:
+    """The button of one unsuccessful delivery sends it at once. Anything else is counted and shown first."""
+    if confirmed := confirm():
+        return confirmed
+    ticked = request.values.getlist("delivery")
+    if len(ticked) > MOST_TICKED:
+        raise Invalid(f"Up to {MOST_TICKED} deliveries can be resent at once. Recover them instead.")
+    chosen = deliveries.get_some(services(), actor(), ticked)
+    actor().require("manage")
+    if request.method == "POST" and len(chosen) == 1:
+        wanted = documents.convert(forms.filled(request.form, "if_attempt_count"), Resend)
+        is_plain = (
+            chosen[0].status != "succeeded" and not chosen[0].resend_refusal and "dismiss" not in request.form
+        )
+        if is_plain or wanted.if_attempt_count is not None:
+            return _resend_one(chosen[0], wanted)
+    dismiss = "dismiss" in request.values
+    refusals = {each.id: why for each in chosen if (why := _refusal(each, dismiss))}
+    able = [each for each in chosen if each.id not in refusals]
+    counted = None
+    if able:
+        # By status too, so that one which has changed since this page read it is not counted.
+        include = tuple({each.status for each in able})
+        selection = Selection(include=include, ticked=[each.id for each in able], dismiss=dismiss)
+        counted, _ = selections.count(services(), actor(), selection)
+    return show(
+        "pages/resend.html",
+        chosen=chosen,
+        able=able,
+        refusals=refusals,
+        counted=counted,
+        dismiss=dismiss,
+        back=_back(),
+    )
+
+
+def confirm() -> ResponseReturnValue | None:
+    """Runs the selection that a confirmation's form carries, if this request is one."""
+    if not (carried := request.form.get("selection")):
+        return None
+    counted = documents.decode(carried.encode(), Counted)
+    recoveries.confirm(services(), actor(), counted)
+    return go(to("progress", id=counted.id, back=request.form.get("back")))
+
+
+@customer_pages.get("/recoveries")
+def progress() -> ResponseReturnValue:
+    named = request.args.getlist("id") or [each.id for each in recoveries.running(services(), actor())]
+    followed = [recoveries.follow(services(), actor(), each) for each in named[:_MOST_FOLLOWED]]
+    latest = []
+    if len(followed) == 1:
+        latest = deliveries.list_deliveries(services(), actor(), DeliveryQuery(recovery=named[0])).data
+    waiting_at = {each.endpoint: each.customer for each in latest if each.next_attempt_at}
+    found = troubles.by_endpoint(services(), actor(), list(waiting_at.values()))
+    obstacles = [found[each] for each in waiting_at if each in found]
+    return show("pages/progress.html", followed=followed, latest=latest, obstacles=obstacles, back=_back())
+
+
+def _resend_one(delivery: Delivery, wanted: Resend) -> ResponseReturnValue:
+    if wanted.if_attempt_count is None:
+        wanted = Resend(if_attempt_count=delivery.attempt_count)
+    try:
+        deliveries.resend(services(), actor(), delivery.id, wanted)
+    except Conflict as refused:
+        if refused.code != "changed":
+            raise
+        return go(to("delivery", delivery.customer, delivery_id=delivery.id, done="not_resent"))
+    return go(to("delivery", delivery.customer, delivery_id=delivery.id, done="resent"))
+
+
+def _refusal(delivery: Delivery, dismiss: bool) -> str | None:
+    if dismiss:
+        return None if delivery.status == "failed" else "Only a failed one can be dismissed."
+    return delivery.resend_refusal or delivery.busy
+
+
+def _back() -> str:
+    """The log, with the filters that it had when the visitor left it."""
+    return to("log", None, **filters_in(dict(parse_qsl(request.values.get("back", "")))))
