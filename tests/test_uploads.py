@@ -2,6 +2,7 @@
 
 import json
 import select
+import signal
 import socket
 import sys
 from contextlib import ExitStack, suppress
@@ -25,7 +26,8 @@ SMALL = """
 from gevent import monkey; monkey.patch_all()
 import sys
 from dispatcher.cli import main
-from dispatcher.process import uploads
+from dispatcher.process import idling, uploads
+idling.MOST_IDLE = 40
 uploads.BUDGET_BYTES, uploads.MOST_UNFINISHED, uploads.SECONDS_A_STEP = 2 << 20, 20, float(sys.argv[1])
 uploads._ROOM_KEPT = 0.2
 main(sys.argv[2:])
@@ -44,7 +46,9 @@ def start(tmp_path_factory):
             process = stack.spawn(f"{port}", command, PORT=port, DISPATCHER_SOURCE_A_SECRETS="s" * 20)
             process.wait_until(lambda: is_listening(port))
             path = "/v1/events" if kind == "sender" else "/webhooks/a"
-            return SimpleNamespace(port=port, path=path, api=Api(f"http://127.0.0.1:{port}", ADMIN_KEY))
+            return SimpleNamespace(
+                process=process, port=port, path=path, api=Api(f"http://127.0.0.1:{port}", ADMIN_KEY)
+            )
 
         migrate.upgrade(stack.services.database, "receiver")
         yield start
@@ -147,3 +151,28 @@ def test_an_emit_does_not_wait_for_company_until_a_flood_ends():
             if gathering.dead:
                 break
     assert gathering.dead
+
+
+def test_a_connection_that_arrives_before_the_server_runs_is_not_delayed_by_nagle():
+    with (
+        serving.listen("127.0.0.1", 0) as listener,
+        socket.create_connection(listener.getsockname()),
+        listener.accept()[0] as early,
+    ):
+        assert early.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
+
+
+def test_idle_connections_are_kept_until_there_are_too_many_or_the_server_stops(start, connect):
+    server, health = start("sender", 3), b"GET /healthz HTTP/1.1\r\nHost: a\r\n\r\n"
+    server.api.get("/healthz")
+    idle = connect(server.port, b"")
+    # This takes 3 s to be timed out, which is longer than gunicorn keeps an idle connection by default.
+    assert " 408 " in answer(connect(server.port, head(server.path, "Content-Length: 9")))
+    assert not answered([idle])
+    newer = [connect(server.port, b"") for _ in range(40)]
+    assert answer(idle) == ""
+    newer[-1].sendall(health)
+    assert newer[-1].recv(100).startswith(b"HTTP/1.1 200")
+    server.process.send(signal.SIGTERM)
+    newer[1].settimeout(serving.DRAIN_SECONDS - 5)
+    assert answer(newer[1]) == ""

@@ -23,11 +23,12 @@ def configure(service: str) -> None:
     if not wanted or os.getenv("OTEL_TRACES_EXPORTER") == "none":
         return
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+    from opentelemetry.sdk.resources import SERVICE_NAME, OTELResourceDetector, Resource
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-    os.environ.setdefault("OTEL_SERVICE_NAME", service)
-    provider = TracerProvider()
+    is_named = SERVICE_NAME in OTELResourceDetector().detect().attributes
+    provider = TracerProvider(resource=Resource.create({} if is_named else {SERVICE_NAME: service}))
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
     trace.set_tracer_provider(provider)
 

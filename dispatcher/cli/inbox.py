@@ -3,12 +3,14 @@
 import base64
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
 
+from dispatcher.base import clock
 from dispatcher.base.errors import Misconfigured
 from dispatcher.cli import output
 from dispatcher.contract import times
@@ -31,13 +33,13 @@ def _filter_options(command: Callable[..., None]) -> Callable[..., None]:
 def inbox() -> None:
     """List, show, replay and pause the receiver's events.
 
-    They are in DATABASE_URL, or else in the data folder. ID is an inbox id or a provider's event id.
+    They are in DATABASE_URL, or else in the data folder. ID is an inbox, event, delivery or correlation id.
     """
 
 
 @inbox.command("list")
 @_filter_options
-@click.option("--status", help="pending, processed, ignored or dead.")
+@click.option("--status", help="pending, processed, ignored, discarded or dead.")
 @click.option("--limit", type=click.IntRange(1), help="At most this many.  [default: 50; all with --json]")
 @output.json_option
 def list_events(limit: int | None, as_json: bool, **filters: Any) -> None:
@@ -47,7 +49,8 @@ def list_events(limit: int | None, as_json: bool, **filters: Any) -> None:
     def every_entry() -> Iterator[object]:
         before = None
         while page := stored.entries(selection, _PAGE_SIZE, before):
-            yield from page
+            # JSON has `status` with the flags beside it; a table has room for one word.
+            yield from page if as_json else (replace(each, status=each.state) for each in page)
             before = page[-1].inbox_id
 
     entries = every_entry()
@@ -80,10 +83,13 @@ def show(any_id: str, source: str | None, only_body: bool, as_json: bool) -> Non
             fields["body_base64"] = base64.b64encode(entry.body).decode()
         output.show([fields], (), as_json)
     else:
-        headers = fields.pop("headers")
+        headers, history = fields.pop("headers"), fields.pop("history")
+        fields |= {"status": entry.state, "discarded": None, "is_running": None}
         for name, value in (*fields.items(), *headers.items()):
             if value is not None:
                 click.echo(f"{name.replace('_', ' '):<16} {output.printable(value)}")
+        for each in history:
+            click.echo(f"{'attempt':<16} {output.printable(' '.join(filter(None, each.values())))}")
         click.echo(f"\n{readable(entry.body)}")
 
 
@@ -107,7 +113,7 @@ def replay(any_id: str | None, dead: bool, dry_run: bool, **filters: Any) -> Non
         count = 1
     else:
         selection = _selection(status="dead" if dead else None, **filters)
-        count = stored.count(selection) if dry_run else stored.replay(selection)
+        count = stored.count_replayable(selection, clock.now()) if dry_run else stored.replay(selection)
     click.echo(f"{'Would replay' if dry_run else 'Replayed'} {count} event{'' if count == 1 else 's'}.")
     _say_if_paused(stored)
 
@@ -116,23 +122,33 @@ def replay(any_id: str | None, dead: bool, dry_run: bool, **filters: Any) -> Non
 @click.argument("any_id", metavar="ID")
 @_source_option
 def discard(any_id: str, source: str | None) -> None:
-    """Give up on a dead letter. It becomes `ignored`."""
+    """Give up on a dead letter. It becomes `ignored`, and bulk replays leave it out."""
     _open().discard(any_id, source)
     click.echo("Discarded.")
 
 
 @inbox.command()
-def pause() -> None:
+@_source_option
+def pause(source: str | None) -> None:
     """Stop processing. Events are still received and stored."""
-    _open().pause()
-    click.echo("Processing is paused. Events are still received and stored.")
+    stored = _open()
+    stored.pause(source)
+    click.echo(
+        f"Processing{f' of {source}' if source else ''} is paused. Events are still received and stored."
+    )
+    if source and source not in stored.served_sources() and not stored.entries(_selection(source), 1):
+        click.echo(f"No event or processor has the source {source}. Check its spelling.", err=True)
 
 
 @inbox.command()
-def resume() -> None:
-    """Process again, starting with what has waited longest."""
-    _open().resume()
-    click.echo("Processing has resumed.")
+@_source_option
+def resume(source: str | None) -> None:
+    """Process again, starting with what has waited longest. Without --source, this ends every pause."""
+    stored = _open()
+    stored.resume(source)
+    if not stored.paused_since(source):
+        click.echo(f"Processing{f' of {source}' if source else ''} has resumed.")
+    _say_if_paused(stored)
 
 
 def _open() -> "Inbox":
@@ -152,7 +168,7 @@ def _open() -> "Inbox":
 
 
 def _selection(
-    source: str | None, event_type: str | None, since: str | None, status: str | None
+    source: str | None, event_type: str | None = None, since: str | None = None, status: str | None = None
 ) -> "Selection":
     from dispatcher.receiver.inbox import Selection
 
@@ -163,3 +179,5 @@ def _selection(
 def _say_if_paused(stored: "Inbox") -> None:
     if stored.paused_since():
         click.echo("Processing is paused. `dispatcher inbox resume` starts it again.", err=True)
+    elif sources := stored.paused_sources():
+        click.echo(f"Paused: {', '.join(sources)}. `dispatcher inbox resume` starts them again.", err=True)

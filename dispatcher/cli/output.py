@@ -1,16 +1,19 @@
 """How commands print lists: a table for people, or one JSON object a line for programs."""
 
+import sys
 from collections.abc import Iterable, Sequence
 
 import click
 import msgspec
+
+from dispatcher.contract.text import storable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 
 
 def printable(value: object) -> str:
     """Users' text with its control characters escaped, so that it cannot drive the terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(value))
+    return storable(str(value), sys.maxsize)
 
 
 def show(rows: Iterable[object], columns: Sequence[str], as_json: bool, empty: str = "Nothing yet.") -> None:

@@ -64,6 +64,14 @@ Concurrency = Annotated[int, Meta(ge=1, le=500, description="Requests in flight 
 TypePatterns = Annotated[list[TypePattern], Meta(max_length=500)]
 Headers = Annotated[dict[str, Annotated[str, Meta(max_length=4096)]], Meta(max_length=20)]
 Secret = Annotated[str, _text(512)]
+SigningSecret = Annotated[
+    str,
+    Meta(
+        min_length=1,
+        max_length=512,
+        description="Use `whsec_` and the base64 of 24 to 64 bytes; for `v2a`, `whsk_` and that of 32 bytes.",
+    ),
+]
 EndpointStatus = Literal["active", "paused", "disabled"]
 DeliveryStatus = Literal["pending", "succeeded", "failed", "skipped", "cancelled"]
 BodyFormat = Literal["envelope", "raw"]
@@ -157,7 +165,7 @@ class NewEndpoint(ForCustomer, kw_only=True):
     event_types: TypePatterns | None = None
     filter: Filter | None = None
     headers: Headers | None = None
-    secret: Secret | None = None
+    secret: SigningSecret | None = None
     rate_limit: RateLimit | None = None
     max_concurrency: Concurrency = 20
     ordered: bool = False
@@ -190,7 +198,7 @@ class Rotation(Input, kw_only=True):
     overlap: Annotated[
         float, Meta(ge=0, le=30 * 86400, description="Seconds for which the old secret signs too.")
     ] = 86400
-    secret: Secret | None = None
+    secret: SigningSecret | None = None
 
 
 class TestEvent(Input, kw_only=True):

@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import suppress
+from itertools import pairwise
 
 import msgspec
 
@@ -10,7 +11,16 @@ def storable(text: str, limit: int) -> str:
     """Without the NULs and lone surrogates that databases refuse, or anything that drives a terminal."""
     if text.isprintable():
         return text[:limit]
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text[:limit])[:limit]
+    kept = text[:limit]
+    shown = (each if _is_shown(each, before) else ascii(each)[1:-1] for before, each in pairwise(f" {kept}"))
+    return "".join(shown)[:limit]
+
+
+def _is_shown(character: str, before: str) -> bool:
+    """Joiners and tags make up emoji and some scripts' words. After ASCII they only hide a difference."""
+    if character in "\u200c\u200d" or "\U000e0020" <= character <= "\U000e007f":
+        return not before.isascii()
+    return character.isprintable() or "\U0001f000" <= character <= "\U0001faff"  # Newer than Python's tables.
 
 
 def readable(body: bytes) -> str:

@@ -15,6 +15,7 @@ from dispatcher.contract.inputs import MASK
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _HOST_NAME = re.compile(r"([a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}\.?")
 _USERINFO = re.compile(r"([^/?#]*//)([^/?#]*)@(.*)")
+_LATE_AT = re.compile(r"[^/?#]*//([^/?#]*)([/?#].*)@")
 _QUOTED_QUERY = re.compile(r'(://[^?"\s]{1,2048}\?)((?:\\.|[^"\\\s])+)')
 _WHOLE_QUERY = re.compile(r"^([^?]*\?)(.+)")
 
@@ -37,6 +38,25 @@ def mask(url: str) -> tuple[str, str | None]:
     start, userinfo, rest = match.groups()
     user, _, password = userinfo.partition(":")
     return f"{start}{user + ':' if password else ''}{MASK}@{rest}", userinfo
+
+
+def check_password(typed: str) -> None:
+    """A `#`, `/` or `?` in a password ends the host early, and leaves the password in the URL's open part."""
+    if not (match := _LATE_AT.match(typed)):
+        return
+    authority, rest = match.groups()
+    host, colon, port = authority.rpartition("@")[2].partition(":")
+    is_unlikely = (
+        colon
+        and not host.startswith("[")
+        and (not port.isdigit() or not ("." in host or host == "localhost"))
+    )
+    if is_unlikely or rest.startswith("#"):
+        raise Invalid(
+            "seems to have `#`, `/` or `?` in its password. Write those as %23, %2F and %3F. "
+            "If it has no password, write its `@` as %40.",
+            field="url",
+        )
 
 
 @lru_cache(maxsize=20_000)

@@ -3,7 +3,7 @@
     create ─▶ pending ─ take, renew, settle ─▶ succeeded, failed, or pending until its retry
                  │        └─ give_back ─▶ pending, or failed after too many faults of ours
                  └─ withdraw ─▶ skipped or cancelled
-    restart: any of them ─▶ due again      hurry: pending ─▶ due now      dismiss: failed ─▶ cancelled
+    restart: any of them ─▶ due again      hurry: pending ─▶ due now      dismiss: unwanted ─▶ cancelled
 
 A success that is restarted stays one, and its `replay` goes from pending to succeeded or failed instead.
 Restarting and withdrawing touch no lease, so an attempt in flight is still recorded afterwards.
@@ -310,9 +310,11 @@ def hurry(
 def dismiss(
     connection: Connection, chosen: Sequence[DeliveryAtEndpoint], *only_if: ColumnElement[bool]
 ) -> list[str]:
-    states = _locked(connection, chosen, deliveries.c.status == "failed", *only_if)
-    ended = {"status": "cancelled", "cause": schedule.DISMISSED, "finished_at": clock.now()}
-    _change(connection, [{"id": each, **ended} for each in states])
+    """A failed one is dismissed. A waiting one is only ever ended this way for its type."""
+    states = _locked(connection, chosen, deliveries.c.status.in_(["failed", "pending"]), *only_if)
+    causes = {"failed": schedule.DISMISSED, "pending": schedule.UNSUBSCRIBED}
+    ended = {"status": "cancelled", "next_attempt_at": None, "finished_at": clock.now()}
+    _change(connection, [{"id": each.id, "cause": causes[each.status], **ended} for each in states.values()])
     return list(states)
 
 

@@ -19,6 +19,7 @@ ENDPOINT_DELETED = "endpoint_deleted"
 PAYLOAD_ERASED = "payload_erased"
 CANCELLED = "cancelled"
 DISMISSED = "dismissed"
+UNSUBSCRIBED = "unsubscribed"
 INTERNAL_ERROR = "internal_error"
 
 REFUSALS = {

@@ -153,7 +153,7 @@ def dismiss(services: Services, actor: Actor, delivery_id: str) -> Delivery:
         actor.require("manage")
         if row.cause == schedule.DISMISSED:
             return _find(connection, actor, row.id)
-        if not lifecycle.dismiss(connection, [row]):
+        if not lifecycle.dismiss(connection, [row], _status == "failed"):
             raise Conflict(
                 f"The delivery is {row.status}. Only a failed one can be dismissed.", code="not_failed"
             )

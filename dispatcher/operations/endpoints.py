@@ -171,6 +171,8 @@ def update(
     if after.status == "disabled":
         _withdraw_backlog(services, endpoint_id)
     services.queues.nudge([endpoint_id], requeue=True)
+    if after.event_types is not None and after.event_types != before.event_types:
+        recoveries.cancel_unsubscribed(services, actor, after)
     if "url" in values and after.status != "disabled":
         _hurry_retries(services, actor, after)
     return after
@@ -244,6 +246,7 @@ def _plain_values(given: NewEndpoint | EndpointChange) -> dict[str, Any]:
 
 
 def _checked_url(services: Services, kind: str, typed: str) -> tuple[str, str | None]:
+    urls.check_password(typed.strip())
     url, userinfo = urls.mask(typed.strip())
     kinds.named(kind).check(url, services.settings)
     return url, userinfo

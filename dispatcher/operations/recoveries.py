@@ -22,7 +22,7 @@ from dispatcher.store.records import Record
 from dispatcher.store.rows import EXISTING_ENDPOINT, DeliveryAtEndpoint, EndpointRow
 from dispatcher.store.statements import among, insert_many, upsert
 from dispatcher.store.tables import deliveries, endpoints, recovered, recoveries
-from dispatcher.views import Recovery
+from dispatcher.views import Endpoint, Recovery
 
 _STEPS_WHILE_CALLER_WAITS = 3
 _CLOCKS_AGREE_WITHIN = 60
@@ -88,6 +88,20 @@ def recover_endpoint(services: Services, actor: Actor, endpoint_id: str, new: Ne
         return Recovery(id=None, endpoint=endpoint.id, count=count, done=0, finished_at=None)
     _begin(services, actor, msgspec.structs.replace(counted, selection=selection), shares)
     return get(services, actor, counted.id)
+
+
+def cancel_unsubscribed(services: Services, actor: Actor, endpoint: Endpoint) -> None:
+    """Ends the wait of the deliveries whose type the endpoint no longer wants."""
+    selection = Selection(
+        include=("pending",),
+        filters=DeliveryQuery(customer=endpoint.customer),
+        endpoints=[endpoint.id],
+        except_types=endpoint.event_types,
+        dismiss=True,
+    )
+    counted, shares = selections.count(services, actor, selection)
+    if counted.count:
+        _begin(services, actor, counted, shares)
 
 
 def confirm(services: Services, actor: Actor, counted: Counted) -> None:
@@ -188,6 +202,7 @@ def _audit(connection: Connection, actor: Actor, counted: Counted, shares: list[
     for share in shares:
         by_customer[share.customer] += share.count
     action = "dead_letters.dismissed" if selection.dismiss else "dead_letters.resent"
+    action = action if selection.except_types is None else "deliveries.unsubscribed"
     for customer, count in by_customer.items():
         entry(action, customer=customer, target=filters.cause, after=after(count))
 

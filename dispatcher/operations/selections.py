@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
-from sqlalchemy import ColumnElement, Connection, Select, and_, false, func, or_
+from sqlalchemy import ColumnElement, Connection, Select, and_, false, func, or_, select
 
 from dispatcher.base import ids
 from dispatcher.base.errors import Invalid
@@ -21,7 +21,7 @@ from dispatcher.operations.deliveries import has_status, matching
 from dispatcher.services import Services
 from dispatcher.store.rows import DeliveryAtEndpoint, EndpointRow
 from dispatcher.store.statements import among, rarely_false, unindexed
-from dispatcher.store.tables import deliveries, endpoints
+from dispatcher.store.tables import deliveries, endpoints, events
 
 MOST_TICKED = 250
 UNROUTED = "unrouted"
@@ -38,7 +38,8 @@ class Selection(Input, kw_only=True, omit_defaults=True):
     # Endpoints that were disabled at the count, and so stay out even if they are enabled before it runs.
     without: Annotated[list[Id], Meta(max_length=_MOST_LEFT_OUT)] = []
     ticked: Annotated[list[Id], Meta(max_length=MOST_TICKED)] | None = None
-    # Ends them as dead letters, instead of sending them.
+    except_types: TypePatterns | None = None
+    # Ends them instead of sending them: failed ones as dismissed, and waiting ones as unsubscribed.
     dismiss: bool = False
 
     @property
@@ -137,6 +138,9 @@ def members(actor: Actor, selection: Selection, status: str, as_of: datetime) ->
         filters = replace(filters, endpoint=chosen[0])
     elif chosen is not None:
         checks.append(among(columns.endpoint_id, chosen))
+    if selection.except_types is not None:  # A test goes to its endpoint whatever that subscribes to.
+        is_test = select(events.c.test).where(events.c.id == columns.event_id).scalar_subquery()
+        checks += [~unrouted.of_types(columns.type, selection.except_types), ~is_test]
     if selection.without:
         checks.append(~among(columns.endpoint_id, selection.without))
     if not selection.dismiss:
@@ -153,6 +157,6 @@ def still_holds(selection: Selection, as_of: datetime) -> ColumnElement[bool]:
     is_unchanged = and_(
         *(or_(each.is_(None), each <= as_of) for each in columns["finished_at", "changed_at"])
     )
-    # Hurrying adds no attempt, so it is safe for one that is on its way.
-    is_hurried = columns.status == "pending" if selection.hurries else false()
-    return is_unchanged & or_(is_hurried, schedule.is_idle())
+    # Hurrying or ending one adds no attempt, so it is safe while that one is on its way.
+    is_safe = columns.status == "pending" if selection.hurries or selection.dismiss else false()
+    return is_unchanged & or_(is_safe, schedule.is_idle())

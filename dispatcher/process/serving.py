@@ -35,7 +35,10 @@ def until_idle() -> None:
 def listen(host: str, port: int, setting: str = "PORT") -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family, backlog=2048)
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+        # Connections inherit it as they arrive, and some arrive before gunicorn has set it.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return listener
     except OSError as error:
         reason = str(error.strerror).partition(" (")[0]
         raise Misconfigured(
@@ -49,12 +52,13 @@ def run(make_app: Callable[[], WSGIApplication], listener: socket.socket, **opti
     os.environ.pop("WEB_CONCURRENCY", None)
     from gunicorn.app.base import BaseApplication
 
-    from dispatcher.process import uploads
+    from dispatcher.process import idling, uploads
 
     allow_many_sockets()
     options = {
-        "worker_class": "gevent",
-        "worker_connections": 2 * uploads.MOST_UNFINISHED,
+        "worker_class": f"{idling.__name__}.Worker",
+        "worker_connections": idling.MOST_IDLE + 2 * uploads.MOST_UNFINISHED,
+        "keepalive": idling.KEPT_SECONDS,
         "pre_request": uploads.guard,
         "post_request": uploads.release,
         "bind": f"fd://{listener.detach()}",

@@ -1,25 +1,27 @@
 """What an operator does with stored events. The page and the command line both call this."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, Row, delete, func, or_, select, update
+from sqlalchemy import ColumnElement, Row, delete, func, or_, select, true, update
 
 from dispatcher.base import clock, ids
 from dispatcher.base.errors import Conflict, Invalid, NotFound
 from dispatcher.contract.text import storable
-from dispatcher.receiver.tables import events, pauses
+from dispatcher.receiver.tables import events, pause_scope, pauses, processors
 from dispatcher.receiver.verification import MAX_NAME_LENGTH
 from dispatcher.store.database import Database
 from dispatcher.store.statements import among, upsert
 
 ID_PREFIX = "in"
-STATUSES = ("pending", "processed", "ignored", "dead")
+STATUSES = ("pending", "processed", "ignored", "discarded", "dead")
 # Small enough that receiving never waits long for SQLite's one writer.
 _CHUNK = 500
-_SUMMARY = [column for column in events.columns if column.name not in ("headers", "body")]
+_CHANGED = "The event has changed since you opened the page, so nothing was done."
+_SUMMARY = [column for column in events.columns if column.name not in ("headers", "body", "history")]
 
 
 @dataclass(frozen=True)
@@ -37,10 +39,19 @@ class Entry:
     finished_at: datetime | None
     last_error: str | None
     correlation_id: str
+    # `status` is then `ignored`.
+    discarded: bool
+    # `status` is then `pending`.
+    is_running: bool
+
+    @property
+    def state(self) -> str:
+        return "discarded" if self.discarded else "running" if self.is_running else self.status
 
 
 @dataclass(frozen=True)
 class Detail(Entry):
+    history: list[dict[str, Any]]
     headers: dict[str, str]
     body: bytes = field(repr=False)
 
@@ -55,7 +66,7 @@ class Backlog:
 
 @dataclass(frozen=True)
 class Selection:
-    """`id` is an inbox id or a provider's event id; a `type` may end in `*`."""
+    """`id` is an inbox, event, delivery or correlation id; a `type` may end in `*`."""
 
     id: str | None = None
     source: str | None = None
@@ -65,7 +76,12 @@ class Selection:
 
     def conditions(self) -> Iterator[ColumnElement[bool]]:
         if self.id:
-            yield or_(events.c.id == _text(self.id), events.c.event_id == _text(self.id))
+            yield or_(
+                *(
+                    each == _text(self.id)
+                    for each in events.c["id", "event_id", "delivery_id", "correlation_id"]
+                )
+            )
         if self.source:
             yield events.c.source == _text(self.source)
         if self.type and (pattern := _text(self.type)).endswith("*"):
@@ -74,10 +90,20 @@ class Selection:
             yield events.c.type == _text(self.type)
         if self.status and self.status not in STATUSES:
             raise Invalid(f"must be one of {', '.join(STATUSES)}.", field="status")
-        if self.status:
+        if self.status in ("ignored", "discarded"):
+            yield (events.c.status == "ignored") & (events.c.discarded == (self.status == "discarded"))
+        elif self.status:
             yield events.c.status == self.status
         if self.since:
             yield events.c.id >= ids.floor(ID_PREFIX, self.since)
+
+    def replayable(self, as_of: datetime) -> Iterator[ColumnElement[bool]]:
+        """Those that are still as they were then. Discarded ones only if they are asked for."""
+        yield from self.conditions()
+        yield events.c.id < ids.floor(ID_PREFIX, as_of)
+        yield events.c.claimed_by.is_(None) & _not_finished_after(as_of)
+        if not self.id and self.status != "discarded":
+            yield ~events.c.discarded
 
 
 class Inbox:
@@ -102,10 +128,11 @@ class Inbox:
             raise Conflict(
                 f"Several events have that id. Use an inbox id, such as {rows[0].id} or {rows[1].id}."
             )
-        return Detail(**_entry_fields(rows[0]), headers=rows[0].headers, body=rows[0].body)
+        [row] = rows
+        return Detail(**_entry_fields(row), history=row.history or [], headers=row.headers, body=row.body)
 
-    def count(self, selection: Selection) -> int:
-        query = select(func.count()).select_from(events).where(*selection.conditions())
+    def count_replayable(self, selection: Selection, as_of: datetime) -> int:
+        query = select(func.count()).select_from(events).where(*selection.replayable(as_of))
         with self._database.read() as connection:
             return connection.execute(query).scalar_one()
 
@@ -122,14 +149,15 @@ class Inbox:
             Backlog(source, status, count, ids.created_at(first)) for source, status, count, first in rows
         ]
 
-    def replay(self, selection: Selection) -> int:
-        """Makes events due now, with a fresh schedule. One that a handler is running on is left to it."""
-        conditions = [*selection.conditions(), events.c.claimed_by.is_(None)]
-        fresh = {"status": "pending", "attempts": 0, "crashes": 0, "finished_at": None}
-        # Events that arrive meanwhile are not part of what was asked for.
-        conditions.append(events.c.id < ids.new(ID_PREFIX))
+    def replay(self, selection: Selection, as_of: datetime | None = None, most: float = math.inf) -> int:
+        """Makes events due now, with a fresh schedule. One that a handler is running on is left to it.
+
+        With the time and the number of a count, no event runs twice however often that count is confirmed.
+        """
+        conditions = list(selection.replayable(as_of or clock.now()))
+        fresh = {"status": "pending", "attempts": 0, "crashes": 0, "finished_at": None, "discarded": False}
         replayed, cursor = 0, ""
-        while chunk := self._ids(*conditions, events.c.id > cursor):
+        while chunk := self._ids(*conditions, events.c.id > cursor)[: int(min(_CHUNK, most - replayed))]:
             statement = update(events).where(among(events.c.id, chunk), *conditions)
             with self._database.write() as connection:
                 replayed += connection.execute(
@@ -138,31 +166,58 @@ class Inbox:
             cursor = chunk[-1]
         return replayed
 
-    def replay_one(self, inbox_id: str) -> None:
-        if not self.replay(Selection(id=self.get(inbox_id).inbox_id)):
-            raise Conflict("A handler is running on this event. Replay it once that has finished.")
+    def replay_one(self, inbox_id: str, seen: datetime | None = None) -> None:
+        """`seen` is when a page showed it."""
+        if not self.replay(Selection(id=self.get(inbox_id).inbox_id), seen):
+            if self.get(inbox_id).status == "pending":
+                raise Conflict("A handler is running on this event. Replay it once that has finished.")
+            raise Conflict(_CHANGED, code="changed")
 
-    def discard(self, any_id: str, source: str | None = None) -> None:
+    def discard(self, any_id: str, source: str | None = None, seen: datetime | None = None) -> None:
         """Gives up on a dead letter. It stays stored, so a redelivery is still a duplicate."""
         entry = self.get(any_id, source)
-        statement = update(events).where(events.c.id == entry.inbox_id, events.c.status == "dead")
+        dead = (
+            events.c.id == entry.inbox_id,
+            events.c.status == "dead",
+            _not_finished_after(seen or clock.now()),
+        )
+        discarding = (
+            update(events).where(*dead).values(status="ignored", discarded=True, finished_at=clock.now())
+        )
         with self._database.write() as connection:
-            if not connection.execute(statement.values(status="ignored")).rowcount:
-                raise Conflict(f"Only a dead letter can be discarded, and this event is {entry.status}.")
+            if not connection.execute(discarding).rowcount:
+                refusal = f"Only a dead letter can be discarded, and this event is {entry.state}."
+                raise Conflict(_CHANGED if entry.status == "dead" else refusal)
 
-    def pause(self) -> None:
+    def pause(self, source: str | None = None) -> None:
         with self._database.write() as connection:
-            statement = upsert(connection, pauses).values(scope="all", since=clock.now())
+            statement = upsert(connection, pauses).values(scope=_scope(source), since=clock.now())
             connection.execute(statement.on_conflict_do_nothing())
 
-    def resume(self) -> None:
+    def resume(self, source: str | None = None) -> None:
+        """Without a source, it ends every pause."""
         with self._database.write() as connection:
-            connection.execute(delete(pauses))
+            connection.execute(delete(pauses).where(pauses.c.scope == _scope(source) if source else true()))
 
-    def paused_since(self) -> datetime | None:
+    def paused_since(self, source: str | None = None) -> datetime | None:
+        """Of all processing, or of whichever pause holds this source."""
+        since = select(pauses.c.since).where(pauses.c.scope.in_([_scope(None), _scope(source)]))
         with self._database.read() as connection:
-            since: datetime | None = connection.scalar(select(pauses.c.since))
-        return since
+            return min(connection.scalars(since), default=None)
+
+    def paused_sources(self) -> list[str]:
+        with self._database.read() as connection:
+            scopes = connection.scalars(select(pauses.c.scope).order_by(pauses.c.scope))
+            return [source for scope in scopes if (source := scope.partition(":")[2])]
+
+    def served_sources(self) -> set[str]:
+        """Those that a living processor serves. One that holds SQLite's lock shows only by its claim."""
+        alive = select(processors.c.sources).where(processors.c.alive_until > clock.now())
+        running = select(events.c.source).where(
+            events.c.next_attempt_at > clock.now(), events.c.claimed_by.is_not(None)
+        )
+        with self._database.read() as connection:
+            return set(connection.scalars(running)).union(*connection.scalars(alive))
 
     def expire(self, before: datetime) -> int:
         """Deletes one chunk of the finished events received before then. Dead letters stay."""
@@ -178,10 +233,20 @@ class Inbox:
             return list(connection.scalars(query))
 
 
+def _not_finished_after(moment: datetime) -> ColumnElement[bool]:
+    return or_(events.c.finished_at.is_(None), events.c.finished_at <= moment)
+
+
+def _scope(source: str | None) -> str:
+    return pause_scope(source and _text(source))
+
+
 def _text(typed: str) -> str:
     return storable(typed.strip(), MAX_NAME_LENGTH + 1)
 
 
 def _entry_fields(row: Row[Any]) -> dict[str, Any]:
     stored = {name: value for name, value in row._mapping.items() if name in Entry.__dataclass_fields__}
+    stored["is_running"] = row.claimed_by is not None and row.next_attempt_at > clock.now()
+    stored["discarded"] = row.discarded and row.status == "ignored"
     return {**stored, "inbox_id": row.id, "tenant": row.tenant or None, "received_at": ids.created_at(row.id)}

@@ -1,6 +1,9 @@
 """A request, a reply and a refusal, in a form that belongs to no web framework."""
 
+import gzip
+import io
 import json
+import zlib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -77,6 +80,22 @@ class Request:
         for name in path:
             value = value.get(name) if isinstance(value, dict) else None
         return value if value and isinstance(value, str) else None
+
+    @property
+    def is_gzipped(self) -> bool:
+        """Some frameworks inflate a body and leave the header."""
+        encoding = self.headers.get("content-encoding", "").lower()
+        return encoding in ("gzip", "x-gzip") and self.body.startswith(b"\x1f\x8b")
+
+    def inflated(self, limit: int) -> "Request":
+        try:
+            body = gzip.GzipFile(fileobj=io.BytesIO(self.body)).read(limit + 1)
+        except (OSError, EOFError, zlib.error):
+            raise Rejected("incomplete_body", "The body is damaged gzip.") from None
+        if len(body) > limit:
+            raise Rejected("too_large", f"The body inflates to more than the limit of {limit} bytes.")
+        headers = {name: value for name, value in self.headers.items() if name != "content-encoding"}
+        return Request(body, headers, self.url)
 
     @cached_property
     def payload(self) -> Any:

@@ -73,3 +73,10 @@ class Metrics:
             yield from (depth, age)
         is_paused = self._inbox.paused_since() is not None
         yield GaugeMetricFamily(f"{_PREFIX}paused", "1 while processing is paused.", value=int(is_paused))
+        by_source = GaugeMetricFamily(
+            f"{_PREFIX}source_paused", "1 while this source alone is.", labels=["source"]
+        )
+        paused = self._inbox.paused_sources()
+        for source in sorted(self._sources):
+            by_source.add_metric([source], int(source in paused))
+        yield by_source

@@ -1,19 +1,26 @@
 """The inbox page: parse the request, call one operation of the inbox, render."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
 from typing import Any
 
 import flask
 from flask import redirect, request, session, url_for
 from flask.typing import ResponseReturnValue
 from werkzeug import Response
+from werkzeug.routing import BuildError
 
 from dispatcher.base import clock
-from dispatcher.base.errors import Invalid, Problem
+from dispatcher.base.errors import Conflict, Invalid, Problem
 from dispatcher.contract import times
-from dispatcher.contract.text import readable
-from dispatcher.pagekit import csrf, headers
+from dispatcher.contract.text import plural, readable
+from dispatcher.pagekit import csrf, headers, live
 from dispatcher.receiver.inbox import STATUSES, Inbox, Selection
+from dispatcher.receiver.refusals import Refusals
+from dispatcher.receiver.sources import Source
+from dispatcher.store.database import Database
 
 Authorize = Callable[[], bool | Response]
 
@@ -26,10 +33,15 @@ _NOTICE = "webhook_inbox_notice"
 _HEADERS = {**headers.protective(referrer="same-origin"), "Cache-Control": "no-store"}
 
 
-def blueprint(inbox: Inbox, authorize: Authorize) -> flask.Blueprint:
+def blueprint(
+    database: Database, sources: Mapping[str, Source], public_url: str | None, authorize: Authorize
+) -> flask.Blueprint:
+    inbox = Inbox(database)
     page = flask.Blueprint(
         "webhook_inbox", __name__, url_prefix="/inbox", template_folder="templates", static_folder="static"
     )
+
+    live.install(page)
 
     @page.before_request
     def guard() -> ResponseReturnValue | None:
@@ -67,42 +79,69 @@ def blueprint(inbox: Inbox, authorize: Authorize) -> flask.Blueprint:
             statuses=STATUSES,
             totals={status: sum(b.count for b in backlogs if b.status == status) for status in STATUSES},
             paused_since=inbox.paused_since(),
+            paused=inbox.paused_sources(),
+            served=inbox.served_sources(),
+            urls={name: _url_of(source, public_url) for name, source in sources.items()},
+            refusals=Refusals(database).recent(),
         )
         return rendered, fault.status if fault else 200
 
     @page.get("/events/<inbox_id>")
     def show(inbox_id: str) -> str:
-        entry = inbox.get(inbox_id)
-        is_cut = len(entry.body) > _MAX_SHOWN_BYTES
-        return _render("event", entry=entry, body=readable(entry.body[:_MAX_SHOWN_BYTES]), is_cut=is_cut)
+        seen, entry = clock.now(), inbox.get(inbox_id)
+        return _render(
+            "event",
+            entry=entry,
+            seen=seen.isoformat(),
+            body=readable(entry.body[:_MAX_SHOWN_BYTES]),
+            is_cut=len(entry.body) > _MAX_SHOWN_BYTES,
+            is_paused=inbox.paused_since(entry.source) is not None,
+            is_served=entry.source in inbox.served_sources(),
+        )
 
     @page.post("/events/<inbox_id>/replay")
     def replay_one(inbox_id: str) -> Response:
-        inbox.replay_one(inbox_id)
-        return _done("The event will be processed again.", ".show", inbox_id=inbox_id)
+        return _change(
+            inbox_id, partial(inbox.replay_one, inbox_id, _seen()), "The event will be processed again."
+        )
 
     @page.post("/events/<inbox_id>/discard")
     def discard(inbox_id: str) -> Response:
-        inbox.discard(inbox_id)
-        return _done("The dead letter is discarded.", ".show", inbox_id=inbox_id)
+        return _change(
+            inbox_id, partial(inbox.discard, inbox_id, seen=_seen()), "The dead letter is discarded."
+        )
 
     @page.route("/replay", methods=["GET", "POST"])
     def replay() -> ResponseReturnValue:
         if not _filters():
             raise Invalid("Filter the list first, by status or time, to choose what to replay.")
-        if request.method != "POST":
-            return _render("replay", count=inbox.count(_selection()), filters=_filters())
-        return _done(f"Replayed: {inbox.replay(_selection()):,}.", ".index")
+        seen, counted = _seen(), request.args.get("count", type=int)
+        if request.method != "POST" or seen is None or counted is None:
+            seen = clock.now()
+            count = inbox.count_replayable(_selection(), seen)
+            return _render("replay", count=count, seen=seen.isoformat(), filters=_filters())
+        replayed = inbox.replay(_selection(), seen, max(0, counted))
+        notice = f"Replayed: {replayed:,}." if replayed else "Nothing more was replayed."
+        if replayed < counted:
+            others = plural(counted - replayed, "event was", "events were")
+            notice += f" {others} replayed or processed since the count."
+        return _done(
+            notice, ".index", **{name: value for name, value in _filters().items() if name != "status"}
+        )
 
     @page.post("/pause")
     def pause() -> Response:
-        inbox.pause()
-        return redirect(url_for(".index"), 303)
+        if (source := _filters().get("source")) and source not in sources:
+            raise Invalid(f"is not a source. They are {', '.join(sources)}.", field="source")
+        inbox.pause(source)
+        return redirect(url_for(".index", source=source), 303)
 
     @page.post("/resume")
     def resume() -> Response:
-        inbox.resume()
-        return _done("Processing has resumed.", ".index")
+        inbox.resume(source := _filters().get("source"))
+        if inbox.paused_since(source):
+            return _done("All processing is still paused.", ".index", source=source)
+        return _done("Processing has resumed.", ".index", source=source)
 
     return page
 
@@ -117,6 +156,27 @@ def _selection() -> Selection:
     return Selection(**filters, since=times.parse(since, "since") if since else None)
 
 
+def _seen() -> datetime | None:
+    """When the form's page was made. The form acts only on what has not changed since."""
+    return times.parse(text, "seen") if (text := request.args.get("seen")) else None
+
+
+def _change(inbox_id: str, action: Callable[[], None], notice: str) -> Response:
+    """A refusal leads to the event as it is now, since it may only be a second click."""
+    try:
+        action()
+    except Conflict as refused:
+        notice = refused.detail
+    return _done(notice, ".show", inbox_id=inbox_id)
+
+
+def _url_of(source: Source, public_url: str | None) -> str:
+    path = f"/webhooks/{source.name}"
+    with suppress(BuildError):  # The route may be in another app.
+        path = url_for("webhooks.receive", name=source.name).removeprefix(request.script_root)
+    return (public_url or request.root_url.removesuffix("/")) + path + "/<tenant>" * source.has_tenants
+
+
 def _done(notice: str, endpoint: str, **values: Any) -> Response:
     session[_NOTICE] = notice
     return redirect(url_for(endpoint, **values), 303)
@@ -128,6 +188,8 @@ def _render(name: str, **values: Any) -> str:
         "relative": times.relative,
         "exact": times.exact,
         "rfc3339": clock.rfc3339,
+        "now": clock.now(),
+        "parse_time": datetime.fromisoformat,
     }
     notice = session.pop(_NOTICE, None)
     return flask.render_template(f"webhook_inbox/{name}.html", notice=notice, **helpers, **values)

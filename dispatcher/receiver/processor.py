@@ -3,7 +3,6 @@
 import inspect
 import threading
 import time
-import traceback
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from functools import cache
@@ -17,7 +16,7 @@ from dispatcher.base import backoff, clock, ids, tracing
 from dispatcher.base.errors import Unavailable
 from dispatcher.base.logs import fault, log
 from dispatcher.base.settings import Settings
-from dispatcher.contract.text import storable
+from dispatcher.receiver import failures
 from dispatcher.receiver.claims import Claimed, Claims
 from dispatcher.receiver.inbox import Inbox
 from dispatcher.receiver.metrics import Metrics
@@ -29,7 +28,6 @@ _MAX_CRASHES = 3
 _POLL_SECONDS = 0.1
 _OUTAGE_SECONDS = 0.5
 _EXPIRY_SECONDS = 60
-_MAX_ERROR_LENGTH = 2000
 
 
 class _LostClaim(Exception):
@@ -78,6 +76,7 @@ class Processor:
         try:
             with suppress(Unavailable):
                 self._claims.end_leases()
+                self._claims.report_alive()
             while not should_stop():
                 try:
                     if self._step(should_stop):
@@ -91,6 +90,8 @@ class Processor:
                     time.sleep(_OUTAGE_SECONDS)
         finally:
             finished.set()
+            with suppress(Unavailable):
+                self._claims.report_alive(False)
             self._metrics.flush()
 
     def _step(self, should_stop: Callable[[], bool]) -> bool:
@@ -114,14 +115,14 @@ class Processor:
             try:
                 if row.crashes >= _MAX_CRASHES:
                     raise PermanentFailure(f"Its processor died or timed out on it {_MAX_CRASHES} times.")
-                state = self._handle(event)
+                state = self._handle(row, event)
             except _LostClaim:
                 state = "superseded"
             except (Exception, SystemExit) as error:
                 cause = (error.__cause__ if isinstance(error, Unavailable) else None) or error
                 failure = fault(cause)
                 span.set_status(StatusCode.ERROR)
-                state = self._record_failure(event, cause, should_stop)
+                state = self._record_failure(row, event, cause, should_stop)
             facts = {"state": state, "event_id": event.id, "attempt": event.attempt}
             for name in ("source", "tenant", "delivery_id", "type", "inbox_id", "correlation_id"):
                 if value := getattr(event, name):
@@ -135,7 +136,7 @@ class Processor:
         write = log.warning if failure else log.info
         write("webhook_processed", **facts, duration_ms=round(seconds * 1000), **failure)
 
-    def _handle(self, event: Event) -> str:
+    def _handle(self, row: Claimed, event: Event) -> str:
         """The handlers' writes and the event's new status are one commit."""
         handlers = self._router.handlers(event)
         status = "processed" if handlers else "ignored"
@@ -154,21 +155,23 @@ class Processor:
                     if inspect.isawaitable(handler(event, session)):
                         raise PermanentFailure("The handler returned an awaitable, which nothing awaits.")
                     session.commit()  # Or the next handler's rollback() would undo this one's writes.
-            if not self._claims.finish(connect(), event.inbox_id, status):
+            if not self._claims.finish(connect(), event.inbox_id, status, **row.ended(status)):
                 raise _LostClaim
         return status
 
-    def _record_failure(self, event: Event, error: BaseException, should_stop: Callable[[], bool]) -> str:
-        settings, described = self._settings, _describe(error)
+    def _record_failure(
+        self, row: Claimed, event: Event, error: BaseException, should_stop: Callable[[], bool]
+    ) -> str:
+        settings, failed = self._settings, row.ended("failed", failures.describe(error, Processor._handle))
         try:
             with self._database.write() as connection:
                 if isinstance(error, PermanentFailure) or event.attempt >= settings.retry_attempts:
-                    is_ours = self._claims.finish(connection, event.inbox_id, "dead", last_error=described)
+                    is_ours = self._claims.finish(connection, event.inbox_id, "dead", **failed)
                     return "dead" if is_ours else "superseded"
                 wait = backoff.delay(
                     event.attempt, settings.retry_base, settings.retry_factor, settings.retry_cap
                 )
-                is_ours = self._claims.postpone(connection, event.inbox_id, wait, last_error=described)
+                is_ours = self._claims.postpone(connection, event.inbox_id, wait, **failed)
                 return "retried" if is_ours else "superseded"
         except Unavailable:
             self._hand_back(event, should_stop)
@@ -185,6 +188,9 @@ class Processor:
 
     def _keep_lease(self, finished: threading.Event) -> None:
         while not finished.wait(min(self._settings.lease, self._limits.handler_timeout) / 4):
+            if not self._locks_out_others:
+                with suppress(Unavailable):
+                    self._claims.report_alive()
             if (running := self._running) is None:
                 continue
             inbox_id, started = running
@@ -211,9 +217,3 @@ def _event(row: Claimed) -> Event:
         headers=row.headers,
         body=row.body,
     )
-
-
-def _describe(error: BaseException) -> str:
-    """For the inbox, not the log: a message may quote the payload."""
-    summary = " ".join("".join(traceback.format_exception_only(error)).split())
-    return storable(summary.removeprefix(f"{type(error).__module__}."), _MAX_ERROR_LENGTH)

@@ -34,7 +34,7 @@ class Receiver:
 
     def inbox_page(self, authorize: page.Authorize) -> Blueprint:
         """The page, under `/inbox`. `authorize()` returns True to admit a request, or a response."""
-        return page.blueprint(self._inbox, authorize)
+        return page.blueprint(self._database, self._sources, self._settings.configured_public_url, authorize)
 
     def process(self, router: Router, *, stop: threading.Event | None = None, burst: bool = False) -> None:
         """Runs handlers until `stop` is set or, with `burst`, until nothing is due."""

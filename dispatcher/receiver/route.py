@@ -10,6 +10,7 @@ from urllib.parse import quote
 import flask
 import msgspec
 from opentelemetry.trace import SpanKind
+from sqlalchemy import select
 from werkzeug.exceptions import ClientDisconnected, RequestEntityTooLarge
 from werkzeug.http import HTTP_STATUS_CODES
 
@@ -21,6 +22,8 @@ from dispatcher.receiver import verification
 from dispatcher.receiver.inbox import ID_PREFIX
 from dispatcher.receiver.messages import JSON, Rejected, Reply, Request, media_type
 from dispatcher.receiver.metrics import Metrics
+from dispatcher.receiver.refusals import Refusals
+from dispatcher.receiver.schemes.base import derived_id
 from dispatcher.receiver.sources import Source
 from dispatcher.receiver.tables import events
 from dispatcher.store.batcher import Batcher
@@ -33,7 +36,6 @@ _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 _GATHER_SECONDS = 0.001
 _BYTES_A_ROW = 65536
 _MAX_KEPT_HEADER = 1024
-_REJECTION_HEADERS = {405: {"allow": "POST"}, 503: {"retry-after": "5"}}
 
 
 @dataclass
@@ -71,6 +73,7 @@ class Route:
         self._metrics = metrics
         self._public_url = public_url
         self._watcher = watcher
+        self._refusals = Refusals(database)
         self._store: Batcher[dict[str, Any], bool] = Batcher(
             self._insert_new,
             limit=64,
@@ -94,7 +97,7 @@ class Route:
             try:
                 reply = self._receive(http, request, self._source(name, tenant, receipt), receipt)
             except Exception as error:
-                reply = _refuse(_as_rejection(error, receipt), receipt)
+                reply = self._refuse(_as_rejection(error, receipt), receipt)
             facts = {key: value for key, value in vars(receipt).items() if value is not None}
             if span.is_recording():
                 span.set_attributes({f"webhook.{key}": value for key, value in facts.items()})
@@ -123,24 +126,50 @@ class Route:
         request.body = _read_body(http, source.max_bytes)
         request.url = self._url(http, request)
         secrets = _look_up(source, receipt)
-        if secrets and not scheme.handshake_is_signed and (answer := scheme.handshake(request, secrets[0])):
+        answer = scheme.probe(request)
+        if not answer and secrets and not scheme.handshake_is_signed:
+            answer = scheme.handshake(request, secrets[0])
+        if answer:
             receipt.outcome = "handshake"
             return answer
 
         receipt.signature = "invalid"
-        receipt.secret_index = verification.authenticate(scheme, request, secrets, source.tolerance)
+        plain, receipt.secret_index = verification.authenticate(
+            scheme, request, secrets, source.tolerance, source.max_bytes
+        )
         receipt.signature = "valid"
-        event = verification.read(scheme, request, secrets, receipt.secret_index)
+        event = verification.read(scheme, plain, secrets, receipt.secret_index)
         if event.handshake:
             receipt.outcome = "handshake"
             return event.handshake
 
         receipt.event_id, receipt.type, receipt.delivery_id = event.id, event.type, event.delivery_id
-        row = _row(receipt, request, source)
+        row = _row(receipt, scheme.content(plain), source)
+        request.body = row["body"]  # For the watcher.
         is_new = self._store(row)
+        if not is_new and scheme.shares_ids and self._is_stored_with_another_body(row):
+            row["event_id"] = receipt.event_id = f"{event.id[:180]}+{derived_id(row['body'])}"
+            is_new = self._store(row)
         receipt.outcome, receipt.inbox_id = ("enqueued", row["id"]) if is_new else ("duplicate", None)
         body = b'{"status":"accepted"}' if is_new else b'{"status":"duplicate"}'
         return scheme.acknowledgement or Reply(200, body, {"content-type": JSON})
+
+    def _refuse(self, rejection: Rejected, receipt: Receipt) -> Reply:
+        receipt.reason, receipt.detail = rejection.code, f"{rejection.detail} {rejection.hint}".strip()
+        status, headers = rejection.status, {"content-type": "application/problem+json"}
+        if status < 500:
+            self._refusals.note(receipt.source, rejection.code, storable(receipt.detail, _MAX_KEPT_HEADER))
+        if status == 405:
+            headers["allow"] = ", ".join(self._sources[receipt.source].scheme.methods)
+        elif status == 503:
+            headers["retry-after"] = "5"
+        problem = {"title": HTTP_STATUS_CODES[status], "status": status, "code": rejection.code}
+        return Reply(status, msgspec.json.encode({**problem, "detail": rejection.detail}), headers)
+
+    def _is_stored_with_another_body(self, row: dict[str, Any]) -> bool:
+        same_id = (events.c[name] == row[name] for name in ("event_id", "source", "tenant"))
+        with self._database.read() as connection:
+            return connection.scalar(select(events.c.body).where(*same_id)) not in (None, row["body"])
 
     def _url(self, http: flask.Request, request: Request) -> str:
         """With the query exactly as sent, which Flask's own `url` does not keep."""
@@ -168,8 +197,10 @@ class Route:
 
 
 def _check_method_and_type(http: flask.Request, request: Request, source: Source) -> None:
-    if http.method != "POST":
-        raise Rejected("method_not_allowed", "Webhooks must be sent with POST.")
+    if http.method not in source.scheme.methods:
+        raise Rejected(
+            "method_not_allowed", f"Webhooks must be sent with {' or '.join(source.scheme.methods)}."
+        )
     given = media_type(request.headers)
     is_json = given.endswith("+json") and JSON in source.content_types
     # A handshake may have no body, and so no type.
@@ -213,7 +244,11 @@ def _look_up(source: Source, receipt: Receipt) -> list[str]:
 
 
 def _row(receipt: Receipt, request: Request, source: Source) -> dict[str, Any]:
-    kept = (name for name in ("content-type", *source.scheme.kept_headers) if name in request.headers)
+    kept = (
+        name
+        for name in ("content-type", "content-encoding", *source.scheme.kept_headers)
+        if name in request.headers
+    )
     return {
         "id": ids.new(ID_PREFIX),
         "source": source.name,
@@ -240,11 +275,3 @@ def _as_rejection(error: Exception, receipt: Receipt) -> Rejected:
     # Not left to Flask, whose log would quote the error's message and so perhaps the payload.
     log.error("webhook_route_failed", correlation_id=receipt.correlation_id, **fault(error))
     return Rejected("internal_error", "The receiver failed. Send the event again.")
-
-
-def _refuse(rejection: Rejected, receipt: Receipt) -> Reply:
-    receipt.reason, receipt.detail = rejection.code, f"{rejection.detail} {rejection.hint}".strip()
-    status = rejection.status
-    problem = {"title": HTTP_STATUS_CODES[status], "status": status, "code": rejection.code}
-    headers = {"content-type": "application/problem+json", **_REJECTION_HEADERS.get(status, {})}
-    return Reply(status, msgspec.json.encode({**problem, "detail": rejection.detail}), headers)

@@ -56,7 +56,9 @@ class Server:
         )
         route = Route(self._sources, self._database, self._metrics, public_url, self._watcher)
         app.register_blueprint(route.blueprint())
-        app.register_blueprint(page.blueprint(self._inbox, self._password.authorize))
+        app.register_blueprint(
+            page.blueprint(self._database, self._sources, public_url, self._password.authorize)
+        )
         if key := self._settings.api_key:
             app.secret_key = hashlib.sha256(f"inbox page:{key}".encode()).digest()
         app.add_url_rule("/healthz", "health", lambda: _plain("ok"))

@@ -1,6 +1,7 @@
 """The receiver's tables. migrations/receiver/ builds them."""
 
 from sqlalchemy import (
+    Boolean,
     CheckConstraint,
     Column,
     Double,
@@ -11,6 +12,7 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    false,
 )
 
 from dispatcher.store.columns import NAMING_CONVENTION, Json, Key, Timestamp
@@ -42,19 +44,22 @@ events = Table(
     Column("last_error", Text),
     Column("headers", Json, nullable=False),
     Column("body", LargeBinary, nullable=False),
+    # An `ignored` event that someone gave up on, rather than one that no handler matched.
+    Column("discarded", Boolean, nullable=False, server_default=false()),
+    # The latest attempts, across replays: `at`, `outcome` and `error`.
+    Column("history", Json),
     # The event id leads, so the same index finds an event by that alone.
     UniqueConstraint("event_id", "source", "tenant"),
     CheckConstraint("status IN ('pending', 'processed', 'ignored', 'dead')", name="status"),
     CheckConstraint("(status = 'pending') = (next_attempt_at IS NOT NULL)", name="schedule"),
     Index("webhook_inbox_events_status", "status", "id"),
+    Index("webhook_inbox_events_correlation", "correlation_id"),
 )
-Index(
-    "webhook_inbox_events_due",
-    events.c.next_attempt_at,
-    events.c.id,
-    sqlite_where=events.c.next_attempt_at.is_not(None),
-    postgresql_where=events.c.next_attempt_at.is_not(None),
-)
+for _name, _columns, _where in (
+    ("due", events.c["source", "next_attempt_at", "id"], events.c.next_attempt_at.is_not(None)),
+    ("delivery", [events.c.delivery_id], events.c.delivery_id.is_not(None)),
+):
+    Index(f"webhook_inbox_events_{_name}", *_columns, sqlite_where=_where, postgresql_where=_where)
 
 resources = Table(
     "webhook_inbox_resources",
@@ -65,7 +70,7 @@ resources = Table(
     Column("version", Double, nullable=False),
 )
 
-# One row while processing is paused.
+# A row for each paused source, or one for all.
 pauses = Table(
     "webhook_inbox_pauses",
     metadata,
@@ -73,6 +78,28 @@ pauses = Table(
     Column("since", Timestamp, nullable=False),
 )
 
+processors = Table(
+    "webhook_inbox_processors",
+    metadata,
+    Column("name", Key, primary_key=True),
+    Column("sources", Json, nullable=False),
+    Column("alive_until", Timestamp, nullable=False),
+)
+
+# The latest refusal of each kind. `source` is empty for a URL that has none.
+refusals = Table(
+    "webhook_inbox_refusals",
+    metadata,
+    Column("source", Key, primary_key=True),
+    Column("code", Key, primary_key=True),
+    Column("detail", Text, nullable=False),
+    Column("at", Timestamp, nullable=False),
+)
+
 sign_in_tries = tries_table("webhook_inbox_sign_in_tries", metadata, "address")
 compatibility = compatibility_table("receiver", metadata)
 samples = samples_table("webhook_inbox_samples", metadata)
+
+
+def pause_scope(source: str | None) -> str:
+    return f"source:{source}" if source else "all"

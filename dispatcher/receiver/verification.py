@@ -40,14 +40,19 @@ def verify(
     scheme: str | Scheme = "standard",
     url: str = "",
     tolerance: float = TOLERANCE,
+    max_bytes: int | None = None,
 ) -> Verified:
-    """Checks the raw `body` against one secret or several. Raises `Rejected` unless it is authentic."""
+    """Checks the raw `body` against one secret or several. Raises `Rejected` unless it is authentic.
+
+    `max_bytes` bounds what a gzipped body may inflate to, and is the scheme's by default.
+    """
     if not isinstance(body, bytes | bytearray | memoryview):
         raise TypeError(f"body must be the request's raw bytes, not {type(body).__name__}: those are signed.")
     resolved = schemes.resolve(scheme)
     live = required_secrets(resolved, secrets, "secrets")
     request = Request(bytes(body), headers, url)
-    return read(resolved, request, live, authenticate(resolved, request, live, tolerance))
+    plain, index = authenticate(resolved, request, live, tolerance, max_bytes or resolved.max_bytes)
+    return read(resolved, plain, live, index)
 
 
 def usable_secrets(scheme: Scheme, secrets: Secrets, name: str) -> list[str]:
@@ -70,8 +75,20 @@ def required_secrets(scheme: Scheme, secrets: Secrets, name: str) -> list[str]:
     raise Misconfigured("is empty. Set it to the signing secret that the provider shows.", field=name)
 
 
-def authenticate(scheme: Scheme, request: Request, secrets: Sequence[str], tolerance: float) -> int:
-    """The index of the secret that signed the request."""
+def authenticate(
+    scheme: Scheme, request: Request, secrets: Sequence[str], tolerance: float, max_bytes: int
+) -> tuple[Request, int]:
+    """The request with its body inflated, and the index of the secret that signed it."""
+    if not request.is_gzipped:
+        return request, _signer(scheme, request, secrets, tolerance)
+    scheme.signatures(request)
+    plain = request.inflated(max_bytes)
+    # Senders differ in whether they sign before or after they compress.
+    signed = plain if any(scheme.matches(plain, secret) for secret in secrets) else request
+    return plain, _signer(scheme, signed, secrets, tolerance)
+
+
+def _signer(scheme: Scheme, request: Request, secrets: Sequence[str], tolerance: float) -> int:
     scheme.signatures(request)
     signed_at = scheme.timestamp(request)
     if signed_at is not None and not _SECONDS.fullmatch(signed_at):
@@ -87,14 +104,14 @@ def authenticate(scheme: Scheme, request: Request, secrets: Sequence[str], toler
 
 def read(scheme: Scheme, request: Request, secrets: Sequence[str], secret_index: int) -> Verified:
     """Parses a request that `authenticate` has passed."""
-    handshake = scheme.handshake(request, secrets[0])
+    handshake = scheme.probe(request) or scheme.handshake(request, secrets[0])
     identity = Identity(derived_id(request.body), "handshake") if handshake else scheme.identify(request)
     if not identity.event_id:
         raise Rejected(
             "invalid_event", f"The signature is good, but the request has no {scheme.id_location}."
         )
     event_id = identity.event_id
-    if event_id != storable(event_id, MAX_NAME_LENGTH):
+    if not event_id.isprintable() or len(event_id) > MAX_NAME_LENGTH:
         # Cutting it short could merge two events.
         event_id = derived_id(event_id.encode(errors="surrogatepass"))
     return Verified(
@@ -102,7 +119,7 @@ def read(scheme: Scheme, request: Request, secrets: Sequence[str], secret_index:
         type=storable(identity.type or "unknown", MAX_NAME_LENGTH),
         delivery_id=storable(identity.delivery_id or "", MAX_NAME_LENGTH) or None,
         secret_index=secret_index,
-        payload=request.payload,
+        payload=scheme.content(request).payload,
         handshake=handshake,
     )
 

@@ -1,3 +1,5 @@
+import html
+import inspect
 import re
 import subprocess
 import sys
@@ -6,8 +8,11 @@ import jsonschema_rs
 import pytest
 import schemathesis
 
-from dispatcher.web.api import ROUTES
-from tests.integration import ONE_DATABASE
+from dispatcher.core import schedule
+from dispatcher.destinations import egress
+from dispatcher.destinations.http import failures
+from dispatcher.web.api import ROUTES, examples
+from tests.integration import ONE_DATABASE, walkthrough
 from tests.support.processes import environment
 from tests.support.stack import Stack
 
@@ -30,7 +35,7 @@ def breaches(spec, schema, value):
 def test_the_document_is_valid_and_has_every_route(spec):
     schemathesis.openapi.from_dict(spec).validate()
     operations = {each["operationId"] for path in spec["paths"].values() for each in path.values()}
-    assert operations == {route.view.__name__ for route in ROUTES}
+    assert operations == {route.view.__name__ for route in ROUTES} | {"health", "readiness"}
     assert spec["components"]["schemas"]["Event"]["properties"]["created_at"]["format"] == "date-time"
     assert "(?!" not in str(spec)
 
@@ -62,6 +67,38 @@ def test_the_reference_is_open_complete_and_self_contained(api):
     for link in (link for link in links if not link.startswith("#")):
         assert re.match("/[a-z]", link)
         assert api.request("GET", link).ok
+
+
+def outline(value, name=None):
+    """What is the same in every run: the fields, the types, and the words that name a state."""
+    if isinstance(value, dict):
+        return {key: outline(each, key) for key, each in value.items() if key != "attempts" or "id" in value}
+    if isinstance(value, list):
+        return [outline(each) for each in value[:1]]
+    return value if name in ("status", "code", "cause", "type") else type(value)
+
+
+def test_every_route_has_a_request_that_runs_and_gets_the_answer_that_is_shown(tmp_path):
+    shown = {name: each["answer"] for name, each in examples.load().items()}
+    assert shown.keys() >= {route.view.__name__ for route in ROUTES}
+    assert outline(walkthrough.answers(tmp_path)) == outline(shown)
+
+
+@ONE_DATABASE
+def test_the_reference_states_the_true_rules_and_every_cause(api):
+    page = html.unescape(api.request("GET", "/docs").text)
+    for rule in (
+        "unless it repeats an <code>Idempotency-Key",
+        "24 to 64 bytes",
+        "dispatcher keys create",
+        "/metrics",
+    ):
+        assert rule in page
+    source = inspect.getsource(failures) + inspect.getsource(egress)
+    codes = set(re.findall(r'(?:Failure|Blocked|: |= )\(\s*"([a-z_]+)",', source))
+    codes |= {value for name, value in vars(schedule).items() if name.lower() == str(value)[:30]}
+    assert len(codes) > 15
+    assert [each for each in codes if f"<code>{each}</code></th>" not in page] == []
 
 
 @pytest.fixture
@@ -102,7 +139,7 @@ def test_schemathesis_finds_no_fault(idle_stack, sink, tmp_path):
         [*command, *options], cwd=tmp_path, env=environment(), capture_output=True, text=True
     )
     assert ran.returncode == 0, ran.stdout + ran.stderr
-    assert f"Tested: {len(ROUTES)}" in ran.stdout
+    assert f"Tested: {len(ROUTES) + 2}" in ran.stdout
     assert stack.api.request("GET", "/v1/events", params={"cursor": "x" * 5000}).status_code == 414
     assert "request_fault" not in stack.web.output
     assert "Traceback" not in stack.web.output

@@ -132,7 +132,10 @@ def test_forwarding_signs_each_event_and_retries_or_gives_up_by_the_answer(serve
         assert request.headers["webhook-event-type"] == "issues.opened"
     served.send("evt_2", "naïve\u2603")
     wait_for(lambda: served.status("evt_2") == "dead")
-    assert served.inbox.get("evt_2").last_error == "PermanentFailure: The destination answered 422."
+    assert (
+        served.inbox.get("evt_2").last_error.partition(" (in ")[0]
+        == "PermanentFailure: The destination answered 422."
+    )
     assert (served.status("guid-1"), len(hook.requests)) == ("processed", 3)
     assert "hush" not in served.process.output
 

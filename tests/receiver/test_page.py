@@ -1,10 +1,14 @@
 import html
 import re
+import threading
+from functools import partial
 
 import flask
 import pytest
 
+from dispatcher.receiver import PermanentFailure, Router
 from tests.receiver import handlers, providers
+from tests.support.waiting import wait_for
 
 
 def browser(harness, authorize=lambda: True):
@@ -55,6 +59,7 @@ def test_a_dead_letter_is_shown_replayed_and_discarded(client, lite):
     assert "processed again" in press(client, page, "Replay").text
     assert lite.status("dead_1") == "pending"
     lite.drain(handlers.router)
+    assert "has changed" in (page := press(client, page, "Discard")).text
     press(client, page, "Discard")
     assert lite.status("dead_1") == "ignored"
 
@@ -107,3 +112,119 @@ def test_senders_text_stays_text_under_a_strict_policy(client, lite):
         assert "&lt;script&gt;" in page.text
         assert "<script>" not in page.text
         assert page.headers["Content-Security-Policy"].startswith("default-src 'none'")
+
+
+def test_a_second_click_or_tab_does_not_run_a_replay_again(client, lite):
+    router, page = Router(), press(client, client.get("/inbox/"), "refuse")
+    router.on("*")(handlers.record)
+    press(client, page, "Replay")
+    lite.drain(router)
+    again = press(client, page, "Replay")
+    lite.drain(router)
+    assert "has changed since you opened the page" in again.text
+    assert lite.effects() == ["dead_1", "done"]
+    assert re.search(
+        r"since the last replay.*<li>\s*Processed.*<li>\s*Failed.*no such customer", again.text, re.DOTALL
+    )
+    assert lite.inbox.get("dead_1").last_error is None
+
+
+def test_a_bulk_replay_runs_what_it_counted_once(client, lite):
+    lite.send("second")
+    lite.drain(handlers.router)
+    asked = press(client, client.get("/inbox/?status=processed"), "Replay these…")
+    for number in range(5):
+        lite.send(f"later_{number}")
+    lite.drain(handlers.router)
+    assert "Replayed: 2." in press(client, asked, "Replay 2 events").text
+    for _ in range(2):
+        assert "2 events were replayed or processed since" in press(client, asked, "Replay 2 events").text
+        lite.drain(handlers.router)
+    assert lite.effects() == ["done", "done", *(f"later_{n}" for n in range(5)), "second", "second"]
+
+
+def test_one_source_is_paused_and_the_others_go_on(harness, command):
+    client = browser(harness)
+    harness.post(providers.stripe())
+    harness.send("other")
+    paused = press(client, client.get("/inbox/?source=stripe"), "Pause stripe")
+    harness.drain(handlers.router)
+    assert (harness.effects(), harness.metric("source_paused", source="stripe")) == (["other"], 1)
+    assert "because processing is paused" in press(client, paused, "invoice.paid").text
+    inbox = partial(command, "inbox", DATABASE_URL=harness.database_url)
+    inbox("pause", "--source", "standard")
+    press(client, paused, "Resume stripe")
+    harness.send("waits")
+    harness.drain(handlers.router)
+    assert harness.effects() == ["evt_1", "other"]
+    assert "Check its spelling" in inbox("pause", "--source", "strpie").output
+    inbox("resume", "--source", "standard")
+    assert harness.inbox.paused_sources() == ["strpie"]
+
+
+def test_an_empty_inbox_shows_each_sources_url_and_why_requests_were_refused(harness):
+    harness.post(providers.stripe(secret=providers.OTHER_SECRET))
+    harness.post(providers.stripe(), "strpie")
+    page = browser(harness).get("/inbox/").text
+    assert "Nothing has arrived yet" not in page
+    for wanted in (
+        "http://localhost/webhooks/stripe",
+        "/webhooks/shared/&lt;tenant&gt;",
+        "wrong_signature",
+        "strpie",
+    ):
+        assert wanted in page
+
+
+def test_a_failure_names_the_handler_the_line_and_the_cause(lite):
+    router = Router()
+
+    @router.on("*")
+    def settle_invoice(event, _session):
+        try:
+            event.payload["total"]
+        except KeyError as error:
+            raise PermanentFailure from error
+
+    lite.send("one")
+    lite.drain(router)
+    line = settle_invoice.__code__.co_firstlineno
+    assert lite.inbox.get("one").last_error == (
+        f"PermanentFailure (in settle_invoice, {__file__}:{line + 5}: `raise PermanentFailure from error`)"
+        f" Caused by KeyError: 'total' (in settle_invoice, {__file__}:{line + 3}: `event.payload[\"total\"]`)"
+    )
+
+
+def test_an_event_says_whether_it_runs_or_has_nobody_to_run_it(harness):
+    router, client, finish = Router(), browser(harness), threading.Event()
+    router.on("*")(lambda *_: finish.wait(60))
+    harness.send("one")
+    path = f"/inbox/events/{harness.entries()[0].inbox_id}"
+    assert "no processor is running" in client.get(path).text
+    with harness.processing(router):
+        wait_for(lambda: "A handler is running on it now" in client.get(path).text)
+        assert "Next attempt" not in client.get(path).text
+        finish.set()
+        wait_for(lambda: harness.status("one") == "processed")
+        assert "standard" in harness.inbox.served_sources()
+    assert harness.inbox.served_sources() == set()
+
+
+def test_discarded_events_are_told_apart_and_left_out(client, lite):
+    lite.send("unwanted", "no.handler")
+    lite.drain(handlers.router)
+    assert "It was discarded" in press(client, press(client, client.get("/inbox/"), "refuse"), "Discard").text
+    for query, label in (("status=ignored", "Replay 1 event"), ("since=2020-01-01", "Replay 2 events")):
+        press(client, client.get(f"/inbox/replay?{query}"), label)
+    assert [each.event_id for each in lite.entries(status="discarded")] == ["dead_1"]
+    press(client, client.get("/inbox/replay?status=discarded"), "Replay 1 event")
+    assert lite.inbox.get("dead_1").state == "pending"
+
+
+def test_any_id_is_found_and_a_joined_emoji_shows_as_itself(client, lite):
+    family, hidden = "\U0001f469\u200d\U0001f467", "pay\u200dpal"
+    sent = providers.standard(f'{{"type": "{family}", "data": "{family} {hidden}"}}'.encode(), "joined")
+    lite.post(sent.with_headers({"webhook-attempt-id": "att_7", "X-Request-Id": "checkout-9"}))
+    for typed in ("att_7", "checkout-9"):
+        page = press(client, client.get(f"/inbox/?id={typed}"), family)
+        assert f"{family} pay\\u200dpal" in page.text

@@ -134,7 +134,7 @@ def test_an_empty_secret_never_verifies(secrets):
         ("standard", "whsec_not base64!", "whsec_<base64>"),
         ("standard", "whsec_", "whsec_<base64>"),
         ("standard", f'"{SECRET}"', "quotation marks"),
-        ("standard", "whpk_AAAA", "endpoint's id"),
+        ("standard", "whpk_AAAA", "whpk_<base64>"),
         ("standard", "ep_1:whpk_AAAA", "<endpoint id>:whpk_"),
         ("standard", "whsk_AAAA", "private key"),
         ("stripe", "sk_test_123", "API key"),

@@ -215,3 +215,18 @@ def test_a_change_reaches_deliveries_that_are_already_waiting(customer, sink):
     old.wait()
     customer.change(endpoint, url=new.url, rate_limit=None, headers={"X-New": "yes"})
     assert {request.headers["x-new"] for request in new.wait(4)} == {"yes"}
+
+
+def test_unsubscribing_cancels_what_waits_of_that_type_even_in_flight(customer, sink):
+    hook = sink.hook(500).hold()
+    endpoint, unwanted = customer.endpoint(hook), customer.emit("invoice.paid")
+    hook.wait()
+    customer.change(endpoint, status="paused")
+    kept = [customer.emit("order.made"), customer.api.post(f"/v1/endpoints/{endpoint['id']}/test")]
+    customer.change(endpoint, event_types=["order.*"])
+    hook.release()
+    customer.delivery(
+        unwanted, status="cancelled", cause="unsubscribed", attempt_count=1, next_attempt_at=None
+    )
+    assert "unsubscribed from its type" in customer.verdicts(unwanted)[0]["summary"]
+    assert [customer.delivery(each)["status"] for each in kept] == ["pending", "pending"]

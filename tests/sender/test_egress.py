@@ -106,3 +106,26 @@ def test_the_proxy_gets_the_checked_address_and_its_outage_uses_no_attempt(start
     assert proxy.heads[0].startswith(f"CONNECT 127.0.0.1:{sink.server_port} ")
     assert "Proxy-Authorization: Basic YW5uOnB3" in proxy.heads[0]
     assert hook.requests[0].headers["host"] == f"app.loopback.test:{sink.server_port}"
+
+
+class Denying(Proxy):
+    answer = b"407 Proxy Authentication Required\r\nProxy-Authenticate: Basic"
+
+    def finish_request(self, client, _address):
+        client.recv(4096)
+        client.sendall(b"HTTP/1.1 %s\r\n\r\n" % self.answer)
+
+
+def test_a_proxys_denial_fails_the_attempt_and_its_challenge_does_not(start_stack, sink):
+    port = free_port()
+    with Denying(port) as proxy:
+        stack = start_stack(DISPATCHER_EGRESS_PROXY=f"http://127.0.0.1:{port}")
+        customer = stack.customer()
+        customer.endpoint(sink.hook())
+        event = customer.emit()
+        wait_for(lambda: stack.logged("delivery_postponed"))
+        assert customer.delivery(event)["attempt_count"] == 0
+        proxy.answer = b"407 Rejected\r\nX-Smokescreen-Error: not on the list."
+        delivery = customer.delivery(event, status="failed", cause="proxy_denied")
+        proxy.shutdown()
+    assert delivery["last_error"] == "The egress proxy denied the connection to 127.0.0.1: not on the list."

@@ -202,3 +202,20 @@ def test_a_long_url_in_any_script_is_stored_and_found(stack, customer, sink):
     endpoint = customer.endpoint(url)
     assert [each.id for each in search.search(stack.services, SYSTEM, url).endpoints] == [endpoint["id"]]
     assert search.search(stack.services, SYSTEM, f"{url[:900]}x").endpoints == []
+
+
+def test_a_password_that_would_end_the_host_early_is_refused_and_not_quoted(api, customer):
+    for userinfo in (
+        "me:2024#cone",
+        "me:2024/cone",
+        "me:20?cone",
+        "me:x@y#cone",
+        "a.b:pw/cone",
+        "token#cone",
+    ):
+        body = {"customer": customer.id, "url": f"https://{userinfo}@app.loopback.test/in"}
+        detail = api.post("/v1/endpoints", body, expect=422)["detail"]
+        assert "%23" in detail
+        assert "cone" not in detail
+    for url in ("http://127.0.0.1:9/@team?to=a@b.example", "http://me:2024%23cone@127.0.0.1:9/in#part"):
+        assert "cone" not in customer.endpoint(url, status="paused")["url"]

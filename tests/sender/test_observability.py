@@ -5,6 +5,7 @@ import re
 import subprocess
 from contextlib import closing
 
+import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -107,3 +108,15 @@ def test_the_dashboard_is_valid_promql_and_uses_only_metrics_that_exist(api, tmp
         exposed = api.request("GET", "/metrics").text + receiver.metrics().decode()
     used = re.findall(r"dispatcher_\w+", " ".join(queries) + (MONITORING / "alerts.yml").read_text())
     assert {name.removesuffix("_bucket") for name in used} <= set(re.findall(r"# TYPE (\w+)", exposed))
+
+
+@pytest.mark.parametrize("backend", ["sqlite"], indirect=True)
+@pytest.mark.parametrize(
+    ("attributes", "name"), [("service.name=hooks,a=b", "hooks"), ("a=b", "dispatcher-web")]
+)
+def test_a_service_name_among_the_resource_attributes_is_used(start_stack, sink, attributes, name):
+    collector = sink.hook()
+    otel = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url, "OTEL_RESOURCE_ATTRIBUTES": attributes}
+    start_stack(workers=0, OTEL_BSP_SCHEDULE_DELAY=50, **otel).customer().emit()
+    [spans] = ExportTraceServiceRequest.FromString(collector.wait()[0].body).resource_spans
+    assert {each.key: each.value.string_value for each in spans.resource.attributes}["service.name"] == name

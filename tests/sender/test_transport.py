@@ -4,8 +4,9 @@ import gzip
 import itertools
 import socket
 import ssl
+import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 
 import pytest
@@ -15,6 +16,7 @@ from tests.support.sink import Answer, Raw, Sink
 from tests.support.stack import Stack
 
 OK = b"HTTP/1.1 200 OK\r\n"
+TLS_1_2 = {"maximum_version": ssl.TLSVersion.TLSv1_2}
 
 
 @pytest.fixture(scope="module")
@@ -133,3 +135,68 @@ def test_no_header_or_framing_spoils_a_2xx(customer, sink):
     answers.append(Raw([OK + b"transfer-encoding: chunked\r\n\r\n4\r\nbody\r\n-" + b"f" * 22 + b"\r\n"]))
     made = attempts(customer, [sink.hook(answer) for answer in answers])
     assert [(each["status_code"], each["response_body"]) for each in made] == [(200, "body")] * len(answers)
+
+
+@contextmanager
+def tls_server(authority, answer, **options):
+    """Sends `answer` on one connection once it has read the start of a request, and closes it."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.configure_trust(context)
+    context.set_ciphers(options.pop("ciphers", "DEFAULT"))
+    for name, value in options.items():
+        setattr(context, name, value)
+
+    def serve():
+        with suppress(OSError), context.wrap_socket(listener.accept()[0], server_side=True) as connection:
+            connection.recv(1000)
+            connection.sendall(answer)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        # Small, so that a large body cannot all be written before the server closes.
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 1000)
+        threading.Thread(target=serve, daemon=True).start()
+        yield f"https://127.0.0.1:{listener.getsockname()[1]}/"
+
+
+@pytest.mark.parametrize("status", [200, 413])
+def test_an_answer_that_comes_before_the_body_is_read_counts(customer, authority, status):
+    with tls_server(authority, b"HTTP/1.1 %d Early\r\ncontent-length: 2\r\n\r\nno" % status) as url:
+        customer.endpoint(url)
+        [attempt] = customer.delivery(customer.emit(data="x" * 900_000), attempt_count=1)["attempts"]
+    assert (attempt["status_code"], attempt["response_body"]) == (status, "no")
+
+
+@pytest.mark.parametrize(
+    ("options", "sentence"),
+    [
+        ({"verify_mode": ssl.CERT_REQUIRED}, "demands a client certificate"),
+        ({"verify_mode": ssl.CERT_REQUIRED, **TLS_1_2}, "demands a client certificate"),
+        ({"ciphers": "ECDHE-ECDSA-AES128-SHA", **TLS_1_2}, "shares no TLS cipher"),
+    ],
+)
+@pytest.mark.parametrize("size", [1, 900_000])
+def test_a_refused_handshake_says_what_the_server_wants(customer, authority, options, sentence, size):
+    with tls_server(authority, OK, **options) as url:
+        customer.endpoint(url)
+        assert sentence in customer.delivery(customer.emit(data="x" * size), attempt_count=1)["last_error"]
+
+
+def test_a_repeated_length_is_one_length(customer, sink):
+    [attempt] = attempts(customer, [sink.hook(endlessly(OK + b"content-length: 2, 2\r\n\r\nok", b"!", 0.5))])
+    assert (attempt["response_body"], attempt["response_truncated"]) == ("ok", False)
+
+
+def test_headers_go_in_the_case_that_was_typed_and_accept_anything(customer, sink):
+    plain, own = sink.hook(), sink.hook()
+    legacy = {"style": "github", "header": "X-Hub-Signature-256", "secret": "old"}
+    customer.endpoint(plain, headers={"X-API-Key": "k"}, legacy_signature=legacy)
+    customer.endpoint(own, headers={"ACCEPT": "text/plain", "User-Agent": "mine"})
+    customer.emit()
+    assert {"X-API-Key", "X-Hub-Signature-256"} <= set(plain.wait()[0].typed_names)
+    assert plain.requests[0].headers["accept"] == "*/*"
+    [request] = own.wait()
+    assert (request.headers["accept"], request.headers["user-agent"]) == ("text/plain", "mine")
+    assert len(request.header_names) == len(set(request.header_names))

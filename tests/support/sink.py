@@ -15,7 +15,7 @@ from tests.support.waiting import wait_for
 class Received:
     target: str
     headers: dict
-    header_names: list
+    typed_names: list
     body: bytes
     port: int
     at: float = field(default_factory=time.time)
@@ -23,6 +23,10 @@ class Received:
     @property
     def event_id(self):
         return self.headers["webhook-id"]
+
+    @property
+    def header_names(self):
+        return [name.lower() for name in self.typed_names]
 
     @property
     def json(self):
@@ -99,8 +103,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["content-length"]))
         headers = {name.lower(): value for name, value in self.headers.items()}
-        names = [name.lower() for name in self.headers]
-        request = Received(self.path, headers, names, body, self.client_address[1])
+        request = Received(self.path, headers, list(self.headers), body, self.client_address[1])
         answer = self.server.hooks[self.path.split("/")[1].partition("?")[0]].serve(request)
         if isinstance(answer, Raw):
             self.close_connection = True

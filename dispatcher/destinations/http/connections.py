@@ -5,6 +5,7 @@ import errno
 import http.client
 import select
 import socket
+import ssl
 import time
 from collections import OrderedDict
 from contextvars import ContextVar
@@ -20,6 +21,7 @@ from dispatcher.base.errors import Unavailable
 from dispatcher.base.settings import Settings
 from dispatcher.contract.urls import Origin, Target
 from dispatcher.destinations import egress
+from dispatcher.destinations.http.failures import CERTIFICATE_REQUIRED, DeniedByProxy
 from dispatcher.destinations.http.responses import BoundedResponse
 
 # gevent's own poll goes through the event loop, even with no timeout.
@@ -77,6 +79,7 @@ exchange: ContextVar[Exchange] = ContextVar("exchange")
 
 class _Guarded(HTTPConnection):
     response_class = BoundedResponse
+    is_broken = False
 
     def _new_conn(self) -> socket.socket:
         current = exchange.get()
@@ -106,11 +109,26 @@ class _Guarded(HTTPConnection):
         # Not `url`, whose escapes urllib3 has respelt.
         super().request(method, current.target.path, *arguments, **options)
         message, self._outgoing = b"".join(self._outgoing), []
-        self.sock.sendall(message)
+        try:
+            self.sock.sendall(message)
+        except (ConnectionError, ssl.SSLError):
+            # A server may answer, or say why it will not, and close before it has read the body.
+            self.is_broken = True
 
     def send(self, data: Any) -> None:
         """Gathers the head and the body, so that they cost one system call and one packet."""
         self._outgoing.append(data)
+
+
+class TlsSocket(ssl.SSLSocket):
+    def do_handshake(self, *arguments: Any) -> None:
+        try:
+            super().do_handshake(*arguments)
+        except ssl.SSLError as error:
+            # Before TLS 1.3, one alert means both "no cipher in common" and "no certificate from you".
+            if (getattr(error, "reason", None) or "").endswith("ALERT_HANDSHAKE_FAILURE") and self.cipher():
+                error.reason = CERTIFICATE_REQUIRED
+            raise
 
 
 class _GuardedTls(_Guarded, HTTPSConnection):
@@ -132,7 +150,9 @@ class Pool(HTTPConnectionPool):
         return self._new_conn()
 
     def _put_conn(self, conn: Any) -> None:
-        if conn is not None and conn.sock is not None:
+        if conn is not None and conn.is_broken:
+            conn.close()
+        elif conn is not None and conn.sock is not None:
             current = exchange.get()
             current.idle.put(current.target.origin, conn)
 
@@ -182,8 +202,11 @@ def _tunnel(address: str, port: int, proxy_url: str, timeout: float | None) -> s
                 answer.begin()
             except (ConnectionError, http.client.HTTPException):
                 raise Unavailable("The egress proxy hung up, or does not speak HTTP.") from None
-        if answer.status == 407:
+        # Only a challenge is about our credentials. Smokescreen denies a destination with a bare 407.
+        if answer.status == 407 and "proxy-authenticate" in answer.headers:
             raise Unavailable("The egress proxy refused our credentials.")
+        if answer.status in (403, 407):
+            raise DeniedByProxy(answer.headers.get("x-smokescreen-error") or answer.reason)
         if answer.status != 200:
             raise OSError(errno.EHOSTUNREACH, "the proxy could not connect")
     except BaseException:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from dispatcher.base.errors import Unavailable
+from dispatcher.contract.text import storable
 from dispatcher.destinations.egress import Blocked
 from dispatcher.rules.outcomes import TIMEOUT
 
@@ -22,6 +23,18 @@ _CERTIFICATE_FAULTS = {
     62: ("certificate_mismatch", "is for a different name"),
     64: ("certificate_mismatch", "is for a different address"),
 }
+CERTIFICATE_REQUIRED = "TLSV13_ALERT_CERTIFICATE_REQUIRED"
+# By the end of OpenSSL's name for the reason, whose start differs between its versions.
+_HANDSHAKE_FAULTS = {
+    (CERTIFICATE_REQUIRED, "BAD_CERTIFICATE"): "demands a client certificate, and we have none for it",
+    ("HANDSHAKE_FAILURE", "INSUFFICIENT_SECURITY"): "shares no TLS cipher with us; enable ECDHE with AES-GCM",
+    ("PROTOCOL_VERSION", "UNSUPPORTED_PROTOCOL"): "shares no TLS version with us; enable TLS 1.2 or newer",
+    ("UNRECOGNIZED_NAME",): "has no TLS certificate for that name",
+}
+
+
+class DeniedByProxy(OSError):
+    """Its message is the proxy's reason."""
 
 
 class Failure(NamedTuple):
@@ -85,11 +98,12 @@ def _recognise(cause: BaseException, host: str) -> Failure | None:
                 "connection_closed", f"The server at {host} closed the connection without answering."
             )
         case ssl.SSLError():
-            reason = (getattr(cause, "reason", None) or "no reason given").replace("_", " ").lower()
             return Failure(
-                "tls_error",
-                f"The TLS handshake with {host} failed ({reason}); check that the port serves HTTPS.",
+                "tls_error", _of_handshake(getattr(cause, "reason", None) or "no reason given", host)
             )
+        case DeniedByProxy():
+            reason = storable(str(cause), 300).removesuffix(".")
+            return Failure("proxy_denied", f"The egress proxy denied the connection to {host}: {reason}.")
         case ConnectionRefusedError():
             return Failure(
                 "connection_refused", f"The connection to {host} was refused; nothing listens on that port."
@@ -101,6 +115,14 @@ def _recognise(cause: BaseException, host: str) -> Failure | None:
                 "invalid_response", "The endpoint's answer was not valid HTTP, or its headers were too long."
             )
     return None
+
+
+def _of_handshake(reason: str, host: str) -> str:
+    for endings, fault in _HANDSHAKE_FAULTS.items():
+        if reason.endswith(endings):
+            return f"The server at {host} {fault}."
+    words = reason.replace("_", " ").lower()
+    return f"The TLS handshake with {host} failed ({words}); check that the port serves HTTPS."
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

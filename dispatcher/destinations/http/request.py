@@ -22,8 +22,9 @@ class Request(NamedTuple):
 
 def build(message: Message) -> Request:
     secrets, body = message.credentials, message.body
-    ours = {"content-type": "application/json", "user-agent": _USER_AGENT, **message.headers}
-    private = {name.lower(): value for name, value in secrets.headers.items()}
+    ours = {"content-type": "application/json", "accept": "*/*", "user-agent": _USER_AGENT, **message.headers}
+    # In the case that was typed, which some gateways insist on.
+    private = dict(secrets.headers)
     if secrets.userinfo:
         user, _, password = secrets.userinfo.partition(":")
         private["authorization"] = (
@@ -31,7 +32,9 @@ def build(message: Message) -> Request:
         )
     if legacy := secrets.legacy:
         # Kept out of the log: a weak old secret could be guessed from its signature.
-        private[legacy.header.lower()] = signing.legacy_signature(
+        private[legacy.header] = signing.legacy_signature(
             legacy.style, legacy.secret, message.signed_at, body
         )
-    return Request(urls.parse(message.url), ours | private, body, ours | dict.fromkeys(private, MASK))
+    masked = {name.lower(): MASK for name in private}
+    sent = {name: value for name, value in ours.items() if name not in masked} | private
+    return Request(urls.parse(message.url), sent, body, ours | masked)

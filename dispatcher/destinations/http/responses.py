@@ -61,7 +61,9 @@ class BoundedResponse(http.client.HTTPResponse):
             10 if version == "HTTP/1.0" else 11,
         )
         # A length that cannot be trusted is dropped, and the body then runs until the connection closes.
-        lengths = {value for name, value in fields if name == "content-length"}
+        lengths = {
+            each.strip() for name, value in fields if name == "content-length" for each in value.split(",")
+        }
         length = lengths.pop() if len(lengths) == 1 else ""
         self.headers = self.msg = http.client.HTTPMessage()
         for name, value in fields:

@@ -15,7 +15,14 @@ from dispatcher.base.settings import Settings
 from dispatcher.contract.urls import Origin
 from dispatcher.destinations.egress import Blocked
 from dispatcher.destinations.http import failures, responses
-from dispatcher.destinations.http.connections import Exchange, IdleConnections, Pool, TlsPool, exchange
+from dispatcher.destinations.http.connections import (
+    Exchange,
+    IdleConnections,
+    Pool,
+    TlsPool,
+    TlsSocket,
+    exchange,
+)
 from dispatcher.destinations.http.failures import Failure
 from dispatcher.destinations.http.request import Request
 
@@ -100,6 +107,7 @@ class Transport:
 
 def _tls_context(extra_authorities: str | None) -> ssl.SSLContext:
     context = ssl.create_default_context(cafile=certifi.where())
+    context.sslsocket_class = TlsSocket
     # From Python 3.13 on, the default refuses a CA without extensions that `openssl req -x509` omits.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     if extra_authorities:

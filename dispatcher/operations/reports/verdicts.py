@@ -23,6 +23,10 @@ _LIFT = "To try now, recover the endpoint's waiting deliveries."
 _CANCELLATIONS = {
     schedule.CANCELLED: ("on request", "Resend it if it is wanted after all."),
     schedule.ENDPOINT_DELETED: ("because the endpoint was deleted", _ELSEWHERE),
+    schedule.UNSUBSCRIBED: (
+        "because the endpoint unsubscribed from its type",
+        "Resend it if it is wanted after all.",
+    ),
     schedule.DISMISSED: ("when its failure was dismissed", "Resend it if it is wanted after all."),
     schedule.PAYLOAD_ERASED: (
         "because its payload was erased",

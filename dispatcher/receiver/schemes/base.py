@@ -24,6 +24,7 @@ class Identity:
 class Scheme(ABC):
     """How one provider signs. A new one needs `signatures`, `sign` and `identify`."""
 
+    methods: Sequence[str] = ("POST",)
     content_types: Sequence[str] = (JSON,)
     max_bytes = MEBIBYTE
     # In lower case. They are stored for handlers, so never list a signature.
@@ -33,6 +34,8 @@ class Scheme(ABC):
     # For providers that act on the reply's body.
     acknowledgement: Reply | None = None
     handshake_is_signed = True
+    # Whether one id may come with different bodies, each an event of its own.
+    shares_ids = False
 
     @abstractmethod
     def signatures(self, request: Request) -> Sequence[str]:
@@ -53,6 +56,14 @@ class Scheme(ABC):
     def handshake(self, request: Request, secret: str) -> Reply | None:
         """The answer, if the request tests the endpoint and carries no event."""
         return None
+
+    def probe(self, request: Request) -> Reply | None:
+        """The answer, if the request is a check that the provider does not sign. Anyone can get it."""
+        return None
+
+    def content(self, request: Request) -> Request:
+        """What is stored of a verified request."""
+        return request
 
     def matches(self, request: Request, secret: str) -> bool:
         return is_among(self.sign(request, secret), self.signatures(request))

@@ -18,6 +18,8 @@ class GitHub(Scheme):
         "x-github-hook-installation-target-type",
     )
     id_location = "X-GitHub-Delivery header"
+    # Each app and hook that an event goes to gets its own body under the same id.
+    shares_ids = True
 
     def signatures(self, request: Request) -> Sequence[str]:
         header = request.signature_header(_HEADER)

@@ -3,10 +3,11 @@
 import hmac
 from collections.abc import Sequence
 
-from dispatcher.receiver.messages import FORM, JSON, Reply, Request
+from dispatcher.receiver.messages import FORM, JSON, Reply, Request, media_type
 from dispatcher.receiver.schemes.base import Identity, Scheme, derived_id, malformed
 
 _HEADER = "x-slack-signature"
+_LONGEST_PROBE = 1000
 
 
 class Slack(Scheme):
@@ -34,6 +35,11 @@ class Slack(Scheme):
         if request.field("type") != "url_verification" or challenge is None:
             return None
         return Reply(200, challenge.encode(errors="replace"), {"content-type": "text/plain; charset=utf-8"})
+
+    def probe(self, request: Request) -> Reply | None:
+        """Slack checks the certificate of a command's URL with a form that it does not sign."""
+        is_small_form = media_type(request.headers) == FORM and len(request.body) < _LONGEST_PROBE
+        return Reply() if is_small_form and request.field("ssl_check") == "1" else None
 
     def identify(self, request: Request) -> Identity:
         kind = "slash_command" if request.field("command") else request.field("type")

@@ -15,14 +15,14 @@ from dispatcher.receiver.schemes.base import MEBIBYTE, Identity, Scheme, malform
 
 # Entries are separated by spaces, so two joined by a comma came from two headers.
 _JOINED_ENTRIES = re.compile(r"v\d[a-z]?,[^ ,]+, ?v\d[a-z]?,")
-_ASYMMETRIC_ENTRY = re.compile(r"v2a,[A-Za-z0-9+/]{86}==")
+_ASYMMETRIC_ENTRY = re.compile(r"v[12]a,[A-Za-z0-9+/]{86}==")
 # Each costs a curve operation, which a stranger must not be able to order by the hundred.
 _MAX_ASYMMETRIC_ENTRIES = 10
 _PUBLIC_KEY_FORM = f"<endpoint id>:{PUBLIC_KEY_PREFIX}<base64>"
 
 
 class Standard(Scheme):
-    """A secret is `whsec_…` for `v1`, or `<endpoint id>:whpk_…` for `v2a`."""
+    """A secret is `whsec_…` for `v1`, `whpk_…` for Svix's `v1a`, or `<endpoint id>:whpk_…` for `v2a`."""
 
     # The dispatcher wraps up to 1 MiB of data in an envelope.
     max_bytes = MEBIBYTE + 1024
@@ -36,7 +36,7 @@ class Standard(Scheme):
         header = request.signature_header(*names, is_list=True)
         if _JOINED_ENTRIES.search(header):
             raise repeated(names[0])
-        entries = [entry for entry in header.split(" ") if entry.startswith(("v1,", "v2a,"))]
+        entries = [entry for entry in header.split(" ") if entry.startswith(("v1,", "v1a,", "v2a,"))]
         if not entries:
             raise malformed(names[0], "v1,<base64>")
         return entries
@@ -49,13 +49,15 @@ class Standard(Scheme):
 
     def matches(self, request: Request, secret: str) -> bool:
         endpoint_id, key = _split(secret)
-        if not endpoint_id:
+        if PUBLIC_KEY_PREFIX not in secret:
             return super().matches(request, secret)
-        digest = signing.asymmetric_digest(endpoint_id, self._content(request))
-        entries = list(filter(_ASYMMETRIC_ENTRY.fullmatch, self.signatures(request)))
-        for entry in entries[:_MAX_ASYMMETRIC_ENTRIES]:
+        version, signed = "v1a,", self._content(request)
+        if endpoint_id:
+            version, signed = "v2a,", signing.asymmetric_digest(endpoint_id, signed)
+        entries = [each for each in self.signatures(request) if each.startswith(version)]
+        for entry in list(filter(_ASYMMETRIC_ENTRY.fullmatch, entries))[:_MAX_ASYMMETRIC_ENTRIES]:
             with suppress(InvalidSignature):
-                Ed25519PublicKey.from_public_bytes(key).verify(signing.decode_key("v2a,", entry), digest)
+                Ed25519PublicKey.from_public_bytes(key).verify(signing.decode_key(version, entry), signed)
                 return True
         return False
 
@@ -77,15 +79,16 @@ class Standard(Scheme):
     def secret_fault(self, secret: str) -> str | None:
         if PRIVATE_KEY_PREFIX in secret:
             return f"it is the sender's private key. Use the public one, as {_PUBLIC_KEY_FORM}"
-        if secret.startswith(PUBLIC_KEY_PREFIX):
-            return f"a public key needs its endpoint's id, as {_PUBLIC_KEY_FORM}"
         with suppress(ValueError):
-            endpoint_id, key = _split(secret)
-            if len(key) == 32 if endpoint_id else key:
+            _, key = _split(secret)
+            if len(key) == 32 if PUBLIC_KEY_PREFIX in secret else key:
                 return None
-        return f"it must be {SECRET_PREFIX}<base64> or {_PUBLIC_KEY_FORM}, without quotation marks"
+        forms = f"{SECRET_PREFIX}<base64>, {PUBLIC_KEY_PREFIX}<base64> or {_PUBLIC_KEY_FORM}"
+        return f"it must be {forms}, without quotation marks"
 
     def other_forms(self, secret: str) -> Iterator[tuple[str, str]]:
+        if PUBLIC_KEY_PREFIX in secret:
+            return
         bare = secret.removeprefix(SECRET_PREFIX)
         for text in (SECRET_PREFIX + bare, bare):
             yield (
@@ -96,6 +99,8 @@ class Standard(Scheme):
     def mismatch_hint(self, request: Request) -> str:
         if all(entry.startswith("v2a,") for entry in self.signatures(request)):
             return f"The signature is v2a: check both halves of {_PUBLIC_KEY_FORM}."
+        if all(entry.startswith("v1a,") for entry in self.signatures(request)):
+            return f"The signature is v1a: the secret is the endpoint's {PUBLIC_KEY_PREFIX}<base64> alone."
         return super().mismatch_hint(request)
 
     def _names(self, suffix: str) -> list[str]:
@@ -115,6 +120,6 @@ class Svix(Standard):
 
 
 def _split(secret: str) -> tuple[str, bytes]:
-    """The endpoint id, which only a public key has, and the key's bytes."""
-    endpoint_id, _, key = secret.rpartition(f":{PUBLIC_KEY_PREFIX}")
-    return endpoint_id, signing.decode_key(SECRET_PREFIX, key if endpoint_id else secret)
+    """The endpoint id, which only a `v2a` key has, and the key's bytes."""
+    endpoint_id, prefix, key = secret.rpartition(PUBLIC_KEY_PREFIX)
+    return endpoint_id.removesuffix(":"), signing.decode_key(SECRET_PREFIX, key if prefix else secret)

@@ -25,6 +25,7 @@ _STATUS_FIELDS = {
 
 
 class Twilio(Scheme):
+    methods = ("POST", "GET")
     content_types = (FORM, JSON)
     acknowledgement = Reply(200, b"<Response/>", {"content-type": "text/xml"})
 
@@ -53,11 +54,19 @@ class Twilio(Scheme):
         # Status callbacks share a SID, so the id comes from all that is signed, in its signed order.
         url = _split_url(request)
         content = f"{url.path}?{url.query}{_signed_fields(request)}".encode(errors="replace")
-        statuses = (
-            f"{noun}.{value}" for name, noun in _STATUS_FIELDS.items() if (value := request.field(name))
+        field = self.content(request).field
+        statuses = (f"{noun}.{value}" for name, noun in _STATUS_FIELDS.items() if (value := field(name)))
+        event_type = (
+            field("EventType") or field("type") or field("StatusCallbackEvent") or next(statuses, None)
         )
-        event_type = request.field("EventType") or request.field("type") or next(statuses, None)
         return Identity(derived_id(content), event_type, request.header("i-twilio-idempotency-token"))
+
+    def content(self, request: Request) -> Request:
+        """A callback that is set to GET has its form in the query, which is signed with the URL."""
+        if request.body:
+            return request
+        form = _split_url(request).query.encode(errors="replace")
+        return Request(form, request.headers | {"content-type": FORM}, request.url)
 
     def mismatch_hint(self, request: Request) -> str:
         url = _split_url(request)

@@ -17,7 +17,7 @@ from dispatcher.web.context import services
 
 @route("POST", "/v1/endpoints", status=201)
 def create_endpoint(actor: Actor, body: NewEndpoint, idempotency_key: str | None) -> CreatedEndpoint:
-    """Add an endpoint. The answer holds its secret; a repeat gets 200 and the first endpoint."""
+    """Add an endpoint. It is a new one unless it repeats an `Idempotency-Key`."""
     endpoint, is_new = endpoints.create(services(), actor, body, idempotency_key)
     if not is_new:
         mark_repeat()

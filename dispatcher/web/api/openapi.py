@@ -1,6 +1,7 @@
 """The OpenAPI 3.1 document, derived from the routes and the types that validate their requests."""
 
 import inspect
+import json
 import re
 from datetime import datetime
 from http import HTTPStatus
@@ -10,7 +11,9 @@ from typing import Any, get_args, get_type_hints
 import msgspec
 
 from dispatcher import views
+from dispatcher.contract.causes import CAUSES
 from dispatcher.contract.inputs import CustomerId, EventType, Id, Line
+from dispatcher.web.api import examples
 from dispatcher.web.api.problems import ProblemDocument
 from dispatcher.web.api.routes import ROUTES, Route
 
@@ -21,9 +24,17 @@ _PATH_NAME = re.compile(r"<(?:\w+:)?(\w+)>")
 _PATH_TYPES = {"customer_id": CustomerId, "name": EventType}
 _GROUPS = ("Events", "Endpoints", "Deliveries", "Customers", "Portal links", "Event types", "Operations")
 _INTRODUCTION = (
-    "Send JSON, with an API key in the header `Authorization: Bearer <key>`. Lists come newest first: "
+    "Send JSON, with an API key in the header `Authorization: Bearer <key>`. Make one with `dispatcher keys "
+    "create NAME --scope SCOPE` or on the console's API keys page; `DISPATCHER_API_KEY` is an admin key too. "
+    "The scope `admin` may do everything, `emit` may only emit events, and `customer` manages one customer's "
+    "endpoints and deliveries and reads their events.\n\nLists come newest first: "
     "pass a page's `next_cursor` as `cursor` until it is null. Times are RFC 3339, and durations are "
     "seconds unless their name says otherwise. Answers may gain fields, so ignore those you do not know."
+)
+# Path, operation and description. They need no key.
+OPEN_ROUTES = (
+    ("/healthz", "health", "Check that the process is alive"),
+    ("/readyz", "readiness", "Check that events can be accepted, which needs the database but not Redis"),
 )
 REFUSALS = {
     400: "The body is not JSON.",
@@ -55,10 +66,15 @@ def document(server_url: str) -> Schema:
     references, components = msgspec.json.schema_components(kinds, ref_template=_REFERENCE + "{name}")
     schema_of = dict(zip(kinds, references, strict=True))
     _mark_times(components)
+    _describe_defaults(components)
+    causes = ", ".join(f"`{each}`" for each in CAUSES)
+    components["Delivery"]["properties"]["cause"]["description"] = f"One of {causes}. More may be added."
     paths: dict[str, Schema] = {}
     for route in sorted(ROUTES, key=lambda route: _GROUPS.index(_group(route))):
         path = _PATH_NAME.sub(r"{\1}", route.path)
         paths.setdefault(path, {})[route.method.lower()] = _operation(route, schema_of)
+    for path, name, summary in OPEN_ROUTES:
+        paths[path] = {"get": _open_operation(name, summary)}
     problem = {"application/problem+json": {"schema": schema_of[ProblemDocument]}}
     whole = {
         "openapi": "3.1.0",
@@ -92,12 +108,15 @@ def _group(route: Route) -> str:
 
 def _operation(route: Route, schema_of: dict[Any, Schema]) -> Schema:
     summary, _, more = " ".join((inspect.getdoc(route.view) or "").split()).partition(". ")
+    example = examples.load()[route.view.__name__]
     success: Schema = {"description": HTTPStatus(route.status).phrase}
     if route.result in schema_of:
-        success |= _json(schema_of[route.result])
+        success |= _json(schema_of[route.result], example["answer"])
     responses = {str(route.status): success}
     if route.idempotent:
-        responses["200"] = success | {"description": "A repeat: this is what the first request made."}
+        responses["200"] = success | {
+            "description": "It repeats a key, and this is what the first request made."
+        }
     # Any route refuses an unknown query parameter, and a customer's key finds no other customer.
     possible = {401, 403, 404, 422, 503} | ({400, 408, 413} if route.body else set())
     may_conflict = route.method in ("POST", "PATCH") or route.result is msgspec.Raw
@@ -114,7 +133,7 @@ def _operation(route: Route, schema_of: dict[Any, Schema]) -> Schema:
     }
     if route.body:
         is_required = any(field.required for field in msgspec.structs.fields(route.body))
-        operation["requestBody"] = {"required": is_required, **_json(schema_of[route.body])}
+        operation["requestBody"] = {"required": is_required, **_json(schema_of[route.body], example["body"])}
     return operation
 
 
@@ -138,8 +157,33 @@ def _parameter(name: str, place: str, kind: Any, *, required: bool = False) -> S
     return {"name": name, "in": place, "required": required, "schema": msgspec.json.schema(kind)}
 
 
-def _json(schema: Schema) -> Schema:
-    return {"content": {"application/json": {"schema": schema}}}
+def _json(schema: Schema, example: Any = None) -> Schema:
+    return {"content": {"application/json": {"schema": schema, **({"example": example} if example else {})}}}
+
+
+def _open_operation(name: str, summary: str) -> Schema:
+    answer = _json(
+        {"type": "object", "properties": {"status": {"type": "string"}}}, examples.load()[name]["answer"]
+    )
+    return {
+        "operationId": name,
+        "tags": ["Operations"],
+        "summary": summary,
+        "description": "It needs no key.",
+        "security": [],
+        "parameters": [],
+        "responses": {
+            "200": {"description": "OK", **answer},
+            "503": {"$ref": "#/components/responses/Error503"},
+        },
+    }
+
+
+def _describe_defaults(components: dict[str, Schema]) -> None:
+    """In words, since openapi-typescript takes a field that has `default` to be required."""
+    for field in (each for schema in components.values() for each in schema["properties"].values()):
+        if (default := field.pop("default", None)) not in (None, "", []):
+            field["description"] = f"{field.get('description', '')} Default: `{json.dumps(default)}`.".strip()
 
 
 def _mark_times(components: dict[str, Schema]) -> None:

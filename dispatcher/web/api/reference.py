@@ -2,12 +2,13 @@
 
 import json
 import re
-from functools import cache
+from functools import cache, partial
 
 from flask import Blueprint, Response, render_template
 from markupsafe import Markup, escape
 
-from dispatcher.web.api import openapi
+from dispatcher.contract.causes import CAUSES
+from dispatcher.web.api import examples, openapi
 from dispatcher.web.api.openapi import Schema
 from dispatcher.web.context import services
 
@@ -28,6 +29,10 @@ def page() -> Response:
         "api_reference.html",
         spec=_document(services().settings.public_url),
         refusals=openapi.REFUSALS,
+        causes=CAUSES,
+        examples=examples.load(),
+        command=examples.command,
+        as_json=partial(json.dumps, indent=2, ensure_ascii=False),
         prose=_prose,
         type_of=_type_of,
         rules_of=_rules_of,
@@ -56,7 +61,7 @@ def _type_of(schema: Schema) -> Markup:
 def _rules_of(schema: Schema) -> str:
     """A field's description, limits and default, in sentences."""
     rules = [schema["description"]] if "description" in schema else []
-    if not rules and "minimum" in schema and "maximum" in schema:
+    if not "".join(rules).partition("Default: ")[0] and "minimum" in schema and "maximum" in schema:
         rules.append(f"From {schema['minimum']} to {schema['maximum']}.")
     if "maxItems" in schema:
         rules.append(f"Up to {schema['maxItems']} items.")

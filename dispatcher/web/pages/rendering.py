@@ -7,7 +7,7 @@ from jinja2 import StrictUndefined
 from dispatcher.base import clock, tokens
 from dispatcher.base.errors import Overloaded, TooSlow
 from dispatcher.operations.reports import overview
-from dispatcher.pagekit import csrf
+from dispatcher.pagekit import csrf, live
 from dispatcher.store.paging import COUNT_UP_TO
 from dispatcher.web.api import problems
 from dispatcher.web.pages import charts, formats, notices, protection
@@ -15,6 +15,7 @@ from dispatcher.web.pages.site import here, show, site, to
 
 
 def install(app: Flask) -> None:
+    live.install(app)
     jinja = app.jinja_env
     jinja.undefined = StrictUndefined
     jinja.trim_blocks = jinja.lstrip_blocks = True

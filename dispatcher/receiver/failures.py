@@ -1,0 +1,38 @@
+"""Says how a handler failed, and where. Not for the log, since a message may quote the payload."""
+
+import traceback
+from collections.abc import Callable
+from itertools import dropwhile
+from typing import Any
+
+from dispatcher.contract.text import storable
+
+_MAX_LENGTH = 2000
+_MAX_MESSAGE = 500
+_MOST_CAUSES = 3
+
+
+def describe(error: BaseException, caller: Callable[..., Any]) -> str:
+    """`caller` is the function that calls handlers."""
+    frames = traceback.extract_tb(error.__traceback__)
+    ours = caller.__code__.co_filename, caller.__code__.co_name
+    theirs = list(dropwhile(lambda frame: (frame.filename, frame.name) != ours, frames))[1:]
+    text = _summary(error)
+    if theirs:
+        deeper = f"; raised in {_place(theirs[-1])}" if len(theirs) > 1 else ""
+        text += f" (in {_place(theirs[0])}{deeper})"
+    for _ in range(_MOST_CAUSES):
+        if (cause := error.__cause__ or (None if error.__suppress_context__ else error.__context__)) is None:
+            break
+        error, where = cause, traceback.extract_tb(cause.__traceback__)
+        text += f" Caused by {_summary(error)}" + (f" (in {_place(where[-1])})" if where else "")
+    return storable(text, _MAX_LENGTH)
+
+
+def _summary(error: BaseException) -> str:
+    words = "".join(traceback.format_exception_only(error)).split()
+    return " ".join(words).removeprefix(f"{type(error).__module__}.")[:_MAX_MESSAGE]
+
+
+def _place(frame: traceback.FrameSummary) -> str:
+    return f"{frame.name}, {frame.filename}:{frame.lineno}" + (f": `{frame.line}`" if frame.line else "")

@@ -1,0 +1,49 @@
+"""The latest refusal of each kind at each source, so that the page can say why nothing arrives."""
+
+import time
+from contextlib import suppress
+from datetime import datetime
+
+from dispatcher.base import clock
+from dispatcher.base.errors import Misconfigured, Unavailable
+from dispatcher.receiver.tables import refusals
+from dispatcher.store.database import Database
+from dispatcher.store.records import Record
+from dispatcher.store.statements import upsert
+
+_RECENT_SECONDS = 7 * 86400
+# Strangers cause these, so they must not be able to order writes.
+_SECONDS_BETWEEN_WRITES = 5
+
+
+class Refusal(Record, frozen=True):
+    table = refusals
+
+    source: str
+    code: str
+    detail: str
+    at: datetime
+
+
+class Refusals:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._next_write: dict[tuple[str, str], float] = {}
+
+    def note(self, source: str, code: str, detail: str) -> None:
+        if time.monotonic() < self._next_write.get((source, code), 0):
+            return
+        self._next_write[source, code] = time.monotonic() + _SECONDS_BETWEEN_WRITES
+        latest = {"detail": detail, "at": clock.now()}
+        with suppress(Unavailable, Misconfigured), self._database.write() as connection:
+            adding = upsert(connection, refusals).values(source=source, code=code, **latest)
+            connection.execute(adding.on_conflict_do_update(index_elements=refusals.primary_key, set_=latest))
+
+    def recent(self) -> list[Refusal]:
+        newest_first = (
+            Refusal.select()
+            .where(refusals.c.at > clock.after(-_RECENT_SECONDS))
+            .order_by(refusals.c.at.desc())
+        )
+        with self._database.read() as connection:
+            return Refusal.all(connection, newest_first)
