@@ -176,3 +176,8 @@ def test_idle_connections_are_kept_until_there_are_too_many_or_the_server_stops(
     server.process.send(signal.SIGTERM)
     newer[1].settimeout(serving.DRAIN_SECONDS - 5)
     assert answer(newer[1]) == ""
+
+
+def test_a_sign_in_that_declares_more_than_a_form_may_hold_is_refused_unread(start, connect):
+    sent = head("/staff/sign-in", "Content-Length: 1000000", has_key=False)
+    assert " 413 " in answer(connect(start("sender", 100).port, sent))

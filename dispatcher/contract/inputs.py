@@ -214,7 +214,7 @@ class NewRecovery(Input, kw_only=True):
     dry_run: bool = False
 
 
-class Resend(Input, kw_only=True):
+class Resend(Input, kw_only=True, forbid_unknown_fields=False):
     """`if_attempt_count` refuses a delivery that has been tried or resent since, or is being tried."""
 
     if_attempt_count: Annotated[int, Meta(ge=0)] | None = None

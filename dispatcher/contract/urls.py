@@ -16,7 +16,7 @@ _DEFAULT_PORTS = {"http": 80, "https": 443}
 _HOST_NAME = re.compile(r"([a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}\.?")
 _USERINFO = re.compile(r"([^/?#]*//)([^/?#]*)@(.*)")
 _LATE_AT = re.compile(r"[^/?#]*//([^/?#]*)([/?#].*)@")
-_QUOTED_QUERY = re.compile(r'(://[^?"\s]{1,2048}\?)((?:\\.|[^"\\\s])+)')
+_QUOTED_QUERY = re.compile(r'(\?)((?:\\.|[^"\\\s])+)')
 _WHOLE_QUERY = re.compile(r"^([^?]*\?)(.+)")
 
 
@@ -91,7 +91,7 @@ def _host(name: str) -> str:
 
 
 def hide_queries(text: str) -> str:
-    """Masks the values in the query of each URL in `text`, since one may be a token."""
+    """Masks the values in the query of each URL or path in `text`, since one may be a token."""
 
     def hidden(url: re.Match[str]) -> str:
         fields = (field.partition("=") for field in url[2].split("&"))

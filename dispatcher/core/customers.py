@@ -1,10 +1,12 @@
 """Customers: the product's tenants, named by the product's own ids."""
 
 from collections.abc import Iterable
+from datetime import datetime
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select
 
 from dispatcher.base import clock
+from dispatcher.base.errors import Locked
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import CustomerChange, ForCustomer, PageQuery
 from dispatcher.core.access import Actor, find, not_erased, visible
@@ -14,14 +16,21 @@ from dispatcher.store.rows import CustomerRow
 from dispatcher.store.statements import among, upsert
 from dispatcher.store.tables import (
     customers,
+    erasures,
 )
 from dispatcher.views import Customer, Page
 
 
-def ensure(connection: Connection, customer_ids: Iterable[str]) -> None:
-    """A customer exists from its first use."""
+def ensure(connection: Connection, customer_ids: Iterable[str], made_at: datetime | None = None) -> None:
+    """A customer exists from its first use. `made_at` is the time on what is about to be stored for them."""
     now = clock.now()
     if wanted := sorted(customer_ids):
+        # An erasure that is dated later, as by a clock that runs ahead, would take the new rows with it.
+        later = select(erasures.c.at).where(
+            among(erasures.c.customer_id, wanted), erasures.c.at > (made_at or now)
+        )
+        if connection.scalar(later.limit(1)):
+            raise Locked("This customer has only just been erased. Try again shortly.")
         # One who is being erased keeps their row, and starts afresh in it.
         connection.execute(
             customers.update().where(among(customers.c.id, wanted), ~not_erased(customers)),

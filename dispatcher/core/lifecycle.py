@@ -20,7 +20,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, case, exc, func, se
 from dispatcher.base import clock, ids, pacing
 from dispatcher.base.logs import log
 from dispatcher.base.settings import Settings
-from dispatcher.core import schedule
+from dispatcher.core import recovered, schedule
 from dispatcher.rules import policy
 from dispatcher.rules.outcomes import Outcome
 from dispatcher.rules.policy import Decision
@@ -292,6 +292,7 @@ def restart(
         if state.status == "succeeded":
             again = {"status": "succeeded", "finished_at": state.finished_at, "replay": "pending"}
         changes.append({"id": row.id, "position": position, **fresh, **again})
+    recovered.freeze(connection, [each.id for each in states.values() if not each.next_attempt_at])
     _change(connection, changes)
     return list(states)
 

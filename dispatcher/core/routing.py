@@ -111,7 +111,8 @@ def store(connection: Connection, drafts: Sequence[Draft], audience: Audience | 
     """Returns what to offer the queues once the transaction has committed."""
     customer_ids = {draft.event.customer for draft in drafts}
     audience = audience or Audience(connection, customer_ids)
-    customers.ensure(connection, [each for each in customer_ids if not audience.of(each)])
+    made_at = min((draft.event.created_at for draft in drafts), default=None)
+    customers.ensure(connection, [each for each in customer_ids if not audience.of(each)], made_at)
     interest_of = interests.of(
         connection, (endpoint for each in customer_ids for endpoint in audience.of(each))
     )

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Select, bindparam, case, or_, select, text
+from sqlalchemy import ColumnElement, Connection, Select, and_, bindparam, case, or_, select, text
 
 from dispatcher.base import clock
 from dispatcher.core import sending
@@ -107,6 +108,11 @@ def is_idle() -> ColumnElement[bool]:
     columns = deliveries.c
     is_free = or_(columns.lease_until.is_(None), columns.lease_until <= clock.now())
     return is_free & or_(~columns.resent, columns.next_attempt_at.is_(None))
+
+
+def is_unchanged_since(moment: datetime) -> ColumnElement[bool]:
+    """The delivery has not been finished or resent since."""
+    return and_(*(or_(each.is_(None), each <= moment) for each in deliveries.c["finished_at", "changed_at"]))
 
 
 def take_positions(connection: Connection, wanted: Sequence[tuple[str, bool]]) -> list[int]:

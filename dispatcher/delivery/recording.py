@@ -5,7 +5,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, exc
+from sqlalchemy import Connection, exc, select
 
 from dispatcher.base import clock
 from dispatcher.base.errors import Unavailable, outage_reason
@@ -17,8 +17,9 @@ from dispatcher.delivery import endpoint_health
 from dispatcher.queues.endpoint_queues import Offer
 from dispatcher.services import Services
 from dispatcher.store import failures
+from dispatcher.store.rows import EXISTING_ENDPOINT
 from dispatcher.store.statements import insert_many
-from dispatcher.store.tables import attempts
+from dispatcher.store.tables import attempts, endpoints
 
 
 class Recorded(NamedTuple):
@@ -54,7 +55,9 @@ def give_back(services: Services, delivery_id: str, lease: Lease | None, *, is_f
         wait, failed = lifecycle.give_back(
             connection, services.settings, delivery_id, lease, is_fault=is_fault
         )
-        if failed:
+        if failed and connection.scalar(
+            select(EXISTING_ENDPOINT).where(endpoints.c.id == failed.endpoint_id)
+        ):
             routing.store(
                 connection,
                 notices.about_failed_delivery(failed, schedule.INTERNAL_ERROR, lifecycle.OUR_ERROR),
@@ -70,12 +73,14 @@ def _record(
     settled = lifecycle.settle(connection, made, now, is_damaged=is_damaged)
     insert_many(connection, attempts, [_attempt_row(each) for each in settled])
     effects = endpoint_health.update(connection, settings, unhealthy, [each.attempt for each in settled], now)
+    # Its customer may have been erased during the attempt, and a notice would outlive that.
+    deleted = {each.id for each in unhealthy if each.status == "deleted"}
     recorded, drafts = {}, []
     for each in settled:
         delivery, outcome = each.attempt.lease.delivery, each.attempt.outcome
         requeue = delivery.endpoint_id in effects.requeued
         recorded[each.attempt.id] = Recorded(each.status, each.next_attempt_at, requeue)
-        if each.has_just_failed:
+        if each.has_just_failed and delivery.endpoint_id not in deleted:
             drafts += notices.about_failed_delivery(delivery, outcome.error_code, outcome.error)
     return recorded, routing.store(connection, drafts + effects.notices)
 

@@ -13,7 +13,7 @@ from dispatcher.rules.outcomes import Outcome
 from dispatcher.store.rows import Loaded
 
 # A shorter value is more likely an ordinary word, whose loss would spoil the response for good.
-_SHORTEST_REDACTED = 8
+_SHORTEST_WORD, _SHORTEST_REDACTED = 8, 4
 
 
 class Rendered(NamedTuple):
@@ -44,7 +44,9 @@ def sign(rendered: Rendered, attempt_id: str, vault: Vault) -> Message:
 
 def redact(outcome: Outcome, message: Message) -> Outcome:
     """Before it is stored, since what is masked on reading is only the credentials of that day."""
-    if hidden := echoes.spellings(echoes.of_credentials(message.credentials), _SHORTEST_REDACTED):
+    private = echoes.of_credentials(message.credentials)
+    unusual = [each for each in private if len(each) >= _SHORTEST_WORD or not each.isalpha()]
+    if hidden := echoes.spellings(unusual, _SHORTEST_REDACTED):
         answer = outcome.answer
         answer.body, outcome.error = echoes.masked(answer.body, hidden), echoes.masked(outcome.error, hidden)
         answer.headers = echoes.masked_headers(answer.headers, hidden)

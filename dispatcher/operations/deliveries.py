@@ -1,15 +1,17 @@
 """Reading deliveries; resending, cancelling and dismissing one."""
 
+from datetime import datetime
 from functools import partial
 
 from msgspec.structs import asdict
-from sqlalchemy import ColumnElement, Connection, and_, case, func, literal, select, text
+from sqlalchemy import ColumnElement, Connection, and_, literal, select, text, true
 
 from dispatcher.base import ids
 from dispatcher.base.errors import Conflict, Invalid
 from dispatcher.contract.inputs import DeliveryQuery, Resend
 from dispatcher.core import audit, lifecycle, schedule
 from dispatcher.core.access import Actor, find, not_erased, visible
+from dispatcher.core.recovered import OUTCOME
 from dispatcher.operations import attempts
 from dispatcher.services import Services
 from dispatcher.store import paging
@@ -26,10 +28,6 @@ from dispatcher.store.tables import (
 from dispatcher.views import Delivery, DeliveryDetail, Page
 
 _status = deliveries.c.status
-# What has come of sending it again.
-OUTCOME = func.coalesce(
-    deliveries.c.replay, case((_status.in_(["pending", "succeeded"]), _status), else_="failed")
-)
 
 
 class _Listed(DeliveryAtEndpoint, frozen=True):
@@ -81,7 +79,6 @@ def matching(actor: Actor, query: DeliveryQuery, *others: ColumnElement[bool]) -
         *paging.matching(query, endpoint=columns.endpoint_id, type=columns.type, cause=columns.cause),
         *paging.made_between(columns.id, "dlv", query),
         *([has_status(query.status)] if query.status else []),
-        *paging.matching(query, outcome=OUTCOME),
         *others,
     ]
     narrow = paging.matching(query, event=columns.event_id, replay=columns.replay)
@@ -91,6 +88,9 @@ def matching(actor: Actor, query: DeliveryQuery, *others: ColumnElement[bool]) -
     if query.recovery:
         members = select(recovered.c.delivery_id).where(recovered.c.recovery_id == query.recovery)
         narrow.append(columns.id.in_(members))
+        if query.outcome:
+            its = members.with_only_columns(OUTCOME).where(recovered.c.delivery_id == columns.id)
+            broad.append(its.correlate(deliveries).scalar_subquery() == query.outcome)
     # SQLite would rather walk a customer's whole log in order than sort one event's few deliveries.
     return [unindexed(*broad), *narrow] if narrow else broad
 
@@ -107,20 +107,24 @@ def _in_sight(actor: Actor, query: DeliveryQuery) -> ColumnElement[bool]:
     )
 
 
-def resend(services: Services, actor: Actor, delivery_id: str, wanted: Resend) -> Delivery:
+def resend(
+    services: Services, actor: Actor, delivery_id: str, wanted: Resend, seen: datetime | None = None
+) -> Delivery:
+    """`seen` is when a page showed it."""
+
     def work(connection: Connection) -> Delivery:
         row = find(connection, actor, DeliveryAtEndpoint, delivery_id)
         actor.require("manage")
         if code := schedule.refusal(row.endpoint_status, row.erased):
             raise Conflict(schedule.REFUSALS[code], code=code)
-        only_if = []
+        only_if = [schedule.is_unchanged_since(seen)] if seen else []
         if wanted.if_attempt_count is not None:
-            only_if = [
+            only_if += [
                 deliveries.c.attempt_count == min(wanted.if_attempt_count, 2**31 - 1),
                 schedule.is_idle(),
             ]
         if not lifecycle.restart(connection, [row], "resend", actor.name, *only_if) and only_if:
-            reason = _find(connection, actor, row.id).busy or "It has been tried since."
+            reason = _find(connection, actor, row.id).busy or "It has been tried or changed since."
             raise Conflict(f"{reason} Nothing more was sent.", code="changed")
         return _audited(connection, actor, "delivery.resent", row)
 
@@ -129,7 +133,7 @@ def resend(services: Services, actor: Actor, delivery_id: str, wanted: Resend) -
     return resent
 
 
-def cancel(services: Services, actor: Actor, delivery_id: str) -> Delivery:
+def cancel(services: Services, actor: Actor, delivery_id: str, seen: datetime | None = None) -> Delivery:
     with services.database.write() as connection:
         row = find(connection, actor, DeliveryAtEndpoint, delivery_id, lock=True)
         actor.require("manage")
@@ -139,7 +143,13 @@ def cancel(services: Services, actor: Actor, delivery_id: str) -> Delivery:
             raise Conflict(
                 f"The delivery is already {row.status}, so nothing is left to cancel.", code="not_pending"
             )
-        lifecycle.withdraw(connection, deliveries.c.id == delivery_id, schedule.CANCELLED)
+        is_as_seen = unindexed(schedule.is_unchanged_since(seen)) if seen else true()
+        if not lifecycle.withdraw(
+            connection, (deliveries.c.id == delivery_id) & is_as_seen, schedule.CANCELLED
+        ):
+            raise Conflict(
+                "It has been resent since you opened the page, so it was not cancelled.", code="changed"
+            )
         cancelled = _audited(connection, actor, "delivery.cancelled", row)
     # On an ordered endpoint, the next in line may go now.
     services.queues.nudge([row.endpoint_id], requeue=True)

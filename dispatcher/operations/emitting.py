@@ -40,6 +40,8 @@ class _Submission(NamedTuple):
     drafts: list[Draft]
     is_batch: bool
     customers: frozenset[str]
+    # The customer with most of its weight, so that adding others to a batch buys no further lane.
+    owner: str
     weight: float
 
 
@@ -50,7 +52,7 @@ class Emitter:
         self._services = services
         self._lanes = Lanes(
             self._commit,
-            owner=attrgetter("customers"),
+            owner=attrgetter("owner"),
             weigh=attrgetter("weight"),
             limit=2 * LIGHT,
             gather=gather,
@@ -96,8 +98,11 @@ def _draft(new: NewEvent, correlation_id: str | None) -> Draft:
 
 
 def _submission(given: Sequence[NewEvent], drafts: list[Draft], *, is_batch: bool) -> _Submission:
-    customer_ids = frozenset(draft.event.customer for draft in drafts)
-    return _Submission(given, drafts, is_batch, customer_ids, sum(draft.weight for draft in drafts))
+    weights: defaultdict[str, float] = defaultdict(float)
+    for draft in drafts:
+        weights[draft.event.customer] += draft.weight
+    owner = max(weights, key=weights.__getitem__, default="")
+    return _Submission(given, drafts, is_batch, frozenset(weights), owner, sum(weights.values()))
 
 
 def _store(
@@ -105,13 +110,13 @@ def _store(
 ) -> tuple[list[list[Accepted] | Exception], Offer]:
     audience = routing.Audience(connection, {customer for each in submissions for customer in each.customers})
     heavy = _too_heavy_to_share(submissions, audience) if is_shared else set()
-    submitted = [event for each in submissions if each.customers not in heavy for event in each.events]
+    submitted = [event for each in submissions if each.owner not in heavy for event in each.events]
     known = _earlier_events(connection, submitted)
     schema_of = catalog.schemas_of(connection, {event.type for event in submitted})
     outcomes: list[list[Accepted] | Exception] = []
     fresh: list[Draft] = []
     for submission in submissions:
-        if submission.customers in heavy:
+        if submission.owner in heavy:
             outcomes.append(Heavy())
             continue
         try:
@@ -125,14 +130,12 @@ def _store(
     return outcomes, routing.store(connection, fresh, audience)
 
 
-def _too_heavy_to_share(submissions: list[_Submission], audience: routing.Audience) -> set[frozenset[str]]:
+def _too_heavy_to_share(submissions: list[_Submission], audience: routing.Audience) -> set[str]:
     """Only now is it known how many endpoints each event may go to."""
     routing_of = {customer: audience.weight(customer) for each in submissions for customer in each.customers}
-    weights: defaultdict[frozenset[str], float] = defaultdict(float)
+    weights: defaultdict[str, float] = defaultdict(float)
     for each in submissions:
-        weights[each.customers] += each.weight + sum(
-            routing_of[draft.event.customer] for draft in each.drafts
-        )
+        weights[each.owner] += each.weight + sum(routing_of[draft.event.customer] for draft in each.drafts)
     return {owner for owner, weight in weights.items() if weight > LIGHT}
 
 

@@ -221,7 +221,7 @@ def view(services: Services, reader: Actor, row: EndpointRow) -> Endpoint:
 
 
 def _insert_or_find_earlier(connection: Connection, actor: Actor, values: dict[str, Any]) -> EndpointRow:
-    customers.ensure(connection, [values["customer_id"]])
+    customers.ensure(connection, [values["customer_id"]], values["created_at"])
     # The customer's lock makes the key and the limit hold against concurrent requests.
     find(connection, actor, CustomerRow, values["customer_id"], lock=True)
     theirs = EndpointRow.select().where(EXISTING_ENDPOINT, endpoints.c.customer_id == values["customer_id"])

@@ -6,6 +6,7 @@ from functools import partial
 from sqlalchemy import Connection, Select, func, select
 
 from dispatcher.base import clock
+from dispatcher.base.errors import NotFound
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER
 from dispatcher.core import audit
 from dispatcher.core.access import Actor, find
@@ -31,7 +32,13 @@ _CHUNKS_WHILE_CALLER_WAITS = 10
 
 
 def erase_customer(services: Services, actor: Actor, customer_id: str) -> None:
-    services.queues.forget(services.database.transact(partial(_start, actor, customer_id)))
+    """Calling it again goes on with an erasure that is unfinished."""
+    try:
+        services.queues.forget(services.database.transact(partial(_start, actor, customer_id)))
+    except NotFound:
+        with services.database.read() as connection:
+            if actor.customer or not actor.can("administer") or customer_id not in unfinished(connection):
+                raise
     services.database.in_chunks(partial(remove_some, customer_id), _CHUNKS_WHILE_CALLER_WAITS)
 
 

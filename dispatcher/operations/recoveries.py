@@ -14,8 +14,9 @@ from dispatcher.base.errors import Conflict, Invalid
 from dispatcher.contract.inputs import DeliveryQuery, NewRecovery
 from dispatcher.core import audit, lifecycle, schedule
 from dispatcher.core.access import Actor, find, visible
+from dispatcher.core.recovered import OUTCOME
 from dispatcher.operations import selections, unrouted
-from dispatcher.operations.deliveries import OUTCOME, record_change
+from dispatcher.operations.deliveries import record_change
 from dispatcher.operations.selections import Counted, Selection, Share
 from dispatcher.services import Services
 from dispatcher.store.records import Record
@@ -169,6 +170,10 @@ def _begin(services: Services, actor: Actor, counted: Counted, shares: list[Shar
                 raise Conflict(
                     f"Nothing was sent: {endpoint.url} has been {endpoint.status}. Count again.", code=code
                 )
+            if selection.backfilled and endpoint.updated_at > ids.created_at(counted.id):
+                raise Conflict(
+                    f"Nothing was sent: {endpoint.url} has been changed. Count again.", code="changed"
+                )
         adding = upsert(connection, recoveries).values(row).on_conflict_do_nothing()
         if connection.scalar(adding.returning(recoveries.c.id)):
             _audit(connection, actor, counted, [each for each in shares if not each.is_left_out])
@@ -261,8 +266,8 @@ def _resend(connection: Connection, run: Run, selection: Selection) -> _Step:
     if selection.dismiss:
         sent = lifecycle.dismiss(connection, chunk, still_holds)
     else:
-        waiting = [row for row in chunk if selection.hurries and row.status == "pending"]
-        others = [row for row in chunk if not (selection.hurries and row.status == "pending")]
+        waiting = [row for row in chunk if selection.hurries and row.next_attempt_at]
+        others = [row for row in chunk if not (selection.hurries and row.next_attempt_at)]
         trigger = "recover" if selection.ticked is None else "resend"
         sent = lifecycle.restart(connection, others, trigger, run.actor, still_holds)
         sent += lifecycle.hurry(connection, waiting, run.actor, still_holds)
@@ -277,9 +282,13 @@ def _resend(connection: Connection, run: Run, selection: Selection) -> _Step:
 def _lift_holds(connection: Connection, _run: Run, selection: Selection) -> _Step:
     """If the server is not mended after all, the breaker opens again after a few failures."""
     lifted = {"hold_reason": None, "held_until": None, "failed_probes": None, "failed_deliveries": ()}
-    held = among(endpoints.c.id, selection.endpoints or ()), endpoints.c.hold_reason.is_not(None)
+    # A selection may come from a form, and only its `endpoints` have been checked.
+    chosen = [
+        each for each in selection.endpoints or () if selection.lifts is None or each in selection.lifts
+    ]
+    held = among(endpoints.c.id, chosen), endpoints.c.hold_reason.is_not(None)
     connection.execute(endpoints.update().where(*held).values(version=endpoints.c.version + 1, **lifted))
-    return _Step(woken=selection.endpoints or ())
+    return _Step(woken=chosen)
 
 
 def _backfill(endpoint_id: str, connection: Connection, run: Run, selection: Selection) -> _Step:

@@ -37,6 +37,8 @@ class Selection(Input, kw_only=True, omit_defaults=True):
     endpoints: Annotated[list[Id], Meta(max_length=100)] | None = None
     # Endpoints that were disabled at the count, and so stay out even if they are enabled before it runs.
     without: Annotated[list[Id], Meta(max_length=_MOST_LEFT_OUT)] = []
+    # The endpoints whose hold is lifted when it hurries. A count leaves those at which it saw some waiting.
+    lifts: Annotated[list[Id], Meta(max_length=100)] | None = None
     ticked: Annotated[list[Id], Meta(max_length=MOST_TICKED)] | None = None
     except_types: TypePatterns | None = None
     # Ends them instead of sending them: failed ones as dismissed, and waiting ones as unsubscribed.
@@ -44,7 +46,11 @@ class Selection(Input, kw_only=True, omit_defaults=True):
 
     @property
     def statuses(self) -> list[DeliveryStatus]:
-        return sorted({each for each in self.include if each != "unrouted"})
+        """A replay that waits has the status `succeeded`."""
+        named: set[DeliveryStatus] = {each for each in self.include if each != "unrouted"}
+        return sorted(
+            named | {"succeeded"} if self.hurries and self.filters.replay in (None, "pending") else named
+        )
 
     @property
     def backfilled(self) -> list[str]:
@@ -70,7 +76,7 @@ class Counted(Input, kw_only=True):
 
 
 class Share(Struct):
-    """One endpoint's part of a count. `waiting` of them are pending."""
+    """One endpoint's part of a count. `waiting` of them have an attempt coming."""
 
     endpoint: str
     customer: str
@@ -87,8 +93,9 @@ def count(services: Services, actor: Actor, selection: Selection) -> tuple[Count
     if selection.endpoints is None:
         selection = replace(selection, without=left_out[:_MOST_LEFT_OUT])
     else:
+        waiting_at = [each.endpoint for each in found if each.waiting and not each.is_left_out]
         counted_at = {each.endpoint for each in found if each.count and not each.is_left_out}
-        selection = replace(selection, endpoints=sorted(counted_at))
+        selection = replace(selection, endpoints=sorted(counted_at), lifts=waiting_at)
     total = sum(each.count for each in found if not each.is_left_out)
     return Counted(id=new_id, selection=selection, count=total), found
 
@@ -115,13 +122,12 @@ def shares(connection: Connection, actor: Actor, selection: Selection, as_of: da
 
     owner = endpoints.c["id", "customer_id", "status"]
     for status in selection.statuses:
-        counting = members(actor, selection, status, as_of).with_only_columns(
-            *owner, func.count().label("number")
-        )
+        numbers = func.count().label("number"), func.count(deliveries.c.next_attempt_at).label("waiting")
+        counting = members(actor, selection, status, as_of).with_only_columns(*owner, *numbers)
         for row in connection.execute(counting.group_by(*owner)):
             its = share(row.id, row.customer_id, row.status)
             its.count += row.number
-            its.waiting += row.number * (status == "pending")
+            its.waiting += row.waiting
     for endpoint_id in selection.backfilled:
         endpoint = find(connection, actor, EndpointRow, endpoint_id)
         number = unrouted.count(connection, endpoint, selection.wanted_events(as_of))
@@ -134,6 +140,8 @@ def members(actor: Actor, selection: Selection, status: str, as_of: datetime) ->
     columns, filters, chosen = deliveries.c, selection.filters, selection.endpoints
     broad = [has_status(status), columns.id < ids.floor("dlv", as_of)]
     checks = [still_holds(selection, as_of), unrouted.of_types(columns.type, selection.types)]
+    if status not in selection.include:
+        filters = replace(filters, replay="pending")
     if chosen and len(chosen) == 1:
         filters = replace(filters, endpoint=chosen[0])
     elif chosen is not None:
@@ -153,10 +161,6 @@ def members(actor: Actor, selection: Selection, status: str, as_of: datetime) ->
 
 def still_holds(selection: Selection, as_of: datetime) -> ColumnElement[bool]:
     """The delivery is as the count saw it. This is asked again once its row is locked."""
-    columns = deliveries.c
-    is_unchanged = and_(
-        *(or_(each.is_(None), each <= as_of) for each in columns["finished_at", "changed_at"])
-    )
     # Hurrying or ending one adds no attempt, so it is safe while that one is on its way.
-    is_safe = columns.status == "pending" if selection.hurries or selection.dismiss else false()
-    return is_unchanged & or_(is_safe, schedule.is_idle())
+    is_safe = deliveries.c.next_attempt_at.is_not(None) if selection.hurries or selection.dismiss else false()
+    return schedule.is_unchanged_since(as_of) & or_(is_safe, schedule.is_idle())

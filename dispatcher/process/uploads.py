@@ -25,6 +25,8 @@ SECONDS_A_STEP = 10.0
 _WAIT_FOR_ROOM = 10.0
 # An upload that has had its room for this long and is still unfinished gives way to one that needs it.
 _ROOM_KEPT = 2.0
+# Or for this long since its last step.
+_ROOM_KEPT_IN_SILENCE = 0.25
 _SEND_SECONDS = 60.0
 _LINGER_SECONDS, _LINGER_BYTES = 2.0, 32 << 20
 _NO_ROOM = "Too many requests are being sent at once. Nothing was stored; try again shortly."
@@ -53,6 +55,7 @@ class Upload(io.RawIOBase):
         self._request, self._source, self._length = request, request.body, length
         self._socket: socket.socket = request.unreader.sock
         self._received = self._reserved = 0
+        self.waits_since = math.inf
         self._is_evicted = self.is_finished = False
         # Until the body has been read. gunicorn would otherwise read all that is left of a refused one.
         self._wanted_close, request.must_close = request.must_close, True
@@ -80,6 +83,7 @@ class Upload(io.RawIOBase):
             if len(_budget.unfinished) >= MOST_UNFINISHED:
                 next(iter(_budget.unfinished)).evict()
             _budget.unfinished[self] = None
+        self.waits_since = time.monotonic()
         try:
             with gevent.Timeout(SECONDS_A_STEP, TooSlow("The body came too slowly. Nothing was stored.")):
                 return bytes(self._source.read(size))
@@ -87,6 +91,7 @@ class Upload(io.RawIOBase):
             pacing.step_aside()  # Those that came together time out together, and each gets an answer.
             raise
         finally:
+            self.waits_since = math.inf
             if self._is_evicted:
                 pacing.step_aside()
                 raise Overloaded(_NO_ROOM)
@@ -99,14 +104,18 @@ class Upload(io.RawIOBase):
                 _budget.used += size - self._reserved
                 self._reserved = size
                 _budget.filling.setdefault(self, time.monotonic())
-            elif oldest and time.monotonic() - _budget.filling[oldest] > _ROOM_KEPT:
+            elif oldest and oldest.has_overstayed():
                 oldest.evict()
             elif time.monotonic() > deadline:
                 self.evict()
             else:
-                _budget.freed.wait(_ROOM_KEPT / 4)
+                _budget.freed.wait(_ROOM_KEPT_IN_SILENCE)
         if self._is_evicted:
             raise Overloaded(_NO_ROOM)
+
+    def has_overstayed(self) -> bool:
+        ends = _budget.filling[self] + _ROOM_KEPT, self.waits_since + _ROOM_KEPT_IN_SILENCE
+        return time.monotonic() > min(ends)
 
     def evict(self) -> None:
         self._is_evicted = True

@@ -18,8 +18,8 @@ LIGHT = 200
 _OWN_BATCH = 1000
 # Fewer than the pool's connections, so that owners who all wait for locks leave some to the rest.
 _OWN_LANES_AT_ONCE = 4
-# Light work is only here because of a lock, and had better hear of that soon.
-_WAIT_FOR_TURN = {"light": 1, "heavy": 20}
+# Work that has met a lock had better hear of that soon.
+_WAIT_FOR_TURN = {"locked": 1, "heavy": 20}
 
 
 class Heavy(Exception):
@@ -68,9 +68,23 @@ class Lanes(Generic[Item, Result]):
                     del self._own[owner], self._callers[owner]
 
     def _take_turn(self, items: list[Item]) -> Sequence[Result | Exception]:
-        is_heavy = sum(map(self._weigh, items)) > LIGHT
-        if not self._turns.acquire(timeout=_WAIT_FOR_TURN["heavy" if is_heavy else "light"]):
-            raise Overloaded("Too much is waiting for the database. Nothing was stored; try again shortly.")
+        """An item may be here for another owner's lock, so a light one first tries without a turn."""
+        results: Sequence[Result | Exception] = [Heavy()] * len(items)
+        if sum(map(self._weigh, items)) <= LIGHT:
+            try:
+                results = self._handle(items, is_shared=True)
+            except Locked:
+                return self._in_turn(items, "locked")
+        heavy = [item for item, result in zip(items, results, strict=True) if isinstance(result, Heavy)]
+        later = iter(self._in_turn(heavy, "heavy") if heavy else ())
+        return [next(later) if isinstance(result, Heavy) else result for result in results]
+
+    def _in_turn(self, items: list[Item], reason: str) -> Sequence[Result | Exception]:
+        if not self._turns.acquire(timeout=_WAIT_FOR_TURN[reason]):
+            refusal = Overloaded(
+                "Too much is waiting for the database. Nothing was stored; try again shortly."
+            )
+            return [refusal] * len(items)
         try:
             return self._handle(items, is_shared=False)
         finally:

@@ -252,12 +252,15 @@ recoveries = Table(
     _partial("webhook_recoveries_running", "id", where="finished_at IS NULL"),
 )
 
-# What each recovery sent again. No foreign key to deliveries, whose removal would need an index for it.
+# What each recovery sent again. No foreign key to deliveries, since a damaged row is replaced by a copy.
 recovered = Table(
     "webhook_recovered",
     metadata,
     _owner("recovery_id", recoveries, primary_key=True),
     Column("delivery_id", Key, primary_key=True),
+    # Null until the delivery is sent once more, and its own row no longer tells.
+    Column("outcome", Text),
+    Index("webhook_recovered_by_delivery", "delivery_id"),
 )
 
 event_types = Table(

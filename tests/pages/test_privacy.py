@@ -9,7 +9,7 @@ from tests.support.sink import Answer
 
 PRIVATE = (
     "header-value-1",
-    "pin7",
+    "plum",
     "pass/word-2",
     "query-token-3",
     base64.b64encode(b"ann:pass/word-2").decode(),
@@ -27,7 +27,7 @@ def test_no_page_shows_a_reader_echoed_credentials_or_a_querys_token(
     names = failed_delivery(customer, sink)
     url = sink.hook(echo).url.replace("//", "//ann:pass%2Fword-2@") + "?token=query-token-3"
     customer.change(
-        {"id": names["endpoint_id"]}, url=url, headers={"X-Key": "Bearer header-value-1", "X-Pin": "pin7"}
+        {"id": names["endpoint_id"]}, url=url, headers={"X-Key": "Bearer header-value-1", "X-Pin": "plum"}
     )
     customer.api.post(f"/v1/deliveries/{names['delivery_id']}/resend")
     customer.delivery({"id": names["event_id"]}, attempt_count=2)
@@ -49,7 +49,7 @@ def test_no_page_shows_a_reader_echoed_credentials_or_a_querys_token(
         stored = str(
             connection.execute(attempts.select().where(attempts.c.delivery_id == names["delivery_id"])).all()
         )
-    assert [each for each in PRIVATE if each in stored] == ["pin7", "query-token-3"]
+    assert [each for each in PRIVATE if each in stored] == ["plum", "query-token-3"]
 
 
 def test_a_notice_keeps_its_querys_token_from_a_viewer(staff_as, api, customer, sink):
@@ -58,3 +58,13 @@ def test_a_notice_keeps_its_querys_token_from_a_viewer(staff_as, api, customer, 
     [notice] = api.every("/v1/events", customer="_system", reference=endpoint["id"], type="endpoint.disabled")
     data = staff_as("viewer").get(f"customers/_system/events/{notice['id']}/data.json").json()
     assert data["url"].endswith("?a=***&token=***&***")
+
+
+def test_a_relative_redirect_does_not_show_the_token(stack, customer, sink):
+    hook, reader = sink.hook(Answer(301, headers={"location": "/in/?token=query-token-3"})), Visitor(stack)
+    customer.endpoint(f"{hook.url}?token=query-token-3")
+    delivery = customer.delivery(customer.emit(), status="failed")
+    reader.open(portal_link(customer, read_only=True))
+    for path in ("", "deliveries.csv", f"deliveries/{delivery['id']}"):
+        assert "/in/?token=***" in reader.get(path).text
+        assert "query-token-3" not in reader.get(path).text

@@ -119,7 +119,7 @@ def test_a_resend_during_an_attempt_is_refused_and_says_so(portal, customer, sin
     )
     hook.release()
     customer.settle()
-    assert "It has been tried since" in words(portal.post("resend", **button))
+    assert "It has been tried or changed since" in words(portal.post("resend", **button))
     assert [(each["attempt_count"], each["replay"]) for each in customer.deliveries()] == [(2, None)]
 
 
@@ -257,3 +257,56 @@ def test_dead_letters_are_dismissed_by_row_and_by_cause_even_at_a_deleted_endpoi
     assert f"dead-letters/http_{status}" not in support.get().text
     actions = [each["action"] for each in customer.api.get("/v1/audit-log", customer=customer.id)["data"]]
     assert actions[:2] == ["dead_letters.dismissed", "delivery.dismissed"]
+
+
+def test_events_that_were_never_sent_are_counted_again_if_the_subscription_changes(portal, customer, sink):
+    customer.emit("secret.x")
+    customer.emit("a.x")
+    endpoint = customer.endpoint(sink.hook(), event_types=["a.x"])
+    asked = portal.get("recover", include="unrouted")
+    customer.change(endpoint, event_types=None)
+    assert "Count again" in words(portal.post("recover", 409, **hidden_fields(asked)))
+    assert customer.deliveries() == []
+
+
+def test_an_old_count_lifts_no_hold_that_it_did_not_show(patient, sink):
+    customer, portal = visit(patient)
+    endpoint, _ = failures(customer, sink.hook(404, AN_HOUR), 1)
+    asked = portal.get("recover")
+    customer.delivery(customer.emit(), attempt_count=1)
+    portal.post("recover", **hidden_fields(asked))
+    assert customer.reread(endpoint)["hold_reason"] == "retry_after"
+
+
+def test_a_replay_that_waits_is_hurried_like_any_other(patient, sink):
+    customer, portal = visit(patient)
+    customer.endpoint(sink.hook(200, AN_HOUR, 200))
+    event = customer.emit()
+    customer.api.post(
+        f"/v1/deliveries/{customer.delivery(event, status='succeeded')['id']}/resend", {"why": "x"}
+    )
+    customer.delivery(event, attempt_count=2)
+    portal.post("recover", **hidden_fields(portal.get("recover"), "Send the 1 waiting delivery now"))
+    customer.delivery(event, replay="succeeded")
+
+
+def test_a_later_resend_does_not_rewrite_an_outcome(portal, customer, sink):
+    _, [delivery_id] = failures(customer, sink.hook(404, 200, 404), 1)
+    page = outcome(portal, portal.post("recover", **hidden_fields(portal.get("recover"))), "1 arrived")
+    customer.api.post(f"/v1/deliveries/{delivery_id}/resend")
+    wait_for(lambda: customer.deliveries(replay="failed"))
+    assert listed(portal.get(link(portal.again(page), "1 arrived"))) == [delivery_id]
+
+
+def test_an_old_button_neither_resends_what_was_dismissed_nor_cancels_what_was_resent(portal, customer, sink):
+    endpoint, [delivery_id] = failures(customer, sink.hook(404), 1)
+    path = f"deliveries/{delivery_id}"
+    resend = hidden_fields(portal.get(path), "Resend")
+    customer.api.post(f"/v1/{path}/dismiss")
+    assert "Nothing more was sent" in words(portal.post("resend", **resend))
+    customer.change(endpoint, status="paused")
+    customer.api.post(f"/v1/{path}/resend")
+    cancel = hidden_fields(portal.get(path), "Cancel delivery")
+    for action in ("cancel", "resend"):
+        customer.api.post(f"/v1/{path}/{action}")
+    assert "it was not cancelled" in words(portal.post(f"{path}/cancel", 409, **cancel))

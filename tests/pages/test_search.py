@@ -60,7 +60,8 @@ def test_an_order_is_found_by_its_number_and_by_the_id_that_the_log_shows(portal
     customer.endpoint(sink.hook())
     event = customer.emit(references=["order-1001"])
     others = [
-        customer.emit(references=[each])["id"] for each in ("order-10012", "order-21001", "bill-1002", "7007")
+        customer.emit(references=[each])["id"]
+        for each in ("order-10012", "order-21001", "bill-1002", "7007", "a-b")
     ]
     [shown] = re.findall(rf'title="{event["id"]}">([^<]*)<', portal.get("deliveries").text)
     assert len(shown) < 20
@@ -68,7 +69,7 @@ def test_an_order_is_found_by_its_number_and_by_the_id_that_the_log_shows(portal
         assert portal.get("search", q=typed).url.endswith(f"/events/{event['id']}"), typed
     for typed, wanted in [("1001", event["id"]), ("#01001", event["id"]), ("Order #7007", others[3])]:
         assert set(re.findall(r'/events/(evt_\w+)"', portal.get("search", q=typed).text)) == {wanted}, typed
-    for typed in ("100", "order-1002", "01"):
+    for typed in ("100", "order-1002", "01", "000"):
         assert "Nothing found" in words(portal.get("search", q=typed)), typed
 
 

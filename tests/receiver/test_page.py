@@ -59,7 +59,8 @@ def test_a_dead_letter_is_shown_replayed_and_discarded(client, lite):
     assert "processed again" in press(client, page, "Replay").text
     assert lite.status("dead_1") == "pending"
     lite.drain(handlers.router)
-    assert "has changed" in (page := press(client, page, "Discard")).text
+    page = press(client, page, "Discard")
+    assert "has changed" in page.text
     press(client, page, "Discard")
     assert lite.status("dead_1") == "ignored"
 

@@ -127,7 +127,7 @@ def test_a_permanent_failure_is_not_retried_and_holds_up_nothing(harness):
     harness.send("evt_2")
     harness.drain(handlers.router)
     letter = harness.inbox.get("evt_1")
-    assert (letter.status, letter.attempts, letter.last_error) == (
+    assert (letter.status, letter.attempts, letter.last_error.partition(" (in ")[0]) == (
         "dead",
         1,
         "PermanentFailure: no such customer",

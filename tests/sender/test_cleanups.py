@@ -2,9 +2,11 @@
 
 import pytest
 
+from dispatcher.base import clock
 from dispatcher.client import Client
 from dispatcher.core.access import SYSTEM
 from dispatcher.operations import erasures
+from dispatcher.store import tables
 from tests.pages.visitors import Visitor, portal_link, staff_visitor, words
 from tests.sender.test_endpoints import everything_stored
 from tests.support.waiting import wait_for
@@ -105,3 +107,33 @@ def test_an_unfinished_erasure_leaves_nothing_to_read_or_send(start_stack, sink,
         assert new_hook.wait()[0].json["data"] == {"n": 1}
     else:
         assert stored.count(customer.id) == 1
+
+
+def test_an_attempt_that_fails_after_an_erasure_makes_no_notice(start_stack, sink):
+    stack = start_stack()
+    customer, hook = stack.customer(), sink.hook(400).hold()
+    customer.endpoint(hook)
+    customer.emit()
+    hook.wait()
+    # As if the workers had not yet reached these rows.
+    with stack.services.database.write() as connection:
+        erasures._start(SYSTEM, customer.id, connection)
+        connection.execute(tables.erasures.update(), {"customer_id": "another"})
+    hook.release()
+    wait_for(lambda: customer.deliveries()[0]["attempt_count"])
+    assert stack.api.every("/v1/events", customer="_system") == []
+
+
+def test_an_erasure_by_a_clock_that_is_ahead_takes_no_later_event_and_can_be_called_again(
+    start_stack, monkeypatch
+):
+    stack = start_stack(workers=0)
+    customer, ahead = stack.customer(), clock.after(3600)
+    customer.emit()
+    monkeypatch.setattr(erasures, "_CHUNKS_WHILE_CALLER_WAITS", 0)
+    monkeypatch.setattr(clock, "now", lambda: ahead)
+    erasures.erase_customer(stack.services, SYSTEM, customer.id)
+    stack.api.post("/v1/events", customer.event(), expect=503)
+    stack.api.delete(f"/v1/customers/{customer.id}")
+    assert cleanups(stack) == []
+    assert stack.api.get(f"/v1/events/{customer.emit()['id']}")

@@ -8,11 +8,13 @@ import pytest
 from msgspec import Raw
 
 from dispatcher.base import pacing
+from dispatcher.base.errors import Locked
 from dispatcher.contract.inputs import NewEvent
 from dispatcher.core import lifecycle
 from dispatcher.core.access import SYSTEM
 from dispatcher.operations.emitting import Emitter
 from dispatcher.rules import filters
+from dispatcher.store.lanes import Lanes
 from tests.support.costs import watching
 
 ON_POSTGRES = pytest.mark.parametrize("backend", ["postgresql"], indirect=True)
@@ -122,3 +124,31 @@ def test_a_large_batch_is_written_in_parts_and_steps_aside_between_them(start_st
     inserts = [statement.split()[2] for statement, _ in statements if statement.startswith("INSERT")]
     assert (inserts.count("webhook_events"), inserts.count("webhook_deliveries")) == (6, 4)
     assert len(steps) > 2000
+
+
+def test_an_owner_who_only_shared_a_batch_with_locked_ones_needs_no_turn():
+    turns_taken, may_finish, shared = (
+        threading.Semaphore(0),
+        threading.Event(),
+        iter([Locked("Another's row.")]),
+    )
+
+    def handle(items, *, is_shared):
+        if not is_shared:
+            turns_taken.release()
+            may_finish.wait()
+        elif items != ["free"]:
+            raise Locked("Its own row.")
+        elif refusal := next(shared, None):
+            raise refusal
+        return items
+
+    lanes = Lanes(handle, owner=str, limit=1, gather=lambda: None)
+    with ThreadPoolExecutor(4) as pool:
+        try:
+            for number in range(4):
+                pool.submit(lanes, number)
+                assert turns_taken.acquire(timeout=30)
+            assert lanes("free") == "free"
+        finally:
+            may_finish.set()

@@ -30,7 +30,7 @@ def test_a_conditional_resend_is_refused_once_anything_has_happened(client, cust
         assert refused.value.code == "changed"
         return refused.value.detail
 
-    assert "tried since" in refusal(0)
+    assert "tried or changed since" in refusal(0)
     customer.change(endpoint, status="paused")
     client.resend_delivery(delivery_id, if_attempt_count=1)
     assert "waiting already" in refusal(1)

@@ -37,6 +37,7 @@ def upgrade() -> None:
         "webhook_recovered",
         sa.Column("recovery_id", Key, nullable=False),
         sa.Column("delivery_id", Key, nullable=False),
+        sa.Column("outcome", sa.Text()),
         sa.PrimaryKeyConstraint("recovery_id", "delivery_id", name="webhook_recovered_pkey"),
         sa.ForeignKeyConstraint(
             ["recovery_id"],
@@ -45,6 +46,7 @@ def upgrade() -> None:
             ondelete="CASCADE",
         ),
     )
+    op.create_index("webhook_recovered_by_delivery", "webhook_recovered", ["delivery_id"])
     op.create_index(
         "webhook_event_references_by_number",
         "webhook_event_references",

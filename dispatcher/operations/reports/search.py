@@ -154,7 +154,7 @@ def _references_like(terms: list[str]) -> Iterator[tuple[ColumnElement[bool], li
         [newest],
         True,
     )
-    if len(number) >= _FEWEST_DIGITS and number == bare:
+    if len(number) >= _FEWEST_DIGITS and number == bare and number.strip("0"):
         yield has_number, [folded.desc(), newest], False
     elif number and bare.removesuffix(number).endswith((" ", "#")):  # "Order #1001" for a bare 1001.
         yield and_(has_number, folded == literal(number)), [newest], False

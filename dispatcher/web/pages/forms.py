@@ -49,7 +49,7 @@ def number(text: str) -> str:
 
 
 def seen(given: Mapping[str, str]) -> datetime | None:
-    """The `updated_at` of what the form's page showed."""
+    """When the form's page was made, or the `updated_at` of what it showed."""
     return times.parse(given["seen"], "seen") if given.get("seen") else None
 
 

@@ -98,7 +98,7 @@ def attempt_body(attempt_id: str) -> ResponseReturnValue:
 
 @customer_pages.post("/deliveries/<delivery_id>/cancel")
 def cancel(delivery_id: str) -> ResponseReturnValue:
-    deliveries.cancel(services(), actor(), delivery_id)
+    deliveries.cancel(services(), actor(), delivery_id, forms.seen(request.form))
     return go(to("delivery", delivery_id=delivery_id, done="cancelled"))
 
 

@@ -55,7 +55,11 @@ _NOTICES = {
     ),
     "tested": Notice("Test event queued.", "event", lambda event: any(map(_is_on_its_way, event.verdicts))),
     "resent": Notice("Queued to be sent again.", "verdict", _is_on_its_way),
-    "cancelled": Notice("Delivery cancelled.", "delivery", lambda delivery: not delivery.next_attempt_at),
+    "cancelled": Notice(
+        "Delivery cancelled.",
+        "delivery",
+        lambda delivery: delivery.status == "cancelled" or delivery.replay == "failed",
+    ),
     "revoked": Notice("Key revoked. It stopped working at once."),
     "signed_out": Notice("You are signed out."),
 }
@@ -65,7 +69,7 @@ _NOTICES = {
 def current(context: Context) -> Notice | None:
     done = request.args.get("done", "")
     if done == "not_resent" and (delivery := context.get("delivery")):
-        reason = delivery.busy or "It has been tried since you opened the page."
+        reason = delivery.busy or "It has been tried or changed since you opened the page."
         return Notice(f"{reason} Nothing more was sent.", tone="wait")
     notice = _NOTICES.get(done)
     if notice and notice.about and not ((subject := context.get(notice.about)) and notice.holds(subject)):

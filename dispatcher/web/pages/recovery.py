@@ -11,6 +11,7 @@ from dispatcher.base.errors import Invalid
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import DeliveryQuery
 from dispatcher.operations import endpoints, selections
+from dispatcher.operations.reports import troubles
 from dispatcher.operations.selections import Selection, Share
 from dispatcher.views import Endpoint
 from dispatcher.web.context import services
@@ -50,6 +51,7 @@ def recover() -> ResponseReturnValue:
         counted=counted,
         shares=[each for each in shares if each.count],
         older=older,
+        troubles=troubles.by_endpoint(services(), actor()),
         endpoints={each.id: each for each in [*theirs, *chosen]},
     )
 

@@ -83,7 +83,7 @@ def _resend_one(delivery: Delivery, wanted: Resend) -> ResponseReturnValue:
     if wanted.if_attempt_count is None:
         wanted = Resend(if_attempt_count=delivery.attempt_count)
     try:
-        deliveries.resend(services(), actor(), delivery.id, wanted)
+        deliveries.resend(services(), actor(), delivery.id, wanted, forms.seen(request.form))
     except Conflict as refused:
         if refused.code != "changed":
             raise

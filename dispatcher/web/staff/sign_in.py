@@ -17,9 +17,9 @@ def sign_in() -> ResponseReturnValue:
     protection.bind_forms_to(g.session_token)
     if request.method != "POST":
         return _form()
-    email, password = request.form.get("email", ""), request.form.get("password", "")
     try:
-        protection.require_csrf_token()
+        protection.require_csrf_token()  # First, since it also limits the form's size.
+        email, password = request.form.get("email", ""), request.form.get("password", "")
         g.session_token = staff_sessions.sign_in(services(), email, password, request.remote_addr or "")
     except (Forbidden, Throttled, Unauthenticated) as problem:
         return _form(problem)
