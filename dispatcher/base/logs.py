@@ -41,6 +41,8 @@ def configure(level: str) -> None:
         raise Misconfigured(f"must be one of {', '.join(_LEVELS)}", field="DISPATCHER_LOG_LEVEL")
     logger = logging.getLogger("dispatcher")
     logger.handlers = [logging.StreamHandler(sys.stderr)]
+    # Our lines name no file, and walking the stack for one would cost every attempt.
+    logger.findCaller = lambda *_arguments, **_options: ("", 0, "", None)  # type: ignore[method-assign]
     logger.setLevel(level.upper())
     logger.propagate = False
     # urllib3's warnings quote customers' URLs and response headers.

@@ -143,7 +143,7 @@ def pause(source: str | None) -> None:
 @inbox.command()
 @_source_option
 def resume(source: str | None) -> None:
-    """Process again, starting with what has waited longest. Without --source, this ends every pause."""
+    """Process again, starting with what has waited longest. A paused source needs its --source."""
     stored = _open()
     stored.resume(source)
     if not stored.paused_since(source):
@@ -180,4 +180,4 @@ def _say_if_paused(stored: "Inbox") -> None:
     if stored.paused_since():
         click.echo("Processing is paused. `dispatcher inbox resume` starts it again.", err=True)
     elif sources := stored.paused_sources():
-        click.echo(f"Paused: {', '.join(sources)}. `dispatcher inbox resume` starts them again.", err=True)
+        click.echo(f"Paused: {', '.join(sources)}. `dispatcher inbox resume --source` starts one.", err=True)

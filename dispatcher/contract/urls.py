@@ -15,7 +15,9 @@ from dispatcher.contract.inputs import MASK
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _HOST_NAME = re.compile(r"([a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}\.?")
 _USERINFO = re.compile(r"([^/?#]*//)([^/?#]*)@(.*)")
-_LATE_AT = re.compile(r"[^/?#]*//([^/?#]*)([/?#].*)@")
+_LATE_AT = re.compile(r"[^/?#]*//([^/?#]*)([/?#].*@.*)")
+_PORT = re.compile(r":([^\]]*)$")
+_PASSWORDS_END = re.compile(r"[/?][^/?=&]+@[\w-]+\.\w")
 _QUOTED_QUERY = re.compile(r'(\?)((?:\\.|[^"\\\s])+)')
 _WHOLE_QUERY = re.compile(r"^([^?]*\?)(.+)")
 
@@ -45,13 +47,9 @@ def check_password(typed: str) -> None:
     if not (match := _LATE_AT.match(typed)):
         return
     authority, rest = match.groups()
-    host, colon, port = authority.rpartition("@")[2].partition(":")
-    is_unlikely = (
-        colon
-        and not host.startswith("[")
-        and (not port.isdigit() or not ("." in host or host == "localhost"))
-    )
-    if is_unlikely or rest.startswith("#"):
+    port = _PORT.search(authority.rpartition("@")[2])
+    has_no_port = port and not port[1].isdigit()
+    if rest.startswith("#") or has_no_port or (":" in authority and _PASSWORDS_END.match(rest)):
         raise Invalid(
             "seems to have `#`, `/` or `?` in its password. Write those as %23, %2F and %3F. "
             "If it has no password, write its `@` as %40.",

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -96,10 +95,14 @@ class Courier:
         )
 
     def _patiently(self, name: str, step: Callable[[], T]) -> T:
-        with self._progress.running(name):
-            with suppress(Unavailable):  # The first try is spared the cost of setting up retries.
-                return step()
-            return _through_outages(step)()
+        return self._progress.run(name, partial(_despite_outages, step))
+
+
+def _despite_outages(step: Callable[[], T]) -> T:
+    try:
+        return step()  # The first try is spared the cost of setting up retries.
+    except Unavailable:
+        return _through_outages(step)()
 
 
 def _customer_of(attempt: Attempt) -> str:

@@ -1,8 +1,7 @@
 """Notices that a worker, though alive, has stopped getting anywhere."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -20,11 +19,10 @@ class Progress:
         # The first and the latest of each step's failures in a row.
         self._failing: dict[str, tuple[float, float]] = {}
 
-    @contextmanager
-    def running(self, name: str) -> Iterator[None]:
+    def run(self, name: str, step: Callable[[], T]) -> T:
         self._running[key := object()] = (name, time.monotonic())
         try:
-            yield
+            return step()
         finally:
             del self._running[key]
 
@@ -37,8 +35,7 @@ class Progress:
 
     def watch(self, name: str, step: Callable[[], T]) -> T:
         try:
-            with self.running(name):
-                result = step()
+            result = self.run(name, step)
         except Exception:
             self.failed(name)
             raise

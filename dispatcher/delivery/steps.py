@@ -44,7 +44,8 @@ def sign(rendered: Rendered, attempt_id: str, vault: Vault) -> Message:
 
 def redact(outcome: Outcome, message: Message) -> Outcome:
     """Before it is stored, since what is masked on reading is only the credentials of that day."""
-    private = echoes.of_credentials(message.credentials)
+    if not (private := echoes.of_credentials(message.credentials)):
+        return outcome
     unusual = [each for each in private if len(each) >= _SHORTEST_WORD or not each.isalpha()]
     if hidden := echoes.spellings(unusual, _SHORTEST_REDACTED):
         answer = outcome.answer

@@ -47,7 +47,11 @@ class Claimed(Record, frozen=True):
             self.last_error
         )
         latest = {"at": clock.rfc3339(clock.now()), "outcome": outcome, "error": error}
-        return {"last_error": error, "history": [*earlier, latest][-_ATTEMPTS_KEPT:]}
+        return {
+            "changed_at": clock.now(),
+            "last_error": error,
+            "history": [*earlier, latest][-_ATTEMPTS_KEPT:],
+        }
 
 
 _ATTEMPTS_KEPT = 30

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, Row, delete, func, or_, select, true, update
+from sqlalchemy import ColumnElement, Row, delete, func, or_, select, update
 
 from dispatcher.base import clock, ids
 from dispatcher.base.errors import Conflict, Invalid, NotFound
@@ -21,6 +21,8 @@ STATUSES = ("pending", "processed", "ignored", "discarded", "dead")
 # Small enough that receiving never waits long for SQLite's one writer.
 _CHUNK = 500
 _CHANGED = "The event has changed since you opened the page, so nothing was done."
+# Senders choose the later ones, so an earlier one wins when only one event is wanted.
+_IDS = events.c["id", "event_id", "delivery_id", "correlation_id"]
 _SUMMARY = [column for column in events.columns if column.name not in ("headers", "body", "history")]
 
 
@@ -73,15 +75,13 @@ class Selection:
     type: str | None = None
     status: str | None = None
     since: datetime | None = None
+    inbox_id: str | None = None
 
     def conditions(self) -> Iterator[ColumnElement[bool]]:
+        if self.inbox_id:
+            yield events.c.id == self.inbox_id
         if self.id:
-            yield or_(
-                *(
-                    each == _text(self.id)
-                    for each in events.c["id", "event_id", "delivery_id", "correlation_id"]
-                )
-            )
+            yield or_(*(each == _text(self.id) for each in _IDS))
         if self.source:
             yield events.c.source == _text(self.source)
         if self.type and (pattern := _text(self.type)).endswith("*"):
@@ -101,8 +101,9 @@ class Selection:
         """Those that are still as they were then. Discarded ones only if they are asked for."""
         yield from self.conditions()
         yield events.c.id < ids.floor(ID_PREFIX, as_of)
-        yield events.c.claimed_by.is_(None) & _not_finished_after(as_of)
-        if not self.id and self.status != "discarded":
+        yield _unchanged_since(as_of)
+        yield events.c.claimed_by.is_(None) | (events.c.next_attempt_at <= clock.now())  # Its processor died.
+        if not (self.id or self.inbox_id) and self.status != "discarded":
             yield ~events.c.discarded
 
 
@@ -119,9 +120,10 @@ class Inbox:
             return [Entry(**_entry_fields(row)) for row in connection.execute(query)]
 
     def get(self, any_id: str, source: str | None = None) -> Detail:
-        query = select(events).where(*Selection(id=any_id or " ", source=source).conditions()).limit(2)
+        query = select(events).where(*Selection(source=source).conditions()).limit(2)
         with self._database.read() as connection:
-            rows = connection.execute(query).all()
+            found = (connection.execute(query.where(each == _text(any_id))).all() for each in _IDS)
+            rows = next(filter(None, found), None)
         if not rows:
             raise NotFound(f"The inbox has no event {_text(any_id)!r}.")
         if len(rows) > 1:
@@ -161,15 +163,17 @@ class Inbox:
             statement = update(events).where(among(events.c.id, chunk), *conditions)
             with self._database.write() as connection:
                 replayed += connection.execute(
-                    statement.values(**fresh, next_attempt_at=clock.now())
+                    statement.values(
+                        **fresh, claimed_by=None, next_attempt_at=clock.now(), changed_at=clock.now()
+                    )
                 ).rowcount
             cursor = chunk[-1]
         return replayed
 
     def replay_one(self, inbox_id: str, seen: datetime | None = None) -> None:
         """`seen` is when a page showed it."""
-        if not self.replay(Selection(id=self.get(inbox_id).inbox_id), seen):
-            if self.get(inbox_id).status == "pending":
+        if not self.replay(Selection(inbox_id=self.get(inbox_id).inbox_id), seen):
+            if self.get(inbox_id).is_running:
                 raise Conflict("A handler is running on this event. Replay it once that has finished.")
             raise Conflict(_CHANGED, code="changed")
 
@@ -179,10 +183,10 @@ class Inbox:
         dead = (
             events.c.id == entry.inbox_id,
             events.c.status == "dead",
-            _not_finished_after(seen or clock.now()),
+            _unchanged_since(seen or clock.now()),
         )
         discarding = (
-            update(events).where(*dead).values(status="ignored", discarded=True, finished_at=clock.now())
+            update(events).where(*dead).values(status="ignored", discarded=True, changed_at=clock.now())
         )
         with self._database.write() as connection:
             if not connection.execute(discarding).rowcount:
@@ -195,9 +199,9 @@ class Inbox:
             connection.execute(statement.on_conflict_do_nothing())
 
     def resume(self, source: str | None = None) -> None:
-        """Without a source, it ends every pause."""
+        """Sources that were paused by name stay so until they are resumed by name."""
         with self._database.write() as connection:
-            connection.execute(delete(pauses).where(pauses.c.scope == _scope(source) if source else true()))
+            connection.execute(delete(pauses).where(pauses.c.scope == _scope(source)))
 
     def paused_since(self, source: str | None = None) -> datetime | None:
         """Of all processing, or of whichever pause holds this source."""
@@ -233,11 +237,13 @@ class Inbox:
             return list(connection.scalars(query))
 
 
-def _not_finished_after(moment: datetime) -> ColumnElement[bool]:
-    return or_(events.c.finished_at.is_(None), events.c.finished_at <= moment)
+def _unchanged_since(moment: datetime) -> ColumnElement[bool]:
+    return or_(events.c.changed_at.is_(None), events.c.changed_at <= moment)
 
 
 def _scope(source: str | None) -> str:
+    if source is not None and not source.strip():
+        raise Invalid("is blank. Name one, or leave it out to mean all.", field="source")
     return pause_scope(source and _text(source))
 
 

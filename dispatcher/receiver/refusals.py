@@ -1,5 +1,6 @@
 """The latest refusal of each kind at each source, so that the page can say why nothing arrives."""
 
+import threading
 import time
 from contextlib import suppress
 from datetime import datetime
@@ -34,6 +35,10 @@ class Refusals:
         if time.monotonic() < self._next_write.get((source, code), 0):
             return
         self._next_write[source, code] = time.monotonic() + _SECONDS_BETWEEN_WRITES
+        # In the background, since a handler may be holding SQLite's lock.
+        threading.Thread(target=self._write, args=[source, code, detail], daemon=True).start()
+
+    def _write(self, source: str, code: str, detail: str) -> None:
         latest = {"detail": detail, "at": clock.now()}
         with suppress(Unavailable, Misconfigured), self._database.write() as connection:
             adding = upsert(connection, refusals).values(source=source, code=code, **latest)

@@ -48,6 +48,8 @@ events = Table(
     Column("discarded", Boolean, nullable=False, server_default=false()),
     # The latest attempts, across replays: `at`, `outcome` and `error`.
     Column("history", Json),
+    # When an attempt last ended, or it was replayed or discarded.
+    Column("changed_at", Timestamp),
     # The event id leads, so the same index finds an event by that alone.
     UniqueConstraint("event_id", "source", "tenant"),
     CheckConstraint("status IN ('pending', 'processed', 'ignored', 'dead')", name="status"),

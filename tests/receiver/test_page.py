@@ -160,13 +160,18 @@ def test_one_source_is_paused_and_the_others_go_on(harness, command):
     assert harness.effects() == ["evt_1", "other"]
     assert "Check its spelling" in inbox("pause", "--source", "strpie").output
     inbox("resume", "--source", "standard")
-    assert harness.inbox.paused_sources() == ["strpie"]
+    inbox("pause")
+    inbox("resume")
+    assert "is blank" in inbox("pause", "--source", " ").output
+    assert (harness.inbox.paused_sources(), harness.inbox.paused_since()) == (["strpie"], None)
 
 
 def test_an_empty_inbox_shows_each_sources_url_and_why_requests_were_refused(harness):
     harness.post(providers.stripe(secret=providers.OTHER_SECRET))
     harness.post(providers.stripe(), "strpie")
-    page = browser(harness).get("/inbox/").text
+    client = browser(harness)
+    wait_for(lambda: client.get("/inbox/").text.count("Refused <") == 2)
+    page = client.get("/inbox/").text
     assert "Nothing has arrived yet" not in page
     for wanted in (
         "http://localhost/webhooks/stripe",
@@ -229,3 +234,26 @@ def test_any_id_is_found_and_a_joined_emoji_shows_as_itself(client, lite):
     for typed in ("att_7", "checkout-9"):
         page = press(client, client.get(f"/inbox/?id={typed}"), family)
         assert f"{family} pay\\u200dpal" in page.text
+
+
+def test_a_replay_that_failed_and_waits_is_not_started_afresh_by_an_old_page(client, lite):
+    router, runs = Router(), []
+    router.on("*")(lambda *_: runs.append(1) or 1 / 0)
+    lite.rebuild(DISPATCHER_RETRY_BASE=3600)
+    pages = {
+        "Replay": press(client, client.get("/inbox/"), "refuse"),
+        "Replay 1 event": client.get("/inbox/replay?type=refuse"),
+    }
+    for label in [*pages, *pages]:
+        press(client, pages[label], label)
+        lite.drain(router)
+    assert runs == [1]
+
+
+def test_a_senders_choice_of_id_does_not_hide_another_event(client, lite):
+    dead = lite.inbox.get("dead_1").inbox_id
+    for number, chosen in enumerate(("dead_1", dead)):
+        lite.post(providers.standard(event_id=f"other_{number}").with_headers({"X-Request-Id": chosen}))
+    lite.drain(handlers.router)
+    lite.inbox.replay_one(lite.inbox.get("dead_1").inbox_id)
+    assert [each.inbox_id for each in lite.entries(status="pending")] == [dead]

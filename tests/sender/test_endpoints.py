@@ -8,6 +8,7 @@ import pytest
 from sqlalchemy import select
 
 from dispatcher.base.errors import Invalid
+from dispatcher.contract import urls
 from dispatcher.contract.inputs import EndpointChange
 from dispatcher.core.access import SYSTEM, Actor
 from dispatcher.operations.endpoints import update
@@ -211,6 +212,8 @@ def test_a_password_that_would_end_the_host_early_is_refused_and_not_quoted(api,
         "me:20?cone",
         "me:x@y#cone",
         "a.b:pw/cone",
+        "a.b:2024/cone",
+        "me:p@ss.x/cone",
         "token#cone",
     ):
         body = {"customer": customer.id, "url": f"https://{userinfo}@app.loopback.test/in"}
@@ -219,3 +222,9 @@ def test_a_password_that_would_end_the_host_early_is_refused_and_not_quoted(api,
         assert "cone" not in detail
     for url in ("http://127.0.0.1:9/@team?to=a@b.example", "http://me:2024%23cone@127.0.0.1:9/in#part"):
         assert "cone" not in customer.endpoint(url, status="paused")["url"]
+    for url in (
+        "http://receiver:8080/in?email=a@b.example",
+        "http://[::1]/in/@team",
+        "http://n8n:5678/@team",
+    ):
+        urls.check_password(url)

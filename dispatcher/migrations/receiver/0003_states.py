@@ -14,6 +14,7 @@ _EVENTS = "webhook_inbox_events"
 def upgrade() -> None:
     op.add_column(_EVENTS, sa.Column("discarded", sa.Boolean(), nullable=False, server_default=sa.false()))
     op.add_column(_EVENTS, sa.Column("history", Json))
+    op.add_column(_EVENTS, sa.Column("changed_at", Timestamp()))
     # An event that no handler matched has no error.
     op.execute(f"UPDATE {_EVENTS} SET discarded = true WHERE status = 'ignored' AND last_error IS NOT NULL")
     op.drop_index(f"{_EVENTS}_due")
