@@ -48,12 +48,14 @@ class Courier:
         self._load = Batcher(
             partial(lifecycle.take, services.database, services.settings.lease), gather=gevent.sleep
         )
-        recording_in = partial(
-            Lanes, partial(recording.record, services), owner=_customer_of, gather=gevent.sleep
+        record, lanes = (
+            partial(recording.record, services),
+            partial(Lanes, owner=_customer_of, gather=gevent.sleep),
         )
-        self._record = recording_in(limit=200)
+        self._record = lanes(record, limit=200)
         # Apart and in small batches, so that a wave of them does not hold healthy endpoints' slots.
-        self._record_timeout = recording_in(limit=15)
+        # Workers wait for each other's locks in such a wave, and giving up would scatter it into single rows.
+        self._record_timeout = lanes(lambda made, /, *, is_shared: record(made), limit=15)
 
     def load(self, delivery_id: str) -> Lease | None:
         try:
