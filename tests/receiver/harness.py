@@ -14,7 +14,7 @@ from dispatcher.receiver.inbox import Inbox, Selection
 from dispatcher.receiver.storage import InboxDatabase
 from tests.receiver import providers
 from tests.receiver.providers import OTHER_SECRET, SECRET
-from tests.support.processes import DISPATCHER, ROOT, Process, environment, free_port, is_listening
+from tests.support.processes import DISPATCHER, ROOT, Process, environment, free_port
 
 KEY = "the-key-of-the-inbox"
 TENANTS = {"acme": SECRET, "globex": OTHER_SECRET}
@@ -126,7 +126,8 @@ class Served(Stored):
         self.process = Process(command, folder / "log", env=self.env, cwd=ROOT)
 
     def wait_until_ready(self):
-        self.process.wait_until(lambda: is_listening(self.port))
+        # Not the port alone: the command first tries it for a moment, before its server listens.
+        self.process.wait_until(lambda: "Receiving at" in self.process.output)
         assert self.get("/readyz").status_code == 200
 
     def get(self, path, key=KEY):
