@@ -48,8 +48,8 @@ def check_password(typed: str) -> None:
         return
     authority, rest = match.groups()
     port = _PORT.search(authority.rpartition("@")[2])
-    has_no_port = port and not port[1].isdigit()
-    if rest.startswith("#") or has_no_port or (":" in authority and _PASSWORDS_END.match(rest)):
+    is_port_text = port and not port[1].isdigit()
+    if rest.startswith("#") or is_port_text or (":" in authority and _PASSWORDS_END.match(rest)):
         raise Invalid(
             "seems to have `#`, `/` or `?` in its password. Write those as %23, %2F and %3F. "
             "If it has no password, write its `@` as %40.",

@@ -281,8 +281,10 @@ def restart(
         "changed_at": now,
         "tries": 0,
         "fault_count": 0,
+        "resent": True,
+        "trigger": trigger,
+        "actor": actor,
     }
-    fresh |= {"resent": True, "trigger": trigger, "actor": actor}
     changes = []
     for row, position in zip(chosen, positions, strict=True):
         state = states.get(row.id)

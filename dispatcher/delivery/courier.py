@@ -48,10 +48,8 @@ class Courier:
         self._load = Batcher(
             partial(lifecycle.take, services.database, services.settings.lease), gather=gevent.sleep
         )
-        record, lanes = (
-            partial(recording.record, services),
-            partial(Lanes, owner=_customer_of, gather=gevent.sleep),
-        )
+        record = partial(recording.record, services)
+        lanes = partial(Lanes, owner=_customer_of, gather=gevent.sleep)
         self._record = lanes(record, limit=200)
         # Apart and in small batches, so that a wave of them does not hold healthy endpoints' slots.
         # Workers wait for each other's locks in such a wave, and giving up would scatter it into single rows.

@@ -74,17 +74,11 @@ def bodies(services: Services, actor: Actor, delivery_id: str) -> dict[str, byte
         made = connection.execute(
             select(*attempts.c["id", "is_raw"]).where(attempts.c.delivery_id == delivery_id)
         )
-        found = {}
-        for attempt_id, is_raw in made.all():
-            if is_raw is None:
-                is_raw = (
-                    _format_then(
-                        connection, find(connection, actor, EndpointRow, delivery.endpoint_id), attempt_id
-                    )
-                    == "raw"
-                )
-            found[attempt_id] = event.data if is_raw else whole
-        return found
+        formats: dict[str, bool | None] = dict(made.all())
+        if unknown := [attempt_id for attempt_id, is_raw in formats.items() if is_raw is None]:
+            endpoint = find(connection, actor, EndpointRow, delivery.endpoint_id)
+            formats |= {each: _format_then(connection, endpoint, each) == "raw" for each in unknown}
+        return {attempt_id: event.data if is_raw else whole for attempt_id, is_raw in formats.items()}
 
 
 def _format_then(connection: Connection, endpoint: EndpointRow, attempt_id: str) -> str:

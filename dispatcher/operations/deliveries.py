@@ -15,13 +15,12 @@ from dispatcher.core.recovered import OUTCOME
 from dispatcher.operations import attempts
 from dispatcher.services import Services
 from dispatcher.store import paging
-from dispatcher.store.rows import TRIED_URL, DeliveryAtEndpoint
+from dispatcher.store.rows import TRIED_URL, DeliveryAtEndpoint, events_referring_to
 from dispatcher.store.statements import sqlite_hint, unindexed
 from dispatcher.store.tables import (
     IS_UNSUCCESSFUL,
     deliveries,
     endpoints,
-    event_references,
     events,
     recovered,
 )
@@ -83,8 +82,7 @@ def matching(actor: Actor, query: DeliveryQuery, *others: ColumnElement[bool]) -
     ]
     narrow = paging.matching(query, event=columns.event_id, replay=columns.replay)
     if query.reference:
-        referring = select(event_references.c.event_id).where(event_references.c.reference == query.reference)
-        narrow.append(columns.event_id.in_(referring))
+        narrow.append(columns.event_id.in_(events_referring_to(query.reference)))
     if query.recovery:
         members = select(recovered.c.delivery_id).where(recovered.c.recovery_id == query.recovery)
         narrow.append(columns.id.in_(members))

@@ -24,7 +24,6 @@ from dispatcher.store.statements import among, rarely_false, unindexed
 from dispatcher.store.tables import deliveries, endpoints, events
 
 MOST_TICKED = 250
-UNROUTED = "unrouted"
 _MOST_LEFT_OUT = 1000
 
 
@@ -57,7 +56,7 @@ class Selection(Input, kw_only=True, omit_defaults=True):
         """The endpoints that are to get events which were never sent to them."""
         filters = self.filters
         needs_a_delivery = filters.cause or filters.replay or filters.recovery or self.dismiss
-        return (self.endpoints or []) if UNROUTED in self.include and not needs_a_delivery else []
+        return (self.endpoints or []) if "unrouted" in self.include and not needs_a_delivery else []
 
     @property
     def hurries(self) -> bool:

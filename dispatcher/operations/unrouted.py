@@ -13,9 +13,9 @@ from dispatcher.core.access import not_erased
 from dispatcher.operations.events import view_event
 from dispatcher.rules.filters import Payload
 from dispatcher.store import paging
-from dispatcher.store.rows import EndpointRow, EventRow
+from dispatcher.store.rows import EndpointRow, EventRow, events_referring_to
 from dispatcher.store.statements import unindexed
-from dispatcher.store.tables import deliveries, endpoints, event_references, events
+from dispatcher.store.tables import deliveries, endpoints, events
 
 # It reads payloads, which may be 1 MiB each.
 _EVENTS_AT_ONCE = 50
@@ -91,10 +91,7 @@ def _missed(endpoint: EndpointRow, wanted: Wanted) -> Select[Any]:
         routed.limit(1).scalar_subquery().is_(None),
     )
     if filters.reference:
-        referring = select(event_references.c.event_id).where(
-            event_references.c.reference == filters.reference
-        )
-        return statement.where(events.c.id.in_(referring))
+        return statement.where(events.c.id.in_(events_referring_to(filters.reference)))
     return statement
 
 

@@ -15,7 +15,7 @@ from sqlalchemy import (
     false,
 )
 
-from dispatcher.store.columns import NAMING_CONVENTION, Json, Key, Timestamp
+from dispatcher.store.columns import NAMING_CONVENTION, Json, Key, Timestamp, partial_index
 from dispatcher.store.migrate import compatibility_table
 from dispatcher.store.prometheus import samples_table
 from dispatcher.store.throttle import tries_table
@@ -56,12 +56,11 @@ events = Table(
     CheckConstraint("(status = 'pending') = (next_attempt_at IS NOT NULL)", name="schedule"),
     Index("webhook_inbox_events_status", "status", "id"),
     Index("webhook_inbox_events_correlation", "correlation_id"),
+    partial_index(
+        "webhook_inbox_events_due", "source", "next_attempt_at", "id", where="next_attempt_at IS NOT NULL"
+    ),
+    partial_index("webhook_inbox_events_delivery", "delivery_id", where="delivery_id IS NOT NULL"),
 )
-for _name, _columns, _where in (
-    ("due", events.c["source", "next_attempt_at", "id"], events.c.next_attempt_at.is_not(None)),
-    ("delivery", [events.c.delivery_id], events.c.delivery_id.is_not(None)),
-):
-    Index(f"webhook_inbox_events_{_name}", *_columns, sqlite_where=_where, postgresql_where=_where)
 
 resources = Table(
     "webhook_inbox_resources",

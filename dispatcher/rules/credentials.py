@@ -1,10 +1,12 @@
 """The secret parts of an endpoint, which are checked, encrypted and stored together."""
 
+import base64
 import re
 from collections.abc import Mapping
 from datetime import datetime
 from functools import lru_cache
 from typing import Any
+from urllib.parse import unquote_to_bytes
 
 import msgspec
 from msgspec.structs import replace
@@ -65,6 +67,12 @@ class Credentials(_Stored, frozen=True, kw_only=True):
     @property
     def scheme(self) -> signing.Scheme:
         return "v2a" if self.secret.startswith(signing.PRIVATE_KEY_PREFIX) else "v1"
+
+    @property
+    def basic_token(self) -> str:
+        """`userinfo` as Basic auth sends it."""
+        user, _, password = (self.userinfo or "").partition(":")
+        return base64.b64encode(unquote_to_bytes(f"{user}:{password}")).decode()
 
     def still_retiring(self) -> list[Retiring]:
         return [each for each in self.retiring if each.until > clock.now()]

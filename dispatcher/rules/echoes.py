@@ -1,10 +1,9 @@
 """Masks an endpoint's credentials where its server has echoed them, as debugging pages do."""
 
-import base64
 import html
 import json
 from collections.abc import Collection, Iterable, Mapping
-from urllib.parse import quote, unquote, unquote_to_bytes
+from urllib.parse import quote, unquote
 
 from dispatcher.contract.inputs import MASK
 from dispatcher.rules.credentials import Credentials
@@ -14,10 +13,7 @@ def of_credentials(secrets: Credentials) -> set[str]:
     found = {part for value in secrets.headers.values() for part in (value, value.rpartition(" ")[2])}
     if secrets.userinfo:
         user, _, password = secrets.userinfo.partition(":")
-        found |= {
-            base64.b64encode(unquote_to_bytes(f"{user}:{password}")).decode(),
-            unquote(password or user),
-        }
+        found |= {secrets.basic_token, unquote(password or user)}
     return found
 
 

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import JSON, BigInteger, DateTime, Dialect, Text, TypeDecorator
+from sqlalchemy import JSON, BigInteger, DateTime, Dialect, Index, Text, TypeDecorator, text
 from sqlalchemy.types import TypeEngine
 
 from dispatcher.base import clock
@@ -36,3 +36,7 @@ class Timestamp(TypeDecorator[datetime]):
         if isinstance(value, int):
             return clock.from_microseconds(value)
         return value.astimezone(UTC) if value else None
+
+
+def partial_index(name: str, *columns: str, where: str, unique: bool = False) -> Index:
+    return Index(name, *columns, unique=unique, sqlite_where=text(where), postgresql_where=text(where))

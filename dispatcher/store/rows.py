@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, ClassVar
 
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, Select, select
 
 from dispatcher.store import tables
 from dispatcher.store.records import Record
@@ -182,3 +182,8 @@ TRIED_URL = (
     .limit(1)
     .scalar_subquery()
 )
+
+
+def events_referring_to(reference: str) -> Select[str]:
+    references = tables.event_references.c
+    return select(references.event_id).where(references.reference == reference)

@@ -19,7 +19,7 @@ from sqlalchemy import (
     text,
 )
 
-from dispatcher.store.columns import NAMING_CONVENTION, Json, Key, Timestamp
+from dispatcher.store.columns import NAMING_CONVENTION, Json, Key, Timestamp, partial_index
 from dispatcher.store.migrate import compatibility_table
 from dispatcher.store.prometheus import samples_table
 
@@ -34,10 +34,6 @@ URL_START = f"substr(url, 1, {URL_START_LENGTH})"
 # The digits that end a reference, and the reference without what people type differently.
 REFERENCE_NUMBER = "ltrim(substr(reference, length(rtrim(reference, '0123456789')) + 1), '0')"
 REFERENCE_FOLDED = "lower(replace(replace(replace(replace(reference, '-', ''), '_', ''), ' ', ''), '#', ''))"
-
-
-def _partial(name: str, *columns: str, where: str, unique: bool = False) -> Index:
-    return Index(name, *columns, unique=unique, sqlite_where=text(where), postgresql_where=text(where))
 
 
 def _owner(name: str, table: Table, **options: Any) -> Column[str]:
@@ -109,7 +105,7 @@ endpoints = Table(
     CheckConstraint("status IN ('active', 'paused', 'disabled', 'deleted')", name="status"),
     UniqueConstraint("customer_id", "idempotency_key"),
     Index("webhook_endpoints_by_url", text(URL_START)),
-    _partial("webhook_endpoints_failing", "failing_since", where="failing_since IS NOT NULL"),
+    partial_index("webhook_endpoints_failing", "failing_since", where="failing_since IS NOT NULL"),
 )
 
 events = Table(
@@ -134,7 +130,7 @@ events = Table(
     Index("webhook_events_by_time", "created_at", "id"),
     Index("webhook_events_by_customer", "customer_id", "created_at", "id"),
     Index("webhook_events_by_type", "type", "created_at", "id"),
-    _partial(
+    partial_index(
         "webhook_events_by_key",
         "idempotency_key",
         "customer_id",
@@ -198,13 +194,17 @@ deliveries = Table(
     Index("webhook_deliveries_by_customer", "customer_id", "id"),
     Index("webhook_deliveries_by_type", "type", "id"),
     # Most rows succeed, and lists find those at once without a status index.
-    _partial("webhook_deliveries_by_status", "status", "id", where=IS_UNSUCCESSFUL),
-    _partial("webhook_deliveries_by_endpoint_status", "endpoint_id", "status", "id", where=IS_UNSUCCESSFUL),
-    _partial("webhook_deliveries_by_customer_status", "customer_id", "status", "id", where=IS_UNSUCCESSFUL),
-    _partial("webhook_deliveries_by_cause", "status", "cause", "id", where="cause IS NOT NULL"),
-    _partial("webhook_deliveries_by_replay", "replay", "id", where="replay IS NOT NULL"),
-    _partial("webhook_deliveries_due", "endpoint_id", "next_attempt_at", "position", where=IS_WAITING),
-    _partial("webhook_deliveries_in_line", "endpoint_id", "position", "id", where=IS_WAITING),
+    partial_index("webhook_deliveries_by_status", "status", "id", where=IS_UNSUCCESSFUL),
+    partial_index(
+        "webhook_deliveries_by_endpoint_status", "endpoint_id", "status", "id", where=IS_UNSUCCESSFUL
+    ),
+    partial_index(
+        "webhook_deliveries_by_customer_status", "customer_id", "status", "id", where=IS_UNSUCCESSFUL
+    ),
+    partial_index("webhook_deliveries_by_cause", "status", "cause", "id", where="cause IS NOT NULL"),
+    partial_index("webhook_deliveries_by_replay", "replay", "id", where="replay IS NOT NULL"),
+    partial_index("webhook_deliveries_due", "endpoint_id", "next_attempt_at", "position", where=IS_WAITING),
+    partial_index("webhook_deliveries_in_line", "endpoint_id", "position", "id", where=IS_WAITING),
 )
 
 attempts = Table(
@@ -249,7 +249,7 @@ recoveries = Table(
     Column("actor", Text, nullable=False),
     Column("finished_at", Timestamp),
     Index("webhook_recoveries_by_endpoint", "endpoint_id", "id"),
-    _partial("webhook_recoveries_running", "id", where="finished_at IS NULL"),
+    partial_index("webhook_recoveries_running", "id", where="finished_at IS NULL"),
 )
 
 # What each recovery sent again. No foreign key to deliveries, since a damaged row is replaced by a copy.

@@ -1,9 +1,7 @@
 """Makes a request of a signed message, with the headers that the endpoint asked for."""
 
-import base64
 from importlib.metadata import version
 from typing import NamedTuple
-from urllib.parse import unquote_to_bytes
 
 from dispatcher.contract import signing, urls
 from dispatcher.contract.inputs import MASK
@@ -26,10 +24,7 @@ def build(message: Message) -> Request:
     # In the case that was typed, which some gateways insist on.
     private = dict(secrets.headers)
     if secrets.userinfo:
-        user, _, password = secrets.userinfo.partition(":")
-        private["authorization"] = (
-            f"Basic {base64.b64encode(unquote_to_bytes(f'{user}:{password}')).decode()}"
-        )
+        private["authorization"] = f"Basic {secrets.basic_token}"
     if legacy := secrets.legacy:
         # Kept out of the log: a weak old secret could be guessed from its signature.
         private[legacy.header] = signing.legacy_signature(

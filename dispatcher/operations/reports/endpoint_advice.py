@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from sqlalchemy import func, select
 
+from dispatcher.base import patterns
 from dispatcher.core.access import Actor, visible
 from dispatcher.services import Services
 from dispatcher.store.rows import EXISTING_ENDPOINT
@@ -21,14 +22,12 @@ def warnings(services: Services, actor: Actor, endpoint: Endpoint, catalog: list
     if count > 1:
         yield "Another endpoint has the same URL, so an event that both want arrives there twice."
     names = [each.name for each in catalog]
-    unknown = [each for each in endpoint.event_types or () if not _is_among(each, names)]
+    unknown = [
+        each for each in endpoint.event_types or () if not any(patterns.matches(each, name) for name in names)
+    ]
     for name in unknown[:_MOST_NAMED] if names else ():
         yield f"The catalog has no event type {name}. Check its spelling."
     for condition in endpoint.filter or ():
         if condition.path.startswith("data."):
             inner = condition.path.removeprefix("data.")
             yield f"A filter's path starts inside the event's data, so {condition.path} may mean {inner}."
-
-
-def _is_among(pattern: str, names: list[str]) -> bool:
-    return any(name.startswith(pattern[:-1]) for name in names) if pattern.endswith("*") else pattern in names

@@ -85,7 +85,7 @@ def delivery(delivery_id: str) -> ResponseReturnValue:
         event=event,
         verdict=verdict,
         bodies=bodies,
-        successors=successors(),
+        successors=successors() if found.endpoint_deleted else {},
     )
 
 

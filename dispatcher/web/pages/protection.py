@@ -42,13 +42,13 @@ def bind_forms_to(visitor: str) -> None:
 
 
 def session_secret(purpose: str) -> str:
-    """The same each time that this session asks, in any process, and unguessable to anyone else."""
+    """The same whenever it is asked with one cookie, in any process, and unguessable to anyone else."""
     key = services().vault.keys_for("session secrets")[0]
     return hmac.digest(key, f"{g.session_token} {purpose}".encode(), "sha256").hex()
 
 
 def glimpse_of(subject: str) -> str:
-    """Lets the page after a form show a secret, to this session and for a minute, without carrying it."""
+    """Lets the page after a form show a secret, to that browser and for a minute, without carrying it."""
     return URLSafeTimedSerializer(session_secret("glimpse")).dumps(subject)
 
 
