@@ -3,7 +3,7 @@ WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
 COPY dispatcher dispatcher
 RUN python -m venv /opt/dispatcher \
-    && /opt/dispatcher/bin/pip install --no-cache-dir --constraint constraints.txt .
+    && /opt/dispatcher/bin/pip install --no-cache-dir --constraint constraints.txt ".[all]"
 
 FROM python:3.13-slim
 RUN useradd --create-home --uid 10001 dispatcher

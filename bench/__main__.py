@@ -1,30 +1,63 @@
 import os
 import platform
 import subprocess
+from functools import partial
+from pathlib import Path
 
 import click
 
-from bench import drain, fairness, footprint, intake, latency, long_log, peer_drain
+from bench import (
+    drain,
+    fairness,
+    footprint,
+    intake,
+    kinds,
+    latency,
+    long_log,
+    ordinary_day,
+    peer_drain,
+    pooled,
+    receiving,
+    release,
+    upkeep,
+)
 from bench.rig import Rig
+from bench.rivals import comparison
 
 BENCHMARKS = {
     "drain": drain.hundred_endpoints,
     "peers": peer_drain.peers,
+    "rivals": comparison.compare,
     "endpoints": drain.many_endpoints,
     "https": drain.https,
+    "extras": drain.extras,
+    "encryption": drain.encryption,
+    "hostile": latency.hostile_extras,
+    "kinds": kinds.drains,
+    "polls": kinds.idle_polls,
     "sqlite": drain.sqlite,
+    "pgbouncer": pooled.beside_direct,
     "latency": latency.steady_traffic,
+    "release": release.rates,
+    "release-latency": release.delays,
+    "cpu": ordinary_day.cpu,
+    "disk": ordinary_day.disk,
+    "retention": upkeep.retention,
+    "migration": upkeep.migration,
     "rate-limit": latency.rate_limit,
     "hanging": latency.hanging_endpoints,
     "backlog": latency.huge_backlog,
     "fairness": fairness.beside_nuisances,
     "log": long_log.reading,
     "emit": intake.emit,
-    "receiver": intake.receiver,
+    "svix": intake.svix_emit,
+    "receiver": receiving.acknowledgements,
+    "processor": receiving.processor,
     "idle": footprint.idle,
     "large-events": footprint.large_events,
     "soak": footprint.soak,
 }
+BINARY = click.Path(exists=True, dir_okay=False, executable=True, resolve_path=True, path_type=Path)
 
 
 @click.command()
@@ -33,8 +66,13 @@ BENCHMARKS = {
 @click.option(
     "--scale", type=click.FloatRange(0.001, 1), default=1.0, help="Shrinks the work, to try the code."
 )
-def main(names: tuple[str, ...], runs: int, scale: float) -> None:
+@click.option("--svix", type=BINARY, help="For `rivals`: your build of `svix-server`.")
+@click.option("--outpost", type=BINARY, help="For `rivals`: your `outpost`, with `outpost-server` beside it.")
+def main(names: tuple[str, ...], runs: int, scale: float, svix: Path | None, outpost: Path | None) -> None:
     """Run the named benchmarks, or all of them, and print a table."""
+    if outpost and not outpost.with_name("outpost-server").is_file():
+        raise click.BadParameter("There is no `outpost-server` beside it.", param_hint="--outpost")
+    benchmarks = BENCHMARKS | {"rivals": partial(comparison.compare, svix=svix, outpost=outpost)}
     postgres = subprocess.run(
         ["initdb", "--version"], capture_output=True, text=True, check=True
     ).stdout.split()[2]
@@ -42,7 +80,7 @@ def main(names: tuple[str, ...], runs: int, scale: float) -> None:
     click.echo("| work | measured | target | met |\n| --- | --- | --- | --- |")
     with Rig(scale, runs) as rig:
         for name in names or BENCHMARKS:
-            for figure in BENCHMARKS[name](rig):
+            for figure in benchmarks[name](rig):
                 verdict = "" if figure.is_met is None or scale < 1 else "yes" if figure.is_met else "NO"
                 click.echo(f"| {figure.work} | {figure.measured} | {figure.target} | {verdict} |")
 

@@ -8,12 +8,14 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 from bench import load
-from bench.nuisances import NOBODY_CAN_EMIT, NUISANCES
+from bench.nuisances import NOBODY_CAN_EMIT, NOTHING_CAN_BE_SENT, NUISANCES
 from bench.rig import DATA, Figure, Rig, add_endpoints, api_request, event, percentile
 from dispatcher.process.serving import allow_many_sockets
 
 _RATE = 25
 _LEAST_SECONDS = 6
+# A process's first emits compile statements and open connections. They count, but come before the nuisance.
+_LEAD_SECONDS = 0.5
 _HEALTH = b"GET /healthz HTTP/1.1\r\nHost: a\r\n\r\n"
 
 
@@ -33,6 +35,7 @@ def _measure(rig: Rig, name: str) -> Figure:
         act, over = NUISANCES[name](rig, stack), stack.folder / "over"
         started, watching = time.monotonic(), apart.submit(_small_customer, stack.port, over)
         try:
+            time.sleep(_LEAD_SECONDS)
             note = act()
             time.sleep(max(0, started + rig.scaled(_LEAST_SECONDS) - time.monotonic()))
         finally:
@@ -50,6 +53,8 @@ def _measure(rig: Rig, name: str) -> Figure:
     is_served, target = max(emit, arrival) < 250 and accepted == len(emits), "250 ms, 250 ms"
     if name == NOBODY_CAN_EMIT:
         is_served, target = emit < 5000, "a refusal in 5 s"
+    elif name == NOTHING_CAN_BE_SENT:
+        is_served, target = emit < 250 and accepted == len(emits), "250 ms, all arrive afterwards"
     is_met = is_served and health < 1 and megabytes < 400
     return Figure(name, "; ".join(filter(None, notes)), f"{target}, 1 s, 400 MB", is_met)
 

@@ -6,8 +6,10 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import Any
 
 from bench import load, seed
+from bench.drain import token_client
 from bench.rig import DATA, Figure, Rig, add_endpoints, api_request, batches, event, percentile
 from tests.support.sink import Sink
 from tests.support.stack import Stack
@@ -17,17 +19,19 @@ BYSTANDER_RATE = 50
 
 
 def steady_traffic(rig: Rig) -> Iterator[Figure]:
-    with rig.stack() as stack:
-        add_endpoints(stack.port, rig.urls("timed", 100), "timed")
-
-        def run() -> list[float]:
-            rig.tell_sink("reset")
-            delays = _delays(rig, stack, 200, 100, lambda seconds: seconds < rig.scaled(15))
-            return [percentile(delays, 0.5), percentile(delays, 0.99)]
-
-        p50, p99 = rig.medians(run)
+    p50, p99 = rig.medians(partial(once, rig))
     measured = f"p50 {p50:.1f} ms, p99 {p99:.0f} ms"
     yield Figure("emit to arrival, 200 events/s", measured, "20 ms, 100 ms", p50 < 20 and p99 < 100)
+
+
+def once(rig: Rig, **options: Any) -> list[float]:
+    """p50 and p99 at 200 events/s, on a stack of its own that has been warmed up."""
+    with rig.stack(**options) as stack:
+        add_endpoints(stack.port, rig.urls("timed", 100), "timed")
+        for length in (rig.scaled(5), rig.scaled(15)):
+            rig.tell_sink("reset")
+            delays = timed_delays(rig, stack, 200, 100, lambda seconds, length=length: seconds < length)
+    return [percentile(delays, 0.5), percentile(delays, 0.99)]
 
 
 def rate_limit(rig: Rig) -> Iterator[Figure]:
@@ -72,13 +76,38 @@ def hanging_endpoints(rig: Rig) -> Iterator[Figure]:
             make_busy(stack, pool)
             rig.wait_for_arrivals(count * 40)
             rig.tell_sink("hang")
-            delays = _delays(rig, stack, BYSTANDER_RATE, 1, lambda so_far: so_far < seconds)
+            delays = timed_delays(rig, stack, BYSTANDER_RATE, 1, lambda so_far: so_far < seconds)
             return [percentile(delays, 0.99), rig.tell_sink("count")["hung"]]
 
     for how, make_busy in {"with backlogs": build_backlog, "at 5 events/s each": keep_emitting}.items():
         p99, hung = rig.medians(partial(run, make_busy))
         measured = f"p99 {p99:.0f} ms, beside {hung:,.0f} hung requests"
         yield Figure(f"a healthy endpoint as {count} start to hang, {how}", measured, "250 ms", p99 < 250)
+
+
+def hostile_extras(rig: Rig) -> Iterator[Figure]:
+    count, seconds = rig.scaled(50), rig.scaled(20)
+    endless = {"code": "function handler(webhook) { while (true) {} }"}
+    healthy = {"code": "function handler(webhook) { webhook.payload = webhook.payload.data; return webhook }"}
+
+    def run() -> list[float]:
+        with rig.stack(DISPATCHER_TRANSFORMATIONS=1) as stack, ThreadPoolExecutor() as pool:
+            add_endpoints(stack.port, rig.urls("instant", count), "loops", transformation=endless)
+            add_endpoints(stack.port, rig.urls("instant", count), "hangs", oauth2=token_client(rig, "never"))
+            add_endpoints(stack.port, rig.urls("timed", 1), "timed", transformation=healthy)
+            rig.tell_sink("reset")
+            timed_delays(rig, stack, BYSTANDER_RATE, 1, lambda so_far: so_far < 2)
+            rig.tell_sink("reset")
+            theirs = [event(f"{kind}{n}") for kind in ("loops", "hangs") for n in range(count)]
+            one_each = api_request("/v1/events/batch", {"events": theirs})
+            pool.submit(load.steady, stack.port, lambda *_: one_each, 1, lambda so_far: so_far < seconds)
+            return [
+                percentile(timed_delays(rig, stack, BYSTANDER_RATE, 1, lambda so_far: so_far < seconds), 0.99)
+            ]
+
+    [p99] = rig.medians(run)
+    work = f"a transforming endpoint beside {count} endless loops and {count} hanging token servers"
+    yield Figure(work, f"p99 {p99:.0f} ms", "250 ms", p99 < 250)
 
 
 def huge_backlog(rig: Rig) -> Iterator[Figure]:
@@ -90,13 +119,13 @@ def huge_backlog(rig: Rig) -> Iterator[Figure]:
             add_endpoints(stack.port, rig.urls("timed", 1), "timed")
             add_endpoints(stack.port, rig.urls("instant", 1), prefix, rate_limit=10)
             [endpoint] = stack.api.every("/v1/endpoints", customer=f"{prefix}0")
-            seed.log(stack.services, range(count), prefix, 1, "skipped")
+            seed.log(stack.services.database, range(count), prefix, 1, "skipped")
             rig.tell_sink("reset")
             over = threading.Event()
             with ThreadPoolExecutor() as pool:
                 recovering = pool.submit(_recover, stack, endpoint["id"], count, rig.scaled(10))
                 recovering.add_done_callback(lambda _: over.set())
-                delays = _delays(rig, stack, BYSTANDER_RATE, 1, lambda _: not over.is_set())
+                delays = timed_delays(rig, stack, BYSTANDER_RATE, 1, lambda _: not over.is_set())
             peak = stack.redis.client.info("memory")["used_memory_peak"]
             return [percentile(delays, 0.99), peak / 1e6, recovering.result()]
 
@@ -118,7 +147,7 @@ def _recover(stack: Stack, endpoint_id: str, count: int, linger: float) -> float
     return seconds
 
 
-def _delays(
+def timed_delays(
     rig: Rig, stack: Stack, rate: int, customers: int, goes_on: Callable[[float], bool]
 ) -> list[float]:
     """Counted from when each emit was due, so that a slow API cannot hide a delay."""

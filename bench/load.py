@@ -3,7 +3,8 @@
 import asyncio
 import re
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing, suppress
 from typing import NamedTuple
 
 _LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
@@ -41,6 +42,23 @@ def flat_out(port: int, requests: Iterable[bytes], clients: int) -> Load:
     started = time.monotonic()
     asyncio.run(run())
     return Load(time.monotonic() - started, durations)
+
+
+def again_and_again(port: int, requests: Sequence[bytes], spread_over: float, seconds: float) -> None:
+    """Each request has a connection, and is sent again as soon as it is answered."""
+
+    async def client(number: int) -> None:
+        await asyncio.sleep(spread_over * number / len(requests))
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        with closing(writer):
+            while True:
+                await _exchange(reader, writer, requests[number])
+
+    async def run() -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.gather(*map(client, range(len(requests)))), seconds)
+
+    asyncio.run(run())
 
 
 class Timed(NamedTuple):

@@ -22,7 +22,7 @@ def reading(rig: Rig) -> Iterator[Figure]:
     with rig.stack(workers=0) as short_log, rig.stack(workers=0) as long_log:
         for stack, count in ((short_log, small), (long_log, large)):
             add_endpoints(stack.port, rig.urls("instant", CUSTOMERS))
-            seed.log(stack.services, range(count), "c", CUSTOMERS, "succeeded", FAILED_IN_101)
+            seed.log(stack.services.database, range(count), "c", CUSTOMERS, "succeeded", FAILED_IN_101)
         readers, at_length = _readers(short_log), _readers(long_log)
         for name in readers:
             before[name], after[name] = rig.medians(partial(_p95s, rig, readers[name], at_length[name]))

@@ -4,6 +4,7 @@ Each is prepared before the clock starts, and returns the part that runs beside 
 """
 
 import asyncio
+import signal
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -131,7 +132,7 @@ def _stop_backlog(method: str, path: str, body: object = None) -> Callable[[Rig,
     def prepare(rig: Rig, stack: Stack) -> Act:
         add_endpoints(stack.port, rig.urls("instant", 1), status="paused")
         [endpoint] = stack.api.every("/v1/endpoints", customer="c0")
-        seed.log(stack.services, range(rig.scaled(200_000)), "c", 1, "pending")
+        seed.log(stack.services.database, range(rig.scaled(200_000)), "c", 1, "pending")
 
         def act() -> str:
             started = time.monotonic()
@@ -151,6 +152,23 @@ def hanging_after_a_drain(rig: Rig, stack: Stack) -> Act:
     add_endpoints(stack.port, rig.urls("hang", count))
     load.flat_out(stack.port, batches(count * 75, count), 2)
     rig.wait_for_arrivals(count * 30)
+    return _hang(rig)
+
+
+def hanging_with_short_queues(rig: Rig, stack: Stack) -> Act:
+    """None is long enough to count as a backlog. The worker is stopped while they fill."""
+    count, [worker] = rig.scaled(200), stack.workers
+    add_endpoints(stack.port, rig.urls("hang", count))
+    load.flat_out(stack.port, batches(count * 20, count), 2)
+    rig.wait_for_arrivals(count * 20)  # Each has now earned its full concurrency.
+    wait_for(lambda: not stack.api.get("/v1/deliveries", status="pending")["data"])
+    worker.send(signal.SIGSTOP)
+    load.flat_out(stack.port, batches(count * 10, count), 2)
+    worker.send(signal.SIGCONT)
+    return _hang(rig)
+
+
+def _hang(rig: Rig) -> Act:
     rig.tell_sink("hang")
     return lambda: time.sleep(rig.scaled(20)) or f"{rig.tell_sink('count')['hung']:,} requests hung"
 
@@ -161,12 +179,27 @@ def large_events_to_slow_endpoints(rig: Rig, stack: Stack) -> Act:
     return lambda: load.flat_out(stack.port, [emit] * 2, 1) and time.sleep(rig.scaled(25))
 
 
+def full_redis(rig: Rig, stack: Stack) -> Act:
+    def act() -> str:
+        stack.redis.client.config_set("maxmemory", 1)
+        time.sleep(rig.scaled(5))
+        if "dispatcher_redis_full 1" not in stack.api.request("GET", "/metrics").text:
+            raise RuntimeError("The metrics do not say that Redis is full.")
+        stack.redis.client.config_set("maxmemory", 0)
+        return "the metric said so"
+
+    return act
+
+
 _CONDITIONS = [{"path": "id", "op": "not_in", "value": [f"v{n}-{m}" for m in range(200)]} for n in range(19)]
 _LAST_FAILS = {"path": "id", "op": "in", "value": list(range(200))}
 NOBODY_CAN_EMIT = "the events table is locked for 25 s"
+NOTHING_CAN_BE_SENT = "Redis is at `maxmemory` for 5 s"
 NUISANCES: dict[str, Callable[[Rig, Stack], Act]] = {
     "200 endpoints hang in the middle of a drain": hanging_after_a_drain,
+    "200 endpoints hang with 10 queued for each": hanging_with_short_queues,
     "two 1 MiB events go to 100 endpoints that answer in 10 s": large_events_to_slow_endpoints,
+    NOTHING_CAN_BE_SENT: full_redis,
     "10 GB bodies without a key, declared and chunked": endless_bodies,
     "1,050 sign-ins never finish their body": unfinished_sign_ins,
     "2,100 emits trickle": trickling_emits,

@@ -3,13 +3,13 @@
 import json
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from bench.drain import DELIVERIES, our_rate
+from bench.drain import DELIVERIES, rounds
 from bench.rig import DATA, Figure, Rig
 from tests.support.processes import ROOT, Process, environment
 from tests.support.servers import Redis
@@ -17,6 +17,8 @@ from tests.support.waiting import wait_for
 
 PROGRAMS = ROOT / ".tools" / "peers" / "bin"
 TRIAL_DELIVERIES = 2000
+# It takes them about as long as our drain takes us, so that both meet the same drift.
+THEIR_DELIVERIES = 4000
 
 
 class Setup(NamedTuple):
@@ -46,17 +48,20 @@ SETUPS = {
 
 def peers(rig: Rig) -> Iterator[Figure]:
     for kind, replies in (("instant", "instant replies"), ("slow", "100 ms replies")):
-        rates = []
-        for peer in ("stock RQ", "django-webhook"):
-            setups = SETUPS[peer, kind] if rig.scale == 1 else SETUPS[peer, "instant"][:1]
-            best = max(setups, key=partial(_trial, rig, peer, kind)) if len(setups) > 1 else setups[0]
-            with _running(rig, peer, kind, best) as drain:
-                rates += rig.medians(
-                    lambda drain=drain: [drain(rig.scaled(DELIVERIES if rig.scale == 1 else 4000))]
-                )
-            yield Figure(f"{peer}, {replies} ({best})", f"{rates[-1]:,.0f}/s")
-        ratio = our_rate(rig, kind) / max(rates)
-        yield Figure(f"  ours against the faster, {replies}", f"{ratio:.1f} times", "5 times", ratio >= 5)
+        with rounds(rig, rig.urls(kind, 100), each=DELIVERIES) as ours:
+            for peer in ("stock RQ", "django-webhook"):
+                best, (our_rate, their_rate, ratio) = _beside(rig, ours, peer, kind)
+                measured = f"{their_rate:,.0f}/s; ours is {our_rate:,.0f}/s, {ratio:.1f} times that"
+                yield Figure(f"{peer}, {replies} ({best})", measured, "5 times", ratio >= 5)
+
+
+def _beside(rig: Rig, ours: Callable[[], float], peer: str, kind: str) -> tuple[Setup, tuple[float, ...]]:
+    setups = SETUPS[peer, kind] if rig.scale == 1 else SETUPS[peer, "instant"][:1]
+    best = max(setups, key=partial(_trial, rig, peer, kind)) if len(setups) > 1 else setups[0]
+    with _running(rig, peer, kind, best) as theirs:
+        count = rig.scaled(THEIR_DELIVERIES)
+        [rates] = rig.in_turn(lambda is_ours: [ours() if is_ours else theirs(count)])
+    return best, rates
 
 
 def _trial(rig: Rig, peer: str, kind: str, setup: Setup) -> float:

@@ -7,7 +7,7 @@ import tempfile
 import time
 import urllib.request
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +15,9 @@ import psutil
 import trustme
 
 from bench import load
-from tests.support.processes import ROOT, Process, free_port, is_listening
+from tests.support import released
+from tests.support.plumbing import PgBouncer
+from tests.support.processes import DISPATCHER, ROOT, Process, free_port, is_listening
 from tests.support.servers import Postgres
 from tests.support.stack import ADMIN_KEY, FAST_RETRIES, Stack
 
@@ -24,6 +26,9 @@ DATA = {
     "lines": [{"sku": f"sku-{n:04}", "quantity": n, "note": "x" * 55} for n in range(10)],
 }
 AUTHORIZED = {"Authorization": f"Bearer {ADMIN_KEY}"}
+ROUNDS = 8
+# A running installation, and a function that gives it one round of work and returns the rate.
+Rounds = AbstractContextManager[Callable[[], float]]
 
 
 class Figure(NamedTuple):
@@ -44,7 +49,7 @@ class Rig(ExitStack):
     def __enter__(self) -> "Rig":
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="bench-")))
         self.postgres = self.enter_context(Postgres("shared_buffers=1GB", "max_wal_size=4GB"))
-        authority = trustme.CA()
+        self.authority = authority = trustme.CA()
         authority.cert_pem.write_to_path(self.folder / "ca.pem")
         certificate = self.folder / "sink.pem"
         authority.issue_cert("*.loopback.test").private_key_and_cert_chain_pem.write_to_path(certificate)
@@ -61,12 +66,19 @@ class Rig(ExitStack):
         return Path(tempfile.mkdtemp(dir=self.folder))
 
     @contextmanager
-    def stack(self, workers: int = 2, **changed: object) -> Iterator[Stack]:
+    def stack(
+        self, workers: int = 2, pooler: PgBouncer | None = None, is_released: bool = False, **changed: object
+    ) -> Iterator[Stack]:
         """On PostgreSQL, with the default settings. Its database is dropped, so no vacuum outlives it."""
         settings = dict.fromkeys([*FAST_RETRIES, "WEB_CONCURRENCY"], "")
         url = self.postgres.create_database()
         settings["DISPATCHER_CA_BUNDLE"] = str(self.folder / "ca.pem")
-        with Stack(url, self.new_folder(), workers, **settings | changed) as stack:
+        folder, command = self.new_folder(), DISPATCHER
+        if is_released:
+            folder, command = released.export(folder), released.ON_NEWER_TABLES
+        with Stack(
+            pooler.before(url) if pooler else url, folder, workers, command, **settings | changed
+        ) as stack:
             yield stack
         self.postgres.execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
 
@@ -92,6 +104,37 @@ class Rig(ExitStack):
     def medians(self, run: Callable[[], Sequence[float]], runs: int | None = None) -> list[float]:
         results = [run() for _ in range(runs or self.runs)]
         return [statistics.median(column) for column in zip(*results, strict=True)]
+
+    def in_turn(self, measure: Callable[[bool], Sequence[float]]) -> list[tuple[float, float, float]]:
+        """For each figure: its medians with True and with False, and that of their ratio.
+
+        Each goes first in every other run, since the machine's speed drifts.
+        """
+        order = [True, False]
+
+        def run() -> list[float]:
+            order.reverse()
+            found = {each: measure(each) for each in order}
+            pairs = zip(found[True], found[False], strict=True)
+            return [figure for one, other in pairs for figure in (one, other, one / other)]
+
+        figures = self.medians(run)
+        return list(zip(figures[::3], figures[1::3], figures[2::3], strict=True))
+
+    def in_rounds(self, start: Callable[[bool], Rounds], passes: int = 1) -> list[float]:
+        """For each pass, the rates with True and False, and their ratio. Short turns spare it the drift."""
+
+        def compare(one: Callable[[], float], other: Callable[[], float]) -> list[float]:
+            times = {one: 0.0, other: 0.0}
+            for each in [one, other, other, one] * (ROUNDS // 2):
+                times[each] += 1 / each() / ROUNDS
+            return [1 / times[one], 1 / times[other], times[other] / times[one]]
+
+        def run() -> list[float]:
+            with start(True) as one, start(False) as other:
+                return [figure for _ in range(passes) for figure in compare(one, other)]
+
+        return self.medians(run)
 
 
 def api_request(path: str, body: object) -> bytes:

@@ -7,7 +7,7 @@ from sqlalchemy import text
 from bench.rig import DATA
 from dispatcher.base import clock
 from dispatcher.core import traffic
-from dispatcher.services import Services
+from dispatcher.store.database import Database
 
 # Row n is n half-seconds old, so a million rows span six days. Its ids have our form.
 _ROWS = """
@@ -54,7 +54,7 @@ _INSERTS = [
 
 
 def log(
-    services: Services, rows: range, prefix: str, customers: int, status: str, failed_in_101: int = 0
+    database: Database, rows: range, prefix: str, customers: int, status: str, failed_in_101: int = 0
 ) -> None:
     """An event and a delivery for each of `rows`, for the customers `prefix`0, `prefix`1, … in turn."""
     values = {
@@ -67,15 +67,15 @@ def log(
         "now": clock.now(),
         "data": json.dumps(DATA).encode(),
     }
-    with services.database.write() as connection:
+    with database.write() as connection:
         connection.execute(text("SET LOCAL session_replication_role = replica"))  # Skips foreign key checks.
         for statement in _INSERTS:
             connection.execute(text(statement), values)
-    settle(services)
+    settle(database)
 
 
-def settle(services: Services) -> None:
+def settle(database: Database) -> None:
     """Does now what PostgreSQL would have done while such a log grew."""
-    with services.database.read() as connection:
+    with database.read() as connection:
         connection.execute(text("VACUUM ANALYZE"))
         connection.execute(text("CHECKPOINT"))

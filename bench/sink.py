@@ -2,10 +2,12 @@
 
 The first part of a path chooses the answer: /instant, /slow (100 ms), /late (10 s), /close (a new
 connection each time), /hang (slow until told to hang) or /timed (keeps each event's delay).
+/token/issued is a token server, and /token/never one that hangs. /bucket and / stand in for S3 and SQS.
 /control/… drives it.
 """
 
 import asyncio
+import hashlib
 import json
 import re
 import resource
@@ -13,11 +15,16 @@ import ssl
 import sys
 import time
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import cast
 
 LONGEST_RUN = 3 * 3600
 _OK = b"HTTP/1.1 200 OK\r\ncontent-type: text/plain\r\ncontent-length: 2\r\n\r\nok"
 _CLOSING = _OK.replace(b"\r\n\r\n", b"\r\nconnection: close\r\n\r\n")
+_TOKEN = (
+    b"HTTP/1.1 200 OK\r\ncontent-length: 60\r\n\r\n"
+    + b'{"access_token": "from-the-benchmark", "expires_in": 3600}'.ljust(60)
+)
 _LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
 _SENT = re.compile(rb'"sent": *([\d.]+)')
 
@@ -60,6 +67,14 @@ class Endpoint(asyncio.Protocol):
             )
             self.transport.write(f"HTTP/1.1 200 OK\r\ncontent-length: {len(body)}\r\n\r\n{body}".encode())
             return
+        if kind in ("bucket", ""):
+            sent = json.loads(request.partition(b"\r\n\r\n")[2]).get("MessageBody", "")
+            digest = hashlib.md5(sent.encode()).hexdigest().encode()
+            self.transport.write(b"HTTP/1.1 200 OK\r\netag: 1\r\ncontent-length: 32\r\n\r\n" + digest)
+            return
+        if kind == "token":
+            self.transport.write(_TOKEN if path[1] == "issued" else b"")
+            return
         tally.last = time.time()
         tally.first = tally.first or tally.last
         tally.count += 1
@@ -81,6 +96,8 @@ class Endpoint(asyncio.Protocol):
 async def serve(port: int, tls_port: int, certificate: str) -> None:
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate)
+    tls.load_verify_locations(Path(certificate).with_name("ca.pem"))
+    tls.verify_mode = ssl.CERT_OPTIONAL
     loop = asyncio.get_running_loop()
     await loop.create_server(Endpoint, "127.0.0.1", tls_port, ssl=tls, backlog=4096)
     await loop.create_server(Endpoint, "127.0.0.1", port, backlog=4096)

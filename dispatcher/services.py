@@ -3,15 +3,18 @@
 from dispatcher.base.errors import Misconfigured
 from dispatcher.base.settings import Settings
 from dispatcher.base.vault import Vault
+from dispatcher.queues.connection import unverified
 from dispatcher.queues.endpoint_queues import Queues
 from dispatcher.store import tables
 from dispatcher.store.database import Database
 from dispatcher.store.prometheus import Meter
+from dispatcher.store.sealed import Cipher
 from dispatcher.store.tally import Tally
+from dispatcher.transforming.transformer import Transformer
 
 _COUNTERS = {
     "dispatcher_events": "Events submitted, by result: accepted, duplicate or rejected.",
-    "dispatcher_attempts": "Attempts, by outcome: succeeded, retry or failed.",
+    "dispatcher_attempts": "Attempts, by outcome: succeeded, retry, failed or cancelled.",
     "dispatcher_faults": "Errors in our own code while delivering.",
     "dispatcher_shed": "Requests refused so that others are served: overloaded, locked or request_timeout.",
     "dispatcher_stalled_seconds": "Seconds for which workers have made no progress.",
@@ -32,6 +35,8 @@ class Services:
                 field="REDIS_URL" if settings.database_url else "DATABASE_URL",
             )
         self.settings = settings
+        self.vault = Vault(settings.secret_keys)
+        self.cipher = Cipher(self.vault, settings.encrypt_payloads)
         self.database = Database(
             settings.database_url,
             # A worker retries by itself.
@@ -40,9 +45,11 @@ class Services:
             lock_wait=2,
             # A process that freezes in a write must not keep others waiting past their leases.
             max_idle_in_transaction=max(settings.lease / 2, 5),
+            cipher=self.cipher,
         )
-        self.queues = Queues(settings.redis_url, timeout=5 if for_worker else 0.5)
-        self.vault = Vault(settings.secret_keys)
+        redis_url = settings.redis_url if settings.redis_tls_verify else unverified(settings.redis_url)
+        self.queues = Queues(redis_url, timeout=5 if for_worker else 0.5)
+        self.transformer = Transformer(settings.transformations)
         self.meter = Meter(self.database, tables.metrics, _COUNTERS, _HISTOGRAMS)
         self.traffic = Tally(self.database, tables.traffic)
 

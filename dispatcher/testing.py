@@ -1,16 +1,17 @@
 """For tests that run no dispatcher: what a product emitted, and requests as its customers get them."""
 
 import json
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from unittest import mock
+from urllib.parse import unquote, urlencode
 
 import msgspec
-from sqlalchemy import select
 
 from dispatcher.base import clock, ids
 from dispatcher.base.errors import Invalid
@@ -18,14 +19,13 @@ from dispatcher.client import values
 from dispatcher.client.connection import Connection
 from dispatcher.client.fields import CustomerId
 from dispatcher.contract import documents, signing
+from dispatcher.contract.fields import BodyFormat
 from dispatcher.contract.idempotency import Ledger
-from dispatcher.contract.inputs import BodyFormat, EventBatch, NewEvent
+from dispatcher.contract.inputs import EVENT_OPTIONS, EventBatch, ForCustomer, NewEvent, NewPortalLink
 from dispatcher.contract.wire import envelope
-from dispatcher.outbox import rows
-from dispatcher.views import AcceptedBatch, Event
-
-if TYPE_CHECKING:
-    from dispatcher.outbox.rows import Transaction
+from dispatcher.outbox import rows, transactions
+from dispatcher.outbox.transactions import Transaction
+from dispatcher.views import AcceptedBatch, Event, PortalLink
 
 __all__ = ["Emitted", "SignedRequest", "capture", "key_pair", "outbox_events", "signed_request"]
 
@@ -41,6 +41,11 @@ class Emitted:
     idempotency_key: str | None
     timestamp: datetime
     references: list[str]
+    uid: str | None = None
+    channels: list[str] | None = None
+    deliver_at: datetime | None = None
+    erase_at: datetime | None = None
+    content_type: str | None = None
 
 
 class SignedRequest(NamedTuple):
@@ -50,9 +55,10 @@ class SignedRequest(NamedTuple):
 
 @contextmanager
 def capture() -> Iterator[list[Emitted]]:
-    """Collects what any `Client` emits, in place of sending it. Other calls fail the test.
+    """Collects what any `Client` emits, in place of sending it, and makes portal links that lead nowhere.
 
-    Events are checked, and repeats merged, as the API would. No catalog is consulted.
+    Events are checked, and repeats merged, as the API would. No catalog is consulted. Other calls fail
+    the test.
     """
     emitted: list[Emitted] = []
     ledger: Ledger[Emitted] = Ledger()
@@ -62,16 +68,19 @@ def capture() -> Iterator[list[Emitted]]:
             return _accept([documents.decode(body, NewEvent)], emitted, ledger)[0]
         if (method, path) == ("POST", "/v1/events/batch"):
             return AcceptedBatch(_accept(documents.decode(body, EventBatch).events, emitted, ledger))
-        raise AssertionError(f"capture() stands in for emitting only, not for {method} {path}.")
+        if method == "POST" and (asked := re.fullmatch("/v1/customers/([^/]+)/portal-links", path)):
+            return _portal_link(unquote(asked[1]), body or b"{}")
+        raise AssertionError(
+            f"capture() stands in for emitting and making portal links, not for {method} {path}."
+        )
 
     with mock.patch.object(Connection, "call", call):
         yield emitted
 
 
-def outbox_events(session: "Transaction") -> list[Emitted]:
+def outbox_events(session: Transaction) -> list[Emitted]:
     """The events in the outbox table as `session` sees it, oldest first, with repeats merged."""
-    statement = select(*rows.OUTBOX.c["id", "event"]).order_by(rows.OUTBOX.c.position)
-    requests = [msgspec.json.encode(rows.read(*row)) for row in session.execute(statement)]
+    requests = [msgspec.json.encode(rows.read(*row)) for row in transactions.stored(session)]
     emitted: list[Emitted] = []
     _accept([documents.decode(each, NewEvent) for each in requests], emitted, Ledger())
     return emitted
@@ -115,6 +124,17 @@ def key_pair() -> tuple[str, str]:
     return private, signing.verification_key(private)
 
 
+def _portal_link(customer: str, body: bytes) -> PortalLink:
+    """Its query spells out what was asked for, so that a test can check whose portal a page opens."""
+    documents.convert({"customer": customer}, ForCustomer)
+    expires_at = clock.after(documents.decode(body, NewPortalLink).expires_in)
+    options = {
+        name: each if isinstance(each, str) else json.dumps(each) for name, each in json.loads(body).items()
+    }
+    query = urlencode({"customer": customer, **options})
+    return PortalLink(url=f"https://dispatcher.invalid/portal/open?{query}", expires_at=expires_at)
+
+
 def _accept(submitted: list[NewEvent], emitted: list[Emitted], ledger: Ledger[Emitted]) -> list[Event]:
     """All or nothing, like a batch."""
     fresh, accepted = [], []
@@ -139,6 +159,7 @@ def _emitted(new: NewEvent) -> Emitted:
         idempotency_key=new.idempotency_key,
         timestamp=new.timestamp or clock.now(),
         references=list(dict.fromkeys(new.references or ())),
+        **new.options,
     )
 
 
@@ -153,4 +174,5 @@ def _view(event: Emitted) -> Event:
         test=False,
         created_at=clock.now(),
         erased_at=None,
+        **{name: getattr(event, name) for name in EVENT_OPTIONS},
     )

@@ -8,14 +8,16 @@ from typing import Any, Generic, Literal, TypeVar
 
 from msgspec import Struct
 
-from dispatcher.contract.inputs import (
+from dispatcher.contract.consuming import Batch
+from dispatcher.contract.fields import (
     BodyFormat,
-    Condition,
     DeliveryStatus,
     EndpointStatus,
+    HeaderPrefix,
     KeyScope,
     Progress,
 )
+from dispatcher.contract.inputs import Condition, OAuth2, Tls, Transformation
 from dispatcher.contract.signing import LegacyStyle, Scheme
 
 T = TypeVar("T")
@@ -36,9 +38,19 @@ class Page(Struct, Generic[T], omit_defaults=True):
 
 
 class Customer(Struct, kw_only=True):
+    """`app_id` and `uid` are their names in Svix's API, where those have been set."""
+
     id: str
     name: str | None
     created_at: datetime
+    updated_at: datetime | None = None
+    metadata: dict[str, str] = {}
+    rate_limit: float | None = None
+    app_id: str | None = None
+    uid: str | None = None
+    alert_emails: list[str] = []
+    retention_days: float | None = None
+    payload_retention_days: float | None = None
 
 
 class Event(Struct, kw_only=True):
@@ -51,6 +63,11 @@ class Event(Struct, kw_only=True):
     test: bool
     created_at: datetime
     erased_at: datetime | None
+    uid: str | None = None
+    channels: list[str] | None = None
+    deliver_at: datetime | None = None
+    erase_at: datetime | None = None
+    content_type: str | None = None
 
 
 class EventType(Struct, kw_only=True):
@@ -62,6 +79,14 @@ class EventType(Struct, kw_only=True):
     example: Json
     created_at: datetime
     updated_at: datetime
+    enforced: bool = True
+    archived: bool = False
+    deprecated: bool = False
+    group: str | None = None
+    feature_flags: list[str] | None = None
+    versions: Json = None
+    hidden: bool = False
+    successor: str | None = None
 
 
 class AcceptedBatch(Struct):
@@ -91,8 +116,14 @@ class LegacyHeader(Struct, kw_only=True):
     secret: str
 
 
+class Certificate(Struct, kw_only=True):
+    use: Literal["client", "ca"]
+    subject: str
+    expires_at: datetime
+
+
 class Endpoint(Struct, kw_only=True):
-    """Header values, the URL's password and the legacy secret read `***`."""
+    """Header values, the URL's password and all secrets, keys and tokens read `***`."""
 
     id: str
     customer: str
@@ -118,6 +149,37 @@ class Endpoint(Struct, kw_only=True):
     rotation_ends_at: datetime | None
     created_at: datetime
     updated_at: datetime
+    uid: str | None = None
+    metadata: dict[str, str] = {}
+    channels: list[str] | None = None
+    header_prefix: HeaderPrefix = "webhook"
+    # It holds while `rate_limit` is null.
+    customer_rate_limit: float | None = None
+    oauth2: OAuth2 | None = None
+    tls: Tls | None = None
+    certificates: list[Certificate] = []
+    transformation: Transformation | None = None
+    kind: str = "http"
+    credentials: dict[str, str] | None = None
+    batch: Batch | None = None
+    # When a consumer last asked a `poll` endpoint for messages.
+    polled_at: datetime | None = None
+
+
+class Message(Struct, kw_only=True):
+    """`headers` hold the signature of `body`. The `receipt` acknowledges it, and is its attempt's id."""
+
+    receipt: str
+    headers: dict[str, str]
+    body: str
+
+
+class Messages(Struct):
+    data: list[Message]
+
+
+class PollToken(Struct):
+    token: str
 
 
 class CreatedEndpoint(Endpoint, kw_only=True):
@@ -157,6 +219,7 @@ class Delivery(Struct, kw_only=True):
     endpoint_deleted: bool = False
     # Why a resend now would be one too many: it is being sent, or a resend is waiting.
     busy: str | None = None
+    deliver_at: datetime | None = None
 
 
 class Attempt(Struct, kw_only=True):
@@ -173,6 +236,20 @@ class Attempt(Struct, kw_only=True):
     response_body: str | None
     response_truncated: bool
     created_at: datetime
+    method: str = "POST"
+    # How many events its request held, if that was a batch.
+    batch_size: int | None = None
+
+
+class Previewed(Struct, kw_only=True):
+    """The request that a transformation would make. `headers` are those that its code set."""
+
+    method: str
+    url: str
+    headers: dict[str, str]
+    body: str
+    cancelled: bool
+    logs: list[str]
 
 
 class DeliveryDetail(Delivery, kw_only=True):
@@ -242,6 +319,8 @@ class EndpointStats(Struct, kw_only=True):
 
 
 class ApiKey(Struct, kw_only=True):
+    """`last_used_at` may be a minute behind."""
+
     id: str
     name: str
     scope: KeyScope
@@ -249,6 +328,12 @@ class ApiKey(Struct, kw_only=True):
     hint: str
     created_at: datetime
     revoked_at: datetime | None
+    expires_at: datetime | None = None
+    last_used_at: datetime | None = None
+
+
+class CreatedKey(ApiKey, kw_only=True):
+    key: str
 
 
 class PortalLink(Struct, kw_only=True):

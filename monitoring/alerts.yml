@@ -102,6 +102,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "All sending has been paused for an hour."
+      - alert: DispatcherLettersWaiting
+        expr: max(dispatcher_letter_age_seconds) > 1800
+        labels: {severity: warning}
+        annotations:
+          summary: "The mail server has not taken a letter to a customer for half an hour."
   - name: receiver
     rules:
       - alert: ReceiverRejecting

@@ -1,9 +1,11 @@
+import logging
 import os
 from contextlib import ExitStack
 
 import pytest
 from hypothesis import settings
 
+from dispatcher.destinations.kinds import KINDS
 from tests.support import forking
 from tests.support.processes import environment
 from tests.support.servers import Postgres
@@ -15,7 +17,9 @@ settings.load_profile("seeded")
 
 LONG_FILES = ("test_costs", "test_commands", "test_openapi", "test_faults", "test_gameday", "test_journeys")
 LONG_FILES += (
+    "test_kinds",
     "test_package",
+    "test_django",
     "test_demo",
     "test_end_to_end",
     "test_accessibility",
@@ -37,6 +41,18 @@ def pytest_collection_modifyitems(items):
     """Long files go first, so that a parallel run does not end on one of them."""
     yield
     items.sort(key=lambda item: item.path.stem not in LONG_FILES)
+
+
+@pytest.fixture(autouse=True)
+def _restored_logger():
+    """A command that runs in this process sets the logger up, which would hide later lines from `caplog`."""
+    logger = logging.getLogger("dispatcher")
+    before = dict(vars(logger))
+    yield
+    for added in vars(logger).keys() - before:
+        delattr(logger, added)
+    vars(logger).update(before)
+    logger.setLevel(logger.level)  # Clears its cache of enabled levels.
 
 
 @pytest.fixture(scope="session")
@@ -79,7 +95,13 @@ def shared_stacks(postgres):
 def stack(shared_stacks, backend, new_database, tmp_path_factory):
     """A dispatcher with two workers, shared by the tests that keep to a customer of their own."""
     if backend not in shared_stacks:
-        shared_stacks[backend] = Stack(new_database(), tmp_path_factory.mktemp("stack"), workers=2)
+        shared_stacks[backend] = Stack(
+            new_database(),
+            tmp_path_factory.mktemp("stack"),
+            workers=2,
+            DISPATCHER_TRANSFORMATIONS=1,
+            DISPATCHER_DESTINATIONS=",".join(KINDS),
+        )
     return shared_stacks[backend]
 
 

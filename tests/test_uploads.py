@@ -1,19 +1,26 @@
 """Request bodies that are endless, stalled or too many, at the sender's web process and the receiver's."""
 
 import json
+import os
+import re
 import select
 import signal
 import socket
+import subprocess
 import sys
+import time
 from contextlib import ExitStack, suppress
+from io import BytesIO
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import gevent.socket
 import pytest
 
 from bench.nuisances import head
+from dispatcher.base.errors import Overloaded
 from dispatcher.client import Client
-from dispatcher.process import serving
+from dispatcher.process import serving, uploads
 from dispatcher.store import migrate
 from tests.support.api import Api
 from tests.support.processes import free_port, is_listening
@@ -30,6 +37,7 @@ from dispatcher.process import idling, uploads
 idling.MOST_IDLE = 40
 uploads.BUDGET_BYTES, uploads.MOST_UNFINISHED, uploads.SECONDS_A_STEP = 2 << 20, 20, float(sys.argv[1])
 uploads._ROOM_KEPT = 0.2
+{changes}
 main(sys.argv[2:])
 """
 
@@ -39,10 +47,10 @@ def start(tmp_path_factory):
     folder = tmp_path_factory.mktemp("uploads")
     with Stack(f"sqlite:///{folder}/test.db", folder, workers=0) as stack:
 
-        def start(kind, seconds_a_step):
+        def start(kind, seconds_a_step, changes=""):
             port = free_port()
             arguments = ["web"] if kind == "sender" else ["receive", "--source", "a:github", "--child=server"]
-            command = [sys.executable, "-c", SMALL, seconds_a_step, *arguments]
+            command = [sys.executable, "-c", SMALL.format(changes=changes), seconds_a_step, *arguments]
             process = stack.spawn(f"{port}", command, PORT=port, DISPATCHER_SOURCE_A_SECRETS="s" * 20)
             process.wait_until(lambda: is_listening(port))
             path = "/v1/events" if kind == "sender" else "/webhooks/a"
@@ -103,6 +111,27 @@ def test_a_body_that_was_read_keeps_its_connection(server, connect):
     assert answer(connection).count("HTTP/1.1 ") == 3
 
 
+def test_connections_that_never_have_to_wait_take_turns(start, connect):
+    server, health = start("sender", 100), b"GET /healthz HTTP/1.1\r\nConnection: close\r\n\r\n"
+    server.api.get("/healthz")
+    requests = (head(server.path, "Content-Length: 2", has_key=False) + b"{}") * 100 + health
+    os.killpg(server.process.popen.pid, signal.SIGSTOP)
+    both = [connect(server.port, requests) for _ in range(2)]
+    os.killpg(server.process.popen.pid, signal.SIGCONT)
+    one, other = (re.findall(r"X-Request-Id: (\w+)", answer(each)) for each in both)  # They sort by time.
+    assert len(one) == len(other) == 101
+    assert max(one[25], other[25]) < min(one[75], other[75])
+
+
+def test_long_computations_that_step_aside_take_turns():
+    program = """
+from gevent import joinall, monkey, spawn; monkey.patch_all()
+from dispatcher.base.pacing import step_aside
+joinall([spawn(lambda name: [step_aside() or print(name, end="") for _ in range(4)], each) for each in "abc"])
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "abc" * 4
+
+
 @pytest.mark.parametrize("kind", ["sender", "receiver"])
 def test_a_stalled_body_is_timed_out(start, connect, kind):
     server = start(kind, 0.2)
@@ -132,6 +161,25 @@ def test_large_bodies_share_a_budget_and_leave_room_for_smaller_ones(server, con
         assert (
             'dispatcher_shed_total{reason="overloaded"} 0' not in server.api.request("GET", "/metrics").text
         )
+
+
+def test_a_whole_body_keeps_its_room_until_it_has_been_answered(monkeypatch):
+    monkeypatch.setattr(uploads, "_budget", uploads._Budget())
+    monkeypatch.setattr(uploads, "BUDGET_BYTES", 2 << 20)
+    monkeypatch.setattr(uploads, "_WAIT_FOR_ROOM", -1)
+
+    def read():
+        connection = SimpleNamespace(sock=Mock())
+        request = SimpleNamespace(body=BytesIO(bytes(900_000)), unreader=connection, must_close=False)
+        request.body, request.req_number = uploads.Upload(request, 900_000), 1
+        assert len(request.body.readall()) == 900_000
+        return request
+
+    first = read()
+    with pytest.raises(Overloaded):
+        read()
+    uploads.release(None, first, None, None)
+    read()
 
 
 @pytest.mark.parametrize(("status", "code"), [(503, "overloaded"), (408, "request_timeout")])
@@ -176,6 +224,24 @@ def test_idle_connections_are_kept_until_there_are_too_many_or_the_server_stops(
     server.process.send(signal.SIGTERM)
     newer[1].settimeout(serving.DRAIN_SECONDS - 5)
     assert answer(newer[1]) == ""
+    assert "Traceback" not in server.process.output
+
+
+@pytest.mark.parametrize("sent", [b"", b"GET /healthz HTTP/1.1\r\nHost: a\r\n\r\n"], ids=["new", "used"])
+def test_an_idle_connection_is_kept_for_its_whole_time_and_then_closed(start, connect, sent):
+    server = start("sender", 100, "idling.KEPT_SECONDS, uploads._SEND_SECONDS = 2, 0.2")
+    server.api.get("/healthz")
+    opened_at = time.monotonic()
+    assert answer(connect(server.port, sent)).count(" 200 OK") == bool(sent)
+    assert time.monotonic() - opened_at >= 2
+    assert "Traceback" not in server.process.output
+
+
+def test_idle_connections_are_closed_when_they_have_used_up_the_open_files(start, connect):
+    few_files = "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (60, 60))"
+    server = start("sender", 100, f"idling.KEPT_SECONDS, idling.MOST_IDLE = 1, 100; {few_files}")
+    server.api.get("/healthz")
+    assert {answer(each) for each in [connect(server.port, b"") for _ in range(70)]} == {""}
 
 
 def test_a_sign_in_that_declares_more_than_a_form_may_hold_is_refused_unread(start, connect):

@@ -8,9 +8,11 @@ from pathlib import Path
 
 import click
 
+from bench.gameday import consumers
 from bench.gameday.faults import Addresses, Faults
 from bench.gameday.traffic import Traffic
 from tests.support.faults import Address
+from tests.support.plumbing import PgBouncer, WatchedRedis
 from tests.support.processes import ROOT
 from tests.support.servers import Postgres
 from tests.support.stack import Stack
@@ -26,8 +28,21 @@ _SCHEDULE = {"DISPATCHER_RETRY_BASE": 0.05, "DISPATCHER_RETRY_CAP": 2, "DISPATCH
 )
 @click.option("--short", is_flag=True, help="1,000 events, with short leases and outages.")
 @click.option("--no-reconciler", is_flag=True, help="Turn the reconciler off, to see the game day fail.")
-def main(seed: int, database: str, short: bool, no_reconciler: bool) -> None:
+@click.option("--no-broker", is_flag=True, help="Leave out the act that needs RabbitMQ.")
+@click.option("--pgbouncer", is_flag=True, help="Reach PostgreSQL through PgBouncer in transaction mode.")
+@click.option("--sentinel", is_flag=True, help="Find Redis through three Sentinels, and make it fail over.")
+def main(
+    seed: int,
+    database: str,
+    short: bool,
+    no_reconciler: bool,
+    no_broker: bool,
+    pgbouncer: bool,
+    sentinel: bool,
+) -> None:
     """Emit 20,000 events while injecting every fault, and check that none is lost."""
+    if pgbouncer and database == "sqlite":
+        raise click.UsageError("--pgbouncer needs --database postgresql.")
     events, outage, deadline = (1000, 2, 40) if short else (20_000, 60, 120)
     settings = {**_SCHEDULE, "DISPATCHER_LEASE": 3 if short else ""}
     command = [
@@ -44,11 +59,14 @@ def main(seed: int, database: str, short: bool, no_reconciler: bool) -> None:
         if postgres:
             addresses.postgres.target = postgres.port
             url = postgres.url().replace(f":{postgres.port}/", f":{addresses.postgres.port}/")
-        settings["REDIS_URL"] = f"redis://127.0.0.1:{addresses.redis.port}"
+        pooler = started.enter_context(PgBouncer(addresses.postgres.port)) if pgbouncer else None
+        url = pooler.before(url) if pooler else url
+        watched = started.enter_context(WatchedRedis(folder / "watched")) if sentinel else None
+        settings["REDIS_URL"] = watched.url if watched else f"redis://127.0.0.1:{addresses.redis.port}"
         stack = started.enter_context(Stack(url, folder, workers=0, **settings))
         addresses.redis.target = stack.redis.port
         traffic = Traffic(stack.api, seed)
-        faults = Faults(stack, postgres, addresses, command, outage, seed)
+        faults = Faults(stack, postgres, addresses, command, outage, seed, pooler, watched)
         failures = _play(traffic, faults, events)
         end = time.monotonic() + deadline
         # Until nothing is pending either, so that a late duplicate is counted too.
@@ -63,6 +81,16 @@ def main(seed: int, database: str, short: bool, no_reconciler: bool) -> None:
         if timeouts := sum(line["error_code"] == "timeout" for line in stack.logged("attempt")):
             click.echo(f"{timeouts} attempts timed out.\n")
         failures += _judge(traffic, faults)
+    if not no_broker:
+        with tempfile.TemporaryDirectory(prefix="gameday-") as fresh, ExitStack() as started:
+            url, more = f"sqlite:///{fresh}/gameday.db", {}
+            if database == "postgresql":
+                postgres = started.enter_context(Postgres())
+                url = postgres.url()
+                url = started.enter_context(PgBouncer(postgres.port)).before(url) if pgbouncer else url
+            if sentinel:
+                more["REDIS_URL"] = started.enter_context(WatchedRedis(Path(fresh) / "watched")).url
+            failures += consumers.play(url, Path(fresh) / "act", is_short=short, **more)
     click.echo(f"\nFAILED: {'; '.join(failures)}" if failures else f"\nPassed: seed {seed} on {database}.")
     sys.exit(bool(failures))
 

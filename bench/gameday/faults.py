@@ -12,8 +12,9 @@ from sqlalchemy import select
 from dispatcher.base import clock
 from dispatcher.store.tables import deliveries
 from tests.support.faults import Address, damage_row, replica_of
+from tests.support.plumbing import PgBouncer, WatchedRedis
 from tests.support.processes import Process, is_listening, unwritable_files
-from tests.support.servers import Postgres
+from tests.support.servers import Postgres, Redis, send_until_accepted
 from tests.support.stack import Stack
 from tests.support.waiting import wait_for
 
@@ -43,9 +44,12 @@ class Faults:
         worker_command: Sequence[str],
         outage: float,
         seed: int,
+        pooler: PgBouncer | None,
+        watched: WatchedRedis | None,
     ) -> None:
         self._stack, self._postgres, self._command, self._outage = stack, postgres, worker_command, outage
-        self._addresses = addresses
+        self._addresses, self._pooler, self._watched = addresses, pooler, watched
+        self._redis = watched or stack.redis
         self.damaged: str | None = None
         self._chance = random.Random(seed)
         self._lease = stack.services.settings.lease
@@ -74,6 +78,12 @@ class Faults:
         if self._postgres:
             faults.append(Fault("PostgreSQL crashes", self._crash_postgres, 3, may_refuse_emits=True))
             faults.append(Fault("PostgreSQL fails over", self._fail_postgres_over, 4, may_refuse_emits=True))
+        if self._pooler:
+            faults.append(Fault("PgBouncer is killed", self._kill_pooler, 3, may_refuse_emits=True))
+        if watched := self._watched:
+            faults.append(Fault("Redis's primary is killed", lambda: self._lose_primary(signal.SIGKILL), 6))
+            faults.append(Fault("Redis's primary freezes", lambda: self._lose_primary(signal.SIGSTOP), 10))
+            faults.append(Fault("every Sentinel is down", lambda: self._stop_sentinels(watched), 4))
         self._chance.shuffle(faults)
         # Last, with a backlog and no later emit to nudge it: only the reconciler can find that work.
         return [*faults, Fault("Redis is flushed", self._flush_redis, 0)]
@@ -136,18 +146,18 @@ class Faults:
         self._workers += self._stack.add_workers(1, self._command)
 
     def _flush_redis(self) -> None:
-        self._stack.redis.client.flushall()
+        self._redis.client.flushall()
 
     def _stop_redis(self, seconds: float) -> None:
-        self._stack.redis.stop()
+        self._redis.stop()
         time.sleep(seconds)
-        self._stack.redis.start()
+        self._redis.start()
 
     def _roll_redis_back(self) -> None:
-        self._stack.redis.client.save()
+        send_until_accepted(self._redis.client, "SAVE")  # A replica may be syncing after a restart.
         time.sleep(2)
         self._stop_redis(0)
-        self._stack.redis.snapshot.unlink()
+        self._redis.snapshot.unlink()
 
     def _kill_web(self) -> None:
         self._stack.web.kill()
@@ -174,10 +184,37 @@ class Faults:
         with self._addresses.postgres.leading_to(standby.port):
             time.sleep(1)
 
-    def _switch_redis_over(self) -> None:
+    def _kill_pooler(self) -> None:
+        assert self._pooler
+        self._pooler.process.kill()
+        time.sleep(1)
+        self._pooler.start()
+
+    def _lose_primary(self, number: signal.Signals) -> str:
+        """The old one comes back only once a worker has left it."""
+        assert self._watched
+        with self._watched.without_primary(number) as promoted:
+            return self._await_workers(promoted)
+
+    def _await_workers(self, primary: Redis) -> str:
+        since = time.monotonic()
+        primary.client.config_resetstat()
+        wait_for(lambda: "cmdstat_blpop" in primary.client.info("commandstats"))
+        return f"a worker followed the Sentinels within {time.monotonic() - since:.1f} s"
+
+    def _stop_sentinels(self, watched: WatchedRedis) -> None:
+        with watched.without_sentinels():
+            watched.client.client_kill_filter(_type="normal")  # So that everyone must connect again.
+            time.sleep(2)
+
+    def _switch_redis_over(self) -> str | None:
+        if self._watched:
+            with self._watched.switching_over() as promoted:
+                return self._await_workers(promoted)
         replica = self._stack.enter_context(replica_of(self._stack.redis, self._stack.folder / "replica"))
         with self._addresses.redis.leading_to(replica.port):
             time.sleep(2)
+        return None
 
     def _damage_row(self) -> str:
         customer = self._stack.customer()

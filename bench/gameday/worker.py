@@ -9,7 +9,8 @@ import sys  # noqa: E402
 from typing import Any  # noqa: E402
 
 from dispatcher.cli import main  # noqa: E402
-from dispatcher.delivery import reconciler, steps  # noqa: E402
+from dispatcher.core import steps  # noqa: E402
+from dispatcher.delivery import reconciler  # noqa: E402
 from dispatcher.destinations.seam import Message  # noqa: E402
 
 chance = random.Random(sys.argv[1])

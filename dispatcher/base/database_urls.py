@@ -5,6 +5,9 @@ from urllib.parse import parse_qs, urlsplit
 
 from sqlalchemy import URL, exc, make_url
 
+from dispatcher.base.errors import Misconfigured
+from dispatcher.base.settings import flag
+
 _POSTGRES_DEFAULTS = {"connect_timeout": "5", "keepalives_idle": "10", "tcp_user_timeout": "15000"}
 # libpq's `postgres://user@one:5432,two:5433/name`, which SQLAlchemy takes only in the query.
 _SERVER = r"(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::\d+)?"
@@ -34,7 +37,9 @@ def _for_libpq(url: URL) -> URL:
     query = {**_POSTGRES_DEFAULTS, **url.query}
     if "," in ",".join(url.normalized_query.get("host", ())):
         query.setdefault("target_session_attrs", "read-write")  # Or a standby that is listed first would do.
-    if schema := query.pop("schema", None):  # Prisma's name for it.
-        setting = f'-csearch_path="{schema}"'.replace(" ", "\\ ")
-        query["options"] = f"{query.get('options', '')} {setting}".strip()
+    for given in url.normalized_query.get("pgbouncer", ()):
+        try:
+            flag(given)
+        except ValueError as error:
+            raise Misconfigured(f"The database URL's `pgbouncer` {error}.") from None
     return url.set(query=query)

@@ -8,13 +8,21 @@ from typing import TypeVar
 T = TypeVar("T")
 
 _SLICE_SECONDS = 0.003
-_stepping_aside = threading.Lock()
+_stepping_aside, _next_in_line = threading.Lock(), threading.Lock()
+
+
+def let_others_run() -> None:
+    time.sleep(1e-9)  # Not 0, after which gevent might go on without looking at the sockets.
 
 
 def step_aside() -> None:
     """They come back one at a time, so short work waits for one slice however many there are."""
-    with _stepping_aside:
-        time.sleep(1e-9)  # Not 0, after which gevent might go on without looking at the sockets.
+    with _next_in_line:  # With one lock, whoever has just come back would get it again before those who wait.
+        _stepping_aside.acquire()
+    try:
+        let_others_run()
+    finally:
+        _stepping_aside.release()
 
 
 def paced(items: Iterable[T]) -> Iterator[T]:

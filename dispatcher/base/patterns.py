@@ -1,5 +1,6 @@
 """Event type patterns, for endpoints' subscriptions and the receiver's handlers."""
 
+import difflib
 from collections.abc import Iterable
 
 
@@ -11,6 +12,16 @@ def matches(pattern: str, event_type: str) -> bool:
 def subscribed(patterns: Iterable[str] | None, event_type: str) -> bool:
     """No list at all means every type; an empty one means none."""
     return patterns is None or any(matches(pattern, event_type) for pattern in patterns)
+
+
+def nearest(mistyped: str, event_types: Iterable[str]) -> str | None:
+    """For a pattern, the nearest that would match some of them."""
+    if mistyped.endswith("*"):
+        event_types = {
+            name[: end + 1] + "*" for name in event_types for end, each in enumerate(name) if each in ".:/"
+        }
+    by_lower = {each.lower(): each for each in event_types}
+    return next((by_lower[each] for each in difflib.get_close_matches(mistyped.lower(), by_lower, 1)), None)
 
 
 class Patterns:

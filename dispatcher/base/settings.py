@@ -6,12 +6,14 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
+from email.utils import parseaddr
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import msgspec
 
+from dispatcher.base import redis_urls
 from dispatcher.base.errors import Misconfigured
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
@@ -22,6 +24,7 @@ _SHORTEST_LISTED_SECRET = 16
 _LISTED_SECRET = re.compile(r"(?:v1,(?=whsec_))?[^,\s][^,]*")
 _AS_JSON = 'To write a comma in a secret, or to list a short one, use a JSON list: ["first,secret", "second"]'
 _YEAR = 365 * 86400
+_GO_TOGETHER = (("oidc_issuer", "oidc_client_id"), ("oidc_issuer", "oidc_roles"), ("smtp_url", "mail_from"))
 # What a Content-Security-Policy can name.
 _ORIGIN = re.compile(r"https?://(\*\.)?[a-z0-9.-]+(:[0-9]+)?")
 
@@ -46,6 +49,15 @@ def flag(text: str) -> bool:
     if text.lower() in ("0", "false", "no", "off"):
         return False
     raise ValueError(f"must be true or false, not {text!r}")
+
+
+def choice(*choices: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text.lower() not in choices:
+            raise ValueError(f"must be {' or '.join(choices)}, not {text!r}")
+        return text.lower()
+
+    return parse
 
 
 def comma_separated(text: str) -> tuple[str, ...]:
@@ -81,12 +93,24 @@ def url(*schemes: str) -> Callable[[str], str]:
     return parse
 
 
+def _redis_url(text: str) -> str:
+    if redis_urls.watched(text):
+        return text
+    return url("redis", "rediss", "unix", *redis_urls.SENTINEL_SCHEMES)(text)
+
+
 def _public_url(text: str) -> str:
     return url("https", "http")(text).rstrip("/")
 
 
 def _networks(text: str) -> tuple[Network, ...]:
     return tuple(ipaddress.ip_network(item, strict=False) for item in comma_separated(text))
+
+
+def _kinds(text: str) -> tuple[str, ...]:
+    if not (kinds := tuple(dict.fromkeys(comma_separated(text.lower())))):
+        raise ValueError("must list at least one kind, such as http")
+    return kinds
 
 
 def _secret_keys(text: str) -> tuple[str, ...]:
@@ -123,6 +147,38 @@ def _logo_url(text: str) -> str:
     return text
 
 
+def _issuer(text: str) -> str:
+    parts = urlsplit(url("https", "http")(text))
+    if parts.scheme == "http" and parts.hostname not in ("localhost", "127.0.0.1", "::1"):
+        raise ValueError("must start with https://, unless it is on this machine")
+    return text.removesuffix("/.well-known/openid-configuration").rstrip("/")
+
+
+def _roles(text: str) -> tuple[tuple[str, str], ...]:
+    pairs = []
+    for item in comma_separated(text):
+        group, _, role = (part.strip() for part in item.rpartition("="))
+        if not group or role.lower() not in ("viewer", "support", "admin"):
+            raise ValueError(f"must list GROUP=viewer, GROUP=support or GROUP=admin, not {item!r}")
+        pairs.append((group, role.lower()))
+    return tuple(pairs)
+
+
+def _smtp_url(text: str) -> str:
+    parts = urlsplit(url("smtp", "smtp+starttls", "smtps")(text))
+    if not parts.hostname or parts.path.strip("/") or parts.query or parts.fragment:
+        raise ValueError("must end with a host or port. In a password, write #, / and ? as %23, %2F and %3F")
+    if not unquote(parts.netloc).isascii():
+        raise ValueError("must have its user, password and host in ASCII")
+    return text
+
+
+def _mailbox(text: str) -> str:
+    if not (text.isprintable() and re.fullmatch(r"[!-~]+@[A-Za-z0-9.-]+", parseaddr(text)[1])):
+        raise ValueError(f"must look like hooks@example.com or Shop <hooks@example.com>, not {text!r}")
+    return text
+
+
 def setting(name: str, default: Any, parse: Callable[[str], Any] = str, *, secret: bool = False) -> Any:
     """Declares a dataclass field that `load` fills from the environment variable `name`."""
     return field(default=default, repr=not secret, metadata={"name": name, "parse": parse})
@@ -144,10 +200,12 @@ def load(declared: type[Any], environ: Mapping[str, str]) -> dict[str, Any]:
 @dataclass(frozen=True)
 class Settings:
     database_url: str | None = setting("DATABASE_URL", None, secret=True)
-    redis_url: str | None = setting("REDIS_URL", None, url("redis", "rediss", "unix"), secret=True)
+    redis_url: str | None = setting("REDIS_URL", None, _redis_url, secret=True)
+    redis_tls_verify: bool = setting("DISPATCHER_REDIS_TLS_VERIFY", True, flag)
     data_dir: Path = setting("DISPATCHER_DATA_DIR", Path("dispatcher-data"), lambda p: Path(p).expanduser())
     secret_keys: tuple[str, ...] = setting("DISPATCHER_SECRET_KEY", (), _secret_keys, secret=True)
     api_key: str | None = setting("DISPATCHER_API_KEY", None, _api_key, secret=True)
+    encrypt_payloads: bool = setting("DISPATCHER_ENCRYPT_PAYLOADS", False, flag)
     log_level: str = setting("DISPATCHER_LOG_LEVEL", "info", str.lower)
 
     host: str = setting("DISPATCHER_HOST", "127.0.0.1")
@@ -156,10 +214,26 @@ class Settings:
     trusted_proxies: int = setting("DISPATCHER_TRUSTED_PROXIES", 0, number(0, 20, int))
     web_processes: int = setting("WEB_CONCURRENCY", 2, number(1, 256, int))
 
+    staff_passwords: bool = setting("DISPATCHER_STAFF_PASSWORDS", True, flag)
+    oidc_issuer: str | None = setting("DISPATCHER_OIDC_ISSUER", None, _issuer)
+    oidc_client_id: str | None = setting("DISPATCHER_OIDC_CLIENT_ID", None)
+    oidc_client_secret: str | None = setting("DISPATCHER_OIDC_CLIENT_SECRET", None, secret=True)
+    oidc_roles: tuple[tuple[str, str], ...] = setting("DISPATCHER_OIDC_ROLES", (), _roles)
+    oidc_groups_claim: str = setting("DISPATCHER_OIDC_GROUPS_CLAIM", "groups")
+    oidc_scopes: str | None = setting("DISPATCHER_OIDC_SCOPES", None)
+
+    smtp_url: str | None = setting("DISPATCHER_SMTP_URL", None, _smtp_url, secret=True)
+    mail_from: str | None = setting("DISPATCHER_MAIL_FROM", None, _mailbox)
+    mail_link: str | None = setting("DISPATCHER_MAIL_LINK", None, url("https", "http"))
+    mail_interval: float = setting("DISPATCHER_MAIL_INTERVAL", 1800.0, number(1, 86400))
+
     product_name: str | None = setting("DISPATCHER_PRODUCT_NAME", None)
     product_logo_url: str | None = setting("DISPATCHER_PRODUCT_LOGO_URL", None, _logo_url)
     product_color: str = setting("DISPATCHER_PRODUCT_COLOR", "#4f46e5", _color)
     frame_origins: tuple[str, ...] = setting("DISPATCHER_FRAME_ORIGINS", (), _origins)
+
+    public_catalog: bool = setting("DISPATCHER_PUBLIC_CATALOG", False, flag)
+    strict_event_types: bool = setting("DISPATCHER_STRICT_EVENT_TYPES", False, flag)
 
     allowed_networks: tuple[Network, ...] = setting("DISPATCHER_ALLOWED_NETWORKS", (), _networks)
     allow_http: bool = setting("DISPATCHER_ALLOW_HTTP", False, flag)
@@ -170,16 +244,43 @@ class Settings:
     worker_port: int | None = setting("DISPATCHER_WORKER_PORT", None, number(1, 65535, int))
     lease: float = setting("DISPATCHER_LEASE", 20.0, number(1, 3600))
 
+    default_body_format: str = setting(
+        "DISPATCHER_DEFAULT_BODY_FORMAT", "envelope", choice("envelope", "raw")
+    )
+    default_header_prefix: str = setting(
+        "DISPATCHER_DEFAULT_HEADER_PREFIX", "webhook", choice("webhook", "svix")
+    )
+    default_retry_client_errors: bool = setting("DISPATCHER_DEFAULT_RETRY_CLIENT_ERRORS", False, flag)
+
+    destinations: tuple[str, ...] = setting("DISPATCHER_DESTINATIONS", ("http", "poll"), _kinds)
+    transformations: bool = setting("DISPATCHER_TRANSFORMATIONS", False, flag)
     retry_base: float = setting("DISPATCHER_RETRY_BASE", 5.0, number(0.001, _YEAR))
     retry_factor: float = setting("DISPATCHER_RETRY_FACTOR", 4.0, number(1, 1000))
     retry_cap: float = setting("DISPATCHER_RETRY_CAP", 43200.0, number(0.001, _YEAR))
     retry_attempts: int = setting("DISPATCHER_RETRY_ATTEMPTS", 13, number(1, 10_000, int))
     disable_after: float = setting("DISPATCHER_DISABLE_AFTER", 432000.0, number(0.001, 100 * _YEAR))
     retention_days: float = setting("DISPATCHER_RETENTION_DAYS", 90.0, number(0.000001, 36500))
+    payload_retention_days: float | None = setting(
+        "DISPATCHER_PAYLOAD_RETENTION_DAYS", None, number(0.000001, 36500)
+    )
 
     @classmethod
     def from_env(cls, environ: Mapping[str, str] = os.environ) -> "Settings":
-        return cls(**load(cls, environ))
+        values = load(cls, environ)
+        names = {each.name: each.metadata["name"] for each in fields(cls)}
+        for given, needed in _GO_TOGETHER:
+            if values.get(given) and not values.get(needed):
+                raise Misconfigured(f"is required, since {names[given]} is set.", field=names[needed])
+        if not (values.get("staff_passwords", True) or values.get("oidc_issuer")):
+            raise Misconfigured(
+                "can be false only with DISPATCHER_OIDC_ISSUER.", field=names["staff_passwords"]
+            )
+        return cls(**values)
+
+    @property
+    def endpoint_defaults(self) -> dict[str, Any]:
+        names = ("body_format", "header_prefix", "retry_client_errors")
+        return {name: getattr(self, f"default_{name}") for name in names}
 
     @property
     def local_url(self) -> str:

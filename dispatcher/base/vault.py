@@ -38,8 +38,9 @@ class Vault:
 
     def unseal_recent(self, sealed: str, purpose: str, seconds: int) -> bytes | None:
         """For what comes back from a browser. None if it is not ours, or is older than `seconds`."""
+        padded = sealed + "=" * (-len(sealed) % 4)  # A link does better without.
         try:
-            return self._cipher(purpose).decrypt(sealed.encode(), ttl=seconds)
+            return self._cipher(purpose).decrypt(padded.encode(), ttl=seconds)
         except InvalidToken:
             return None
 

@@ -11,7 +11,20 @@ from typing import Any
 import click
 
 from dispatcher.base.errors import Problem, Unavailable, outage_reason
-from dispatcher.cli import demo, emit, inbox, keys, operations, outbox, processes, receive, staff
+from dispatcher.cli import (
+    demo,
+    emit,
+    importing,
+    inbox,
+    keys,
+    listen,
+    mail,
+    operations,
+    outbox,
+    processes,
+    receive,
+    staff,
+)
 
 
 class _Commands(click.Group):
@@ -49,7 +62,10 @@ main.add_command(processes.web)
 main.add_command(processes.worker)
 main.add_command(keys.keys)
 main.add_command(staff.staff)
+main.add_command(mail.mail)
 main.add_command(emit.emit)
+main.add_command(listen.listen)
+main.add_command(importing.importing)
 main.add_command(outbox.outbox)
 main.add_command(operations.status)
 main.add_command(operations.pause)

@@ -13,18 +13,30 @@ def keys() -> None:
 @click.argument("name", default="unnamed")
 @click.option(
     "--scope",
-    type=click.Choice(["admin", "emit", "customer"]),
-    help="admin (the default) may do everything, emit may only emit, customer sees one customer.",
+    type=click.Choice(["admin", "emit", "customer", "read", "portal", "metrics"]),
+    help="admin (the default) may do everything, and customer sees one customer. Each of the others may only"
+    " emit, read, make portal links or scrape metrics.",
 )
 @click.option("--customer", metavar="ID", help="The one customer that the key can see and manage.")
-def create(name: str, scope: str | None, customer: str | None) -> None:
+@click.option(
+    "--expires-in-days",
+    "days",
+    type=click.IntRange(1, 36500),
+    metavar="DAYS",
+    help="Without it, it never expires.",
+)
+def create(name: str, scope: str | None, customer: str | None, days: int | None) -> None:
     """Make a key and print it. It cannot be shown again. NAME appears in the audit log."""
+    from dispatcher.base import clock
     from dispatcher.contract import documents
-    from dispatcher.contract.inputs import NewKey
+    from dispatcher.contract.administration import NewKey
     from dispatcher.operations.identity import keys
 
     scope = scope or ("admin" if customer is None else "customer")
-    new = documents.convert({"name": name, "scope": scope, "customer": customer}, NewKey)
+    expires_at = clock.after(days * 86400) if days else None
+    new = documents.convert(
+        {"name": name, "scope": scope, "customer": customer, "expires_at": expires_at}, NewKey
+    )
     services, actor = operate()
     key, token = keys.create(services, actor, new)
     if warning := keys.warning(services, actor, token):
@@ -41,7 +53,17 @@ def list_keys(as_json: bool) -> None:
     """List the keys, without the keys themselves."""
     from dispatcher.operations.identity import keys
 
-    columns = ["id", "name", "scope", "customer", "hint", "created_at", "revoked_at"]
+    columns = [
+        "id",
+        "name",
+        "scope",
+        "customer",
+        "hint",
+        "created_at",
+        "expires_at",
+        "last_used_at",
+        "revoked_at",
+    ]
     show(
         keys.list_keys(*operate()),
         columns,

@@ -62,14 +62,24 @@ def resume() -> None:
 
 @click.command()
 def reencrypt() -> None:
-    """Encrypt all stored secrets with the first key in DISPATCHER_SECRET_KEY.
+    """Encrypt all stored secrets, payloads and responses with the first key in DISPATCHER_SECRET_KEY.
 
-    Run it once every process has the list NEW,OLD. Afterwards OLD can be dropped.
+    Run it once every process has the list NEW,OLD. Afterwards OLD can be dropped. With
+    DISPATCHER_ENCRYPT_PAYLOADS it also encrypts what was stored in the clear.
     """
     from dispatcher.operations import secret_key
 
-    count = secret_key.reseal_all(*operate())
-    click.echo(f"Encrypted the secrets of {count:,} endpoints with the first key. The others can be dropped.")
+    services, actor = operate()
+    done = secret_key.reseal_all(services, actor)
+    click.echo(
+        f"Encrypted the secrets of {done.endpoints:,} endpoints with the first key."
+        " The others can be dropped."
+    )
+    click.echo(
+        f"Encrypted {done.events:,} payloads and {done.attempts:,} attempts that it did not cover yet."
+    )
+    if not services.settings.encrypt_payloads:
+        click.echo("Those in the clear stay so, since DISPATCHER_ENCRYPT_PAYLOADS is not set here.")
 
 
 def _workers(found: "Status") -> str:

@@ -7,7 +7,7 @@ import click
 from dispatcher.cli.output import json_option, show
 
 if TYPE_CHECKING:
-    from sqlalchemy import Engine
+    from dispatcher.outbox.by_url import SqlOutbox
 
 
 @click.group(invoke_without_command=True, subcommand_metavar="[COMMAND]")
@@ -31,11 +31,7 @@ def outbox(context: click.Context, once: bool, interval: float) -> None:
     """
     if context.invoked_subcommand:
         return
-    import signal
-    from queue import SimpleQueue
-
     from dispatcher.base import logs
-    from dispatcher.client import Client
     from dispatcher.outbox import forwarder
 
     # Not all of the settings: beside the product, PORT and REDIS_URL are the product's own.
@@ -43,52 +39,41 @@ def outbox(context: click.Context, once: bool, interval: float) -> None:
     if once:
         _forward_once()
         return
-    # Not an Event, whose `set` deadlocks if the signal comes while `wait` holds its lock.
-    stop_signals: SimpleQueue[int] = SimpleQueue()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda received, _: stop_signals.put(received))
-    with _database() as engine, Client(timeout=20, retries=0) as client:
-        forwarder.run(engine, client, interval, stop_signals)
+    stop_signals = forwarder.catch_stop_signals()
+    with _database() as table:
+        forwarder.run(table, interval, stop_signals)
 
 
 @outbox.command()
 @json_option
 def rejected(as_json: bool) -> None:
     """List the rows that were set aside, each with its reason."""
-    from dispatcher.outbox import forwarder
-
-    with _database() as engine:
-        found = forwarder.list_rejected(engine)
-        show(found, ["position", "id", "rejection"], as_json, "No row has been rejected.")
+    with _database() as table:
+        show(table.list_rejected(), ["position", "id", "rejection"], as_json, "No row has been rejected.")
 
 
 @outbox.command()
 @click.argument("event_ids", metavar="[ID]...", nargs=-1)
 def retry(event_ids: tuple[str, ...]) -> None:
     """Put rejected rows back in line: these ids, or else all."""
-    from dispatcher.outbox import forwarder
-
-    with _database() as engine:
-        count = forwarder.retry_rejected(engine, event_ids)
+    with _database() as table:
+        count = table.retry_rejected(event_ids)
     if event_ids and not count:
         raise click.ClickException("No rejected row has such an id. See `dispatcher outbox rejected`.")
     click.echo(f"Rows put back in line: {count:,}.")
 
 
 def _forward_once() -> None:
-    from dispatcher.client import Client
     from dispatcher.outbox import forwarder
 
-    forwarded = set_aside = 0
-    with _database() as engine, Client() as client:
-        while any(counts := forwarder.forward_batch(engine, client)):
-            forwarded, set_aside = forwarded + counts[0], set_aside + counts[1]
+    with _database() as table:
+        forwarded, set_aside = forwarder.forward_all(table)
     click.echo(f"Forwarded {forwarded:,}, rejected {set_aside:,}.")
     if set_aside:
         raise click.ClickException("See why with `dispatcher outbox rejected`.")
 
 
-def _database() -> AbstractContextManager["Engine"]:
-    from dispatcher.outbox import forwarder
+def _database() -> AbstractContextManager["SqlOutbox"]:
+    from dispatcher.outbox import by_url
 
-    return forwarder.opened(os.environ.get(forwarder.SETTING, ""))
+    return by_url.opened(os.environ.get(by_url.SETTING, ""))

@@ -23,7 +23,7 @@ def serve() -> None:
     private Redis there. The first start prints an API key.
     """
     from dispatcher.cli import standalone
-    from dispatcher.contract.inputs import NewKey
+    from dispatcher.contract.administration import NewKey
     from dispatcher.core.access import SYSTEM
     from dispatcher.operations.identity import keys
 
@@ -112,17 +112,18 @@ def _start_on_gevent() -> "Settings":
     from gevent import monkey
 
     monkey.patch_all()
-    import logging
-
+    from dispatcher.destinations import kinds
     from dispatcher.operations import secret_key
     from dispatcher.process import local, serving
+    from dispatcher.queues import topology
     from dispatcher.services import Services
     from dispatcher.store import migrate
 
-    logging.logThreads = False  # Under gevent, each line would make a thread object for its greenlet.
     serving.allow_many_sockets()
     settings = local.with_secret_key(load_settings())
+    kinds.check_setting(settings)
     with closing(Services(settings)) as services:
         migrate.require_current(services.database, "dispatcher")
         secret_key.require_right_key(services)
+        topology.require_supported(services.queues.redis)
     return settings

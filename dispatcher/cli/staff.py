@@ -7,7 +7,7 @@ from dispatcher.cli.common import operate
 from dispatcher.cli.output import json_option, show
 
 if TYPE_CHECKING:
-    from dispatcher.contract.inputs import StaffRole
+    from dispatcher.contract.fields import StaffRole
 
 _ROLES = click.Choice(["viewer", "support", "admin"], case_sensitive=False)
 _password_option = click.option(
@@ -42,6 +42,19 @@ def add(email: str, role: "StaffRole", password_stdin: bool) -> None:
     click.echo(f"Added {account.email} as {role}. Sign in at {services.settings.public_url}/staff/", err=True)
     if not password_stdin:
         _print_password(password)
+    if not services.settings.staff_passwords:
+        click.echo(f"Passwords are turned off here. Use `dispatcher staff link {account.email}`.", err=True)
+
+
+@staff.command()
+@click.argument("email")
+def link(email: str) -> None:
+    """Print a link that signs an account in once, even while passwords are off."""
+    from dispatcher.operations.identity import staff_links
+
+    url = staff_links.for_signing_in(*operate(), email)
+    click.echo("It works once, within 15 minutes:", err=True)
+    click.echo(url)
 
 
 @staff.command("list")
@@ -51,7 +64,12 @@ def list_accounts(as_json: bool) -> None:
     from dispatcher.operations.identity import staff
 
     empty = "No accounts yet. Add one with `dispatcher staff add EMAIL --role admin`."
-    show(staff.list_accounts(*operate()), ["email", "role", "created_at", "signed_in_at"], as_json, empty)
+    show(
+        staff.list_accounts(*operate()),
+        ["email", "role", "signs_in_by", "created_at", "signed_in_at"],
+        as_json,
+        empty,
+    )
 
 
 @staff.command("role")

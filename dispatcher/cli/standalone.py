@@ -16,8 +16,10 @@ from dispatcher.base.settings import Settings
 from dispatcher.operations import secret_key
 from dispatcher.process import local, serving
 from dispatcher.process.supervisor import Supervisor
+from dispatcher.queues import topology
 from dispatcher.services import Services
 from dispatcher.store import migrate
+from dispatcher.store.database import Database
 
 DISPATCHER = [sys.executable, "-m", "dispatcher"]
 # A worker uses one core. More than two would mostly wait for SQLite's one writer.
@@ -32,11 +34,13 @@ def running(given: Settings) -> Iterator[tuple[Services, Supervisor]]:
     settings = local.completed(given)
     with _only_user_of(folder), closing(Services(settings)) as services, Supervisor() as supervisor:
         serving.listen(settings.host, settings.port).close()
-        migrate.upgrade(services.database, "dispatcher")
+        with closing(Database(str(settings.database_url))) as patient:  # It may wait long for a lock.
+            migrate.upgrade(patient, "dispatcher")
         secret_key.require_right_key(services)
         if redis_program:
             supervisor.start("redis", _redis_command(redis_program, folder))
             supervisor.wait_until(lambda: _redis_answers(services))
+        topology.require_supported(services.queues.redis)
         environment = {"DATABASE_URL": str(settings.database_url), "REDIS_URL": str(settings.redis_url)}
         if services.database.is_sqlite and not os.getenv("WEB_CONCURRENCY"):
             environment["WEB_CONCURRENCY"] = "1"  # SQLite has one writer, so one process batches best.

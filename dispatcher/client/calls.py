@@ -1,14 +1,17 @@
 """One method for each route, named as its OpenAPI operation is."""
 
+import time
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any, Self, TypeVar, Unpack, cast
 from urllib.parse import quote
 
 import msgspec
 
 from dispatcher import views
-from dispatcher.base.errors import Invalid, Problem
+from dispatcher.base.errors import Invalid, Problem, Throttled, Unavailable
 from dispatcher.client import fields, values
 from dispatcher.client.connection import Connection
 from dispatcher.client.fields import CustomerId
@@ -16,6 +19,8 @@ from dispatcher.client.fields import CustomerId
 T = TypeVar("T")
 
 _PAGE_SIZE = 250
+# Under the 30 seconds after which many proxies give up.
+_LONG_POLL_SECONDS = 25
 
 
 class Client:
@@ -108,6 +113,38 @@ class Client:
     def test_endpoint(self, endpoint_id: str, **event: Unpack[fields.TestEvent]) -> views.Event:
         return self._call("POST", _path("endpoints", endpoint_id, "test"), views.Event, event)
 
+    def poll(self, endpoint_id: str, **wanted: Unpack[fields.Poll]) -> list[views.Message]:
+        path, body = _path("endpoints", endpoint_id, "poll"), values.encode(wanted)
+        found: views.Messages = self._connection.call(
+            "POST", path, views.Messages, body=body, held_for=wanted.get("wait", 0)
+        )
+        return found.data
+
+    def acknowledge(self, endpoint_id: str, receipts: Iterable[str]) -> None:
+        body = values.encode({"receipts": [receipts] if isinstance(receipts, str) else list(receipts)})
+        self._connection.call("POST", _path("endpoints", endpoint_id, "acknowledge"), body=body, has_key=True)
+
+    def create_poll_token(self, endpoint_id: str) -> views.PollToken:
+        return self._call("POST", _path("endpoints", endpoint_id, "poll-token"), views.PollToken)
+
+    def messages(self, endpoint_id: str, *, limit: int = 50, lease: float = 60) -> Iterator[views.Message]:
+        """Polls for ever, through outages. A message is acknowledged once the loop asks for the next one."""
+        wanted = 1
+        while True:
+            try:
+                found = self.poll(endpoint_id, limit=wanted, lease=lease, wait=_LONG_POLL_SECONDS)
+            except (Unavailable, Throttled):
+                time.sleep(1)
+                continue
+            started = time.monotonic()
+            yield from _acknowledging(found, lease, partial(self.acknowledge, endpoint_id))
+            if found:  # As many as half a lease has room for, since each one fetched is an attempt.
+                fitting = len(found) * lease / 2 / max(time.monotonic() - started, 1e-6)
+                wanted = max(1, min(limit, 4 * wanted, int(fitting)))
+
+    def preview_transformation(self, **preview: Unpack[fields.Preview]) -> views.Previewed:
+        return self._call("POST", "/v1/transformations/preview", views.Previewed, preview)
+
     def get_endpoint_stats(self, endpoint_id: str, **query: Unpack[fields.StatsQuery]) -> views.EndpointStats:
         path = _path("endpoints", endpoint_id, "stats")
         return cast(views.EndpointStats, self._connection.call("GET", path, views.EndpointStats, query=query))
@@ -142,8 +179,14 @@ class Client:
     def get_customer(self, customer: CustomerId) -> views.Customer:
         return self._call("GET", _path("customers", customer), views.Customer)
 
-    def put_customer(self, customer: CustomerId, *, name: str | None = None) -> views.Customer:
-        return self._call("PUT", _path("customers", customer), views.Customer, {"name": name})
+    def put_customer(
+        self, customer: CustomerId, *, name: str | None = None, **change: Unpack[fields.CustomerChange]
+    ) -> views.Customer:
+        return self._call("PUT", _path("customers", customer), views.Customer, {"name": name, **change})
+
+    def put_alert_emails(self, customer: CustomerId, *, alert_emails: Sequence[str]) -> views.Customer:
+        path = _path("customers", customer, "alert-emails")
+        return self._call("PUT", path, views.Customer, {"alert_emails": alert_emails})
 
     def delete_customer(self, customer: CustomerId) -> None:
         self._connection.call("DELETE", _path("customers", customer))
@@ -167,6 +210,19 @@ class Client:
 
     def delete_event_type(self, name: str) -> None:
         self._connection.call("DELETE", _path("event-types", name))
+
+    def export_event_types(self) -> dict[str, Any]:
+        """The types that every customer is offered, as an OpenAPI document of `webhooks`."""
+        return self._call("GET", "/v1/catalog/openapi.json", dict)
+
+    def create_key(self, **key: Unpack[fields.NewKey]) -> views.CreatedKey:
+        return self._call("POST", "/v1/keys", views.CreatedKey, key)
+
+    def list_keys(self) -> Iterator[views.ApiKey]:
+        return self._list("/v1/keys", views.ApiKey, {})
+
+    def revoke_key(self, key_id: str) -> None:
+        self._connection.call("DELETE", _path("keys", key_id))
 
     def list_audit_log(self, **query: Unpack[fields.AuditQuery]) -> Iterator[views.AuditEntry]:
         return self._list("/v1/audit-log", views.AuditEntry, query)
@@ -199,6 +255,32 @@ class Client:
             if page.next_cursor is None:
                 return
             query["cursor"] = page.next_cursor
+
+
+def _acknowledging(
+    found: list[views.Message], lease: float, acknowledge: Callable[[list[str]], None]
+) -> Iterator[views.Message]:
+    """Quick work shares an acknowledgement. What is left when the lease ends may be another consumer's."""
+    done: list[str] = []
+    fetched_at = sent_at = time.monotonic()
+
+    def flush() -> None:
+        with suppress(Unavailable, Throttled):  # They will come again, as after a crash.
+            if done:
+                acknowledge(done)
+                done.clear()
+
+    try:
+        for message in found:
+            yield message
+            done.append(message.receipt)
+            if time.monotonic() - fetched_at > lease:
+                return
+            if time.monotonic() - sent_at > min(1, lease / 10):
+                flush()
+                sent_at = time.monotonic()
+    finally:
+        flush()
 
 
 def _keyed(event: fields.NewEvent) -> bytes:

@@ -60,6 +60,7 @@ class Connection:
         query: Mapping[str, Any] | None = None,
         headers: Mapping[str, bytes] | None = None,
         has_key: bool = False,
+        held_for: float = 0,
     ) -> Any:
         """A POST may have taken effect, so it is retried only if it `has_key` or was turned away unread."""
         self._check_settings()
@@ -78,7 +79,7 @@ class Connection:
 
         def once() -> Any:
             nonlocal asked_wait
-            response = self._send(method, path, body, query, headers or {})
+            response = self._send(method, path, body, query, headers or {}, self._timeout + held_for)
             retry_after = response.headers.get("Retry-After", "")
             asked_wait = float(retry_after) if retry_after.isdecimal() else 0
             try:
@@ -109,6 +110,7 @@ class Connection:
         body: bytes | None,
         query: Mapping[str, Any] | None,
         headers: Mapping[str, bytes],
+        timeout: float,
     ) -> requests.Response:
         if self._session_pid != os.getpid():
             # After a fork, a kept connection would be shared with the parent and mix their answers.
@@ -121,7 +123,7 @@ class Connection:
                 params=query,
                 headers={"Content-Type": b"application/json", **headers},
                 auth=self._authorize,
-                timeout=self._timeout,
+                timeout=timeout,
                 allow_redirects=False,
             )
         except requests.RequestException as error:

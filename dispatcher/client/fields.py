@@ -5,14 +5,18 @@ from datetime import datetime
 from typing import Any, Literal, Required, TypedDict
 from uuid import UUID
 
-from dispatcher.contract.inputs import (
+from dispatcher.contract.consuming import Batch
+from dispatcher.contract.fields import (
     BodyFormat,
-    Condition,
     DeliveryStatus,
     EndpointStatus,
+    HeaderPrefix,
+    KeyScope,
     Progress,
     Recoverable,
+    Theme,
 )
+from dispatcher.contract.inputs import Condition, OAuth2, Tls, Transformation
 from dispatcher.contract.signing import Scheme
 
 CustomerId = str | int | UUID
@@ -26,6 +30,11 @@ class NewEvent(TypedDict, total=False):
     idempotency_key: str | UUID | None
     timestamp: datetime | None
     references: Sequence[str] | None
+    uid: str | None
+    channels: Sequence[str] | None
+    deliver_at: datetime | None
+    erase_at: datetime | None
+    content_type: str | None
 
 
 class _EndpointSettings(TypedDict, total=False):
@@ -41,16 +50,32 @@ class _EndpointSettings(TypedDict, total=False):
     legacy_signature: Mapping[str, str] | None
     body_format: BodyFormat
     status: EndpointStatus
+    uid: str | None
+    metadata: Mapping[str, str] | None
+    channels: Sequence[str] | None
+    header_prefix: HeaderPrefix
+    oauth2: Mapping[str, Any] | OAuth2 | None
+    tls: Mapping[str, str | None] | Tls | None
+    transformation: Mapping[str, Any] | Transformation | None
+    credentials: Mapping[str, str] | None
+    batch: Mapping[str, float] | Batch | None
 
 
 class NewEndpoint(_EndpointSettings, total=False):
     customer: Required[CustomerId]
-    url: Required[str]
+    kind: str
+    url: str
     secret: str | None
 
 
 class EndpointChange(_EndpointSettings, total=False):
     url: str
+
+
+class Poll(TypedDict, total=False):
+    limit: int
+    wait: float
+    lease: float
 
 
 class Rotation(TypedDict, total=False):
@@ -61,6 +86,11 @@ class Rotation(TypedDict, total=False):
 class TestEvent(TypedDict, total=False):
     type: str
     data: Any
+
+
+class Preview(TestEvent, total=False):
+    code: Required[str]
+    endpoint: str | None
 
 
 class NewRecovery(TypedDict, total=False):
@@ -75,16 +105,42 @@ class Resend(TypedDict, total=False):
     if_attempt_count: int | None
 
 
+class CustomerChange(TypedDict, total=False):
+    metadata: Mapping[str, str] | None
+    rate_limit: float | None
+    alert_emails: Sequence[str] | None
+    retention_days: float | None
+    payload_retention_days: float | None
+
+
+class NewKey(TypedDict, total=False):
+    name: Required[str]
+    scope: KeyScope
+    customer: str | None
+    expires_at: datetime | None
+
+
 class EventTypeChange(TypedDict, total=False):
     description: str
     schema: Any
     example: Any
+    enforced: bool
+    archived: bool
+    deprecated: bool
+    group: str | None
+    feature_flags: Sequence[str] | None
+    versions: Any
+    hidden: bool
+    successor: str | None
 
 
 class NewPortalLink(TypedDict, total=False):
     expires_in: float
     read_only: bool
+    feature_flags: Sequence[str] | None
     actor: str | None
+    theme: Theme
+    hide_header: bool
 
 
 class StatsQuery(TypedDict, total=False):
@@ -105,6 +161,7 @@ class _LogQuery(TypedDict, total=False):
 class EventQuery(_LogQuery, total=False):
     type: str | None
     reference: str | None
+    channel: str | None
 
 
 class DeliveryQuery(EventQuery, total=False):

@@ -12,7 +12,7 @@ from msgspec import inspect
 from dispatcher.base.errors import Invalid, Malformed
 from dispatcher.contract import documents
 
-_FREE_FORM = ("data", "schema", "example")
+_FREE_FORM = ("data", "schema", "example", "versions")
 _describe = cache(inspect.type_info)
 
 

@@ -68,6 +68,11 @@ def parse_exactly(document: bytes) -> Any:
     return json.loads(document, parse_float=_number, parse_int=_number)
 
 
+def encode_exactly(value: Any) -> bytes:
+    """Writes what `parse_exactly` read."""
+    return msgspec.json.Encoder(decimal_format="number").encode(value)
+
+
 def same_value(left: Any, right: Any) -> bool:
     """JSON equality of `parse_exactly` values. Unlike Python's, `true` is not `1`."""
     if type(left) is not type(right):
@@ -91,7 +96,7 @@ def _invalid(error: msgspec.ValidationError, kind: Any) -> Problem:
     assert place
     message, path = place["message"], (place["path"] or "").replace("[...]", "")
     named = _NAMED_FIELD.fullmatch(message)
-    expected = list(_types_at(kind, re.findall(r"[a-z_]+", path)))
+    expected = list(_types_at(kind, re.findall(r"[A-Za-z_]+", path)))
     if named is None:
         rule = " ".join(each.description or "" for each in expected if isinstance(each, msgspec.Meta)).strip()
         if rule and "regex" in message:

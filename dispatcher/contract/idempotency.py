@@ -9,8 +9,8 @@ from dispatcher.base.errors import Conflict
 from dispatcher.contract.documents import parse_exactly, same_value
 from dispatcher.contract.inputs import NewEvent
 
-# An event's own id has no customer; an idempotency key has one.
-_Key = tuple[str | None, str]
+# The field, its customer and its value. An event's own id has no customer.
+_Key = tuple[str, str | None, str]
 
 
 class _Accepted(Protocol):
@@ -22,6 +22,8 @@ class _Accepted(Protocol):
     def type(self) -> str: ...
     @property
     def idempotency_key(self) -> str | None: ...
+    @property
+    def uid(self) -> str | None: ...
 
 
 E = TypeVar("E", bound=_Accepted)
@@ -35,13 +37,15 @@ class Ledger(Generic[E]):
 
     def add(self, event: E, data: bytes | None) -> None:
         """`data` is None once it has been erased, and any data then counts as the same."""
-        for key in _keys(event.id, event.customer, event.idempotency_key).values():
+        for key in _keys(event.id, event.customer, event.idempotency_key):
             self._known[key] = (event, data)
+        if event.uid:
+            self._known["uid", event.customer, event.uid] = (event, data)
 
     def repeated_by(self, new: NewEvent) -> E | None:
         """Raises Conflict if `new` has the key of an event that says something else."""
         first = None
-        for field, key in _keys(new.id, new.customer_id, new.idempotency_key).items():
+        for key in _keys(new.id, new.customer_id, new.idempotency_key):
             if key in self._known:
                 first, data = self._known[key]
                 if difference := _difference(first, data, new):
@@ -49,8 +53,10 @@ class Ledger(Generic[E]):
                         f"was already used for an event whose `{difference}` differs."
                         " Use a new one for a new event.",
                         code="idempotency_conflict",
-                        field=field,
+                        field=key[0],
                     )
+        if first is None and new.uid and ("uid", new.customer_id, new.uid) in self._known:
+            raise Conflict("already names another event of this customer.", code="uid_taken", field="uid")
         return first
 
     @contextmanager
@@ -64,11 +70,9 @@ class Ledger(Generic[E]):
             self._known = before
 
 
-def _keys(event_id: str | None, customer: str, idempotency_key: str | None) -> dict[str, _Key]:
-    keys: dict[str, _Key] = {"id": (None, event_id)} if event_id else {}
-    if idempotency_key:
-        keys["idempotency_key"] = (customer, idempotency_key)
-    return keys
+def _keys(event_id: str | None, customer: str, idempotency_key: str | None) -> list[_Key]:
+    keys: list[_Key] = [("id", None, event_id)] if event_id else []
+    return [*keys, ("idempotency_key", customer, idempotency_key)] if idempotency_key else keys
 
 
 def _difference(earlier: _Accepted, data: bytes | None, new: NewEvent) -> str | None:
@@ -78,6 +82,10 @@ def _difference(earlier: _Accepted, data: bytes | None, new: NewEvent) -> str | 
         return "id"
     if earlier.type != new.type:
         return "type"
+    if earlier.uid != new.uid:
+        return "uid"
     given = bytes(new.data)
-    is_same = data is None or data == given or same_value(parse_exactly(data), parse_exactly(given))
+    if not isinstance(data, bytes):  # It was erased, or no key opens it.
+        return None
+    is_same = data == given or same_value(parse_exactly(data), parse_exactly(given))
     return None if is_same else "data"

@@ -1,12 +1,52 @@
 """What callers may send. These types validate the API, the pages and the CLI, and describe OpenAPI."""
 
 from datetime import UTC, datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType, field
 
+from dispatcher.base import clock
 from dispatcher.base.errors import Invalid, TooLarge
+from dispatcher.contract.consuming import Batch
 from dispatcher.contract.documents import check_depth
+from dispatcher.contract.fields import (
+    AuthMethod,
+    BodyFormat,
+    Channel,
+    Channels,
+    Code,
+    Concurrency,
+    ContentType,
+    CustomerId,
+    Days,
+    DeliveryStatus,
+    Description,
+    EmailAddresses,
+    EndpointStatus,
+    EventType,
+    FeatureFlags,
+    HeaderPrefix,
+    Headers,
+    Id,
+    Kind,
+    Line,
+    Login,
+    Markdown,
+    Metadata,
+    Pem,
+    Progress,
+    RateLimit,
+    Recoverable,
+    Scalar,
+    Secret,
+    SigningSecret,
+    Theme,
+    Time,
+    TypePatterns,
+    Uid,
+    Url,
+    text,
+)
 from dispatcher.contract.signing import LegacyStyle, Scheme
 
 MAX_EVENT_BYTES = 1 << 20
@@ -14,72 +54,9 @@ MAX_BATCH_BYTES = 10 << 20
 MAX_BATCH_EVENTS = 500
 SYSTEM_CUSTOMER = "_system"
 MASK = "***"
-
-# Python's `$` alone also matches before a last newline.
-_END = r"(?!\n)$"
-
-
-def _text(longest: int, shortest: int = 1) -> Meta:
-    return Meta(
-        min_length=shortest,
-        max_length=longest,
-        pattern=rf"^[^\x00-\x1f\x7f]*{_END}",
-        description=f"Use {shortest} to {longest} characters, none of them a control character.",
-    )
-
-
-CustomerId = Annotated[
-    str,
-    Meta(
-        max_length=128,
-        pattern=rf"^\.*[A-Za-z0-9_:@|-][A-Za-z0-9_.:@|-]*{_END}",
-        description="Use 1 to 128 of A-Z a-z 0-9 _ . : @ | - and not only full stops.",
-    ),
-]
-EventType = Annotated[
-    str,
-    Meta(pattern=rf"^[A-Za-z0-9_.:/-]{{1,128}}{_END}", description="Use 1 to 128 of A-Z a-z 0-9 _ . : / -"),
-]
-TypePattern = Annotated[
-    str,
-    Meta(
-        pattern=rf"^[A-Za-z0-9_.:/-]{{0,127}}[A-Za-z0-9_.:/*-]{_END}",
-        description="Use an event type, or the start of one and a last *, such as invoice.*",
-    ),
-]
-Id = Annotated[
-    str, Meta(pattern=rf"^[A-Za-z0-9_-]{{1,64}}{_END}", description="Use 1 to 64 of A-Z a-z 0-9 _ -")
-]
-Line = Annotated[str, _text(255)]
-Description = Annotated[
-    str,
-    Meta(max_length=1000, pattern=rf"^[^\x00]*{_END}", description="Use up to 1000 characters, without NUL."),
-]
-Time = Annotated[
-    datetime, Meta(tz=True, description="Use RFC 3339 with an offset, such as 2026-01-31T09:30:00Z.")
-]
-Url = Annotated[str, Meta(max_length=2048, description="An https:// URL; user:password@ means Basic auth.")]
-RateLimit = Annotated[float, Meta(ge=0.0001, le=100_000, description="Requests a second, evenly spaced.")]
-Concurrency = Annotated[int, Meta(ge=1, le=500, description="Requests in flight at once, from 1 to 500.")]
-TypePatterns = Annotated[list[TypePattern], Meta(max_length=500)]
-Headers = Annotated[dict[str, Annotated[str, Meta(max_length=4096)]], Meta(max_length=20)]
-Secret = Annotated[str, _text(512)]
-SigningSecret = Annotated[
-    str,
-    Meta(
-        min_length=1,
-        max_length=512,
-        description="Use `whsec_` and the base64 of 24 to 64 bytes; for `v2a`, `whsk_` and that of 32 bytes.",
-    ),
-]
-EndpointStatus = Literal["active", "paused", "disabled"]
-DeliveryStatus = Literal["pending", "succeeded", "failed", "skipped", "cancelled"]
-BodyFormat = Literal["envelope", "raw"]
-KeyScope = Literal["admin", "emit", "customer"]
-StaffRole = Literal["viewer", "support", "admin"]
-Recoverable = Literal["failed", "skipped", "cancelled", "succeeded", "unrouted", "pending"]
-Progress = Literal["pending", "succeeded", "failed"]
-Scalar = str | int | float | bool | None
+EVENT_OPTIONS = ("uid", "channels", "deliver_at", "erase_at", "content_type")
+_MAX_METADATA_BYTES = 4096
+_MOST_DAYS_AHEAD = 366
 
 _EARLIEST, _LATEST = datetime(1, 1, 2, tzinfo=UTC), datetime(9999, 12, 31, tzinfo=UTC)
 
@@ -91,8 +68,16 @@ def _check_year(moment: datetime | None, field: str) -> None:
 
 class Input(Struct, forbid_unknown_fields=True, kw_only=True):
     def __post_init__(self) -> None:
-        for name in ("since", "until"):
+        for name in ("before", "after", "since", "until"):
             _check_year(getattr(self, name, None), name)
+        metadata = getattr(self, "metadata", None)
+        if (
+            metadata
+            and sum(len((key + value).encode()) for key, value in metadata.items()) > _MAX_METADATA_BYTES
+        ):
+            raise Invalid("is larger than 4 kB. Keep a reference to the rest.", field="metadata")
+        if metadata and any("\0" in key + value for key, value in metadata.items()):
+            raise Invalid("must not hold NUL.", field="metadata")
 
 
 class ForCustomer(Input, kw_only=True):
@@ -109,6 +94,9 @@ class NewEvent(ForCustomer, kw_only=True):
     """Endpoints get `data` byte for byte. Your own `id`, or an `idempotency_key`, makes a repeat harmless.
 
     `timestamp` is when it happened, and `references` are values to search by, such as an order number.
+    A `uid` is your name for it, which no other event of the customer may have. Its deliveries wait until
+    `deliver_at`, and its data is erased at `erase_at`. With a `content_type`, `data` is a string, whose text
+    is the body for an endpoint with the `body_format` `raw`.
     """
 
     type: EventType
@@ -117,6 +105,19 @@ class NewEvent(ForCustomer, kw_only=True):
     idempotency_key: Line | None = None
     timestamp: Time | None = None
     references: Annotated[list[Line], Meta(max_length=10)] | None = None
+    uid: Uid | None = None
+    channels: Channels | None = None
+    deliver_at: Time | None = None
+    erase_at: Time | None = None
+    content_type: ContentType | None = None
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Those that are set, as they are stored."""
+        given = {name: value for name in EVENT_OPTIONS if (value := getattr(self, name))}
+        return given | {
+            name: given[name].astimezone(UTC) for name in given.keys() & {"deliver_at", "erase_at"}
+        }
 
     def check(self) -> None:
         """The rules that an event's type alone cannot state."""
@@ -126,7 +127,14 @@ class NewEvent(ForCustomer, kw_only=True):
             )
         if len(self.data) > MAX_EVENT_BYTES:
             raise TooLarge("is larger than 1 MiB. Send a reference to the content instead.", field="data")
-        _check_year(self.timestamp, "timestamp")
+        for name in ("timestamp", "deliver_at", "erase_at"):
+            _check_year(getattr(self, name), name)
+        if self.deliver_at and self.deliver_at > clock.after(_MOST_DAYS_AHEAD * 86400):
+            raise Invalid(f"is more than {_MOST_DAYS_AHEAD} days ahead.", field="deliver_at")
+        if self.deliver_at and self.erase_at and self.erase_at <= self.deliver_at:
+            raise Invalid("would erase the payload before it is delivered.", field="erase_at")
+        if self.content_type and not bytes(self.data).startswith(b'"'):
+            raise Invalid("must be a string when there is a `content_type`.", field="data")
         check_depth(bytes(self.data), "data")
 
 
@@ -153,14 +161,59 @@ class LegacySignature(Input, kw_only=True):
     secret: Secret
 
 
+class OAuth2(Input, kw_only=True):
+    """Each request gets a token from `token_url`: by `refresh_token` if there is one, or for the client.
+
+    `private_key_jwt` takes a `private_key` in PEM, and the other methods a `client_secret`.
+    """
+
+    token_url: Url
+    client_id: Line
+    client_secret: Annotated[str, text(2048)] | None = None
+    private_key: Pem | None = None
+    key_id: Line | None = None
+    auth_method: AuthMethod | None = None
+    scopes: Annotated[list[Line], Meta(max_length=50)] | None = None
+    params: Annotated[dict[Line, Annotated[str, text(2048, 0)]], Meta(max_length=20)] | None = None
+    refresh_token: Annotated[str, text(8192)] | None = None
+
+
+class Tls(Input, kw_only=True):
+    """In PEM. `certificate` may have its chain after it, and `ca` is trusted for this endpoint alone."""
+
+    certificate: Pem | None = None
+    key: Pem | None = None
+    ca: Pem | None = None
+
+
+class Transformation(Input, kw_only=True):
+    """JavaScript that declares `handler(webhook)` and returns it."""
+
+    code: Code
+    enabled: bool = True
+
+
+class Preview(Input, kw_only=True):
+    """With an `endpoint`, the code gets its URL and body format. `data` defaults to the type's example."""
+
+    code: Code
+    type: EventType = "webhook.test"
+    data: Raw = field(default_factory=Raw)
+    endpoint: Id | None = None
+
+
 class NewEndpoint(ForCustomer, kw_only=True):
     """Without `event_types` it gets every type, and without `secret` a new one is made.
 
     An `ordered` endpoint gets one event at a time. `retry_client_errors` retries a 4xx too. The `signature`
     `v1` is HMAC and `v2a` is Ed25519. With the `body_format` `raw`, the body is an event's `data` alone.
+    The `header_prefix` `svix` adds the `svix-` headers. Those two and `retry_client_errors` default to the
+    installation's settings. With `channels`, it gets only events that share one.
+    Every `kind` but `poll` needs a `url`.
     """
 
-    url: Url
+    url: Url | None = None
+    kind: Kind = "http"
     description: Description | None = None
     event_types: TypePatterns | None = None
     filter: Filter | None = None
@@ -169,11 +222,20 @@ class NewEndpoint(ForCustomer, kw_only=True):
     rate_limit: RateLimit | None = None
     max_concurrency: Concurrency = 20
     ordered: bool = False
-    retry_client_errors: bool = False
+    retry_client_errors: bool | UnsetType = UNSET
     signature: Scheme = "v1"
     legacy_signature: LegacySignature | None = None
-    body_format: BodyFormat = "envelope"
+    body_format: BodyFormat | UnsetType = UNSET
     status: EndpointStatus = "active"
+    uid: Uid | None = None
+    metadata: Metadata | None = None
+    channels: Channels | None = None
+    header_prefix: HeaderPrefix | UnsetType = UNSET
+    oauth2: OAuth2 | None = None
+    tls: Tls | None = None
+    transformation: Transformation | None = None
+    credentials: Login | None = None
+    batch: Batch | None = None
 
 
 class EndpointChange(Input, kw_only=True):
@@ -192,6 +254,15 @@ class EndpointChange(Input, kw_only=True):
     legacy_signature: LegacySignature | UnsetType | None = UNSET
     body_format: BodyFormat | UnsetType = UNSET
     status: EndpointStatus | UnsetType = UNSET
+    uid: Uid | UnsetType | None = UNSET
+    metadata: Metadata | UnsetType | None = UNSET
+    channels: Channels | UnsetType | None = UNSET
+    header_prefix: HeaderPrefix | UnsetType = UNSET
+    oauth2: OAuth2 | UnsetType | None = UNSET
+    tls: Tls | UnsetType | None = UNSET
+    transformation: Transformation | UnsetType | None = UNSET
+    credentials: Login | UnsetType | None = UNSET
+    batch: Batch | UnsetType | None = UNSET
 
 
 class Rotation(Input, kw_only=True):
@@ -221,7 +292,17 @@ class Resend(Input, kw_only=True, forbid_unknown_fields=False):
 
 
 class CustomerChange(Input, kw_only=True):
+    """`rate_limit` is for each of their endpoints that has none. All but `name` stay if absent.
+
+    `alert_emails` are told when an endpoint breaks. The two retentions can only shorten the installation's.
+    """
+
     name: Line | None = None
+    metadata: Metadata | UnsetType | None = UNSET
+    rate_limit: RateLimit | UnsetType | None = UNSET
+    alert_emails: EmailAddresses | UnsetType | None = UNSET
+    retention_days: Days | UnsetType | None = UNSET
+    payload_retention_days: Days | UnsetType | None = UNSET
 
 
 class EventTypeName(Input, kw_only=True):
@@ -229,38 +310,38 @@ class EventTypeName(Input, kw_only=True):
 
 
 class EventTypeChange(Input, kw_only=True):
-    """`schema` is a JSON Schema for an event's `data`, and `example` is the `data` of test events."""
+    """`schema` is a JSON Schema for an event's `data`, and `example` is the `data` of test events.
 
-    description: Description = ""
+    A schema that is not `enforced` only describes, and `versions` keeps schemas by version for Svix's API.
+    Customers are not offered a `hidden` or `archived` type, nor one with `feature_flags` unless their link
+    has one. Strict mode refuses an `archived` one. A `deprecated` one may name its `successor`.
+    """
+
+    description: Markdown = ""
     schema: Raw = field(default_factory=Raw)
     example: Raw = field(default_factory=Raw)
+    enforced: bool = True
+    archived: bool = False
+    deprecated: bool = False
+    group: Line | None = None
+    feature_flags: FeatureFlags | None = None
+    versions: Raw = field(default_factory=Raw)
+    hidden: bool = False
+    successor: EventType | None = None
 
 
 class NewPortalLink(Input, kw_only=True):
+    """The `theme` `auto` follows the visitor's system. `hide_header` leaves out the logo and the names."""
+
     expires_in: Annotated[
         float,
         Meta(gt=0, le=30 * 86400, description="Seconds until the link and its visits end, up to 30 days."),
     ] = 3600
     read_only: bool = False
     actor: Line | None = None
-
-
-class NewAccount(Input, kw_only=True):
-    email: Annotated[
-        str,
-        Meta(
-            max_length=240,
-            pattern=rf"^[^\x00-\x20\x7f@]+@[^\x00-\x20\x7f@]+{_END}",
-            description="Use an address such as ada@example.com.",
-        ),
-    ]
-    role: StaffRole = "support"
-
-
-class NewKey(Input, kw_only=True):
-    name: Line
-    scope: KeyScope = "admin"
-    customer: CustomerId | None = None
+    feature_flags: FeatureFlags | None = None
+    theme: Theme = "auto"
+    hide_header: bool = False
 
 
 class PageQuery(Input, kw_only=True):
@@ -283,6 +364,7 @@ class LogQuery(PageQuery, kw_only=True):
 class EventQuery(LogQuery, kw_only=True):
     type: EventType | None = None
     reference: Line | None = None
+    channel: Channel | None = None
 
 
 class DeliveryQuery(LogQuery, kw_only=True):
@@ -291,6 +373,7 @@ class DeliveryQuery(LogQuery, kw_only=True):
     status: DeliveryStatus | None = None
     type: EventType | None = None
     reference: Line | None = None
+    channel: Channel | None = None
     cause: Id | None = None
     replay: Progress | None = None
     recovery: Id | None = None

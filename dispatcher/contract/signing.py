@@ -4,9 +4,13 @@ import base64
 import hashlib
 import hmac
 import os
-from typing import Literal
+from functools import lru_cache
+from typing import TYPE_CHECKING, Literal
 
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from dispatcher.base.errors import Misconfigured
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 SECRET_PREFIX = "whsec_"
 PRIVATE_KEY_PREFIX = "whsk_"
@@ -52,7 +56,9 @@ def sign(secret: str, content: bytes, endpoint_id: str = "") -> str:
     """One entry of the `webhook-signature` header; the secret's prefix decides the scheme."""
     if secret.startswith(PRIVATE_KEY_PREFIX):
         return encode_key("v2a,", _private_key(secret).sign(asymmetric_digest(endpoint_id, content)))
-    return encode_key("v1,", hmac.digest(decode_key(SECRET_PREFIX, secret), content, "sha256"))
+    signature = _keyed(secret).copy()
+    signature.update(content)
+    return encode_key("v1,", signature.digest())
 
 
 def signed_headers(
@@ -81,5 +87,15 @@ def legacy_signature(style: LegacyStyle, secret: str, timestamp: int, body: byte
     return f"sha256={github_digest(secret, body)}"
 
 
-def _private_key(secret: str) -> Ed25519PrivateKey:
+@lru_cache(20_000)
+def _keyed(secret: str) -> hmac.HMAC:
+    """Setting one up costs more than signing a small body."""
+    return hmac.new(decode_key(SECRET_PREFIX, secret), digestmod="sha256")
+
+
+def _private_key(secret: str) -> "Ed25519PrivateKey":
+    try:
+        from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+    except ImportError:  # The light client comes without it.
+        raise Misconfigured("Signing with v2a needs another package: pip install cryptography") from None
     return Ed25519PrivateKey.from_private_bytes(decode_key(PRIVATE_KEY_PREFIX, secret))

@@ -1,7 +1,7 @@
 """Times as people read and type them, on the sender's pages and the receiver's alike."""
 
 import re
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 
 from dispatcher.base import clock
 from dispatcher.base.errors import Invalid
@@ -24,15 +24,22 @@ def relative(moment: datetime) -> str:
 
 
 def exact(moment: datetime) -> str:
-    return f"{moment:%Y-%m-%d %H:%M:%S} UTC"
+    return f"{moment:%Y-%m-%d %H:%M:%S} {offset(moment)}"
 
 
-def parse(text: str, field: str) -> datetime:
-    """UTC unless it says otherwise. Takes what a browser sends, what a page shows and what the API gives."""
+def offset(moment: datetime) -> str:
+    """As in `UTC+05:30`. An abbreviation such as IST means several zones."""
+    digits = f"{moment:%z}"
+    return f"UTC{digits[:3]}:{digits[3:5]}" if moment.utcoffset() else "UTC"
+
+
+def parse(text: str, field: str, zone: tzinfo = UTC) -> datetime:
+    """In `zone` unless it says otherwise. Takes what a browser sends, a page shows and the API gives."""
+    text = re.sub(r" ?UTC(?=[-+ ]\d\d:\d\d$)", "", re.sub(r" ?UTC$", "Z", text.upper().strip()))
     # An offset's `+` reads as a space unless it was escaped.
-    text = re.sub(r"(?<=\d\d:\d\d)([\d:.]*) (?=\d\d:\d\d$)", r"\1+", text.upper().removesuffix("UTC").strip())
+    text = re.sub(r"(?<=\d\d:\d\d)([\d:.]*) (?=\d\d:\d\d$)", r"\1+", text)
     try:
-        moment = datetime.fromisoformat(text)
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+        moment = datetime.fromisoformat(re.sub(r"^([\d-]+)Z$", r"\1T00:00Z", text))
+        return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC)
     except (ValueError, OverflowError):
-        raise Invalid("must be a time such as 2026-01-31 09:30, in UTC.", field=field) from None
+        raise Invalid("must be a time such as 2026-01-31 09:30.", field=field) from None

@@ -76,6 +76,17 @@ def parse(url: str) -> Target:
     return Target(Origin(parts.scheme, _host(parts.hostname), port or _DEFAULT_PORTS[parts.scheme]), path)
 
 
+def has_tls(scheme: str) -> bool:
+    return scheme.lower().endswith("s")
+
+
+def origin_at(scheme: str, authority: str, usual_port: int) -> Origin:
+    """For a scheme other than HTTP's."""
+    return Origin(
+        scheme, parse(f"https://{authority}").origin.host, urlsplit(f"//{authority}").port or usual_port
+    )
+
+
 def _host(name: str) -> str:
     try:
         if ":" in name and "%" not in name:

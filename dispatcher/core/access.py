@@ -1,6 +1,7 @@
 """Who is asking, what they may do, and which rows they can see."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Literal, TypeVar
@@ -9,31 +10,41 @@ from sqlalchemy import ColumnElement, Connection, Table, and_, exists, select, t
 
 from dispatcher.base.errors import Forbidden, NotFound
 from dispatcher.contract import urls
+from dispatcher.contract.fields import KeyScope, StaffRole
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER
 from dispatcher.store import tables
 from dispatcher.store.records import Record
+from dispatcher.store.rows import has_uid
 from dispatcher.store.statements import rarely_false
 
 R = TypeVar("R", bound=Record)
-Role = Literal["admin", "emit", "support", "viewer", "customer", "customer_viewer"]
-Permission = Literal["emit", "read", "manage", "secrets", "audit", "administer"]
+Role = Literal[KeyScope, StaffRole, "customer_viewer", "poller"]
+Permission = Literal["emit", "read", "manage", "secrets", "audit", "administer", "link", "measure", "poll"]
 
 _GRANTS: dict[Role, set[Permission]] = {
-    "admin": {"emit", "read", "manage", "secrets", "audit", "administer"},
+    "admin": {"emit", "read", "manage", "secrets", "audit", "administer", "link", "measure", "poll"},
     "emit": {"emit"},
+    "read": {"read", "audit"},
+    "portal": {"link"},
+    "metrics": {"measure"},
     "support": {"read", "manage", "audit"},
     "viewer": {"read", "audit"},
-    "customer": {"read", "manage", "secrets"},
+    "customer": {"read", "manage", "secrets", "poll"},
     "customer_viewer": {"read"},
+    "poller": {"poll"},
 }
 _NEEDS: dict[Permission, str] = {
     "emit": "Emitting events needs an admin or emit key.",
-    "read": "This key can only emit events. Use an admin or customer key.",
+    "read": "This key's scope does not allow this. Use an admin, read or customer key.",
     "manage": "This access cannot change or resend anything. Ask for one that can.",
     "secrets": "This access cannot see or set secrets. Ask an admin.",
-    "audit": "Only staff and admin keys can see this.",
+    "audit": "Only staff, and admin and read keys, can see this.",
+    "link": "Portal links need an admin or portal key.",
+    "measure": "Metrics need an admin or metrics key.",
     "administer": "Only an admin can do this.",
+    "poll": "Polling needs the endpoint's poll token, or an admin or customer key.",
 }
+_ONLY_POLLS = "A poll token can only poll and acknowledge. Use an API key."
 _POSSIBLE_ID = re.compile(r"[!-~]{1,128}")
 
 
@@ -44,13 +55,20 @@ class Actor:
     name: str
     role: Role
     customer: str | None = None
+    feature_flags: tuple[str, ...] = ()
+    # The only one that a poller reaches.
+    endpoint: str | None = None
+
+    @property
+    def staff_email(self) -> str | None:
+        return self.name.removeprefix("staff:") if self.name.startswith("staff:") else None
 
     def can(self, permission: Permission) -> bool:
         return permission in _GRANTS[self.role]
 
     def require(self, permission: Permission) -> None:
         if not self.can(permission):
-            raise Forbidden(_NEEDS[permission])
+            raise Forbidden(_ONLY_POLLS if self.role == "poller" else _NEEDS[permission])
 
     def url(self, text: str) -> str:
         """A URL, or a text that may quote one, as they may read it. Whoever can edit it sees it whole."""
@@ -128,3 +146,22 @@ def find(
         noun = re.sub("ie$", "y", table.name.removeprefix("webhook_").removesuffix("s")).replace("_", " ")
         raise NotFound(f"There is no such {noun}.")
     return row
+
+
+def for_polling(actor: Actor, endpoint_id: str) -> Actor:
+    """Who to `find` that one endpoint as, since a poll token may read nothing."""
+    actor.require("poll")
+    if actor.endpoint not in (None, endpoint_id):
+        raise NotFound("There is no such endpoint.")
+    return Actor(actor.name, "customer_viewer", actor.customer)
+
+
+def find_named(
+    connection: Connection, actor: Actor, record: type[R], name: str, *conditions: ColumnElement[bool]
+) -> R:
+    """By id, or else by uid, which means something only within the actor's customer."""
+    with suppress(NotFound):
+        return find(connection, actor, record, name, *conditions)
+    its = select(record.table.c.id).where(has_uid(record.table, [(name, actor.customer or "")]))
+    row_id = connection.scalar(its) if name.isprintable() else None
+    return find(connection, actor, record, row_id or "", *conditions)

@@ -1,20 +1,26 @@
-"""The audit log: who changed what, written in the transaction that changed it."""
+"""The audit log: who changed what, written in the transaction that changed it, and who read what."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection
+from sqlalchemy import ColumnElement, Connection, case, select
 
-from dispatcher.base import ids
+from dispatcher.base import clock, ids
 from dispatcher.contract.inputs import AuditQuery
-from dispatcher.core.access import Actor, visible
+from dispatcher.core.access import SYSTEM, Actor, visible
 from dispatcher.services import Services
 from dispatcher.store import paging
 from dispatcher.store.records import Record
+from dispatcher.store.statements import unindexed
 from dispatcher.store.tables import audit_log
 from dispatcher.views import AuditEntry, Page
+
+PAYLOAD_READ = "payload.read"
+_REPEATS_FOR_SECONDS = 600
+# What comes before the colon of an actor's name. `anonymous` is someone who failed to sign in.
+_KINDS = ("staff", "anonymous", "portal", "key", "cli")
 
 
 class _EntryRow(Record, frozen=True):
@@ -52,16 +58,64 @@ def record(
     connection.execute(audit_log.insert(), entry)
 
 
+def record_reading(services: Services, actor: Actor, action: str, customer: str, *targets: str) -> None:
+    """For staff alone. It comes before they are shown anything, so what cannot be recorded is not read."""
+    if actor.staff_email:
+        record_once(services, actor, action, *targets, customer=customer)
+
+
+def record_once(services: Services, actor: Actor, action: str, *targets: str, **others: Any) -> None:
+    """Unless they did the same within minutes, as a page that refreshes itself or a stranger's loop does."""
+    columns = audit_log.c
+    lately = select(columns.target).where(
+        columns.target.in_(targets),
+        columns.id >= ids.floor("aud", clock.after(-_REPEATS_FOR_SECONDS)),
+        unindexed(columns.actor == actor.name, columns.action == action),
+    )
+    with services.database.read() as connection:
+        unrecorded = set(targets) - set(connection.scalars(lately))
+    if unrecorded:
+        with services.database.write() as connection:
+            for target in sorted(unrecorded):
+                record(connection, actor, action, target=target, **others)
+
+
+def forget_customer(connection: Connection, customer_id: str) -> None:
+    """Keeps who did what and when. Their settings go, and so do the names of their own people."""
+    actor = audit_log.c.actor
+    unnamed = case((actor.startswith("portal:"), f"portal:{customer_id}"), else_=actor)
+    theirs = audit_log.update().where(audit_log.c.customer_id == customer_id)
+    connection.execute(theirs.values(actor=unnamed, before=None, after=None))
+
+
+def export(services: Services, actor: Actor, query: AuditQuery) -> Callable[[str | None], Page[AuditEntry]]:
+    """Records that a copy was taken, and returns what reads its pages by their cursors."""
+    actor.require("audit")
+    filters = {name: getattr(query, name) for name in ("actor", "action", "target", "since", "until")}
+    with services.database.write() as connection:
+        record(connection, actor, "audit_log.exported", customer=query.customer, after=filters)
+    return lambda cursor: list_entries(services, actor, msgspec.structs.replace(query, cursor=cursor))
+
+
 def list_entries(services: Services, actor: Actor, query: AuditQuery) -> Page[AuditEntry]:
     actor.require("audit")
     columns = audit_log.c
     statement = _EntryRow.select().where(
         visible(actor, audit_log, query.customer),
-        *paging.matching(query, actor=columns.actor, action=columns.action, target=columns.target),
+        *([_is_by(query.actor)] if query.actor else []),
+        *paging.matching(query, action=columns.action, target=columns.target),
         *paging.made_between(columns.id, "aud", query),
     )
     with services.database.read() as connection:
         return paging.page(connection, _EntryRow, statement, [columns.id], query, partial(_view, actor))
+
+
+def _is_by(name: str) -> ColumnElement[bool]:
+    """A bare address or name stands for whoever has it, of any kind."""
+    if name == SYSTEM.name or name.startswith(tuple(f"{kind}:" for kind in _KINDS)):
+        return audit_log.c.actor == name
+    names = {name, *(f"{kind}:{each}" for kind in _KINDS for each in (name, name.lower()))}
+    return audit_log.c.actor.in_(sorted(names))
 
 
 def _view(reader: Actor, row: _EntryRow) -> AuditEntry:

@@ -9,31 +9,48 @@ from sqlalchemy import Connection, Text, cast, select
 
 from dispatcher.base import pacing
 from dispatcher.base.patterns import Patterns
+from dispatcher.contract.inputs import SYSTEM_CUSTOMER
 from dispatcher.rules import filters
 from dispatcher.rules.filters import Payload
 from dispatcher.store.rows import Subscriber
 from dispatcher.store.statements import among
 from dispatcher.store.tables import endpoints
+from dispatcher.views import Event
 
 NOT_SUBSCRIBED = "not_subscribed"
+OTHER_CHANNEL = "other_channel"
 FILTERED = "filtered:"
 
 READ_AT_ONCE = 3
 _KEPT_BYTES = 128 << 20
-_STORED = select(*endpoints.c["id", "updated_at", "event_types"], cast(endpoints.c.filter, Text)).where(
-    among(endpoints.c.id, "endpoints")
-)
+_STORED = select(
+    *endpoints.c["id", "updated_at", "event_types", "channels"], cast(endpoints.c.filter, Text)
+).where(among(endpoints.c.id, "endpoints"))
 
 
 class Interest:
-    def __init__(self, event_types: list[str] | None = None, stored_filter: str | None = None) -> None:
+    def __init__(
+        self,
+        event_types: list[str] | None = None,
+        channels: list[str] | None = None,
+        stored_filter: str | None = None,
+    ) -> None:
         self._types = None if event_types is None else Patterns(event_types)
+        self._channels = frozenset(channels or ())
         self.tests = filters.compiled(stored_filter or "[]")
-        self.size = 1000 + 400 * len(event_types or ()) + sum(test.size for test in self.tests)
+        self.size = (
+            1000
+            + 400 * (len(event_types or ()) + len(self._channels))
+            + sum(test.size for test in self.tests)
+        )
 
-    def reason_to_pass_over(self, event_type: str, payload: Payload) -> str | None:
-        if self._types is not None and event_type not in self._types:
+    def reason_to_pass_over(self, event: Event, payload: Payload) -> str | None:
+        if self._types is not None and event.type not in self._types:
             return NOT_SUBSCRIBED
+        # Our own notices come in two shapes, and those on a channel go only where they were asked for.
+        is_by_channel = self._channels or (event.channels and event.customer == SYSTEM_CUSTOMER)
+        if is_by_channel and self._channels.isdisjoint(event.channels or ()):
+            return OTHER_CHANNEL
         for test in self.tests:
             if not test.holds(payload):
                 return FILTERED + test.path

@@ -3,92 +3,36 @@
     create ─▶ pending ─ take, renew, settle ─▶ succeeded, failed, or pending until its retry
                  │        └─ give_back ─▶ pending, or failed after too many faults of ours
                  └─ withdraw ─▶ skipped or cancelled
+    by polling: pending ─ hand_out ─ acknowledge ─▶ succeeded      give_up: unacknowledged ─▶ failed
     restart: any of them ─▶ due again      hurry: pending ─▶ due now      dismiss: unwanted ─▶ cancelled
 
 A success that is restarted stays one, and its `replay` goes from pending to succeeded or failed instead.
-Restarting and withdrawing touch no lease, so an attempt in flight is still recorded afterwards.
+Restarting and withdrawing touch no worker's lease, so an attempt in flight is still recorded afterwards.
 Locks are taken in one order everywhere: events, endpoints, then deliveries by id.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
+from itertools import takewhile
+from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, bindparam, case, exc, func, select, text
+from sqlalchemy import ColumnElement, Connection, Table, bindparam, case, exc, func, select, text
 
 from dispatcher.base import clock, ids, pacing
 from dispatcher.base.logs import log
 from dispatcher.base.settings import Settings
-from dispatcher.core import recovered, schedule
+from dispatcher.core import recovered, schedule, states
+from dispatcher.core.states import Attempt, Lease, Route, Settled, State
 from dispatcher.rules import policy
-from dispatcher.rules.outcomes import Outcome
-from dispatcher.rules.policy import Decision
+from dispatcher.rules.outcomes import UNACKNOWLEDGED
 from dispatcher.store import failures
 from dispatcher.store.database import Database
-from dispatcher.store.records import Record
-from dispatcher.store.rows import DeliveryAtEndpoint, Loaded, Subscriber
-from dispatcher.store.statements import among, insert_many, unindexed, update_many
+from dispatcher.store.rows import DeliveryAtEndpoint, Loaded
+from dispatcher.store.statements import Rows, among, insert_many, insert_together, unindexed, update_many
 from dispatcher.store.tables import IS_WAITING, attempts, deliveries, endpoints, events
-from dispatcher.views import Event
 
 CHUNK = 500
 OUR_ERROR = "An error in the dispatcher kept this from being sent."
-
-
-class Route(NamedTuple):
-    endpoint: Subscriber
-    event: Event
-    size: int
-
-
-@dataclass(slots=True)
-class Lease:
-    id: str
-    until: datetime
-    delivery: Loaded
-
-
-@dataclass(slots=True)
-class Attempt:
-    id: str
-    lease: Lease
-    outcome: Outcome
-    duration_ms: int
-    decision: Decision
-
-
-class Settled(NamedTuple):
-    attempt: Attempt
-    status: str
-    next_attempt_at: datetime | None
-    has_just_failed: bool
-    erased: bool
-
-
-class State(Record, frozen=True):
-    table = deliveries
-
-    id: str
-    event_id: str
-    endpoint_id: str
-    customer_id: str
-    type: str
-    status: str
-    cause: str | None
-    next_attempt_at: datetime | None
-    finished_at: datetime | None
-    trigger: str
-    actor: str | None
-    tries: int
-    attempt_count: int
-    fault_count: int
-    resent: bool
-    erased: bool
-    lease_id: str | None
-    lease_until: datetime | None
-    replay: str | None
-    changed_at: datetime | None
 
 
 _LOCKING = State.select().with_for_update(key_share=True)
@@ -114,32 +58,25 @@ def create(
     now, made = clock.now(), []
     lines = [(route.endpoint.id, route.endpoint.ordered) for route in routes]
     placed = zip(routes, schedule.take_positions(connection, lines), strict=True)
-    for rows in pacing.chunks(((_new_row(*each, now, trigger, actor), 1) for each in placed), CHUNK):
+    for rows in pacing.chunks(((states.new_row(*each, now, trigger, actor), 1) for each in placed), CHUNK):
         insert_many(connection, deliveries, rows)
         made += [row["id"] for row in rows]
     return made
 
 
-def _new_row(route: Route, position: int, now: datetime, trigger: str, actor: str | None) -> dict[str, Any]:
-    endpoint, event, size = route
-    skipped = endpoint.status == "disabled"
-    return {
-        "id": ids.new("dlv"),
-        "event_id": event.id,
-        "endpoint_id": endpoint.id,
-        "customer_id": event.customer,
-        "type": event.type,
-        "size": size,
-        "status": "skipped" if skipped else "pending",
-        "cause": schedule.ENDPOINT_DISABLED if skipped else None,
-        "next_attempt_at": None if skipped else now,
-        "finished_at": now if skipped else None,
-        "position": position,
-        "trigger": trigger,
-        "actor": actor,
-        "resent": False,
-        "erased": False,
-    }
+def create_with(
+    connection: Connection,
+    routes: Sequence[Route],
+    others: Mapping[Table, Rows],
+    only_if: ColumnElement[bool],
+    values: Mapping[str, Any],
+) -> list[str] | None:
+    """`create` for unordered endpoints, in one statement with their events. None unless `only_if` holds."""
+    now, lines = clock.now(), [(route.endpoint.id, False) for route in routes]
+    placed = zip(routes, schedule.take_positions(connection, lines), strict=True)
+    rows = [states.new_row(*each, now, "first", None) for each in placed]
+    is_stored = insert_together(connection, {**others, deliveries: rows}, only_if, values)
+    return [row["id"] for row in rows] if is_stored else None
 
 
 def take(database: Database, seconds: float, delivery_ids: Sequence[str]) -> list[Lease | None]:
@@ -154,6 +91,48 @@ def take(database: Database, seconds: float, delivery_ids: Sequence[str]) -> lis
             connection.execute(_TAKE_BY_ID, {"deliveries": found, "lease": lease_id, "until": until})
     # Popped, so that of two jobs for one delivery only the first has it.
     return [Lease(lease_id, until, found.pop(each)) if each in found else None for each in delivery_ids]
+
+
+def take_companions(database: Database, head: Lease, most: int, most_bytes: int) -> list[Lease]:
+    """Up to `most` of its endpoint's next deliveries, under the same lease."""
+    endpoint, is_ordered = head.delivery.endpoint_id, head.delivery.ordered
+    with database.write() as connection:
+        chosen = schedule.available(
+            connection, endpoint, is_ordered, most, beside=head.delivery.id, lock=True
+        )
+        loaded = schedule.load(connection, [each.id for each in schedule.within(chosen, most_bytes)])
+        # A payload that no key opens waits for a turn of its own, where it fails alone.
+        readable = list(
+            (takewhile if is_ordered else filter)(lambda each: isinstance(each.data, bytes), loaded)
+        )
+        taken = {"deliveries": [each.id for each in readable], "lease": head.id, "until": head.until}
+        connection.execute(_TAKE_BY_ID, taken)
+        return [Lease(head.id, head.until, each) for each in readable]
+
+
+def hand_out(
+    connection: Connection, settings: Settings, attempt_ids: Mapping[str, str], until: datetime
+) -> None:
+    """To a polling consumer. `attempt_ids` are by delivery."""
+    locked = State.all(connection, _LOCK, {"deliveries": attempt_ids})
+    _change(
+        connection, [states.after_handing_out(each, attempt_ids[each.id], until, settings) for each in locked]
+    )
+
+
+def acknowledge(connection: Connection, fetched_at: Mapping[str, datetime], now: datetime) -> None:
+    locked = State.all(connection, _LOCK, {"deliveries": fetched_at})
+    _change(connection, [states.after_acknowledgement(each, fetched_at[each.id], now) for each in locked])
+
+
+def give_up(connection: Connection, delivery_ids: Sequence[str]) -> list[State]:
+    """On those that no consumer acknowledged in all their tries. Returns those that have failed by it."""
+    locked, now = State.all(connection, _LOCK, {"deliveries": delivery_ids}), clock.now()
+    ended = {"next_attempt_at": None, "lease_until": None, "last_error": states.NOT_ACKNOWLEDGED}
+    failed = {"status": "failed", "cause": UNACKNOWLEDGED, "finished_at": now}
+    for was, after in (("pending", failed), ("succeeded", {"replay": "failed", "changed_at": now})):
+        _change(connection, [{"id": each.id, **ended, **after} for each in locked if each.status == was])
+    return [each for each in locked if each.status == "pending"]
 
 
 def renew(database: Database, seconds: float, leases: Sequence[Lease]) -> list[datetime]:
@@ -182,7 +161,7 @@ def settle(
     changes, settled = [], []
     for attempt in made:
         if state := leased.get((attempt.lease.delivery.id, attempt.lease.id)):
-            changes.append(after := _after_attempt(state, attempt, now))
+            changes.append(after := states.after_attempt(state, attempt, now))
             has_just_failed = (state.status, after["status"]) == ("pending", "failed")
             settled.append(
                 Settled(attempt, after["status"], after["next_attempt_at"], has_just_failed, state.erased)
@@ -192,44 +171,6 @@ def settle(
     else:
         update_many(connection, deliveries, changes)
     return settled
-
-
-def _after_attempt(state: State, attempt: Attempt, now: datetime) -> dict[str, Any]:
-    """`state` is the delivery as it is now: it may have been resent, cancelled or skipped meanwhile."""
-    outcome, decision = attempt.outcome, attempt.decision
-    after = {
-        "id": state.id,
-        "status": state.status,
-        "cause": state.cause,
-        "finished_at": state.finished_at,
-        "next_attempt_at": state.next_attempt_at,
-        "tries": state.tries,
-        "trigger": state.trigger,
-        "actor": state.actor,
-        "attempt_count": state.attempt_count + 1,
-        "lease_id": None,
-        "lease_until": None,
-        "last_attempt_at": ids.created_at(attempt.id),
-        "last_status_code": outcome.answer.status_code,
-        "last_duration_ms": attempt.duration_ms,
-        "last_error": outcome.error,
-        "replay": state.replay,
-        "changed_at": state.changed_at,
-    }
-    is_replay = state.status == "succeeded"
-    if outcome.is_success and not is_replay:
-        after |= {"status": "succeeded", "cause": None, "finished_at": now}
-    if state.resent:  # A resend came during the attempt, and its fresh schedule stands.
-        return after | ({"replay": "pending"} if outcome.is_success and state.next_attempt_at else {})
-    after |= {"tries": state.tries + 1, "next_attempt_at": None}
-    if state.next_attempt_at and decision.result == "retry":
-        due = now + timedelta(seconds=decision.retry_in)
-        return after | {"next_attempt_at": due, "trigger": "retry", "actor": None}
-    if is_replay:
-        return after | {"replay": "succeeded" if outcome.is_success else "failed", "changed_at": now}
-    if after["status"] == "pending":
-        return after | {"status": "failed", "cause": outcome.error_code, "finished_at": now}
-    return after
 
 
 def give_back(
@@ -273,11 +214,10 @@ def restart(
 ) -> list[str]:
     """Makes deliveries due now with a fresh schedule. Returns those that met `only_if` once locked."""
     positions = schedule.take_positions(connection, [(row.endpoint_id, row.ordered) for row in chosen])
-    states = _locked(connection, chosen, ~deliveries.c.erased, *only_if)
+    found = _locked(connection, chosen, ~deliveries.c.erased, *only_if)
     now = clock.now()
     fresh: dict[str, Any] = {
         "cause": None,
-        "next_attempt_at": now,
         "changed_at": now,
         "tries": 0,
         "fault_count": 0,
@@ -287,38 +227,41 @@ def restart(
     }
     changes = []
     for row, position in zip(chosen, positions, strict=True):
-        state = states.get(row.id)
-        if state is None or (state.resent and state.next_attempt_at):
+        state = found.get(row.id)
+        deliver_at = None if trigger == "resend" else row.deliver_at
+        if state is None or (state.resent and state.next_attempt_at and deliver_at == row.deliver_at):
             continue  # A resend is waiting already, and this one merges with it.
         again: dict[str, Any] = {"status": "pending", "finished_at": None, "replay": None}
         if state.status == "succeeded":
             again = {"status": "succeeded", "finished_at": state.finished_at, "replay": "pending"}
-        changes.append({"id": row.id, "position": position, **fresh, **again})
-    recovered.freeze(connection, [each.id for each in states.values() if not each.next_attempt_at])
+        due, position = schedule.place(now, position, deliver_at)
+        again |= {"next_attempt_at": due, "position": position, "deliver_at": deliver_at}
+        changes.append({"id": row.id, **fresh, **again})
+    recovered.freeze(connection, [each.id for each in found.values() if not each.next_attempt_at])
     _change(connection, changes)
-    return list(states)
+    return list(found)
 
 
 def hurry(
     connection: Connection, chosen: Sequence[DeliveryAtEndpoint], actor: str, *only_if: ColumnElement[bool]
 ) -> list[str]:
     """Waiting ones keep their place and their tries, and one in flight is left to finish."""
-    now, states = clock.now(), _locked(connection, chosen, text(IS_WAITING), *only_if)
-    later = [each.id for each in states.values() if each.next_attempt_at and each.next_attempt_at > now]
+    now, found = clock.now(), _locked(connection, chosen, text(IS_WAITING), *only_if)
+    later = [each.id for each in found.values() if each.next_attempt_at and each.next_attempt_at > now]
     due = {"next_attempt_at": now, "changed_at": now, "trigger": "recover", "actor": actor}
     _change(connection, [{"id": each, **due} for each in later])
-    return list(states)
+    return list(found)
 
 
 def dismiss(
     connection: Connection, chosen: Sequence[DeliveryAtEndpoint], *only_if: ColumnElement[bool]
 ) -> list[str]:
     """A failed one is dismissed. A waiting one is only ever ended this way for its type."""
-    states = _locked(connection, chosen, deliveries.c.status.in_(["failed", "pending"]), *only_if)
+    found = _locked(connection, chosen, deliveries.c.status.in_(["failed", "pending"]), *only_if)
     causes = {"failed": schedule.DISMISSED, "pending": schedule.UNSUBSCRIBED}
     ended = {"status": "cancelled", "next_attempt_at": None, "finished_at": clock.now()}
-    _change(connection, [{"id": each.id, "cause": causes[each.status], **ended} for each in states.values()])
-    return list(states)
+    _change(connection, [{"id": each.id, "cause": causes[each.status], **ended} for each in found.values()])
+    return list(found)
 
 
 def _locked(connection: Connection, chosen: Sequence[DeliveryAtEndpoint], *only_if: Any) -> dict[str, State]:
@@ -335,7 +278,17 @@ def withdraw(connection: Connection, which: ColumnElement[bool], cause: str) -> 
     for was, after in (("pending", ended), ("succeeded", {"replay": "failed", "changed_at": clock.now()})):
         _change(
             connection,
-            [{"id": each.id, "next_attempt_at": None, **after} for each in waiting if each.status == was],
+            # A polling consumer's lease has no owner, and could keep a recovery away for hours.
+            [
+                {
+                    "id": each.id,
+                    "next_attempt_at": None,
+                    "lease_until": each.lease_id and each.lease_until,
+                    **after,
+                }
+                for each in waiting
+                if each.status == was
+            ],
         )
     return len(waiting)
 
@@ -348,12 +301,14 @@ def withdraw_from_stopped(connection: Connection, endpoint_id: str) -> bool:
     return cause is not None and withdraw(connection, deliveries.c.endpoint_id == endpoint_id, cause) == CHUNK
 
 
-def erase(connection: Connection, event_id: str) -> None:
-    """For an event whose payload has just been erased."""
-    its = deliveries.c.event_id == event_id
-    locked = State.all(connection, _LOCKING.where(its).order_by(deliveries.c.id))
+def erase(connection: Connection, event_ids: Collection[str]) -> None:
+    """For events whose payloads have just been erased."""
+    locked = State.all(
+        connection, _LOCKING.where(among(deliveries.c.event_id, event_ids)).order_by(deliveries.c.id)
+    )
     _change(connection, [{"id": each.id, "erased": True} for each in locked])
-    withdraw(connection, its, schedule.PAYLOAD_ERASED)
+    for event_id in {each.event_id for each in locked if each.next_attempt_at}:
+        withdraw(connection, deliveries.c.event_id == event_id, schedule.PAYLOAD_ERASED)
 
 
 def _change(connection: Connection, changes: Sequence[Mapping[str, Any]]) -> None:

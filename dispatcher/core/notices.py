@@ -6,8 +6,8 @@ import msgspec
 
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER
 from dispatcher.core import routing
-from dispatcher.core.lifecycle import State
 from dispatcher.core.routing import Draft
+from dispatcher.core.states import State
 from dispatcher.store.rows import EndpointHealth, Loaded
 
 

@@ -3,16 +3,19 @@
 from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
+from functools import cache
+from itertools import accumulate, takewhile
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Select, and_, bindparam, case, or_, select, text
+from sqlalchemy import ColumnElement, Connection, Select, and_, bindparam, case, literal, or_, select, text
 
 from dispatcher.base import clock
 from dispatcher.core import sending
 from dispatcher.core.access import is_notice_about_erased
 from dispatcher.store.columns import Timestamp
-from dispatcher.store.rows import DeliveryRow, Loaded
-from dispatcher.store.statements import among
+from dispatcher.store.records import Record
+from dispatcher.store.rows import IS_SENT_TO, DeliveryRow, Loaded
+from dispatcher.store.statements import among, rarely_false
 from dispatcher.store.tables import IS_WAITING, deliveries, endpoints, events
 
 ENDPOINT_DISABLED = "endpoint_disabled"
@@ -58,6 +61,7 @@ MAY_GO_NOW = (
         _claimed.c.next_attempt_at <= _now,
         or_(_claimed.c.lease_until.is_(None), _claimed.c.lease_until <= _now),
         endpoints.c.status == "active",
+        IS_SENT_TO,
         or_(endpoints.c.held_until.is_(None), endpoints.c.held_until <= _now),
         or_(~endpoints.c.ordered, _claimed.c.id == FIRST_IN_LINE),
         ~sending.IS_PAUSED,
@@ -82,11 +86,83 @@ def _endpoints_with_work() -> Select[Any]:
     hops = select(_first_waiting(owner).scalar_subquery().label("id")).cte("hops", recursive=True)
     following = _first_waiting(owner, owner > hops.c.id).correlate(hops).scalar_subquery()
     hops = hops.union_all(select(following).where(hops.c.id.is_not(None)))
-    columns = endpoints.c["id", "status", "version", "held_until"]
+    columns = endpoints.c["id", "status", "version", "held_until", "kind"]
     return select(*columns, EARLIEST_DUE.label("due_at")).join(hops, hops.c.id == endpoints.c.id)
 
 
 WITH_WORK = _endpoints_with_work()
+
+
+class Waiting(Record, frozen=True):
+    table = deliveries
+
+    id: str
+    size: int
+    tries: int
+    trigger: str
+    next_attempt_at: datetime
+    lease_until: datetime | None
+
+    @property
+    def available_at(self) -> datetime:
+        return max(self.next_attempt_at, self.lease_until or clock.EPOCH)
+
+
+class _WithoutCredentials(Loaded, frozen=True):
+    computed = {**Loaded.computed, "credentials": literal("")}
+
+
+IS_AVAILABLE = and_(
+    deliveries.c.next_attempt_at <= _now,
+    or_(deliveries.c.lease_until.is_(None), deliveries.c.lease_until <= _now),
+)
+_LOAD = _WithoutCredentials.select().where(among(deliveries.c.id, "deliveries"))
+
+
+def available(
+    connection: Connection,
+    endpoint_id: str,
+    is_ordered: bool,
+    most: int,
+    *,
+    beside: str = "",
+    lock: bool = False,
+) -> list[Waiting]:
+    """Those that may go together now, oldest first. In order, they end before the first that may not."""
+    now = clock.now()
+    values = {"endpoint": endpoint_id, "most": most, "beside": beside, "now": now}
+    found = Waiting.all(connection, _next_in_line(is_ordered, lock), values)
+    return list(takewhile(lambda each: each.available_at <= now, found))
+
+
+@cache
+def _next_in_line(is_ordered: bool, lock: bool) -> Select[Any]:
+    columns = deliveries.c
+    statement = (
+        Waiting.select()
+        .limit(bindparam("most"))
+        .where(
+            columns.endpoint_id == bindparam("endpoint"),
+            text(IS_WAITING),
+            columns.id != bindparam("beside"),
+            rarely_false(~is_notice_about_erased(columns.customer_id, columns.event_id)),
+        )
+    )
+    if is_ordered:
+        statement = statement.order_by(columns.position, columns.id)
+    else:
+        statement = statement.where(IS_AVAILABLE).order_by(columns.next_attempt_at, columns.position)
+    return statement.with_for_update(key_share=True, skip_locked=not is_ordered) if lock else statement
+
+
+def within(waiting: Sequence[Waiting], most_bytes: int) -> Sequence[Waiting]:
+    return waiting[: sum(total <= most_bytes for total in accumulate(each.size for each in waiting))]
+
+
+def load(connection: Connection, delivery_ids: Sequence[str]) -> list[Loaded]:
+    """In that order. Their one endpoint's credentials, which may be large, are not read for each."""
+    found = {each.id: each for each in Loaded.all(connection, _LOAD, {"deliveries": delivery_ids})}
+    return [found[each] for each in delivery_ids]
 
 
 def refusal(endpoint_status: str, erased: bool = False) -> str | None:
@@ -113,6 +189,17 @@ def is_idle() -> ColumnElement[bool]:
 def is_unchanged_since(moment: datetime) -> ColumnElement[bool]:
     """The delivery has not been finished or resent since."""
     return and_(*(or_(each.is_(None), each <= moment) for each in deliveries.c["finished_at", "changed_at"]))
+
+
+def is_not_scheduled() -> ColumnElement[bool]:
+    return rarely_false(or_(deliveries.c.deliver_at.is_(None), deliveries.c.deliver_at <= clock.now()))
+
+
+def place(now: datetime, tail: int, deliver_at: datetime | None) -> tuple[datetime, int]:
+    """When it is due, and its position. A scheduled one joins the line at its time, so it holds up none."""
+    if deliver_at and deliver_at > now:
+        return deliver_at, max(tail, clock.to_microseconds(deliver_at))
+    return now, tail
 
 
 def take_positions(connection: Connection, wanted: Sequence[tuple[str, bool]]) -> list[int]:

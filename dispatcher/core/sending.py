@@ -13,7 +13,10 @@ from dispatcher.store.statements import update_many, upsert
 from dispatcher.store.tables import endpoints, state
 
 _NAME = "sending_paused_at"
-_PAUSED_AT = select(state.c.value).where(state.c.name == _NAME)
+# Older workers take any value for a pause, and we take this one for none. See `keep_older_workers_off`.
+_FENCE, _FENCED = "3000-01-01T00:00:00+00:00", "older_workers_fenced"
+_IS_PAUSE = (state.c.name == _NAME) & (state.c.value != _FENCE)
+_PAUSED_AT = select(state.c.value).where(_IS_PAUSE)
 IS_PAUSED = _PAUSED_AT.exists()
 
 
@@ -27,7 +30,10 @@ def pause(services: Services, actor: Actor) -> None:
     with services.database.write() as connection:
         if not paused_at(connection):
             row = {"name": _NAME, "value": clock.now().isoformat()}
-            connection.execute(upsert(connection, state).on_conflict_do_nothing(), row)
+            adding = upsert(connection, state).values(row)
+            connection.execute(
+                adding.on_conflict_do_update(index_elements=[state.c.name], set_=row, where=~_IS_PAUSE)
+            )
             audit.record(connection, actor, "sending.paused")
 
 
@@ -40,9 +46,11 @@ def resume(services: Services, actor: Actor) -> None:
         .with_for_update(key_share=True)
     )
     with services.database.write() as connection:
-        value = connection.scalar(state.delete().where(state.c.name == _NAME).returning(state.c.value))
+        value = connection.scalar(state.delete().where(_IS_PAUSE).returning(state.c.value))
         if value is None:
             return
+        if connection.scalar(select(state.c.name).where(state.c.name == _FENCED)):
+            keep_older_workers_off(connection)
         since = datetime.fromisoformat(value)
         excused = []
         for row in connection.execute(failing):
@@ -52,3 +60,9 @@ def resume(services: Services, actor: Actor) -> None:
             excused.append({"id": row.id, "failing_paused_seconds": seconds})
         update_many(connection, endpoints, excused)
         audit.record(connection, actor, "sending.resumed")
+
+
+def keep_older_workers_off(connection: Connection) -> None:
+    """For good. One that refuses no newer schema would send an encrypted payload as it is stored."""
+    rows = [{"name": name, "value": _FENCE} for name in (_NAME, _FENCED)]
+    connection.execute(upsert(connection, state).on_conflict_do_nothing(), rows)

@@ -1,24 +1,26 @@
-"""The send path: load → render → sign → send → record."""
+"""The send path: load, the steps of core/steps.py, and record."""
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
 import gevent
 import tenacity
-from opentelemetry.trace import SpanKind
+from opentelemetry.trace import INVALID_SPAN, SpanKind
 from sqlalchemy import exc
 
-from dispatcher.base import ids, tracing
+from dispatcher.base import ids, pacing, tracing
 from dispatcher.base.errors import Unavailable, outage_reason
-from dispatcher.core import lifecycle
-from dispatcher.core.lifecycle import Attempt, Lease
-from dispatcher.delivery import recording, reporting, steps
+from dispatcher.core import batches, lifecycle
+from dispatcher.core.states import Attempt, Lease
+from dispatcher.core.steps import Sender
+from dispatcher.delivery import recording, reporting
 from dispatcher.delivery.progress import Progress
 from dispatcher.delivery.recording import Recorded
-from dispatcher.destinations.kinds import Destinations
-from dispatcher.rules import outcomes, policy
+from dispatcher.rules import credentials, outcomes, policy
+from dispatcher.rules.outcomes import Answer
 from dispatcher.services import Services
 from dispatcher.store.batcher import Batcher
 from dispatcher.store.lanes import Lanes
@@ -29,11 +31,13 @@ T = TypeVar("T")
 _RECORD_TICK = 0.1
 # When this many different deliveries in a row cannot be loaded, the table is at fault and not their rows.
 _UNLOADABLE_IN_AN_OUTAGE = 4
+_ANSWER_KEPT_BY_COMPANIONS = 500
+_COME_IN_WAVES = (outcomes.TIMEOUT, outcomes.TOKEN_ERROR)
 
 # A result is kept until the database is back, so our outage costs neither an attempt nor a duplicate.
 _through_outages = tenacity.retry(
     retry=tenacity.retry_if_exception_type(Unavailable),
-    wait=tenacity.wait_exponential_jitter(initial=0.05, max=1, jitter=0.1),
+    wait=tenacity.wait_exponential(multiplier=0.05, max=0.9) + tenacity.wait_random(0, 0.1),
 )
 
 
@@ -42,14 +46,16 @@ class Courier:
 
     def __init__(self, services: Services, progress: Progress) -> None:
         self.services = services
-        self.destinations = Destinations(services.settings)
+        self.sender = Sender(services, is_discreet=services.settings.encrypt_payloads)
         self._progress = progress
         self._unloadable: set[str] = set()
         self._load = Batcher(
             partial(lifecycle.take, services.database, services.settings.lease), gather=gevent.sleep
         )
         record = partial(recording.record, services)
-        lanes = partial(Lanes, owner=_customer_of, gather=gevent.sleep)
+        lanes = partial(
+            Lanes, owner=_customer_of, weigh=lambda each: each.batch_size or 1, gather=gevent.sleep
+        )
         self._record = lanes(record, limit=200)
         # Apart and in small batches, so that a wave of them does not hold healthy endpoints' slots.
         # Workers wait for each other's locks in such a wave, and giving up would scatter it into single rows.
@@ -69,25 +75,63 @@ class Courier:
         self._progress.succeeded("load")
         return lease
 
+    def fill_batch(self, lease: Lease) -> None:
+        """A probe goes alone, so that an endpoint which is down costs only one delivery its tries."""
+        delivery = lease.delivery
+        if delivery.batch and delivery.failed_probes is None:
+            room = delivery.batch["max_events"] - 1, batches.MOST_BYTES - len(delivery.data)
+            lease.companions = lifecycle.take_companions(self.services.database, lease, *room)
+
     def attempt(self, lease: Lease, is_unhurried: bool) -> tuple[Attempt, Recorded | None]:
         """Every step after the load."""
         services, delivery, attempt_id = self.services, lease.delivery, ids.new("att")
         with tracing.span("webhook attempt", SpanKind.CONSUMER, delivery.traceparent) as span:
-            rendered = steps.render(delivery)
-            message = steps.sign(rendered, attempt_id, services.vault)
-            started = time.monotonic()
-            outcome = steps.redact(self.destinations[delivery.kind].send(message), message)
-            duration_ms = round((time.monotonic() - started) * 1000)
+            outgoing = (
+                batches.as_one([each.delivery for each in (lease, *lease.companions)])
+                if delivery.batch
+                else delivery
+            )
+            sent = self.sender.send(
+                outgoing, credentials.unseal(services.vault, delivery.credentials), attempt_id
+            )
+            outcome = sent.outcome
             decision = policy.decide(outcome, delivery.tries + 1, services.settings)
-            attempt = Attempt(attempt_id, lease, outcome, duration_ms, decision)
+            attempt = Attempt(attempt_id, lease, decision, *sent)
+            if delivery.batch:
+                attempt.batch_size = 1 + len(lease.companions)
+                attempt.companions = self._shared_with_companions(attempt)
 
             # The breaker counts failures in a row, so among failures a success must keep its place.
             if is_unhurried and outcome.is_success and delivery.failing_since is None:
                 gevent.sleep(_RECORD_TICK - time.monotonic() % _RECORD_TICK)
-            record = self._record_timeout if outcome.error_code == outcomes.TIMEOUT else self._record
+            record = self._record_timeout if outcome.error_code in _COME_IN_WAVES else self._record
             recorded = self._patiently("record", partial(record, attempt))
-            reporting.report(services, attempt, recorded, span)
-        return attempt, recorded
+            for each in pacing.paced(attempt.companions):
+                reporting.report(services, each, recorded.get(each.id), INVALID_SPAN)
+            reporting.report(services, attempt, recorded.get(attempt_id), span)
+        return attempt, recorded.get(attempt_id)
+
+    def _shared_with_companions(self, first: Attempt) -> list[Attempt]:
+        """Those with as many tries wait as long, and so go together again."""
+        answer, decisions = first.outcome.answer, {first.lease.delivery.tries: first.decision}
+        body = answer.body and answer.body[:_ANSWER_KEPT_BY_COMPANIONS]
+        brief = Answer(
+            answer.status_code, answer.headers and {}, body, answer.truncated or body != answer.body
+        )
+        outcome, shared = replace(first.outcome, answer=brief), []
+        for number, lease in enumerate(first.lease.companions, 1):
+            if (tries := lease.delivery.tries) not in decisions:
+                decisions[tries] = policy.decide(outcome, tries + 1, self.services.settings)
+            shared.append(
+                replace(
+                    first,
+                    id=batches.attempt_id(first.id, number),
+                    lease=lease,
+                    decision=decisions[tries],
+                    outcome=outcome,
+                )
+            )
+        return shared
 
     def give_back(self, delivery_id: str, lease: Lease | None, *, is_fault: bool) -> float:
         return self._patiently(

@@ -9,10 +9,10 @@ import msgspec
 from sqlalchemy import Connection, or_
 
 from dispatcher.base.settings import Settings
-from dispatcher.core import audit, lifecycle, notices, schedule
+from dispatcher.core import alerts, audit, lifecycle, notices, schedule, svix_notices
 from dispatcher.core.access import SYSTEM
-from dispatcher.core.lifecycle import Attempt
 from dispatcher.core.routing import Draft
+from dispatcher.core.states import Attempt
 from dispatcher.rules import health
 from dispatcher.rules.health import Health, Observation
 from dispatcher.store.rows import EndpointHealth
@@ -55,7 +55,7 @@ def update(
 ) -> Effects:
     # By URL too: what an earlier one answered says nothing about the present one.
     theirs = defaultdict(list)
-    for attempt in made:
+    for attempt in (each for each in made if each.outcome.result != "cancelled"):
         theirs[attempt.lease.delivery.endpoint_id, attempt.lease.delivery.url].append(attempt)
     effects, changes, to_disable = Effects(set(), []), [], []
     for endpoint in locked:
@@ -68,6 +68,7 @@ def update(
             reason = "gone"
         elif endpoint.status == "active" and health.failing_for(after, now) >= settings.disable_after:
             reason = "failing"
+        alerts.note_attempts(connection, settings, endpoint, after, its, is_disabled=bool(reason))
         is_held_anew = after.held_until not in (None, endpoint.held_until)
         if requeue := bool(reason) or is_held_anew or after.failed_probes != endpoint.failed_probes:
             effects.requeued.add(endpoint.id)
@@ -81,6 +82,13 @@ def update(
         _disable(connection, endpoint, reason, now)
         effects.notices.extend(
             notices.about_endpoint("endpoint.disabled", endpoint, reason=reason, error=error)
+            + svix_notices.about_endpoint(
+                connection,
+                "endpoint.disabled",
+                endpoint.id,
+                failSince=endpoint.failing_since or now,
+                trigger="automatic",
+            )
         )
     return effects
 

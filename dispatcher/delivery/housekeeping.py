@@ -3,10 +3,10 @@
 import time
 from functools import partial
 
-from dispatcher.core import traffic
+from dispatcher.core import customers, traffic
 from dispatcher.core.access import SYSTEM
-from dispatcher.delivery import reconciler, retention
-from dispatcher.operations import erasures, recoveries
+from dispatcher.delivery import payload_retention, reconciler, retention
+from dispatcher.operations import answers, endpoint_extras, erasures, events, recoveries
 from dispatcher.services import Services
 from dispatcher.store.isolation import each_alone
 
@@ -54,8 +54,12 @@ def advance_erasures(services: Services) -> float:
 
 
 def apply_retention(services: Services) -> float:
-    period = min(_RETENTION_EVERY, max(services.settings.retention_days * 86400, _TICK))
+    period = min(_RETENTION_EVERY, max(customers.retention(services.settings).payloads * 86400, _TICK))
     if services.queues.take_turn("retention", period * 0.9):
         traffic.thin_out(services)
+        services.database.in_chunks(events.erase_due)
+        services.database.in_chunks(partial(endpoint_extras.announce_expiries, services))
+        services.database.in_chunks(answers.forget_old)
         retention.remove_expired(services)
+        payload_retention.erase_expired(services)
     return period

@@ -10,7 +10,7 @@ from rq.serializers import JSONSerializer
 from dispatcher.base import clock, logs
 from dispatcher.base.errors import Unavailable
 from dispatcher.base.logs import log
-from dispatcher.core.lifecycle import Attempt, Lease
+from dispatcher.core.states import Attempt, Lease
 from dispatcher.delivery.courier import Courier
 from dispatcher.delivery.recording import Recorded
 from dispatcher.queues.endpoint_queues import PREFIX, Claim, Release
@@ -60,6 +60,7 @@ def deliver(delivery_id: str) -> Release:
     # An expired lease means that this process was frozen, and another may have sent it since.
     if lease is None or lease.until <= clock.now():
         return Release(job.claim.endpoint, delivery_id, wake_in=_LOOK_AGAIN_MS)
+    job.courier.fill_batch(lease)
     return _release(*job.courier.attempt(lease, job.claim.is_unhurried))
 
 
@@ -70,7 +71,7 @@ def _release(attempt: Attempt, recorded: Recorded | None) -> Release:
         release.signal = "faster"
     elif attempt.outcome.overloaded:
         release.signal = "slower"
-    if delivery.ordered:
+    if delivery.ordered or delivery.batch:
         release.wake_in = 0
     elif recorded and recorded.next_attempt_at:
         release.wake_in = max(0, (recorded.next_attempt_at - clock.now()).total_seconds() * 1000)

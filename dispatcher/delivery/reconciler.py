@@ -16,7 +16,7 @@ from dispatcher.core import lifecycle, schedule, sending
 from dispatcher.core.access import not_erased
 from dispatcher.queues.endpoint_queues import Wake
 from dispatcher.services import Services
-from dispatcher.store.rows import EXISTING_ENDPOINT
+from dispatcher.store.rows import EXISTING_ENDPOINT, POLL
 from dispatcher.store.tables import IS_WAITING, deliveries, endpoints
 
 # Live workers renew their own slots every second, so a restored one need only bridge that.
@@ -25,7 +25,7 @@ _WAKES_AT_ONCE = 500
 
 
 _ALL_AS_IF_DUE = select(
-    *endpoints.c["id", "status", "version", "held_until"], endpoints.c.created_at.label("due_at")
+    *endpoints.c["id", "status", "version", "held_until", "kind"], endpoints.c.created_at.label("due_at")
 ).where(EXISTING_ENDPOINT)
 
 
@@ -45,7 +45,7 @@ def sweep(services: Services) -> list[str]:
             version=row.version,
         )
         for row in rows
-        if row.status == "active" and not is_paused
+        if row.status == "active" and row.kind != POLL and not is_paused
     ]
     for start in range(0, len(wakes), _WAKES_AT_ONCE):
         services.queues.wake(wakes[start : start + _WAKES_AT_ONCE])

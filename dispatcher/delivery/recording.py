@@ -1,6 +1,6 @@
 """Writes attempts, with what follows from them for the delivery and its endpoint, in one commit."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,8 +11,8 @@ from dispatcher.base import clock
 from dispatcher.base.errors import Unavailable, outage_reason
 from dispatcher.base.logs import log
 from dispatcher.base.settings import Settings
-from dispatcher.core import lifecycle, notices, routing, schedule
-from dispatcher.core.lifecycle import Attempt, Lease, Settled
+from dispatcher.core import batches, lifecycle, notices, routing, schedule, svix_notices
+from dispatcher.core.states import Attempt, Lease, Settled
 from dispatcher.delivery import endpoint_health
 from dispatcher.queues.endpoint_queues import Offer
 from dispatcher.services import Services
@@ -31,8 +31,8 @@ class Recorded(NamedTuple):
 
 def record(
     services: Services, made: Sequence[Attempt], *, is_shared: bool = False
-) -> Sequence[Recorded | Unavailable | None]:
-    """None for an attempt whose lease has passed to another."""
+) -> Sequence[Mapping[str, Recorded] | Unavailable]:
+    """For each, the results by attempt, which lack any whose lease has passed to another."""
     work = partial(_record, services.settings, made)
     try:
         recorded, offer = services.database.transact(work, impatient=is_shared)
@@ -46,12 +46,14 @@ def record(
             log.error("attempt_unrecorded", attempt_id=made[0].id, reason=outage_reason(error))
             return [Unavailable("The attempt cannot be recorded.")]
     services.queues.offer(offer)
-    return [recorded.get(attempt.id) for attempt in made]
+    return [recorded] * len(made)
 
 
 def give_back(services: Services, delivery_id: str, lease: Lease | None, *, is_fault: bool) -> float:
     """For a job that came to no attempt. Returns the seconds until the next try."""
     with services.database.write() as connection:
+        for each in lease.companions if lease else ():
+            lifecycle.give_back(connection, services.settings, each.delivery.id, each, is_fault=False)
         wait, failed = lifecycle.give_back(
             connection, services.settings, delivery_id, lease, is_fault=is_fault
         )
@@ -70,12 +72,20 @@ def _record(
 ) -> tuple[dict[str, Recorded], Offer]:
     now = clock.now()
     unhealthy = endpoint_health.lock(connection, made)
-    settled = lifecycle.settle(connection, made, now, is_damaged=is_damaged)
-    insert_many(connection, attempts, [_attempt_row(each) for each in settled])
-    effects = endpoint_health.update(connection, settings, unhealthy, [each.attempt for each in settled], now)
+    every = [each for first in made for each in (first, *first.companions)]
+    settled = lifecycle.settle(connection, every, now, is_damaged=is_damaged)
+    erased = {batches.first_of(each.attempt.id) for each in settled if each.erased}
+    insert_many(
+        connection,
+        attempts,
+        [_attempt_row(each, batches.first_of(each.attempt.id) in erased) for each in settled],
+    )
+    requests = {each.id for each in made}  # A batch counts once towards its endpoint's health.
+    heard = [each.attempt for each in settled if each.attempt.id in requests]
+    effects = endpoint_health.update(connection, settings, unhealthy, heard, now)
     # Its customer may have been erased during the attempt, and a notice would outlive that.
     deleted = {each.id for each in unhealthy if each.status == "deleted"}
-    recorded, drafts = {}, []
+    recorded, drafts = {}, svix_notices.about_attempts(connection, settled)
     for each in settled:
         delivery, outcome = each.attempt.lease.delivery, each.attempt.outcome
         requeue = delivery.endpoint_id in effects.requeued
@@ -85,22 +95,26 @@ def _record(
     return recorded, routing.store(connection, drafts + effects.notices)
 
 
-def _attempt_row(settled: Settled) -> dict[str, Any]:
+def _attempt_row(settled: Settled, is_erased: bool) -> dict[str, Any]:
     attempt = settled.attempt
     delivery, outcome, answer = attempt.lease.delivery, attempt.outcome, attempt.outcome.answer
+    changed = attempt.transformed
     return {
         "id": attempt.id,
         "delivery_id": delivery.id,
         "trigger": delivery.trigger,
         "actor": delivery.actor,
-        "url": delivery.url,
+        "url": changed.url if changed else delivery.url,
+        "method": changed.method if changed else outcome.method,
+        "batch_size": attempt.batch_size,
+        "request_body": changed.body if changed and attempt.is_rewritten and not is_erased else None,
         "is_raw": delivery.body_format == "raw",
         "request_headers": outcome.sent_headers,
         "duration_ms": attempt.duration_ms,
         "status_code": answer.status_code,
         "error_code": outcome.error_code,
         "error": outcome.error,
-        "response_headers": None if settled.erased else answer.headers,
+        "response_headers": None if is_erased else answer.headers,
         "response_truncated": answer.truncated,
-        "response_body": None if settled.erased else answer.body,
+        "response_body": None if is_erased else answer.body,
     }

@@ -6,19 +6,23 @@ It only reads SQL, so SQL never has to know what Redis holds.
 import math
 from datetime import datetime
 from functools import partial
+from typing import Any
 
-from sqlalchemy import Text, bindparam, cast, func, or_, select, text
+from sqlalchemy import Connection, Text, bindparam, cast, func, or_, select, text
 
 from dispatcher.base import clock
-from dispatcher.core import schedule, sending
+from dispatcher.contract.consuming import MOST_AT_ONCE, Batch
+from dispatcher.core import batches, schedule, sending
+from dispatcher.core.schedule import Waiting
 from dispatcher.queues.endpoint_queues import WINDOW, Window
 from dispatcher.services import Services
 from dispatcher.store.columns import Timestamp
 from dispatcher.store.database import Database
 from dispatcher.store.isolation import isolating, successes
 from dispatcher.store.records import Record
+from dispatcher.store.rows import IS_SENT_TO, RATE_LIMIT
 from dispatcher.store.statements import among
-from dispatcher.store.tables import IS_WAITING, deliveries, endpoints
+from dispatcher.store.tables import IS_WAITING, deliveries, endpoints, events
 
 _ENDPOINTS_AT_ONCE = 25
 
@@ -26,11 +30,7 @@ _now = bindparam("now", type_=Timestamp())
 _its = deliveries.c.endpoint_id == endpoints.c.id
 _first_due = (
     select((deliveries.c.id + " " + cast(deliveries.c.size, Text)).label("entry"))
-    .where(
-        _its,
-        deliveries.c.next_attempt_at <= _now,
-        or_(deliveries.c.lease_until.is_(None), deliveries.c.lease_until <= _now),
-    )
+    .where(_its, schedule.IS_AVAILABLE)
     .order_by(deliveries.c.next_attempt_at, deliveries.c.position)
     .limit(WINDOW)
     .correlate(endpoints)
@@ -50,6 +50,7 @@ class _Line(Record, frozen=True):
         # One string for each endpoint, since SQLite has no lateral join.
         "due": select(func.aggregate_strings(_first_due.c.entry, " ")).scalar_subquery(),
         "next_at": _next_later.scalar_subquery(),
+        "rate_limit": RATE_LIMIT,
     }
 
     id: str
@@ -60,35 +61,29 @@ class _Line(Record, frozen=True):
     ordered: bool
     failed_probes: int | None
     held_until: datetime | None
+    batch: dict[str, Any] | None
     due: str | None
     next_at: datetime | None
 
 
-class _Head(Record, frozen=True):
-    table = deliveries
-
+class _Head(Waiting, frozen=True):
     endpoint_id: str
-    id: str
-    size: int
-    next_attempt_at: datetime
-    lease_until: datetime | None
-
-    @property
-    def available_at(self) -> datetime:
-        return max(self.next_attempt_at, self.lease_until or clock.EPOCH)
 
 
 _LINES = _Line.select().where(
-    among(endpoints.c.id, "endpoints"), endpoints.c.status == "active", ~sending.IS_PAUSED
+    among(endpoints.c.id, "endpoints"), endpoints.c.status == "active", IS_SENT_TO, ~sending.IS_PAUSED
 )
 _HEADS = (
     select(*_Head.columns())
     .select_from(endpoints.join(deliveries, deliveries.c.id == schedule.FIRST_IN_LINE))
     .where(among(endpoints.c.id, "endpoints"))
 )
+_is_test = select(events.c.test).where(events.c.id == deliveries.c.event_id).scalar_subquery()
+_ANY_TEST = select(deliveries.c.id).where(among(deliveries.c.id, "deliveries"), _is_test).limit(1)
 _NEWEST_UNTRIED = (
     _Head.select()
     .where(deliveries.c.endpoint_id == bindparam("endpoint"), text(IS_WAITING), deliveries.c.tries == 0)
+    .where(or_(deliveries.c.deliver_at.is_(None), deliveries.c.deliver_at <= _now))
     .order_by(deliveries.c.position.desc(), deliveries.c.id.desc())
     .limit(1)
 )
@@ -118,10 +113,13 @@ def _read_windows(database: Database, endpoint_ids: list[str]) -> list[Window | 
         for line in lines:
             # Every other probe is the newest event or resend, so a run of rejected events holds up no other.
             if not line.ordered and line.failed_probes is not None and line.failed_probes % 2:
-                newest = _Head.first(connection, _NEWEST_UNTRIED, {"endpoint": line.id})
+                newest = _Head.first(connection, _NEWEST_UNTRIED, {"endpoint": line.id, "now": now})
                 if newest and newest.available_at <= now:
                     heads[line.id] = newest
-    windows = {line.id: _window(line, heads.get(line.id), now) for line in lines}
+        windows = {line.id: _window(line, heads.get(line.id), now) for line in lines}
+        for line in lines:
+            if line.batch and windows[line.id].due and line.failed_probes is None:
+                _batch_up(connection, line, Batch(**line.batch), windows[line.id])
     return [windows.get(each) for each in endpoint_ids]
 
 
@@ -152,3 +150,25 @@ def _window(endpoint: _Line, head: _Head | None, now: datetime) -> Window:
         probing=probing,
         next_in=(next_at - now).total_seconds() * 1000 if next_at else None,
     )
+
+
+def _batch_up(connection: Connection, endpoint: _Line, batch: Batch, window: Window) -> None:
+    """Leaves in the window only the first delivery of each batch that is ripe. Its job takes the rest."""
+    most = batch.max_events * min(window.concurrency, WINDOW, MOST_AT_ONCE // batch.max_events)
+    waiting = schedule.available(connection, endpoint.id, endpoint.ordered, most)
+    window.due, window.more = [], len(waiting) == most
+    while waiting and len(window.due) < window.concurrency:
+        group = schedule.within(waiting[: batch.max_events], batches.MOST_BYTES) or waiting[:1]
+        waiting = waiting[len(group) :]
+        is_full = bool(waiting) or len(group) == batch.max_events
+        wait = batch.max_wait - (clock.now() - min(each.next_attempt_at for each in group)).total_seconds()
+        # A retry or a resend goes when the log says that it will, and someone is watching a test.
+        if (
+            is_full
+            or wait <= 0
+            or any(each.trigger != "first" for each in group)
+            or connection.scalar(_ANY_TEST, {"deliveries": [each.id for each in group]})
+        ):
+            window.due.append((group[0].id, sum(each.size for each in group)))
+        else:
+            window.next_in = min(wait * 1000, window.next_in or math.inf)

@@ -5,7 +5,7 @@ from opentelemetry.trace import Span, StatusCode
 from dispatcher.base import ids
 from dispatcher.base.logs import log
 from dispatcher.core import traffic
-from dispatcher.core.lifecycle import Attempt
+from dispatcher.core.states import Attempt
 from dispatcher.delivery.recording import Recorded
 from dispatcher.services import Services
 
@@ -35,6 +35,7 @@ def report(services: Services, attempt: Attempt, recorded: Recorded | None, span
     services.meter.count("dispatcher_attempts", outcome=attempt.decision.result)
     services.meter.observe("dispatcher_attempt_duration_seconds", attempt.duration_ms / 1000)
     if delivery.trigger == "first":
-        delay = started - delivery.accepted_at
+        delay = started - max(delivery.accepted_at, delivery.deliver_at or delivery.accepted_at)
         services.meter.observe("dispatcher_first_attempt_delay_seconds", delay.total_seconds())
-    traffic.count(services, delivery.endpoint_id, started, outcome.is_success, attempt.duration_ms)
+    if outcome.result != "cancelled":
+        traffic.count(services, delivery.endpoint_id, started, outcome.is_success, attempt.duration_ms)

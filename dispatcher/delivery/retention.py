@@ -1,54 +1,86 @@
-"""Removes what is older than DISPATCHER_RETENTION_DAYS, in short transactions."""
+"""Removes events that are past the installation's or their customer's retention, in short transactions."""
 
+from collections.abc import Collection, Iterator
+from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Connection, exc, select, tuple_
+from sqlalchemy import Column, ColumnElement, Connection, exc, exists, select, tuple_
 
 from dispatcher.base import clock, ids
 from dispatcher.base.errors import outage_reason
 from dispatcher.base.logs import log
 from dispatcher.services import Services
 from dispatcher.store import failures
-from dispatcher.store.statements import among
-from dispatcher.store.tables import deliveries, events, recoveries
+from dispatcher.store.statements import among, rarely_false
+from dispatcher.store.tables import customers, deliveries, events, recoveries
 
-_EVENTS_AT_ONCE = 200
+EVENTS_AT_ONCE = 200
+
+
+def cutoff_for(days: float) -> datetime:
+    return clock.after(-days * 86400)
 
 
 def remove_expired(services: Services) -> None:
-    """An event stays for as long as any of its deliveries is waiting or in flight."""
-    cutoff = clock.after(-services.settings.retention_days * 86400)
+    """A scheduled event's age counts from its time. Any stays while a delivery is waiting or in flight."""
+    cutoff = cutoff_for(services.settings.retention_days)
+    _remove_before(services, cutoff)
+    for customer_id, days in customers_past(services, customers.c.retention_days):
+        _remove_before(services, cutoff_for(days), events.c.customer_id == customer_id)
+    finished = recoveries.delete().where(recoveries.c.finished_at.is_not(None))
+    with services.database.write() as connection:
+        connection.execute(finished.where(recoveries.c.id < ids.floor("rec", cutoff)))
+
+
+def customers_past(
+    services: Services, days: Column[Any], *conditions: ColumnElement[bool]
+) -> Iterator[tuple[str, float]]:
+    """Those who have an event older than their own `days`. Customers with the same number share a query."""
+    with services.database.read() as connection:
+        periods = connection.scalars(select(days).where(days.is_not(None)).distinct()).all()
+    for period in periods:
+        old = exists().where(
+            events.c.customer_id == customers.c.id, events.c.created_at < cutoff_for(period), *conditions
+        )
+        with services.database.read() as connection:
+            found = connection.scalars(select(customers.c.id).where(days == period, old)).all()
+        yield from ((customer_id, period) for customer_id in found)
+
+
+def finished_among(connection: Connection, event_ids: Collection[str]) -> set[str]:
+    """The caller has locked the events, and this locks their deliveries."""
+    theirs = select(*deliveries.c["event_id", "next_attempt_at", "lease_until"]).where(
+        among(deliveries.c.event_id, event_ids)
+    )
+    now = clock.now()
+    return set(event_ids) - {
+        delivery.event_id
+        for delivery in connection.execute(theirs.order_by(deliveries.c.id).with_for_update())
+        if delivery.next_attempt_at or (delivery.lease_until and delivery.lease_until > now)
+    }
+
+
+def _remove_before(services: Services, cutoff: datetime, *conditions: ColumnElement[bool]) -> None:
     order = events.c["created_at", "id"]
     cursor: tuple[Any, ...] = (clock.EPOCH, "")
 
     def remove_events(connection: Connection) -> bool:
         nonlocal cursor
-        old = select(*order).where(events.c.created_at < cutoff, tuple_(*order) > cursor).order_by(*order)
+        old = select(*order).where(events.c.created_at < cutoff, tuple_(*order) > cursor, *conditions)
+        old = old.where(rarely_false(events.c.deliver_at.is_(None) | (events.c.deliver_at < cutoff)))
         # Both locks make a concurrent backfill or resend either come first and be seen, or find nothing.
-        rows = connection.execute(old.limit(_EVENTS_AT_ONCE).with_for_update(skip_locked=True)).all()
+        locking = old.order_by(*order).limit(EVENTS_AT_ONCE).with_for_update(skip_locked=True)
+        rows = connection.execute(locking).all()
         try:
             with connection.begin_nested():
-                _remove_finished(connection, {row.id for row in rows})
+                finished = finished_among(connection, [row.id for row in rows])
+                connection.execute(events.delete().where(among(events.c.id, finished)))
         except exc.DBAPIError as error:
             if failures.is_outage(error):
                 raise
             # A damaged row keeps its own chunk, and no later one.
             log.error("retention_skipped", first_event_id=rows[0].id, reason=outage_reason(error))
         cursor = tuple(rows[-1]) if rows else cursor
-        return len(rows) == _EVENTS_AT_ONCE
+        return len(rows) == EVENTS_AT_ONCE
 
     services.database.in_chunks(remove_events)
-    finished = recoveries.delete().where(recoveries.c.finished_at.is_not(None))
-    with services.database.write() as connection:
-        connection.execute(finished.where(recoveries.c.id < ids.floor("rec", cutoff)))
-
-
-def _remove_finished(connection: Connection, event_ids: set[str]) -> None:
-    theirs = select(*deliveries.c["event_id", "next_attempt_at", "lease_until"]).where(
-        among(deliveries.c.event_id, event_ids)
-    )
-    now = clock.now()
-    for delivery in connection.execute(theirs.order_by(deliveries.c.id).with_for_update()):
-        if delivery.next_attempt_at or (delivery.lease_until and delivery.lease_until > now):
-            event_ids.discard(delivery.event_id)
-    connection.execute(events.delete().where(among(events.c.id, event_ids)))

@@ -62,6 +62,7 @@ class Worker(BaseWorker):
         self._stalled: list[str] = []
         self._refusal: Misconfigured | None = None
         self._courier = Courier(services, self.progress)
+        self._courier.sender.destinations.prepare()
         self._jobs: set[DeliveryJob] = set()
         self._releases: list[Release] = []
         self._slots_used = 0
@@ -91,6 +92,10 @@ class Worker(BaseWorker):
         )
         steps: list[Callable[[], float]] = [partial(chore, self._services) for chore in chores]
         steps += [self._listen, self._renew_leases, self._report_stalls]
+        if self._services.settings.smtp_url:
+            from dispatcher.delivery.mail.posting import Postman
+
+            steps.append(Postman(self._services).do_round)
         loops = [self._claiming, self._relaying, *(Loop(step, self._on_redis_error) for step in steps)]
         loops.append(self._watched_loop("reconcile", partial(housekeeping.reconcile, self._services)))
         loops.append(self._watched_loop("database", self._check_database))
@@ -215,7 +220,7 @@ class Worker(BaseWorker):
             worker_registration.register(self, pipeline)
             pipeline.execute()
         self._beaten_at = time.monotonic()
-        for destination in self._courier.destinations.values():
+        for destination in self._courier.sender.destinations.values():
             destination.tidy()
 
     def _relay(self) -> float:
@@ -234,7 +239,8 @@ class Worker(BaseWorker):
     def _renew_leases(self) -> float:
         length = self._services.settings.lease
         soon = clock.after(length * 3 / 4)
-        if aging := [job.lease for job in self._jobs if job.lease and job.lease.until < soon]:
+        leases = (each for job in self._jobs if job.lease for each in (job.lease, *job.lease.companions))
+        if aging := [each for each in leases if each.until < soon]:
             ends = isolating(partial(lifecycle.renew, self._services.database, length), aging)
             for lease, until in zip(aging, ends, strict=True):
                 # A row that cannot be written shows when it is recorded.

@@ -2,8 +2,11 @@
 
 import os
 import socket
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -14,7 +17,7 @@ from dispatcher.contract import documents, signing
 from dispatcher.contract.inputs import CustomerChange, EventTypeChange, NewEndpoint
 from dispatcher.core import customers
 from dispatcher.core.access import Actor
-from dispatcher.demo import samples
+from dispatcher.demo import certificates, samples
 from dispatcher.operations import catalog, endpoints
 from dispatcher.operations.identity import staff
 from dispatcher.process import local
@@ -55,6 +58,7 @@ def take_over_environment(folder: Path) -> Saved:
         DISPATCHER_DATA_DIR=str(path.parent),
         DISPATCHER_API_KEY=saved.api_key,
         DISPATCHER_ALLOWED_NETWORKS="127.0.0.0/8,::1",
+        DISPATCHER_TRANSFORMATIONS="true",
         # Retries end within a few minutes, so that dead letters appear while someone is looking.
         DISPATCHER_RETRY_FACTOR="2",
         DISPATCHER_RETRY_CAP="60",
@@ -79,12 +83,43 @@ def fill(services: Services, saved: Saved) -> None:
         {"customer": customer, "url": f"http://127.0.0.1:{saved.samples_port}{path}", **fields}
         for customer, path, fields in samples.ENDPOINTS
     )
-    for number, fields in enumerate([receiver, *others]):
+    for number, fields in enumerate([receiver, *others, *_large_customers(services, saved)]):
         endpoints.create(services, ACTOR, documents.convert(fields, NewEndpoint), f"demo-{number}")
     with suppress(Conflict):
         staff.add(services, ACTOR, STAFF_EMAIL, "admin", saved.password)
     saved.is_filled = True
     _save(services.settings.data_dir, saved)
+
+
+def _large_customers(services: Services, saved: Saved) -> Iterator[dict[str, Any]]:
+    address, (client_id, secret) = f"127.0.0.1:{saved.samples_port}", samples.OAUTH2_CLIENT
+    yield {
+        "customer": "elm",
+        "url": f"http://{address}/gateway",
+        "description": "Behind a gateway that demands an OAuth2 token.",
+        "oauth2": {
+            "token_url": f"http://{address}/oauth/token",
+            "client_id": client_id,
+            "client_secret": secret,
+        },
+    }
+    client, server = (
+        certificates.kept_in(services.settings.data_dir, each).read_text() for each in ("client", "server")
+    )
+    yield {
+        "customer": "fjord",
+        "url": f"https://{address}/ledger",
+        "description": "Demands a client certificate, and has a private authority.",
+        "tls": {"certificate": client, "key": client, "ca": server},
+    }
+    if not services.transformer.refusal:
+        code = files("dispatcher.web").joinpath("static/transformations/slack.js").read_text()
+        yield {
+            "customer": "gala",
+            "url": f"http://{address}/slack",
+            "description": "Gets events in Slack's shape.",
+            "transformation": {"code": code},
+        }
 
 
 def _first_choices() -> Saved:

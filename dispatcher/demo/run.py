@@ -1,6 +1,7 @@
 """Runs the demo: the dispatcher, the bundled receiver, the sample servers and their traffic."""
 
 import itertools
+import os
 import random
 import socket
 import threading
@@ -58,7 +59,7 @@ def run(folder: Path, minutes: float) -> None:
 def _sample_servers(saved: Saved, folder: Path) -> Iterator[None]:
     try:
         socket.create_server(("127.0.0.1", saved.receiver_port)).close()
-        server = SampleServer(saved.samples_port)
+        server = SampleServer(saved.samples_port, Path(os.environ["DISPATCHER_DATA_DIR"]))
     except OSError:
         raise Misconfigured(
             f"The demo's port {saved.receiver_port} or {saved.samples_port} is in use. If this demo is"

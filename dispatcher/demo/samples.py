@@ -8,7 +8,16 @@ import msgspec
 from dispatcher.contract.inputs import NewEvent
 
 FEATURED = "acme"
-CUSTOMERS = {FEATURED: "Acme Outdoor", "birch": "Birch & Co", "corvid": "Corvid Labs", "dune": "Dune Coffee"}
+CUSTOMERS = {
+    FEATURED: "Acme Outdoor",
+    "birch": "Birch & Co",
+    "corvid": "Corvid Labs",
+    "dune": "Dune Coffee",
+    "elm": "Elm Insurance",
+    "fjord": "Fjord Bank",
+    "gala": "Gala Events",
+}
+OAUTH2_CLIENT = ("webhooks", "sample-client-secret")
 TYPES = {
     "order.created": "A customer placed an order.",
     "order.shipped": "An order left the warehouse.",
@@ -51,7 +60,7 @@ def data(order: int) -> dict[str, Any]:
 
 def event(order: int, customer: str | None = None, event_type: str | None = None) -> NewEvent:
     return NewEvent(
-        customer=customer or random.choices(list(CUSTOMERS), [6, 2, 3, 1])[0],
+        customer=customer or random.choices(list(CUSTOMERS), [6, 2, 3, 1, 1, 1, 1])[0],
         type=event_type or random.choices(list(TYPES), [8, 6, 1, 3, 1])[0],
         data=msgspec.Raw(msgspec.json.encode({**data(order), "sample": True})),
         references=[f"ORD-{order}"],

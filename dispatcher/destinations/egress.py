@@ -6,6 +6,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
 from dispatcher.base.errors import Invalid
 from dispatcher.base.settings import Network, Settings
+from dispatcher.contract import urls
 from dispatcher.contract.urls import Origin
 from dispatcher.destinations import resolver
 
@@ -65,8 +66,8 @@ def permitted(
         if kind := special_kind(address):
             # The address is not named: it would tell a customer what our internal names resolve to.
             raise Blocked("blocked_address", f"leads to a {kind} address, and only public ones are allowed")
-    if scheme == "http" and not allow_http:
-        raise Blocked("https_required", "uses plain http://, and https:// is required")
+    if not (urls.has_tls(scheme) or allow_http):
+        raise Blocked("https_required", f"uses plain {scheme}://, and {scheme}s:// is required")
     return answers
 
 

@@ -1,22 +1,65 @@
-"""The kinds of destination, each imported when it is first used."""
+"""The kinds of destination. A kind's sender is imported only where it is used."""
 
+from collections.abc import Mapping
+from importlib.resources import files
+from importlib.util import find_spec
 from pkgutil import resolve_name
+from string import Template
 
-from dispatcher.base.errors import Unavailable
+from dispatcher.base.errors import Invalid, Misconfigured, Unavailable
 from dispatcher.base.settings import Settings
-from dispatcher.destinations.seam import Destination
+from dispatcher.destinations import amqp, http, kafka, poll, s3, sqs
+from dispatcher.destinations.seam import Destination, Kind
 
 DEFAULT = "http"
 KINDS = {
-    "http": "dispatcher.destinations.http.destination:Http",
+    "http": http.KIND,
+    "poll": poll.KIND,
+    "sqs": sqs.KIND,
+    "s3": s3.KIND,
+    "amqp": amqp.KIND,
+    "kafka": kafka.KIND,
 }
 
 
-def named(kind: str) -> type[Destination]:
-    if kind not in KINDS:
-        raise Unavailable(f"Endpoints of the kind `{kind}` need a newer release.")
-    destination: type[Destination] = resolve_name(KINDS[kind])
-    return destination
+def named(name: str) -> Kind:
+    if name not in KINDS:
+        raise Unavailable(f"Endpoints of the kind `{name}` need a newer release.")
+    return KINDS[name]
+
+
+def check_setting(settings: Settings) -> None:
+    for name in settings.destinations:
+        if name not in KINDS:
+            raise Misconfigured(
+                f"names {name!r}. The kinds are {', '.join(KINDS)}.", field="DISPATCHER_DESTINATIONS"
+            )
+        if lack := _lack(name):
+            raise Misconfigured(lack, field="DISPATCHER_DESTINATIONS")
+
+
+def check_choice(name: str, settings: Settings) -> None:
+    if name not in settings.destinations:
+        remedy = f" The operator can add `{name}` to DISPATCHER_DESTINATIONS." * (name in KINDS)
+        raise Invalid(
+            f"must be one of {', '.join(settings.destinations)}.{remedy}",
+            code="kind_not_allowed",
+            field="kind",
+        )
+
+
+def consumer(name: str, url: str, login: Mapping[str, str], **others: object) -> str:
+    """A Python program that reads and verifies an endpoint's messages."""
+    folder, values = files(__package__), {**named(name).consumer_values(url, login), **others}
+    text = Template((folder / name / "consumer.txt").read_text())
+    literals = {key: ascii(value) for key, value in values.items()}
+    return text.substitute(literals, verified=(folder / "verified.txt").read_text().strip())
+
+
+def _lack(name: str) -> str | None:
+    if (needs := named(name).needs) and not find_spec(needs[1]):
+        return f'The kind `{name}` needs its libraries. Run `pip install ".[{needs[0]}]"`.'
+    return None
 
 
 class Destinations(dict[str, Destination]):
@@ -24,7 +67,14 @@ class Destinations(dict[str, Destination]):
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self[DEFAULT] = named(DEFAULT)(settings)  # Now, so that a wrong setting stops the start.
 
-    def __missing__(self, kind: str) -> Destination:
-        return self.setdefault(kind, named(kind)(self._settings))
+    def prepare(self) -> None:
+        """At the start, since an import in the middle of the work would hold up every endpoint."""
+        for name in self._settings.destinations:
+            if named(name).sender and name not in self:
+                self.__missing__(name)
+
+    def __missing__(self, name: str) -> Destination:
+        if lack := _lack(name):
+            raise Unavailable(lack)
+        return self.setdefault(name, resolve_name(named(name).sender or "")(self._settings))

@@ -1,8 +1,10 @@
 """All that the rest of the dispatcher knows of a destination."""
 
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from dispatcher.base.settings import Settings
+from dispatcher.contract.urls import Origin
 from dispatcher.rules.credentials import Credentials
 from dispatcher.rules.outcomes import Outcome
 
@@ -16,16 +18,59 @@ class Message(NamedTuple):
     signed_at: int
     credentials: Credentials
     retry_client_errors: bool
+    endpoint_id: str
+    event_type: str
+    # Messages that share it must stay in order. On an unordered endpoint, no two do.
+    group: str
+    method: str = "POST"
+    # A transformation's.
+    own_headers: Mapping[str, str] = {}
+    token: str | None = None
+
+    @property
+    def event_id(self) -> str:
+        return self.headers["webhook-id"]
+
+    @property
+    def content_type(self) -> str:
+        return self.own_headers.get("content-type", "application/json")
+
+
+class Field(NamedTuple):
+    """One of a kind's `credentials`."""
+
+    name: str
+    label: str
+    hint: str = ""
+    is_secret: bool = False
+    is_required: bool = False
+    choices: tuple[str, ...] = ()
+    pattern: str = r"[^\x00-\x1f]+"
+
+
+class Kind(NamedTuple):
+    """It imports nothing heavy, so every process can know every kind. Its folder has `consumer.txt` too."""
+
+    title: str
+    summary: str
+    # Its Destination, as `module:name`. Without one, deliveries wait to be fetched.
+    sender: str | None = None
+    # The servers that a URL names. Raises Invalid if it is not one of this kind's.
+    origins: Callable[[str], Sequence[Origin]] = lambda _: ()
+    example_url: str = ""
+    url_hint: str = ""
+    # A URL's `user:password@` fills the first two.
+    fields: tuple[Field, ...] = ()
+    # The extra that installs what it needs, and one module of that.
+    needs: tuple[str, str] | None = None
+    # What `consumer.txt` must be told of a URL and its open credentials.
+    consumer_values: Callable[[str, Mapping[str, str]], Mapping[str, object]] = lambda *_: {}
 
 
 class Destination(Protocol):
     """A worker has one of each kind that it has used, which all of its jobs share."""
 
     def __init__(self, settings: Settings) -> None: ...
-
-    @staticmethod
-    def check(url: str, settings: Settings) -> None:
-        """Raises Invalid if an endpoint may not be saved with this URL."""
 
     def send(self, message: Message) -> Outcome:
         """Whatever the other side does is an Outcome. An outage on our side raises Unavailable."""

@@ -1,19 +1,27 @@
 """Reading attempts: what was sent, and what came back."""
 
-from sqlalchemy import Connection, select
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, case, func, select
 
 from dispatcher.base import ids
 from dispatcher.base.errors import Conflict, NotFound
-from dispatcher.contract.wire import envelope
-from dispatcher.core import schedule
-from dispatcher.core.access import Actor, find
+from dispatcher.contract.inputs import PageQuery
+from dispatcher.contract.wire import bare, envelope
+from dispatcher.core import audit, batches, schedule
+from dispatcher.core.access import Actor, find, visible
 from dispatcher.rules import credentials, echoes
 from dispatcher.services import Services
+from dispatcher.store import paging
 from dispatcher.store.records import Record
 from dispatcher.store.rows import DeliveryRow, EndpointRow, EventRow
-from dispatcher.store.tables import attempts, audit_log, endpoints
-from dispatcher.views import Attempt, Delivery
+from dispatcher.store.sealed import Unreadable, if_readable, is_sealed, require_readable
+from dispatcher.store.statements import unindexed
+from dispatcher.store.tables import attempts, audit_log, deliveries, endpoints
+from dispatcher.views import Attempt, Delivery, Page
 
+SHOWN_BYTES = 20_000
 _SHORTEST_HIDDEN = 3
 
 
@@ -32,6 +40,23 @@ class _AttemptRow(Record, frozen=True):
     response_headers: dict[str, str] | None
     response_body: str | None
     response_truncated: bool
+    method: str | None
+    batch_size: int | None
+
+
+class _LoggedRow(_AttemptRow, frozen=True):
+    joined = (deliveries,)
+
+    delivery_id: str
+    event_id: str
+    endpoint_id: str
+
+
+class Logged(NamedTuple):
+    attempt: Attempt
+    delivery: str
+    event: str
+    endpoint: str
 
 
 def of_delivery(
@@ -40,14 +65,49 @@ def of_delivery(
     oldest_first = _AttemptRow.select().where(attempts.c.delivery_id == delivery.id).order_by(attempts.c.id)
     # Only as many as the delivery counted: one recorded since then would contradict its status.
     rows = _AttemptRow.all(connection, oldest_first.limit(delivery.attempt_count))
-    private: set[str] = set()
-    if not actor.can("manage"):
-        private.update(*(echoes.of_query(row.url) for row in rows))
-    its = select(endpoints.c.credentials).where(endpoints.c.id == delivery.endpoint)
-    if not actor.can("secrets") and (sealed := connection.scalar(its)):
-        private |= echoes.of_credentials(credentials.unseal(services.vault, sealed))
-    hidden = echoes.spellings(private, _SHORTEST_HIDDEN)
+    hidden = _hidden(services, connection, actor, delivery.endpoint, rows)
     return [_view(row, actor, hidden) for row in rows]
+
+
+def in_status_class(status_code: ColumnElement[int], hundreds: int) -> ColumnElement[bool]:
+    """0 stands for no answer."""
+    return func.coalesce(status_code, 0).between(hundreds, hundreds + 99)
+
+
+def list_attempts(
+    services: Services, actor: Actor, query: PageQuery, *conditions: ColumnElement[bool]
+) -> Page[Logged]:
+    """Newest delivery first, and each one's newest attempt first, which needs no index of its own."""
+    statement = _LoggedRow.select().where(unindexed(visible(actor, deliveries)), *conditions)
+    with services.database.read() as connection:
+        order = [deliveries.c.id, attempts.c.id]
+        page = paging.page(connection, _LoggedRow, statement, order, query, lambda row: row)
+        hidden = {
+            each: _hidden(services, connection, actor, each, page.data)
+            for each in {row.endpoint_id for row in page.data}
+        }
+    found = [
+        Logged(_view(row, actor, hidden[row.endpoint_id]), row.delivery_id, row.event_id, row.endpoint_id)
+        for row in page.data
+    ]
+    return Page(found, page.next_cursor, page.previous_cursor)
+
+
+def get(services: Services, actor: Actor, event_id: str, attempt_id: str) -> Logged:
+    its = deliveries.c.event_id == event_id, attempts.c.id == (attempt_id if attempt_id.isprintable() else "")
+    for found in list_attempts(services, actor, PageQuery(), *its).data:
+        return found
+    raise NotFound("There is no such attempt.")
+
+
+def erase_response(services: Services, actor: Actor, event_id: str, attempt_id: str) -> None:
+    found = get(services, actor, event_id, attempt_id)
+    actor.require("administer")
+    with services.database.write() as connection:
+        customer_id = find(connection, actor, DeliveryRow, found.delivery).customer_id
+        erasing = attempts.update().where(attempts.c.id == attempt_id)
+        connection.execute(erasing.values(response_body=None, response_headers=None))
+        audit.record(connection, actor, "response.erased", customer=customer_id, target=attempt_id)
 
 
 def body(services: Services, actor: Actor, attempt_id: str) -> bytes:
@@ -56,29 +116,65 @@ def body(services: Services, actor: Actor, attempt_id: str) -> bytes:
         its = select(attempts.c.delivery_id).where(attempts.c.id == attempt_id)
         delivery_id = connection.scalar(its) if attempt_id.isprintable() else None
     try:
-        return bodies(services, actor, delivery_id or "")[attempt_id]
+        found = bodies(services, actor, delivery_id or "", attempt_id)
     except NotFound:
         raise NotFound("There is no such attempt.") from None
+    if attempt_id not in found:
+        with services.database.read() as connection:
+            size = connection.scalar(select(attempts.c.batch_size).where(attempts.c.id == attempt_id))
+            batch = size and batches.body_of(connection, attempt_id, size)
+        if batch:
+            whole, members = batch
+            shown = (each.id for each in members)
+            audit.record_reading(services, actor, audit.PAYLOAD_READ, members[0].customer_id, *shown)
+            return whole
+        if size:
+            raise Conflict(
+                "Another event of its batch has been erased or removed.", code=schedule.PAYLOAD_ERASED
+            )
+        raise NotFound("This attempt did not come to a request.")
+    return found[attempt_id]
 
 
-def bodies(services: Services, actor: Actor, delivery_id: str) -> dict[str, bytes]:
-    """By attempt. They are made again from the event, which costs the log one flag instead of a copy."""
+def bodies(services: Services, actor: Actor, delivery_id: str, whole: str | None = None) -> dict[str, bytes]:
+    """By attempt. Unless code changed one, it is made again from the event, which spares the log a copy.
+
+    A changed one is cut short after `SHOWN_BYTES`, except that of the attempt `whole`. Batches are left out.
+    """
+    stored, most = attempts.c.request_body, None if whole else SHOWN_BYTES + 1
+    # An encrypted one can only be read whole.
+    kept = stored if whole else case((is_sealed(stored), stored), else_=func.substr(stored, 1, most))
+    theirs = select(*attempts.c["id", "is_raw", "request_headers"], kept.label("changed")).where(
+        attempts.c.id == whole if whole else attempts.c.delivery_id == delivery_id,
+        attempts.c.batch_size.is_(None),
+    )
     with services.database.read() as connection:
         delivery = find(connection, actor, DeliveryRow, delivery_id)
         event = find(connection, actor, EventRow, delivery.event_id)
         if event.data is None:
             raise Conflict("The event's payload was erased.", code=schedule.PAYLOAD_ERASED)
-        whole = envelope(
+        require_readable(event.data)
+        raw = bare(event.data, event.content_type)
+        enveloped = envelope(
             event.id, event.type, event.timestamp, event.customer_id, event.data, test=event.test
         )
-        made = connection.execute(
-            select(*attempts.c["id", "is_raw"]).where(attempts.c.delivery_id == delivery_id)
-        )
-        formats: dict[str, bool | None] = dict(made.all())
-        if unknown := [attempt_id for attempt_id, is_raw in formats.items() if is_raw is None]:
-            endpoint = find(connection, actor, EndpointRow, delivery.endpoint_id)
-            formats |= {each: _format_then(connection, endpoint, each) == "raw" for each in unknown}
-        return {attempt_id: event.data if is_raw else whole for attempt_id, is_raw in formats.items()}
+        found = {}
+        for row in (each for each in connection.execute(theirs).all() if each.request_headers):
+            if whole:
+                require_readable(row.changed)
+            elif isinstance(row.changed, Unreadable):
+                continue
+            is_raw = row.is_raw
+            if is_raw is None:
+                is_raw = (
+                    _format_then(
+                        connection, find(connection, actor, EndpointRow, delivery.endpoint_id), row.id
+                    )
+                    == "raw"
+                )
+            found[row.id] = row.changed[:most] if row.changed is not None else raw if is_raw else enveloped
+    audit.record_reading(services, actor, audit.PAYLOAD_READ, event.customer_id, event.id)
+    return found
 
 
 def _format_then(connection: Connection, endpoint: EndpointRow, attempt_id: str) -> str:
@@ -92,15 +188,28 @@ def _format_then(connection: Connection, endpoint: EndpointRow, attempt_id: str)
     )
 
 
+def _hidden(
+    services: Services, connection: Connection, actor: Actor, endpoint_id: str, rows: Sequence[_AttemptRow]
+) -> list[str]:
+    private: set[str] = set()
+    if not actor.can("manage"):
+        private.update(*(echoes.of_query(row.url) for row in rows))
+    its = select(endpoints.c.credentials).where(endpoints.c.id == endpoint_id)
+    if not actor.can("secrets") and (sealed := connection.scalar(its)):
+        private |= echoes.of_credentials(credentials.unseal(services.vault, sealed))
+    return echoes.spellings(private, _SHORTEST_HIDDEN)
+
+
 def _view(row: _AttemptRow, reader: Actor, hidden: list[str]) -> Attempt:
     """Customers learn that staff resent something, but not who."""
     is_anonymous = not reader.can("audit") and (row.actor or "").startswith(("staff:", "cli:"))
     return row.to(
         Attempt,
         actor="staff" if is_anonymous else row.actor,
+        method=row.method or "POST",
         url=reader.url(row.url),
         error=row.error and reader.url(row.error),
-        response_headers=echoes.masked_headers(row.response_headers, hidden),
-        response_body=echoes.masked(row.response_body, hidden),
+        response_headers=echoes.masked_headers(if_readable(row.response_headers), hidden),
+        response_body=echoes.masked(if_readable(row.response_body), hidden),
         created_at=ids.created_at(row.id),
     )

@@ -1,13 +1,15 @@
 """The event catalog: what each type means, an example of its data, and the schema that its data must fit."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
+from typing import Any
 
 from msgspec import Raw
-from sqlalchemy import Connection, select
+from msgspec.structs import asdict
+from sqlalchemy import Connection, Select, or_, select
 
-from dispatcher.base import clock
-from dispatcher.base.errors import NotFound
+from dispatcher.base import clock, patterns
+from dispatcher.base.errors import Invalid, NotFound
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import EventTypeChange, EventTypeName, PageQuery
 from dispatcher.core import audit
@@ -16,14 +18,15 @@ from dispatcher.rules import schemas
 from dispatcher.services import Services
 from dispatcher.store import paging
 from dispatcher.store.records import Record
-from dispatcher.store.statements import among, upsert
+from dispatcher.store.statements import among, has_name
 from dispatcher.store.tables import event_types
 from dispatcher.views import EventType, Page
 
 _SCHEMAS = select(event_types.c.name, event_types.c.schema).where(
-    among(event_types.c.name, "names"), event_types.c.schema.is_not(None)
+    among(event_types.c.name, "names"), event_types.c.schema.is_not(None), event_types.c.enforced
 )
-_MISSING = "The catalog has no such event type."
+_DOCUMENTS = ("schema", "example", "versions")
+MISSING = "The catalog has no such event type."
 
 
 class _TypeRow(Record, frozen=True):
@@ -35,53 +38,115 @@ class _TypeRow(Record, frozen=True):
     example: bytes | None
     created_at: datetime
     updated_at: datetime
+    enforced: bool
+    archived: bool
+    deprecated: bool
+    group: str | None
+    feature_flags: list[str] | None
+    versions: bytes | None
+    hidden: bool
+    successor: str | None
 
 
-def list_types(services: Services, actor: Actor, query: PageQuery) -> Page[EventType]:
-    """The catalog belongs to no customer, so all of them can read it."""
-    actor.require("read")
-    order = [event_types.c.created_at, event_types.c.name]
+def list_types(
+    services: Services, actor: Actor, query: PageQuery, *, by_name: bool = False, with_archived: bool = True
+) -> Page[EventType]:
+    """The catalog belongs to no customer, so all of them can read what it offers them."""
+    order = [event_types.c.name] if by_name else [event_types.c.created_at, event_types.c.name]
+    statement = _offered(actor) if with_archived else _offered(actor).where(~event_types.c.archived)
     with services.database.read() as connection:
-        return paging.page(connection, _TypeRow, _TypeRow.select(), order, query, _view)
+        page = paging.page(connection, _TypeRow, statement, order, query, _view)
+        _hide_unoffered_successors(connection, actor, page.data)
+    return page
+
+
+def list_published(services: Services, actor: Actor) -> list[EventType]:
+    """By name, and as a customer sees them, whoever asks."""
+    actor.require("read")
+    reader = Actor(actor.name, "customer_viewer", feature_flags=actor.feature_flags)
+    with services.database.read() as connection:
+        found = list(map(_view, _TypeRow.all(connection, _offered(reader).order_by(event_types.c.name))))
+        _hide_unoffered_successors(connection, reader, found)
+    return found
+
+
+def edition(services: Services) -> tuple[tuple[str, datetime], ...]:
+    """Changes whenever the catalog does, and is far cheaper to read."""
+    with services.database.read() as connection:
+        changes = connection.execute(
+            select(*event_types.c["name", "updated_at"]).order_by(event_types.c.name)
+        )
+        return tuple((name, updated_at) for name, updated_at in changes)
 
 
 def get(services: Services, actor: Actor, name: str) -> EventType:
-    actor.require("read")
     with services.database.read() as connection:
-        row = _TypeRow.first(connection, _TypeRow.select().where(event_types.c.name == _checked(name)))
-    if row is None:
-        raise NotFound(_MISSING)
-    return _view(row)
+        row = _TypeRow.first(connection, _offered(actor).where(event_types.c.name == _checked(name)))
+        if row is None:
+            raise NotFound(MISSING)
+        _hide_unoffered_successors(connection, actor, [found := _view(row)])
+    return found
 
 
 def put(services: Services, actor: Actor, name: str, change: EventTypeChange) -> EventType:
     """Replaces the whole entry. Events that were accepted earlier are not checked again."""
+    return revise(services, actor, name, lambda _: change)
+
+
+def revise(
+    services: Services, actor: Actor, name: str, revised: Callable[[EventType | None], EventTypeChange]
+) -> EventType:
+    """`revised` gets the present entry, if there is one, and returns what replaces it."""
     actor.require("administer")
-    name = _checked(name)
-    schema, example = _document(change.schema, "schema"), _document(change.example, "example")
-    if schema:
-        schemas.compiled(schema)
-        if example:
-            schemas.check(schema, documents.parse_exactly(example), name, "example")
-    now = clock.now()
-    values = {"description": change.description, "schema": schema, "example": example, "updated_at": now}
-    with services.database.write() as connection:
+    its = event_types.c.name == _checked(name)
+
+    def work(connection: Connection) -> EventType:
+        row = _TypeRow.first(connection, _TypeRow.select().where(its).with_for_update())
+        values = stored(name, revised(_view(row) if row else None))
+        if row and all(getattr(row, field) == value for field, value in values.items()):
+            return _view(row)
+        if values["successor"] not in (None, row and row.successor):
+            require_listed(connection, actor, values["successor"], "successor")
+        now = clock.now()
         saving = (
-            upsert(connection, event_types)
-            .values(name=name, created_at=now, **values)
-            .on_conflict_do_update(index_elements=[event_types.c.name], set_=values)
+            event_types.update().where(its) if row else event_types.insert().values(name=name, created_at=now)
         )
-        row = _TypeRow.one(connection, saving.returning(*_TypeRow.columns()))
-        after = {"description": change.description, "has_schema": bool(schema)}
+        saved = _TypeRow.one(
+            connection, saving.values(updated_at=now, **values).returning(*_TypeRow.columns())
+        )
+        after = {"description": saved.description, "has_schema": bool(saved.schema)}
+        after |= {
+            each: values[each] for each in ("archived", "deprecated", "hidden", "successor") if values[each]
+        }
         audit.record(connection, actor, "event_type.saved", target=name, after=after)
-    return _view(row)
+        return _view(saved)
+
+    return services.database.transact(work)
+
+
+def stored(name: str, change: EventTypeChange) -> dict[str, Any]:
+    """Its columns, once it has passed the checks."""
+    values = asdict(change) | {field: _document(getattr(change, field), field) for field in _DOCUMENTS}
+    if values["versions"] and not values["versions"].startswith(b"{"):
+        raise Invalid("must be an object, with a schema for each version.", field="versions")
+    if change.successor and not change.deprecated:
+        raise Invalid("is only for a deprecated type. Set `deprecated` too.", field="successor")
+    if change.successor == name:
+        raise Invalid("must be another type than this one.", field="successor")
+    if values["schema"]:
+        schemas.compiled(values["schema"])
+        if values["example"] and change.enforced:
+            schemas.check(values["schema"], documents.parse_exactly(values["example"]), name, "example")
+    return values | {"feature_flags": change.feature_flags or None}
 
 
 def delete(services: Services, actor: Actor, name: str) -> None:
     actor.require("administer")
     with services.database.write() as connection:
         if not connection.execute(event_types.delete().where(event_types.c.name == _checked(name))).rowcount:
-            raise NotFound(_MISSING)
+            raise NotFound(MISSING)
+        replaced = event_types.update().where(event_types.c.successor == name)
+        connection.execute(replaced.values(successor=None, updated_at=clock.now()))
         audit.record(connection, actor, "event_type.deleted", target=name)
 
 
@@ -90,9 +155,23 @@ def schemas_of(connection: Connection, names: Iterable[str]) -> dict[str, bytes]
     return {row.name: row.schema for row in connection.execute(_SCHEMAS, {"names": names})}
 
 
-def example_of(connection: Connection, name: str) -> bytes | None:
-    example: bytes | None = connection.scalar(select(event_types.c.example).where(event_types.c.name == name))
-    return example
+def example_and_schema(connection: Connection, actor: Actor, name: str) -> tuple[bytes | None, bytes | None]:
+    """The schema only if it is enforced. A type that `actor` is not offered has neither."""
+    row = _TypeRow.first(connection, _offered(actor).where(event_types.c.name == name))
+    return (row.example, row.schema if row.enforced else None) if row else (None, None)
+
+
+def require_listed(connection: Connection, actor: Actor, name: str, field: str) -> None:
+    """Refuses a type that is archived or not in the catalog. It suggests only one that `actor` can see."""
+    is_archived = connection.scalar(select(event_types.c.archived).where(event_types.c.name == name))
+    if is_archived:
+        raise Invalid(f"`{name}` is archived.", code="unknown_event_type", field=field)
+    if is_archived is None:
+        offered = _offered(actor).with_only_columns(event_types.c.name).where(~event_types.c.archived)
+        nearest = patterns.nearest(name, connection.scalars(offered))
+        remedy = "Add it first." if actor.can("administer") else "Check its spelling."
+        remedy = f"Did you mean `{nearest}`?" if nearest else remedy
+        raise Invalid(f"`{name}` is not in the catalog. {remedy}", code="unknown_event_type", field=field)
 
 
 def _checked(name: str) -> str:
@@ -105,5 +184,26 @@ def _document(given: Raw, field: str) -> bytes | None:
     return None if document in (b"", b"null") else document
 
 
+def _offered(actor: Actor) -> Select[Any]:
+    actor.require("read")
+    if actor.can("audit"):
+        return _TypeRow.select()
+    flags = event_types.c.feature_flags
+    has_flag = (has_name(flags, each) for each in actor.feature_flags)
+    return _TypeRow.select().where(
+        ~event_types.c.archived, ~event_types.c.hidden, or_(flags.is_(None), *has_flag)
+    )
+
+
+def _hide_unoffered_successors(connection: Connection, actor: Actor, entries: list[EventType]) -> None:
+    if named := {each.successor for each in entries if each.successor}:
+        names = _offered(actor).with_only_columns(event_types.c.name).where(among(event_types.c.name, named))
+        offered = set(connection.scalars(names))
+        for each in entries:
+            each.successor = each.successor if each.successor in offered else None
+
+
 def _view(row: _TypeRow) -> EventType:
-    return row.to(EventType, schema=row.schema and Raw(row.schema), example=row.example and Raw(row.example))
+    return row.to(
+        EventType, **{field: getattr(row, field) and Raw(getattr(row, field)) for field in _DOCUMENTS}
+    )

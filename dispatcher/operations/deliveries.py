@@ -12,21 +12,19 @@ from dispatcher.contract.inputs import DeliveryQuery, Resend
 from dispatcher.core import audit, lifecycle, schedule
 from dispatcher.core.access import Actor, find, not_erased, visible
 from dispatcher.core.recovered import OUTCOME
+from dispatcher.core.states import Route
 from dispatcher.operations import attempts
+from dispatcher.operations.events import view_event
 from dispatcher.services import Services
 from dispatcher.store import paging
-from dispatcher.store.rows import TRIED_URL, DeliveryAtEndpoint, events_referring_to
-from dispatcher.store.statements import sqlite_hint, unindexed
-from dispatcher.store.tables import (
-    IS_UNSUCCESSFUL,
-    deliveries,
-    endpoints,
-    events,
-    recovered,
-)
+from dispatcher.store.rows import TRIED_URL, DeliveryAtEndpoint, EndpointRow, EventRow, events_referring_to
+from dispatcher.store.sealed import require_readable
+from dispatcher.store.statements import has_name, sqlite_hint, unindexed
+from dispatcher.store.tables import IS_UNSUCCESSFUL, deliveries, endpoints, events, recovered
 from dispatcher.views import Delivery, DeliveryDetail, Page
 
 _status = deliveries.c.status
+IS_TRIED = deliveries.c.attempt_count + deliveries.c.fault_count > 0
 
 
 class _Listed(DeliveryAtEndpoint, frozen=True):
@@ -62,8 +60,10 @@ def get_some(services: Services, actor: Actor, delivery_ids: list[str]) -> list[
         return [_find(connection, actor, each) for each in dict.fromkeys(delivery_ids)]
 
 
-def list_deliveries(services: Services, actor: Actor, query: DeliveryQuery) -> Page[Delivery]:
-    statement = _Listed.select().where(*matching(actor, query))
+def list_deliveries(
+    services: Services, actor: Actor, query: DeliveryQuery, *others: ColumnElement[bool]
+) -> Page[Delivery]:
+    statement = _Listed.select().where(*matching(actor, query, *others))
     with services.database.read() as connection:
         return paging.page(connection, _Listed, statement, [deliveries.c.id], query, partial(_view, actor))
 
@@ -80,6 +80,9 @@ def matching(actor: Actor, query: DeliveryQuery, *others: ColumnElement[bool]) -
         *([has_status(query.status)] if query.status else []),
         *others,
     ]
+    if query.channel:
+        its_channels = select(events.c.channels).where(events.c.id == columns.event_id).scalar_subquery()
+        broad.append(has_name(its_channels, query.channel))
     narrow = paging.matching(query, event=columns.event_id, replay=columns.replay)
     if query.reference:
         narrow.append(columns.event_id.in_(events_referring_to(query.reference)))
@@ -129,6 +132,34 @@ def resend(
     resent = services.database.transact(work)
     services.queues.nudge([resent.endpoint])
     return resent
+
+
+def send_to(services: Services, actor: Actor, event_id: str, endpoint_id: str) -> None:
+    """A resend, even to an endpoint that did not want the event or did not exist yet."""
+
+    def work(connection: Connection) -> str | None:
+        event = find(connection, actor, EventRow, event_id, lock=True)
+        its = endpoints.c.customer_id == event.customer_id
+        endpoint = find(connection, actor, EndpointRow, endpoint_id, its, lock=True)
+        actor.require("manage")
+        if code := schedule.refusal(endpoint.status, event.data is None):
+            raise Conflict(schedule.REFUSALS[code], code=code)
+        pair = deliveries.c.event_id == event_id, unindexed(deliveries.c.endpoint_id == endpoint_id)
+        if earlier := connection.scalar(select(deliveries.c.id).where(*pair)):
+            return str(earlier)
+        require_readable(event.data)
+        route = Route(endpoint, view_event(event), len(event.data or b""))
+        [made] = lifecycle.create(connection, [route], "resend", actor.name)
+        after = {"status": "pending"}
+        audit.record(
+            connection, actor, "delivery.resent", customer=event.customer_id, target=made, after=after
+        )
+        return None
+
+    if earlier := services.database.transact(work):
+        resend(services, actor, earlier, Resend())
+    else:
+        services.queues.nudge([endpoint_id])
 
 
 def cancel(services: Services, actor: Actor, delivery_id: str, seen: datetime | None = None) -> Delivery:

@@ -10,21 +10,17 @@ from sqlalchemy import Connection
 
 from dispatcher.base.errors import Problem
 from dispatcher.base.pacing import paced
-from dispatcher.contract import documents
 from dispatcher.contract.idempotency import Ledger
 from dispatcher.contract.inputs import NewEvent
 from dispatcher.core import routing
-from dispatcher.core.access import Actor, not_erased
-from dispatcher.core.routing import Draft
-from dispatcher.operations import catalog
-from dispatcher.operations.events import view_event
+from dispatcher.core.access import Actor
+from dispatcher.core.routing import Audience, Draft
+from dispatcher.operations import repeats
+from dispatcher.operations.emit_memory import IS_UNCHANGED, Memory
+from dispatcher.operations.type_checks import EventChecks
 from dispatcher.queues.endpoint_queues import Offer
-from dispatcher.rules import schemas
 from dispatcher.services import Services
 from dispatcher.store.lanes import LIGHT, Heavy, Lanes
-from dispatcher.store.rows import EventRow
-from dispatcher.store.statements import among
-from dispatcher.store.tables import events
 from dispatcher.views import Event
 
 
@@ -45,11 +41,15 @@ class _Submission(NamedTuple):
     weight: float
 
 
+_Stored = tuple[list[list[Accepted] | Exception], Offer]
+
+
 class Emitter:
     """Concurrent callers share one transaction, and so one sync, unless one would hold up the rest."""
 
     def __init__(self, services: Services, gather: Callable[[], object] = lambda: None) -> None:
         self._services = services
+        self._memory = Memory()
         self._lanes = Lanes(
             self._commit,
             owner=attrgetter("owner"),
@@ -58,9 +58,13 @@ class Emitter:
             gather=gather,
         )
 
-    def emit(self, actor: Actor, event: NewEvent, correlation_id: str | None = None) -> Accepted:
+    def emit(
+        self, actor: Actor, event: NewEvent, correlation_id: str | None = None, id_prefix: str = "evt"
+    ) -> Accepted:
         actor.require("emit")
-        return self._lanes(_submission([event], [_draft(event, correlation_id)], is_batch=False))[0]
+        return self._lanes(_submission([event], [_draft(event, correlation_id, id_prefix)], is_batch=False))[
+            0
+        ]
 
     def emit_batch(
         self, actor: Actor, batch: Sequence[NewEvent], correlation_id: str | None = None
@@ -75,16 +79,63 @@ class Emitter:
         return self._lanes(_submission(batch, drafts, is_batch=True))
 
     def _commit(self, submissions: list[_Submission], *, is_shared: bool) -> list[list[Accepted] | Exception]:
-        storing = partial(_store, submissions, is_shared)
-        outcomes, offer = self._services.database.transact(storing, impatient=is_shared)
+        database, stored = self._services.database, None
+        if is_shared and not database.is_sqlite:
+            stored = self._store_from_memory(submissions)
+        storing = partial(self._store, submissions, is_shared)
+        outcomes, offer = stored or database.transact(storing, impatient=is_shared)
         self._services.queues.offer(offer)
         accepted = [each.is_new for outcome in outcomes if isinstance(outcome, list) for each in outcome]
         self._services.meter.count("dispatcher_events", sum(accepted), result="accepted")
         self._services.meter.count("dispatcher_events", len(accepted) - sum(accepted), result="duplicate")
         return outcomes
 
+    def _store(self, submissions: list[_Submission], is_shared: bool, connection: Connection) -> _Stored:
+        audience = Audience.read(
+            connection, {customer for each in submissions for customer in each.customers}
+        )
+        heavy = _too_heavy_to_share(submissions, audience) if is_shared else set()
+        submitted = [event for each in submissions if each.owner not in heavy for event in each.events]
+        known = repeats.find(connection, submitted)
+        checks = EventChecks.read(connection, {event.type for event in submitted})
+        self._memory.note(audience, checks)
+        check = partial(checks.check, connection, self._services.settings.strict_event_types)
+        outcomes: list[list[Accepted] | Exception] = []
+        for submission in submissions:
+            try:
+                with known.all_or_nothing():
+                    outcomes.append(
+                        Heavy() if submission.owner in heavy else _accept(submission, known, check)
+                    )
+            except Problem as problem:
+                outcomes.append(problem)
+        return outcomes, routing.store(connection, _fresh(submissions, outcomes), audience)
 
-def _draft(new: NewEvent, correlation_id: str | None) -> Draft:
+    def _store_from_memory(self, submissions: list[_Submission]) -> _Stored | None:
+        """None where anything is unusual or has changed. Nothing is stored then, and `_store` decides."""
+        submitted = [event for each in submissions for event in each.events]
+        customer_ids = {customer for each in submissions for customer in each.customers}
+        recalled = self._memory.recall(customer_ids, {event.type for event in submitted})
+        if not (submitted and recalled) or _too_heavy_to_share(submissions, recalled.audience):
+            return None
+
+        def store(connection: Connection) -> _Stored | None:
+            known: Ledger[Event] = Ledger()
+            check = partial(recalled.checks.check, connection, self._services.settings.strict_event_types)
+            try:
+                outcomes: list[list[Accepted] | Exception] = [
+                    _accept(each, known, check) for each in submissions
+                ]
+            except Problem:
+                return None
+            drafts, values = _fresh(submissions, outcomes), recalled.values_for(submitted)
+            offer = routing.store_at_once(connection, drafts, recalled.audience, IS_UNCHANGED, values)
+            return (outcomes, offer) if offer else None
+
+        return self._services.database.try_once(store)
+
+
+def _draft(new: NewEvent, correlation_id: str | None, id_prefix: str = "evt") -> Draft:
     new.check()
     event = routing.new_event(
         new.customer_id,
@@ -93,6 +144,8 @@ def _draft(new: NewEvent, correlation_id: str | None) -> Draft:
         idempotency_key=new.idempotency_key,
         timestamp=new.timestamp,
         references=new.references or (),
+        id_prefix=id_prefix,
+        **new.options,
     )
     return Draft(event, bytes(new.data), correlation_id)
 
@@ -105,32 +158,7 @@ def _submission(given: Sequence[NewEvent], drafts: list[Draft], *, is_batch: boo
     return _Submission(given, drafts, is_batch, frozenset(weights), owner, sum(weights.values()))
 
 
-def _store(
-    submissions: list[_Submission], is_shared: bool, connection: Connection
-) -> tuple[list[list[Accepted] | Exception], Offer]:
-    audience = routing.Audience(connection, {customer for each in submissions for customer in each.customers})
-    heavy = _too_heavy_to_share(submissions, audience) if is_shared else set()
-    submitted = [event for each in submissions if each.owner not in heavy for event in each.events]
-    known = _earlier_events(connection, submitted)
-    schema_of = catalog.schemas_of(connection, {event.type for event in submitted})
-    outcomes: list[list[Accepted] | Exception] = []
-    fresh: list[Draft] = []
-    for submission in submissions:
-        if submission.owner in heavy:
-            outcomes.append(Heavy())
-            continue
-        try:
-            with known.all_or_nothing():
-                accepted = _accept(submission, known, schema_of)
-        except Problem as problem:
-            outcomes.append(problem)
-        else:
-            outcomes.append(accepted)
-            fresh += (draft for draft, each in zip(submission.drafts, accepted, strict=True) if each.is_new)
-    return outcomes, routing.store(connection, fresh, audience)
-
-
-def _too_heavy_to_share(submissions: list[_Submission], audience: routing.Audience) -> set[str]:
+def _too_heavy_to_share(submissions: list[_Submission], audience: Audience) -> set[str]:
     """Only now is it known how many endpoints each event may go to."""
     routing_of = {customer: audience.weight(customer) for each in submissions for customer in each.customers}
     weights: defaultdict[str, float] = defaultdict(float)
@@ -139,14 +167,16 @@ def _too_heavy_to_share(submissions: list[_Submission], audience: routing.Audien
     return {owner for owner, weight in weights.items() if weight > LIGHT}
 
 
-def _accept(submission: _Submission, known: Ledger[Event], schema_of: dict[str, bytes]) -> list[Accepted]:
+def _accept(
+    submission: _Submission, known: Ledger[Event], check: Callable[[str, bytes], None]
+) -> list[Accepted]:
     accepted = []
     for index, (new, draft) in enumerate(paced(zip(submission.events, submission.drafts, strict=True))):
         try:
             first = known.repeated_by(new)
-            # A repeat is not checked: the schema may have changed since it was accepted.
-            if first is None and (schema := schema_of.get(new.type)):
-                schemas.check(schema, documents.parse_exactly(draft.data), new.type, "data")
+            # A repeat is not checked: the catalog may have changed since it was accepted.
+            if first is None:
+                check(new.type, draft.data)
         except Problem as problem:
             raise (problem.within(f"events[{index}]") if submission.is_batch else problem) from None
         if first is None:
@@ -155,23 +185,11 @@ def _accept(submission: _Submission, known: Ledger[Event], schema_of: dict[str, 
     return accepted
 
 
-def _earlier_events(connection: Connection, submitted: list[NewEvent]) -> Ledger[Event]:
-    lookups = []
-    if own_ids := [event.id for event in submitted if event.id]:
-        lookups.append([among(events.c.id, own_ids)])
-    if keyed := {event.idempotency_key: event for event in submitted if event.idempotency_key}:
-        customer_ids = {event.customer_id for event in submitted if event.idempotency_key}
-        # The concatenation keeps the planner off the customer's index, which holds their whole log.
-        lookups.append(
-            [among(events.c.idempotency_key, keyed), among(events.c.customer_id + "", customer_ids)]
-        )
-    known: Ledger[Event] = Ledger()
-    for conditions in lookups:
-        statement = EventRow.select().add_columns(not_erased(events)).where(*conditions)
-        for *fields, is_kept in connection.execute(statement).all():
-            row = EventRow(*fields)
-            if is_kept:
-                known.add(view_event(row), row.data)
-            else:  # Its id and key are free again, though a worker has yet to remove it.
-                connection.execute(events.delete().where(events.c.id == row.id))
-    return known
+def _fresh(submissions: list[_Submission], outcomes: list[list[Accepted] | Exception]) -> list[Draft]:
+    return [
+        draft
+        for submission, outcome in zip(submissions, outcomes, strict=True)
+        if isinstance(outcome, list)
+        for draft, each in zip(submission.drafts, outcome, strict=True)
+        if each.is_new
+    ]

@@ -20,7 +20,12 @@ _DEFAULT_DATA = b'{"message":"This is a test event."}'
 
 
 def send(
-    services: Services, actor: Actor, endpoint_id: str, test: TestEvent, once: str | None = None
+    services: Services,
+    actor: Actor,
+    endpoint_id: str,
+    test: TestEvent,
+    once: str | None = None,
+    id_prefix: str = "evt",
 ) -> Event:
     """A second call with the same `once` returns the first one's event."""
     with services.database.write() as connection:
@@ -33,8 +38,10 @@ def send(
         )
         if once and (first := EventHead.first(connection, earlier)):
             return view_event(first)
-        data = _data(connection, test)
-        event = routing.new_event(endpoint.customer_id, test.type, idempotency_key=once, test=True)
+        data = _data(connection, actor, test)
+        event = routing.new_event(
+            endpoint.customer_id, test.type, idempotency_key=once, test=True, id_prefix=id_prefix
+        )
         offer = routing.store(connection, [routing.Draft(event, data, only_to=endpoint_id)])
         after = {"event": event.id, "type": event.type}
         audit.record(
@@ -44,11 +51,16 @@ def send(
     return event
 
 
-def _data(connection: Connection, test: TestEvent) -> bytes:
-    given = bytes(test.data) or catalog.example_of(connection, test.type)
+def example_for(connection: Connection, actor: Actor, event_type: str) -> bytes:
+    return catalog.example_and_schema(connection, actor, event_type)[0] or _DEFAULT_DATA
+
+
+def _data(connection: Connection, actor: Actor, test: TestEvent) -> bytes:
+    example, schema = catalog.example_and_schema(connection, actor, test.type)
+    given = bytes(test.data) or example
     data = given or _DEFAULT_DATA
     documents.check_depth(data, "data")
-    if schema := catalog.schemas_of(connection, [test.type]).get(test.type):
+    if schema:
         try:
             schemas.check(schema, documents.parse_exactly(data), test.type, "data")
         except Invalid as problem:

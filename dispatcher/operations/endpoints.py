@@ -1,74 +1,66 @@
 """Endpoints: making, reading, changing and deleting them."""
 
-import hashlib
 import math
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from typing import Any
 
-import msgspec
+import tenacity
 from msgspec import UNSET
 from msgspec.structs import asdict, replace
 from sqlalchemy import Connection, func, select
 
 from dispatcher.base import clock, ids
-from dispatcher.base.errors import Conflict, Invalid
-from dispatcher.contract import signing, urls
-from dispatcher.contract.inputs import MASK, EndpointChange, EndpointQuery, NewEndpoint, NewRecovery, Rotation
-from dispatcher.core import audit, customers, lifecycle, sending
-from dispatcher.core.access import Actor, find, visible
-from dispatcher.destinations import kinds
-from dispatcher.operations import recoveries
-from dispatcher.rules import credentials, filters
+from dispatcher.base.errors import Conflict
+from dispatcher.contract import signing
+from dispatcher.contract.inputs import MASK, EndpointChange, EndpointQuery, NewEndpoint, NewRecovery
+from dispatcher.core import alerts, audit, customers, lifecycle, routing, sending, svix_notices
+from dispatcher.core.access import Actor, find, find_named, visible
+from dispatcher.operations import endpoint_extras, endpoint_kinds, endpoint_settings, recoveries, type_checks
+from dispatcher.rules import credentials
 from dispatcher.rules.credentials import Credentials
 from dispatcher.rules.health import Health, paused_while_failing
 from dispatcher.services import Services
 from dispatcher.store import paging
-from dispatcher.store.rows import EXISTING_ENDPOINT, CustomerRow, EndpointRow
+from dispatcher.store.rows import EXISTING_ENDPOINT, POLL, CustomerRow, EndpointRow, has_uid
 from dispatcher.store.tables import deliveries, endpoints
 from dispatcher.views import CreatedEndpoint, Endpoint, LegacyHeader, Page
 
 MAX_PER_CUSTOMER = 100
-_PLAIN_FIELDS = (
-    "description",
-    "event_types",
-    "filter",
-    "rate_limit",
-    "max_concurrency",
-    "ordered",
-    "retry_client_errors",
-    "body_format",
-    "status",
-)
 
 
 def create(
-    services: Services, actor: Actor, new: NewEndpoint, idempotency_key: str | None = None
+    services: Services,
+    actor: Actor,
+    new: NewEndpoint,
+    idempotency_key: str | None = None,
+    *,
+    imported_id: str | None = None,
+    readable: Collection[str] = (),
 ) -> tuple[CreatedEndpoint, bool]:
-    """The endpoint, and whether it is new rather than made earlier with this idempotency key."""
+    """The endpoint, and whether it is new rather than made earlier with this idempotency key.
+
+    `readable` names the headers whose values may be read back.
+    """
     actor.require_customer(new.customer_id)
     actor.require("manage")
     if new.secret:
         actor.require("secrets")
-    url, userinfo = _checked_url(services, kinds.DEFAULT, new.url)
-    digest = hashlib.sha256(msgspec.json.encode(replace(new, customer=new.customer_id), order="sorted"))
-    secrets = Credentials(
-        secret=credentials.secret_for(new.signature, new.secret),
-        userinfo=_userinfo(userinfo, url, None, None),
-        request_digest=digest.hexdigest() if idempotency_key else None,
-    )
-    now = clock.now()
-    values = {
-        **_plain_values(new),
+    if not imported_id:
+        type_checks.check_subscription(services, actor, new.customer_id, new.event_types)
+    values, secrets = endpoint_settings.of_new(services, new, readable)
+    secrets = replace(secrets, request_digest=endpoint_settings.digest(new) if idempotency_key else None)
+    now, endpoint_id = clock.now(), imported_id or ids.new("ep")
+    values |= {
         **asdict(Health()),
-        "id": ids.new("ep"),
+        "id": endpoint_id,
+        # Pages and programs tell endpoints apart by their URLs.
+        "url": values["url"] or f"poll://{endpoint_id}",
         "customer_id": new.customer_id,
         "idempotency_key": idempotency_key,
-        "url": url,
-        "credentials": secrets.with_headers(new.headers or {})
-        .with_legacy(new.legacy_signature)
-        .seal(services.vault),
+        "credentials": secrets.seal(services.vault),
         "status_since": now,
         "disabled_reason": "manual" if new.status == "disabled" else None,
         "version": 0,
@@ -88,10 +80,14 @@ def create(
             )
         endpoint = view(services, actor, row)
         if is_new:
-            settings = {name: getattr(endpoint, name) for name in EndpointChange.__struct_fields__}
+            settings = {
+                name: endpoint_extras.audited(endpoint, name)
+                for name in ("kind", *EndpointChange.__struct_fields__)
+            }
             audit.record(
                 connection, actor, "endpoint.created", customer=row.customer_id, target=row.id, after=settings
             )
+            routing.store(connection, svix_notices.about_endpoint(connection, "endpoint.created", row.id))
     secret = signing.verification_key(stored.secret) if actor.can("secrets") else None
     return CreatedEndpoint(**asdict(endpoint), secret=secret), is_new
 
@@ -99,6 +95,12 @@ def create(
 def get(services: Services, actor: Actor, endpoint_id: str) -> Endpoint:
     with services.database.read() as connection:
         return view(services, actor, find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT))
+
+
+def named(services: Services, actor: Actor, name: str) -> Endpoint:
+    """By id or by uid, within the actor's customer."""
+    with services.database.read() as connection:
+        return view(services, actor, find_named(connection, actor, EndpointRow, name, EXISTING_ENDPOINT))
 
 
 def list_endpoints(services: Services, actor: Actor, query: EndpointQuery) -> Page[Endpoint]:
@@ -122,35 +124,52 @@ def deleted_urls(services: Services, actor: Actor) -> dict[str, str]:
 
 
 def update(
-    services: Services, actor: Actor, endpoint_id: str, change: EndpointChange, seen: datetime | None = None
+    services: Services,
+    actor: Actor,
+    endpoint_id: str,
+    change: EndpointChange,
+    seen: datetime | None = None,
+    *,
+    readable: Collection[str] = (),
 ) -> Endpoint:
     """With `seen`, it is refused if the endpoint has been updated since, unless it would change nothing."""
     with services.database.read() as connection:
         current = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT)
     actor.require("manage")
-    values = _plain_values(change)
-    url, userinfo = current.url, None
-    if change.url is not UNSET and change.url.strip() != current.url:
-        url, userinfo = _checked_url(services, current.kind, change.url)
-        values["url"] = url
+    values = endpoint_settings.plain_values(change)
+    type_checks.check_subscription(
+        services, actor, current.customer_id, values.get("event_types"), current.event_types
+    )
+    new_url = None
+    if change.url is not UNSET and change.url.strip() not in (
+        current.url,
+        "" if current.kind == POLL else None,
+    ):
+        new_url = endpoint_kinds.checked_url(services.settings, current.kind, change.url)
+        values["url"] = new_url[0]
+    extras = endpoint_extras.checked(
+        services, current.customer_id, change, credentials.unseal(services.vault, current.credentials)
+    )
     if current.status == "disabled" and change.status in ("active", "paused"):
         # Enabling resends nothing, so a backlog that is still being skipped must be finished first.
         _withdraw_backlog(services, endpoint_id, math.inf)
 
     with services.database.write() as connection:
+        if change.uid:
+            find(connection, actor, CustomerRow, current.customer_id, lock=True)
+            _require_free_uid(connection, current.customer_id, change.uid, endpoint_id)
         row = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT, lock=True)
-        old_secrets = secrets = credentials.unseal(services.vault, row.credentials)
-        if "url" in values:
-            secrets = replace(secrets, userinfo=_userinfo(userinfo, url, row.url, secrets.userinfo))
-            is_moving = urls.parse(url).origin != urls.parse(row.url).origin
-            keeps_values = change.headers is UNSET or MASK in (change.headers or {}).values()
-            # Or whoever may not see the values could read them at a server of their own.
-            if is_moving and secrets.headers and keeps_values and not actor.can("secrets"):
-                raise Invalid(
-                    "must be typed again or removed when the URL moves to another server.", field="headers"
-                )
-        secrets = _changed_secrets(secrets, change)
-        values |= _consequences(connection, row, values)
+        old_secrets = credentials.unseal(services.vault, row.credentials)
+        secrets = endpoint_settings.relocated(actor, row, old_secrets, change, new_url)
+        secrets = replace(endpoint_settings.changed_secrets(secrets, change, readable), **extras)
+        values |= endpoint_extras.columns(secrets, asdict(row) | values, old_secrets)
+        is_mended = "url" in values or any(
+            getattr(old_secrets, name) != getattr(secrets, name)
+            for name in (*extras, "login", "login_secrets")
+        )
+        values |= _consequences(connection, row, values, is_mended)
+        if "failing_since" in values:
+            alerts.note_mending(connection, services.settings, row)
         values |= {
             "credentials": secrets.seal(services.vault),
             "version": row.version + 1,
@@ -163,6 +182,8 @@ def update(
         )
         if _audit_change(connection, actor, (before, old_secrets), (after, secrets)):
             require_unchanged(row, seen)
+            endpoint_extras.forget_unused_grant(services, connection, row.customer_id, old_secrets)
+            routing.store(connection, _notices_of_change(connection, before, after))
         else:  # Or a double click would make every other open form out of date.
             connection.execute(
                 endpoints.update().where(endpoints.c.id == row.id), {"updated_at": row.updated_at}
@@ -173,9 +194,29 @@ def update(
     services.queues.nudge([endpoint_id], requeue=True)
     if after.event_types is not None and after.event_types != before.event_types:
         recoveries.cancel_unsubscribed(services, actor, after)
-    if "url" in values and after.status != "disabled":
+    if "disabled" == before.status != after.status:
+        recoveries.reschedule(services, actor, after)
+    if is_mended and after.status != "disabled":
         _hurry_retries(services, actor, after)
     return after
+
+
+@tenacity.retry(
+    retry=tenacity.retry_if_exception(lambda error: isinstance(error, Conflict) and error.code == "changed"),
+    stop=tenacity.stop_after_attempt(20),
+    wait=tenacity.wait_random(0, 0.05),
+    reraise=True,
+)
+def revise(
+    services: Services,
+    actor: Actor,
+    endpoint_id: str,
+    revised: Callable[[Endpoint], EndpointChange],
+    readable: Collection[str] = (),
+) -> None:
+    """For a change that follows from the present settings. It starts again if those change meanwhile."""
+    current = get(services, actor, endpoint_id)
+    update(services, actor, endpoint_id, revised(current), current.updated_at, readable=readable)
 
 
 def require_unchanged(row: EndpointRow, seen: datetime | None) -> None:
@@ -193,7 +234,13 @@ def delete(services: Services, actor: Actor, endpoint_id: str, seen: datetime | 
         actor.require("manage")
         require_unchanged(row, seen)
         gone = {"status": "deleted", "status_since": clock.now(), "credentials": "", "idempotency_key": None}
-        connection.execute(endpoints.update().where(endpoints.c.id == row.id), gone | asdict(Health()))
+        routing.store(connection, svix_notices.about_endpoint(connection, "endpoint.deleted", row.id))
+        connection.execute(
+            endpoints.update().where(endpoints.c.id == row.id),
+            gone | {"uid": None, "poll_digest": None} | asdict(Health()),
+        )
+        secrets = credentials.unseal(services.vault, row.credentials)
+        endpoint_extras.forget_unused_grant(services, connection, row.customer_id, secrets)
         before = {"url": row.url, "status": row.status}
         audit.record(
             connection, actor, "endpoint.deleted", customer=row.customer_id, target=row.id, before=before
@@ -211,6 +258,8 @@ def view(services: Services, reader: Actor, row: EndpointRow) -> Endpoint:
         customer=row.customer_id,
         url=reader.url(row.url),
         last_error=row.last_error and reader.url(row.last_error),
+        metadata=row.metadata or {},
+        **endpoint_extras.shown(secrets, reader),
         headers=dict.fromkeys(secrets.headers, MASK),
         signature=secrets.scheme,
         legacy_signature=legacy and LegacyHeader(style=legacy.style, header=legacy.header, secret=MASK),
@@ -223,7 +272,7 @@ def view(services: Services, reader: Actor, row: EndpointRow) -> Endpoint:
 def _insert_or_find_earlier(connection: Connection, actor: Actor, values: dict[str, Any]) -> EndpointRow:
     customers.ensure(connection, [values["customer_id"]], values["created_at"])
     # The customer's lock makes the key and the limit hold against concurrent requests.
-    find(connection, actor, CustomerRow, values["customer_id"], lock=True)
+    customer = find(connection, actor, CustomerRow, values["customer_id"], lock=True)
     theirs = EndpointRow.select().where(EXISTING_ENDPOINT, endpoints.c.customer_id == values["customer_id"])
     key = values["idempotency_key"]
     if key and (earlier := EndpointRow.first(connection, theirs.where(endpoints.c.idempotency_key == key))):
@@ -234,45 +283,32 @@ def _insert_or_find_earlier(connection: Connection, actor: Actor, values: dict[s
             code="too_many_endpoints",
             field="customer",
         )
-    return EndpointRow.one(connection, endpoints.insert().returning(*EndpointRow.columns()), values)
+    if values["uid"]:
+        _require_free_uid(connection, customer.id, values["uid"], values["id"])
+    adding = endpoints.insert().returning(*EndpointRow.columns())
+    return EndpointRow.one(connection, adding, values | {"customer_rate_limit": customer.rate_limit})
 
 
-def _plain_values(given: NewEndpoint | EndpointChange) -> dict[str, Any]:
-    filters.check(given.filter or ())
-    values = {name: value for name in _PLAIN_FIELDS if (value := getattr(given, name)) is not UNSET}
-    if "description" in values:
-        values["description"] = values["description"] or ""
-    return values
+def _require_free_uid(connection: Connection, customer_id: str, uid: str, endpoint_id: str) -> None:
+    """The caller has locked the customer."""
+    holder = select(endpoints.c.id).where(has_uid(endpoints, [(uid, customer_id)]))
+    if connection.scalar(holder) not in (None, endpoint_id):
+        raise Conflict("already names another endpoint of this customer.", code="uid_taken", field="uid")
 
 
-def _checked_url(services: Services, kind: str, typed: str) -> tuple[str, str | None]:
-    urls.check_password(typed.strip())
-    url, userinfo = urls.mask(typed.strip())
-    kinds.named(kind).check(url, services.settings)
-    return url, userinfo
+def _notices_of_change(connection: Connection, before: Endpoint, after: Endpoint) -> list[routing.Draft]:
+    drafts = svix_notices.about_endpoint(connection, "endpoint.updated", after.id)
+    if drafts and before.status != after.status == "disabled":
+        drafts += svix_notices.about_endpoint(connection, "endpoint.disabled", after.id, trigger="manual")
+    elif drafts and "disabled" == before.status != after.status:
+        drafts += svix_notices.about_endpoint(connection, "endpoint.enabled", after.id)
+    return drafts
 
 
-def _userinfo(given: str | None, url: str, old_url: str | None, stored: str | None) -> str | None:
-    """A masked password keeps the stored one, but never follows the URL to another server."""
-    if given is None or given.rpartition(":")[2] != MASK:
-        return given
-    if stored is None or old_url is None or urls.parse(old_url).origin != urls.parse(url).origin:
-        raise Invalid(f"has {MASK} in place of its password. Type the password again.", field="url")
-    return stored if given == MASK else f"{given.partition(':')[0]}:{stored.partition(':')[2]}"
-
-
-def _changed_secrets(secrets: Credentials, change: EndpointChange) -> Credentials:
-    if change.headers is not UNSET:
-        secrets = secrets.with_headers(change.headers or {})
-    if change.legacy_signature is not UNSET:
-        secrets = secrets.with_legacy(change.legacy_signature)
-    if change.signature is not UNSET and change.signature != secrets.scheme:
-        secrets = secrets.rotated(signing.new_secret(change.signature), Rotation().overlap)
-    return secrets
-
-
-def _consequences(connection: Connection, row: EndpointRow, values: dict[str, Any]) -> dict[str, Any]:
-    """What else changes with the status or the URL."""
+def _consequences(
+    connection: Connection, row: EndpointRow, values: dict[str, Any], is_mended: bool
+) -> dict[str, Any]:
+    """What else changes with the status, or with where and how requests go."""
     status = values.get("status", row.status)
     changes: dict[str, Any] = {}
     if status != row.status:
@@ -285,7 +321,9 @@ def _consequences(connection: Connection, row: EndpointRow, values: dict[str, An
             end = sending.paused_at(connection) or clock.now()
             credit = paused_while_failing(row.failing_since, row.status_since, end)
             changes["failing_paused_seconds"] = row.failing_paused_seconds + credit
-    if "url" in values or (row.status == "disabled" and status != "disabled"):
+    if values.get("rate_limit", row.rate_limit) != row.rate_limit:
+        changes["paced_until"] = None
+    if is_mended or (row.status == "disabled" and status != "disabled"):
         changes |= asdict(Health())
     return changes
 
@@ -296,7 +334,13 @@ def _audit_change(
     """Returns whether anything changed."""
     (before, old_secrets), (after, secrets) = old, new
     # Masks hide a change of value alone, so the secrets are compared too.
-    hidden = {"url": "userinfo", "headers": "headers", "legacy_signature": "legacy"}
+    hidden = {
+        "url": "userinfo",
+        "headers": "headers",
+        "legacy_signature": "legacy",
+        "credentials": "login_secrets",
+    }
+    hidden |= {name: name for name in endpoint_extras.NAMES}
     changed = [
         name
         for name in EndpointChange.__struct_fields__
@@ -310,8 +354,8 @@ def _audit_change(
             "endpoint.updated",
             customer=after.customer,
             target=after.id,
-            before={name: getattr(before, name) for name in changed},
-            after={name: getattr(after, name) for name in changed},
+            before={name: endpoint_extras.audited(before, name) for name in changed},
+            after={name: endpoint_extras.audited(after, name) for name in changed},
         )
     return bool(changed)
 

@@ -11,17 +11,19 @@ from dispatcher.contract.inputs import SYSTEM_CUSTOMER
 from dispatcher.core import audit
 from dispatcher.core.access import Actor, find
 from dispatcher.services import Services
+from dispatcher.store.chore_tables import alerts, letters
 from dispatcher.store.rows import CustomerRow
 from dispatcher.store.sign_in_tables import portal_links
 from dispatcher.store.statements import among, upsert
 from dispatcher.store.tables import (
+    answers,
     api_keys,
-    audit_log,
     customers,
     endpoints,
     erasures,
     event_references,
     events,
+    grants,
     recoveries,
     traffic,
 )
@@ -82,7 +84,16 @@ def _start(actor: Actor, customer_id: str, connection: Connection) -> list[str]:
     """Returns their endpoints."""
     customer = find(connection, actor, CustomerRow, customer_id, lock=True)
     actor.require("administer")
-    stopped = {"status": "deleted", "credentials": "", "idempotency_key": None, "failing_since": None}
+    stopped = {
+        "status": "deleted",
+        "credentials": "",
+        "idempotency_key": None,
+        "failing_since": None,
+        "uid": None,
+        "metadata": None,
+        "warn_at": None,
+        "poll_digest": None,
+    }
     stopping = endpoints.update().where(endpoints.c.customer_id == customer_id).values(stopped)
     theirs = connection.execute(stopping.returning(*endpoints.c["id", "created_at"])).all()
     # After all that they have, whatever the clocks of the machines that made it.
@@ -93,8 +104,11 @@ def _start(actor: Actor, customer_id: str, connection: Connection) -> list[str]:
     at = {"at": max(made) + timedelta(microseconds=1)}
     marking = upsert(connection, erasures).values(customer_id=customer_id, **at)
     connection.execute(marking.on_conflict_do_update(index_elements=[erasures.c.customer_id], set_=at))
-    connection.execute(customers.update().where(customers.c.id == customer_id), {"name": None})
-    for table in (api_keys, portal_links, recoveries, audit_log):
+    blank = dict.fromkeys(["name", "app_id", "uid", "metadata", "rate_limit", "updated_at"])
+    blank |= dict.fromkeys(["alert_emails", "retention_days", "payload_retention_days", "payloads_swept_to"])
+    connection.execute(customers.update().where(customers.c.id == customer_id), blank)
+    for table in (api_keys, portal_links, recoveries, answers, grants, alerts, letters):
         connection.execute(table.delete().where(table.c.customer_id == customer_id))
-    audit.record(connection, actor, "customer.deleted", target=customer_id)
+    audit.forget_customer(connection, customer_id)
+    audit.record(connection, actor, "customer.deleted", customer=customer_id, target=customer_id)
     return [row.id for row in theirs]

@@ -1,43 +1,62 @@
 """Reading events, and erasing their payloads."""
 
-from msgspec import Raw, structs
-from sqlalchemy import select
+from collections.abc import Collection, Sequence
 
-from dispatcher.base import clock
+from msgspec import Raw, structs
+from sqlalchemy import Connection, func, null, select
+
+from dispatcher.base import clock, pacing
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER, EventQuery
-from dispatcher.core import audit, lifecycle
-from dispatcher.core.access import Actor, find, visible
+from dispatcher.core import audit, batches, lifecycle
+from dispatcher.core.access import Actor, find, find_named, visible
 from dispatcher.operations.reports import verdicts
 from dispatcher.services import Services
 from dispatcher.store import paging
 from dispatcher.store.rows import EventHead, EventRow
-from dispatcher.store.statements import rarely_false
+from dispatcher.store.sealed import require_readable
+from dispatcher.store.statements import among, has_name, rarely_false, unindexed
 from dispatcher.store.tables import attempts, deliveries, event_references, events
 from dispatcher.views import Event, EventDetail, Page
+
+_BYTES_AT_ONCE = 4 << 20
+_ERASE_AT_ONCE = 20
 
 
 def get(services: Services, actor: Actor, event_id: str) -> EventDetail:
     with services.database.read() as connection:
         row = find(connection, actor, EventRow, event_id)
+        require_readable(row.data)
         data = row.data or b"null"
         if row.customer_id == SYSTEM_CUSTOMER:  # Our notices quote endpoints' URLs.
             data = actor.url(data.decode()).encode()
-        return EventDetail(
+        detail = EventDetail(
             **structs.asdict(view_event(row)),
             data=Raw(data),
             correlation_id=row.correlation_id,
             verdicts=verdicts.explain(connection, actor, row),
         )
+    if row.data is not None:
+        audit.record_reading(services, actor, audit.PAYLOAD_READ, row.customer_id, row.id)
+    return detail
 
 
 def list_events(
-    services: Services, actor: Actor, query: EventQuery, *, with_notices: bool = True
+    services: Services,
+    actor: Actor,
+    query: EventQuery,
+    *,
+    with_notices: bool = True,
+    types: Sequence[str] | None = None,
 ) -> Page[Event]:
     statement = EventHead.select().where(
         visible(actor, events, query.customer), *paging.matching(query, type=events.c.type)
     )
     if not with_notices:
         statement = statement.where(rarely_false(events.c.customer_id != SYSTEM_CUSTOMER))
+    if types:
+        statement = statement.where(events.c.type.in_(types))
+    if query.channel:
+        statement = statement.where(has_name(events.c.channels, query.channel))
     order = [events.c.created_at, events.c.id]
     if query.reference:
         statement = statement.join(event_references)
@@ -51,25 +70,77 @@ def list_events(
         return paging.page(connection, EventHead, statement, order, query, view_event)
 
 
+def named(services: Services, actor: Actor, name: str) -> Event:
+    """By id or by uid, within the actor's customer."""
+    with services.database.read() as connection:
+        return view_event(find_named(connection, actor, EventHead, name))
+
+
+def read_many(
+    services: Services, actor: Actor, event_ids: Sequence[str], *, with_data: bool
+) -> dict[str, tuple[Event, bytes | None]]:
+    """With data, it stops once the first of them add up to a few MiB."""
+    theirs = unindexed(visible(actor, events))
+    with services.database.read() as connection:
+        if with_data:
+            sizing = select(events.c.id, func.length(events.c.data)).where(
+                among(events.c.id, event_ids), theirs
+            )
+            sizes = dict(connection.execute(sizing).all())
+            weighed = ((each, sizes.get(each) or 0) for each in event_ids)
+            event_ids = next(pacing.chunks(weighed, _BYTES_AT_ONCE), [])
+        reading = EventHead.select().add_columns(events.c.data if with_data else null())
+        rows = connection.execute(reading.where(among(events.c.id, event_ids), theirs))
+        return {row.id: (view_event(EventHead(*row[:-1])), row[-1]) for row in rows}
+
+
+def first_with_key(
+    services: Services, actor: Actor, key: str, within: float
+) -> tuple[Event, bytes | None] | None:
+    """The event of the actor's customer that has this idempotency key. An older one gives the key up."""
+    actor.require("emit")
+    its = events.c.idempotency_key == key, events.c.customer_id + "" == actor.customer
+    with services.database.write() as connection:
+        older = events.update().where(*its, unindexed(events.c.created_at < clock.after(-within)))
+        connection.execute(older, {"idempotency_key": None})
+        row = EventRow.first(connection, EventRow.select().where(*its))
+    return (view_event(row), row.data) if row else None
+
+
 def erase(services: Services, actor: Actor, event_id: str) -> None:
     """Removes the payload, and the responses, which may quote it. The history stays."""
-    its_deliveries = deliveries.c.event_id == event_id
     with services.database.write() as connection:
         event = find(connection, actor, EventHead, event_id, lock=True)
         actor.require("administer")
-        if event.erased_at:
-            return
-        connection.execute(
-            events.update().where(events.c.id == event_id).values(data=None, erased_at=clock.now())
-        )
-        # First, so that an attempt being recorded either sees the flag or is wiped below.
-        lifecycle.erase(connection, event_id)
-        connection.execute(
-            attempts.update()
-            .where(attempts.c.delivery_id.in_(select(deliveries.c.id).where(its_deliveries)))
-            .values(response_body=None, response_headers=None)
-        )
-        audit.record(connection, actor, "event.erased", customer=event.customer_id, target=event_id)
+        if not event.erased_at:
+            erase_payloads(connection, [event_id])
+            audit.record(connection, actor, "event.erased", customer=event.customer_id, target=event_id)
+
+
+def erase_due(connection: Connection) -> bool:
+    """Returns whether to call again."""
+    due = select(events.c.id).where(events.c.erase_at <= clock.now()).order_by(events.c.erase_at)
+    found = connection.scalars(
+        due.limit(_ERASE_AT_ONCE).with_for_update(key_share=True, skip_locked=True)
+    ).all()
+    if found:
+        erase_payloads(connection, found)
+    return len(found) == _ERASE_AT_ONCE
+
+
+def erase_payloads(connection: Connection, event_ids: Collection[str]) -> None:
+    """The caller has locked the events."""
+    gone = {"data": None, "erased_at": clock.now(), "erase_at": None}
+    connection.execute(events.update().where(among(events.c.id, event_ids)), gone)
+    # First, so that an attempt being recorded either sees the flag or is wiped below.
+    lifecycle.erase(connection, event_ids)
+    its = select(deliveries.c.id).where(among(deliveries.c.event_id, event_ids))
+    connection.execute(
+        attempts.update()
+        .where(attempts.c.delivery_id.in_(its))
+        .values(response_body=None, response_headers=None, request_body=None)
+    )
+    batches.erase_answers(connection, event_ids)
 
 
 def view_event(row: EventHead) -> Event:

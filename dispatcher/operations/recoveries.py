@@ -2,28 +2,31 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 from sqlalchemy import Connection, func, select
 
 from dispatcher.base import clock, ids
 from dispatcher.base.errors import Conflict, Invalid
-from dispatcher.contract.inputs import DeliveryQuery, NewRecovery
-from dispatcher.core import audit, lifecycle, schedule
+from dispatcher.contract.inputs import DeliveryQuery, NewRecovery, PageQuery
+from dispatcher.core import audit, lifecycle, routing, schedule, svix_notices
 from dispatcher.core.access import Actor, find, visible
 from dispatcher.core.recovered import OUTCOME
 from dispatcher.operations import selections, unrouted
 from dispatcher.operations.deliveries import record_change
 from dispatcher.operations.selections import Counted, Selection, Share
 from dispatcher.services import Services
+from dispatcher.store import paging
 from dispatcher.store.records import Record
 from dispatcher.store.rows import EXISTING_ENDPOINT, DeliveryAtEndpoint, EndpointRow
 from dispatcher.store.statements import among, insert_many, upsert
 from dispatcher.store.tables import deliveries, endpoints, recovered, recoveries
-from dispatcher.views import Endpoint, Recovery
+from dispatcher.views import Endpoint, Page, Recovery
 
 _STEPS_WHILE_CALLER_WAITS = 3
 _CLOCKS_AGREE_WITHIN = 60
@@ -75,19 +78,27 @@ class _Step(NamedTuple):
 
 
 def recover_endpoint(services: Services, actor: Actor, endpoint_id: str, new: NewRecovery) -> Recovery:
+    filters = DeliveryQuery(since=new.since, until=new.until)
+    selection = Selection(include=new.include, filters=filters, types=new.types)
+    return recover(services, actor, endpoint_id, selection, dry_run=new.dry_run)
+
+
+def recover(
+    services: Services, actor: Actor, endpoint_id: str, selection: Selection, *, dry_run: bool = False
+) -> Recovery:
     """Counts and confirms in one call."""
     with services.database.read() as connection:
         endpoint = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT)
     actor.require("manage")
-    if (code := schedule.refusal(endpoint.status)) and not new.dry_run:
+    if (code := schedule.refusal(endpoint.status)) and not dry_run:
         raise Conflict(schedule.REFUSALS[code], code=code)
-    filters = DeliveryQuery(customer=endpoint.customer_id, since=new.since, until=new.until)
-    selection = Selection(include=new.include, filters=filters, types=new.types, endpoints=[endpoint.id])
+    filters = replace(selection.filters, customer=endpoint.customer_id)
+    selection = replace(selection, filters=filters, endpoints=[endpoint.id])
     counted, shares = selections.count(services, actor, selection)
-    if new.dry_run:
+    if dry_run:
         count = sum(each.count for each in shares)
         return Recovery(id=None, endpoint=endpoint.id, count=count, done=0, finished_at=None)
-    _begin(services, actor, msgspec.structs.replace(counted, selection=selection), shares)
+    _begin(services, actor, replace(counted, selection=selection), shares)
     return get(services, actor, counted.id)
 
 
@@ -100,6 +111,18 @@ def cancel_unsubscribed(services: Services, actor: Actor, endpoint: Endpoint) ->
         except_types=endpoint.event_types,
         dismiss=True,
     )
+    _begin_if_any(services, actor, selection)
+
+
+def reschedule(services: Services, actor: Actor, endpoint: Endpoint) -> None:
+    """For one that has been enabled again before the time of deliveries that it skipped."""
+    filters = DeliveryQuery(customer=endpoint.customer)
+    selection = Selection(include=("skipped",), filters=filters, endpoints=[endpoint.id], scheduled=True)
+    with suppress(Conflict):  # It has just been disabled again.
+        _begin_if_any(services, actor, selection)
+
+
+def _begin_if_any(services: Services, actor: Actor, selection: Selection) -> None:
     counted, shares = selections.count(services, actor, selection)
     if counted.count:
         _begin(services, actor, counted, shares)
@@ -114,7 +137,7 @@ def confirm(services: Services, actor: Actor, counted: Counted) -> None:
         if connection.scalar(select(recoveries.c.id).where(recoveries.c.id == counted.id)):
             return
         shares = selections.shares(connection, actor, selection, as_of)
-    _begin(services, actor, msgspec.structs.replace(counted, selection=selection), shares)
+    _begin(services, actor, replace(counted, selection=selection), shares)
 
 
 def get(services: Services, actor: Actor, recovery_id: str) -> Recovery:
@@ -132,6 +155,17 @@ def follow(services: Services, actor: Actor, recovery_id: str) -> tuple[Recovery
         counts = dict(connection.execute(select(outcome, func.count()).group_by(outcome)).all())
     so_far = {"succeeded": 0, "failed": 0, "pending": 0, **counts}
     return run.to(Recovery, endpoint=run.endpoint_id, **so_far), run.chosen
+
+
+def get_run(services: Services, actor: Actor, recovery_id: str) -> Run:
+    with services.database.read() as connection:
+        return find(connection, actor, Run, recovery_id)
+
+
+def list_runs(services: Services, actor: Actor, query: PageQuery) -> Page[Run]:
+    statement = Run.select().where(visible(actor, recoveries))
+    with services.database.read() as connection:
+        return paging.page(connection, Run, statement, [recoveries.c.id], query, lambda run: run)
 
 
 def running(services: Services, actor: Actor, endpoint_id: str | None = None) -> list[Run]:
@@ -242,6 +276,14 @@ def _advance(recovery_id: str, connection: Connection) -> tuple[bool, set[str]]:
     }
     taken_over = {"selection": msgspec.to_builtins(selection), "stages": []}
     connection.execute(recoveries.update().where(its), progress | taken_over)
+    if selection.task and run.customer_id and not has_more:
+        facts = {
+            "taskId": run.id,
+            "task": selection.task,
+            "status": "finished",
+            "data": {"messagesSent": done},
+        }
+        routing.store(connection, svix_notices.about_task(connection, run.customer_id, **facts))
     return has_more, set(woken)
 
 

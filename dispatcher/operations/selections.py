@@ -5,7 +5,7 @@ longer part of the selection, and the id can become a recovery only once.
 """
 
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
@@ -13,11 +13,12 @@ from sqlalchemy import ColumnElement, Connection, Select, and_, false, func, or_
 
 from dispatcher.base import ids
 from dispatcher.base.errors import Invalid
-from dispatcher.contract.inputs import DeliveryQuery, DeliveryStatus, Id, Input, Recoverable, TypePatterns
+from dispatcher.contract.fields import DeliveryStatus, Id, Recoverable, TypePatterns
+from dispatcher.contract.inputs import DeliveryQuery, Input
 from dispatcher.core import schedule
 from dispatcher.core.access import Actor, find
-from dispatcher.operations import unrouted
-from dispatcher.operations.deliveries import has_status, matching
+from dispatcher.operations import attempts, unrouted
+from dispatcher.operations.deliveries import IS_TRIED, has_status, matching
 from dispatcher.services import Services
 from dispatcher.store.rows import DeliveryAtEndpoint, EndpointRow
 from dispatcher.store.statements import among, rarely_false, unindexed
@@ -40,8 +41,15 @@ class Selection(Input, kw_only=True, omit_defaults=True):
     lifts: Annotated[list[Id], Meta(max_length=100)] | None = None
     ticked: Annotated[list[Id], Meta(max_length=MOST_TICKED)] | None = None
     except_types: TypePatterns | None = None
+    # Whether it has had an attempt or a fault, and the hundreds of the last answer's status: 0 for none.
+    tried: bool | None = None
+    status_class: Annotated[int, Meta(ge=0, le=500)] | None = None
+    # Only those whose `deliver_at` is still ahead.
+    scheduled: bool = False
     # Ends them instead of sending them: failed ones as dismissed, and waiting ones as unsubscribed.
     dismiss: bool = False
+    # What Svix's API calls it, if it began there.
+    task: Literal["endpoint.recover", "endpoint.replay", "endpoint.bulk-replay"] | None = None
 
     @property
     def statuses(self) -> list[DeliveryStatus]:
@@ -148,6 +156,14 @@ def members(actor: Actor, selection: Selection, status: str, as_of: datetime) ->
     if selection.except_types is not None:  # A test goes to its endpoint whatever that subscribes to.
         is_test = select(events.c.test).where(events.c.id == columns.event_id).scalar_subquery()
         checks += [~unrouted.of_types(columns.type, selection.except_types), ~is_test]
+    if selection.hurries and status == "pending":
+        checks.append(schedule.is_not_scheduled())
+    if selection.scheduled:
+        checks.append(columns.deliver_at > as_of)
+    if selection.tried is not None:
+        checks.append(IS_TRIED if selection.tried else ~IS_TRIED)
+    if selection.status_class is not None:
+        checks.append(attempts.in_status_class(columns.last_status_code, selection.status_class))
     if selection.without:
         checks.append(~among(columns.endpoint_id, selection.without))
     if not selection.dismiss:

@@ -7,14 +7,14 @@ from sqlalchemy import ColumnElement, Connection, Select, false, func, or_, sele
 
 from dispatcher.base import clock
 from dispatcher.base.pacing import paced
-from dispatcher.contract.inputs import DeliveryQuery
+from dispatcher.contract.inputs import SYSTEM_CUSTOMER, DeliveryQuery
 from dispatcher.core import interests, lifecycle, routing
 from dispatcher.core.access import not_erased
 from dispatcher.operations.events import view_event
 from dispatcher.rules.filters import Payload
 from dispatcher.store import paging
 from dispatcher.store.rows import EndpointRow, EventRow, events_referring_to
-from dispatcher.store.statements import unindexed
+from dispatcher.store.statements import has_name, unindexed
 from dispatcher.store.tables import deliveries, endpoints, events
 
 # It reads payloads, which may be 1 MiB each.
@@ -40,7 +40,7 @@ def of_types(column: ColumnElement[str], patterns: list[str] | None) -> ColumnEl
 
 def count(connection: Connection, endpoint: EndpointRow, wanted: Wanted) -> int:
     statement = _missed(endpoint, wanted)
-    if not endpoint.filter:
+    if not (endpoint.filter or endpoint.channels or endpoint.customer_id == SYSTEM_CUSTOMER):
         return connection.execute(statement.with_only_columns(func.count())).scalar_one()
     total, cursor = 0, None
     while True:
@@ -90,6 +90,8 @@ def _missed(endpoint: EndpointRow, wanted: Wanted) -> Select[Any]:
         *paging.matching(filters, event=events.c.id, type=events.c.type),
         routed.limit(1).scalar_subquery().is_(None),
     )
+    if filters.channel:
+        statement = statement.where(has_name(events.c.channels, filters.channel))
     if filters.reference:
         return statement.where(events.c.id.in_(events_referring_to(filters.reference)))
     return statement
@@ -105,11 +107,11 @@ def _chunk_after(statement: Select[Any], cursor: Cursor) -> Select[Any]:
 def _passing(
     connection: Connection, chunk: Select[Any], endpoint: EndpointRow
 ) -> tuple[list[routing.Draft], Cursor]:
-    """The events of a chunk that meet the endpoint's filter, and the next chunk's cursor."""
+    """The events of a chunk that can be read and meet the endpoint's filter, and the next chunk's cursor."""
     rows = EventRow.all(connection, chunk)
-    drafts = (routing.Draft(view_event(row), row.data or b"") for row in rows)
+    drafts = (routing.Draft(view_event(row), row.data) for row in rows if isinstance(row.data, bytes))
     cursor = (
         (clock.to_microseconds(rows[-1].created_at), rows[-1].id) if len(rows) == _EVENTS_AT_ONCE else None
     )
     passes_over = interests.of(connection, [endpoint])[endpoint.id].reason_to_pass_over
-    return [each for each in paced(drafts) if not passes_over(each.event.type, Payload(each.data))], cursor
+    return [each for each in paced(drafts) if not passes_over(each.event, Payload(each.data))], cursor

@@ -1,5 +1,6 @@
 """Emits events inside the product's own database transaction. docs/outbox.md is its manual."""
 
-from dispatcher.outbox.rows import emit, table
+from dispatcher.outbox.rows import emit
+from dispatcher.outbox.transactions import table
 
 __all__ = ["emit", "table"]

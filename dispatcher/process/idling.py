@@ -5,15 +5,20 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from itertools import takewhile
 from typing import Any
 
+from gevent import monkey
 from gunicorn.workers.ggevent import GeventWorker
+
+from dispatcher.process import serving
 
 # Whoever closes first must be the load balancer, or its next request may meet our close and become a 502.
 KEPT_SECONDS = 120
 MOST_IDLE = 3000
 _KEPT_WHILE_STOPPING = 0.5
 
+_PlainSocket = monkey.get_original("socket", "socket")
 _client: ContextVar[socket.socket] = ContextVar("client")
 # The connections that have not sent a request's whole head, oldest first, and since when.
 _idle: dict[socket.socket, float] = {}
@@ -26,27 +31,34 @@ class Worker(GeventWorker):  # type: ignore[misc]
 
     @contextmanager
     def timeout_ctx(self) -> Iterator[None]:
-        """gunicorn waits for each request's head inside this."""
+        """gunicorn waits for each request's head inside this. `notify` ends a long wait."""
         if len(_idle) >= MOST_IDLE:
             _hang_up(next(iter(_idle)))
-        _idle[_client.get()] = time.monotonic()
+        client = _client.get()
+        client.settimeout(None)  # The last request's.
+        _idle[client] = time.monotonic()
         try:
-            with super().timeout_ctx():
-                yield
+            yield
         finally:
-            _idle.pop(_client.get(), None)
+            _idle.pop(client, None)
 
     def notify(self) -> None:
         """gunicorn calls this every second, also while it waits for connections to end."""
         super().notify()
         if not self.alive:
-            latest = time.monotonic() - _KEPT_WHILE_STOPPING
-            for client in [each for each, since in _idle.items() if since < latest]:
-                _hang_up(client)
+            serving.stopping.set()
+        latest = time.monotonic() - (KEPT_SECONDS if self.alive else _KEPT_WHILE_STOPPING)
+        for client in list(takewhile(lambda each: _idle[each] < latest, _idle)):
+            _hang_up(client)
 
 
 def _hang_up(client: socket.socket) -> None:
     """A request that has just arrived is still read and answered."""
     del _idle[client]
+    # Not through gevent, which would end the wait with an error, or a copy, for which no file may be left.
     with suppress(OSError):
-        client.shutdown(socket.SHUT_RD)
+        plain = _PlainSocket(fileno=client.fileno())
+        try:
+            plain.shutdown(socket.SHUT_RD)
+        finally:
+            plain.detach()

@@ -3,10 +3,11 @@
 import os
 import resource
 import socket
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
-from wsgiref.types import WSGIApplication
+from wsgiref.types import WSGIApplication, WSGIEnvironment
 
 from dispatcher.base.errors import Misconfigured
 
@@ -14,6 +15,9 @@ from dispatcher.base.errors import Misconfigured
 DRAIN_SECONDS = 25
 _MOST_OPEN_FILES = 65536
 _LONGEST_GATHERING = 0.025
+MOST_LONG_POLLS = 5000
+# Set once this process takes no more requests, so that those which only wait can end.
+stopping = threading.Event()
 
 
 def allow_many_sockets() -> None:
@@ -30,6 +34,20 @@ def until_idle() -> None:
 
     with suppress(TimeoutError), gevent.Timeout(_LONGEST_GATHERING, TimeoutError):
         gevent.idle()
+
+
+def has_hung_up(environ: WSGIEnvironment) -> bool:
+    """Whether the client of a request that has been read has closed its connection."""
+    if (client := environ.get("gunicorn.socket")) is None:
+        return False
+    patience = client.gettimeout()
+    try:
+        client.settimeout(0)
+        return not client.recv(1, socket.MSG_PEEK)
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)
+    finally:
+        client.settimeout(patience)
 
 
 def listen(host: str, port: int, setting: str = "PORT") -> socket.socket:
@@ -52,12 +70,12 @@ def run(make_app: Callable[[], WSGIApplication], listener: socket.socket, **opti
     os.environ.pop("WEB_CONCURRENCY", None)
     from gunicorn.app.base import BaseApplication
 
-    from dispatcher.process import idling, uploads
+    from dispatcher.process import idling, long_urls, uploads
 
     allow_many_sockets()
     options = {
-        "worker_class": f"{idling.__name__}.Worker",
-        "worker_connections": idling.MOST_IDLE + 2 * uploads.MOST_UNFINISHED,
+        "worker_class": f"{long_urls.__name__}.Worker",
+        "worker_connections": idling.MOST_IDLE + 2 * uploads.MOST_UNFINISHED + MOST_LONG_POLLS,
         "keepalive": idling.KEPT_SECONDS,
         "pre_request": uploads.guard,
         "post_request": uploads.release,

@@ -28,6 +28,8 @@ _ROOM_KEPT = 2.0
 # Or for this long since its last step.
 _ROOM_KEPT_IN_SILENCE = 0.25
 _SEND_SECONDS = 60.0
+# A connection whose next request is always there already would otherwise never let another in.
+_REQUESTS_IN_A_TURN = 8
 _LINGER_SECONDS, _LINGER_BYTES = 2.0, 32 << 20
 _NO_ROOM = "Too many requests are being sent at once. Nothing was stored; try again shortly."
 
@@ -148,11 +150,10 @@ class Upload(io.RawIOBase):
 def guard(_worker: Any, request: Any) -> None:
     request.unreader.sock.settimeout(_SEND_SECONDS)  # For a client that does not read its answer.
     length = getattr(request.body.reader, "length", None)
-    if length == 0:
-        return
+    if length is not None and length <= len(request.unreader.buf.getvalue()):
+        return  # It came whole with its head, so there is nothing to wait for.
     request.body = Upload(request, length)
-    # In a flood of unfinished requests, those that have arrived whole go first.
-    if len(_budget.unfinished) > _CROWD and len(request.unreader.buf.getvalue()) < (length or math.inf):
+    if len(_budget.unfinished) > _CROWD:  # In a flood of unfinished requests, whole ones go first.
         pacing.step_aside()
 
 
@@ -161,3 +162,5 @@ def release(_worker: Any, request: Any, _environ: Any, _response: Any) -> None:
         upload.give_back()
         if not upload.is_finished:
             upload.linger()
+    if request.req_number % _REQUESTS_IN_A_TURN == 0:
+        pacing.let_others_run()

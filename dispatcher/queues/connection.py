@@ -7,11 +7,15 @@ from redis import Redis, RedisError
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from dispatcher.base import redis_urls
 from dispatcher.base.errors import Misconfigured
+from dispatcher.queues import sentinel
 
 
 def connect(url: str, timeout: float) -> Redis:
     """Checks the URL's options now, though nothing connects until it is used."""
+    if watched := redis_urls.watched(url):
+        url = watched.primary_url
     options: dict[str, Any] = {"socket_timeout": timeout, "socket_connect_timeout": timeout}
     if url.startswith("rediss:"):
         # From Python 3.13 on, the default refuses a CA without extensions that `openssl req -x509` omits.
@@ -21,6 +25,8 @@ def connect(url: str, timeout: float) -> Redis:
         redis: Redis = Redis.from_url(url, retry=Retry(NoBackoff(), 0), **options)
         given = redis.connection_pool.connection_kwargs
         redis.connection_pool.connection_class(**given)
+        if watched:
+            redis = sentinel.connect(watched, {"retry": given["retry"], **options})
     except (ValueError, TypeError, RedisError):
         raise Misconfigured("has an option that is unknown or not valid.", field="REDIS_URL") from None
     if authorities := given.get("ssl_ca_certs"):
@@ -31,6 +37,20 @@ def connect(url: str, timeout: float) -> Redis:
                 f"has `ssl_ca_certs`, which is not a readable PEM file: {error}", field="REDIS_URL"
             ) from None
     return redis
+
+
+def unverified(url: str) -> str:
+    """Still encrypted, but with any certificate. For a URL that a host sets and its user cannot edit."""
+    if not url.startswith(("rediss:", "rediss+sentinel:")):
+        return url
+    address, _, query = url.partition("?")
+    return f"{address}?ssl_cert_reqs=none&{query}"  # Of two values, redis-py takes the first.
+
+
+def reason(error: RedisError) -> str:
+    if "CERTIFICATE_VERIFY_FAILED" not in str(error):
+        return str(error)
+    return f"{error} Add `?ssl_ca_certs=FILE` to REDIS_URL, or set DISPATCHER_REDIS_TLS_VERIFY=false."
 
 
 def start_afresh(redis: Redis) -> None:

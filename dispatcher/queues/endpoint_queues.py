@@ -5,17 +5,22 @@ Each endpoint has an RQ queue that holds a window of its due deliveries. Beside 
     webhook:due          endpoints whose deliveries the relay should read from SQL, by when
     webhook:customers    customers with queued jobs, by when one may be claimed
     webhook:ready:<id>   the same for one customer's endpoints
+    webhook:newest       customers who may get extra turns, by when their last job was queued
+    webhook:crowded      customers who were refused a worker's slots, by when they last had a turn at them
+    webhook:crowded:<id> one customer's endpoints that were, by since when
     webhook:state:<id>   an endpoint's limits, and the concurrency that it has earned
     webhook:slots:<id>   its deliveries in flight, by when their leases end
     webhook:bell:<step>  what idle workers wait on, until there is something to relay or to claim
+    webhook:polled       a channel that names the polling endpoints which have something new
 
 All of it can be rebuilt from SQL. The scripts in lua/ are the only writers.
 """
 
 import json
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from importlib.resources import files
 from typing import Any, Literal, NamedTuple, cast
 
@@ -27,6 +32,7 @@ from rq.utils import utcformat
 
 from dispatcher.base import clock
 from dispatcher.base.logs import log
+from dispatcher.contract.inputs import MAX_EVENT_BYTES
 from dispatcher.queues import connection, survey
 from dispatcher.queues.survey import Survey
 
@@ -39,6 +45,7 @@ WINDOW = 50
 
 _BELLS = {"relay": "webhook:bell:relay", "claim": "webhook:bell:claim"}
 _REBUILT = "webhook:rebuilt"
+_POLLED = "webhook:polled"
 _NAMES = {
     "ALL_QUEUES": Queue.redis_queues_keys,
     "QUEUE": Queue.redis_queue_namespace_prefix + PREFIX,
@@ -48,12 +55,17 @@ _NAMES = {
     "JOB_DATA": json.dumps(["dispatcher.delivery.job.deliver", None, ["%s"], {}]),
     "DUE": "webhook:due",
     "CUSTOMERS": "webhook:customers",
+    "NEWEST": "webhook:newest",
+    "CROWDED": "webhook:crowded",
+    "CROWDED_OF": "webhook:crowded:",
     "READY": "webhook:ready:",
     "STATE": "webhook:state:",
     "SLOTS": "webhook:slots:",
     "RELAY_BELL": _BELLS["relay"],
     "CLAIM_BELL": _BELLS["claim"],
+    "POLLED": _POLLED,
     "WINDOW": WINDOW,
+    "MAX_EVENT_BYTES": MAX_EVENT_BYTES,
     "REBUILT": _REBUILT,
 }
 _SCRIPTS = ("wake", "offer", "take_due", "enqueue", "claim", "hold_slots", "forget")
@@ -86,6 +98,7 @@ class Offer(NamedTuple):
 
     windows: list[Window]
     wakes: list[str]
+    polled: list[str]
 
 
 class Release(msgspec.Struct, omit_defaults=True):
@@ -132,7 +145,7 @@ class Queues:
             self._tell("wake", wakes)
 
     def offer(self, new: Offer) -> None:
-        if new.windows or new.wakes:
+        if any(new):
             self._tell("offer", {"created_at": utcformat(clock.now()), **new._asdict()})
 
     def _tell(self, script: str, request: object) -> None:
@@ -147,7 +160,7 @@ class Queues:
             self.note_failure(error)
 
     def note_failure(self, error: RedisError) -> None:
-        log.warning("redis_unavailable", reason=str(error))
+        log.warning("redis_unavailable", reason=connection.reason(error))
         connection.start_afresh(self.redis)
 
     def forget(self, endpoint_ids: Sequence[str]) -> None:
@@ -164,6 +177,17 @@ class Queues:
         """The step that has work: `relay` or `claim`."""
         rung = cast(list[bytes] | None, self.redis.blpop(list(_BELLS.values()), seconds))
         return rung[0].decode().rpartition(":")[2] if rung else None
+
+    def hear_of_polled(self, seconds: float) -> Iterator[list[str]]:
+        """Endpoints that have something new, after an empty list once it listens. Some may be missed."""
+        end = time.monotonic() + seconds
+        with self.redis.pubsub() as channel:
+            channel.subscribe(_POLLED)
+            # Until Sentinels name another primary: the old one may have frozen, and would never say so.
+            is_current = partial(self.redis.connection_pool.owns_connection, cast(Any, channel.connection))
+            while (left := end - time.monotonic()) > 0 and is_current():
+                if heard := channel.get_message(timeout=min(left, 2)):
+                    yield heard["data"].decode().split() if heard["type"] == "message" else []
 
     def take_due(self, most: int) -> tuple[list[str], float | None]:
         endpoint_ids, wait = self._run("take_due", most)

@@ -1,17 +1,21 @@
-"""One processor's hold on one event at a time. Every change checks that the hold is still its own."""
+"""One processor's hold on its events. Every change checks that the hold is still its own."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 from typing import Any
 
+from msgspec.structs import replace
 from sqlalchemy import (
-    ColumnElement,
     Connection,
     Executable,
-    ScalarSelect,
+    Integer,
+    Select,
     bindparam,
     case,
     exists,
+    func,
     select,
+    union_all,
     update,
 )
 
@@ -19,7 +23,7 @@ from dispatcher.base import clock
 from dispatcher.receiver.tables import events, pause_scope, pauses, processors
 from dispatcher.store.database import Database
 from dispatcher.store.records import Record
-from dispatcher.store.statements import upsert
+from dispatcher.store.statements import among, update_many, upsert
 
 
 class Claimed(Record, frozen=True):
@@ -35,6 +39,8 @@ class Claimed(Record, frozen=True):
     traceparent: str | None
     attempts: int
     crashes: int
+    # As it was before the claim: its place in line.
+    next_attempt_at: datetime
     last_error: str | None
     history: list[dict[str, Any]] | None
     headers: dict[str, str]
@@ -54,34 +60,65 @@ class Claimed(Record, frozen=True):
         }
 
 
+class _Due(Record, frozen=True, order=True):
+    table = events
+    computed = {
+        "size": func.length(events.c.body),
+        "has_crashed": events.c.claimed_by.is_not(None) | (events.c.crashes > 0),
+    }
+
+    next_attempt_at: datetime
+    id: str
+    size: int
+    has_crashed: bool
+
+
 _ATTEMPTS_KEPT = 30
-_CHANGE = update(events).where(
-    events.c.id == bindparam("inbox_id"), events.c.claimed_by == bindparam("holder")
-)
-
-
-def _taking(sources: list[str]) -> Executable:
-    """Each source's first is looked up apart, so a paused one's backlog is never read."""
-
-    def first_of(source: str) -> ScalarSelect[str]:
-        is_paused = exists().where(pauses.c.scope.in_([pause_scope(None), pause_scope(source)]))
-        return _first(events.c.source == source, events.c.next_attempt_at <= bindparam("now"), ~is_paused)
-
-    return (
-        update(events)
-        .where(events.c.id == _first(events.c.id.in_([first_of(each) for each in sources])))
-        .values(
-            attempts=events.c.attempts + 1,
-            # A claim that is still there was never settled, so its processor died.
-            crashes=events.c.crashes + case((events.c.claimed_by.is_(None), 0), else_=1),
-        )
-        .returning(*Claimed.columns())
+_MOST_BYTES_TAKEN = 4 * 1024 * 1024
+_IS_OURS = events.c.claimed_by == bindparam("holder")
+_CHANGE = update(events).where(events.c.id == bindparam("inbox_id"), _IS_OURS)
+_LOCK_OURS = select(events.c.id).where(among(events.c.id, "inbox_ids"), _IS_OURS).with_for_update()
+_TAKE = (
+    update(events)
+    .where(among(events.c.id, "inbox_ids"))
+    .values(
+        attempts=events.c.attempts + 1,
+        # A claim that is still there was never settled, so its processor died.
+        crashes=events.c.crashes + case((events.c.claimed_by.is_(None), 0), else_=1),
     )
+    .returning(*Claimed.columns())
+)
+# Statistics lag behind a burst, and the planner would then read and sort the whole backlog each time.
+_BY_INDEX = "SET LOCAL enable_seqscan = off; SET LOCAL enable_sort = off"
 
 
-def _first(*conditions: ColumnElement[bool]) -> ScalarSelect[str]:
-    in_order = select(events.c.id).where(*conditions).order_by(events.c.next_attempt_at, events.c.id)
-    return in_order.limit(1).with_for_update(skip_locked=True).correlate(None).scalar_subquery()
+def _first_due(sources: list[str]) -> Executable:
+    """Each source's first are looked up apart, so a paused one's backlog is never read."""
+
+    def of(source: str) -> Select[Any]:
+        is_paused = exists().where(pauses.c.scope.in_([pause_scope(None), pause_scope(source)]))
+        due = _Due.select().where(
+            events.c.source == source, events.c.next_attempt_at <= bindparam("now"), ~is_paused
+        )
+        first = due.order_by(events.c.next_attempt_at, events.c.id).limit(bindparam("most", type_=Integer))
+        return select(first.with_for_update(skip_locked=True).subquery())
+
+    return union_all(*map(of, sources))
+
+
+def _together(due: list[_Due]) -> Iterator[_Due]:
+    """An event that a processor died with goes alone, so that the next crash is blamed on the right one."""
+    first, *others = due
+    yield first
+    size = first.size
+    for each in others:
+        if first.has_crashed or each.has_crashed or (size := size + each.size) > _MOST_BYTES_TAKEN:
+            return
+        yield each
+
+
+def _finished(status: str) -> dict[str, Any]:
+    return {"status": status, "claimed_by": None, "next_attempt_at": None, "finished_at": clock.now()}
 
 
 class Claims:
@@ -92,21 +129,45 @@ class Claims:
         self._holder = holder
         self._sources = list(sources)
         self._lease = lease
-        self._take = _taking(self._sources)
+        self._first_due = _first_due(self._sources)
 
-    def take(self) -> Claimed | None:
+    def take(self, most: int = 1) -> list[Claimed]:
         """Committed before any handler runs, so an attempt counts even if it kills the process."""
         with self._database.write() as connection:
+            if not self._database.is_sqlite:
+                connection.exec_driver_sql(_BY_INDEX)
+            if not (due := _Due.all(connection, self._first_due, {"now": clock.now(), "most": most})):
+                return []
+            places = {each.id: each.next_attempt_at for each in _together(sorted(due)[:most])}
             claim = {"claimed_by": self._holder, "next_attempt_at": clock.after(self._lease)}
-            return Claimed.first(connection, self._take, {"now": clock.now(), **claim})
+            taken = {row.id: row for row in Claimed.all(connection, _TAKE, {"inbox_ids": places, **claim})}
+        return [replace(taken[inbox_id], next_attempt_at=place) for inbox_id, place in places.items()]
+
+    def settle(self, finished: Sequence[tuple[Claimed, str]], not_begun: Sequence[Claimed]) -> set[str]:
+        """Each of `finished` comes with its status. Returns the ids that were still ours."""
+        ended = [{"id": row.id, **_finished(status), **row.ended(status)} for row, status in finished]
+        unclaimed = [
+            {
+                "id": row.id,
+                "claimed_by": None,
+                "attempts": row.attempts - 1,
+                "next_attempt_at": row.next_attempt_at,
+            }
+            for row in not_begun
+        ]
+        with self._database.write() as connection:
+            held = {"inbox_ids": [each["id"] for each in ended + unclaimed], "holder": self._holder}
+            ours = set(connection.scalars(_LOCK_OURS, held))
+            for changes in (ended, unclaimed):
+                update_many(connection, events, [each for each in changes if each["id"] in ours])
+        return ours
 
     def renew(self, inbox_id: str) -> None:
         with self._database.write() as connection:
             self._change(connection, inbox_id, next_attempt_at=clock.after(self._lease))
 
     def finish(self, connection: Connection, inbox_id: str, status: str, **more: Any) -> bool:
-        ended = {"claimed_by": None, "next_attempt_at": None, "finished_at": clock.now()}
-        return self._change(connection, inbox_id, status=status, **ended, **more)
+        return self._change(connection, inbox_id, **_finished(status), **more)
 
     def postpone(self, connection: Connection, inbox_id: str, seconds: float, **more: Any) -> bool:
         return self._change(

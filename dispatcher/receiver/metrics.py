@@ -24,7 +24,7 @@ _COUNTERS = {
 }
 _HISTOGRAMS = {
     "acknowledge_seconds": "From the start of a request to its 2xx.",
-    "process_seconds": "From the start of an event's handlers to their commit.",
+    "process_seconds": "From the start of an event's handlers to the commit of what they wrote.",
 }
 _BACKLOGS = {"pending": ("backlog", "events that wait"), "dead": ("dead_letters", "dead letters")}
 # Senders choose the types, so their number needs a bound.

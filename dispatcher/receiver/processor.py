@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from opentelemetry.trace import SpanKind, StatusCode
@@ -16,10 +16,11 @@ from dispatcher.base import backoff, clock, ids, tracing
 from dispatcher.base.errors import Unavailable
 from dispatcher.base.logs import fault, log
 from dispatcher.base.settings import Settings
-from dispatcher.receiver import failures
+from dispatcher.receiver import failures, rounds
 from dispatcher.receiver.claims import Claimed, Claims
 from dispatcher.receiver.inbox import Inbox
 from dispatcher.receiver.metrics import Metrics
+from dispatcher.receiver.rounds import Round
 from dispatcher.receiver.router import Event, PermanentFailure, Router
 from dispatcher.receiver.settings import InboxSettings
 from dispatcher.store.database import Database
@@ -69,6 +70,7 @@ class Processor:
         self._running: tuple[str, float] | None = None
         self._locks_out_others = False
         self._next_expiry = 0.0
+        self._round_size = 1
 
     def run(self, should_stop: Callable[[], bool], burst: bool = False) -> None:
         finished = threading.Event()
@@ -98,24 +100,40 @@ class Processor:
         if time.monotonic() >= self._next_expiry:
             expired = Inbox(self._database).expire(clock.after(-self._limits.retention_days * 86400))
             self._next_expiry = time.monotonic() + (0 if expired else _EXPIRY_SECONDS)
-        row = self._claims.take()
-        if row is None:
+        current = Round(self._claims, self._round_size)
+        if not current:
             return False
-        self._running = (row.id, time.monotonic())
+        # A handler that turns out slow must not keep the rest of its round waiting.
+        timer = threading.Timer(rounds.SECONDS, self._settle_meanwhile, [current])
+        timer.daemon = True
+        if len(current) > 1:
+            timer.start()
         try:
-            self._attempt(row, should_stop)
+            for row in current:
+                self._attempt(row, current, should_stop)
+                if should_stop():
+                    break
+            self._round_size = current.next_size()
         finally:
-            self._running, self._locks_out_others = None, False
+            timer.cancel()
+            _outlasting_outage(current.settle, should_stop)
         return True
 
-    def _attempt(self, row: Claimed, should_stop: Callable[[], bool]) -> None:
+    def _settle_meanwhile(self, current: Round) -> None:
+        if not self._locks_out_others:
+            with suppress(Exception):  # The round's end tries again, and raises.
+                current.settle()
+
+    def _attempt(self, row: Claimed, current: Round, should_stop: Callable[[], bool]) -> None:
         event, started = _event(row), time.perf_counter()
         failure: dict[str, Any] = {}
+        is_stored = True
         with tracing.span("process webhook", SpanKind.CONSUMER, row.traceparent) as span:
+            self._running = (row.id, time.monotonic())
             try:
                 if row.crashes >= _MAX_CRASHES:
                     raise PermanentFailure(f"Its processor died or timed out on it {_MAX_CRASHES} times.")
-                state = self._handle(row, event)
+                state, is_stored = self._handle(row, event)
             except _LostClaim:
                 state = "superseded"
             except (Exception, SystemExit) as error:
@@ -123,21 +141,27 @@ class Processor:
                 failure = fault(cause)
                 span.set_status(StatusCode.ERROR)
                 state = self._record_failure(row, event, cause, should_stop)
-            facts = {"state": state, "event_id": event.id, "attempt": event.attempt}
-            for name in ("source", "tenant", "delivery_id", "type", "inbox_id", "correlation_id"):
-                if value := getattr(event, name):
-                    facts[name] = value
-            span.set_attributes({f"webhook.{name}": str(value) for name, value in facts.items()})
-        seconds = time.perf_counter() - started
+            finally:
+                self._running, self._locks_out_others = None, False
+            if span.is_recording():
+                facts = _facts(event, state)
+                span.set_attributes({f"webhook.{name}": str(value) for name, value in facts.items()})
+        report = partial(self._report, event, time.perf_counter() - started, failure)
+        if is_stored:
+            report(state)
+        else:
+            current.note(row, state, report)
+
+    def _report(self, event: Event, seconds: float, failure: dict[str, Any], state: str) -> None:
         if state in ("processed", "ignored", "retried", "dead"):
             self._metrics.count(state, event.source)
         if state == "processed":
             self._metrics.observe("process_seconds", seconds, event.source, event.type)
         write = log.warning if failure else log.info
-        write("webhook_processed", **facts, duration_ms=round(seconds * 1000), **failure)
+        write("webhook_processed", **_facts(event, state), duration_ms=round(seconds * 1000), **failure)
 
-    def _handle(self, row: Claimed, event: Event) -> str:
-        """The handlers' writes and the event's new status are one commit."""
+    def _handle(self, row: Claimed, event: Event) -> tuple[str, bool]:
+        """The new status, and whether it is stored: with the handlers' writes, if any, in one commit."""
         handlers = self._router.handlers(event)
         status = "processed" if handlers else "ignored"
         with ExitStack() as transaction:
@@ -155,9 +179,11 @@ class Processor:
                     if inspect.isawaitable(handler(event, session)):
                         raise PermanentFailure("The handler returned an awaitable, which nothing awaits.")
                     session.commit()  # Or the next handler's rollback() would undo this one's writes.
+            if not connect.cache_info().currsize:
+                return status, False
             if not self._claims.finish(connect(), event.inbox_id, status, **row.ended(status)):
                 raise _LostClaim
-        return status
+        return status, True
 
     def _record_failure(
         self, row: Claimed, event: Event, error: BaseException, should_stop: Callable[[], bool]
@@ -180,11 +206,12 @@ class Processor:
     def _hand_back(self, event: Event, should_stop: Callable[[], bool]) -> None:
         """The database is down, which is not the event's fault: once it is back, the attempt is undone."""
         self._running = None
-        while not should_stop():
-            with suppress(Unavailable), self._database.write() as connection:
+
+        def undo() -> None:
+            with self._database.write() as connection:
                 self._claims.postpone(connection, event.inbox_id, 0, attempts=event.attempt - 1)
-                return
-            time.sleep(_OUTAGE_SECONDS)
+
+        _outlasting_outage(undo, should_stop)
 
     def _keep_lease(self, finished: threading.Event) -> None:
         while not finished.wait(min(self._settings.lease, self._limits.handler_timeout) / 4):
@@ -201,6 +228,22 @@ class Processor:
             elif not self._locks_out_others:  # Or nobody can write: neither a rival's claim nor this.
                 with suppress(Unavailable):
                     self._claims.renew(inbox_id)
+
+
+def _outlasting_outage(write: Callable[[], object], should_stop: Callable[[], bool]) -> None:
+    while True:
+        with suppress(Unavailable):
+            write()
+            return
+        if should_stop():
+            return
+        time.sleep(_OUTAGE_SECONDS)
+
+
+def _facts(event: Event, state: str) -> dict[str, Any]:
+    names = ("source", "tenant", "delivery_id", "type", "inbox_id", "correlation_id")
+    known = {name: value for name in names if (value := getattr(event, name))}
+    return {"state": state, "event_id": event.id, "attempt": event.attempt, **known}
 
 
 def _event(row: Claimed) -> Event:

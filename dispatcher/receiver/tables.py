@@ -16,7 +16,7 @@ from sqlalchemy import (
 )
 
 from dispatcher.store.columns import NAMING_CONVENTION, Json, Key, Timestamp, partial_index
-from dispatcher.store.migrate import compatibility_table
+from dispatcher.store.compatibility import compatibility_table
 from dispatcher.store.prometheus import samples_table
 from dispatcher.store.throttle import tries_table
 

@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import datetime
 from functools import lru_cache
 from typing import Any
@@ -15,12 +15,14 @@ from dispatcher.base import clock
 from dispatcher.base.errors import Conflict, Invalid
 from dispatcher.base.vault import Vault
 from dispatcher.contract import signing
+from dispatcher.contract.fields import AuthMethod
 from dispatcher.contract.inputs import MASK, LegacySignature
 
 _MOST_RETIRING = 9
+_SMALL = 4096
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]{1,128}")
 # urllib3 gives one value a meaning of its own.
-_HEADER_VALUE = re.compile(r"(?!@@@SKIP_HEADER@@@)[\t -~]*")
+HEADER_VALUE = re.compile(r"(?!@@@SKIP_HEADER@@@)[\t -~]*")
 # Ours, and those that frame the request or steer a proxy.
 _RESERVED_HEADER = re.compile(
     r"(webhook|proxy)-.*|content-(type|length|encoding)|(transfer|accept)-encoding"
@@ -51,18 +53,59 @@ class Legacy(_Stored, frozen=True):
     secret: str
 
 
+class OAuth2(_Stored, frozen=True, kw_only=True):
+    token_url: str
+    client_id: str
+    auth_method: AuthMethod
+    client_secret: str | None = None
+    private_key: str | None = None
+    key_id: str | None = None
+    scopes: list[str] | None = None
+    params: dict[str, str] | None = None
+    refresh_token: str | None = None
+
+
+class Tls(_Stored, frozen=True, kw_only=True):
+    certificate: str | None = None
+    key: str | None = None
+    ca: str | None = None
+
+
+class Transformation(_Stored, frozen=True):
+    code: str
+    enabled: bool
+
+
+_PARTS: dict[str, type[_Stored]] = {
+    "legacy": Legacy,
+    "oauth2": OAuth2,
+    "tls": Tls,
+    "transformation": Transformation,
+}
+
+
 class Credentials(_Stored, frozen=True, kw_only=True):
     secret: str
     retiring: tuple[Retiring, ...] = ()
     headers: dict[str, str] = {}
+    # Those that were set through Svix's API, whose callers read the values back.
+    readable_headers: tuple[str, ...] = ()
     userinfo: str | None = None
     legacy: Legacy | None = None
+    oauth2: OAuth2 | None = None
+    tls: Tls | None = None
+    # Here too, since people write keys into their code.
+    transformation: Transformation | None = None
+    # The `credentials` of a kind other than HTTP: those that are read back, and the others.
+    login: dict[str, str] = {}
+    login_secrets: dict[str, str] = {}
     # Of the request that made the endpoint. It is derived from secrets, so it is kept with them.
     request_digest: str | None = None
 
     @property
     def needs_newer_release(self) -> bool:
-        return any(part and part.unknown for part in (self, self.legacy, *self.retiring))
+        parts = (self, self.legacy, self.oauth2, self.tls, self.transformation, *self.retiring)
+        return any(part and part.unknown for part in parts)
 
     @property
     def scheme(self) -> signing.Scheme:
@@ -80,6 +123,10 @@ class Credentials(_Stored, frozen=True, kw_only=True):
     def live_secrets(self) -> list[str]:
         return [self.secret, *(each.secret for each in self.still_retiring())]
 
+    def for_another_server(self) -> "Credentials":
+        """Only what signs, which gives nothing away."""
+        return Credentials(secret=self.secret, retiring=self.retiring, legacy=self.legacy)
+
     def rotated(self, secret: str, overlap: float) -> "Credentials":
         """No older secret outlives the overlap, so an overlap of 0 ends a leak at once."""
         end = clock.after(overlap)
@@ -92,22 +139,28 @@ class Credentials(_Stored, frozen=True, kw_only=True):
             )
         return replace(self, secret=secret, retiring=retiring)
 
-    def with_headers(self, given: Mapping[str, str]) -> "Credentials":
+    def with_headers(self, given: Mapping[str, str], readable: Collection[str] = ()) -> "Credentials":
         stored = {name.lower(): value for name, value in self.headers.items()}
         headers = {}
         for name, typed in given.items():
-            _check_header_name(name, "headers")
+            check_header_name(name, "headers")
             value = stored.get(name.lower()) if typed == MASK else typed.strip()
             if value is None:
                 raise Invalid(f"has no stored value for {MASK} to keep. Give one.", field=f"headers.{name}")
-            if not _HEADER_VALUE.fullmatch(value):
+            if not HEADER_VALUE.fullmatch(value):
                 raise Invalid("must be printable ASCII on one line.", field=f"headers.{name}")
             headers[name] = value
-        return replace(self, headers=headers)
+        was_readable = {name.lower() for name in self.readable_headers}
+        shown = [
+            name
+            for name, typed in given.items()
+            if (name.lower() in was_readable if typed == MASK else name in readable)
+        ]
+        return replace(self, headers=headers, readable_headers=tuple(shown))
 
     def with_legacy(self, given: LegacySignature | None) -> "Credentials":
         if given is not None:
-            _check_header_name(given.header, "legacy_signature.header")
+            check_header_name(given.header, "legacy_signature.header")
         if given is not None and given.secret == MASK:
             if self.legacy is None:
                 raise Invalid(f"has no stored value for {MASK} to keep.", field="legacy_signature.secret")
@@ -120,22 +173,31 @@ class Credentials(_Stored, frozen=True, kw_only=True):
     def seal(self, vault: Vault) -> str:
         names = [name.lower() for name in self.headers]
         names += ["authorization"] if self.userinfo else []
+        names += ["authorization"] if self.oauth2 else []
         names += [self.legacy.header.lower()] if self.legacy else []
         if repeated := next((name for name in names if names.count(name) > 1), None):
             raise Invalid(
-                f"`{repeated}` would be sent twice. A URL's password and a legacy signature are headers too.",
+                f"`{repeated}` would be sent twice. Passwords, OAuth2 and legacy signatures are headers.",
                 field="headers",
             )
         stored = self.together() | {"retiring": [each.together() for each in self.retiring]}
-        return vault.seal(msgspec.json.encode(stored | {"legacy": self.legacy and self.legacy.together()}))
+        parts = {name: part.together() for name in _PARTS if (part := getattr(self, name))}
+        return vault.seal(msgspec.json.encode(stored | parts))
 
 
-@lru_cache(maxsize=20_000)
 def unseal(vault: Vault, sealed: str) -> Credentials:
+    return (_unseal_small if len(sealed) < _SMALL else _unseal_large)(vault, sealed)
+
+
+def _unseal(vault: Vault, sealed: str) -> Credentials:
     stored = msgspec.json.decode(vault.unseal(sealed))
     stored["retiring"] = [Retiring.apart(each) for each in stored.get("retiring", ())]
-    stored["legacy"] = stored.get("legacy") and Legacy.apart(stored["legacy"])
+    stored |= {name: kind.apart(stored[name]) for name, kind in _PARTS.items() if stored.get(name)}
     return msgspec.convert(Credentials.apart(stored), Credentials)
+
+
+# Certificates and code can make one 100 kB.
+_unseal_small, _unseal_large = lru_cache(20_000)(_unseal), lru_cache(500)(_unseal)
 
 
 def secret_for(scheme: signing.Scheme, imported: str | None) -> str:
@@ -158,7 +220,7 @@ def secret_for(scheme: signing.Scheme, imported: str | None) -> str:
     return signing.encode_key(prefix, key)
 
 
-def _check_header_name(name: str, field: str) -> None:
+def check_header_name(name: str, field: str) -> None:
     if not _HEADER_NAME.fullmatch(name):
         raise Invalid(f"{name[:128]!r} is not a header name. Use letters, digits and hyphens.", field=field)
     if _RESERVED_HEADER.fullmatch(name.lower()):

@@ -11,9 +11,12 @@ from dispatcher.rules.credentials import Credentials
 
 def of_credentials(secrets: Credentials) -> set[str]:
     found = {part for value in secrets.headers.values() for part in (value, value.rpartition(" ")[2])}
+    found.update(secrets.login_secrets.values())
     if secrets.userinfo:
         user, _, password = secrets.userinfo.partition(":")
         found |= {secrets.basic_token, unquote(password or user)}
+    if secrets.oauth2:
+        found |= {each for each in (secrets.oauth2.client_secret, secrets.oauth2.refresh_token) if each}
     return found
 
 

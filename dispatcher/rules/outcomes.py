@@ -5,6 +5,10 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 TIMEOUT = "timeout"
+UNACKNOWLEDGED = "unacknowledged"
+TOKEN_ERROR = "token_error"
+TRANSFORMATION_FAILED = "transformation_failed"
+TRANSFORMATION_CANCELLED = "transformation_cancelled"
 
 
 @dataclass(slots=True)
@@ -19,9 +23,12 @@ class Answer:
 
 @dataclass(slots=True)
 class Outcome:
-    """`retry` is a failure that may pass, `failed` one that will not, and `gone` disables the endpoint."""
+    """`retry` is a failure that may pass, `failed` one that will not, and `gone` disables the endpoint.
 
-    result: Literal["succeeded", "retry", "failed", "gone"]
+    `cancelled` is the endpoint's own choice not to be sent this one, and says nothing of its health.
+    """
+
+    result: Literal["succeeded", "retry", "failed", "gone", "cancelled"]
     # A stable code, and a sentence that a customer can act on.
     error_code: str | None = None
     error: str | None = None
@@ -29,9 +36,13 @@ class Outcome:
     retry_after: float = 0
     # The other side cannot keep up, so it should get fewer at once.
     overloaded: bool = False
-    # As the log may show them.
+    # The other side did not accept the token, so a new one may help.
+    unauthorized: bool = False
+    # As the log may show them. Without any, it did not come to a request.
     sent_headers: Mapping[str, str] = field(default_factory=dict)
     answer: Answer = field(default_factory=Answer)
+    # What the log calls the request, unless it was a POST.
+    method: str | None = None
 
     @property
     def is_success(self) -> bool:

@@ -13,7 +13,7 @@ _LONGEST_WAIT_AFTER_FAULT = 60.0
 
 @dataclass(slots=True)
 class Decision:
-    result: Literal["succeeded", "retry", "failed"]
+    result: Literal["succeeded", "retry", "failed", "cancelled"]
     retry_in: float = 0
 
 
@@ -21,6 +21,8 @@ def decide(outcome: Outcome, tries: int, settings: Settings) -> Decision:
     """`tries` counts the attempts of this schedule, the one that came to `outcome` included."""
     if outcome.is_success:
         return Decision("succeeded")
+    if outcome.result == "cancelled":
+        return Decision("cancelled")
     if outcome.result != "retry" or tries >= settings.retry_attempts:
         return Decision("failed")
     wait = backoff.delay(tries, settings.retry_base, settings.retry_factor, settings.retry_cap)

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import JSON, BigInteger, DateTime, Dialect, Index, Text, TypeDecorator, text
+from sqlalchemy import JSON, BigInteger, DateTime, Dialect, Index, Text, TextClause, TypeDecorator, text
 from sqlalchemy.types import TypeEngine
 
 from dispatcher.base import clock
@@ -38,5 +38,5 @@ class Timestamp(TypeDecorator[datetime]):
         return value.astimezone(UTC) if value else None
 
 
-def partial_index(name: str, *columns: str, where: str, unique: bool = False) -> Index:
+def partial_index(name: str, *columns: str | TextClause, where: str, unique: bool = False) -> Index:
     return Index(name, *columns, unique=unique, sqlite_where=text(where), postgresql_where=text(where))

@@ -13,7 +13,7 @@ from sqlalchemy import URL, Connection, Engine, exc
 from dispatcher.base import database_urls
 from dispatcher.base.errors import Locked, Misconfigured, Unavailable, outage_reason
 from dispatcher.base.logs import log
-from dispatcher.store import engines, failures
+from dispatcher.store import engines, failures, sealed
 
 T = TypeVar("T")
 
@@ -39,6 +39,7 @@ class Database:
         lock_wait: float | None = None,
         prepared: Literal["none", "writers", "all"] = "none",
         setting: str = "DATABASE_URL",
+        cipher: sealed.Cipher | None = None,
     ) -> None:
         self.url = _parse(url, setting)
         self.is_sqlite = self.url.get_backend_name() == "sqlite"
@@ -46,12 +47,18 @@ class Database:
             self._readers = engines.for_sqlite(self.url, busy_timeout=engines.LOCK_WAIT_SECONDS)
             # SQLite's own wait would block a whole gevent process, so writers wait in Python.
             self._writers = engines.for_sqlite(self.url, busy_timeout=0)
-            self._impatient = self._writers
+            self._impatient = self._one_shots = self._writers
         else:
             pool = partial(engines.for_postgres, self.url, check_connections)
             self._readers = pool(prepared == "all", lock_wait, isolation_level="AUTOCOMMIT")
             self._writers = pool(prepared != "none", lock_wait, max_idle_in_transaction)
             self._impatient = pool(prepared != "none", _IMPATIENT_SECONDS, max_idle_in_transaction)
+            self._one_shots = pool(
+                prepared != "none", _IMPATIENT_SECONDS, max_idle_in_transaction, isolation_level="AUTOCOMMIT"
+            )
+        self._pools = self._readers, self._writers, self._impatient, self._one_shots
+        if cipher:
+            sealed.CIPHERS.update({each.dialect: cipher for each in self._pools})
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
@@ -80,7 +87,22 @@ class Database:
             with self.write(impatient=impatient) as connection:
                 return work(connection)
 
+        try:
+            return once()  # The first try is spared the cost of setting up retries.
+        except Exception as error:
+            if not failures.lost_race(error):
+                raise
         return _after_lost_races(once)
+
+    def try_once(self, work: Callable[[Connection], T]) -> T | None:
+        """Like an impatient `transact` whose one write commits by itself. None if it loses a race."""
+        try:
+            with self._outages(), self._one_shots.connect() as connection:
+                return work(connection)
+        except Exception as error:
+            if not failures.lost_race(error):
+                raise
+        return None
 
     def in_chunks(self, work: Callable[[Connection], object], most: float = math.inf) -> bool:
         """Repeats `work` while it returns something true, resting so that other writers get turns.
@@ -105,7 +127,7 @@ class Database:
 
     def close(self) -> None:
         """Drops the pooled connections. The next use opens new ones."""
-        for pool in (self._readers, self._writers, self._impatient):
+        for pool in self._pools:
             pool.dispose()
 
     def _begin(self, impatient: bool) -> Connection:

@@ -3,6 +3,8 @@
 import math
 import sqlite3
 import time
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -11,8 +13,12 @@ from sqlalchemy.pool import ConnectionPoolEntry
 
 LOCK_WAIT_SECONDS = 10
 _TRUSTED_FOR_SECONDS = 0.1
-# PostgreSQL 14 and newer report these whenever they change, so reading them costs no round trip.
-_READ_ONLY_SIGNS = (b"in_hot_standby", b"default_transaction_read_only")
+_LONGEST_STATEMENT = 16 << 10
+# Or a plan made while a table was small would go on scanning it as it grows.
+_BY_INDEX = {
+    **dict.fromkeys(["enable_seqscan", "enable_hashjoin", "enable_mergejoin"], "off"),
+    "plan_cache_mode": "force_generic_plan",
+}
 
 
 def _engine(url: URL, **options: Any) -> Engine:
@@ -47,41 +53,33 @@ def for_postgres(
     max_idle_in_transaction: float | None = None,
     **options: Any,
 ) -> Engine:
-    engine = _engine(
-        url,
+    from dispatcher.base import postgres
+
+    # psycopg parses a longer statement again at every call, and an emit's and a load's are over its 4 kB.
+    with suppress(ImportError):  # The module is private, and only speed depends on it.
+        from psycopg import _queries
+
+        _queries.MAX_CACHED_STATEMENT_LENGTH = _LONGEST_STATEMENT
+    # An acknowledgement promises a synced commit, whatever the server's default is.
+    settings: dict[str, Any] = {"TimeZone": "UTC", "jit": "off", "synchronous_commit": postgres.SYNCED}
+    if prepares:
+        settings |= _BY_INDEX
+    if lock_wait:
+        settings["lock_timeout"] = f"{lock_wait * 1000:.0f}"
+    if max_idle_in_transaction:
+        settings["idle_in_transaction_session_timeout"] = f"{max_idle_in_transaction * 1000:.0f}"
+    create = partial(
+        _engine,
         pool_size=5,
         max_overflow=5,
         connect_args={"prepare_threshold": 2 if prepares else None, "client_encoding": "utf8"},
         **options,
     )
-
-    @event.listens_for(engine, "connect")
-    def configure(connection: Any, _record: object) -> None:
-        connection.execute("SET TIME ZONE 'UTC'; SET jit = off")
-        # An acknowledgement promises a synced commit, whatever the server's default is.
-        connection.execute(
-            "SELECT set_config('synchronous_commit', 'on', false)"
-            " WHERE current_setting('synchronous_commit') = 'off'"
-        )
-        if prepares:  # Or a plan made while a table was small would go on scanning it as it grows.
-            connection.execute(
-                "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off"
-            )
-            connection.execute("SET plan_cache_mode = force_generic_plan")
-        if lock_wait:
-            connection.execute(f"SET lock_timeout = {lock_wait * 1000:.0f}")
-        if max_idle_in_transaction:
-            connection.execute(
-                f"SET idle_in_transaction_session_timeout = {max_idle_in_transaction * 1000:.0f}"
-            )
-        connection.commit()
+    engine = postgres.engine(create, url, settings)
 
     @event.listens_for(engine, "checkin")
-    def note_use(connection: Any, record: ConnectionPoolEntry) -> None:
+    def note_use(_connection: Any, record: ConnectionPoolEntry) -> None:
         record.info["used_at"] = time.monotonic()
-        # In a failover the address moves on to the new primary, and a kept connection would not.
-        if connection and not connection.closed and _is_read_only(connection):
-            record.invalidate()
 
     @event.listens_for(engine, "checkout")
     def check(connection: Any, record: ConnectionPoolEntry, _proxy: object) -> None:
@@ -96,7 +94,3 @@ def for_postgres(
                 raise exc.InvalidatePoolError from error
 
     return engine
-
-
-def _is_read_only(connection: Any) -> bool:
-    return b"on" in map(connection.pgconn.parameter_status, _READ_ONLY_SIGNS)

@@ -3,18 +3,20 @@
 Each schema has a folder of Alembic revisions in migrations/, numbered in order, and a version table.
 """
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib.resources import files
 
-from sqlalchemy import Column, Connection, MetaData, Table, exc, func, inspect, select
+from sqlalchemy import Connection, MetaData, exc, inspect, select
 
 from dispatcher.base.errors import Misconfigured, Unavailable, outage_reason
-from dispatcher.store.columns import Key
+from dispatcher.store import live_migration
+from dispatcher.store.compatibility import compatibility_table
 from dispatcher.store.database import Database
 
-_ADVISORY_LOCK = 0x776562686F6F6B
+_TRY_LOCK = f"SELECT pg_try_advisory_xact_lock({0x776562686F6F6B})"
 _FOLDER = files("dispatcher.migrations")
 
 
@@ -22,29 +24,45 @@ class Superseded(Misconfigured):
     """The tables are those of a newer release."""
 
 
-def compatibility_table(schema: str, metadata: MetaData) -> Table:
-    """A migration that older releases can live with adds a row: the oldest revision that may still run."""
-    return Table(
-        f"webhook_{schema}_compatibility",
-        metadata,
-        Column("revision", Key, primary_key=True),
-        Column("oldest", Key, nullable=False),
-    )
-
-
 def upgrade(database: Database, schema: str) -> None:
-    """All or nothing, and safe to run from several processes at once."""
-    with _explaining("cannot be migrated"), database.write() as connection:
-        if not database.is_sqlite:
-            connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
-            connection.execute(select(func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
+    """Safe to run from several processes at once. All or nothing, but for the log's new indexes."""
+    is_live = _is_live(database, schema)
+    with _explaining("cannot be migrated"):
+        _migrate(database, schema, is_live)
+        if is_live:
+            with _alone(database) as connection:
+                if _stored(connection, schema) == _latest(schema):
+                    live_migration.build_missing_indexes(database)
+
+
+def _is_live(database: Database, schema: str) -> bool:
+    return schema == "dispatcher" and not database.is_sqlite
+
+
+@live_migration.between_others
+def _migrate(database: Database, schema: str, is_live: bool) -> None:
+    with _alone(database) as connection:
         if _is_behind(connection, schema):
-            _run_alembic(connection, schema)
+            _run_alembic(connection, schema, is_in_use=is_live and bool(_stored(connection, schema)))
+
+
+@contextmanager
+def _alone(database: Database) -> Iterator[Connection]:
+    with database.write() as connection:
+        if not database.is_sqlite:
+            for name in ("lock_timeout", "idle_in_transaction_session_timeout"):
+                connection.exec_driver_sql(f"SET LOCAL {name} = 0")
+            # A statement that waited would hold a snapshot, for which the other's index would wait in turn.
+            while not connection.exec_driver_sql(_TRY_LOCK).scalar():
+                time.sleep(0.1)
+        yield connection
 
 
 def require_current(database: Database, schema: str) -> None:
     with _explaining("cannot be used"), database.read() as connection:
-        if _is_behind(connection, schema):
+        if _is_behind(connection, schema) or (
+            _is_live(database, schema) and live_migration.lacks_unique_index(connection)
+        ):
             raise Misconfigured("The database's tables are missing or out of date. Run `dispatcher migrate`.")
 
 
@@ -68,12 +86,9 @@ def _explaining(failure: str) -> Iterator[None]:
 
 def _is_behind(connection: Connection, schema: str) -> bool:
     """Raises if the tables are ahead, and the migration that made them so does not allow for us."""
-    ours = _latest(schema)
-    if not inspect(connection).has_table(_version_table(schema)):
-        return True
-    stored = connection.exec_driver_sql(f"SELECT version_num FROM {_version_table(schema)}").scalar() or ""
+    ours, stored = _latest(schema), _stored(connection, schema)
     if stored <= ours:
-        return bool(stored < ours)
+        return stored < ours
     allowed = compatibility_table(schema, MetaData()).c
     if not connection.scalar(
         select(allowed.revision).where(allowed.revision == stored, allowed.oldest <= ours)
@@ -85,6 +100,12 @@ def _is_behind(connection: Connection, schema: str) -> bool:
     return False
 
 
+def _stored(connection: Connection, schema: str) -> str:
+    if not inspect(connection).has_table(_version_table(schema)):
+        return ""
+    return connection.exec_driver_sql(f"SELECT version_num FROM {_version_table(schema)}").scalar() or ""
+
+
 @cache
 def _latest(schema: str) -> str:
     return max(each.name.partition("_")[0] for each in (_FOLDER / schema).iterdir() if each.name[0].isdigit())
@@ -94,13 +115,14 @@ def _version_table(schema: str) -> str:
     return f"webhook_{schema}_version"
 
 
-def _run_alembic(connection: Connection, schema: str) -> None:
+def _run_alembic(connection: Connection, schema: str, is_in_use: bool) -> None:
     # Slow to import, and most starts have nothing to migrate.
     from alembic import command
     from alembic.config import Config
 
     folder = str(_FOLDER).replace("%", "%%")
     config = Config(attributes={"version_table": _version_table(schema), "connection": connection})
+    config.attributes["prepare"] = live_migration.prepare if is_in_use else None
     config.set_main_option("script_location", folder)
     config.set_main_option("path_separator", "newline")
     config.set_main_option("version_locations", f"{folder}/{schema}")

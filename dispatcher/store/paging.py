@@ -1,7 +1,7 @@
 """Cursor paging, newest first. A page costs the same however deep it is."""
 
 import base64
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from typing import Annotated, Any, TypeVar
 
@@ -21,7 +21,9 @@ R = TypeVar("R", bound=Record)
 # A count that is higher than this means only "more than this".
 COUNT_UP_TO = 1000
 # Starts a cursor that leads to newer rows. Others start with the W of an encoded bracket.
-_BACK = "b"
+BACK = "b"
+# The cursor of the last page.
+OLDEST = BACK
 
 _KeyPart = Annotated[str, msgspec.Meta(pattern=r"^[!-~]+\Z")]
 _TimePart = Annotated[datetime, msgspec.Meta(tz=True)]
@@ -41,25 +43,24 @@ def page(
     if query.with_count:
         some = statement.with_only_columns(order[-1]).order_by(*newest_first).limit(COUNT_UP_TO + 1)
         count = connection.scalar(select(func.count()).select_from(some.subquery()))
-    if goes_back := cursor.startswith(_BACK):
-        statement = statement.where(tuple_(*order) > _position(cursor[1:], order)).order_by(*order)
-    else:
-        statement = statement.where(tuple_(*order) < _position(cursor, order)) if cursor else statement
-        statement = statement.order_by(*newest_first)
+    goes_back = cursor.startswith(BACK)
+    if cursor not in ("", OLDEST):
+        statement = statement.where(*_beyond(_position(cursor.removeprefix(BACK), order), order, goes_back))
+    statement = statement.order_by(*(order if goes_back else newest_first))
     keyed = statement.limit(query.limit + 1).add_columns(*(column.label(None) for column in order))
     found = connection.execute(keyed).all()
     rows, has_more = found[: query.limit], len(found) > query.limit
-    has_older, has_newer = (True, has_more) if goes_back else (has_more, bool(cursor))
+    has_older, has_newer = (cursor != OLDEST, has_more) if goes_back else (has_more, bool(cursor))
     rows = rows[::-1] if goes_back else rows
     return Page(
         [view(record(*row[: -len(order)])) for row in rows],
-        _cursor(rows[-1][-len(order) :]) if rows and has_older else None,
-        _BACK + _cursor(rows[0][-len(order) :]) if rows and has_newer else None,
+        cursor_at(rows[-1][-len(order) :]) if rows and has_older else None,
+        BACK + cursor_at(rows[0][-len(order) :]) if rows and has_newer else None,
         count,
     )
 
 
-def _cursor(position: Sequence[Any]) -> str:
+def cursor_at(position: Sequence[Any]) -> str:
     return base64.urlsafe_b64encode(msgspec.json.encode(position)).decode().rstrip("=")
 
 
@@ -74,10 +75,18 @@ def matching(query: PageQuery, **columns: ColumnElement[Any]) -> list[ColumnElem
     return [column == value for name, column in columns.items() if (value := getattr(query, name))]
 
 
-def _position(cursor: str, order: Sequence[Column[Any]]) -> ColumnElement[Any]:
+def _beyond(
+    position: list[ColumnElement[Any]], order: Sequence[Column[Any]], goes_back: bool
+) -> Iterator[ColumnElement[bool]]:
+    yield tuple_(*order) > tuple_(*position) if goes_back else tuple_(*order) < tuple_(*position)
+    if order[0].table is not order[-1].table:  # No one index has them all, so the first needs its own bound.
+        yield order[0] >= position[0] if goes_back else order[0] <= position[0]
+
+
+def _position(cursor: str, order: Sequence[Column[Any]]) -> list[ColumnElement[Any]]:
     try:
         parts = msgspec.json.decode(base64.urlsafe_b64decode(cursor + "=="), type=list[str])
-        values = [
+        return [
             literal(msgspec.convert(part, _TimePart if isinstance(c.type, Timestamp) else _KeyPart), c.type)
             for part, c in zip(parts, order, strict=True)
         ]
@@ -85,4 +94,3 @@ def _position(cursor: str, order: Sequence[Column[Any]]) -> ColumnElement[Any]:
         raise Invalid(
             "is not a `next_cursor` of this list. Start again without it.", field="cursor"
         ) from None
-    return tuple_(*values)

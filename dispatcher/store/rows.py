@@ -1,13 +1,20 @@
 """The rows that several modules read. A query that one module alone makes keeps its record beside it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, ClassVar
 
-from sqlalchemy import ColumnElement, Select, select
+from sqlalchemy import ColumnElement, Select, Table, Text, func, literal_column, or_, select
 
 from dispatcher.store import tables
 from dispatcher.store.records import Record
+from dispatcher.store.statements import among
+
+# The one kind of endpoint that workers leave alone.
+POLL = "poll"
+IS_SENT_TO = tables.endpoints.c.kind != POLL
+# What holds for an endpoint.
+RATE_LIMIT = func.coalesce(tables.endpoints.c.rate_limit, tables.endpoints.c.customer_rate_limit)
 
 
 class CustomerRow(Record, frozen=True):
@@ -16,6 +23,14 @@ class CustomerRow(Record, frozen=True):
     id: str
     name: str | None
     created_at: datetime
+    updated_at: datetime | None
+    app_id: str | None
+    uid: str | None
+    metadata: dict[str, str] | None
+    rate_limit: float | None
+    alert_emails: list[str] | None
+    retention_days: float | None
+    payload_retention_days: float | None
 
 
 class Subscriber(Record, frozen=True):
@@ -23,11 +38,14 @@ class Subscriber(Record, frozen=True):
 
     table = tables.endpoints
     computed: ClassVar[Mapping[str, ColumnElement[Any]]] = {
-        "is_selective": tables.endpoints.c.event_types.is_not(None) | tables.endpoints.c.filter.is_not(None)
+        "is_selective": or_(
+            *(each.is_not(None) for each in tables.endpoints.c["event_types", "filter", "channels"])
+        )
     }
 
     id: str
     customer_id: str
+    kind: str
     status: str
     is_selective: bool
     updated_at: datetime
@@ -37,14 +55,18 @@ class Subscriber(Record, frozen=True):
 
 
 class EndpointRow(Subscriber, frozen=True):
-    kind: str
     url: str
     description: str
     event_types: list[str] | None
     filter: list[dict[str, Any]] | None
+    channels: list[str] | None
+    uid: str | None
+    metadata: dict[str, str] | None
     rate_limit: float | None
+    customer_rate_limit: float | None
     retry_client_errors: bool
     body_format: str
+    header_prefix: str
     credentials: str
     status_since: datetime
     disabled_reason: str | None
@@ -53,6 +75,9 @@ class EndpointRow(Subscriber, frozen=True):
     last_error: str | None
     hold_reason: str | None
     held_until: datetime | None
+    batch: dict[str, Any] | None
+    polled_at: datetime | None
+    paced_until: datetime | None
     created_at: datetime
 
 
@@ -94,6 +119,11 @@ class EventHead(Record, frozen=True):
     correlation_id: str | None
     created_at: datetime
     erased_at: datetime | None
+    uid: str | None
+    channels: list[str] | None
+    content_type: str | None
+    deliver_at: datetime | None
+    erase_at: datetime | None
 
 
 class EventRow(EventHead, frozen=True):
@@ -128,6 +158,7 @@ class DeliveryRow(Record, frozen=True):
     last_error: str | None
     finished_at: datetime | None
     replay: str | None
+    deliver_at: datetime | None
 
 
 class DeliveryAtEndpoint(DeliveryRow, frozen=True):
@@ -144,7 +175,7 @@ class Loaded(Record, frozen=True):
 
     table = tables.deliveries
     joined = (tables.endpoints, tables.events)
-    computed = {"accepted_at": tables.events.c.created_at}
+    computed: ClassVar[Mapping[str, ColumnElement[Any]]] = {"accepted_at": tables.events.c.created_at}
 
     id: str
     event_id: str
@@ -155,21 +186,25 @@ class Loaded(Record, frozen=True):
     actor: str | None
     tries: int
     attempt_count: int
+    deliver_at: datetime | None
 
     kind: str
     url: str
     credentials: str
     body_format: str
+    header_prefix: str
     ordered: bool
     retry_client_errors: bool
     failing_since: datetime | None
     failed_probes: int | None
+    batch: dict[str, Any] | None
 
     timestamp: str
     test: bool
     correlation_id: str | None
     traceparent: str | None
     accepted_at: datetime
+    content_type: str | None
     data: bytes
 
 
@@ -187,3 +222,11 @@ TRIED_URL = (
 def events_referring_to(reference: str) -> Select[str]:
     references = tables.event_references.c
     return select(references.event_id).where(references.reference == reference)
+
+
+UID_KEY = literal_column(tables.UID_KEY, Text)
+
+
+def has_uid(table: Table, pairs: Iterable[tuple[str, str]]) -> ColumnElement[bool]:
+    """Each pair is a uid and its customer."""
+    return table.c.uid.is_not(None) & among(UID_KEY, {" ".join(each) for each in pairs})

@@ -16,12 +16,15 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    false,
     text,
+    true,
 )
 
 from dispatcher.store.columns import NAMING_CONVENTION, Json, Key, Timestamp, partial_index
-from dispatcher.store.migrate import compatibility_table
+from dispatcher.store.compatibility import compatibility_table
 from dispatcher.store.prometheus import samples_table
+from dispatcher.store.sealed import Sealed, SealedJson, SealedText
 
 metadata = MetaData(naming_convention=NAMING_CONVENTION)
 
@@ -31,6 +34,8 @@ IS_UNSUCCESSFUL = "status <> 'succeeded'"
 # PostgreSQL indexes at most 2,704 bytes of a value, and a character may take four.
 URL_START_LENGTH = 500
 URL_START = f"substr(url, 1, {URL_START_LENGTH})"
+# One value, so that no other index can seem as good to a planner. `uid` leads, for searches.
+UID_KEY = "((uid || ' ') || customer_id)"
 # The digits that end a reference, and the reference without what people type differently.
 REFERENCE_NUMBER = "ltrim(substr(reference, length(rtrim(reference, '0123456789')) + 1), '0')"
 REFERENCE_FOLDED = "lower(replace(replace(replace(replace(reference, '-', ''), '_', ''), ' ', ''), '#', ''))"
@@ -40,13 +45,33 @@ def _owner(name: str, table: Table, **options: Any) -> Column[str]:
     return Column(name, Key, ForeignKey(table.c.id, ondelete="CASCADE"), **{"nullable": False, **options})
 
 
+def _where_set(table: str, column: str, *, unique: bool = True) -> Index:
+    """Rows that leave the column null cost it nothing."""
+    name = f"webhook_{table}_by_{column}"
+    return partial_index(name, column, where=f"{column} IS NOT NULL", unique=unique)
+
+
 customers = Table(
     "webhook_customers",
     metadata,
     Column("id", Key, primary_key=True),
     Column("name", Text),
     Column("created_at", Timestamp, nullable=False),
+    Column("updated_at", Timestamp),
+    # Their names in Svix's API. See operations/applications.py.
+    Column("app_id", Key),
+    Column("uid", Key),
+    Column("metadata", Json),
+    Column("rate_limit", Double),
+    Column("alert_emails", Json),
+    Column("retention_days", Double),
+    Column("payload_retention_days", Double),
+    Column("payloads_swept_to", Timestamp),
     Index("webhook_customers_by_time", "created_at", "id"),
+    _where_set("customers", "retention_days", unique=False),
+    _where_set("customers", "payload_retention_days", unique=False),
+    _where_set("customers", "app_id"),
+    _where_set("customers", "uid"),
 )
 
 api_keys = Table(
@@ -60,6 +85,8 @@ api_keys = Table(
     Column("hint", Text, nullable=False),
     Column("created_at", Timestamp, nullable=False),
     Column("revoked_at", Timestamp),
+    Column("expires_at", Timestamp),
+    Column("last_used_at", Timestamp),
     UniqueConstraint("digest"),
     CheckConstraint("(scope = 'customer') = (customer_id IS NOT NULL)", name="scope"),
 )
@@ -76,11 +103,17 @@ endpoints = Table(
     Column("description", Text, nullable=False),
     Column("event_types", Json),
     Column("filter", Json),
+    Column("channels", Json),
+    Column("uid", Key),
+    Column("metadata", Json),
     Column("rate_limit", Double),
+    # A copy of the customer's, so that sending reads no other table.
+    Column("customer_rate_limit", Double),
     Column("max_concurrency", Integer, nullable=False),
     Column("ordered", Boolean, nullable=False),
     Column("retry_client_errors", Boolean, nullable=False),
     Column("body_format", Text, nullable=False),
+    Column("header_prefix", Text, nullable=False, server_default="webhook"),
     # Secrets, header values and the URL's password, encrypted together.
     Column("credentials", Text, nullable=False),
     Column("status", Text, nullable=False),
@@ -99,12 +132,25 @@ endpoints = Table(
     Column("failed_probes", Integer),
     Column("last_error", Text),
     Column("hold_reason", Text),
-    Column("held_until", Timestamp),
+    Column("hold_ends_at", Timestamp, key="held_until"),
+    # Workers at revision 0002 refuse no newer schema, and would send without what they do not know. They
+    # take this column for the end of a hold, so a distant time keeps them away.
+    Column("held_until", Timestamp, key="fenced_until"),
+    # When to announce that a certificate of its is about to expire.
+    Column("warn_at", Timestamp),
+    Column("batch", Json),
+    # Of a `poll` endpoint: its token, when it was last asked, and until when its rate limit is used up.
+    Column("poll_digest", Key),
+    Column("polled_at", Timestamp),
+    Column("paced_until", Timestamp),
     Column("created_at", Timestamp, nullable=False),
     Column("updated_at", Timestamp, nullable=False),
     CheckConstraint("status IN ('active', 'paused', 'disabled', 'deleted')", name="status"),
     UniqueConstraint("customer_id", "idempotency_key"),
     Index("webhook_endpoints_by_url", text(URL_START)),
+    partial_index("webhook_endpoints_by_uid", text(UID_KEY), where="uid IS NOT NULL", unique=True),
+    _where_set("endpoints", "warn_at", unique=False),
+    _where_set("endpoints", "poll_digest"),
     partial_index("webhook_endpoints_failing", "failing_since", where="failing_since IS NOT NULL"),
 )
 
@@ -125,8 +171,15 @@ events = Table(
     Column("traceparent", Text),
     Column("created_at", Timestamp, nullable=False),
     Column("erased_at", Timestamp),
-    # Last, so that SQLite reads the other columns without walking a large payload.
-    Column("data", LargeBinary),
+    # After those, so that SQLite reads them without walking a large payload. A null is read without that.
+    Column("data", Sealed),
+    Column("uid", Key),
+    Column("channels", Json),
+    Column("content_type", Text),
+    Column("deliver_at", Timestamp),
+    Column("erase_at", Timestamp),
+    partial_index("webhook_events_by_uid", text(UID_KEY), where="uid IS NOT NULL", unique=True),
+    _where_set("events", "erase_at", unique=False),
     Index("webhook_events_by_time", "created_at", "id"),
     Index("webhook_events_by_customer", "customer_id", "created_at", "id"),
     Index("webhook_events_by_type", "type", "created_at", "id"),
@@ -185,6 +238,8 @@ deliveries = Table(
     Column("replay", Key),
     # When it was last resent or its replay ended, which `finished_at` does not show.
     Column("changed_at", Timestamp),
+    # Its event's. Only a resend of this very delivery goes sooner, and clears it.
+    Column("deliver_at", Timestamp),
     CheckConstraint("status IN ('pending', 'succeeded', 'failed', 'skipped', 'cancelled')", name="status"),
     CheckConstraint(
         "status = 'succeeded' OR (status = 'pending') = (next_attempt_at IS NOT NULL)", name="schedule"
@@ -220,11 +275,16 @@ attempts = Table(
     Column("status_code", Integer),
     Column("error_code", Text),
     Column("error", Text),
-    Column("response_headers", Json),
+    Column("response_headers", SealedJson),
     Column("response_truncated", Boolean, nullable=False),
-    Column("response_body", Text),
+    Column("response_body", SealedText),
     # Whether the body was the event's data alone. Null in rows from revision 0002.
     Column("is_raw", Boolean),
+    # Only where a transformation changed them.
+    Column("method", Text),
+    Column("request_body", Sealed),
+    # See core/batches.py.
+    Column("batch_size", Integer),
     Index("webhook_attempts_by_delivery", "delivery_id"),
 )
 
@@ -270,6 +330,14 @@ event_types = Table(
     Column("description", Text, nullable=False),
     Column("schema", LargeBinary),
     Column("example", LargeBinary),
+    Column("enforced", Boolean, nullable=False, server_default=true()),
+    Column("archived", Boolean, nullable=False, server_default=false()),
+    Column("deprecated", Boolean, nullable=False, server_default=false()),
+    Column("hidden", Boolean, nullable=False, server_default=false()),
+    Column("successor", Key),
+    Column("group", Text),
+    Column("feature_flags", Json),
+    Column("versions", LargeBinary),
     Column("created_at", Timestamp, nullable=False),
     Column("updated_at", Timestamp, nullable=False),
 )
@@ -308,6 +376,29 @@ erasures = Table(
     metadata,
     Column("customer_id", Key, primary_key=True),
     Column("at", Timestamp, nullable=False),
+)
+
+# See core/grants.py.
+grants = Table(
+    "webhook_grants",
+    metadata,
+    Column("id", Key, primary_key=True),
+    _owner("customer_id", customers),
+    Column("tokens", Text),
+    Column("lease_until", Timestamp),
+    Index("webhook_grants_by_customer", "customer_id"),
+)
+
+# See operations/answers.py.
+answers = Table(
+    "webhook_answers",
+    metadata,
+    Column("digest", Key, primary_key=True),
+    Column("customer_id", Key),
+    Column("created_at", Timestamp, nullable=False),
+    Column("answer", Text),
+    Index("webhook_answers_by_time", "created_at"),
+    Index("webhook_answers_by_customer", "customer_id"),
 )
 
 compatibility = compatibility_table("dispatcher", metadata)

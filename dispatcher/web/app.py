@@ -1,4 +1,4 @@
-"""Puts the API and the pages together."""
+"""Puts the APIs and the pages together."""
 
 from collections.abc import Callable
 from urllib.parse import urlsplit
@@ -8,9 +8,12 @@ from flask import Flask, Response, g, request
 from werkzeug.middleware.proxy_fix import ProxyFix
 
 from dispatcher.base import tracing
+from dispatcher.operations.applications import Directory
 from dispatcher.operations.emitting import Emitter
+from dispatcher.operations.identity.keys import Keyring
+from dispatcher.operations.polling.waiting import Polls
 from dispatcher.services import Services
-from dispatcher.web import api, portal, staff
+from dispatcher.web import api, portal, public_catalog, staff, svix
 from dispatcher.web.api import reference
 from dispatcher.web.pages import protection, rendering
 
@@ -20,13 +23,18 @@ def create_app(services: Services, gather: Callable[[], object] = lambda: None) 
     app = Flask(__package__)
     app.extensions["dispatcher"] = services
     app.extensions["emitter"] = Emitter(services, gather)
+    app.extensions["keyring"] = Keyring(services, gather)
+    app.extensions["directory"] = Directory(services, gather)
+    app.extensions["polls"] = Polls(services, gather)
     if proxies := services.settings.trusted_proxies:
         app.wsgi_app = ProxyFix(app.wsgi_app, x_for=proxies, x_proto=proxies)  # type: ignore[method-assign]
     if prefix := urlsplit(services.settings.public_url).path:
         app.wsgi_app = _under(prefix, app.wsgi_app)  # type: ignore[method-assign, assignment]
     app.register_blueprint(api.blueprint)
+    app.register_blueprint(svix.blueprint)
     app.register_blueprint(reference.blueprint)
     app.register_blueprint(portal.blueprint)
+    app.register_blueprint(public_catalog.blueprint)
     app.register_blueprint(staff.blueprint)
     rendering.install(app)
     protection.install(app, services.vault)

@@ -1,17 +1,27 @@
 """Tries an installed copy as a new user would. As a program, it is the body of scripts/check-install."""
 
+import argparse
 import re
 import subprocess
 import sys
 import tempfile
+import tomllib
 from pathlib import Path
 
 import requests
 from standardwebhooks import Webhook
 
+from tests.integration.django_shop import DjangoShop
 from tests.support.api import Api, Customer
 from tests.support.processes import ROOT, Process, environment, free_port
 from tests.support.sink import Sink
+from tests.support.stack import Stack
+
+_IMPORT_DESTINATIONS = """
+import importlib, pkgutil, dispatcher.destinations as package
+for each in pkgutil.walk_packages(package.__path__, "dispatcher.destinations."):
+    importlib.import_module(each.name)
+"""
 
 
 def run(*command, **options):
@@ -52,19 +62,62 @@ def check_that_it_serves(venv, folder):
         assert serve.stop() == 0
 
 
-def main(pythons):
+def check_that_it_serves_with_extras(venv, folder):
+    """The extras are imported only where they are used, so serving alone would not show a broken one."""
+    run(venv / "bin/python", "-c", _IMPORT_DESTINATIONS, cwd=folder)
+    check_that_it_serves(venv, folder)
+
+
+def check_that_the_shop_emits(venv, folder):
+    with Sink() as sink, Stack(f"sqlite:///{folder}/dispatcher.db", folder) as stack:
+        shop = DjangoShop(venv / "bin/python", folder, stack.api)
+        shop.check_that_only_commits_arrive(stack.customer(), sink.hook())
+        shop.manage("test")
+
+
+def lowest(project):
+    """Each of its requirements, at the oldest version that it allows."""
+    declared = tomllib.loads((project / "pyproject.toml").read_text())["project"]
+    extras = declared.get("optional-dependencies", {})
+    wanted = declared["dependencies"] + [
+        each for name in extras.keys() - {"all", "test"} for each in extras[name]
+    ]
+    return [each.partition(",")[0].replace(">=", "==") for each in wanted]
+
+
+def installations(clone, scratch):
+    """By name: what pip is given, and the check."""
+    git, client = f"git+file://{clone}", clone / "packaging/client"
+    full, light = build_wheel(clone, scratch / "full"), build_wheel(client, scratch / "light")
+    return {
+        "full-wheel": ([full], check_that_it_serves),
+        "full-git": ([git], check_that_it_serves),
+        "full-lowest": ([full, *lowest(clone)], check_that_it_serves_with_extras),
+        "full-heroku": (["--requirement", "requirements.txt"], check_that_it_serves_with_extras),
+        "client-wheel": ([light, "django"], check_that_the_shop_emits),
+        "client-git": ([f"{git}#subdirectory=packaging/client", "django"], check_that_the_shop_emits),
+        "client-lowest": ([client, *lowest(client), "django==4.2"], check_that_the_shop_emits),
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="scripts/check-install")
+    parser.add_argument("pythons", nargs="*", default=[sys.executable])
+    parser.add_argument("--only", default="", help="A regular expression, such as client or full-git.")
+    given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         scratch = Path(scratch).resolve()
         run("git", "clone", ROOT, scratch / "clone")
-        sources = {"wheel": build_wheel(scratch / "clone", scratch), "git": f"git+file://{scratch}/clone"}
-        for python in pythons:
-            for kind, source in sources.items():
-                folder = Path(tempfile.mkdtemp(dir=scratch))
-                run(python, "-m", "venv", folder / "venv")
-                run(folder / "venv/bin/pip", "install", source, cwd=folder)
-                check_that_it_serves(folder / "venv", folder)
-                print(f"{run(python, '--version').strip()}, from {kind}: it delivers and serves.", flush=True)
+        for name, (wanted, check) in installations(scratch / "clone", scratch).items():
+            # The oldest versions have no wheels for a later Python.
+            pythons = given.pythons[:1] if name.endswith("lowest") else given.pythons
+            for python in pythons if re.search(given.only, name) else ():
+                venv = Path(tempfile.mkdtemp(dir=scratch)) / "venv"
+                run(python, "-m", "venv", venv)
+                run(venv / "bin/pip", "install", "--no-compile", *wanted, cwd=scratch / "clone")
+                check(venv, venv.parent)
+                print(f"{run(python, '--version').strip()}, {name}: it works.", flush=True)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or [sys.executable])
+    main()

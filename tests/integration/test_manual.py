@@ -14,7 +14,7 @@ from standardwebhooks import Webhook
 from dispatcher import outbox, testing
 from dispatcher.client import Client
 from dispatcher.contract import signing
-from dispatcher.outbox import forwarder
+from dispatcher.outbox import by_url, forwarder
 from dispatcher.web.api import ROUTES
 from tests.support.api import Customer
 from tests.support.processes import ROOT
@@ -93,6 +93,18 @@ def test_emitting(follow, acme, hook):
     assert len(acme.api.every("/v1/events", customer="acme")) == 5
 
 
+def test_catalog(follow, acme, sink):
+    subscriptions = [None, ["*"], ["invoice.*"], ["v2.invoice.*"]]
+    hooks = [sink.hook() for _ in subscriptions]
+    for hook, wanted in zip(hooks, subscriptions, strict=True):
+        acme.endpoint(hook, event_types=wanted)
+    follow("docs/catalog.md")
+    acme.settle()
+    acme.api.delete("/v1/event-types/v2.invoice.paid")
+    sent = [[each.json["type"] for each in hook.requests] for hook in hooks]
+    assert sent == [["invoice.paid"]] * 3 + [["v2.invoice.paid"]]
+
+
 def test_outbox(follow, acme):
     event_id = follow("docs/outbox.md")["event_id"]
     assert acme.api.get(f"/v1/events/{event_id}")["data"] == {"order": 1042}
@@ -112,7 +124,10 @@ def test_the_outbox_in_plain_sql(new_database, product_database, own_stack, acme
         for each in (engine, product_database)
     )
     assert by_hand == declared
-    assert forwarder.forward_batch(engine, Client(own_stack.url, own_stack.api.key)) == (2, 0)
+    assert forwarder.forward_batch(by_url.SqlOutbox(engine), Client(own_stack.url, own_stack.api.key)) == (
+        2,
+        0,
+    )
     engine.dispose()
 
 
@@ -150,6 +165,14 @@ def test_migrating(follow, acme, hook):
     page["retire_legacy_header"]("acme")
     acme.emit()
     assert "shop-signature" not in hook.wait(2)[1].headers
+
+
+def test_destinations(follow):
+    assert '"amount":4200' in follow("docs/destinations.md")["message"].body
+
+
+def test_svix(follow, acme):
+    assert follow("docs/svix.md")["message"].id in [each["id"] for each in acme.api.every("/v1/events")]
 
 
 def test_api(follow, acme, hook):

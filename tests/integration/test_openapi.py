@@ -9,8 +9,7 @@ import pytest
 import schemathesis
 
 from dispatcher.core import schedule
-from dispatcher.destinations import egress
-from dispatcher.destinations.http import failures
+from dispatcher.destinations import egress, failures
 from dispatcher.web.api import ROUTES, examples
 from tests.integration import ONE_DATABASE, walkthrough
 from tests.support.processes import environment
@@ -140,6 +139,6 @@ def test_schemathesis_finds_no_fault(idle_stack, sink, tmp_path):
     )
     assert ran.returncode == 0, ran.stdout + ran.stderr
     assert f"Tested: {len(ROUTES) + 2}" in ran.stdout
-    assert stack.api.request("GET", "/v1/events", params={"cursor": "x" * 5000}).status_code == 414
+    assert stack.api.get("/v1/events", expect=414, cursor="x" * 5000)["code"] == "url_too_long"
     assert "request_fault" not in stack.web.output
     assert "Traceback" not in stack.web.output

@@ -14,8 +14,8 @@ from sqlalchemy.orm import Session
 from dispatcher import outbox
 from dispatcher.cli import main
 from dispatcher.client import Client, Invalid, Problem, TooLarge
+from dispatcher.outbox.by_url import OUTBOX, SqlOutbox
 from dispatcher.outbox.forwarder import forward_batch
-from dispatcher.outbox.rows import OUTBOX
 from tests.integration import ONE_DATABASE
 from tests.integration.gateway import lose_answer
 from tests.support.processes import DISPATCHER, Process, environment, run_cli
@@ -47,10 +47,10 @@ def test_only_a_committed_event_is_forwarded_with_all_its_fields(product_databas
         fields = customer.event(data={"total": Decimal("1.10"), "note": None}, references=["order-1"])
         event_id = outbox.emit(session, **fields)
         emitted_by = datetime.now(UTC)
-        assert forward_batch(product_database, client) == (0, 0)
+        assert forward_batch(SqlOutbox(product_database), client) == (0, 0)
         session.commit()
 
-    assert forward_batch(product_database, client) == (1, 0)
+    assert forward_batch(SqlOutbox(product_database), client) == (1, 0)
     assert stored_ids(customer) == [event_id]
     event = client.get_event(event_id)
     assert (event.data, event.references) == ({"total": "1.10", "note": None}, ["order-1"])
@@ -65,7 +65,7 @@ def test_a_repeated_key_gives_the_same_id_and_one_event(product_database, client
         with product_database.begin() as connection:
             returned += [outbox.emit(connection, **event) for event in (keyed, keyed, own)]
             other_id = outbox.emit(connection, **{**keyed, "customer": f"other-{customer.id}"})
-        assert forward_batch(product_database, client) == (4, 0)
+        assert forward_batch(SqlOutbox(product_database), client) == (4, 0)
     assert stored_ids(customer) == list(dict.fromkeys(returned)) == [returned[0], own["id"]]
     assert other_id not in returned
 
@@ -139,7 +139,7 @@ def test_a_rejected_row_is_set_aside_and_blocks_nothing(
 
     client.delete_event_type(kind)
     assert command(f"outbox retry {strict}").exit_code == 0
-    assert forward_batch(product_database, client) == (1, 0)
+    assert forward_batch(SqlOutbox(product_database), client) == (1, 0)
     assert stored_ids(customer) == [first, last, strict]
 
 
@@ -148,7 +148,7 @@ def test_large_events_are_split_into_batches_that_fit(product_database, gateway,
         emitted = [outbox.emit(connection, **customer.event(data="x" * 1_000_000)) for _ in range(3)]
     gateway.script += [Answer(413, b"<html>A proxy with a lower limit")]
     with Client(gateway.url, api.key) as client:
-        assert [forward_batch(product_database, client) for _ in range(2)] == [(2, 0), (1, 0)]
+        assert [forward_batch(SqlOutbox(product_database), client) for _ in range(2)] == [(2, 0), (1, 0)]
     assert stored_ids(customer) == emitted
 
 
@@ -163,8 +163,8 @@ def test_a_row_stays_in_line_unless_the_api_has_judged_it(product_database, gate
     gateway.script += [answer]
     with Client(gateway.url, api.key, retries=0) as client:
         with pytest.raises(Problem):
-            forward_batch(product_database, client)
-        assert forward_batch(product_database, client) == (1, 0)
+            forward_batch(SqlOutbox(product_database), client)
+        assert forward_batch(SqlOutbox(product_database), client) == (1, 0)
     assert stored_ids(customer) == [event_id]
 
 
@@ -175,8 +175,8 @@ def test_a_row_that_commits_after_a_later_one_is_not_missed(postgres_outbox, cli
         late = outbox.emit(slow, **customer.event())
         with product_database.begin() as quick:
             early = outbox.emit(quick, **customer.event())
-        assert forward_batch(product_database, client) == (1, 0)
-    assert forward_batch(product_database, client) == (1, 0)
+        assert forward_batch(SqlOutbox(product_database), client) == (1, 0)
+    assert forward_batch(SqlOutbox(product_database), client) == (1, 0)
     assert stored_ids(customer) == [early, late]
 
 

@@ -20,7 +20,7 @@ _PUBLIC_URL, _CUSTOMERS_URL = "https://webhooks.example.com", "https://acme.exam
 
 
 def answers(folder):
-    with Sink() as sink, Stack(f"sqlite:///{folder}/test.db", folder) as stack:
+    with Sink() as sink, Stack(f"sqlite:///{folder}/test.db", folder, DISPATCHER_TRANSFORMATIONS=1) as stack:
         hook, page, found = sink.hook(_REFUSAL), stack.api.request("GET", "/docs").text, {}
         variables = {"KEY": stack.api.key}
         for name in examples.load():
@@ -43,7 +43,13 @@ def _ids_after(name, answer, api):
         [failed] = wait_for(lambda: api.every("/v1/deliveries", status="failed"))
         [attempt] = api.get(f"/v1/deliveries/{failed['id']}")["attempts"]
         return {"EVENT_ID": answer["id"], "DELIVERY_ID": failed["id"], "ATTEMPT_ID": attempt["id"]}
-    variable = {"create_endpoint": "ENDPOINT_ID", "recover_endpoint": "RECOVERY_ID"}.get(name)
+    if name == "test_endpoint":
+        return {"POLL_ENDPOINT_ID": api.post("/v1/endpoints", {"customer": "acme", "kind": "poll"})["id"]}
+    variable = {
+        "create_endpoint": "ENDPOINT_ID",
+        "recover_endpoint": "RECOVERY_ID",
+        "create_key": "KEY_ID",
+    }.get(name)
     return {variable: answer["id"]} if variable else {}
 
 
@@ -53,7 +59,7 @@ def _shortened(value):
         return {name: _shortened(each) for name, each in value.items()}
     if isinstance(value, list):
         return [_shortened(each) for each in value[:2]]
-    return re.sub(r"(whsec_|dpl_|^v1,)\S+", r"\1…", value) if isinstance(value, str) else value
+    return re.sub(r"(whsec_|dpl_|dpt_|dsk_|^v1,)\S+", r"\1…", value) if isinstance(value, str) else value
 
 
 if __name__ == "__main__":

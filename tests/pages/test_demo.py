@@ -32,6 +32,14 @@ def test_the_demo_takes_a_new_user_to_a_verified_event_and_restarts(tmp_path):
                 lambda api=api, event=event: api.get("/v1/events", limit=1)["data"][0]["id"] != event["id"]
             )
 
+            for customer in ("elm", "fjord", "gala"):
+                sent = api.post("/v1/events", {"customer": customer, "type": "a", "data": {}})
+                wait_for(
+                    lambda api=api, sent=sent: api.every(
+                        "/v1/deliveries", event=sent["id"], status="succeeded"
+                    )
+                )
+
             assert demo.stop() == 0
             assert demo.output.count("Verified") == 1
             assert len(demo.output.splitlines()) < 20, demo.output

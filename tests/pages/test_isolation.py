@@ -10,6 +10,7 @@ from dispatcher.web.api import ROUTES
 from tests.pages.visitors import Visitor, failed_delivery, path_for, portal_link, words
 
 SINCE = "2020-01-01T00:00:00Z"
+BY_A_LETTERS_LINK = "/portal/unsubscribe"
 
 
 def fields_naming(names):
@@ -25,7 +26,8 @@ def fields_naming(names):
 
 
 def changes(customer):
-    return customer.api.get("/v1/audit-log", customer=customer.id)["data"]
+    entries = customer.api.get("/v1/audit-log", customer=customer.id)["data"]
+    return [each for each in entries if not each["action"].endswith((".read", ".exported"))]
 
 
 def send(visitor, method, path, expect, fields):
@@ -62,11 +64,20 @@ def test_no_portal_route_reaches_another_customers_things(stack, portal, custome
 def test_no_api_route_reaches_another_customers_things_with_a_customer_key(stack, customer, sink):
     theirs = failed_delivery(stack.customer(), sink)
     key = stack.api_with("customer", customer.id)
-    # The catalog belongs to no customer.
-    walked = [each for each in ROUTES if "<" in each.path and not each.path.startswith("/v1/event-types")]
+    # The catalog and the keys belong to no customer.
+    walked = [
+        each
+        for each in ROUTES
+        if "<" in each.path and not each.path.startswith(("/v1/event-types", "/v1/keys"))
+    ]
     assert len(walked) > 15
     for route in walked:
-        body = {"since": SINCE} if route.path.endswith("/recover") else {} if route.body else None
+        required = {
+            "recover": {"since": SINCE},
+            "acknowledge": {"receipts": []},
+            "alert-emails": {"alert_emails": []},
+        }
+        body = required.get(route.path.rpartition("/")[2], {}) if route.body else None
         key.call(route.method, path_for(route.path, theirs), body, expect=404)
     for route in ROUTES:
         if route.query and "customer" in route.query.__struct_fields__:
@@ -79,7 +90,7 @@ def test_every_change_needs_the_sessions_own_csrf_token(stack, portal, staff_as,
     neighbour = Visitor(stack)
     neighbour.open(portal_link(stack.customer()))
     before = changes(customer)
-    for rule in [rule for method, rule in rules if method != "GET"]:
+    for rule in [rule for method, rule in rules if method != "GET" and not rule.endswith(BY_A_LETTERS_LINK)]:
         visitor = portal if rule.startswith("/portal") else admin
         for token in ("", "é", neighbour.csrf_token):
             page = visitor.post(path_for(rule, names), 403, csrf_token=token, **fields_naming(names))
@@ -100,14 +111,21 @@ def test_read_only_visitors_see_pages_but_change_nothing(site, stack, staff_as, 
     before = changes(customer)
     for method, rule in rules:
         if not rule.startswith(f"/{site}/") or rule.endswith(
-            ("sign-in", "sign-out", "open", "portal/", ".css")
+            ("sign-out", "open", "portal/", ".css", BY_A_LETTERS_LINK)
         ):
             continue
-        is_form = rule.endswith(("/new", "/edit", "/delete", "/recover", "/resend", "/keys", "<cause>"))
+        if rule.startswith(("/staff/sign-in", "/staff/account/")):  # Their own, whatever their role.
+            continue
+        is_form = rule.endswith(
+            ("/new", "/edit", "/delete", "/recover", "/resend", "/keys", "<cause>", "/members")
+        )
+        is_form |= rule.endswith(("/authentication", "/transformation"))
         expect = 403 if method == "POST" or is_form else 200
         page = send(visitor, method, path_for(rule, names), expect, fields_naming(names))
         assert secret not in page.text
-        needs_admin = site == "staff" and rule.endswith(("/keys", "/revoke", "/secret"))
+        needs_admin = site == "staff" and (
+            rule.endswith(("/keys", "/revoke", "/secret", "/consume", "/retention")) or "/members" in rule
+        )
         assert expect == 200 or (explanation in words(page)) != needs_admin, rule
         assert expect == 200 or not needs_admin or "an admin" in words(page), rule
     assert changes(customer) == before
@@ -127,7 +145,7 @@ def test_a_stranger_gets_into_no_page_and_every_answer_has_a_strict_policy(stack
         assert "default-src 'none'" in policy
         assert "frame-ancestors 'none'" in policy
         assert "unsafe" not in policy
-        if "nowhere" in rule:
+        if "nowhere" in rule or rule == BY_A_LETTERS_LINK:
             assert (page.status_code, page.headers["Content-Type"]) == (404, "text/html; charset=utf-8")
         elif not rule.endswith(("sign-in", ".css")):
             assert page.status_code == 401 or "Sign in to the console" in words(page), rule

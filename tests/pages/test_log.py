@@ -87,7 +87,8 @@ def test_markup_shows_as_text_on_every_page(portal, staff_as, customer, sink, ap
 
     assert words(portal.get(f"deliveries/{names['delivery_id']}")).count(MARKUP) >= 4
     typed = dict.fromkeys(("q", "reference", "actor", "done"), MARKUP)
-    for rule in [rule for method, rule in rules if method == "GET" and not rule.endswith((".json", ".csv"))]:
+    not_pages = (".json", ".jsonl", ".csv", "/unsubscribe")
+    for rule in [rule for method, rule in rules if method == "GET" and not rule.endswith(not_pages)]:
         visitor = portal if rule.startswith("/portal") else staff_as("admin")
         for query in ({}, typed):
             page = visitor.get(path_for(rule, names), None, **query)

@@ -9,7 +9,7 @@ from tests.support.sink import Answer
 
 PRIVATE = (
     "header-value-1",
-    "plum",
+    "apricot",  # Short enough to be stored, but too long to turn up in a random token.
     "pass/word-2",
     "query-token-3",
     base64.b64encode(b"ann:pass/word-2").decode(),
@@ -27,7 +27,7 @@ def test_no_page_shows_a_reader_echoed_credentials_or_a_querys_token(
     names = failed_delivery(customer, sink)
     url = sink.hook(echo).url.replace("//", "//ann:pass%2Fword-2@") + "?token=query-token-3"
     customer.change(
-        {"id": names["endpoint_id"]}, url=url, headers={"X-Key": "Bearer header-value-1", "X-Pin": "plum"}
+        {"id": names["endpoint_id"]}, url=url, headers={"X-Key": "Bearer header-value-1", "X-Pin": "apricot"}
     )
     customer.api.post(f"/v1/deliveries/{names['delivery_id']}/resend")
     customer.delivery({"id": names["event_id"]}, attempt_count=2)
@@ -49,7 +49,7 @@ def test_no_page_shows_a_reader_echoed_credentials_or_a_querys_token(
         stored = str(
             connection.execute(attempts.select().where(attempts.c.delivery_id == names["delivery_id"])).all()
         )
-    assert [each for each in PRIVATE if each in stored] == ["plum", "query-token-3"]
+    assert [each for each in PRIVATE if each in stored] == ["apricot", "query-token-3"]
 
 
 def test_a_notice_keeps_its_querys_token_from_a_viewer(staff_as, api, customer, sink):

@@ -66,7 +66,7 @@ def test_postgresql_reads_little_of_a_long_log_and_would_read_more_without_each_
     names = failed_delivery(customer, sink, references=["ORD-1"])
     with database.write() as connection:
         connection.exec_driver_sql(AUDIT_ENTRIES.replace("%", "%%"))
-    seed.log(stack.services, range(9000), "long", 1, "succeeded", failed_in_101=2)
+    seed.log(stack.services.database, range(9000), "long", 1, "succeeded", failed_in_101=2)
     stack.workers[0].kill()  # It would wait for the locks of the dropped indexes.
     reads = queries(stack.services, names)
 

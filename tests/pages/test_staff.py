@@ -23,14 +23,13 @@ def run(stack, *arguments, input=None):
     return result
 
 
-def test_the_commands_manage_an_account_and_its_sessions(stack, customer, monkeypatch):
-    monkeypatch.setattr("dispatcher.base.logs.configure", lambda level: None)  # It would outlast this test.
+def test_the_commands_manage_an_account_and_its_sessions(stack, customer):
     email, visitor = f"{customer.id}@example.com", Visitor(stack)
     password = run(stack, "add", email.upper(), "--role", "admin").stdout.strip()
     visitor.sign_in(f" {email.title()} ", f"{password} ")
     visitor.get("keys")
     [listed] = [each for each in run(stack, "list", "--json").stdout.splitlines() if email in each]
-    assert json.loads(listed).keys() == {"email", "role", "created_at", "signed_in_at"}
+    assert json.loads(listed).keys() == {"email", "role", "created_at", "signed_in_at", "signs_in_by"}
     with stack.services.database.read() as connection:
         assert password not in str(connection.execute(staff_accounts.select()).all())
 
@@ -42,6 +41,7 @@ def test_the_commands_manage_an_account_and_its_sessions(stack, customer, monkey
     run(stack, "remove", email)
     assert SIGN_IN in words(visitor.get())
     actions = [each["action"] for each in stack.api.get("/v1/audit-log", target=email)["data"]]
+    actions = [each for each in actions if each != "staff.signed_in"]
     assert actions == ["staff.removed", "staff.password_changed", "staff.updated", "staff.added"]
 
 
@@ -64,7 +64,9 @@ def test_guessing_is_throttled_without_locking_the_owner_out_elsewhere(stack):
         assert words(refused) == unknown
         assert email in refused.text
     assert "Too many sign-ins" in words(visitor.sign_in(email, expect=429))
-    assert sessions.sign_in(stack.services, email, PASSWORD, "another address")
+    assert sessions.sign_in(stack.services, email, PASSWORD, sessions.Browser("another address"))
+    visitor.sign_in(email, expect=429)
+    assert len(stack.api.every("/v1/audit-log", actor=email, action="staff.sign_in_throttled")) == 1
     assert "a wrong guess" not in stack.web.output
 
 
@@ -87,6 +89,7 @@ def test_signing_in_returns_to_the_wanted_page_but_never_to_another_site(stack):
     email, visitor = new_account(stack), Visitor(stack)
     form = visitor.get("/staff/deliveries", status="failed").url.removeprefix(stack.url)
     assert visitor.post(form, email=email, password=PASSWORD).url.endswith("/staff/deliveries?status=failed")
+    visitor.get("/staff/sign-in")
     fields = {"email": email, "password": PASSWORD, "csrf_token": visitor.csrf_token}
     answer = visitor.request(
         "POST", "/staff/sign-in?next=//example.com", 303, data=fields, allow_redirects=False

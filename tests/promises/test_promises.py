@@ -17,27 +17,23 @@ from dispatcher.store.database import Database
 from tests.pages.visitors import Visitor, words
 from tests.support.api import Api
 from tests.support.processes import ROOT, Process, environment, free_port, is_listening, run_cli
+from tests.support.released import COMMAND as OLD_COMMAND
+from tests.support.released import ON_NEWER_TABLES, export
 from tests.support.servers import Redis
+from tests.support.sink import Answer
 from tests.support.stack import ADMIN_KEY, SECRET_KEY, Stack
 
-RELEASED = "07e404e"
 HERE = Path(__file__).parent
 PASSWORD = "a long enough password"
 # Counters move on by themselves.
 _MOVING = re.compile(r"webhook_(\w+_version|\w*metrics)")
 SOURCE_SECRET = "whsec_" + "A" * 32
-OLD_COMMAND = [sys.executable, "-c", "from dispatcher.cli import main; main()"]
 
 
 @pytest.fixture(scope="session")
 def released(tmp_path_factory):
     """A folder in which `import dispatcher` finds the released code."""
-    folder = tmp_path_factory.mktemp("released")
-    archive = subprocess.run(["git", "archive", RELEASED], cwd=ROOT, capture_output=True)
-    assert archive.returncode == 0, f"This test needs the commit {RELEASED}: run `git fetch --unshallow`."
-    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
-    for name in ("web", "migrations"):
-        (folder / name).rename(folder / "dispatcher" / name)
+    folder = export(tmp_path_factory.mktemp("released"))
     assert run(folder, [sys.executable, "-c", "import dispatcher; print(dispatcher.__file__)"]).startswith(
         str(folder)
     )
@@ -179,3 +175,50 @@ def test_a_database_that_the_release_filled_opens_whole(released, database_url, 
         [request] = later.wait()
         assert Webhook(secret).verify(request.body, request.headers)["data"] == 2
         assert (request.headers["x-key"], len(request.headers["webhook-signature"].split())) == ("kept", 2)
+
+
+def released_worker(released, stack):
+    return Process([*ON_NEWER_TABLES, "worker"], stack.folder / "old.log", env=stack.env, cwd=released)
+
+
+def test_a_released_worker_cannot_take_what_it_would_send_wrongly(released, start_stack, sink):
+    stack = start_stack(workers=0, DISPATCHER_TRANSFORMATIONS=1)
+    customer, plain, guarded = stack.customer(), sink.hook(), sink.hook()
+    issuer = sink.hook(Answer(200, b'{"access_token": "issued"}'))
+    for settings in (
+        {"oauth2": {"token_url": issuer.url, "client_id": "a", "client_secret": "b"}},
+        {"transformation": {"code": "function handler(webhook) { return webhook }"}},
+        {"header_prefix": "svix"},
+    ):
+        customer.endpoint(guarded, **settings)
+    customer.endpoint(plain)
+    with released_worker(released, stack) as old:
+        for count in (1, 2, 3):
+            customer.emit()
+            plain.wait(count)
+        assert old.stop() == 0
+    assert guarded.requests == []
+    stack.add_workers()
+    assert {(each["status"], each["attempt_count"]) for each in customer.settle()} == {("succeeded", 1)}
+
+
+@pytest.mark.parametrize("backend", ["sqlite"], indirect=True)
+def test_a_released_worker_sends_nothing_once_payloads_are_encrypted(released, start_stack, sink):
+    stack = start_stack(workers=0, DISPATCHER_ENCRYPT_PAYLOADS=1)
+    customer, hook = stack.customer(), sink.hook()
+    customer.endpoint(hook)
+    for command in ("pause", "resume"):
+        stack.cli(command, check=True)
+    customer.emit()
+    redis, beats = stack.services.queues.redis, set()
+
+    def has_looked_for_work():
+        beats.update(redis.hget(each, "last_heartbeat") for each in redis.smembers("rq:workers"))
+        return len(beats) > 1
+
+    with released_worker(released, stack) as old:
+        old.wait_until(has_looked_for_work)
+        assert old.stop() == 0
+    assert hook.requests == []
+    stack.add_workers()
+    assert hook.wait()[0].json["data"] == {"n": 1}

@@ -1,4 +1,3 @@
-import logging
 import sys
 
 import pytest
@@ -56,10 +55,7 @@ def serve(tmp_path):
 
 @pytest.fixture
 def command(monkeypatch, tmp_path):
-    """Runs `dispatcher` in this process, and undoes what it does to the logger and the import path."""
-    logger = logging.getLogger("dispatcher")
-    for name in ("handlers", "propagate", "level"):
-        monkeypatch.setattr(logger, name, getattr(logger, name))
+    """Runs `dispatcher` in this process, and undoes what it does to the import path."""
     monkeypatch.setattr(sys, "path", list(sys.path))
     defaults = {"DATABASE_URL": None, "DISPATCHER_DATA_DIR": str(tmp_path / "unused")}
     return lambda *arguments, **env: CliRunner().invoke(

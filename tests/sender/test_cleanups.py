@@ -58,6 +58,15 @@ def test_an_unfinished_erasure_leaves_nothing_to_read_or_send(start_stack, sink,
     failed = customer.delivery(customer.emit(), status="failed")
     stack.workers.pop().kill()
     old = customer.emit(id="own-id", idempotency_key="own-key", references=["order-1"], data="old")
+    support = staff_visitor(stack)
+
+    def shown():
+        found = (support.get("search", q=q) for q in ("order-1", "127.0.0.1", "Acme"))
+        return " ".join(words(page) for page in (support.get(), *found))
+
+    traces = (hook.url, "own-id", "Acme Ltd", "HTTP 400")
+    before = shown()
+    assert [each for each in traces if each not in before] == []
     monkeypatch.setattr(erasures, "_CHUNKS_WHILE_CALLER_WAITS", 0)
     erasures.erase_customer(stack.services, SYSTEM, customer.id)
 
@@ -77,12 +86,9 @@ def test_an_unfinished_erasure_leaves_nothing_to_read_or_send(start_stack, sink,
     assert [each["id"] for each in api.every("/v1/customers")] == ["_system"]
     key.get("/v1/events", expect=401)
     Visitor(stack).get(link.removeprefix(stack.url), expect=401)
-    support = staff_visitor(stack)
-    shown = words(support.get()) + "".join(
-        words(support.get("search", q=q)) for q in ("order-1", "127.0.0.1", "Acme")
-    )
-    assert f"Erasing {customer.id}: 2 events" in shown
-    assert [each for each in (hook.url, "own-id", "Acme Ltd", "400") if each in shown] == []
+    after = shown()
+    assert f"Erasing {customer.id}: 2 events" in after
+    assert [each for each in traces if each in after] == []
 
     if returns:
         new_hook = sink.hook()
@@ -106,7 +112,8 @@ def test_an_unfinished_erasure_leaves_nothing_to_read_or_send(start_stack, sink,
     if returns:
         assert new_hook.wait()[0].json["data"] == {"n": 1}
     else:
-        assert stored.count(customer.id) == 1
+        kept_for_good = api.every("/v1/audit-log", customer=customer.id)
+        assert stored.count(customer.id) == str(kept_for_good).count(customer.id)
 
 
 def test_an_attempt_that_fails_after_an_erasure_makes_no_notice(start_stack, sink):

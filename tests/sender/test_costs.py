@@ -8,6 +8,7 @@ from functools import partial
 
 import pytest
 from msgspec import Raw
+from psycopg import _queries
 
 from bench import seed
 from bench.rig import add_endpoints
@@ -15,6 +16,7 @@ from dispatcher.base import clock, ids
 from dispatcher.contract.inputs import DeliveryQuery, EventQuery, NewEvent, StatsQuery
 from dispatcher.core import lifecycle
 from dispatcher.core.access import SYSTEM
+from dispatcher.core.states import Attempt
 from dispatcher.delivery import reconciler, recording, relay
 from dispatcher.operations import deliveries, events
 from dispatcher.operations.emitting import Emitter
@@ -49,12 +51,9 @@ def deliver(services, count, *, is_relayed=False):
         measured("relay", relay.fill_due_queues, services)
     claims = measured("claim", services.queues.claim, [], 50, {}, 2000, 60).claims
     taken = measured("load", lifecycle.take, services.database, 60, [claim.delivery for claim in claims])
-    made = [
-        lifecycle.Attempt(ids.new("att"), each, Outcome("succeeded"), 0, Decision("succeeded"))
-        for each in taken
-    ]
+    made = [Attempt(ids.new("att"), each, Decision("succeeded"), Outcome("succeeded"), 0) for each in taken]
     recorded = measured("record", recording.record, services, made)
-    assert [each.status for each in recorded] == ["succeeded"] * count
+    assert [each.status for each in recorded[0].values()] == ["succeeded"] * count
     services.queues.claim([Release(claim.endpoint, claim.delivery) for claim in claims], 0, {}, 2000, 60)
     return costs
 
@@ -74,6 +73,23 @@ def test_fifty_deliveries_cost_the_round_trips_of_one(start_stack, is_relayed):
         "record": (4, 0),
     }
     assert run(1) == run(50) == sql_and_redis
+
+
+@pytest.mark.parametrize("backend", ["postgresql"], indirect=True)
+def test_the_driver_parses_no_statement_of_an_event_twice(start_stack, monkeypatch):
+    stack = start_stack(workers=0)
+    add_endpoints(stack.port, [URL])
+    reconciler.rebuild(stack.services)
+    emitter, parsed, parse = Emitter(stack.services), [], _queries._split_query
+    monkeypatch.setattr(
+        _queries, "_split_query", lambda *given, **named: parsed.append(1) or parse(*given, **named)
+    )
+    for _ in range(3):
+        parsed.clear()
+        emitter.emit(SYSTEM, NewEvent(customer="c0", type="a", data=Raw(b"1")))
+        [claim] = stack.services.queues.claim([], 50, {}, 2000, 60).claims
+        assert lifecycle.take(stack.services.database, 60, [claim.delivery]) != [None]
+    assert parsed == []
 
 
 def queries(stack):
@@ -108,7 +124,7 @@ def queries(stack):
 def test_postgresql_reads_a_bounded_part_of_a_long_log(postgres, tmp_path):
     with Stack(postgres.create_database(), tmp_path, workers=0) as stack:
         add_endpoints(stack.port, [URL] * 10)
-        seed.log(stack.services, range(20_000), "c", 10, "succeeded", failed_in_101=10)
+        seed.log(stack.services.database, range(20_000), "c", 10, "succeeded", failed_in_101=10)
         with stack.services.database.read() as connection:
             for statement, parameters in queries(stack):
                 plan = plan_of(connection, statement, parameters)
@@ -131,7 +147,7 @@ def test_plans_that_a_worker_makes_on_empty_tables_go_by_an_index(postgres, tmp_
         closing(Services(stack.services.settings, for_worker=True)) as worker,
     ):
         add_endpoints(stack.port, [URL] * 25)
-        seed.settle(stack.services)
+        seed.settle(stack.services.database)
         for _ in range(4):
             deliver(worker, 1, is_relayed=True)
         scans = []
@@ -165,10 +181,9 @@ def test_sqlite_reads_the_log_in_the_order_of_an_index(tmp_path):
                 assert "B-TREE FOR ORDER BY" not in plan or "webhook_attempts" in plan, (statement, plan)
 
 
-@pytest.mark.timeout(400)
 def test_the_benchmarks_run():
     names = ["drain", "peers", "latency"]
     command = [sys.executable, "-m", "bench", "--scale", "0.005", "--runs", "1", *names]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert len(re.findall(r"^\|.*\d.*\|$", result.stdout, re.MULTILINE)) == 10
+    assert len(re.findall(r"^\|.*\d.*\|$", result.stdout, re.MULTILINE)) == 8

@@ -192,7 +192,8 @@ def test_deleting_a_customer_erases_everything_of_theirs(start_stack, sink):
 
     their_key.get("/v1/events", expect=401)
     stored = everything_stored(stack)
-    assert stored.count(customer.id) == 1  # The audit log's record of the deletion.
+    kept_for_good = stack.api.every("/v1/audit-log", customer=customer.id)
+    assert stored.count(customer.id) == str(kept_for_good).count(customer.id)
     assert not any(each in stored for each in (hook.url, "Acme Ltd", "order-1", events[0]["id"]))
     assert kept["id"] in stored
 

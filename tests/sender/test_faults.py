@@ -21,8 +21,8 @@ SHORT_LEASE = {"DISPATCHER_LEASE": 2, "DISPATCHER_REQUEST_TIMEOUT": 60}
 FAULTY_WORKER = """
 from gevent import monkey; monkey.patch_all()
 from dispatcher.cli import main
-from dispatcher.core import lifecycle
-from dispatcher.delivery import recording, steps
+from dispatcher.core import lifecycle, steps
+from dispatcher.delivery import recording
 
 def fail_on(module, name, is_poisoned):
     real = getattr(module, name)
@@ -33,7 +33,7 @@ def fail_on(module, name, is_poisoned):
     setattr(module, name, faulty)
 
 fail_on(lifecycle, "take", lambda *arguments: __import__("os").environ["UNLOADABLE"] in arguments[-1])
-fail_on(steps, "sign", lambda rendered, *_: rendered.delivery.data == b'{"n": 5}')
+fail_on(steps, "sign", lambda delivery, *_: delivery.data == b'{"n": 5}')
 fail_on(recording, "record", lambda _, made: any(each.lease.delivery.data == b'{"n": 7}' for each in made))
 main(["worker"])
 """

@@ -2,11 +2,22 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.processes import ROOT
 
 
-def test_a_short_game_day_loses_nothing(backend):
-    command = [sys.executable, "-m", "bench.gameday", "--short", "--database", backend]
+@pytest.mark.parametrize(
+    ("backend", "options"),
+    [
+        ("postgresql", ["--no-broker"]),
+        pytest.param("postgresql", ["--no-broker", "--pgbouncer", "--sentinel"], marks=pytest.mark.pooler),
+        pytest.param("sqlite", [], marks=pytest.mark.broker),
+    ],
+    indirect=["backend"],
+)
+def test_a_short_game_day_loses_nothing(backend, options):
+    command = [sys.executable, "-m", "bench.gameday", "--short", "--database", backend, *options]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     assert re.search(r"events acknowledged +1,000\n", result.stdout)

@@ -1,21 +1,26 @@
 """One customer's heavy or locked work does not hold up another's."""
 
+import json
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from unittest.mock import Mock
 
 import pytest
 from msgspec import Raw
 
-from dispatcher.base import pacing
+from dispatcher.base import pacing, patterns
 from dispatcher.base.errors import Locked
+from dispatcher.client import Client
 from dispatcher.contract.inputs import NewEvent
-from dispatcher.core import lifecycle
+from dispatcher.core import interests, lifecycle
 from dispatcher.core.access import SYSTEM
 from dispatcher.operations.emitting import Emitter
 from dispatcher.rules import filters
 from dispatcher.store.lanes import Lanes
 from tests.support.costs import watching
+from tests.support.waiting import wait_for
 
 ON_POSTGRES = pytest.mark.parametrize("backend", ["postgresql"], indirect=True)
 URL = "https://never-called.loopback.test/"
@@ -90,6 +95,38 @@ def test_a_locked_row_holds_up_only_its_customer_and_a_locked_table_is_refused(s
         assert stack.api.post("/v1/events", other.event(), expect=503)["code"] == "locked"
         assert 'dispatcher_shed_total{reason="locked"} 13' in stack.api.request("GET", "/metrics").text
     assert len(stuck.deliveries() + other.deliveries()) == 4
+
+
+@ON_POSTGRES
+def test_the_client_retries_an_emit_that_met_a_lock(start_stack):
+    stack = start_stack(workers=0)
+    customer = stack.customer()
+    with Client(stack.url, stack.api.key) as client, ThreadPoolExecutor(1) as pool:
+        with locked(stack, "LOCK TABLE webhook_events"):
+            emitting = pool.submit(client.emit, **customer.event())
+            wait_for(lambda: re.search(r'reason="locked"} [1-9]', stack.api.request("GET", "/metrics").text))
+        accepted = emitting.result()
+        assert [each.id for each in client.list_events()] == [accepted.id]
+
+
+def test_a_list_of_patterns_is_read_once_and_never_walked(stack, customer, monkeypatch):
+    customer.endpoint(URL, event_types=[f"kind{n}.*" for n in range(499)] + ["exact"], status="paused")
+    read, walked = Mock(wraps=interests.Patterns), Mock(wraps=patterns.matches)
+    monkeypatch.setattr(interests, "Patterns", read)
+    monkeypatch.setattr(patterns, "matches", walked)
+    wanted, unwanted = ["kind0.a", "kind498.a.b", "exact"], ["kind499.a", "kind1", "exact.not"]
+    batch = [NewEvent(customer=customer.id, type=each, data=Raw(b"1")) for each in wanted + unwanted]
+    Emitter(stack.services).emit_batch(SYSTEM, batch)
+    assert {each["type"] for each in customer.deliveries()} == set(wanted)
+    assert (read.call_count, walked.call_count) == (1, 0)
+
+
+def test_a_long_value_is_neither_kept_nor_compared_whole():
+    long = "x" * 900_000
+    [test] = filters.compiled(json.dumps([{"path": "a", "op": "eq", "value": long}]))
+    assert test.size < 1000
+    payloads = (filters.Payload(json.dumps({"a": each}).encode()) for each in (long, long + "y"))
+    assert list(map(test.holds, payloads)) == [True, False]
 
 
 def test_a_filter_is_read_once_for_each_change_and_an_event_parsed_once_for_all(stack, customer, monkeypatch):

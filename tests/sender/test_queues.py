@@ -96,47 +96,16 @@ def test_what_restrains_an_endpoint_sends_new_deliveries_through_the_relay(line,
     assert (queues.redis.llen(queue), queues.wait_for_bell(1)) == (queued, "relay")
 
 
-def test_an_endpoint_with_no_backlog_goes_before_those_with_one(line):
-    for customer, count in {"a": 60, "b": 60, "quiet": 3}.items():
-        line.endpoint(customer)
-        newest = line.emit(customer, count)
-    line.wipe()
-    reconciler.sweep(line.services)
-    line.relay()  # Queues all three at one instant, so that only a head start can order them.
-    assert line.claim(3) == newest
-
-
-def test_a_queue_that_emits_have_filled_counts_as_a_backlog(line):
-    for customer, count in {"a": 30, "b": 30, "quiet": 1}.items():
-        line.endpoint(customer)
-        line.services.queues.redis.hset(
-            f"webhook:state:{line.api.every('/v1/endpoints')[0]['id']}", "earned", 20
-        )
-        newest = line.emit(customer, count)
-    claims = line.services.queues.claim([], 5, {}, 2000, 60).claims
-    assert claims[0].delivery == newest[0]
-    assert [each.customer for each in claims[1:]] == ["a", "b", "a", "b"]
-
-
-def test_customers_take_turns_however_many_endpoints_they_have(line):
-    for customer in ["many"] * 10 + ["one"]:
-        line.endpoint(customer)
-    line.emit("many", 20)
-    line.emit("one", 20)
-    claims = line.services.queues.claim([], 8, {}, 2000, 60).claims
-    assert [each.customer for each in claims] == ["many", "one"] * 4
-    assert len({each.endpoint for each in claims}) == 5
-
-
 @pytest.mark.parametrize(
     ("held", "size", "claimed"),
     [
-        ({"a": 799}, 1, 1),
-        ({"a": 800}, 1, 1),  # An endpoint with nothing in flight still gets one.
+        ({"a": 664}, 1, 3),
+        ({"a": 667}, 1, 1),  # An endpoint with nothing in flight still gets one.
         ({"other": 700}, 1, 4),
-        ({"a": 784}, 1_000_000, 1),
-        ({"a": 800}, 1_000_000, 0),
+        ({"a": 666}, 1_000_000, 1),
+        ({"a": 667}, 1_000_000, 0),
         ({"other": 1590}, 1_000_000, 0),
+        ({"other": 1590}, 70_000, 0),
         ({"other": 1590}, 1, 4),
         ({"other": 1700, "a": 200}, 1, 0),
         ({"other": 1900}, 1, 1),

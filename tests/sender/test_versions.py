@@ -120,7 +120,7 @@ def test_a_migration_that_cannot_run_says_why_in_one_line(postgres, role, query,
     [
         ("postgres://u@a,b/db?port=6432", {"host": "a,b", "port": "6432,6432"}),
         ("postgres://u:p@a:1,[::1]:2/db?application_name=x@y", {"host": "a,::1", "application_name": "x@y"}),
-        ("postgres://u:p,a/ss@a/db?schema=my%20s", {"options": '-csearch_path="my\\ s"'}),
+        ("postgres://u:p,a/ss@a/db?schema=my%20s", {"schema": "my s"}),
     ],
 )
 def test_awkward_urls_keep_their_meaning(url, wanted):

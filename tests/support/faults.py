@@ -17,9 +17,9 @@ _RAISING = (
 class Address:
     """A port that stands for a server's name. Connections stay where it led when they were made."""
 
-    def __init__(self, target=None):
-        self.port, self.target = free_port(), target
-        self._writers = set()
+    def __init__(self, target=None, port=None):
+        self.port, self.target = port or free_port(), target
+        self._writers, self.connections = set(), 0
         self._loop = asyncio.new_event_loop()
         self._server = self._loop.run_until_complete(asyncio.start_server(self._join, "127.0.0.1", self.port))
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
@@ -39,6 +39,7 @@ class Address:
             writer.close()
 
     async def _join(self, reader, writer):
+        self.connections += 1
         with suppress(OSError):
             far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self.target)
             self._writers.add(writer)

@@ -8,6 +8,7 @@ import os
 import pkgutil
 import socket
 import sys
+import warnings
 from posix import close, fork, waitpid  # gevent replaces those in `os`.
 from select import select
 from socket import socket as plain_socket
@@ -79,6 +80,8 @@ def become_command(line):
     sys.argv = ["dispatcher", *arguments]
 
 
+# pytest's filters do not reach these processes.
+warnings.filterwarnings("error", ".*deprecated", module="dispatcher")
 preload(os.path.basename(ADDRESS))
 become_command(accept_until_forked())
 importlib.import_module("dispatcher.__main__")

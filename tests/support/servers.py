@@ -7,12 +7,14 @@ import signal
 import subprocess
 import tempfile
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import psycopg
 import redis
 
 from tests.support.processes import Process, free_port
+from tests.support.waiting import wait_for
 
 
 class Postgres:
@@ -125,3 +127,13 @@ class Redis:
 
     def __exit__(self, *_):
         self.stop()
+
+
+def send_until_accepted(client, *command):
+    """For commands that Redis refuses while it is busy with something that ends by itself."""
+
+    def is_accepted():
+        with suppress(redis.ResponseError):
+            return client.execute_command(*command)
+
+    wait_for(is_accepted)

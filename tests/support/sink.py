@@ -18,6 +18,9 @@ class Received:
     typed_names: list
     body: bytes
     port: int
+    method: str = "POST"
+    # The name in the client's certificate.
+    client: str | None = None
     at: float = field(default_factory=time.time)
 
     @property
@@ -103,7 +106,9 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["content-length"]))
         headers = {name.lower(): value for name, value in self.headers.items()}
-        request = Received(self.path, headers, list(self.headers), body, self.client_address[1])
+        request = Received(self.path, headers, list(self.headers), body, self.client_address[1], self.command)
+        if presented := self.server.scheme == "https" and self.connection.getpeercert():
+            request.client = presented["subjectAltName"][0][1]
         answer = self.server.hooks[self.path.split("/")[1].partition("?")[0]].serve(request)
         if isinstance(answer, Raw):
             self.close_connection = True
@@ -115,6 +120,9 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(answer.body)
+
+    def do_PUT(self):
+        self.do_POST()
 
     def handle(self):
         with contextlib.suppress(OSError):  # The dispatcher hangs up on slow and endless answers.

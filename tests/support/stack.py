@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 from functools import cached_property
 
 from dispatcher.base.settings import Settings
-from dispatcher.contract.inputs import NewKey
+from dispatcher.contract.administration import NewKey
 from dispatcher.core.access import SYSTEM
 from dispatcher.operations.identity import keys
 from dispatcher.services import Services
@@ -26,11 +26,14 @@ FAST_RETRIES = {
 
 
 class Stack(ExitStack):
-    """`settings` are environment variables. `services` opens the same installation in this process."""
+    """`settings` are environment variables. `services` opens the same installation in this process.
 
-    def __init__(self, database_url, folder, workers=1, **settings):
+    `command` is run in `folder`.
+    """
+
+    def __init__(self, database_url, folder, workers=1, command=DISPATCHER, **settings):
         super().__init__()
-        self.folder = folder
+        self.folder, self._command = folder, command
         self.workers = []
         try:
             self.redis = self.enter_context(Redis(folder))
@@ -49,7 +52,7 @@ class Stack(ExitStack):
             }
             self.env = environment(**{**defaults, **FAST_RETRIES, **settings})
             migrate.upgrade(self.services.database, "dispatcher")
-            self.web = self.spawn("web", [*DISPATCHER, "web"])
+            self.web = self.spawn("web", [*command, "web"])
             self.add_workers(workers)
             self.web.wait_until(lambda: is_listening(self.port))
             self.api.get("/readyz")
@@ -65,7 +68,8 @@ class Stack(ExitStack):
         env = self.env | {name: str(value) for name, value in settings.items()}
         return self.enter_context(Process(command, self.folder / f"{name}.log", env=env, cwd=self.folder))
 
-    def add_workers(self, count=1, command=(*DISPATCHER, "worker"), **settings):
+    def add_workers(self, count=1, command=None, **settings):
+        command = command or [*self._command, "worker"]
         added = [self.spawn(f"worker{len(self.workers) + n}", command, **settings) for n in range(count)]
         self.workers += added
         for worker in added:

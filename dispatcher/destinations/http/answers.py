@@ -1,11 +1,12 @@
 """What an HTTP status means."""
 
+import http.client
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
 from dispatcher.contract.wire import RETRIED_CLIENT_ERRORS
-from dispatcher.destinations.http import failures
+from dispatcher.destinations.failures import Failure
 from dispatcher.rules.outcomes import Outcome
 
 _OVERLOADED = (429, 502, 504)
@@ -14,13 +15,15 @@ _OVERLOADED = (429, 502, 504)
 def outcome_of(status: int, headers: Mapping[str, str], retry_client_errors: bool, now: datetime) -> Outcome:
     if 200 <= status < 300:
         return Outcome("succeeded")
-    failure = failures.of_status(status, headers)
+    failure = _failure(status, headers)
     if status == 410:
         return Outcome("gone", *failure)
     if 400 <= status < 500 and status not in RETRIED_CLIENT_ERRORS and not retry_client_errors:
-        return Outcome("failed", *failure)
+        return Outcome("failed", *failure, unauthorized=status == 401)
     asked = retry_after(headers.get("retry-after", ""), now) if status in (429, 503) else 0
-    return Outcome("retry", *failure, retry_after=asked, overloaded=status in _OVERLOADED)
+    return Outcome(
+        "retry", *failure, retry_after=asked, overloaded=status in _OVERLOADED, unauthorized=status == 401
+    )
 
 
 def retry_after(header: str, now: datetime) -> float:
@@ -33,3 +36,11 @@ def retry_after(header: str, now: datetime) -> float:
         return max(0, (moment.replace(tzinfo=moment.tzinfo or UTC) - now).total_seconds())
     except (ValueError, OverflowError):
         return 0
+
+
+def _failure(status: int, headers: Mapping[str, str]) -> Failure:
+    if 300 <= status < 400:
+        place = f" to {headers['location'][:300]}" if headers.get("location") else ""
+        return Failure("redirect", f"The endpoint redirected{place} ({status}), which is not followed.")
+    answer = f"{status} {http.client.responses.get(status, '')}".strip()
+    return Failure(f"http_{status}", f"The endpoint answered {answer}.")

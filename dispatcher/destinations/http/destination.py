@@ -2,10 +2,8 @@
 
 from dispatcher.base import clock
 from dispatcher.base.settings import Settings
-from dispatcher.contract import urls
-from dispatcher.destinations import egress
+from dispatcher.destinations.failures import Failure
 from dispatcher.destinations.http import answers, request
-from dispatcher.destinations.http.failures import Failure
 from dispatcher.destinations.http.transport import Transport
 from dispatcher.destinations.seam import Message
 from dispatcher.rules.outcomes import Answer, Outcome
@@ -13,15 +11,11 @@ from dispatcher.rules.outcomes import Answer, Outcome
 
 class Http:
     def __init__(self, settings: Settings) -> None:
-        self._transport = Transport(settings)
-
-    @staticmethod
-    def check(url: str, settings: Settings) -> None:
-        egress.check_at_registration(urls.parse(url).origin, settings)
+        self.transport = Transport(settings)
 
     def send(self, message: Message) -> Outcome:
         outgoing = request.build(message)
-        reply = self._transport.send(outgoing)
+        reply = self.transport.send(outgoing)
         if isinstance(reply, Failure):
             outcome = Outcome("retry", *reply, overloaded=True)
         else:
@@ -33,4 +27,4 @@ class Http:
         return outcome
 
     def tidy(self) -> None:
-        self._transport.idle.close_stale()
+        self.transport.idle.close_stale()

@@ -1,13 +1,17 @@
 """Makes a request of a signed message, with the headers that the endpoint asked for."""
 
+import re
 from importlib.metadata import version
 from typing import NamedTuple
 
 from dispatcher.contract import signing, urls
 from dispatcher.contract.inputs import MASK
+from dispatcher.destinations.http.responses import MAX_BODY_BYTES
 from dispatcher.destinations.seam import Message
+from dispatcher.destinations.trust import Identity
 
-_USER_AGENT = f"webhook-dispatcher/{version('webhook-dispatcher')}"
+USUAL_HEADERS = {"accept": "*/*", "user-agent": f"webhook-dispatcher/{version('webhook-dispatcher')}"}
+_SENSITIVE = re.compile("auth|key|token|secret|password|cookie", re.IGNORECASE)
 
 
 class Request(NamedTuple):
@@ -16,20 +20,35 @@ class Request(NamedTuple):
     body: bytes
     # The same headers as the log may show them.
     logged_headers: dict[str, str]
+    method: str = "POST"
+    identity: Identity | None = None
+    longest_answer: int = MAX_BODY_BYTES
 
 
 def build(message: Message) -> Request:
     secrets, body = message.credentials, message.body
-    ours = {"content-type": "application/json", "accept": "*/*", "user-agent": _USER_AGENT, **message.headers}
+    ours = {**USUAL_HEADERS, "content-type": "application/json", **message.headers}
     # In the case that was typed, which some gateways insist on.
     private = dict(secrets.headers)
     if secrets.userinfo:
         private["authorization"] = f"Basic {secrets.basic_token}"
+    if message.token:
+        private["authorization"] = f"Bearer {message.token}"
     if legacy := secrets.legacy:
         # Kept out of the log: a weak old secret could be guessed from its signature.
         private[legacy.header] = signing.legacy_signature(
             legacy.style, legacy.secret, message.signed_at, body
         )
-    masked = {name.lower(): MASK for name in private}
-    sent = {name: value for name, value in ours.items() if name not in masked} | private
-    return Request(urls.parse(message.url), sent, body, ours | masked)
+    logged = dict.fromkeys(map(str.lower, private), MASK)
+    if message.own_headers:
+        own = {
+            name.lower(): MASK if _SENSITIVE.search(name) else value
+            for name, value in message.own_headers.items()
+        }
+        private = {name: value for name, value in private.items() if name.lower() not in own} | {
+            **message.own_headers
+        }
+        logged |= own
+    sent = {name: value for name, value in ours.items() if name not in logged} | private
+    identity = Identity.of(message.endpoint_id, secrets.tls)
+    return Request(urls.parse(message.url), sent, body, ours | logged, message.method, identity)

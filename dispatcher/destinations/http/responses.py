@@ -103,24 +103,26 @@ def kept_headers(response: BaseHTTPResponse) -> dict[str, str]:
     return kept
 
 
-def read_body(response: BaseHTTPResponse, body: bytearray) -> bool:
+def read_body(response: BaseHTTPResponse, body: bytearray, longest: int) -> bool:
     """Fills `body`, which keeps what arrived if this is interrupted. Returns whether it is whole."""
     # The status has decided the attempt already, so no way of being unreadable may change that.
     with suppress(Exception):
-        while len(body) <= MAX_BODY_BYTES:
-            chunk = response.read1(MAX_BODY_BYTES + 1 - len(body), decode_content=True)
+        while len(body) <= longest:
+            chunk = response.read1(longest + 1 - len(body), decode_content=True)
             if not chunk:
                 return True
             body += chunk
+            if response.length_remaining == 0 and "content-encoding" not in response.headers:
+                return len(body) <= longest
     return False
 
 
 def as_text(body: bytearray, content_type: str) -> str:
     declared = _CHARSET.search(content_type)
     try:
-        text = body[:MAX_BODY_BYTES].decode(declared[1] if declared else "utf-8", "replace")
+        text = body.decode(declared[1] if declared else "utf-8", "replace")
     except LookupError:
-        text = body[:MAX_BODY_BYTES].decode("utf-8", "replace")
+        text = body.decode("utf-8", "replace")
     return _storable(text)
 
 

@@ -1,23 +1,33 @@
 """API keys: making, listing, revoking and checking them."""
 
 import hmac
-from datetime import datetime
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
 
-from sqlalchemy import Connection, bindparam, exists, select
+from cachetools import TTLCache
+from sqlalchemy import Connection, exists, select
 
 from dispatcher.base import clock, ids, tokens
-from dispatcher.base.errors import Conflict, Invalid, Unauthenticated
-from dispatcher.contract.inputs import NewKey
+from dispatcher.base.errors import Conflict, Invalid, Unauthenticated, Unavailable
+from dispatcher.contract.administration import NewKey
+from dispatcher.contract.inputs import PageQuery
 from dispatcher.core import audit, customers
 from dispatcher.core.access import Actor, find
 from dispatcher.services import Services
+from dispatcher.store import paging
+from dispatcher.store.batcher import Batcher
 from dispatcher.store.records import Record
+from dispatcher.store.statements import among
 from dispatcher.store.tables import api_keys, endpoints, events
-from dispatcher.views import ApiKey
+from dispatcher.views import ApiKey, Page
 
 PREFIX = "dsk"
-_LIVE_KEY = select(api_keys.c.name, api_keys.c.scope, api_keys.c.customer_id).where(
-    api_keys.c.digest == bindparam("digest"), api_keys.c.revoked_at.is_(None)
+_NOTE_USE_EVERY = 60
+_LATEST_EXPIRY_YEARS = 100
+_LIVE_KEYS = select(*api_keys.c["digest", "name", "scope", "customer_id", "expires_at"]).where(
+    among(api_keys.c.digest, "digests"), api_keys.c.revoked_at.is_(None)
 )
 
 
@@ -31,6 +41,8 @@ class _KeyRow(Record, frozen=True):
     hint: str
     created_at: datetime
     revoked_at: datetime | None
+    expires_at: datetime | None
+    last_used_at: datetime | None
 
 
 def create(services: Services, actor: Actor, new: NewKey, token: str | None = None) -> tuple[ApiKey, str]:
@@ -38,6 +50,8 @@ def create(services: Services, actor: Actor, new: NewKey, token: str | None = No
     actor.require("administer")
     if (new.scope == "customer") != (new.customer is not None):
         raise Invalid("goes with the scope `customer`, and only with it.", field="customer")
+    if new.expires_at and not clock.now() < new.expires_at < clock.after(_LATEST_EXPIRY_YEARS * 366 * 86400):
+        raise Invalid(f"must be in the future, by at most {_LATEST_EXPIRY_YEARS} years.", field="expires_at")
     token = token or tokens.new(PREFIX)
     values = {
         "id": ids.new("key"),
@@ -47,6 +61,7 @@ def create(services: Services, actor: Actor, new: NewKey, token: str | None = No
         "digest": tokens.digest(token),
         "hint": f"{token[:8]}…",
         "created_at": clock.now(),
+        "expires_at": new.expires_at and new.expires_at.astimezone(UTC),
     }
 
     def work(connection: Connection) -> ApiKey:
@@ -60,7 +75,7 @@ def create(services: Services, actor: Actor, new: NewKey, token: str | None = No
             return _view(earlier)
         customers.ensure(connection, [new.customer] if new.customer else [])
         key = _view(_KeyRow.one(connection, api_keys.insert().returning(*_KeyRow.columns()), values))
-        after = {"name": key.name, "scope": key.scope}
+        after = {"name": key.name, "scope": key.scope, "expires_at": key.expires_at}
         audit.record(connection, actor, "key.created", customer=key.customer, target=key.id, after=after)
         return key
 
@@ -90,6 +105,12 @@ def list_keys(services: Services, actor: Actor) -> list[ApiKey]:
         ]
 
 
+def page(services: Services, actor: Actor, query: PageQuery) -> Page[ApiKey]:
+    actor.require("administer")
+    with services.database.read() as connection:
+        return paging.page(connection, _KeyRow, _KeyRow.select(), [api_keys.c.id], query, _view)
+
+
 def revoke(services: Services, actor: Actor, key_id: str) -> None:
     actor.require("administer")
     with services.database.write() as connection:
@@ -99,16 +120,42 @@ def revoke(services: Services, actor: Actor, key_id: str) -> None:
             audit.record(connection, actor, "key.revoked", customer=key.customer_id, target=key_id)
 
 
-def authenticate(services: Services, token: str) -> Actor:
-    """Not cached, so a revoked key stops working at once in every process."""
-    digest = tokens.digest(token)
-    if services.settings.api_key and hmac.compare_digest(digest, tokens.digest(services.settings.api_key)):
-        return Actor("key:DISPATCHER_API_KEY", "admin")
-    with services.database.read() as connection:
-        key = connection.execute(_LIVE_KEY, {"digest": digest}).first()
-    if key is None:
-        raise Unauthenticated("This API key is unknown or revoked. Make one with `dispatcher keys create`.")
-    return Actor(f"key:{key.name}", key.scope, key.customer_id)
+class Keyring:
+    """Nothing is cached, so a revoked key stops at once everywhere. Concurrent checks share a statement."""
+
+    def __init__(self, services: Services, gather: Callable[[], object] = lambda: None) -> None:
+        self._services = services
+        self._look_up = Batcher(self._read, gather=gather)
+        self._noted: TTLCache[str, bool] = TTLCache(100_000, _NOTE_USE_EVERY)
+
+    def authenticate(self, token: str) -> Actor:
+        digest, configured = tokens.digest(token), self._services.settings.api_key
+        if configured and hmac.compare_digest(digest, tokens.digest(configured)):
+            return Actor("key:DISPATCHER_API_KEY", "admin")
+        if actor := self._look_up(digest):
+            return actor
+        raise Unauthenticated(
+            "This API key is unknown, expired or revoked. Make one with `dispatcher keys create`."
+        )
+
+    def _read(self, digests: list[str]) -> list[Actor | None]:
+        with self._services.database.read() as connection:
+            rows = connection.execute(_LIVE_KEYS, {"digests": set(digests)})
+            live = (row for row in rows if row.expires_at is None or row.expires_at > clock.now())
+            found = {row.digest: Actor(f"key:{row.name}", row.scope, row.customer_id) for row in live}
+        if unnoted := [each for each in found if each not in self._noted]:
+            self._noted.update(dict.fromkeys(unnoted, True))
+            # Aside, so that no request waits for a write or fails with it.
+            threading.Thread(target=self._note_use, args=[unnoted], daemon=True).start()
+        return [found.get(each) for each in digests]
+
+    def _note_use(self, digests: list[str]) -> None:
+        free = select(api_keys.c.id).where(among(api_keys.c.digest, digests))
+        free = free.with_for_update(key_share=True, skip_locked=True).correlate(None)
+        with suppress(Unavailable), self._services.database.write() as connection:
+            connection.execute(
+                api_keys.update().where(api_keys.c.id.in_(free)), {"last_used_at": clock.now()}
+            )
 
 
 def _view(row: _KeyRow) -> ApiKey:

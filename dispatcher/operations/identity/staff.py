@@ -2,6 +2,7 @@
 
 import secrets
 from datetime import datetime, timedelta
+from typing import Any, Literal
 
 from msgspec import Struct
 from sqlalchemy import Connection
@@ -9,13 +10,15 @@ from werkzeug.security import generate_password_hash
 
 from dispatcher.base import clock, ids, tokens
 from dispatcher.base.errors import Conflict, Invalid, NotFound
+from dispatcher.base.settings import Settings
 from dispatcher.contract import documents
-from dispatcher.contract.inputs import NewAccount, StaffRole
+from dispatcher.contract.administration import NewAccount
+from dispatcher.contract.fields import StaffRole
 from dispatcher.core import audit
 from dispatcher.core.access import Actor
 from dispatcher.services import Services
 from dispatcher.store.records import Record
-from dispatcher.store.sign_in_tables import sign_in_tries, staff_accounts, staff_sessions
+from dispatcher.store.sign_in_tables import sign_in_tries, staff_accounts, staff_links, staff_sessions
 from dispatcher.store.statements import upsert
 from dispatcher.store.throttle import Throttle
 
@@ -25,22 +28,41 @@ SIGN_IN_THROTTLE = Throttle(
     sign_in_tries, timedelta(minutes=15), {("email", "address"): 5, ("email",): 50, ("address",): 50}
 )
 
+Way = Literal["sso", "password"]
+
 
 class Account(Struct, kw_only=True):
+    """`signs_in_by` is None for one that has no way in, as before it accepts its invitation."""
+
     email: str
     role: StaffRole
     created_at: datetime
     signed_in_at: datetime | None
+    signs_in_by: Way | None
 
 
-class _AccountRow(Record, frozen=True):
+class AccountRow(Record, frozen=True):
     table = staff_accounts
 
     id: str
     email: str
-    role: str
+    role: StaffRole
+    password_hash: str
+    issuer: str | None
+    subject: str | None
     created_at: datetime
     signed_in_at: datetime | None
+
+    def way_in(self, settings: Settings) -> Way | None:
+        if self.subject and self.issuer == settings.oidc_issuer:
+            return "sso"
+        return "password" if self.password_hash and settings.staff_passwords else None
+
+    def view(self, settings: Settings) -> Account:
+        return self.to(Account, signs_in_by=self.way_in(settings))
+
+    def as_actor(self) -> Actor:
+        return Actor(f"staff:{self.email}", self.role)
 
 
 def new_password() -> str:
@@ -51,64 +73,131 @@ def normal_email(typed: str) -> str:
     return typed.strip().lower()
 
 
+def checked(email: str, role: str = "support") -> NewAccount:
+    return documents.convert({"email": normal_email(email), "role": role}, NewAccount)
+
+
 def add(services: Services, actor: Actor, email: str, role: StaffRole, password: str) -> Account:
     actor.require("administer")
-    new = documents.convert({"email": normal_email(email), "role": role}, NewAccount)
-    values = {"id": ids.new("usr"), "email": new.email, "role": new.role, "password_hash": _hash(password)}
+    new, password_hash = checked(email, role), hashed(password)
     with services.database.write() as connection:
-        adding = upsert(connection, staff_accounts).values(created_at=clock.now(), **values)
-        row = _AccountRow.first(connection, adding.on_conflict_do_nothing().returning(*_AccountRow.columns()))
+        row = insert(connection, new, password_hash=password_hash)
         if row is None:
             raise Conflict(f"{new.email} already has an account. Change its role or password instead.")
         audit.record(connection, actor, "staff.added", target=new.email, after={"role": new.role})
-    return row.to(Account)
+    return row.view(services.settings)
 
 
 def list_accounts(services: Services, actor: Actor) -> list[Account]:
     actor.require("administer")
     with services.database.read() as connection:
-        rows = _AccountRow.all(connection, _AccountRow.select().order_by(staff_accounts.c.email))
-        return [row.to(Account) for row in rows]
+        rows = AccountRow.all(connection, AccountRow.select().order_by(staff_accounts.c.email))
+        return [row.view(services.settings) for row in rows]
 
 
-def set_role(services: Services, actor: Actor, email: str, role: StaffRole) -> None:
+def set_role(services: Services, actor: Actor, email: str, role: str, seen: str | None = None) -> None:
+    """`seen` is the role that a form showed."""
+    actor.require("administer")
+    wanted = checked(email, role)
     with services.database.write() as connection:
-        account = _find(connection, actor, email)
-        connection.execute(staff_accounts.update().where(staff_accounts.c.id == account.id), {"role": role})
-        before, after = {"role": account.role}, {"role": role}
+        admins = _lock_admins(connection)
+        account = find(connection, email)
+        if account.role == wanted.role:
+            return
+        if seen not in (None, account.role):
+            raise Conflict(
+                f"{account.email} was made {account.role} after you opened the page, so nothing was changed.",
+                code="changed",
+            )
+        if actor.staff_email and account.way_in(services.settings) == "sso":
+            raise Conflict(f"The role of {account.email} comes from their groups. Change those instead.")
+        _require_another_admin(services.settings, actor, account, admins)
+        update(connection, account, role=wanted.role)
+        before, after = {"role": account.role}, {"role": wanted.role}
         audit.record(connection, actor, "staff.updated", target=account.email, before=before, after=after)
 
 
 def set_password(services: Services, actor: Actor, email: str, password: str) -> None:
-    """Also ends the account's sessions and forgives its failed sign-ins."""
-    values = {"password_hash": _hash(password)}
+    actor.require("administer")
+    password_hash = hashed(password)
     with services.database.write() as connection:
-        account = _find(connection, actor, email)
-        connection.execute(staff_accounts.update().where(staff_accounts.c.id == account.id), values)
-        connection.execute(staff_sessions.delete().where(staff_sessions.c.account_id == account.id))
-        SIGN_IN_THROTTLE.forgive(connection, email=tokens.digest(account.email))
-        audit.record(connection, actor, "staff.password_changed", target=account.email)
+        replace_password(connection, actor, find(connection, email), password_hash)
 
 
 def remove(services: Services, actor: Actor, email: str) -> None:
+    actor.require("administer")
     with services.database.write() as connection:
-        account = _find(connection, actor, email)
+        admins = _lock_admins(connection)
+        account = find(connection, email)
+        _require_another_admin(services.settings, actor, account, admins)
         connection.execute(staff_accounts.delete().where(staff_accounts.c.id == account.id))
         audit.record(connection, actor, "staff.removed", target=account.email, before={"role": account.role})
 
 
-def _find(connection: Connection, actor: Actor, email: str) -> _AccountRow:
-    actor.require("administer")
-    wanted = documents.convert({"email": normal_email(email)}, NewAccount).email
-    theirs = _AccountRow.select().where(staff_accounts.c.email == wanted)
-    row = _AccountRow.first(connection, theirs.with_for_update())
-    if row is None:
-        raise NotFound(f"{wanted} has no account. `dispatcher staff list` shows those that exist.")
-    return row
+def insert(connection: Connection, new: NewAccount, **others: str) -> AccountRow | None:
+    """None if its address or its identity has an account already."""
+    values = {"id": ids.new("usr"), "email": new.email, "role": new.role, "password_hash": "", **others}
+    adding = upsert(connection, staff_accounts).values(created_at=clock.now(), **values)
+    return AccountRow.first(connection, adding.on_conflict_do_nothing().returning(*AccountRow.columns()))
 
 
-def _hash(password: str) -> str:
+def update(connection: Connection, account: AccountRow, **values: Any) -> AccountRow:
+    changing = staff_accounts.update().where(staff_accounts.c.id == account.id).values(values)
+    return AccountRow.one(connection, changing.returning(*AccountRow.columns()))
+
+
+def locked(connection: Connection, **columns: str) -> AccountRow | None:
+    having = (staff_accounts.c[name] == value for name, value in columns.items())
+    return AccountRow.first(connection, AccountRow.select().where(*having).with_for_update())
+
+
+def find(connection: Connection, email: str) -> AccountRow:
+    wanted = checked(email).email
+    if row := locked(connection, email=wanted):
+        return row
+    raise NotFound(f"{wanted} has no account. `dispatcher staff list` shows those that exist.")
+
+
+def replace_password(
+    connection: Connection, actor: Actor, account: AccountRow, password_hash: str, but: str = ""
+) -> None:
+    """Also shuts the account out, `but` for one session, and forgives its failed sign-ins."""
+    update(connection, account, password_hash=password_hash)
+    shut_out(connection, account, but)
+    SIGN_IN_THROTTLE.forgive(connection, email=tokens.digest(account.email))
+    audit.record(connection, actor, "staff.password_changed", target=account.email)
+
+
+def shut_out(connection: Connection, account: AccountRow, but: str = "") -> int:
+    """Ends its links, and its sessions `but` the one with that token. Returns how many sessions."""
+    connection.execute(staff_links.delete().where(staff_links.c.account_id == account.id))
+    others = staff_sessions.c.account_id == account.id, staff_sessions.c.digest != tokens.digest(but)
+    return connection.execute(staff_sessions.delete().where(*others)).rowcount
+
+
+def hashed(password: str, repeated: str | None = None) -> str:
     """Spaces around a password come from pasting, so they count neither here nor at sign-in."""
     if len(password.strip()) < SHORTEST_PASSWORD:
         raise Invalid(f"needs {SHORTEST_PASSWORD} or more characters.", field="password")
+    if repeated is not None and repeated.strip() != password.strip():
+        raise Invalid("was not typed the same way twice.", field="password")
     return generate_password_hash(password.strip())
+
+
+def _lock_admins(connection: Connection) -> list[AccountRow]:
+    """All of them and in one order, so that two who remove each other at once take turns."""
+    admins = AccountRow.select().where(staff_accounts.c.role == "admin").order_by(staff_accounts.c.id)
+    return AccountRow.all(connection, admins.with_for_update())
+
+
+def _require_another_admin(
+    settings: Settings, actor: Actor, leaving: AccountRow, admins: list[AccountRow]
+) -> None:
+    """One who can sign in, or is signed in now. The command line needs none, since it can add one."""
+    staying = (each for each in admins if each.id != leaving.id)
+    is_covered = any(each.way_in(settings) or each.email == actor.staff_email for each in staying)
+    if actor.staff_email and leaving.role == "admin" and not is_covered:
+        raise Conflict(
+            f"{leaving.email} is the last admin who can sign in. Make someone else an admin first.",
+            code="last_admin",
+        )

@@ -1,76 +1,187 @@
-"""Signing staff in and out. The account is read on every request, so a change to it applies at once."""
+"""Staff's sessions and own passwords. The account is read on every request, so a change applies at once."""
 
 import math
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import cache
+from typing import Literal, NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, Connection, and_, func, select
 from werkzeug.security import check_password_hash, generate_password_hash
 
 from dispatcher.base import clock, tokens
-from dispatcher.base.errors import Throttled, Unauthenticated
-from dispatcher.contract.text import plural
+from dispatcher.base.errors import Forbidden, Invalid, Throttled, Unauthenticated
+from dispatcher.base.settings import Settings
+from dispatcher.contract.text import plural, storable
+from dispatcher.core import audit
 from dispatcher.core.access import Actor
 from dispatcher.operations.identity import staff
+from dispatcher.operations.identity.staff import Account, AccountRow
 from dispatcher.services import Services
 from dispatcher.store.sign_in_tables import staff_accounts, staff_sessions
 
 SESSION_LENGTH = timedelta(hours=12)
+_METHOD = func.coalesce(staff_sessions.c.method, "password")
+_FAILED = "staff.sign_in_failed"
+
+Method = Literal["password", "sso", "link"]
 
 
-def sign_in(services: Services, email: str, password: str, address: str) -> str:
-    """The new session's token. `address` is the caller's IP address."""
-    email = staff.normal_email(email)
-    theirs = select(staff_accounts).where(staff_accounts.c.email == (email if email.isprintable() else ""))
-    this_try = {"email": tokens.digest(email), "address": address}
-    if wait := staff.SIGN_IN_THROTTLE.count(services.database, **this_try):
-        raise Throttled(
-            f"Too many sign-ins have failed. Wait {plural(math.ceil(wait / 60), 'minute')}, then try again."
-        )
-    with services.database.read() as connection:
-        account = connection.execute(theirs).first()
-    wrong = Unauthenticated("The email address or the password is wrong.")
-    if not check_password_hash(account.password_hash if account else _decoy(), password.strip()):
-        raise wrong
-    assert account
+class Browser(NamedTuple):
+    """Its IP address, and the token of the session that it may have already."""
 
-    token, now = tokens.new("dss"), clock.now()
-    unchanged = staff_accounts.update().where(
-        staff_accounts.c.id == account.id, staff_accounts.c.password_hash == account.password_hash
-    )
+    ip: str
+    token: str = ""
+
+    @property
+    def shown_ip(self) -> str:
+        """Behind a proxy it comes from a header, and may be anything."""
+        return storable(self.ip, 64)
+
+
+class Session(NamedTuple):
+    method: Method
+    ip: str | None
+    started_at: datetime
+    is_this: bool
+
+
+def sign_in(services: Services, email: str, password: str, browser: Browser) -> str:
+    """The session's token."""
+    require_passwords(services.settings)
+    account = _prove(services, staff.normal_email(email), password, browser)
     with services.database.write() as connection:
-        if not connection.execute(unchanged.values(signed_in_at=now)).rowcount:
-            raise wrong
-        staff.SIGN_IN_THROTTLE.forgive(connection, **this_try)
-        connection.execute(
-            staff_sessions.delete().where(
-                staff_sessions.c.account_id == account.id, staff_sessions.c.expires_at < now
-            )
-        )
-        session = {"account_id": account.id, "expires_at": now + SESSION_LENGTH}
-        connection.execute(staff_sessions.insert(), {"digest": tokens.digest(token), **session})
+        if account and staff.locked(connection, id=account.id, password_hash=account.password_hash):
+            staff.SIGN_IN_THROTTLE.forgive(connection, email=tokens.digest(account.email), address=browser.ip)
+            return start(services, connection, account, "password", browser)
+    raise Unauthenticated("The email address or the password is wrong.")
+
+
+def start(
+    services: Services, connection: Connection, account: AccountRow, method: Method, browser: Browser
+) -> str:
+    """A browser that is signed in as them keeps its session, so that its other tabs' forms go on working."""
+    now, theirs = clock.now(), staff_sessions.c.account_id == account.id
+    actor = staff.update(connection, account, signed_in_at=now).as_actor()
+    how = {"method": method, "ip": browser.shown_ip}
+    audit.record(connection, actor, "staff.signed_in", target=account.email, after=how)
+    present = _holder(services.settings, connection, browser.token)
+    if present and present.id == account.id:
+        return browser.token
+    is_over = _has(browser.token) | (theirs & (staff_sessions.c.expires_at < now))
+    connection.execute(staff_sessions.delete().where(is_over))
+    token, session = tokens.new("dss"), {"account_id": account.id, "expires_at": now + SESSION_LENGTH}
+    connection.execute(staff_sessions.insert(), {"digest": tokens.digest(token), **session, **how})
     return token
 
 
+def record_failure(
+    services: Services, browser: Browser, method: Method, reason: str, email: str | None = None
+) -> None:
+    """Without an address, anyone can repeat it at no cost, so it is recorded once in a while."""
+    who, how = email or browser.shown_ip, {"method": method, "ip": browser.shown_ip, "reason": reason}
+    stranger = Actor(f"anonymous:{who}", "viewer")
+    if email is None and method != "password":
+        audit.record_once(services, stranger, _FAILED, who, after=how)
+    elif reason == Throttled.code:
+        audit.record_once(services, stranger, "staff.sign_in_throttled", who, after=how)
+    else:
+        with services.database.write() as connection:
+            audit.record(connection, stranger, _FAILED, target=who, after=how)
+
+
 def authenticate(services: Services, token: str) -> Actor:
-    live = (
-        select(staff_accounts.c.email, staff_accounts.c.role)
-        .join(staff_sessions)
-        .where(staff_sessions.c.digest == tokens.digest(token), staff_sessions.c.expires_at > clock.now())
-    )
     with services.database.read() as connection:
-        account = connection.execute(live).first()
-    if account is None:
-        raise Unauthenticated("Your session has ended.", code="signed_out")
-    return Actor(f"staff:{account.email}", account.role)
+        return _require_holder(services.settings, connection, token).as_actor()
 
 
 def sign_out(services: Services, token: str) -> None:
     with services.database.write() as connection:
-        connection.execute(staff_sessions.delete().where(staff_sessions.c.digest == tokens.digest(token)))
+        if account := _holder(services.settings, connection, token):
+            audit.record(connection, account.as_actor(), "staff.signed_out", target=account.email)
+        connection.execute(staff_sessions.delete().where(_has(token)))
+
+
+def own_account(services: Services, token: str) -> tuple[Account, list[Session]]:
+    columns = staff_sessions.c
+    live = select(_METHOD, columns.ip, columns.expires_at, _has(token)).where(_is_live(services.settings))
+    with services.database.read() as connection:
+        account = _require_holder(services.settings, connection, token)
+        theirs = live.where(columns.account_id == account.id).order_by(columns.expires_at.desc())
+        return account.view(services.settings), [
+            Session(method, ip, expires_at - SESSION_LENGTH, is_this)
+            for method, ip, expires_at, is_this in connection.execute(theirs)
+        ]
+
+
+def end_others(services: Services, token: str) -> None:
+    with services.database.write() as connection:
+        account = _require_holder(services.settings, connection, token)
+        if count := staff.shut_out(connection, account, but=token):
+            ended = {"count": count}
+            audit.record(
+                connection, account.as_actor(), "staff.sessions_ended", target=account.email, after=ended
+            )
+
+
+def change_password(services: Services, browser: Browser, present: str, wanted: str, repeated: str) -> None:
+    """Their other sessions end. The present password is asked for, since a screen may be left unlocked."""
+    require_passwords(services.settings)
+    password_hash = staff.hashed(wanted, repeated)
+    with services.database.read() as connection:
+        holder = _require_holder(services.settings, connection, browser.token)
+    account = _prove(services, holder.email, present, browser)
+    with services.database.write() as connection:
+        if not (account and staff.locked(connection, id=account.id, password_hash=account.password_hash)):
+            raise Invalid("is wrong.", field="present_password")
+        staff.replace_password(connection, account.as_actor(), account, password_hash, but=browser.token)
+
+
+def require_passwords(settings: Settings) -> None:
+    if not settings.staff_passwords:
+        raise Forbidden("Passwords are turned off here. Use single sign-on.", code="passwords_off")
+
+
+def _prove(services: Services, email: str, password: str, browser: Browser) -> AccountRow | None:
+    """A failure names only an address that has an account, since people type passwords there too."""
+    theirs = AccountRow.select().where(staff_accounts.c.email == (email if email.isprintable() else ""))
+    wait = staff.SIGN_IN_THROTTLE.count(services.database, email=tokens.digest(email), address=browser.ip)
+    with services.database.read() as connection:
+        account = AccountRow.first(connection, theirs)
+    known = account.email if account else None
+    if wait:
+        record_failure(services, browser, "password", Throttled.code, known)
+        raise Throttled(
+            f"Too many sign-ins have failed. Wait {plural(math.ceil(wait / 60), 'minute')}, then try again."
+        )
+    if check_password_hash((account and account.password_hash) or _decoy(), password.strip()):
+        return account
+    record_failure(services, browser, "password", "wrong_password" if account else "no_account", known)
+    return None
+
+
+def _has(token: str) -> ColumnElement[bool]:
+    return staff_sessions.c.digest == tokens.digest(token)
+
+
+def _is_live(settings: Settings) -> ColumnElement[bool]:
+    """Turning a way in off ends the sessions that came by it."""
+    methods = ["link", *["password"] * settings.staff_passwords, *["sso"] * bool(settings.oidc_issuer)]
+    return and_(staff_sessions.c.expires_at > clock.now(), _METHOD.in_(methods))
+
+
+def _holder(settings: Settings, connection: Connection, token: str) -> AccountRow | None:
+    return AccountRow.first(
+        connection, AccountRow.select().join(staff_sessions).where(_has(token), _is_live(settings))
+    )
+
+
+def _require_holder(settings: Settings, connection: Connection, token: str) -> AccountRow:
+    if account := _holder(settings, connection, token):
+        return account
+    raise Unauthenticated("Your session has ended.", code="signed_out")
 
 
 @cache
 def _decoy() -> str:
-    """Checked in place of a missing account's hash, so that the time taken does not reveal who has one."""
+    """Checked in place of a missing hash, so that the time taken does not reveal who has an account."""
     return generate_password_hash(tokens.new("decoy"))

@@ -1,10 +1,20 @@
 """Counts of unsuccessful deliveries. None reads the successful part of the log."""
 
+from datetime import datetime
+
+from msgspec import Struct
 from sqlalchemy import ColumnElement, Connection, ScalarSelect, func, select
 
-from dispatcher.base import ids
+from dispatcher.base import clock, ids
+from dispatcher.core import schedule
 from dispatcher.store.tables import deliveries, endpoints
 from dispatcher.views import Backlog
+
+
+class Waiting(Struct):
+    id: str
+    customer: str
+    created_at: datetime
 
 
 def count(*conditions: ColumnElement[bool], up_to: int | None = None) -> ScalarSelect[int]:
@@ -17,6 +27,16 @@ def count(*conditions: ColumnElement[bool], up_to: int | None = None) -> ScalarS
 
 
 def measure(connection: Connection, *conditions: ColumnElement[bool]) -> Backlog:
-    first = select(deliveries.c.id).where(*conditions).order_by(deliveries.c.id).limit(1).scalar_subquery()
-    found, oldest = connection.execute(select(count(*conditions), first)).one()
-    return Backlog(count=found, oldest_created_at=ids.created_at(oldest) if oldest else None)
+    found = connection.execute(select(count(*conditions))).scalar_one()
+    first = oldest(connection, *conditions) if found else None
+    return Backlog(count=found, oldest_created_at=first.created_at if first else None)
+
+
+def oldest(connection: Connection, *conditions: ColumnElement[bool]) -> Waiting | None:
+    """A scheduled delivery's age counts from its time."""
+    its = select(*deliveries.c["id", "customer_id", "deliver_at"]).where(
+        *conditions, schedule.is_not_scheduled()
+    )
+    if row := connection.execute(its.order_by(deliveries.c.id).limit(1)).first():
+        return Waiting(row.id, row.customer_id, max(ids.created_at(row.id), row.deliver_at or clock.EPOCH))
+    return None

@@ -1,6 +1,7 @@
 """Settings that are allowed, but are more often a slip than meant."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from sqlalchemy import func, select
 
@@ -8,7 +9,7 @@ from dispatcher.base import patterns
 from dispatcher.core.access import Actor, visible
 from dispatcher.services import Services
 from dispatcher.store.rows import EXISTING_ENDPOINT
-from dispatcher.store.tables import endpoints
+from dispatcher.store.tables import endpoints, event_types
 from dispatcher.views import Endpoint, EventType
 
 _MOST_NAMED = 5
@@ -19,15 +20,29 @@ def warnings(services: Services, actor: Actor, endpoint: Endpoint, catalog: list
     sharing = visible(actor, endpoints, endpoint.customer), EXISTING_ENDPOINT, endpoints.c.url == its_url
     with services.database.read() as connection:
         count = connection.execute(select(func.count()).select_from(endpoints).where(*sharing)).scalar_one()
+        hidden = connection.scalars(select(event_types.c.name).where(event_types.c.hidden)).all()
     if count > 1:
         yield "Another endpoint has the same URL, so an event that both want arrives there twice."
-    names = [each.name for each in catalog]
+    names = [*(each.name for each in catalog), *hidden]
     unknown = [
         each for each in endpoint.event_types or () if not any(patterns.matches(each, name) for name in names)
     ]
     for name in unknown[:_MOST_NAMED] if names else ():
         yield f"The catalog has no event type {name}. Check its spelling."
+    yield from islice(_deprecations(endpoint.event_types, catalog), _MOST_NAMED)
     for condition in endpoint.filter or ():
         if condition.path.startswith("data."):
             inner = condition.path.removeprefix("data.")
             yield f"A filter's path starts inside the event's data, so {condition.path} may mean {inner}."
+
+
+def _deprecations(subscription: list[str] | None, catalog: list[EventType]) -> Iterator[str]:
+    for each in catalog:
+        if not each.deprecated or not patterns.subscribed(subscription, each.name):
+            continue
+        if each.successor and patterns.subscribed(subscription, each.successor):
+            yield f"It gets both {each.name}, which is deprecated, and its successor {each.successor}."
+        elif each.successor:
+            yield f"It gets {each.name}, which is deprecated. Move to {each.successor}."
+        elif subscription and each.name in subscription:
+            yield f"It gets {each.name}, which is deprecated."

@@ -4,17 +4,23 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from prometheus_client.core import GaugeMetricFamily
+from sqlalchemy import func, select
 
-from dispatcher.base import clock
+from dispatcher.base import clock, ids
 from dispatcher.base.errors import SHED
-from dispatcher.core.access import Actor
+from dispatcher.core.access import SYSTEM, Actor
 from dispatcher.operations.reports import stats
 from dispatcher.services import Services
+from dispatcher.store.chore_tables import letters
 from dispatcher.views import Status
 
 
 def render(services: Services, actor: Actor) -> bytes:
-    status = stats.status(services, actor)
+    actor.require("measure")
+    status = stats.status(services, SYSTEM)
+    awaiting_poll = 0
+    if sent := stats.without_polled(services):  # A consumer that is away is no outage of ours.
+        awaiting_poll, status.backlog = status.backlog.count - sent.count, sent
     for result in ("accepted", "duplicate", "rejected"):
         services.meter.count("dispatcher_events", 0, result=result)
     for outcome in ("succeeded", "retry", "failed"):
@@ -25,13 +31,25 @@ def render(services: Services, actor: Actor) -> bytes:
         services.meter.count(name, 0)
     # A full disk still answers reads, and stops the counters that would show it. So each scrape writes.
     services.meter.count("dispatcher_scrapes")
-    return services.meter.render(list(_gauges(status, is_writable=services.meter.flush())))
+    gauges = _gauges(status, max(awaiting_poll, 0), is_writable=services.meter.flush())
+    return services.meter.render([*gauges, *_letters(services)])
 
 
-def _gauges(status: Status, is_writable: bool) -> Iterator[GaugeMetricFamily]:
+def _letters(services: Services) -> Iterator[GaugeMetricFamily]:
+    count, oldest = 0, None
+    if services.settings.smtp_url:
+        with services.database.read() as connection:
+            count, oldest = connection.execute(select(func.count(), func.min(letters.c.id))).one()
+    yield GaugeMetricFamily("dispatcher_letters", "Letters that the mail server has not taken.", value=count)
+    age = _age(ids.created_at(oldest) if oldest else None)
+    yield GaugeMetricFamily("dispatcher_letter_age_seconds", "Age of the oldest such letter.", value=age)
+
+
+def _gauges(status: Status, awaiting_poll: int, is_writable: bool) -> Iterator[GaugeMetricFamily]:
     backlog, dead = status.backlog, status.dead_letters
     for name, text, value in (
-        ("backlog", "Pending deliveries.", backlog.count),
+        ("backlog", "Pending deliveries, except those of polling endpoints.", backlog.count),
+        ("awaiting_poll", "Pending deliveries of polling endpoints.", awaiting_poll),
         ("backlog_age_seconds", "Age of the oldest pending delivery.", _age(backlog.oldest_created_at)),
         ("dead_letters", "Failed deliveries.", dead.count),
         ("dead_letter_age_seconds", "Age of the oldest failed delivery.", _age(dead.oldest_created_at)),

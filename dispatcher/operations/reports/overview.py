@@ -6,7 +6,6 @@ from datetime import datetime
 from msgspec import Struct
 from sqlalchemy import ColumnElement, Connection, ScalarSelect, select
 
-from dispatcher.base import ids
 from dispatcher.core import sending
 from dispatcher.core.access import Actor, not_erased, visible
 from dispatcher.operations.deliveries import has_status
@@ -21,12 +20,6 @@ from dispatcher.store.tables import deliveries
 MOST_LISTED = 20
 
 
-class Waiting(Struct):
-    id: str
-    customer: str
-    created_at: datetime
-
-
 class DeadLetters(Struct, kw_only=True):
     cause: str
     count: int
@@ -38,7 +31,7 @@ class Overview(Struct, kw_only=True):
     survey: Survey
     sending_paused_at: datetime | None
     waiting: int
-    oldest_waiting: Waiting | None
+    oldest_waiting: backlogs.Waiting | None
     troubled: dict[str, list[Trouble]]
     dead_letters: list[DeadLetters]
 
@@ -51,21 +44,13 @@ class Load(Struct):
 
 def of_installation(services: Services, actor: Actor) -> Overview:
     actor.require("audit")
-    first = (
-        select(*deliveries.c["id", "customer_id"])
-        .where(has_status("pending"), visible(actor, deliveries))
-        .order_by(deliveries.c.id)
-    )
     survey, troubled = services.queues.survey(), troubles.ranked(services, actor)
     with services.database.read() as connection:
-        oldest = connection.execute(first.limit(1)).first()
         return Overview(
             survey=survey,
             sending_paused_at=sending.paused_at(connection),
             waiting=connection.execute(select(_count(has_status("pending")))).scalar_one(),
-            oldest_waiting=Waiting(oldest.id, oldest.customer_id, ids.created_at(oldest.id))
-            if oldest
-            else None,
+            oldest_waiting=backlogs.oldest(connection, has_status("pending"), visible(actor, deliveries)),
             troubled=troubled,
             dead_letters=sorted(_dead_letters(connection), key=lambda group: -group.count),
         )

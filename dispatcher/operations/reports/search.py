@@ -8,17 +8,30 @@ from datetime import datetime
 from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import ColumnElement, Connection, Select, Text, and_, literal, literal_column, or_, select
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Select,
+    Table,
+    Text,
+    and_,
+    literal,
+    literal_column,
+    or_,
+    select,
+)
 
 from dispatcher.base import clock
 from dispatcher.base.errors import Invalid
 from dispatcher.contract import urls
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER
 from dispatcher.core.access import Actor, visible
+from dispatcher.core.customers import retention
+from dispatcher.core.customers import view as view_customer
 from dispatcher.operations.events import view_event
 from dispatcher.operations.reports import verdicts
 from dispatcher.services import Services
-from dispatcher.store.rows import CustomerRow, EventHead
+from dispatcher.store.rows import UID_KEY, CustomerRow, EventHead, has_uid
 from dispatcher.store.statements import unindexed
 from dispatcher.store.tables import (
     REFERENCE_FOLDED,
@@ -36,12 +49,12 @@ from dispatcher.views import Customer, Event, Verdict
 
 MOST = 10
 _LONGEST = 2048
-_OUR_ID = re.compile(r"(?:evt|ep|dlv|att)_[0-9a-f]{33}")
-_HEADER_NAME = re.compile(r"""^["']?webhook-id["']?\s*[:=]""", re.IGNORECASE)
+_OUR_ID = re.compile(r"(?:evt|msg|app|ep|dlv|att)_[0-9a-f]{33}")
+_HEADER_NAME = re.compile(r"""^["']?(?:webhook|svix)-id["']?\s*[:=]""", re.IGNORECASE)
 _URL_START = literal_column(URL_START, Text)
 _FEWEST_DIGITS = 3
 # As lists show it.
-_SHORT_ID = re.compile(r"(evt_[0-9a-f]{13,32})…?")
+_SHORT_ID = re.compile(r"((?:evt|msg)_[0-9a-f]{13,32})…?")
 _WRAPPING = " \"'`<>()[],;.#\u2018\u2019\u201c\u201d"
 
 
@@ -55,6 +68,7 @@ class FoundEndpoint(Struct):
     customer: str
     url: str
     status: str
+    uid: str | None
 
 
 class FoundDelivery(Struct):
@@ -85,9 +99,15 @@ def search(services: Services, actor: Actor, typed: str) -> Results:
         named = [] if actor.customer else _customers(connection, actor, terms)
         typed_urls = {urls.mask(term)[0].rpartition("://")[2].removesuffix("/") for term in terms}
         is_exact &= all(
-            each.id in terms or each.url.partition("://")[2].removesuffix("/") in typed_urls for each in found
+            each.id in terms
+            or each.uid in terms
+            or each.url.partition("://")[2].removesuffix("/") in typed_urls
+            for each in found
         )
-        is_exact &= all(each.id in terms or (each.name or "").lower() in terms for each in named)
+        is_exact &= all(
+            not {each.id, each.app_id, each.uid, (each.name or "").lower()}.isdisjoint(terms)
+            for each in named
+        )
         return Results(
             events=[
                 FoundEvent(view_event(row), verdicts.explain(connection, actor, row)) for row in rows[:MOST]
@@ -120,6 +140,7 @@ def _events(
     theirs = EventHead.select().where(unindexed(visible(actor, events)))
     lookups: list[ColumnElement[bool]] = [column.in_(terms) for column in events.c["id", "idempotency_key"]]
     lookups += [_starts_with(events.c.id, short[1]) for term in terms if (short := _SHORT_ID.fullmatch(term))]
+    lookups += _uids(events, actor, terms)
     found = {
         row.id: row
         for each in lookups
@@ -171,8 +192,12 @@ def _delivery(connection: Connection, actor: Actor, terms: list[str]) -> FoundDe
 
 def _endpoints(connection: Connection, actor: Actor, terms: list[str]) -> list[FoundEndpoint]:
     """By id, or by the start of the URL with or without its scheme. Deleted ones have a history too."""
-    theirs = select(*endpoints.c["id", "customer_id", "url", "status"]).where(visible(actor, endpoints))
-    lookups: list[Select[Any]] = [theirs.where(endpoints.c.id.in_(terms))]
+    theirs = select(*endpoints.c["id", "customer_id", "url", "status", "uid"]).where(
+        visible(actor, endpoints)
+    )
+    lookups: list[Select[Any]] = [
+        theirs.where(each) for each in (endpoints.c.id.in_(terms), *_uids(endpoints, actor, terms))
+    ]
     for term in terms:
         if "://" in term or "." in term or term.startswith("localhost"):
             for url in [term] if "://" in term else [f"https://{term}", f"http://{term}"]:
@@ -185,8 +210,17 @@ def _endpoints(connection: Connection, actor: Actor, terms: list[str]) -> list[F
                 )
                 lookups.append(theirs.where(*starting).order_by(_URL_START))
     rows = (row for each in lookups for row in connection.execute(each.limit(MOST)))
-    found = {row.id: FoundEndpoint(row.id, row.customer_id, actor.url(row.url), row.status) for row in rows}
+    found = {
+        row.id: FoundEndpoint(row.id, row.customer_id, actor.url(row.url), row.status, row.uid)
+        for row in rows
+    }
     return list(found.values())[:MOST]
+
+
+def _uids(table: Table, actor: Actor, terms: list[str]) -> list[ColumnElement[bool]]:
+    if actor.customer:
+        return [has_uid(table, [(term, actor.customer) for term in terms])]
+    return [table.c.uid.is_not(None) & _starts_with(UID_KEY, f"{term} ") for term in terms]
 
 
 def _starts_with(column: ColumnElement[str], start: str) -> ColumnElement[bool]:
@@ -196,17 +230,22 @@ def _starts_with(column: ColumnElement[str], start: str) -> ColumnElement[bool]:
 def _customers(connection: Connection, actor: Actor, terms: list[str]) -> list[Customer]:
     """By id or by any part of an id or name. It reads the list of customers, but nothing of the log."""
     theirs = CustomerRow.select().where(visible(actor, customers)).limit(MOST)
-    rows = CustomerRow.all(connection, theirs.where(customers.c.id.in_(terms)))
+    rows = CustomerRow.all(
+        connection, theirs.where(or_(*(each.in_(terms) for each in customers.c["id", "app_id", "uid"])))
+    )
     if terms and not rows and not _OUR_ID.search(terms[-1]):
         part = min(terms, key=len)
         containing = (column.icontains(part, autoescape=True) for column in customers.c["id", "name"])
         rows += CustomerRow.all(connection, theirs.where(or_(*containing)))
-    return [row.to(Customer) for row in rows]
+    return [view_customer(row) for row in rows]
 
 
 def _covers_since(services: Services, connection: Connection, actor: Actor) -> datetime:
     """The oldest event counts too, since retention may have been shorter in the past."""
-    cutoff = clock.after(-services.settings.retention_days * 86400)
+    theirs = CustomerRow.first(
+        connection, CustomerRow.select().where(customers.c.id == (actor.customer or ""))
+    )
+    cutoff = clock.after(-retention(services.settings, theirs).history * 86400)
     oldest: datetime | None = connection.scalar(
         select(events.c.created_at).where(visible(actor, events)).order_by(events.c.created_at).limit(1)
     )

@@ -13,9 +13,9 @@ from dispatcher.core.traffic import ALL_ENDPOINTS, minute_of
 from dispatcher.operations.deliveries import has_status
 from dispatcher.operations.reports import backlogs
 from dispatcher.services import Services
-from dispatcher.store.rows import EXISTING_ENDPOINT, EndpointRow
+from dispatcher.store.rows import EXISTING_ENDPOINT, IS_SENT_TO, EndpointRow
 from dispatcher.store.tables import deliveries, endpoints, traffic
-from dispatcher.views import EndpointStats, Status, Traffic, TrafficPoint
+from dispatcher.views import Backlog, EndpointStats, Status, Traffic, TrafficPoint
 
 # Minutes in a step, and steps in the period.
 _PERIODS = {"hour": (1, 60), "day": (30, 48), "week": (180, 56)}
@@ -65,6 +65,15 @@ def status(services: Services, actor: Actor) -> Status:
             backlog=backlogs.measure(connection, has_status("pending")),
             dead_letters=backlogs.measure(connection, has_status("failed")),
         )
+
+
+def without_polled(services: Services) -> Backlog | None:
+    """The backlog that workers have to send, if some endpoints poll."""
+    polled = select(endpoints.c.id).where(~IS_SENT_TO).correlate(None)
+    with services.database.read() as connection:
+        if not connection.scalar(polled.limit(1)):
+            return None
+        return backlogs.measure(connection, has_status("pending"), deliveries.c.endpoint_id.not_in(polled))
 
 
 def _traffic(connection: Connection, endpoint_id: str, query: StatsQuery) -> Traffic:

@@ -18,7 +18,7 @@ from dispatcher.operations.reports import backlogs
 from dispatcher.services import Services
 from dispatcher.store.paging import COUNT_UP_TO
 from dispatcher.store.records import Record
-from dispatcher.store.rows import EXISTING_ENDPOINT
+from dispatcher.store.rows import EXISTING_ENDPOINT, POLL, RATE_LIMIT
 from dispatcher.store.statements import among
 from dispatcher.store.tables import deliveries, endpoints
 
@@ -44,12 +44,14 @@ class Trouble(Struct, kw_only=True):
 
 class _Suspect(Record, frozen=True):
     table = endpoints
-    computed = {"due_at": schedule.EARLIEST_DUE}
+    computed = {"due_at": schedule.EARLIEST_DUE, "rate_limit": RATE_LIMIT}
 
     id: str
     customer_id: str
+    kind: str
     url: str
     status: str
+    batch: dict[str, float] | None
     status_since: datetime
     disabled_reason: str | None
     rate_limit: float | None
@@ -144,7 +146,10 @@ def _behind(endpoint: _Suspect, waiting: int) -> tuple[Kind, str] | None:
         return "paused", "until it is resumed"
     if endpoint.held_until and endpoint.held_until > clock.now():
         return "held", "for as long as it asked"
-    is_late = endpoint.due_at and endpoint.due_at < clock.after(-_BEHIND_SECONDS)
+    patience = _BEHIND_SECONDS + (endpoint.batch["max_wait"] if endpoint.batch else 0)
+    is_late = endpoint.due_at and endpoint.due_at < clock.after(-patience)
+    if is_late and endpoint.kind == POLL:
+        return "behind", "to be fetched, the oldest for over a minute"
     if endpoint.rate_limit and (is_late or waiting / endpoint.rate_limit > _BEHIND_SECONDS):
         return "behind", f"behind its rate limit of {endpoint.rate_limit:g} a second"
     return ("behind", "with the oldest due for over a minute") if is_late else None
@@ -156,7 +161,7 @@ def _measures(endpoint_ids: list[str]) -> Select[str, int, int, int]:
     status = latest.correlate(endpoints).subquery().c.status
     return select(
         endpoints.c.id,
-        backlogs.count(its, has_status("pending"), up_to=COUNT_UP_TO),
+        backlogs.count(its, has_status("pending"), schedule.is_not_scheduled(), up_to=COUNT_UP_TO),
         select(func.count(case((status == "failed", 1)))).scalar_subquery(),
         select(func.count(status)).scalar_subquery(),
     ).where(among(endpoints.c.id, endpoint_ids))

@@ -1,6 +1,6 @@
 """Explains an event's fate at each of its customer's endpoints, in words that can be sent to them."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -11,11 +11,14 @@ from dispatcher.contract import times
 from dispatcher.contract.text import plural
 from dispatcher.core import interests, schedule, sending
 from dispatcher.core.access import Actor
-from dispatcher.store.rows import TRIED_URL, DeliveryRow, EndpointRow, EventHead
+from dispatcher.rules.outcomes import TRANSFORMATION_CANCELLED, TRANSFORMATION_FAILED
+from dispatcher.store.rows import POLL, TRIED_URL, DeliveryRow, EndpointRow, EventHead
 from dispatcher.store.tables import IS_WAITING, deliveries, endpoints
 from dispatcher.views import Verdict
 
 _COUNT_AHEAD_UP_TO = 10_000
+# A little longer than a long poll.
+_POLLED_LATELY_SECONDS = 35
 _AUTOMATIC = "Nothing to do: it will be sent automatically."
 _BACKFILL = "To get it now, recover the endpoint with events that were never sent to it included."
 _ELSEWHERE = "Add an endpoint and recover it there."
@@ -85,6 +88,12 @@ def _passed_over(event: EventHead, reason: str) -> _Finding:
     if reason == interests.NOT_SUBSCRIBED:
         summary = f"Not sent: the endpoint was not subscribed to {event.type} at the time."
         return _Finding("not_subscribed", summary, f"Subscribe it to this type. {_BACKFILL}")
+    if reason == interests.OTHER_CHANNEL:
+        its = f"its channels were {', '.join(event.channels)}" if event.channels else "it had no channel"
+        summary = f"Not sent: the event was on none of the endpoint's channels at the time; {its}."
+        return _Finding(
+            "other_channel", summary, f"Change the endpoint's channels if it is wanted. {_BACKFILL}"
+        )
     path = reason.removeprefix(interests.FILTERED)
     summary = f"Not sent: the event's {path} did not meet the endpoint's filter at the time."
     return _Finding("filtered", summary, f"Change the filter if it is wanted. {_BACKFILL}")
@@ -97,6 +106,8 @@ def _of_delivery(connection: Connection, delivery: DeliveryRow, endpoint: Endpoi
     disabled = endpoint.status == "disabled"
     if delivery.status == "succeeded":
         next_step = f"Look in the receiving server's logs for webhook-id {delivery.event_id}."
+        if endpoint.kind != "http" or endpoint.batch:
+            next_step = f"Look in the consumer's logs for the event's id, {delivery.event_id}."
         if delivery.interruption_count:
             next_step += " An attempt was interrupted on our side, so it may have arrived twice."
         return _Finding(
@@ -107,6 +118,14 @@ def _of_delivery(connection: Connection, delivery: DeliveryRow, endpoint: Endpoi
             summary = f"Skipped: the endpoint has been disabled since {_at(endpoint.status_since)}."
             return _Finding("skipped", summary, "Enable the endpoint, then resend or recover.")
         return _Finding("skipped", f"Skipped at {when}: the endpoint was disabled then.", "Resend it.")
+    if delivery.cause == TRANSFORMATION_CANCELLED:
+        summary = f"Not sent: the endpoint's transformation cancelled it at {when}."
+        return _Finding(delivery.cause, summary, "If it is wanted, change the code and resend it.")
+    if delivery.cause == TRANSFORMATION_FAILED:
+        summary = f"Not sent at {when}, because {_clause(delivery.last_error)}."
+        return _Finding(
+            "failed", summary, f"Mend the code{', enable the endpoint' * disabled}, then resend or recover."
+        )
     if delivery.status == "cancelled":
         reason, next_step = _CANCELLATIONS[delivery.cause or schedule.CANCELLED]
         return _Finding("cancelled", f"Cancelled at {when} {reason}.", next_step)
@@ -130,17 +149,29 @@ def _replay(connection: Connection, delivery: DeliveryRow, endpoint: EndpointRow
 def _waiting(connection: Connection, delivery: DeliveryRow, endpoint: EndpointRow) -> _Finding:
     now = clock.now()
     if delivery.lease_until and delivery.lease_until > now:
+        if endpoint.kind == POLL:
+            summary = f"Fetched at {_at(delivery.last_attempt_at)}, and not acknowledged yet."
+            return _Finding(
+                "sending", summary, f"The consumer has until {_at(delivery.lease_until)} to acknowledge it."
+            )
         return _Finding("sending", "Being sent right now.", "Look again in a few seconds.")
     if cause := schedule.refusal(endpoint.status):  # A worker has yet to reach it in a long backlog.
         status = "skipped" if endpoint.status == "disabled" else "cancelled"
         ended = replace(delivery, status=status, cause=cause, finished_at=endpoint.status_since)
         return _of_delivery(connection, ended, endpoint)
+    if delivery.deliver_at and delivery.deliver_at > now:
+        next_step = "Resume the endpoint before then." if endpoint.status == "paused" else _AUTOMATIC
+        return _Finding(
+            "scheduled", f"Scheduled for {_at(delivery.deliver_at)}, as the sender asked.", next_step
+        )
     if endpoint.status == "paused":
         summary = f"Waiting: the endpoint has been paused since {_at(endpoint.status_since)}."
         return _Finding("paused", summary, "Resume the endpoint and it will be sent.")
     if paused_at := sending.paused_at(connection):
         summary = f"Waiting: all sending has been paused on our side since {_at(paused_at)}."
         return _Finding("sending_paused", summary, "It will be sent when sending resumes.")
+    if endpoint.kind == POLL:
+        return _awaiting_poll(connection, delivery, endpoint)
     held_until = endpoint.held_until if endpoint.held_until and endpoint.held_until > now else None
     if delivery.next_attempt_at and delivery.next_attempt_at > now and delivery.last_error:
         due = _at(max(delivery.next_attempt_at, held_until or now))
@@ -159,14 +190,53 @@ def _waiting(connection: Connection, delivery: DeliveryRow, endpoint: EndpointRo
         return _Finding(
             "held", f"Held: the endpoint asked us to wait until {_at(held_until)}.", f"{_AUTOMATIC} {_LIFT}"
         )
+    if endpoint.batch and delivery.trigger == "first" and delivery.next_attempt_at:
+        ripe_at = delivery.next_attempt_at + timedelta(seconds=endpoint.batch["max_wait"])
+        if ripe_at > now:
+            summary = (
+                f"Waiting for a batch of {endpoint.batch['max_events']} to fill, or until {_at(ripe_at)}."
+            )
+            return _Finding("batching", summary, _AUTOMATIC)
     ahead = _others_ahead(connection, delivery, endpoint.ordered)
-    if endpoint.rate_limit:
-        summary = f"Waiting behind {ahead} at the endpoint's rate limit of {endpoint.rate_limit:g} a second."
+    if rate_limit := endpoint.rate_limit or endpoint.customer_rate_limit:
+        summary = f"Waiting behind {ahead} at the endpoint's rate limit of {rate_limit:g} a second."
         return _Finding("rate_limited", summary, "Wait, or raise the endpoint's rate limit.")
     if endpoint.ordered:
         summary = f"Waiting behind {ahead}, since this endpoint gets events one at a time, in order."
         return _Finding("waiting_in_order", summary, "Wait, or cancel a delivery that holds up the line.")
     return _Finding("queued", f"Queued behind {ahead}.", _AUTOMATIC)
+
+
+def _awaiting_poll(connection: Connection, delivery: DeliveryRow, endpoint: EndpointRow) -> _Finding:
+    waiting = "Waiting to be fetched"
+    if delivery.tries and delivery.next_attempt_at:
+        tried = f"Fetched {plural(delivery.tries, 'time')} and not acknowledged"
+        if delivery.next_attempt_at > clock.now():
+            summary = f"{tried}. It can be fetched again from {_at(delivery.next_attempt_at)}."
+            return _Finding("retrying", summary, "Fix the consumer and wait, or resend to offer it sooner.")
+        waiting = f"{tried}. A poll will get it again, or fail it if that was its last try"
+    if (
+        endpoint.paced_until
+        and endpoint.paced_until > clock.now()
+        and (rate := endpoint.rate_limit or endpoint.customer_rate_limit)
+    ):
+        summary = f"{waiting}. It is held to the endpoint's rate limit of {rate:g} a second."
+        return _Finding("rate_limited", summary, "Wait, or raise the endpoint's rate limit.")
+    if endpoint.polled_at and endpoint.polled_at > clock.after(-_POLLED_LATELY_SECONDS):
+        ahead = _others_ahead(connection, delivery, endpoint.ordered)
+        summary = f"{waiting}. It is behind {ahead}, and a consumer last asked at {_at(endpoint.polled_at)}."
+        next_step = "Acknowledge those before it." if endpoint.ordered else "Wait, or add consumers."
+        return _Finding("awaiting_poll", summary, next_step)
+    since = (
+        _at(endpoint.polled_at)
+        if endpoint.polled_at
+        else f"the endpoint was added, at {_at(endpoint.created_at)}"
+    )
+    return _Finding(
+        "awaiting_poll",
+        f"{waiting}. Nobody has asked since {since}.",
+        "Start the consumer. Waiting uses no attempts.",
+    )
 
 
 def _others_ahead(connection: Connection, delivery: DeliveryRow, ordered: bool) -> str:

@@ -9,9 +9,15 @@ local CAUTIOUS_GROWTH = 0.25
 local RATE_SLACK = 20
 local CROWDED_WAIT = 250
 local BYTES_A_SLOT = 65536
-local CUSTOMER_SHARE_OF_FREE = 2 / 3
+local HEAVIEST = 1 + math.floor(MAX_EVENT_BYTES / BYTES_A_SLOT)
+-- That stops one customer at a third, which is short of where `share` cuts the default concurrency.
+local CUSTOMER_SHARE_OF_FREE = 1 / 2
+local CROWDED_TRIES = 20
 local NEARLY_FULL = 0.8
 local ANSWERED_LATELY = 500
+local LARGE_PAYLOAD = 4 * BYTES_A_SLOT
+-- The three newest, and the oldest, whom a stream of newer ones would otherwise bury.
+local RANKS_OF_NEWEST = {-1, -2, -3, 0}
 
 -- An endpoint earns a slot with each success and loses half of them with each sign of overload.
 local function adapt(endpoint, signal)
@@ -41,6 +47,7 @@ for _, release in ipairs(input.releases) do
     local at = place_in_line(endpoint)
     redis.call('ZADD', READY .. customer, at, endpoint)
     plan(CUSTOMERS, customer, at)
+    redis.call('ZADD', NEWEST, 'NX', now - HEAD_START, customer)
   end
   if release.wake_in then wake(endpoint, release.wake_in) end
 end
@@ -48,6 +55,7 @@ end
 if redis.call('EXISTS', REBUILT) == 0 then return nil end
 
 local claims, held, used, claimed = {}, input.held, 0, 0
+local is_room_awaited = false
 for _, slots in pairs(held) do used = used + slots end
 
 -- The fuller the worker, the less one endpoint may have, so slots remain for the others.
@@ -60,19 +68,31 @@ end
 
 -- However many endpoints a customer has, they leave more slots free than they hold. The last slots go
 -- only to small payloads, and a customer's hanging endpoints do not shut out their others.
+-- A large payload that waits has room kept for the heaviest, or lighter ones would always take it first.
 local function may_hold(customer, weight, is_modest)
-  local is_nearly_full = used + weight > input.slots * NEARLY_FULL
-  if weight > 1 and is_nearly_full then return false end
-  if weight == 1 and is_modest and not is_nearly_full then return true end
+  local room = input.slots * NEARLY_FULL - used
+  if weight > 1 and room < HEAVIEST then
+    is_room_awaited = true
+    return false
+  end
+  if weight == 1 and is_modest and room >= 1 then return true end
+  if is_room_awaited and not is_modest and room <= HEAVIEST then return false end
   return (held[customer] or 0) < (input.slots - used) * CUSTOMER_SHARE_OF_FREE
 end
 
--- Takes the endpoint's next job if it may. Returns when to look again, or nil if its queue is empty.
-local function claim_from(customer, endpoint, is_behind)
+local function next_job(endpoint)
+  local id = redis.call('LINDEX', QUEUE .. endpoint, 0)
+  local data, size = unpack(redis.call('HMGET', JOB .. (id or ''), 'data', 'size'))
+  return {id = id, data = data, size = tonumber(size) or 0}
+end
+
+-- Takes the endpoint's next job if it may. Returns when to look again, or nil if its queue is empty;
+-- and whether it waits for slots that other endpoints hold.
+local function claim_from(customer, endpoint)
   local state = STATE .. endpoint
   local limit, earned, interval, last_at, succeeded_at = unpack(
     redis.call('HMGET', state, 'limit', 'earned', 'interval', 'last_at', 'succeeded_at'))
-  local is_keeping_up = not is_behind and now - (tonumber(succeeded_at) or 0) < ANSWERED_LATELY
+  local is_keeping_up = not has_backlog(endpoint) and now - (tonumber(succeeded_at) or 0) < ANSWERED_LATELY
   interval = tonumber(interval) or 0
   local next_at = (tonumber(last_at) or 0) + interval
   if interval > 0 and next_at > now then return next_at end
@@ -83,31 +103,44 @@ local function claim_from(customer, endpoint, is_behind)
     -- A release comes sooner, unless the worker has died.
     return tonumber(redis.call('ZRANGE', SLOTS .. endpoint, 0, 0, 'WITHSCORES')[2])
   end
-  local job = redis.call('LINDEX', QUEUE .. endpoint, 0)
-  local data, size = unpack(redis.call('HMGET', JOB .. (job or ''), 'data', 'size'))
-  local weight = 1 + math.floor((tonumber(size) or 0) / BYTES_A_SLOT)
+  local job = next_job(endpoint)
+  local weight = 1 + math.floor(job.size / BYTES_A_SLOT)
   local is_modest = in_use < (is_keeping_up and STARTING_CONCURRENCY or 1)
-  if in_use * weight >= share(is_keeping_up) or not may_hold(customer, weight, is_modest) then
-    return now + CROWDED_WAIT
-  end
+  if in_use * weight >= share(is_keeping_up) then return now + CROWDED_WAIT end
+  if not may_hold(customer, weight, is_modest) then return now + CROWDED_WAIT, true end
 
   redis.call('LPOP', QUEUE .. endpoint)
   local is_empty = redis.call('EXISTS', QUEUE .. endpoint) == 0
   local has_more = not is_empty or redis.call('HGET', state, 'more') ~= '0'
-  local delivery = data and string.sub(job, #JOB_ID + 1)
-  if data then redis.call('DEL', JOB .. job) end
+  local delivery = job.data and string.sub(job.id, #JOB_ID + 1)
+  if delivery then redis.call('DEL', JOB .. job.id) end
   -- An old snapshot can hold the job of one that is in flight, whose slot a second claim would release.
-  if data and redis.call('ZADD', SLOTS .. endpoint, 'NX', now + input.lease, delivery) == 1 then
+  if delivery and redis.call('ZADD', SLOTS .. endpoint, 'NX', now + input.lease, delivery) == 1 then
     if interval > 0 then
       redis.call('HSET', state, 'last_at', now - next_at <= RATE_SLACK and next_at or now)
     end
     used, claimed, held[customer] = used + weight, claimed + weight, (held[customer] or 0) + weight
     local is_unhurried = not has_more and in_use + 3 < math.min(allowed, share(is_keeping_up))
-    claims[#claims + 1] = {customer, endpoint, delivery, weight, data, is_unhurried}
+    claims[#claims + 1] = {customer, endpoint, delivery, weight, job.data, is_unhurried}
   end
   if not is_empty then return now end
   if has_more then wake(endpoint, 0) end
   return nil
+end
+
+-- Returns whether it has to wait for room.
+local function try(customer, endpoint)
+  local again_at, is_crowded_out = claim_from(customer, endpoint)
+  if again_at then
+    redis.call('ZADD', READY .. customer, again_at, endpoint)
+  else
+    redis.call('ZREM', READY .. customer, endpoint)
+  end
+  if is_crowded_out then
+    redis.call('ZADD', CROWDED, 'NX', now, customer)
+    redis.call('ZADD', CROWDED_OF .. customer, 'NX', now, endpoint)
+  end
+  return is_crowded_out
 end
 
 -- By weight, since the next claim waits until these are loaded.
@@ -118,38 +151,73 @@ local function first_of(customer)
   return first[1], tonumber(first[2])
 end
 
-local function give_turn(customer, endpoint)
-  local is_behind, again_at = has_backlog(endpoint)
-  for _ = 1, is_behind and 1 or TURN_WITHOUT_BACKLOG do
-    again_at = claim_from(customer, endpoint, is_behind)
-    if again_at ~= now or not has_room() then break end
-  end
-  if again_at then
-    redis.call('ZADD', READY .. customer, again_at, endpoint)
-  else
-    redis.call('ZREM', READY .. customer, endpoint)
-  end
-end
-
 -- Each turn ends a little later than the last, or ties would always go to the same names.
 local TURN = 0.001
+
+-- A turn is one job, from the first of the customer's endpoints that may have one.
+-- Returns when they may have another, or nil if they have none.
+local function give_turn(customer)
+  now = now + TURN
+  local before, endpoint, at = claimed, first_of(customer)
+  while endpoint and at <= now and claimed == before do
+    try(customer, endpoint)
+    endpoint, at = first_of(customer)
+  end
+  if endpoint then return math.max(at, now) end
+  redis.call('ZREM', CUSTOMERS, customer)
+  redis.call('ZREM', NEWEST, customer)
+end
+
+-- The first endpoint's queue stands for each of the customer's, so that having many hides no backlog.
+local function is_behind(customer, endpoint)
+  local due = redis.call('ZCOUNT', READY .. customer, '-inf', now)
+  return has_backlog(endpoint) or due > 1 and due * redis.call('LLEN', QUEUE .. endpoint) > LONG_QUEUE
+end
+
+-- Drops those whose next job has to wait, is large, or belongs to a backlog.
+local function among_newest(rank)
+  local customer = redis.call('ZRANGE', NEWEST, rank, rank)[1]
+  if not customer then return nil end
+  local endpoint, at = first_of(customer)
+  if endpoint and at <= now and not is_behind(customer, endpoint) and next_job(endpoint).size < LARGE_PAYLOAD then
+    return customer
+  end
+  redis.call('ZREM', NEWEST, customer)
+  return among_newest(rank)
+end
+
+-- One job goes to whoever has waited longest for room, or those who give it back would always keep it.
+for _, customer in ipairs(redis.call('ZRANGE', CROWDED, 0, CROWDED_TRIES - 1)) do
+  if claimed > 0 or not has_room() then break end
+  local waiting = CROWDED_OF .. customer
+  local endpoint = redis.call('ZRANGE', waiting, 0, 0)[1] or ''
+  if not (redis.call('ZSCORE', READY .. customer, endpoint) and try(customer, endpoint)) then
+    redis.call('ZREM', waiting, endpoint)
+    redis.call('ZREM', CROWDED, customer)
+    if redis.call('EXISTS', waiting) == 1 then redis.call('ZADD', CROWDED, now, customer) end
+    plan(CUSTOMERS, customer, now)
+  end
+end
+claimed = 0 -- It takes nothing from the turns below.
+
+-- One job a round is too little for a busy endpoint beside hundreds of others. So those who had new work
+-- last share half of the claim, and keep their places in the round.
+local half = math.floor(math.min(input.most, input.slots - used) / 2)
+while claimed < half and redis.call('EXISTS', NEWEST) == 1 do
+  for _, rank in ipairs(RANKS_OF_NEWEST) do
+    local customer = claimed < half and among_newest(rank)
+    if customer then give_turn(customer) end
+  end
+end
+claimed = math.min(claimed, half) -- A large payload takes nothing from the other half.
 
 while has_room() do
   local customers = redis.call('ZRANGEBYSCORE', CUSTOMERS, '-inf', now, 'LIMIT', 0, input.most)
   if #customers == 0 then break end
   for _, customer in ipairs(customers) do
     if not has_room() then break end
-    now = now + TURN
-    local endpoint, at = first_of(customer)
-    if endpoint and at <= now then
-      give_turn(customer, endpoint)
-      endpoint, at = first_of(customer)
-    end
-    if endpoint then
-      redis.call('ZADD', CUSTOMERS, at >= now and at or place_in_line(endpoint), customer)
-    else
-      redis.call('ZREM', CUSTOMERS, customer)
-    end
+    local place = give_turn(customer)
+    if place then redis.call('ZADD', CUSTOMERS, place, customer) end
   end
 end
 

@@ -4,12 +4,16 @@ local time = redis.call('TIME')
 local now = time[1] * 1000 + time[2] / 1000
 local HEAD_START = 500
 local STATE_KEPT = 86400
-local TURN_WITHOUT_BACKLOG = 10
+local LONG_QUEUE = 30
+
+-- Jobs that an older release queued name no customer.
+local function customer_of(endpoint)
+  return redis.call('HGET', STATE .. endpoint, 'customer') or endpoint
+end
 
 -- More is due in SQL, or emits have filled its queue faster than it empties.
 local function has_backlog(endpoint)
-  return redis.call('HGET', STATE .. endpoint, 'backlog') == '1'
-    or redis.call('LLEN', QUEUE .. endpoint) > TURN_WITHOUT_BACKLOG
+  return redis.call('HGET', STATE .. endpoint, 'backlog') == '1' or redis.call('LLEN', QUEUE .. endpoint) > LONG_QUEUE
 end
 
 -- An endpoint with no backlog joins a line ahead of those with one, unless they have waited long.
@@ -21,11 +25,6 @@ end
 local function plan(key, member, at)
   local planned = redis.call('ZSCORE', key, member)
   if not planned or tonumber(planned) > at then redis.call('ZADD', key, at, member) end
-end
-
--- Jobs that an older release queued name no customer.
-local function customer_of(endpoint)
-  return redis.call('HGET', STATE .. endpoint, 'customer') or endpoint
 end
 
 -- Puts an endpoint into its customer's line unless it has a place, and the customer into theirs.
@@ -87,6 +86,7 @@ local function push(window, created_at)
   if window.probing then redis.call('HSET', state, 'earned', 1, 'cautious', 1) end
   redis.call('EXPIRE', state, STATE_KEPT)
   line_up(window.customer, endpoint, place_in_line(endpoint))
+  redis.call('ZADD', NEWEST, now, window.customer)
   return true
 end
 

@@ -1,4 +1,5 @@
--- input: {created_at, windows, wakes}: new deliveries, and the endpoints whose new ones must pass the relay.
+-- input: {created_at, windows, wakes, polled}: new deliveries, and the endpoints whose new ones must pass
+-- the relay or wait to be fetched.
 
 -- Not while SQL may hold older ones, which new ones would otherwise overtake for ever.
 local function may_skip_relay(window)
@@ -20,3 +21,5 @@ for _, window in ipairs(input.windows) do
 end
 for _, endpoint in ipairs(input.wakes) do wake(endpoint, 0) end
 if #input.wakes > 0 then ring(RELAY_BELL) end
+-- A Redis user may be denied channels, and long polls then look by themselves.
+if #input.polled > 0 then redis.pcall('PUBLISH', POLLED, table.concat(input.polled, ' ')) end

@@ -1,6 +1,16 @@
 """The HTTP API. Importing a module here declares its routes."""
 
-from dispatcher.web.api import customers, deliveries, endpoints, event_types, events, operations, portal_links
+from dispatcher.web.api import (
+    customers,
+    deliveries,
+    endpoints,
+    event_types,
+    events,
+    keys,
+    operations,
+    polling,
+    portal_links,
+)
 from dispatcher.web.api.routes import ROUTES, blueprint
 
 __all__ = [
@@ -11,6 +21,8 @@ __all__ = [
     "endpoints",
     "event_types",
     "events",
+    "keys",
     "operations",
+    "polling",
     "portal_links",
 ]

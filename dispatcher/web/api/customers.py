@@ -1,7 +1,8 @@
+from dispatcher.contract.administration import AlertEmails
 from dispatcher.contract.inputs import CustomerChange, PageQuery
 from dispatcher.core import customers
 from dispatcher.core.access import Actor
-from dispatcher.operations import erasures
+from dispatcher.operations import customer_settings, erasures
 from dispatcher.views import Customer, Page
 from dispatcher.web.api.routes import route
 from dispatcher.web.context import services
@@ -29,3 +30,9 @@ def put_customer(actor: Actor, customer_id: str, body: CustomerChange) -> Custom
 def delete_customer(actor: Actor, customer_id: str) -> None:
     """Erase a customer and everything of theirs. It is all out of sight at once, and no longer sent."""
     erasures.erase_customer(services(), actor, customer_id)
+
+
+@route("PUT", "/v1/customers/<customer_id>/alert-emails")
+def put_alert_emails(actor: Actor, customer_id: str, body: AlertEmails) -> Customer:
+    """Say who is told when a customer's endpoint breaks. Their own key may do this too."""
+    return customer_settings.set_alert_emails(services(), actor, customer_id, body)

@@ -3,14 +3,24 @@ from dispatcher.contract.inputs import (
     EndpointQuery,
     NewEndpoint,
     NewRecovery,
+    Preview,
     Rotation,
     StatsQuery,
     TestEvent,
 )
 from dispatcher.core.access import Actor
-from dispatcher.operations import endpoint_secrets, endpoint_tests, endpoints, recoveries
+from dispatcher.operations import endpoint_secrets, endpoint_tests, endpoints, recoveries, trials
 from dispatcher.operations.reports import stats
-from dispatcher.views import CreatedEndpoint, Endpoint, EndpointSecret, EndpointStats, Event, Page, Recovery
+from dispatcher.views import (
+    CreatedEndpoint,
+    Endpoint,
+    EndpointSecret,
+    EndpointStats,
+    Event,
+    Page,
+    Previewed,
+    Recovery,
+)
 from dispatcher.web.api.routes import mark_repeat, route
 from dispatcher.web.context import services
 
@@ -70,6 +80,12 @@ def expire_endpoint_secrets(actor: Actor, endpoint_id: str) -> Endpoint:
 def test_endpoint(actor: Actor, endpoint_id: str, body: TestEvent) -> Event:
     """Send a test event to this endpoint alone."""
     return endpoint_tests.send(services(), actor, endpoint_id, body)
+
+
+@route("POST", "/v1/transformations/preview")
+def preview_transformation(actor: Actor, body: Preview) -> Previewed:
+    """Run a transformation on an event's data. Nothing is sent or stored."""
+    return trials.preview(services(), actor, body)
 
 
 @route("GET", "/v1/endpoints/<endpoint_id>/stats")

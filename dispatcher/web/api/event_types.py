@@ -1,7 +1,10 @@
+from typing import Any
+
 from dispatcher.contract.inputs import EventTypeChange, PageQuery
 from dispatcher.core.access import Actor
 from dispatcher.operations import catalog
 from dispatcher.views import EventType, Page
+from dispatcher.web.api import catalog_document
 from dispatcher.web.api.routes import route
 from dispatcher.web.context import services
 
@@ -26,5 +29,11 @@ def put_event_type(actor: Actor, name: str, body: EventTypeChange) -> EventType:
 
 @route("DELETE", "/v1/event-types/<rest:name>", status=204)
 def delete_event_type(actor: Actor, name: str) -> None:
-    """Take an event type out of the catalog. Events of that type are still accepted."""
+    """Take an event type out of the catalog. Its events are still accepted, except in strict mode."""
     catalog.delete(services(), actor, name)
+
+
+@route("GET", "/v1/catalog/openapi.json")
+def export_event_types(actor: Actor) -> dict[str, Any]:
+    """Get the types that every customer is offered, as an OpenAPI document of `webhooks`."""
+    return catalog_document.document(catalog.list_published(services(), actor), services().settings)

@@ -1,6 +1,4 @@
-from typing import cast
-
-from flask import Response, current_app, g, request
+from flask import Response, g, request
 from opentelemetry.trace import SpanKind
 
 from dispatcher.base import tracing
@@ -8,10 +6,9 @@ from dispatcher.base.errors import Invalid
 from dispatcher.contract.inputs import MAX_BATCH_BYTES, EventBatch, EventQuery, NewEvent
 from dispatcher.core.access import Actor
 from dispatcher.operations import events
-from dispatcher.operations.emitting import Emitter
 from dispatcher.views import AcceptedBatch, Event, EventDetail, Page
 from dispatcher.web.api.routes import blueprint, mark_repeat, route
-from dispatcher.web.context import services
+from dispatcher.web.context import emitter, services
 
 
 @route("POST", "/v1/events", status=202, permission="emit")
@@ -21,7 +18,7 @@ def emit_event(actor: Actor, body: NewEvent, idempotency_key: str | None) -> Eve
         raise Invalid("differs from the Idempotency-Key header. Send one of them.", field="idempotency_key")
     body.idempotency_key = body.idempotency_key or idempotency_key
     with tracing.span("POST /v1/events", SpanKind.SERVER, request.headers.get("traceparent")):
-        accepted = _emitter().emit(actor, body, g.correlation_id)
+        accepted = emitter().emit(actor, body, g.correlation_id)
     if not accepted.is_new:
         mark_repeat()
     return accepted.event
@@ -36,7 +33,7 @@ def emit_batch(actor: Actor, body: EventBatch) -> AcceptedBatch:
         raise Invalid("cannot cover a batch. Give each event an `idempotency_key`.", field="Idempotency-Key")
     with tracing.span("POST /v1/events/batch", SpanKind.SERVER, request.headers.get("traceparent")):
         return AcceptedBatch(
-            [each.event for each in _emitter().emit_batch(actor, body.events, g.correlation_id)]
+            [each.event for each in emitter().emit_batch(actor, body.events, g.correlation_id)]
         )
 
 
@@ -58,12 +55,12 @@ def erase_event_data(actor: Actor, event_id: str) -> None:
     events.erase(services(), actor, event_id)
 
 
-@blueprint.after_request
+@blueprint.after_app_request
 def _count_rejection(response: Response) -> Response:
-    if response.status_code >= 400 and request.endpoint in ("api.emit_event", "api.emit_batch"):
+    if response.status_code >= 400 and request.endpoint in (
+        "api.emit_event",
+        "api.emit_batch",
+        "svix.create_message",
+    ):
         services().meter.count("dispatcher_events", result="rejected")
     return response
-
-
-def _emitter() -> Emitter:
-    return cast(Emitter, current_app.extensions["emitter"])

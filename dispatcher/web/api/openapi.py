@@ -12,7 +12,7 @@ import msgspec
 
 from dispatcher import views
 from dispatcher.contract.causes import CAUSES
-from dispatcher.contract.inputs import CustomerId, EventType, Id, Line
+from dispatcher.contract.fields import CustomerId, EventType, Id, Line
 from dispatcher.web.api import examples
 from dispatcher.web.api.problems import ProblemDocument
 from dispatcher.web.api.routes import ROUTES, Route
@@ -22,12 +22,23 @@ Schema = dict[str, Any]
 _REFERENCE = "#/components/schemas/"
 _PATH_NAME = re.compile(r"<(?:\w+:)?(\w+)>")
 _PATH_TYPES = {"customer_id": CustomerId, "name": EventType}
-_GROUPS = ("Events", "Endpoints", "Deliveries", "Customers", "Portal links", "Event types", "Operations")
+_GROUPS = (
+    "Events",
+    "Endpoints",
+    "Polling",
+    "Deliveries",
+    "Customers",
+    "Portal links",
+    "Event types",
+    "Keys",
+    "Operations",
+)
 _INTRODUCTION = (
     "Send JSON, with an API key in the header `Authorization: Bearer <key>`. Make one with `dispatcher keys "
     "create NAME --scope SCOPE` or on the console's API keys page; `DISPATCHER_API_KEY` is an admin key too. "
     "The scope `admin` may do everything, `emit` may only emit events, and `customer` manages one customer's "
-    "endpoints and deliveries and reads their events.\n\nLists come newest first: "
+    "endpoints and deliveries and reads their events. `read` may only read, `portal` may only make and end "
+    "portal links, and `metrics` may only scrape `/metrics`.\n\nLists come newest first: "
     "pass a page's `next_cursor` as `cursor` until it is null. Times are RFC 3339, and durations are "
     "seconds unless their name says otherwise. Answers may gain fields, so ignore those you do not know."
 )
@@ -38,13 +49,15 @@ OPEN_ROUTES = (
 )
 REFUSALS = {
     400: "The body is not JSON.",
-    401: "The API key is missing, wrong or revoked.",
+    401: "The API key is missing, wrong, expired or revoked.",
     403: "The key's scope does not allow this.",
     404: "There is no such thing, or it belongs to another customer.",
     408: "The body came too slowly, and nothing was stored.",
     409: "The request conflicts with an earlier one or with the present state.",
     413: "The body is too large.",
+    414: "The URL is longer than 4 kB.",
     422: "A field is invalid, missing or unknown; `field` names it.",
+    429: "Too many polls, previews or trials of one customer are under way. Try again after `Retry-After`.",
     503: "The database is down or locked, or the process is overloaded. Try again after `Retry-After`.",
 }
 
@@ -87,7 +100,7 @@ def document(server_url: str) -> Schema:
         "security": [{"key": []}],
         "tags": [{"name": group} for group in _GROUPS],
         "paths": paths,
-        "webhooks": {"event": {"post": _webhook(schema_of[Envelope])}},
+        "webhooks": {"event": {"post": webhook(schema_of[Envelope])}},
         "components": {
             "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
             "schemas": components,
@@ -118,11 +131,10 @@ def _operation(route: Route, schema_of: dict[Any, Schema]) -> Schema:
             "description": "It repeats a key, and this is what the first request made."
         }
     # Any route refuses an unknown query parameter, and a customer's key finds no other customer.
-    possible = {401, 403, 404, 422, 503} | ({400, 408, 413} if route.body else set())
+    possible = {401, 403, 404, 414, 422, 503} | ({400, 408, 413, 429} if route.body else set())
     may_conflict = route.method in ("POST", "PATCH") or route.result is msgspec.Raw
     for status in sorted(possible | ({409} if may_conflict else set())):
         responses[str(status)] = {"$ref": f"#/components/responses/Error{status}"}
-    responses["414"] = {"description": "The URL is longer than 4 kB. This answer is not JSON."}
     operation = {
         "operationId": route.view.__name__,
         "tags": [_group(route)],
@@ -196,7 +208,7 @@ def _mark_times(components: dict[str, Schema]) -> None:
                 )
 
 
-def _webhook(envelope: Schema) -> Schema:
+def webhook(envelope: Schema) -> Schema:
     headers = {
         "webhook-id": "The event's id, the same on every attempt.",
         "webhook-timestamp": "This attempt's time, in seconds since 1970.",

@@ -48,12 +48,14 @@ def render(error: Exception) -> Response:
         detail=str(problem),
         field=problem.field,
     )
-    response = Response(
-        msgspec.json.encode(document), problem.status, content_type="application/problem+json"
-    )
-    if problem.status == 401:
+    return respond(problem.status, document, "application/problem+json", error)
+
+
+def respond(status: int, document: object, content_type: str, error: Exception) -> Response:
+    response = Response(msgspec.json.encode(document), status, content_type=content_type)
+    if status == 401:
         response.headers["WWW-Authenticate"] = "Bearer"
-    if problem.status in (429, 503):
+    if status in (429, 503):
         response.headers["Retry-After"] = "1"
     if isinstance(error, MethodNotAllowed):
         response.allow.update(error.valid_methods or ())

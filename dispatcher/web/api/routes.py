@@ -1,7 +1,7 @@
 """Declares API routes. One declaration authenticates, parses and renders, and describes OpenAPI."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar, get_type_hints
 
@@ -12,12 +12,14 @@ from werkzeug.routing import PathConverter
 
 from dispatcher.base.errors import SHED, Invalid, Malformed, TooLarge, Unauthenticated
 from dispatcher.contract import documents
-from dispatcher.contract.inputs import MAX_EVENT_BYTES, Input, Line
+from dispatcher.contract.fields import Line
+from dispatcher.contract.inputs import MAX_EVENT_BYTES, Input
 from dispatcher.core.access import Actor, Permission
-from dispatcher.operations.identity import keys
-from dispatcher.web.context import services
+from dispatcher.operations.polling import tokens as poll_tokens
+from dispatcher.web.context import directory, keyring, polls
 
 View = TypeVar("View", bound=Callable[..., Any])
+_TIMES = ("since", "until", "before", "after")
 
 
 class _Rest(PathConverter):
@@ -39,7 +41,7 @@ class Route:
     path: str
     view: Callable[..., Any]
     status: int
-    permission: Permission
+    permission: Permission | None
     body: Any
     query: Any
     result: Any
@@ -59,7 +61,7 @@ def route(
     path: str,
     *,
     status: int = 200,
-    permission: Permission = "read",
+    permission: Permission | None = "read",
     max_bytes: int = MAX_EVENT_BYTES,
 ) -> Callable[[View], View]:
     """The view takes `actor`, the path's names and, if it wants them, `body`, `query` and `idempotency_key`.
@@ -85,23 +87,31 @@ def mark_repeat() -> None:
     g.is_repeat = True
 
 
-def authenticate() -> Actor:
+def bearer_token() -> str:
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not token.strip():
         raise Unauthenticated("Send an API key in the header `Authorization: Bearer <key>`.")
-    return keys.authenticate(services(), token.strip())
+    return token.strip()
+
+
+def authenticate() -> Actor:
+    if (token := bearer_token()).startswith(f"{poll_tokens.PREFIX}_"):
+        return polls().authenticate(token)
+    return keyring().authenticate(token)
 
 
 def _serve(declared: Route, arguments: dict[str, Any]) -> Response:
     actor = authenticate()
-    actor.require(declared.permission)
+    if declared.permission:
+        actor.require(declared.permission)
     if declared.query or request.query_string:
-        query = _query(declared.query or Input)
+        query = read_query(declared.query or Input)
         arguments |= {"query": query} if declared.query else {}
     if declared.body:
-        arguments["body"] = documents.decode(_body(declared), declared.body)
+        arguments["body"] = read_body(declared.body, declared.max_bytes)
     if declared.idempotent:
-        arguments["idempotency_key"] = _idempotency_key()
+        arguments["idempotency_key"] = idempotency_key()
+    _take_application_ids(arguments)
     result = declared.view(actor, **arguments)
     if result is None:
         return Response(status=declared.status)
@@ -109,40 +119,52 @@ def _serve(declared: Route, arguments: dict[str, Any]) -> Response:
     return Response(msgspec.json.encode(result), status, content_type="application/json")
 
 
-def _query(kind: Any) -> Any:
-    values = {}
+def _take_application_ids(arguments: dict[str, Any]) -> None:
+    """Wherever a customer is named, the id that Svix's API gives them will do."""
+    if "customer_id" in arguments:
+        arguments["customer_id"] = directory().customer_id(arguments["customer_id"])
+    body = arguments.get("body")
+    parts: list[Any] = [arguments.get("query"), body, *getattr(body, "events", ())]
+    for part in parts:
+        if str(getattr(part, "customer", "")).startswith("app_"):
+            part.customer = directory().customer_id(part.customer)
+
+
+def read_query(kind: Any, lists: Sequence[str] = ()) -> Any:
+    """The names in `lists` may be repeated, or hold commas."""
+    values: dict[str, Any] = {}
     for name, given in request.args.lists():
-        if len(given) > 1:
+        if name in lists:
+            values[name.removesuffix("[]")] = [each for each in ",".join(given).split(",") if each]
+        elif len(given) > 1:
             raise Invalid("is given more than once. Give it once.", field=name)
-        # A time's `+` reads as a space unless the caller escaped it.
-        values[name] = re.sub(r" (?=\d\d:\d\d$)", "+", given[0]) if name in ("since", "until") else given[0]
+        else:  # A time's `+` reads as a space unless the caller escaped it.
+            values[name] = re.sub(r" (?=\d\d:\d\d$)", "+", given[0]) if name in _TIMES else given[0]
     return documents.convert(values, kind)
 
 
-def _body(declared: Route) -> bytes:
+def read_body(kind: Any, max_bytes: int) -> Any:
     """The content type is not checked: curl's default is wrong, and only JSON is ever meant."""
     # One byte over, since a chunked body is cut off at the limit without any error.
-    request.max_content_length = declared.max_bytes + 1
+    request.max_content_length = max_bytes + 1
     try:
         body = request.get_data(cache=False)
-        if len(body) > declared.max_bytes:
+        if len(body) > max_bytes:
             raise RequestEntityTooLarge
     except RequestEntityTooLarge:
-        raise TooLarge(
-            f"The body is larger than {declared.max_bytes >> 20} MiB. Send less at once."
-        ) from None
+        raise TooLarge(f"The body is larger than {max_bytes >> 20} MiB. Send less at once.") from None
     except SHED:
         raise
     except Exception:  # Each server has errors of its own for a body that it cannot decode.
         raise Malformed("The body ended early, or its chunks are malformed.") from None
     if request.headers.get("Content-Encoding", "identity") != "identity":
         raise Malformed("The body is compressed. Send plain JSON, without Content-Encoding.")
-    if not body.strip() and not any(field.required for field in msgspec.structs.fields(declared.body)):
-        return b"{}"
-    return body
+    if not body.strip() and not any(field.required for field in msgspec.structs.fields(kind)):
+        body = b"{}"
+    return documents.decode(body, kind)
 
 
-def _idempotency_key() -> str | None:
+def idempotency_key() -> str | None:
     if not (header := request.headers.get("Idempotency-Key")):
         return None
     # WSGI hands headers over as Latin-1, and the same key may also come in a UTF-8 body.

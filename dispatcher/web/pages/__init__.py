@@ -1,10 +1,25 @@
 """One customer's pages, which the portal and the console both mount. Importing a module adds routes."""
 
-from dispatcher.web.pages import endpoint_form, endpoints, events, log, recovery, reference, resending
+from dispatcher.web.pages import (
+    authentication,
+    consuming,
+    customer_settings,
+    endpoint_form,
+    endpoints,
+    events,
+    log,
+    recovery,
+    reference,
+    resending,
+    transformation,
+)
 from dispatcher.web.pages.site import customer_pages
 
 __all__ = [
+    "authentication",
+    "consuming",
     "customer_pages",
+    "customer_settings",
     "endpoint_form",
     "endpoints",
     "events",
@@ -12,4 +27,5 @@ __all__ = [
     "recovery",
     "reference",
     "resending",
+    "transformation",
 ]

@@ -12,6 +12,8 @@ from werkzeug.datastructures import MultiDict
 from dispatcher.base.errors import Conflict, Invalid, Problem
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import Condition, EndpointChange, NewEndpoint
+from dispatcher.destinations import kinds
+from dispatcher.destinations.seam import Kind
 from dispatcher.operations import endpoints
 from dispatcher.views import Endpoint
 from dispatcher.web.context import services
@@ -21,7 +23,7 @@ from dispatcher.web.pages.site import actor, customer_pages, go, show, to
 _Form = MultiDict[str, str]
 
 _OPERATORS = get_args(get_type_hints(Condition)["op"])
-_CHOICES = ("max_concurrency", "signature", "body_format")
+_CHOICES = ("max_concurrency", "signature", "body_format", "header_prefix")
 _SWITCHES = ("ordered", "retry_client_errors")
 _BLANK_CONDITIONS = 2
 
@@ -30,9 +32,12 @@ _BLANK_CONDITIONS = 2
 def new_endpoint() -> ResponseReturnValue:
     actor().require("manage")
     if request.method != "POST":
-        return _show(_as_form(NewEndpoint(customer=g.customer_id, url="")))
+        blank = NewEndpoint(customer=g.customer_id, **services().settings.endpoint_defaults)
+        return _show(_as_form(blank))
     try:
-        new = documents.convert({"customer": g.customer_id, **_read(request.form)}, NewEndpoint)
+        new = documents.convert(
+            {"customer": g.customer_id, "kind": _kind(None), **_read(request.form)}, NewEndpoint
+        )
         made, _ = endpoints.create(services(), actor(), new, forms.once(request.form))
     except (Invalid, Conflict) as problem:
         if problem.code == "idempotency_conflict":
@@ -67,9 +72,10 @@ def _show(
         "pages/endpoint_form.html",
         problem.status if problem else 200,
         form=form,
+        kind_name=_kind(endpoint),
         endpoint=endpoint,
         problem=problem,
-        faulty=re.split(r"[.\[]", problem.field or "")[0] if problem else None,
+        faulty=_field_of(problem),
         catalog=catalog,
         chosen=chosen,
         other_types=[name for name in chosen if name not in known],
@@ -78,14 +84,39 @@ def _show(
     )
 
 
+def _kind(endpoint: Endpoint | None) -> str:
+    allowed = services().settings.destinations
+    if endpoint:
+        return endpoint.kind
+    # A tab from before there were kinds names none.
+    usual = kinds.DEFAULT if kinds.DEFAULT in allowed else allowed[0]
+    kinds.check_choice(chosen := request.values.get("kind", usual), services().settings)
+    return chosen
+
+
+def _field_of(problem: Problem | None) -> str | None:
+    if problem is None:
+        return None
+    problem.field = problem.field and re.sub(r"^(credentials|batch)\.", "", problem.field)
+    return re.split(r"[.\[]", problem.field or "")[0]
+
+
 def _as_form(endpoint: Endpoint | NewEndpoint) -> _Form:
-    fields = [(name, str(getattr(endpoint, name) or "")) for name in ("url", "description", *_CHOICES)]
+    fields = [(name, str(getattr(endpoint, name) or "")) for name in ("url", "description", "uid", *_CHOICES)]
     fields += [(name, "on") for name in _SWITCHES if getattr(endpoint, name)]
     fields += [
         ("rate_limit", str(endpoint.rate_limit or "").removesuffix(".0")),
         ("subscription", "all" if endpoint.event_types is None else "some"),
-        ("headers", "\n".join(map(": ".join, (endpoint.headers or {}).items()))),
+        ("headers", forms.as_lines(endpoint.headers)),
+        ("channels", ", ".join(endpoint.channels or ())),
+        ("metadata", forms.as_lines(endpoint.metadata)),
     ]
+    fields += [(name, value or "") for name, value in (endpoint.credentials or {}).items()]
+    if endpoint.batch:
+        fields += [
+            ("max_events", str(endpoint.batch.max_events)),
+            ("max_wait", f"{endpoint.batch.max_wait:g}"),
+        ]
     fields += [("event_types", name) for name in endpoint.event_types or ()]
     for condition in endpoint.filter or ():
         fields += [("filter_path", condition.path), ("filter_op", condition.op)]
@@ -100,11 +131,37 @@ def _read(form: _Form, current: Endpoint | None = None) -> dict[str, Any]:
         "description": form.get("description", "").replace("\r\n", "\n").strip(),
         "event_types": _subscription(form, current.event_types if current else None),
         "filter": conditions or None,
-        "headers": _headers(form.get("headers", "")),
+        "headers": forms.pairs(form, "headers"),
         "rate_limit": forms.number(form.get("rate_limit", "")) or None,
+        **_names(form, current),
+        **_of_kind(form, kinds.named(_kind(current))),
         **{name: name in form for name in _SWITCHES},
         **forms.filled(form, *_CHOICES),
     }
+
+
+def _of_kind(form: _Form, kind: Kind) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    if kind.fields:
+        values["credentials"] = {each.name: form.get(each.name, "") for each in kind.fields}
+    if "max_events" in form:
+        batch = {
+            name: forms.number(text) for name, text in forms.filled(form, "max_events", "max_wait").items()
+        }
+        values["batch"] = batch if "max_events" in batch else None
+    return values
+
+
+def _names(form: _Form, current: Endpoint | None) -> dict[str, Any]:
+    """A tab from before these fields existed sends none of them, and must not clear them."""
+    values: dict[str, Any] = {
+        "uid": form.get("uid", "").strip() or None,
+        "channels": forms.words(form.get("channels", "")),
+    }
+    # Lines cannot spell every key and value, so untouched ones stay as they are stored.
+    if not current or form.get("metadata", "").split() != forms.as_lines(current.metadata).split():
+        values["metadata"] = forms.pairs(form, "metadata")
+    return {name: value for name, value in values.items() if name in form}
 
 
 def _chosen_types(form: _Form) -> list[str]:
@@ -140,16 +197,3 @@ def _value(op: str, text: str) -> Any:
         return msgspec.json.decode(text if text.endswith(".") else forms.number(text))
     except (msgspec.DecodeError, RecursionError):
         return True if op == "exists" and not text else text
-
-
-def _headers(text: str) -> dict[str, str]:
-    headers: dict[str, str] = {}
-    for number, line in enumerate(text.splitlines(), 1):
-        name, colon, value = (part.strip() for part in line.partition(":"))
-        if name in headers:
-            raise Invalid(f"names {name} twice.", field="headers")
-        if colon:
-            headers[name] = value
-        elif name:
-            raise Invalid(f"needs a colon on line {number}, as in `X-Team: billing`.", field="headers")
-    return headers

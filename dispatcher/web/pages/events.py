@@ -21,7 +21,7 @@ def event_list() -> ResponseReturnValue:
     page: Page[Event] = Page([], None)
     problem = None
     try:
-        given = forms.filled(request.args, "type", "reference", "since", "until", "cursor")
+        given = forms.filled(request.args, "type", "reference", "channel", "since", "until", "cursor")
         query = documents.convert({**given, "with_count": True}, EventQuery)
         with_notices = "customer" in g or "type" in given
         page = events.list_events(services(), actor(), query, with_notices=with_notices)

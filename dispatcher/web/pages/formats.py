@@ -13,6 +13,7 @@ from dispatcher.base import clock
 from dispatcher.contract import times
 from dispatcher.contract.text import plural, readable
 from dispatcher.store.paging import COUNT_UP_TO
+from dispatcher.web.pages import zones
 
 _LONGEST_SHOWN = 100_000
 _JSON_TOKEN = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)(:?)|(-?\d[\d.eE+-]*|true|false|null)')
@@ -30,7 +31,7 @@ _CAUSES = {"dns_error": "DNS error", "tls_error": "TLS error", "internal_error":
 
 
 def for_input(moment: datetime) -> str:
-    """As a `datetime-local` field takes it."""
+    """As a filter takes it, in UTC."""
     return moment.astimezone(UTC).replace(tzinfo=None).isoformat(timespec="seconds")
 
 
@@ -103,7 +104,13 @@ def as_json(value: object) -> str:
 FILTERS: dict[str, Callable[..., Any]] = {
     "span": times.span,
     "relative": times.relative,
-    "exact": times.exact,
+    "exact": zones.exact,
+    "in_utc": times.exact,
+    "with_utc": zones.with_utc,
+    "local": zones.local,
+    "offset": times.offset,
+    "in_zone": zones.in_sentence,
+    "for_field": zones.for_field,
     "rfc3339": clock.rfc3339,
     "for_input": for_input,
     "duration": duration,
@@ -117,5 +124,6 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "shortened": shortened,
     "exactly": exactly,
     "as_json": as_json,
+    "days": lambda count: f"{count:g} day{'s' * (count != 1)}",
     "thousands": "{:,}".format,
 }

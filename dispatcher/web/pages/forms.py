@@ -8,6 +8,7 @@ from typing import Any
 from dispatcher.base import clock, tokens
 from dispatcher.base.errors import Invalid
 from dispatcher.contract import times
+from dispatcher.web.pages import zones
 
 WITHIN = {
     "hour": ("Last hour", 3600),
@@ -31,10 +32,15 @@ def filled(given: Mapping[str, str], *names: str) -> dict[str, Any]:
     return values
 
 
+def carried(given: Mapping[str, str], *names: str) -> dict[str, str]:
+    """The named filters that are not blank, for a link to another page."""
+    return {name: text for name in names if (text := given.get(name, "").strip())}
+
+
 def past_period(given: Mapping[str, str]) -> dict[str, Any]:
     period = filled(given, "since", "until")
     if period.get("since", clock.EPOCH) > clock.now():
-        raise Invalid("is in the future. Times are in UTC.", field="since")
+        raise Invalid(f"is in the future. Times are in {zones.current()}.", field="since")
     return period
 
 
@@ -56,3 +62,21 @@ def seen(given: Mapping[str, str]) -> datetime | None:
 def once(given: Mapping[str, str]) -> str | None:
     """What tells a form that is sent twice from two forms."""
     return f"form-{tokens.digest(given['once'])[:32]}" if given.get("once") else None
+
+
+def as_lines(pairs: dict[str, str] | None) -> str:
+    return "\n".join(map(": ".join, (pairs or {}).items()))
+
+
+def pairs(form: Mapping[str, str], field: str, separators: str = ":") -> dict[str, str]:
+    found: dict[str, str] = {}
+    for number, line in enumerate(form.get(field, "").splitlines(), 1):
+        separator = next((each for each in line if each in separators), ":")
+        name, colon, value = (part.strip() for part in line.partition(separator))
+        if name in found:
+            raise Invalid(f"names {name} twice.", field=field)
+        if colon:
+            found[name] = value
+        elif name:
+            raise Invalid(f"needs a colon on line {number}, as in `X-Team: billing`.", field=field)
+    return found

@@ -1,28 +1,23 @@
 """The delivery log, its export, and one delivery."""
 
-import csv
-import io
-import time
-from collections.abc import Iterator, Mapping
-from datetime import datetime
+from collections.abc import Mapping
 
-from flask import Response, g, request, stream_with_context
+from flask import Response, g, request
 from flask.typing import ResponseReturnValue
 from msgspec.structs import replace
 
-from dispatcher.base import clock
 from dispatcher.base.errors import Invalid
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import DeliveryQuery
 from dispatcher.operations import attempts, deliveries, endpoints, events
 from dispatcher.views import Delivery, Page
 from dispatcher.web.context import services
-from dispatcher.web.pages import forms, reference
+from dispatcher.web.pages import exports, forms, reference
 from dispatcher.web.pages.endpoints import every_endpoint, successors
 from dispatcher.web.pages.site import actor, customer_pages, go, show, to
 
 FILTERS = (
-    *("endpoint", "status", "type", "within", "since", "until", "event", "reference", "cause"),
+    *("endpoint", "status", "type", "within", "since", "until", "event", "reference", "channel", "cause"),
     *("replay", "recovery", "outcome"),
 )
 _EXPORTED = (
@@ -30,7 +25,6 @@ _EXPORTED = (
     *("last_attempt_at", "last_status_code", "last_duration_ms", "last_error", "next_attempt_at"),
     *("references", "replay"),
 )
-_MOST_AT_ONCE = 250
 
 
 @customer_pages.get("/deliveries")
@@ -56,21 +50,12 @@ def log() -> ResponseReturnValue:
 
 @customer_pages.get("/deliveries.csv")
 def export() -> ResponseReturnValue:
-    """Everything that the filters match, read and sent a page at a time."""
-    query = replace(_query(), limit=_MOST_AT_ONCE)
-
-    def chunks(page: Page[Delivery]) -> Iterator[str]:
-        yield _csv([_EXPORTED])
-        while True:
-            yield _csv([tuple(_cell(getattr(each, name)) for name in _EXPORTED) for each in page.data])
-            if not page.next_cursor:
-                return
-            time.sleep(0.001)  # Lets other requests have a turn.
-            page = deliveries.list_deliveries(services(), actor(), replace(query, cursor=page.next_cursor))
-
-    first = deliveries.list_deliveries(services(), actor(), query)
-    headers = {"Content-Disposition": f"attachment; filename=deliveries-{clock.now():%Y-%m-%d}.csv"}
-    return Response(stream_with_context(chunks(first)), mimetype="text/csv", headers=headers)
+    query = replace(_query(), limit=exports.MOST_AT_ONCE)
+    return exports.as_csv(
+        "deliveries",
+        _EXPORTED,
+        lambda cursor: deliveries.list_deliveries(services(), actor(), replace(query, cursor=cursor)),
+    )
 
 
 @customer_pages.get("/deliveries/<delivery_id>")
@@ -85,6 +70,7 @@ def delivery(delivery_id: str) -> ResponseReturnValue:
         event=event,
         verdict=verdict,
         bodies=bodies,
+        shown_bytes=attempts.SHOWN_BYTES,
         successors=successors() if found.endpoint_deleted else {},
     )
 
@@ -103,21 +89,8 @@ def cancel(delivery_id: str) -> ResponseReturnValue:
 
 
 def filters_in(given: Mapping[str, str]) -> dict[str, str]:
-    return {name: text for name in FILTERS if (text := given.get(name, "").strip())}
+    return forms.carried(given, *FILTERS)
 
 
 def _query(*others: str) -> DeliveryQuery:
     return documents.convert(forms.filled(request.args, *FILTERS, *others), DeliveryQuery)
-
-
-def _cell(value: object) -> str:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
-    value = ", ".join(value) if isinstance(value, list) else value
-    text = clock.rfc3339(value) if isinstance(value, datetime) else "" if value is None else str(value)
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
-
-
-def _csv(rows: list[tuple[str, ...]]) -> str:
-    output = io.StringIO()
-    csv.writer(output, quoting=csv.QUOTE_ALL).writerows(rows)
-    return output.getvalue()

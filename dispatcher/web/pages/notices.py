@@ -18,7 +18,14 @@ class Notice(NamedTuple):
 
 
 def _is_on_its_way(verdict: Any) -> bool:
-    return verdict.code in ("queued", "sending", "rate_limited", "waiting_in_order")
+    return verdict.code in (
+        "queued",
+        "sending",
+        "rate_limited",
+        "waiting_in_order",
+        "awaiting_poll",
+        "batching",
+    )
 
 
 _NOTICES = {
@@ -61,6 +68,11 @@ _NOTICES = {
         lambda delivery: delivery.status == "cancelled" or delivery.replay == "failed",
     ),
     "revoked": Notice("Key revoked. It stopped working at once."),
+    "settings_saved": Notice("Settings saved."),
+    "role_changed": Notice("Role saved. It applies to open sessions at once."),
+    "member_removed": Notice("Account removed, and its sessions ended. The audit log keeps what it did."),
+    "password_changed": Notice("Password changed, and your other sessions ended."),
+    "sessions_ended": Notice("Your other sessions have ended."),
     "signed_out": Notice("You are signed out."),
 }
 

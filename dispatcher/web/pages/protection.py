@@ -71,14 +71,16 @@ def is_https() -> bool:
     return services().settings.public_url.startswith("https:")
 
 
+def page_headers(*, may_be_framed: bool) -> dict[str, str]:
+    settings = services().settings
+    logo = urlsplit(settings.product_logo_url or "")
+    return headers.protective(
+        image_origins=[f"{logo.scheme}://{logo.netloc}"] if logo.netloc else (),
+        frame_origins=settings.frame_origins if may_be_framed else (),
+    )
+
+
 def _add_headers(response: Response) -> Response:
     if site() is not None:
-        settings = services().settings
-        logo = urlsplit(settings.product_logo_url or "")
-        response.headers.update(
-            headers.protective(
-                image_origins=[f"{logo.scheme}://{logo.netloc}"] if logo.netloc else (),
-                frame_origins=settings.frame_origins if site() == "portal" else (),
-            )
-        )
+        response.headers.update(page_headers(may_be_framed=site() == "portal"))
     return response

@@ -23,7 +23,7 @@ from dispatcher.web.pages.site import actor, customer_pages, show
 
 _MISSED = ("failed", "skipped", "pending")
 # The log's filters that this form has no field for, and carries along.
-_KEPT = ("event", "reference", "cause", "replay", "recovery", "outcome")
+_KEPT = ("event", "reference", "channel", "cause", "replay", "recovery", "outcome")
 
 
 @customer_pages.route("/recover", methods=["GET", "POST"])

@@ -6,31 +6,44 @@ from jinja2 import StrictUndefined
 
 from dispatcher.base import clock, tokens
 from dispatcher.base.errors import Overloaded, TooSlow
+from dispatcher.base.pacing import paced
+from dispatcher.core import customers
+from dispatcher.destinations.kinds import KINDS
 from dispatcher.operations.reports import overview
 from dispatcher.pagekit import csrf, live
+from dispatcher.rules import schema_fields
+from dispatcher.rules.certificates import WARNED_FOR
 from dispatcher.store.paging import COUNT_UP_TO
 from dispatcher.web.api import problems
-from dispatcher.web.pages import charts, formats, notices, protection
+from dispatcher.web.pages import charts, formats, looks, markdown, notices, protection, zones
 from dispatcher.web.pages.site import here, show, site, to
 
 
 def install(app: Flask) -> None:
     live.install(app)
-    jinja = app.jinja_env
+    jinja, settings = app.jinja_env, app.extensions["dispatcher"].settings
     jinja.undefined = StrictUndefined
     jinja.trim_blocks = jinja.lstrip_blocks = True
     jinja.filters.update(formats.FILTERS)
+    jinja.filters.update(
+        markdown=markdown.render, summary=markdown.summary, fields=schema_fields.listing, paced=paced
+    )
     jinja.globals.update(
         to=to,
         here=here,
         site=site,
+        look=looks.current,
         now=clock.now,
-        settings=app.extensions["dispatcher"].settings,
+        zone=lambda: str(zones.current()),
+        settings=settings,
+        retention=lambda: customers.retention(settings, g.get("customer")),
         csrf_token=csrf.token,
         notice=notices.current,
         nonce=lambda: tokens.new("once"),
         can=lambda permission: g.actor.can(permission),
         chart=charts.plot,
+        WARNED_FOR=WARNED_FOR,
+        KINDS=KINDS,
         COUNT_UP_TO=COUNT_UP_TO,
         MOST_LISTED=overview.MOST_LISTED,
     )
@@ -50,7 +63,21 @@ def render_problem(error: Exception) -> ResponseReturnValue:
 def _typed() -> dict[str, list[str]]:
     """The endpoint form's text, shown back when it cannot be accepted at all, as after a link expires."""
     is_readable = 0 < (request.content_length or 0) <= protection.LARGEST_FORM
-    if not (is_readable and (request.endpoint or "").endswith(("new_endpoint", "edit_endpoint"))):
+    if not (
+        is_readable and (request.endpoint or "").endswith(("new_endpoint", "edit_endpoint", "transformation"))
+    ):
         return {}
-    names = ("url", "description", "event_types", "filter_path", "filter_value", "headers", "rate_limit")
+    names = (
+        "url",
+        "description",
+        "event_types",
+        "filter_path",
+        "filter_value",
+        "headers",
+        "rate_limit",
+        "channels",
+        "uid",
+        "metadata",
+        "code",
+    )
     return {name: texts for name in names if (texts := list(filter(None, request.form.getlist(name))))}

@@ -14,6 +14,8 @@ from dispatcher.web.context import services
 
 T = TypeVar("T")
 
+PORTAL_COOKIES = ("dispatcher_portal", "dispatcher_portal_framed")
+
 customer_pages = Blueprint("customer", __name__)
 
 

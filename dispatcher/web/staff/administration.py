@@ -1,20 +1,27 @@
 """The customers, the audit log and the API keys."""
 
+import re
+from collections.abc import Callable
+from datetime import datetime
+
 from flask import request
 from flask.typing import ResponseReturnValue
 
-from dispatcher.base import tokens
+from dispatcher.base import clock, tokens
 from dispatcher.base.errors import Conflict, Invalid, Problem
 from dispatcher.contract import documents
-from dispatcher.contract.inputs import AuditQuery, NewKey, PageQuery
+from dispatcher.contract.administration import NewKey
+from dispatcher.contract.inputs import AuditQuery, PageQuery
 from dispatcher.core import audit, customers
 from dispatcher.operations.identity import keys
 from dispatcher.operations.reports import troubles
 from dispatcher.views import AuditEntry, Page
 from dispatcher.web.context import services
-from dispatcher.web.pages import forms, protection
+from dispatcher.web.pages import exports, forms, protection
 from dispatcher.web.pages.site import actor, go, show, to
 from dispatcher.web.staff.console import blueprint
+
+_AUDIT_FILTERS = ("customer", "actor", "action", "target", "since", "until")
 
 
 @blueprint.get("/customers")
@@ -30,15 +37,33 @@ def audit_log() -> ResponseReturnValue:
     page: Page[AuditEntry] = Page([], None)
     problem = None
     try:
-        given = forms.filled(
-            request.args, "customer", "actor", "action", "target", "since", "until", "cursor"
-        )
+        given = forms.filled(request.args, *_AUDIT_FILTERS, "cursor")
         page = audit.list_entries(
             services(), actor(), documents.convert({**given, "with_count": True}, AuditQuery)
         )
     except Invalid as error:
         problem = error
-    return show("staff/audit_log.html", problem.status if problem else 200, page=page, problem=problem)
+    filters = forms.carried(request.args, *_AUDIT_FILTERS)
+    status = problem.status if problem else 200
+    return show("staff/audit_log.html", status, page=page, problem=problem, filters=filters)
+
+
+@blueprint.get("/audit-log.csv")
+def audit_csv() -> ResponseReturnValue:
+    columns = ("id", "created_at", "actor", "action", "customer", "target", "before", "after")
+    return exports.as_csv("audit-log", columns, _audit_export())
+
+
+@blueprint.get("/audit-log.jsonl")
+def audit_json_lines() -> ResponseReturnValue:
+    return exports.as_json_lines("audit-log", _audit_export())
+
+
+def _audit_export() -> Callable[[str | None], Page[AuditEntry]]:
+    given = forms.filled(request.args, *_AUDIT_FILTERS)
+    return audit.export(
+        services(), actor(), documents.convert({**given, "limit": exports.MOST_AT_ONCE}, AuditQuery)
+    )
 
 
 @blueprint.route("/keys", methods=["GET", "POST"])
@@ -49,7 +74,8 @@ def api_keys() -> ResponseReturnValue:
         return _show_keys(token=_key_of(made)) if made else _show_keys()
     once = forms.once(request.form) or tokens.new("form")
     try:
-        new = documents.convert(forms.filled(request.form, "name", "scope", "customer"), NewKey)
+        given = forms.filled(request.form, "name", "scope", "customer")
+        new = documents.convert({**given, "expires_at": _expiry(request.form.get("days", ""))}, NewKey)
         keys.create(services(), actor(), new, _key_of(once))
     except (Invalid, Conflict) as problem:
         return _show_keys(problem.status, problem=problem)
@@ -60,6 +86,12 @@ def api_keys() -> ResponseReturnValue:
 def revoke_key(key_id: str) -> ResponseReturnValue:
     keys.revoke(services(), actor(), key_id)
     return go(to("api_keys", done="revoked"))
+
+
+def _expiry(days: str) -> datetime | None:
+    if days and not re.fullmatch(r"[0-9]{1,4}", days):
+        raise Invalid("must be a number of days.", field="expires")
+    return clock.after(int(days) * 86400) if days else None
 
 
 def _key_of(form: str) -> str:

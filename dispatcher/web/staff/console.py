@@ -8,7 +8,7 @@ from flask.typing import ResponseReturnValue
 from dispatcher.base.errors import Unauthenticated
 from dispatcher.operations.identity import staff_sessions
 from dispatcher.web.context import services
-from dispatcher.web.pages import customer_pages, events, log, protection, resending
+from dispatcher.web.pages import customer_pages, events, log, protection, resending, zones
 from dispatcher.web.pages.site import go
 
 COOKIE = "dispatcher_staff"
@@ -25,10 +25,14 @@ blueprint.add_url_rule("/resend", view_func=resending.resend, methods=["GET", "P
 blueprint.add_url_rule("/recoveries", view_func=resending.progress)
 
 
+def browser() -> staff_sessions.Browser:
+    return staff_sessions.Browser(request.remote_addr or "", g.session_token)
+
+
 @blueprint.before_request
 def _admit() -> ResponseReturnValue | None:
     g.session_token = request.cookies.get(COOKIE, "")
-    if request.endpoint == "staff.sign_in":
+    if request.path.startswith("/staff/sign-in"):
         return None
     try:
         member = staff_sessions.authenticate(services(), g.session_token)
@@ -41,3 +45,6 @@ def _admit() -> ResponseReturnValue | None:
     protection.bind_forms_to(g.session_token)
     protection.require_csrf_token()
     return None
+
+
+blueprint.before_request(zones.pin_filters)

@@ -1,31 +1,79 @@
+"""The ways into the console: a password, single sign-on, and a link that works once."""
+
+from datetime import timedelta
+
 from flask import Response, g, make_response, request, url_for
 from flask.typing import ResponseReturnValue
 
 from dispatcher.base import tokens
-from dispatcher.base.errors import Forbidden, Problem, Throttled, Unauthenticated
-from dispatcher.operations.identity import staff_sessions
+from dispatcher.base.errors import Forbidden, Invalid, Problem, Throttled, Unauthenticated
+from dispatcher.operations.identity import staff_links, staff_sessions
 from dispatcher.web.context import services
 from dispatcher.web.pages import protection
 from dispatcher.web.pages.site import go, show
-from dispatcher.web.staff.console import COOKIE, blueprint
+from dispatcher.web.staff.console import COOKIE, blueprint, browser
+
+# It opens nothing. It ties a sign-in to this browser, and stays the same when another tab signs in.
+_GUEST_COOKIE, _GUEST_LASTS = "dispatcher_guest", timedelta(days=365)
 
 
 @blueprint.route("/sign-in", methods=["GET", "POST"])
 def sign_in() -> ResponseReturnValue:
-    """Until it succeeds, the cookie holds a token that opens nothing and only anchors the CSRF token."""
-    g.session_token = g.session_token or tokens.new("guest")
-    protection.bind_forms_to(g.session_token)
+    _greet()
+    wanted = request.args.get("next", "")
     if request.method != "POST":
-        return _form()
+        return _onward(wanted) if wanted and _is_signed_in() else _form()
     try:
         protection.require_csrf_token()  # First, since it also limits the form's size.
         email, password = request.form.get("email", ""), request.form.get("password", "")
-        g.session_token = staff_sessions.sign_in(services(), email, password, request.remote_addr or "")
+        return _signed_in(staff_sessions.sign_in(services(), email, password, browser()), wanted)
     except (Forbidden, Throttled, Unauthenticated) as problem:
         return _form(problem)
-    wanted = request.args.get("next", "")
-    is_ours = wanted.startswith("/staff/") and wanted.isprintable()
-    return _with_cookie(go(request.script_root + wanted if is_ours else url_for("staff.overview")))
+
+
+@blueprint.get("/sign-in/oidc")
+def begin_single_sign_on() -> ResponseReturnValue:
+    """Reached by a link, since the pages' policy lets no form lead to another site."""
+    _greet()
+    if not services().settings.oidc_issuer:
+        return go(url_for(".sign_in"))
+    from dispatcher.operations.identity import single_sign_on  # Authlib is slow to import.
+
+    try:
+        return _as_guest(go(single_sign_on.begin(services(), g.guest, request.args.get("next", ""))))
+    except Unauthenticated as problem:
+        return _form(problem)
+
+
+@blueprint.get("/sign-in/oidc/callback")
+def finish_single_sign_on() -> ResponseReturnValue:
+    _greet()
+    if not services().settings.oidc_issuer:
+        return go(url_for(".sign_in"))
+    from dispatcher.operations.identity import single_sign_on
+
+    try:
+        return _signed_in(*single_sign_on.finish(services(), g.guest, request.args, browser()))
+    except (Forbidden, Unauthenticated) as problem:
+        return _form(problem)
+
+
+@blueprint.route("/sign-in/link", methods=["GET", "POST"])
+def use_link() -> ResponseReturnValue:
+    _greet()
+    token, refused = request.args.get("token", "").strip(), None
+    if request.method == "POST":
+        try:
+            protection.require_csrf_token()
+            typed = request.form.get("password", ""), request.form.get("repeated", "")
+            return _signed_in(staff_links.use(services(), token, *typed, browser()), "")
+        except (Forbidden, Invalid, Unauthenticated) as problem:
+            refused = problem
+    if link := staff_links.look_up(services(), token):
+        return _as_guest(
+            show("staff/link.html", refused.status if refused else 200, link=link, problem=refused)
+        )
+    return _form(refused or staff_links.refusal())
 
 
 @blueprint.post("/sign-out")
@@ -34,16 +82,41 @@ def sign_out() -> ResponseReturnValue:
     return go(url_for("staff.sign_in", done="signed_out"))
 
 
+def _greet() -> None:
+    g.guest = request.cookies.get(_GUEST_COOKIE) or tokens.new("guest")
+    protection.bind_forms_to(g.guest)
+
+
+def _is_signed_in() -> bool:
+    try:
+        return bool(staff_sessions.authenticate(services(), g.session_token))
+    except Unauthenticated:
+        return False
+
+
 def _form(problem: Problem | None = None) -> Response:
-    return _with_cookie(show("staff/sign_in.html", problem.status if problem else 200, problem=problem))
+    return _as_guest(show("staff/sign_in.html", problem.status if problem else 200, problem=problem))
 
 
-def _with_cookie(answer: ResponseReturnValue) -> Response:
+def _onward(wanted: str) -> ResponseReturnValue:
+    is_ours = wanted.startswith("/staff/") and wanted.isprintable()
+    return go(request.script_root + wanted if is_ours else url_for("staff.overview"))
+
+
+def _signed_in(token: str, wanted: str) -> Response:
+    return _with_cookie(_onward(wanted), COOKIE, token, staff_sessions.SESSION_LENGTH)
+
+
+def _as_guest(answer: ResponseReturnValue) -> Response:
+    return _with_cookie(answer, _GUEST_COOKIE, g.guest, _GUEST_LASTS)
+
+
+def _with_cookie(answer: ResponseReturnValue, name: str, value: str, lasts: timedelta) -> Response:
     response = make_response(answer)
     response.set_cookie(
-        COOKIE,
-        g.session_token,
-        max_age=staff_sessions.SESSION_LENGTH,
+        name,
+        value,
+        max_age=lasts,
         path=url_for("staff.overview"),
         secure=protection.is_https(),
         httponly=True,

@@ -1,5 +1,6 @@
 // Conveniences only: every page works without this.
 import { keepLive } from "./live.js";
+import { followZone } from "./zone.js";
 
 const CHOSEN = "[name=delivery]:checked";
 
@@ -65,6 +66,7 @@ document.addEventListener("submit", (event) => {
 document.addEventListener("formdata", ({ target, formData }) => {
   if (target.method !== "get") return;
   for (const [name, value] of [...formData]) if (value === "") formData.delete(name);
+  if (!formData.has("since") && !formData.has("until")) formData.delete("zone");
 });
 
 document.addEventListener("keydown", (event) => {
@@ -75,16 +77,21 @@ document.addEventListener("keydown", (event) => {
   }
 });
 
-document.addEventListener("pointerover", ({ target }) => {
-  if (target.matches("time") && !target.title.includes("\n")) {
-    target.title += `\n${new Date(target.dateTime).toLocaleString([], { timeZoneName: "short" })}`;
-  }
-});
-
 // A reload or a bookmark repeats no notice, and a copied address holds no visit.
 const address = new URL(location);
-for (const name of ["done", "visit"]) address.searchParams.delete(name);
-if (address.search !== location.search) history.replaceState(null, "", address);
+for (const name of ["done", "visit", "theme", "hide_header"]) address.searchParams.delete(name);
+if (!followZone() && address.search !== location.search) history.replaceState(null, "", address);
+
+// embed.js, on the product's page, fits the frame to this. Only the origins that may frame us can hear it.
+if (parent !== window) {
+  const page = document.documentElement;
+  // Not scrollHeight, which is never less than the frame's own.
+  const report = () =>
+    parent.postMessage({ type: "dispatcher:height", height: Math.ceil(page.getBoundingClientRect().height) }, "*");
+  new ResizeObserver(report).observe(page);
+  addEventListener("message", ({ source, data }) => source === parent && data?.type === "dispatcher:measure" && report());
+  report(); // A browser may not lay out another site's frame until it is in sight.
+}
 
 reveal(document);
 keepLive(reveal, () => document.querySelector(CHOSEN) || !getSelection().isCollapsed);

@@ -12,6 +12,8 @@ from tests.support.stack import Stack
 _FLAGS = [
     *("--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"),
     *("--disable-sync", "--test-third-party-cookie-phaseout"),
+    # A context's own option reaches a new tab only after its first request.
+    "--ignore-certificate-errors",
 ]
 _LOGO = '<svg xmlns="http://www.w3.org/2000/svg" width="24" height="24"><circle cx="12" cy="12" r="9"/></svg>'
 
@@ -51,8 +53,9 @@ def stack(product_url, tmp_path_factory):
         "DISPATCHER_PRODUCT_COLOR": "FE0",
         "DISPATCHER_PRODUCT_LOGO_URL": f"{product_url}/logo.svg",
         "DISPATCHER_FRAME_ORIGINS": f"{product_url}/",
+        "DISPATCHER_PUBLIC_CATALOG": 1,
     }
-    with Stack(f"sqlite:///{folder}/test.db", folder, **brand) as running:
+    with Stack(f"sqlite:///{folder}/test.db", folder, DISPATCHER_TRANSFORMATIONS=1, **brand) as running:
         yield running
         assert "request_fault" not in running.web.output
 

@@ -56,4 +56,8 @@ def test_no_page_has_a_serious_fault_in_light_or_dark_or_on_a_phone(new_page, st
     for rule in rules:
         page.goto(stack.url + path_for(rule, names) + queries.get(rule.rpartition("/")[2], ""))
         faults += faults_of(page)
+    polled = customer.endpoint(None, kind="poll")["id"]
+    for path in ("new?kind=kafka", polled, f"{polled}/consume"):
+        page.goto(f"{stack.url}/portal/{customer.id}/endpoints/{path}")
+        faults += faults_of(page)
     assert faults == []

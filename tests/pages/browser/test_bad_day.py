@@ -1,6 +1,5 @@
 """Double clicks, stale tabs and two people at once: on PostgreSQL, with two web processes behind HTTPS."""
 
-from functools import partial
 from urllib.parse import urlsplit
 
 import pytest
@@ -35,11 +34,6 @@ def stack(postgres, product_url, tmp_path_factory):
             proxy.upstream_port, running.url, running.product_url = running.port, public_url, product_url
             yield running
             assert "request_fault" not in running.web.output
-
-
-@pytest.fixture
-def new_page(new_page):
-    return partial(new_page, ignore_https_errors=True)
 
 
 def visit(page, customer, path=""):
@@ -136,6 +130,7 @@ def test_reloading_or_going_back_repeats_no_form(new_page, stack, customer, sink
     press(page, "Reveal")
     expect(page.locator("#secret")).to_have_text(endpoint["secret"])
     follow(page, "Overview")
+    expect(page.get_by_role("heading", level=1)).to_have_text("Overview")
     page.go_back()
     expect(page.get_by_role("heading", level=1)).to_have_text("Signing secret")
     assert len(customer.api.every("/v1/audit-log", customer=customer.id, action="secret.revealed")) == 1

@@ -2,9 +2,10 @@
 
 import errno
 import http.client
+import re
 import socket
 import ssl
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from dispatcher.base.errors import Unavailable
@@ -31,6 +32,7 @@ _HANDSHAKE_FAULTS = {
     ("PROTOCOL_VERSION", "UNSUPPORTED_PROTOCOL"): "shares no TLS version with us; enable TLS 1.2 or newer",
     ("UNRECOGNIZED_NAME",): "has no TLS certificate for that name",
 }
+_REJECTION = re.compile(r"ALERT_(\w*CERTIFICATE\w*|UNKNOWN_CA|ACCESS_DENIED|DECRYPT_ERROR)$")
 
 
 class DeniedByProxy(OSError):
@@ -40,14 +42,6 @@ class DeniedByProxy(OSError):
 class Failure(NamedTuple):
     code: str
     sentence: str
-
-
-def of_status(status: int, headers: Mapping[str, str]) -> Failure:
-    if 300 <= status < 400:
-        place = f" to {headers['location'][:300]}" if headers.get("location") else ""
-        return Failure("redirect", f"The endpoint redirected{place} ({status}), which is not followed.")
-    answer = f"{status} {http.client.responses.get(status, '')}".strip()
-    return Failure(f"http_{status}", f"The endpoint answered {answer}.")
 
 
 def of_timeout(stage: str, host: str, seconds: float) -> Failure:
@@ -60,7 +54,7 @@ def of_timeout(stage: str, host: str, seconds: float) -> Failure:
     return Failure(TIMEOUT, sentences[stage])
 
 
-def of_error(error: BaseException, host: str) -> Failure:
+def of_error(error: BaseException, host: str, *, has_certificate: bool = False) -> Failure:
     """Raises Unavailable if the fault is ours, since that must not use up an attempt."""
     for cause in _causes(error):
         if isinstance(cause, Unavailable):
@@ -71,9 +65,18 @@ def of_error(error: BaseException, host: str) -> Failure:
             and cause.errno in _OUR_OWN_LIMITS
         ):
             raise Unavailable(f"This machine is out of a resource: {cause.strerror}.")
+        if has_certificate and (alert := _REJECTION.search(str(getattr(cause, "reason", "")))):
+            words = alert[1].replace("_", " ").lower()
+            return Failure(
+                "tls_error", f"The server at {host} did not accept the client certificate ({words})."
+            )
         if failure := _recognise(cause, host):
             return failure
     return Failure("connection_error", f"The connection to {host} failed.")
+
+
+def is_untrusted(error: BaseException) -> bool:
+    return any(isinstance(cause, ssl.SSLCertVerificationError) for cause in _causes(error))
 
 
 def was_disconnected(error: BaseException) -> bool:
@@ -122,7 +125,7 @@ def _of_handshake(reason: str, host: str) -> str:
         if reason.endswith(endings):
             return f"The server at {host} {fault}."
     words = reason.replace("_", " ").lower()
-    return f"The TLS handshake with {host} failed ({words}); check that the port serves HTTPS."
+    return f"The TLS handshake with {host} failed ({words}); check that the port serves TLS."
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -1,0 +1,1 @@
+"""Us beside Svix's open server and Hookdeck Outpost, from emit to arrival."""

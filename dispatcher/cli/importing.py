@@ -1,0 +1,65 @@
+import os
+import re
+import tempfile
+import time
+from collections import Counter
+
+import click
+
+from dispatcher.base import settings
+from dispatcher.base.errors import Misconfigured
+from dispatcher.cli.common import operate
+from dispatcher.cli.output import printable
+from dispatcher.contract.text import plural
+
+_PROGRESS_EVERY = 2.0
+
+
+@click.group("import")
+def importing() -> None:
+    """Copy an account from another service."""
+
+
+@importing.command()
+@click.option(
+    "--url",
+    required=True,
+    type=settings.url("https", "http"),
+    metavar="URL",
+    help="Its API, such as https://api.eu.svix.com.",
+)
+@click.option("--dry-run", is_flag=True, help="Read and check everything, and change nothing.")
+def svix(url: str, dry_run: bool) -> None:
+    """Copy event types, applications and endpoints from Svix, with the token in SVIX_AUTH_TOKEN.
+
+    Run it again to bring over what has changed since, or to go on after it was stopped.
+    """
+    from dispatcher.operations import secret_key
+    from dispatcher.operations.importing.account import Account
+    from dispatcher.operations.importing.copying import Import
+
+    if not re.fullmatch(r"[!-~]+", token := os.environ.get("SVIX_AUTH_TOKEN", "").strip()):
+        raise Misconfigured("must be an API token of the account to copy.", field="SVIX_AUTH_TOKEN")
+    services, actor = operate()
+    if not dry_run:
+        secret_key.require_right_key(services)
+    copied: Counter[str] = Counter()
+    gaps, shown_at = 0, 0.0
+    # On disk, since each of very many endpoints may have a line.
+    with tempfile.TemporaryFile("w+", encoding="utf-8") as lines:
+        for step in Import(services, actor, Account(url, token), dry_run=dry_run).steps():
+            copied[step.kind] += step.is_copied
+            gaps += len(step.gaps)
+            lines.writelines(printable(f"- {step.kind} {step.name}: {gap}") + "\n" for gap in step.gaps)
+            if time.monotonic() - shown_at > _PROGRESS_EVERY:
+                shown_at = time.monotonic()
+                click.echo(f"So far: {_counts(copied)}.", err=True)
+        click.echo(f"{'Would copy' if dry_run else 'Copied'} {_counts(copied)}.")
+        click.echo(f"{plural(gaps, 'thing')} could not be copied:" if gaps else "Nothing is left over.")
+        lines.seek(0)
+        for line in lines:
+            click.echo(line, nl=False)
+
+
+def _counts(copied: Counter[str]) -> str:
+    return ", ".join(plural(copied[kind], kind) for kind in ("event type", "application", "endpoint"))

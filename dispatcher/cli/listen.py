@@ -1,0 +1,150 @@
+import itertools
+import signal
+import socket
+import time
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+import click
+
+from dispatcher.base import clock, settings
+from dispatcher.base.errors import NotFound, Problem, Throttled, Unavailable
+from dispatcher.cli.output import printable
+
+if TYPE_CHECKING:
+    import requests
+
+    from dispatcher.client import Client
+    from dispatcher.views import Message
+
+_MARK = {"made_by": "dispatcher listen"}
+_ABANDONED_AFTER = 86400
+_FORWARD_SECONDS, _LEASE_SECONDS = 10, 15
+
+
+def _forward_url(text: str) -> str:
+    return settings.url("http", "https")(text if "://" in text else f"http://{text}")
+
+
+@click.command()
+@click.option("--customer", required=True, metavar="ID", help="Whose events to get.")
+@click.option("--forward", required=True, metavar="URL", type=_forward_url, help="Where to POST each one.")
+@click.option("--type", "types", multiple=True, metavar="PATTERN", help="Only these, such as invoice.*")
+@click.option(
+    "--secret", envvar="WEBHOOK_SECRET", show_envvar=True, help="Sign with this, and not a new one."
+)
+def listen(customer: str, forward: str, types: tuple[str, ...], secret: str | None) -> None:
+    """Forward a customer's events to a server on this machine, until Ctrl-C.
+
+    It reaches the dispatcher at DISPATCHER_URL, with an admin or customer key in DISPATCHER_CLIENT_KEY.
+    Events wait while the connection is down, and one that your server refuses comes again.
+
+    \b
+    Example:
+      dispatcher listen --customer acme --forward localhost:3000/webhooks
+    """
+    from dispatcher.client import Client
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    with Client(retries=1) as client, suppress(KeyboardInterrupt):
+        _delete_abandoned(client, customer)
+        description = f"dispatcher listen, on {socket.gethostname()}"
+        endpoint = client.create_endpoint(
+            customer=customer,
+            kind="poll",
+            description=description,
+            metadata=_MARK,
+            event_types=types or None,
+            secret=secret,
+        )
+        try:
+            click.echo(f"Forwarding the events of {printable(customer)} to {printable(forward)}")
+            click.echo(f"Verify them with the secret {endpoint.secret}")
+            _relay(client, endpoint.id, forward)
+        finally:
+            _delete(client, endpoint.id)
+
+
+def _relay(client: "Client", endpoint_id: str, url: str) -> None:
+    import requests
+
+    with requests.Session() as local:
+        local.trust_env, is_connected = False, True
+        while True:
+            try:
+                # One at a time, so that a breakpoint in the server costs no other message its lease.
+                found = client.poll(endpoint_id, limit=1, wait=25 * is_connected, lease=_LEASE_SECONDS)
+                if not is_connected:
+                    _say("Connected again.")
+                is_connected = True
+                if found and _forward(local, url, found[0]):
+                    client.acknowledge(endpoint_id, [found[0].receipt])
+            except (Unavailable, Throttled):
+                if is_connected:
+                    _say("Lost the dispatcher. Events wait until it is back.")
+                is_connected = False
+                time.sleep(1)
+            except NotFound:
+                raise click.ClickException("Its endpoint has been deleted. Run the command again.") from None
+
+
+def _forward(local: "requests.Session", url: str, message: "Message") -> bool:
+    import msgspec
+    import requests
+
+    event_type = ""
+    with suppress(msgspec.DecodeError, KeyError, TypeError):  # A raw body has no envelope.
+        event_type = msgspec.json.decode(message.body)["type"]
+    post = partial(
+        local.post,
+        url,
+        message.body.encode(),
+        headers=message.headers,
+        timeout=_FORWARD_SECONDS,
+        allow_redirects=False,
+    )
+    from urllib3.exceptions import NewConnectionError
+
+    for tries in itertools.count():
+        try:
+            started = time.monotonic()
+            status = post().status_code
+            result = f"{status} in {(time.monotonic() - started) * 1000:.0f} ms"
+        except requests.RequestException as error:
+            # It stays in hand, so that a stopped server uses no tries.
+            if error.args and isinstance(getattr(error.args[0], "reason", None), NewConnectionError):
+                if not tries:
+                    _say("Your server is not running. Events wait until it is.")
+                time.sleep(1)
+                continue
+            status, result = 0, "no answer"
+        break
+    is_accepted = 200 <= status < 300
+    result += "" if is_accepted else "; it will come again while it has tries left"
+    _say(f"{message.headers['webhook-id']}  {event_type}  {result}")
+    return is_accepted
+
+
+def _say(line: str) -> None:
+    click.echo(f"{time.strftime('%H:%M:%S')}  {printable(line)}")
+
+
+def _delete_abandoned(client: "Client", customer: str) -> None:
+    """Those of runs that were killed, or that ended without a connection."""
+    for each in list(client.list_endpoints(customer=customer)):
+        if each.metadata == _MARK and (each.polled_at or each.created_at) < clock.after(-_ABANDONED_AFTER):
+            _delete(client, each.id)
+
+
+def _delete(client: "Client", endpoint_id: str) -> None:
+    try:
+        client.delete_endpoint(endpoint_id)
+    except NotFound:
+        pass
+    except Problem as problem:
+        click.echo(
+            f"The endpoint {endpoint_id} is left, and a run a day from now will delete it. {problem}",
+            err=True,
+        )

@@ -1,0 +1,42 @@
+import click
+
+from dispatcher.base.errors import Misconfigured
+from dispatcher.base.settings import Settings
+
+
+@click.group()
+def mail() -> None:
+    """Check the letters that tell customers about their endpoints."""
+
+
+@mail.command()
+@click.argument("address")
+def test(address: str) -> None:
+    """Send ADDRESS a sample letter now, and say what the mail server made of it."""
+    from dispatcher.base import clock, ids, tokens
+    from dispatcher.base.vault import Vault
+    from dispatcher.contract import documents
+    from dispatcher.contract.administration import AlertEmails
+    from dispatcher.delivery.mail import composing, smtp
+    from dispatcher.operations.customer_settings import Subscription
+    from dispatcher.rules.alerts import News
+
+    settings = Settings.from_env()
+    if not settings.smtp_url:
+        raise Misconfigured("is not set, so no letter is sent.", field="DISPATCHER_SMTP_URL")
+    documents.convert({"alert_emails": [address]}, AlertEmails)
+    news = News(
+        kind="failing",
+        since=clock.after(-600),
+        at=clock.now(),
+        cause="http_503",
+        endpoint="ep_sample",
+        host="example.com",
+        description="Only a sample: nothing is broken",
+    )
+    # Under a key of its own, so that the sample's link unsubscribes nobody.
+    vault, reader = Vault([tokens.new("sample")]), Subscription("sample", address)
+    message = composing.compose(settings, vault, ids.new("ltr"), reader, "a sample customer", [news])
+    with smtp.connected(settings) as server:
+        smtp.send(server, settings, address, message)
+    click.echo(f"The mail server took a letter for {address}.")

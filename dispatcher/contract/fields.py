@@ -1,0 +1,128 @@
+"""The types of single fields, each with its limits and the words that explain them."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+# Python's `$` alone also matches before a last newline.
+END = r"(?!\n)$"
+
+
+def text(longest: int, shortest: int = 1) -> Meta:
+    return Meta(
+        min_length=shortest,
+        max_length=longest,
+        pattern=rf"^[^\x00-\x1f\x7f]*{END}",
+        description=f"Use {shortest} to {longest} characters, none of them a control character.",
+    )
+
+
+CustomerId = Annotated[
+    str,
+    Meta(
+        max_length=128,
+        pattern=rf"^\.*[A-Za-z0-9_:@|-][A-Za-z0-9_.:@|-]*{END}",
+        description="Use 1 to 128 of A-Z a-z 0-9 _ . : @ | - and not only full stops.",
+    ),
+]
+EventType = Annotated[
+    str,
+    Meta(pattern=rf"^[A-Za-z0-9_.:/-]{{1,128}}{END}", description="Use 1 to 128 of A-Z a-z 0-9 _ . : / -"),
+]
+TypePattern = Annotated[
+    str,
+    Meta(
+        pattern=rf"^[A-Za-z0-9_.:/-]{{0,127}}[A-Za-z0-9_.:/*-]{END}",
+        description="Use an event type, or the start of one and a last *, such as invoice.*",
+    ),
+]
+Id = Annotated[
+    str, Meta(pattern=rf"^[A-Za-z0-9_-]{{1,64}}{END}", description="Use 1 to 64 of A-Z a-z 0-9 _ -")
+]
+Line = Annotated[str, text(255)]
+Uid = Annotated[
+    str,
+    Meta(
+        max_length=256,
+        pattern=rf"^\.*[A-Za-z0-9_-][A-Za-z0-9_.-]*{END}",
+        description="Use 1 to 256 of A-Z a-z 0-9 _ . - and not only full stops.",
+    ),
+]
+Channel = Annotated[
+    str, Meta(pattern=rf"^[A-Za-z0-9_.:-]{{1,128}}{END}", description="Use 1 to 128 of A-Z a-z 0-9 _ . : -")
+]
+Channels = Annotated[list[Channel], Meta(max_length=10)]
+FeatureFlags = Annotated[list[Uid], Meta(max_length=25)]
+Metadata = Annotated[dict[str, str], Meta(description="Strings by key, up to 4 kB in all.")]
+ContentType = Annotated[
+    str,
+    Meta(
+        max_length=255,
+        pattern=rf"^[!-~]+/[ -~]*[!-~]{END}",
+        description="Use a media type, such as text/xml.",
+    ),
+]
+Description = Annotated[
+    str,
+    Meta(max_length=1000, pattern=rf"^[^\x00]*{END}", description="Use up to 1000 characters, without NUL."),
+]
+Markdown = Annotated[
+    str,
+    Meta(
+        max_length=10_000,
+        pattern=rf"^[^\x00]*{END}",
+        description="Use up to 10,000 characters of Markdown, without NUL.",
+    ),
+]
+Time = Annotated[
+    datetime, Meta(tz=True, description="Use RFC 3339 with an offset, such as 2026-01-31T09:30:00Z.")
+]
+Url = Annotated[str, Meta(max_length=2048, description="An https:// URL; user:password@ means Basic auth.")]
+RateLimit = Annotated[float, Meta(ge=0.0001, le=100_000, description="Requests a second, evenly spaced.")]
+Concurrency = Annotated[int, Meta(ge=1, le=500, description="Requests in flight at once, from 1 to 500.")]
+TypePatterns = Annotated[list[TypePattern], Meta(max_length=500)]
+Headers = Annotated[dict[str, Annotated[str, Meta(max_length=4096)]], Meta(max_length=20)]
+Secret = Annotated[str, text(512)]
+SigningSecret = Annotated[
+    str,
+    Meta(
+        min_length=1,
+        max_length=512,
+        description="Use `whsec_` and the base64 of 24 to 64 bytes; for `v2a`, `whsk_` and that of 32 bytes.",
+    ),
+]
+EndpointStatus = Literal["active", "paused", "disabled"]
+DeliveryStatus = Literal["pending", "succeeded", "failed", "skipped", "cancelled"]
+BodyFormat = Literal["envelope", "raw"]
+Pem = Annotated[str, Meta(max_length=16384)]
+Code = Annotated[str, Meta(min_length=1, max_length=51200)]
+Kind = Annotated[
+    str,
+    Meta(
+        max_length=20,
+        description="`http`, `poll`, `sqs`, `s3`, `amqp` or `kafka`, if the installation allows it.",
+    ),
+]
+Login = Annotated[
+    dict[Annotated[str, text(64)], Annotated[str, Meta(max_length=512)] | None],
+    Meta(max_length=10, description="What a queue, a bucket or a broker needs. Each kind has its own names."),
+]
+AuthMethod = Literal["client_secret_basic", "client_secret_post", "private_key_jwt"]
+HeaderPrefix = Literal["webhook", "svix"]
+Theme = Literal["auto", "light", "dark"]
+KeyScope = Literal["admin", "emit", "customer", "read", "portal", "metrics"]
+Days = Annotated[float, Meta(ge=0.000001, le=36500, description="Use a number of days above 0.")]
+EmailAddress = Annotated[
+    str,
+    Meta(
+        max_length=254,
+        pattern=rf"^[A-Za-z0-9_+'&/-]+(\.[A-Za-z0-9_+'&/-]+)*@[A-Za-z0-9-]+(\.[A-Za-z0-9-]+)+{END}",
+        description="Use an address such as ada@example.com, in ASCII.",
+    ),
+]
+EmailAddresses = Annotated[list[EmailAddress], Meta(max_length=10)]
+StaffRole = Literal["viewer", "support", "admin"]
+Recoverable = Literal["failed", "skipped", "cancelled", "succeeded", "unrouted", "pending"]
+Progress = Literal["pending", "succeeded", "failed"]
+Scalar = str | int | float | bool | None

@@ -1,0 +1,1 @@
+"""What callers of Svix's API send, and what it means in our own terms."""

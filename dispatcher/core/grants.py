@@ -1,0 +1,219 @@
+"""OAuth2 tokens, shared by all processes through SQL and kept in each one's memory.
+
+A grant's row has a lease, so one process asks at a time: a burst makes one request, and a refresh token
+that rotates is spent once. The row is named by the refresh token that was entered, not by an endpoint, so
+trying settings, saving them, changing their scopes and using them twice all follow the same rotation.
+"""
+
+import math
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime, timedelta
+
+import msgspec
+import tenacity
+from cachetools import LRUCache
+from msgspec.structs import replace
+from sqlalchemy import Connection, select
+
+from dispatcher.base import clock, tokens
+from dispatcher.base.errors import Unavailable
+from dispatcher.contract import urls
+from dispatcher.destinations.http import token_server
+from dispatcher.destinations.http.transport import Transport
+from dispatcher.destinations.trust import Identity
+from dispatcher.rules.credentials import OAuth2
+from dispatcher.rules.outcomes import TOKEN_ERROR, Outcome
+from dispatcher.services import Services
+from dispatcher.store.batcher import Batcher
+from dispatcher.store.statements import upsert
+from dispatcher.store.tables import customers, grants
+
+# A token is renewed when this share of its life is left, or a minute.
+_LAST_SHARE, _LAST_SECONDS = 0.2, 60
+_POLL_SECONDS = 0.05
+# Longer than the wait between two tries to store a token.
+_GRACE_SECONDS = 3
+_REFUSED_FOR_SECONDS = 10
+# Token servers that hang time out together, and their grants must leave the pool to other work.
+_turns = threading.Semaphore(2)
+
+
+class Held(msgspec.Struct, kw_only=True):
+    """`access_token` or `error` came at `at`, for the settings whose digest is `settings`."""
+
+    settings: str = ""
+    at: datetime = clock.EPOCH
+    access_token: str | None = None
+    renew_at: datetime = clock.EPOCH
+    refresh_token: str | None = None
+    error: str | None = None
+    retry_after: float = 0
+    # It took the place of one that got 401, and has not been accepted yet.
+    is_doubtful: bool = False
+
+    def serves(self, rejected: str | None) -> bool:
+        return self.access_token not in (None, rejected) and self.renew_at > clock.now()
+
+    def stays_despite(self, rejected: str | None) -> bool:
+        """Or an endpoint that refuses every token would cost a new one for each delivery."""
+        return (
+            self.is_doubtful
+            and self.access_token == rejected
+            and self.at > clock.after(-_REFUSED_FOR_SECONDS)
+        )
+
+    def failure(self) -> Outcome:
+        return Outcome("retry", TOKEN_ERROR, self.error, retry_after=self.retry_after)
+
+
+def name_of(customer_id: str, client: OAuth2) -> str:
+    parts: list[object] = [client.client_id, client.token_url, client.scopes, client.params]
+    if client.refresh_token:  # With its server, so that a rotated one is never taken to another.
+        parts = [urls.parse(client.token_url).origin, client.refresh_token]
+    return _digest([customer_id, parts])
+
+
+def _digest(parts: object) -> str:
+    return tokens.digest(msgspec.json.encode(parts, order="sorted").decode())
+
+
+def forget(connection: Connection, name: str) -> None:
+    connection.execute(grants.delete().where(grants.c.id == name))
+
+
+class Grants:
+    def __init__(self, services: Services, transport: Transport) -> None:
+        self._services, self._transport = services, transport
+        self._known: LRUCache[tuple[str, bytes, Identity | None], Grant] = LRUCache(5000)
+
+    def of(self, customer_id: str, client: OAuth2, identity: Identity | None) -> "Grant":
+        key = customer_id, msgspec.json.encode(client), identity
+        if (grant := self._known.get(key)) is None:
+            grant = self._known[key] = Grant(self._services, self._transport, customer_id, client, identity)
+        return grant
+
+
+class Grant:
+    def __init__(
+        self,
+        services: Services,
+        transport: Transport,
+        customer_id: str,
+        client: OAuth2,
+        identity: Identity | None,
+    ) -> None:
+        self._services, self._transport = services, transport
+        self._customer_id, self._client, self._identity = customer_id, client, identity
+        self._name = name_of(customer_id, client)
+        # A server may bind its token to the certificate that asked for it.
+        self._settings = _digest([client, identity and (identity.certificate, identity.ca)])
+        self._row = (
+            select(*grants.c["tokens", "lease_until"]).where(grants.c.id == self._name).with_for_update()
+        )
+        self._update = grants.update().where(grants.c.id == self._name)
+        self._held = Held()
+        self._one_at_a_time = Batcher(self._renew, limit=math.inf)
+
+    def token(self, rejected: str | None = None) -> Held:
+        if self._held.serves(rejected):
+            return self._held
+        return self._one_at_a_time((rejected, clock.now()))
+
+    def confirm(self, held: Held) -> None:
+        """The endpoint has accepted it. That is written once for each token, so that other processes know."""
+        if not held.is_doubtful:
+            return
+        held.is_doubtful = False
+        with suppress(Unavailable), self._writing() as connection:
+            if (stored := self._lock(connection)[0]).access_token == held.access_token:
+                stored.is_doubtful = False
+                connection.execute(self._update, {"tokens": self._sealed(stored)})
+
+    def _renew(self, wishes: list[tuple[str | None, datetime]]) -> list[Held]:
+        """Those who came during a request share its result, even a failure."""
+        is_rejected = any(rejected and rejected == self._held.access_token for rejected, _ in wishes)
+        rejected = self._held.access_token if is_rejected else None
+        since = min(asked_at for _, asked_at in wishes)
+        if not self._answers(self._held, rejected, since):
+            self._held = self._shared_or_new(rejected, since)
+        return [self._held] * len(wishes)
+
+    def _answers(self, held: Held, rejected: str | None, since: datetime) -> bool:
+        is_news = held.at >= since and (rejected is None or held.access_token != rejected)
+        return held.settings == self._settings and (held.serves(rejected) or is_news)
+
+    def _shared_or_new(self, rejected: str | None, since: datetime) -> Held:
+        wait, abandoned_since = _POLL_SECONDS, math.inf
+        while True:
+            with self._writing() as connection:
+                held, lease_until = self._lock(connection)
+                if self._answers(held, rejected, since) or (rejected and held.stays_despite(rejected)):
+                    return held
+                # A lease that ran out may be that of a process which is about to store a new token.
+                has_run_out = lease_until is not None and lease_until < clock.now()
+                abandoned_since = min(abandoned_since, time.monotonic()) if has_run_out else math.inf
+                if is_ours := lease_until is None or time.monotonic() - abandoned_since > _GRACE_SECONDS:
+                    until = clock.after(self._services.settings.request_timeout + _GRACE_SECONDS)
+                    connection.execute(self._update, {"lease_until": until})
+            if is_ours:
+                return self._ask(held, until, is_doubtful=rejected is not None)
+            time.sleep(wait := min(1.5 * wait, 1))
+
+    @contextmanager
+    def _writing(self) -> Iterator[Connection]:
+        with _turns, self._services.database.write() as connection:
+            yield connection
+
+    def _lock(self, connection: Connection) -> tuple[Held, datetime | None]:
+        if (row := connection.execute(self._row).first()) is None:
+            if not connection.scalar(select(customers.c.id).where(customers.c.id == self._customer_id)):
+                raise Unavailable("The customer has just been erased.")
+            adding = upsert(connection, grants).values(id=self._name, customer_id=self._customer_id)
+            connection.execute(adding.on_conflict_do_nothing())
+            row = connection.execute(self._row).one()
+        return self._unsealed(row.tokens), row.lease_until
+
+    def _ask(self, before: Held, lease_until: datetime, *, is_doubtful: bool) -> Held:
+        refresh_token = self._client.refresh_token and (before.refresh_token or self._client.refresh_token)
+        asked_at, held = clock.now(), before
+        try:
+            issued = token_server.ask(self._transport, self._client, refresh_token, self._identity)
+            lasts = issued.seconds - min(issued.seconds * _LAST_SHARE, _LAST_SECONDS)
+            held = Held(
+                settings=self._settings,
+                at=clock.now(),
+                access_token=issued.access_token,
+                renew_at=asked_at + timedelta(seconds=lasts),
+                refresh_token=refresh_token and (issued.refresh_token or refresh_token),
+                error=issued.error,
+                retry_after=issued.retry_after,
+                is_doubtful=is_doubtful,
+            )
+        finally:
+            self._store(held, refresh_token, lease_until)
+        return held
+
+    @tenacity.retry(retry=tenacity.retry_if_exception_type(Unavailable), wait=tenacity.wait_fixed(0.5))
+    def _store(self, held: Held, spent: str | None, lease_until: datetime) -> None:
+        """Through any outage: this may be the only copy of a rotated refresh token.
+
+        This process may have been frozen past its lease, while another followed the rotation further.
+        """
+        with self._writing() as connection:
+            if (row := connection.execute(self._row).first()) is None:
+                return
+            stored, is_ours = self._unsealed(row.tokens), row.lease_until == lease_until
+            newest = held.refresh_token if stored.refresh_token in (None, spent) else stored.refresh_token
+            sealed = self._sealed(replace(held if is_ours else stored, refresh_token=newest))
+            connection.execute(
+                self._update, {"tokens": sealed, "lease_until": None if is_ours else row.lease_until}
+            )
+
+    def _unsealed(self, sealed: str | None) -> Held:
+        return msgspec.json.decode(self._services.vault.unseal(sealed), type=Held) if sealed else Held()
+
+    def _sealed(self, held: Held) -> str:
+        return self._services.vault.seal(msgspec.json.encode(held))

@@ -1,0 +1,111 @@
+"""Turns a customer's alerts that are due into one letter for each of their addresses, in one commit."""
+
+import re
+from datetime import datetime, timedelta
+from functools import partial
+
+import msgspec
+from msgspec.structs import replace
+from sqlalchemy import Connection, select
+
+from dispatcher.base import clock, ids
+from dispatcher.contract.text import storable
+from dispatcher.core.alerts import HEALTH, interval
+from dispatcher.destinations import kinds
+from dispatcher.rules import alerts as rules
+from dispatcher.rules.alerts import News, Story
+from dispatcher.services import Services
+from dispatcher.store.chore_tables import alerts, letters
+from dispatcher.store.isolation import each_alone
+from dispatcher.store.records import Record
+from dispatcher.store.tables import customers, deliveries, endpoints
+
+_ALERTS_AT_ONCE = 200
+_LATEST_DELIVERIES = 50
+_LONGEST_DESCRIPTION = 80
+
+
+class _Alert(Record, frozen=True):
+    table = alerts
+    joined = (endpoints,)
+
+    endpoint_id: str
+    topic: str
+    state: object
+    due_at: datetime
+
+    kind: str
+    url: str
+    description: str
+    status: str
+
+
+def draft_due(services: Services) -> None:
+    due = select(alerts.c.customer_id).where(alerts.c.due_at <= clock.now()).order_by(alerts.c.due_at)
+    with services.database.read() as connection:
+        found = list(dict.fromkeys(connection.scalars(due.limit(_ALERTS_AT_ONCE))))
+
+    def draft(customer_id: str) -> None:
+        services.database.transact(partial(_draft, interval(services.settings), customer_id))
+
+    each_alone(draft, found, "customer")
+
+
+def _draft(period: timedelta, customer_id: str, connection: Connection) -> None:
+    """A second worker waits for the locks, and then finds nothing due."""
+    now = clock.now()
+    theirs = _Alert.select().where(
+        alerts.c.customer_id == customer_id, alerts.c.due_at <= now + rules.moment(period)
+    )
+    found = _Alert.all(connection, theirs.order_by(*alerts.primary_key).with_for_update(of=alerts))
+    if not any(each.due_at <= now for each in found):
+        return
+    told = [
+        msgspec.to_builtins(_named(news, alert))
+        for alert in found
+        if (news := _advance(connection, alert, max(now, alert.due_at), period))
+    ]
+    addresses = connection.scalar(select(customers.c.alert_emails).where(customers.c.id == customer_id))
+    if told and addresses:
+        letter = {"customer_id": customer_id, "news": told, "tries": 0, "due_at": now}
+        connection.execute(
+            letters.insert(), [{"id": ids.new("ltr"), "address": each, **letter} for each in addresses]
+        )
+
+
+def _advance(connection: Connection, alert: _Alert, now: datetime, period: timedelta) -> News | None:
+    its = alerts.update().filter_by(endpoint_id=alert.endpoint_id, topic=alert.topic)
+    if alert.status == "deleted" or alert.topic != HEALTH:
+        connection.execute(its.values(due_at=None))
+        return None if alert.status == "deleted" else msgspec.convert(alert.state, News)
+    story = msgspec.convert(alert.state, Story)
+    if alert.status == "disabled" and story.condition != "disabled":  # By hand, so they know.
+        connection.execute(its.values(due_at=None))
+        return None
+    if story.condition == "mended" and (succeeded_at := _success_since(connection, alert, story.changed_at)):
+        story = rules.observe(story, "well", story.since, None, succeeded_at, period)
+    news, story, due_at = rules.tell(story, now, period)
+    connection.execute(its.values(state=msgspec.to_builtins(story), due_at=due_at))
+    return news
+
+
+def _success_since(connection: Connection, alert: _Alert, start: datetime) -> datetime | None:
+    latest = select(*deliveries.c["status", "finished_at"]).where(
+        deliveries.c.endpoint_id == alert.endpoint_id
+    )
+    rows = connection.execute(latest.order_by(deliveries.c.id.desc()).limit(_LATEST_DELIVERIES))
+    return min((at for status, at in rows if status == "succeeded" and at and at >= start), default=None)
+
+
+def _named(news: News, alert: _Alert) -> News:
+    """By its host alone: a path or a query may be all that it takes to post to the endpoint."""
+    servers = re.split("[/?#]", alert.url.partition("//")[2])[0].rpartition("@")[2]
+    kind = kinds.KINDS.get(alert.kind) if alert.kind != kinds.DEFAULT else None
+    description = storable(" ".join(alert.description.split()), _LONGEST_DESCRIPTION)
+    return replace(
+        news,
+        endpoint=alert.endpoint_id,
+        host=servers.partition(",")[0],
+        description=description,
+        destination=kind.title if kind else "",
+    )

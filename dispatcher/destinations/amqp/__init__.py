@@ -1,0 +1,64 @@
+"""RabbitMQ, by AMQP 0-9-1."""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import NamedTuple
+from urllib.parse import parse_qsl, unquote
+
+from dispatcher.base.errors import Invalid
+from dispatcher.contract import urls
+from dispatcher.destinations.seam import Field, Kind
+
+_EXAMPLE = "amqps://rabbit.example.com/vhost?exchange=webhooks"
+_URL = re.compile(r"(amqps?)://([^/?#]+)(?:/([^?#]*))?(?:\?([^#]*))?", re.IGNORECASE)
+_LONGEST_NAME = 127
+
+
+class Address(NamedTuple):
+    origin: urls.Origin
+    vhost: str
+    exchange: str
+    # Without one, it is the event's type.
+    routing_key: str | None
+
+
+@lru_cache(maxsize=2000)
+def address_of(url: str) -> Address:
+    if not (parts := _URL.fullmatch(url)):
+        raise Invalid(f"must look like {_EXAMPLE}.", field="url")
+    scheme, query, vhost = parts[1].lower(), dict(parse_qsl(parts[4] or "")), unquote(parts[3] or "/")
+    if not query or query.keys() - {"exchange", "routing_key"}:
+        raise Invalid("must end in `?exchange=…`, `?routing_key=…` or both, and nothing else.", field="url")
+    if not all(
+        each.isprintable() and len(each.encode()) <= _LONGEST_NAME for each in (vhost, *query.values())
+    ):
+        raise Invalid(f"has a name with a control character, or of over {_LONGEST_NAME} bytes.", field="url")
+    if not re.fullmatch(r"[\w.:@#,/+ -]*", query.get("exchange", ""), re.ASCII):
+        raise Invalid(
+            "has an exchange whose name is not of letters, digits and . : @ # , / + _ -", field="url"
+        )
+    origin = urls.origin_at(scheme, parts[2], 5671 if scheme == "amqps" else 5672)
+    return Address(origin, vhost, query.get("exchange", ""), query.get("routing_key"))
+
+
+def _consumer_values(url: str, login: Mapping[str, str]) -> dict[str, object]:
+    # A consumer needs nothing of the query, which is masked for those who may only read.
+    origin, vhost, *_ = address_of(f"{url.partition('?')[0]}?exchange=any")
+    return {**origin._asdict(), "has_tls": urls.has_tls(origin.scheme), "vhost": vhost, **login}
+
+
+KIND = Kind(
+    "RabbitMQ",
+    "We publish each event to your exchange, and wait for the broker's confirmation.",
+    f"{__name__}.destination:Amqp",
+    lambda url: [address_of(url).origin],
+    _EXAMPLE,
+    "The routing key is the event's type, unless you add `&routing_key=…`. Some queue must be bound to it.",
+    (
+        Field("username", "User name", "It needs the right to write to the exchange.", is_required=True),
+        Field("password", "Password", is_secret=True, is_required=True),
+    ),
+    ("amqp", "pamqp"),
+    _consumer_values,
+)

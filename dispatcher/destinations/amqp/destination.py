@@ -1,0 +1,179 @@
+"""Publishes persistent, mandatory messages, each of which the broker must confirm."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import gevent
+from pamqp import commands, frame
+from pamqp.body import ContentBody
+from pamqp.header import ContentHeader, ProtocolHeader
+from pamqp.heartbeat import Heartbeat
+
+from dispatcher.destinations import refusals
+from dispatcher.destinations.amqp import Address, address_of
+from dispatcher.destinations.brokers.broker import Broker, Refused, confirmed
+from dispatcher.destinations.brokers.wire import Dialer, Unintelligible, Wire, decoding
+from dispatcher.destinations.seam import Message
+from dispatcher.rules.outcomes import Outcome
+
+T = TypeVar("T")
+Basic, Channel, Connection = commands.Basic, commands.Channel, commands.Connection
+
+_CHANNEL = 1
+_PERSISTENT = 2
+_HEARTBEAT_SECONDS, _UNBLOCKING_SECONDS = 60, 0.1
+_SURELY_SMALL = 32 << 10
+_FRAME_HEAD, _FRAME_END = 7, 1
+_SMALLEST_FRAME, _LARGEST_FRAME = 4096, 128 << 10
+# Without these, RabbitMQ hangs up on a wrong password, and just stops reading when its disk is full.
+_CLIENT: dict[str, Any] = {
+    "product": "webhook-dispatcher",
+    "capabilities": {"authentication_failure_close": True, "connection.blocked": True},
+}
+
+
+class _Link:
+    def __init__(self, dialer: Dialer) -> None:
+        self._dialer = dialer
+        self._wire: Wire | None = None
+        self._frame_size, self._published = _LARGEST_FRAME, 0
+        self._blockage = ""
+
+    def publish(self, messages: Sequence[Message]) -> Iterator[tuple[str, Outcome]]:
+        address = address_of(messages[0].url)
+        if self._wire is None:
+            self._open(address, messages[0])
+        with suppress(TimeoutError), gevent.Timeout(_UNBLOCKING_SECONDS, TimeoutError):
+            while self._blockage:
+                self._receive()
+        # One that is too large closes the channel, and those before it would then be sent twice.
+        yield from self._publish(address, [each for each in messages if len(each.body) <= _SURELY_SMALL])
+        for large in (each for each in messages if len(each.body) > _SURELY_SMALL):
+            yield from self._publish(address, [large])
+
+    def _publish(self, address: Address, messages: Sequence[Message]) -> Iterator[tuple[str, Outcome]]:
+        if (
+            self._blockage or not messages
+        ):  # A blocked broker would keep whatever is written, and take it later.
+            yield from (
+                (each.event_id, refusals.outcome(refusals.THROTTLED, "broker", self._blockage))
+                for each in messages
+            )
+            return
+        self._send(_CHANNEL, *(each for message in messages for each in self._frames(address, message)))
+        unconfirmed = {self._published + 1 + index: each.event_id for index, each in enumerate(messages)}
+        self._published += len(messages)
+        returned = set()
+        while unconfirmed:
+            answer = self._receive()
+            if self._blockage:
+                said = f"{self._blockage}; this message may still arrive"
+                yield from (
+                    (each, refusals.outcome(refusals.THROTTLED, "broker", said))
+                    for each in unconfirmed.values()
+                )
+                return
+            if isinstance(answer, ContentHeader):  # Of a message that comes back, before its confirmation.
+                returned.add(answer.properties.message_id)
+            elif isinstance(answer, Basic.Ack | Basic.Nack):
+                last = answer.delivery_tag
+                for tag in [
+                    each for each in unconfirmed if each == last or (answer.multiple and each < last)
+                ]:
+                    event_id = unconfirmed.pop(tag)
+                    yield event_id, _outcome(answer, is_returned=event_id in returned)
+
+    def close(self) -> None:
+        if self._wire:
+            self._wire.close(farewell=frame.marshal(Connection.Close(200, "", 0, 0), 0))
+
+    def _open(self, address: Address, message: Message) -> None:
+        secrets = message.credentials
+        self._wire = Wire(address.origin, self._dialer)
+        self._send(0, ProtocolHeader())
+        self._expect(Connection.Start)
+        self._send(
+            0,
+            Connection.StartOk(
+                _CLIENT, response=f"\0{secrets.login['username']}\0{secrets.login_secrets['password']}"
+            ),
+        )
+        offered = self._expect(Connection.Tune).frame_max or _LARGEST_FRAME
+        self._frame_size = min(max(offered, _SMALLEST_FRAME), _LARGEST_FRAME)
+        # We need send none, since an idle link is closed sooner. By its own, a blocked broker notices that.
+        self._send(
+            0,
+            Connection.TuneOk(_CHANNEL, self._frame_size, _HEARTBEAT_SECONDS),
+            Connection.Open(address.vhost),
+        )
+        self._expect(Connection.OpenOk)
+        self._send(_CHANNEL, Channel.Open(), commands.Confirm.Select())
+        self._expect(Channel.OpenOk)
+        self._expect(commands.Confirm.SelectOk)
+
+    def _frames(self, address: Address, message: Message) -> Iterator[Any]:
+        body, step = message.body, self._frame_size - _FRAME_HEAD - _FRAME_END
+        properties = Basic.Properties(
+            content_type=message.content_type,
+            headers=dict(message.headers),
+            delivery_mode=_PERSISTENT,
+            message_id=message.event_id,
+            message_type=message.event_type,
+        )
+        yield Basic.Publish(0, address.exchange, address.routing_key or message.event_type, mandatory=True)
+        yield ContentHeader(0, len(body), properties)
+        yield from (ContentBody(body[start : start + step]) for start in range(0, len(body), step))
+
+    def _send(self, channel: int, *frames: Any) -> None:
+        assert self._wire
+        self._wire.send(b"".join(frame.marshal(each, channel) for each in frames))
+
+    def _expect(self, kind: type[T]) -> T:
+        while isinstance(answer := self._receive(), Heartbeat):
+            pass
+        if not isinstance(answer, kind):
+            raise Unintelligible
+        return answer
+
+    def _receive(self) -> Any:
+        assert self._wire
+        head = self._wire.read(_FRAME_HEAD)
+        rest = self._wire.read((frame.frame_parts(head)[2] or 0) + _FRAME_END)
+        with decoding():
+            answer = frame.unmarshal(head + rest)[2]
+        if isinstance(answer, Connection.Close | Channel.Close):
+            raise _refused(answer)
+        if isinstance(answer, Connection.Blocked | Connection.Unblocked):
+            self._blockage = (answer.reason or "blocked") if isinstance(answer, Connection.Blocked) else ""
+        return answer
+
+
+def _outcome(answer: Any, *, is_returned: bool) -> Outcome:
+    if is_returned:
+        return refusals.outcome(refusals.UNROUTABLE, "exchange", "")
+    if isinstance(answer, Basic.Nack):
+        return refusals.outcome(refusals.THROTTLED, "queue", "the broker rejected the message")
+    return confirmed("The broker confirmed it.")
+
+
+def _refused(closing: Any) -> Refused:
+    said = str(closing.reply_text)
+    match closing.reply_code, isinstance(closing, Connection.Close):
+        case 403, True:
+            return Refused(refusals.CREDENTIALS, "broker", said)
+        case 530, True:
+            return Refused(
+                refusals.NOT_FOUND if "not found" in said else refusals.NOT_PERMITTED, "virtual host", said
+            )
+        case 403, False:
+            return Refused(refusals.NOT_PERMITTED, "exchange", said)
+        case 404, False:
+            return Refused(refusals.NOT_FOUND, "exchange", said)
+        case ((311 | 406), _) if "larger" in said or closing.reply_code == 311:
+            return Refused(refusals.TOO_LARGE, "broker", said)
+    return Refused(refusals.OTHER, "broker", said, may_be_stale=closing.reply_code == 320)
+
+
+class Amqp(Broker):
+    link, method, protocol = _Link, "PUBLISH", "AMQP 0-9-1"

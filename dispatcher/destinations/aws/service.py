@@ -1,0 +1,86 @@
+"""Botocore signs a request, and our guarded transport sends it.
+
+No botocore session is ever made, so nothing can look for this machine's own credentials.
+"""
+
+import html
+import re
+from abc import ABC, abstractmethod
+
+from botocore.auth import SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials
+
+from dispatcher.base.settings import Settings
+from dispatcher.contract import urls
+from dispatcher.contract.inputs import MASK
+from dispatcher.destinations import aws, refusals
+from dispatcher.destinations.failures import Failure
+from dispatcher.destinations.http.request import USUAL_HEADERS, Request
+from dispatcher.destinations.http.transport import Reply, Transport
+from dispatcher.destinations.seam import Message
+from dispatcher.destinations.trust import Identity
+from dispatcher.rules.outcomes import Answer, Outcome
+
+# Errors come as JSON or as XML.
+_CODE = re.compile(r'"__type" *: *"(?:[^"#]{0,100}#)?([\w.]{1,100})|<Code>([\w.]{1,100})')
+_WORDS = re.compile(r'"[Mm]essage" *: *"((?:[^"\\]|\\.){0,300})|<Message>([^<]{0,300})')
+# The first that matches an error's code and words.
+_MEANINGS = {
+    refusals.OTHER: "RequestTimeTooSkewed|Signature expired",  # Our clock, and not their key.
+    refusals.TOO_LARGE: "EntityTooLarge|must be shorter than|^413 ",
+    refusals.MESSAGE: "InvalidMessageContents|MetadataTooLarge",
+    refusals.CREDENTIALS: "InvalidAccessKeyId|InvalidClientTokenId|UnrecognizedClient|Signature|^401 ",
+    refusals.NOT_FOUND: "NoSuchBucket|InvalidBucketName|QueueDoesNotExist|NonExistentQueue|^404 ",
+    refusals.THROTTLED: "Throttl|SlowDown|OverLimit|^429 ",
+    refusals.NOT_PERMITTED: "AccessDenied|^403 ",
+}
+
+
+class Service(ABC):
+    name: str
+    place: str
+    signer = SigV4Auth
+
+    def __init__(self, settings: Settings) -> None:
+        self._transport = Transport(settings)
+
+    @abstractmethod
+    def request(self, message: Message) -> tuple[str, str, dict[str, str], bytes]:
+        """The method, path, headers and body."""
+
+    @abstractmethod
+    def confirms(self, reply: Reply, message: Message) -> bool:
+        """Any web server could answer 200."""
+
+    def send(self, message: Message) -> Outcome:
+        signed = self._signed(message)
+        reply = self._transport.send(signed)
+        if isinstance(reply, Failure):
+            outcome = Outcome("retry", *reply, overloaded=True)
+        else:
+            is_stored = reply.status == 200 and self.confirms(reply, message)
+            outcome = Outcome("succeeded") if is_stored else self._refusal(reply)
+            outcome.answer = Answer(*reply)
+        outcome.method, outcome.sent_headers = signed.method, signed.logged_headers
+        return outcome
+
+    def tidy(self) -> None:
+        self._transport.idle.close_stale()
+
+    def _signed(self, message: Message) -> Request:
+        secrets, server = message.credentials, aws.server_of(message.url)
+        method, path, headers, body = self.request(message)
+        request = AWSRequest(method, server + path, headers | {"host": server.partition("//")[2]}, body)
+        keys = Credentials(secrets.login["access_key_id"], secrets.login_secrets["secret_access_key"])
+        self.signer(keys, self.name, aws.region_of(message.url, secrets.login)).add_auth(request)
+        target = urls.Target(urls.parse(message.url).origin, path)
+        logged = {**message.headers, "content-type": message.content_type, "authorization": MASK}
+        identity = Identity.of(message.endpoint_id, secrets.tls)
+        return Request(target, USUAL_HEADERS | dict(request.headers.items()), body, logged, method, identity)
+
+    def _refusal(self, reply: Reply) -> Outcome:
+        parts = [found[1] or found[2] for each in (_CODE, _WORDS) if (found := each.search(reply.body))]
+        said = f"{reply.status} {html.unescape(': '.join(filter(None, parts)))}"
+        code = next((code for code, words in _MEANINGS.items() if re.search(words, said)), refusals.OTHER)
+        return refusals.outcome(code, self.place, said.strip())

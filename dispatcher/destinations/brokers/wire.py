@@ -1,0 +1,82 @@
+"""A guarded connection to a broker, from which only so much is ever read."""
+
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from dispatcher.base import pacing
+from dispatcher.base.settings import Settings
+from dispatcher.contract.urls import Origin, has_tls
+from dispatcher.destinations import sockets
+from dispatcher.destinations.trust import Contexts, Identity
+
+# Beyond what was sent, which a broker may return.
+_MOST_ANSWERED = 256 << 10
+_READS_AT_ONCE = 500
+
+
+class Unintelligible(Exception):
+    """The other side does not speak the protocol."""
+
+
+@contextmanager
+def decoding() -> Iterator[None]:
+    """A codec raises anything at all for a stranger's bytes."""
+    try:
+        yield
+    except Exception as error:
+        raise Unintelligible from error
+
+
+@dataclass
+class Dialer:
+    """`host` and `stage` say what a failure interrupted."""
+
+    settings: Settings
+    contexts: Contexts
+    identity: Identity | None
+    host: str = ""
+    stage: str = "waiting"
+
+
+class Wire:
+    def __init__(self, origin: Origin, dialer: Dialer) -> None:
+        dialer.host = origin.host
+        self._socket = sockets.connect(origin, dialer.settings, dialer)
+        try:
+            if has_tls(origin.scheme):
+                context = dialer.contexts.get(dialer.identity, with_public=True)
+                self._socket = context.wrap_socket(
+                    self._socket, server_hostname=origin.host, do_handshake_on_connect=False
+                )
+                self._socket.do_handshake()
+        except BaseException:
+            self._socket.close()
+            raise
+        self._source = self._socket.makefile("rb")
+        self._left = self._reads = 0
+        dialer.stage = "waiting"
+
+    def send(self, data: bytes) -> None:
+        self._left = _MOST_ANSWERED + len(data)
+        # A broker may say why it will not go on, and close before it has read the rest.
+        with suppress(ConnectionError, ssl.SSLError):
+            self._socket.sendall(data)
+
+    def read(self, count: int) -> bytes:
+        if not 0 <= count <= self._left:
+            raise Unintelligible
+        self._left, self._reads = self._left - count, self._reads + 1
+        if not self._reads % _READS_AT_ONCE:  # A peer that always has more never makes gevent switch.
+            pacing.step_aside()
+        if len(data := self._source.read(count)) < count:
+            raise ConnectionResetError
+        return data
+
+    def close(self, farewell: bytes = b"") -> None:
+        with suppress(OSError):
+            self._socket.setblocking(False)
+            self._socket.send(farewell)
+        self._source.close()
+        self._socket.close()

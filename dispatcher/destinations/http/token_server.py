@@ -1,0 +1,142 @@
+"""Asks an OAuth2 server for a token. Authlib words the request, and our guarded transport sends it."""
+
+import re
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
+
+import msgspec
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+
+from dispatcher.base import clock
+from dispatcher.base.errors import Invalid
+from dispatcher.contract import urls
+from dispatcher.contract.text import storable
+from dispatcher.destinations.failures import Failure
+from dispatcher.destinations.http import answers
+from dispatcher.destinations.http.request import USUAL_HEADERS, Request
+from dispatcher.destinations.http.transport import Reply, Transport
+from dispatcher.destinations.trust import Identity
+from dispatcher.rules import certificates, echoes
+from dispatcher.rules.credentials import OAuth2
+
+# A token that does not say how long it lasts is used until a 401, or for this long.
+_USUAL_SECONDS, _MOST_SECONDS = 3600, 86400
+_ASSERTION_SECONDS = 120
+# Tokens that list many groups or roles run to tens of kilobytes.
+_LONGEST_ANSWER = 128 * 1024
+_REASONS = ("error", "error_description", "message", "errorCode", "errorSummary")
+_CURVES = {"secp256r1": "ES256", "secp384r1": "ES384", "secp521r1": "ES512"}
+
+
+class Issued(NamedTuple):
+    """An `error` may still come with a new refresh token, which must not be lost."""
+
+    access_token: str | None = None
+    seconds: float = 0
+    refresh_token: str | None = None
+    error: str | None = None
+    retry_after: float = 0
+
+
+def algorithm_for(key: Any) -> str:
+    if isinstance(key, rsa.RSAPrivateKey) and key.key_size >= certificates.SMALLEST_RSA_BITS:
+        return "RS256"
+    if isinstance(key, ec.EllipticCurvePrivateKey) and key.curve.name in _CURVES:
+        return _CURVES[key.curve.name]
+    raise Invalid(
+        f"must be an RSA key of {certificates.SMALLEST_RSA_BITS} bits or more,"
+        " or one on P-256, P-384 or P-521.",
+        field="oauth2.private_key",
+    )
+
+
+def ask(transport: Transport, client: OAuth2, refresh_token: str | None, identity: Identity | None) -> Issued:
+    target = urls.parse(client.token_url)
+    server = f"The token server at {target.origin.host}"
+    if not (client.client_secret or client.private_key):
+        return Issued(error=f"{server} cannot be asked, since the client's secret has not been entered.")
+    headers, body = _form(client, refresh_token)
+    reply = transport.send(
+        Request(target, headers, body.encode(), {}, identity=identity, longest_answer=_LONGEST_ANSWER)
+    )
+    if isinstance(reply, Failure):
+        return Issued(error=f"{server} gave no token. {reply.sentence.replace('The endpoint', 'It')}")
+    try:
+        fields = msgspec.json.decode(reply.body.removeprefix("\ufeff"), type=dict[str, Any])
+    except (msgspec.DecodeError, RecursionError):
+        fields = {}
+    access, rotated = (
+        each if isinstance(each := fields.get(name), str) else None
+        for name in ("access_token", "refresh_token")
+    )
+    is_bearer = str(fields.get("token_type") or "bearer").lower() == "bearer"
+    if reply.status < 300 and is_bearer and access and re.fullmatch(r"[!-~]+", access):
+        return Issued(access, _seconds(fields.get("expires_in")), rotated)
+    sent = (
+        client.client_secret,
+        refresh_token,
+        headers.get("Authorization", "").rpartition(" ")[2],
+        access,
+        rotated,
+    )
+    quote = echoes.masked(_complaint(reply, fields, is_bearer), echoes.spellings(filter(None, sent), 4)) or ""
+    wait = answers.retry_after(reply.headers.get("retry-after", ""), clock.now())
+    error = f"{server} answered {reply.status}: {storable(quote, 300).removesuffix('.')}."
+    if refresh_token and fields.get("error") == "invalid_grant":
+        error += " Enter a new refresh token."
+    return Issued(None, 0, rotated, error, wait)
+
+
+def _form(client: OAuth2, refresh_token: str | None) -> tuple[dict[str, str], str]:
+    # Slow to import, and most installations never get here.
+    from authlib.oauth2.auth import ClientAuth
+    from authlib.oauth2.rfc6749.parameters import prepare_token_request
+    from authlib.oauth2.rfc7523 import PrivateKeyJWT
+    from joserfc.jwk import ECKey, RSAKey
+
+    secret: Any = client.client_secret
+    method: Any = client.auth_method
+    if client.private_key:
+        key = certificates.private_key(client.private_key)
+        secret = (RSAKey if isinstance(key, rsa.RSAPrivateKey) else ECKey)(key, key)
+        named = {"kid": client.key_id} if client.key_id else None
+        method = PrivateKeyJWT(
+            client.token_url, headers=named, alg=algorithm_for(key), expires_in=_ASSERTION_SECONDS
+        )
+    # Entra ID wants the client's id beside an assertion too.
+    params = {"client_id": client.client_id} if client.private_key else {}
+    body = prepare_token_request(
+        "refresh_token" if refresh_token else "client_credentials",
+        urlencode(params | (client.params or {})),
+        scope=client.scopes,
+        refresh_token=refresh_token,
+    )
+    headers = USUAL_HEADERS | {
+        "accept": "application/json",
+        "content-type": "application/x-www-form-urlencoded",
+    }
+    authentication = ClientAuth(client.client_id, secret, method, encode_client_credentials=True)
+    _, prepared, body = authentication.prepare("POST", client.token_url, headers, body)
+    return dict(prepared), body
+
+
+def _seconds(expires_in: Any) -> float:
+    try:
+        seconds = float(expires_in)
+    except (TypeError, ValueError, OverflowError):
+        return _USUAL_SECONDS
+    return min(seconds, _MOST_SECONDS) if seconds > 0 else _USUAL_SECONDS
+
+
+def _complaint(reply: Reply, fields: dict[str, Any], is_bearer: bool) -> str:
+    """Its own words, but never its whole answer, which may hold tokens under other names."""
+    within = inner if isinstance(inner := fields.get("error"), dict) else fields
+    if said := [each for name in _REASONS if isinstance(each := within.get(name), str)]:
+        return ", ".join(said)
+    if reply.status >= 400 and re.fullmatch(r"\w[^<{=\n]*", reply.body.strip()):
+        return reply.body.strip()
+    if reply.status < 300 and reply.truncated:
+        return f"its answer was cut short, or is longer than {_LONGEST_ANSWER >> 10} KiB"
+    if reply.status >= 300:
+        return "it gave no reason" if reply.status >= 400 else "a redirect, which is not followed"
+    return "it has no `access_token` in JSON" if is_bearer else "its token is not a bearer token"

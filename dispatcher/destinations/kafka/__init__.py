@@ -1,0 +1,59 @@
+"""Apache Kafka, and brokers that speak its protocol."""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from dispatcher.base.errors import Invalid
+from dispatcher.contract import urls
+from dispatcher.destinations.seam import Field, Kind
+
+_EXAMPLE = "kafkas://broker1.example.com:9093,broker2.example.com:9093/webhooks"
+_URL = re.compile(r"(kafkas?)://([^/?#]+)/([\w.-]{1,249})/?", re.IGNORECASE | re.ASCII)
+_MOST_BROKERS = 10
+USUAL_PORT = 9092
+MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
+
+
+class Address(NamedTuple):
+    origins: list[urls.Origin]
+    topic: str
+
+
+@lru_cache(maxsize=2000)
+def address_of(url: str) -> Address:
+    if not (parts := _URL.fullmatch(url)) or parts[2].count(",") >= _MOST_BROKERS:
+        raise Invalid(f"must name up to {_MOST_BROKERS} brokers and a topic, as in {_EXAMPLE}.", field="url")
+    return Address(
+        [urls.origin_at(parts[1].lower(), each.strip(), USUAL_PORT) for each in parts[2].split(",")], parts[3]
+    )
+
+
+def _consumer_values(url: str, login: Mapping[str, str]) -> dict[str, object]:
+    origins, topic = address_of(url)
+    transport = "SSL" if urls.has_tls(origins[0].scheme) else "PLAINTEXT"
+    return {
+        "topic": topic,
+        "brokers": [f"{each.host}:{each.port}" for each in origins],
+        "protocol": f"SASL_{transport}" if "username" in login else transport,
+        "mechanism": login.get("mechanism", MECHANISMS[0]),
+        "username": login.get("username"),
+    }
+
+
+KIND = Kind(
+    "Kafka",
+    "We produce each event to your topic, and wait for all of its replicas that are in sync.",
+    f"{__name__}.destination:Kafka",
+    lambda url: address_of(url).origins,
+    _EXAMPLE,
+    "Some brokers and the topic, which must exist. We must reach every broker that they advertise.",
+    (
+        Field("username", "User name", "Leave this and the password empty for a broker without SASL."),
+        Field("password", "Password", is_secret=True),
+        Field("mechanism", "SASL mechanism", choices=MECHANISMS),
+    ),
+    ("kafka", "kafka"),
+    _consumer_values,
+)

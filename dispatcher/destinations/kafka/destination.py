@@ -1,0 +1,149 @@
+"""Produces with `acks=all`, to the leader of the partition that a message's group hashes to."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import gevent
+from kafka.partitioner import murmur2
+from kafka.protocol.metadata import MetadataRequest, MetadataResponse
+from kafka.protocol.producer import ProduceRequest, ProduceResponse
+from kafka.record.default_records import DefaultRecordBatchBuilder
+
+from dispatcher.contract import urls
+from dispatcher.destinations.brokers.broker import Broker, confirmed
+from dispatcher.destinations.brokers.wire import Dialer, Wire, decoding
+from dispatcher.destinations.egress import Blocked
+from dispatcher.destinations.kafka import USUAL_PORT, address_of
+from dispatcher.destinations.kafka.session import Session, refused
+from dispatcher.destinations.seam import Message
+from dispatcher.rules.credentials import Credentials
+from dispatcher.rules.outcomes import Outcome
+
+# Of Metadata and Produce. Every Kafka from 1.0 to 4 has it.
+_VERSION = 5
+_ALL_REPLICAS = -1
+_NO_LEADER = 5
+_MOST_SESSIONS = 30
+# So that a dead first broker leaves time for the next.
+_SECONDS_FOR_A_BOOTSTRAP = 3
+
+
+class _Link:
+    def __init__(self, dialer: Dialer) -> None:
+        self._dialer = dialer
+        self._sessions: dict[urls.Origin, Session] = {}
+        # By partition.
+        self._leaders: list[urls.Origin | None] = []
+
+    def publish(self, messages: Sequence[Message]) -> Iterator[tuple[str, Outcome]]:
+        secrets, (origins, topic) = messages[0].credentials, address_of(messages[0].url)
+        self._leaders = self._leaders or self._find_leaders(origins, topic, secrets)
+        by_leader: dict[urls.Origin | None, dict[int, list[Message]]] = defaultdict(lambda: defaultdict(list))
+        for message in messages:
+            partition = (murmur2(message.group.encode()) & 0x7FFFFFFF) % len(self._leaders)
+            by_leader[self._leaders[partition]][partition].append(message)
+        faults = [_NO_LEADER] if by_leader.pop(None, None) else []
+        for leader, by_partition in by_leader.items():
+            assert leader
+            session = self._session(leader, secrets)
+            session.send(self._request(topic, by_partition))
+            answer = session.receive(ProduceResponse)
+            with decoding():
+                results = {each.index: each for each in answer.responses[0].partition_responses}
+                stored = [(results[index], its) for index, its in by_partition.items()]
+            for result, its in stored:
+                faults += [result.error_code] if result.error_code else []
+                for offset, message in enumerate([] if result.error_code else its, result.base_offset):
+                    yield (
+                        message.event_id,
+                        confirmed(f"Stored in partition {result.index}, at offset {offset}."),
+                    )
+        if faults:
+            raise refused(faults[0])
+
+    def close(self) -> None:
+        while self._sessions:
+            self._sessions.popitem()[1].wire.close()
+
+    def _find_leaders(
+        self, origins: list[urls.Origin], topic: str, secrets: Credentials
+    ) -> list[urls.Origin | None]:
+        session = self._bootstrap(origins, secrets)
+        wanted = [MetadataRequest.MetadataRequestTopic(name=topic)]
+        session.send(MetadataRequest(version=_VERSION, topics=wanted, allow_auto_topic_creation=False))
+        answer = session.receive(MetadataResponse)
+        with decoding():
+            [found] = answer.topics
+            brokers = {
+                each.node_id: _advertised(origins[0].scheme, each.host, each.port) for each in answer.brokers
+            }
+            leaders = {each.partition_index: brokers.get(each.leader_id) for each in found.partitions}
+        if found.error_code or not leaders:
+            raise refused(found.error_code or _NO_LEADER)
+        return [leaders.get(index) for index in range(len(leaders))]
+
+    def _bootstrap(self, origins: list[urls.Origin], secrets: Credentials) -> Session:
+        patience = min(_SECONDS_FOR_A_BOOTSTRAP, self._dialer.settings.request_timeout / len(origins))
+        for origin in origins[:-1]:
+            with suppress(OSError, Blocked), gevent.Timeout(patience, TimeoutError):
+                return self._session(origin, secrets)
+        return self._session(origins[-1], secrets)
+
+    def _session(self, origin: urls.Origin, secrets: Credentials) -> Session:
+        self._dialer.host = origin.host
+        if origin not in self._sessions:
+            if len(self._sessions) >= _MOST_SESSIONS:
+                self.close()
+            session = Session(Wire(origin, self._dialer))
+            try:
+                session.authenticate(secrets)
+            except BaseException:
+                session.wire.close()
+                raise
+            self._sessions[origin] = session
+        return self._sessions[origin]
+
+    def _request(self, topic: str, by_partition: dict[int, list[Message]]) -> object:
+        kind = ProduceRequest.TopicProduceData
+        partitions = [
+            kind.PartitionProduceData(index=index, records=_records(its))
+            for index, its in by_partition.items()
+        ]
+        return ProduceRequest(
+            version=_VERSION,
+            transactional_id=None,
+            acks=_ALL_REPLICAS,
+            timeout_ms=round(self._dialer.settings.request_timeout * 1000),
+            topic_data=[kind(name=topic, partition_data=partitions)],
+        )
+
+
+def _advertised(scheme: str, host: str, port: int) -> urls.Origin:
+    return urls.origin_at(scheme, f"[{host}]:{port}" if ":" in host else f"{host}:{port}", USUAL_PORT)
+
+
+def _records(messages: list[Message]) -> bytes:
+    batch = DefaultRecordBatchBuilder(
+        magic=2,
+        compression_type=0,
+        is_transactional=False,
+        producer_id=-1,
+        producer_epoch=-1,
+        base_sequence=-1,
+        batch_size=1 << 30,
+    )
+    for offset, message in enumerate(messages):
+        headers = {**message.headers, "content-type": message.content_type}
+        batch.append(
+            offset,
+            None,
+            message.group.encode(),
+            message.body,
+            [(name, value.encode()) for name, value in headers.items()],
+        )
+    return bytes(batch.build())
+
+
+class Kafka(Broker):
+    link, method, protocol = _Link, "PRODUCE", "Kafka's protocol"

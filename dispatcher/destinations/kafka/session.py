@@ -1,0 +1,85 @@
+"""Requests and answers on one authenticated connection to one broker."""
+
+import re
+from typing import Any
+
+from kafka import errors
+from kafka.net.sasl.scram import ScramClient
+from kafka.protocol.sasl import (
+    SaslAuthenticateRequest,
+    SaslAuthenticateResponse,
+    SaslHandshakeRequest,
+    SaslHandshakeResponse,
+)
+
+from dispatcher.destinations import refusals
+from dispatcher.destinations.brokers.broker import Refused
+from dispatcher.destinations.brokers.wire import Wire, decoding
+from dispatcher.destinations.kafka import MECHANISMS
+from dispatcher.rules.credentials import Credentials
+
+# Kafka's own limit. The broker chooses the number, and each one is our CPU.
+_MOST_ITERATIONS = 16384
+_LEADER_HAS_MOVED = (3, 5, 6)
+_MEANINGS = {
+    refusals.NOT_FOUND: (3, 17),
+    refusals.TOO_LARGE: (10, 18),
+    refusals.NOT_PERMITTED: (29, 31),
+    refusals.CREDENTIALS: (33, 34, 58),
+    refusals.MESSAGE: (87,),
+    refusals.THROTTLED: (89,),
+}
+
+
+def refused(error_code: int, said: str | None = None) -> Refused:
+    meaning = next((name for name, codes in _MEANINGS.items() if error_code in codes), refusals.OTHER)
+    return Refused(
+        meaning,
+        "topic",
+        said or errors.for_code(error_code).message,
+        may_be_stale=error_code in _LEADER_HAS_MOVED,
+    )
+
+
+class Session:
+    def __init__(self, wire: Wire) -> None:
+        self.wire = wire
+
+    def send(self, request: Any) -> None:
+        request.with_header(client_id="webhook-dispatcher")
+        self._version = request.API_VERSION
+        self.wire.send(request.encode(header=True, framed=True))
+
+    def receive(self, kind: Any) -> Any:
+        data = self.wire.read(int.from_bytes(self.wire.read(4)))
+        with decoding():
+            return kind.decode(data, version=self._version, header=True)
+
+    def authenticate(self, secrets: Credentials) -> None:
+        if not (user := secrets.login.get("username")):
+            return
+        mechanism, password = secrets.login.get("mechanism", MECHANISMS[0]), secrets.login_secrets["password"]
+        self.send(SaslHandshakeRequest(version=1, mechanism=mechanism))
+        if (offer := self.receive(SaslHandshakeResponse)).error_code:
+            raise refused(
+                offer.error_code,
+                f"the broker takes {', '.join(map(str, offer.mechanisms or ())) or 'no SASL'}",
+            )
+        if mechanism == "PLAIN":
+            self._prove(f"\0{user}\0{password}".encode())
+            return
+        scram = ScramClient(user.replace("=", "=3D").replace(",", "=2C"), password, mechanism)
+        challenge = self._prove(scram.first_message())
+        with decoding():
+            if max(map(int, re.findall(rb"(?:^|,)i=([^,]*)", challenge))) > _MOST_ITERATIONS:
+                raise ValueError("too many iterations")
+            scram.process_server_first_message(challenge)
+        proof = self._prove(scram.final_message())
+        with decoding():
+            scram.process_server_final_message(proof)
+
+    def _prove(self, step: bytes) -> bytes:
+        self.send(SaslAuthenticateRequest(version=0, auth_bytes=step))
+        if (answer := self.receive(SaslAuthenticateResponse)).error_code:
+            raise refused(answer.error_code, answer.error_message)
+        return bytes(answer.auth_bytes or b"")

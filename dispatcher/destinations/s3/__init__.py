@@ -1,0 +1,51 @@
+"""Amazon S3, and stores that speak it."""
+
+import re
+from collections.abc import Mapping
+from urllib.parse import unquote
+
+from dispatcher.base.errors import Invalid
+from dispatcher.contract import urls
+from dispatcher.destinations import aws
+from dispatcher.destinations.seam import Kind
+
+_EXAMPLE = "https://s3.eu-west-1.amazonaws.com/my-bucket/webhooks"
+_BUCKET_IN_HOST = re.compile(r"(https?://)(.+)\.(s3[.-](?:[\w-]+\.)*amazonaws\.com.*)")
+
+
+def folder_of(url: str) -> str:
+    """The prefix, after the bucket unless that is in the host."""
+    return unquote(urls.parse(url).path).strip("/")
+
+
+def _origins(url: str) -> list[urls.Origin]:
+    if not url.lower().startswith("http") or "?" in url or not _consumer_values(url, {})["bucket"]:
+        raise Invalid(
+            f"must be the store's address, a bucket and any prefix, such as {_EXAMPLE}.", field="url"
+        )
+    return [urls.parse(url).origin]
+
+
+def _consumer_values(url: str, login: Mapping[str, str]) -> dict[str, object]:
+    server, (bucket, _, prefix) = aws.server_of(url), folder_of(url).partition("/")
+    if named := _BUCKET_IN_HOST.fullmatch(server):
+        server, bucket, prefix = named[1] + named[3], named[2], folder_of(url)
+    return {
+        "server": server,
+        "region": aws.region_of(url, login),
+        "bucket": bucket,
+        "prefix": prefix and f"{prefix}/",
+    }
+
+
+KIND = Kind(
+    "S3",
+    "We store each event in your bucket, as an object named by its id.",
+    f"{__name__}.destination:S3",
+    _origins,
+    _EXAMPLE,
+    "The store's address, then the bucket and any prefix. The key needs `s3:PutObject` there.",
+    aws.FIELDS,
+    aws.NEEDS,
+    _consumer_values,
+)

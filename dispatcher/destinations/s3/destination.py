@@ -1,0 +1,26 @@
+"""One PutObject for each delivery. A repeat writes the same object again."""
+
+import base64
+import hashlib
+from urllib.parse import quote
+
+from botocore.auth import S3SigV4Auth
+
+from dispatcher.destinations.aws.service import Service
+from dispatcher.destinations.http.transport import Reply
+from dispatcher.destinations.s3 import folder_of
+from dispatcher.destinations.seam import Message
+
+
+class S3(Service):
+    name, place, signer = "s3", "bucket", S3SigV4Auth
+
+    def request(self, message: Message) -> tuple[str, str, dict[str, str], bytes]:
+        digest = hashlib.md5(message.body, usedforsecurity=False).digest()
+        headers = {f"x-amz-meta-{name}": value for name, value in message.headers.items()}
+        headers |= {"content-type": message.content_type, "content-md5": base64.b64encode(digest).decode()}
+        key = f"{folder_of(message.url)}/{message.event_id}.json".lstrip("/")
+        return "PUT", quote(f"/{key}"), headers, message.body
+
+    def confirms(self, reply: Reply, message: Message) -> bool:
+        return "etag" in reply.headers

@@ -1,0 +1,31 @@
+"""One SendMessage for each delivery."""
+
+import hashlib
+
+import msgspec
+
+from dispatcher.destinations.aws.service import Service
+from dispatcher.destinations.http.transport import Reply
+from dispatcher.destinations.seam import Message
+
+_HEADERS = {"content-type": "application/x-amz-json-1.0", "x-amz-target": "AmazonSQS.SendMessage"}
+
+
+class Sqs(Service):
+    name, place = "sqs", "queue"
+
+    def request(self, message: Message) -> tuple[str, str, dict[str, str], bytes]:
+        attributes = {**message.headers, "content-type": message.content_type}
+        fields = {
+            "QueueUrl": message.url,
+            "MessageBody": message.body.decode(),
+            "MessageAttributes": {
+                name: {"DataType": "String", "StringValue": value} for name, value in attributes.items()
+            },
+        }
+        if message.url.endswith(".fifo"):
+            fields |= {"MessageGroupId": message.group, "MessageDeduplicationId": message.event_id}
+        return "POST", "/", _HEADERS, msgspec.json.encode(fields)
+
+    def confirms(self, reply: Reply, message: Message) -> bool:
+        return hashlib.md5(message.body, usedforsecurity=False).hexdigest() in reply.body

@@ -1,0 +1,40 @@
+"""OAuth2 tokens, transformed requests, and a fence that keeps older workers from such endpoints."""
+
+import sqlalchemy as sa
+from alembic import op
+
+from dispatcher.store.columns import Key, Timestamp
+
+revision = "0007"
+down_revision = "0006"
+
+
+def upgrade() -> None:
+    op.add_column("webhook_endpoints", sa.Column("hold_ends_at", Timestamp()))
+    op.execute("UPDATE webhook_endpoints SET hold_ends_at = held_until WHERE held_until IS NOT NULL")
+    op.add_column("webhook_endpoints", sa.Column("warn_at", Timestamp()))
+    is_set = sa.text("warn_at IS NOT NULL")
+    op.create_index(
+        "webhook_endpoints_by_warn_at",
+        "webhook_endpoints",
+        ["warn_at"],
+        sqlite_where=is_set,
+        postgresql_where=is_set,
+    )
+    op.add_column("webhook_attempts", sa.Column("method", sa.Text()))
+    op.add_column("webhook_attempts", sa.Column("request_body", sa.LargeBinary()))
+    op.create_table(
+        "webhook_grants",
+        sa.Column("id", Key, nullable=False),
+        sa.Column("customer_id", Key, nullable=False),
+        sa.Column("tokens", sa.Text()),
+        sa.Column("lease_until", Timestamp()),
+        sa.PrimaryKeyConstraint("id", name="webhook_grants_pkey"),
+        sa.ForeignKeyConstraint(
+            ["customer_id"],
+            ["webhook_customers.id"],
+            name="webhook_grants_customer_id_fkey",
+            ondelete="CASCADE",
+        ),
+    )
+    op.create_index("webhook_grants_by_customer", "webhook_grants", ["customer_id"])

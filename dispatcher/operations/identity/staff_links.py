@@ -1,0 +1,115 @@
+"""Links that let a member of staff in once: an invitation, and the command line's way back in.
+
+Neither is ever mailed. Whoever makes one passes it on.
+"""
+
+from datetime import timedelta
+from typing import Literal, NamedTuple
+
+from sqlalchemy import Connection, select
+
+from dispatcher.base import clock, tokens
+from dispatcher.base.errors import Conflict, Unauthenticated
+from dispatcher.base.settings import Settings
+from dispatcher.core import audit
+from dispatcher.core.access import Actor
+from dispatcher.operations.identity import staff, staff_sessions
+from dispatcher.operations.identity.staff import AccountRow
+from dispatcher.operations.identity.staff_sessions import Browser
+from dispatcher.services import Services
+from dispatcher.store.sign_in_tables import staff_accounts, staff_links
+
+PREFIX = "dsl"
+Purpose = Literal["invitation", "sign_in"]
+_LASTS: dict[Purpose, timedelta] = {"invitation": timedelta(days=7), "sign_in": timedelta(minutes=15)}
+
+
+class Link(NamedTuple):
+    account_id: str
+    email: str
+    role: str
+    purpose: Purpose
+
+
+def invite(services: Services, actor: Actor, email: str, role: str, token: str) -> None:
+    """Inviting someone again ends their earlier link. The same `token` again does nothing."""
+    actor.require("administer")
+    if not services.settings.staff_passwords:
+        raise Conflict(
+            "Passwords are turned off here. Add them to a group at your identity provider instead."
+        )
+    new = staff.checked(email, role)
+    with services.database.write() as connection:
+        account = staff.insert(connection, new) or staff.find(connection, new.email)
+        if account.way_in(services.settings):
+            raise Conflict(f"{new.email} already has an account.")
+        if earlier := _live(connection, token):
+            if (earlier.email, earlier.role) != (new.email, new.role):
+                raise Conflict("This form has already invited someone else. Fill it in again.")
+            return
+        _issue(connection, staff.update(connection, account, role=new.role), "invitation", token)
+        audit.record(connection, actor, "staff.invited", target=new.email, after={"role": new.role})
+
+
+def for_signing_in(services: Services, actor: Actor, email: str) -> str:
+    """It works while passwords are off and the identity provider is down."""
+    actor.require("administer")
+    token = tokens.new(PREFIX)
+    with services.database.write() as connection:
+        account = staff.find(connection, email)
+        _issue(connection, account, "sign_in", token)
+        audit.record(connection, actor, "staff.link_created", target=account.email)
+    return url(services.settings, token)
+
+
+def url(settings: Settings, token: str) -> str:
+    return f"{settings.public_url}/staff/sign-in/link?token={token}"
+
+
+def look_up(services: Services, token: str) -> Link | None:
+    """It uses nothing up, since chat programs open the links that are pasted into them."""
+    with services.database.read() as connection:
+        return _live(connection, token)
+
+
+def use(services: Services, token: str, password: str, repeated: str, browser: Browser) -> str:
+    """The session's token. Only an invitation takes a password."""
+    if link := look_up(services, token):
+        if is_invitation := link.purpose == "invitation":
+            staff_sessions.require_passwords(services.settings)
+        password_hash = staff.hashed(password, repeated) if is_invitation else None
+        with services.database.write() as connection:
+            account = staff.locked(connection, id=link.account_id)
+            using = staff_links.delete().where(staff_links.c.digest == tokens.digest(token))
+            if account and connection.execute(using).rowcount:
+                if password_hash:
+                    staff.replace_password(connection, account.as_actor(), account, password_hash)
+                return staff_sessions.start(
+                    services, connection, account, "password" if is_invitation else "link", browser
+                )
+    staff_sessions.record_failure(services, browser, "link", "invalid_link")
+    raise refusal()
+
+
+def refusal() -> Unauthenticated:
+    return Unauthenticated(
+        "That link has been used, has expired or was replaced. If you have a password, sign in with it."
+        " Otherwise ask an admin for a new link.",
+        code="invalid_link",
+    )
+
+
+def _live(connection: Connection, token: str) -> Link | None:
+    its = select(*staff_accounts.c["id", "email", "role"], staff_links.c.purpose).join(staff_links)
+    is_live = staff_links.c.digest == tokens.digest(token), staff_links.c.expires_at > clock.now()
+    row = connection.execute(its.where(*is_live)).first()
+    return Link._make(row) if row else None
+
+
+def _issue(connection: Connection, account: AccountRow, purpose: Purpose, token: str) -> None:
+    link = {"account_id": account.id, "purpose": purpose}
+    connection.execute(staff_links.delete().filter_by(**link))
+    expires_at = clock.now() + _LASTS[purpose]
+    connection.execute(
+        staff_links.insert(), {"digest": tokens.digest(token), "expires_at": expires_at, **link}
+    )

@@ -1,0 +1,1 @@
+"""Copying an account from Svix."""

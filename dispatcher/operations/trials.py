@@ -1,0 +1,113 @@
+"""Trying settings before they are saved. Nothing here touches the log of deliveries."""
+
+import threading
+from functools import lru_cache
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from dispatcher.base import ids
+from dispatcher.base.errors import Conflict
+from dispatcher.contract import documents, urls
+from dispatcher.contract.inputs import EndpointChange, Preview, TestEvent
+from dispatcher.core import audit, batches, routing, schedule, steps, turns
+from dispatcher.core.access import Actor, find
+from dispatcher.core.steps import Sender
+from dispatcher.operations import endpoint_extras, endpoint_tests
+from dispatcher.rules import credentials
+from dispatcher.rules.outcomes import Outcome
+from dispatcher.services import Services
+from dispatcher.store.rows import EXISTING_ENDPOINT, POLL, EndpointRow, EventRow, Loaded
+from dispatcher.store.sealed import require_readable
+from dispatcher.views import Previewed
+
+_TIDY_AFTER_SECONDS = 35
+_NO_ENDPOINT = {"kind": "http", "url": "https://example.com/webhooks", "credentials": "", "ordered": False}
+
+
+def preview(services: Services, actor: Actor, wanted: Preview, event_id: str | None = None) -> Previewed:
+    """With `event_id`, on that event rather than on the type and data of `wanted`."""
+    with services.database.read() as connection:
+        endpoint = (
+            find(connection, actor, EndpointRow, wanted.endpoint, EXISTING_ENDPOINT)
+            if wanted.endpoint
+            else None
+        )
+        actor.require("manage")
+        if event_id:
+            event = find(connection, actor, EventRow, event_id)
+        else:
+            data = bytes(wanted.data) or endpoint_tests.example_for(connection, actor, wanted.type)
+            event = _sample(
+                endpoint.customer_id if endpoint else actor.customer, wanted.type, data, test=False
+            )
+    if event_id and event.data is not None:
+        audit.record_reading(services, actor, audit.PAYLOAD_READ, event.customer_id, event.id)
+    rendered, owner = steps.render(_as_delivery(services, endpoint, event)), actor.customer or actor.name
+    with turns.taken(owner):
+        webhook, logs = services.transformer.transform(
+            wanted.endpoint or owner, wanted.code, event.type, rendered
+        )
+    url, body, method, headers = webhook or rendered
+    return Previewed(
+        method=method,
+        url=urls.mask(url)[0],
+        headers=headers,
+        body=body.decode(),
+        cancelled=webhook is None,
+        logs=logs,
+    )
+
+
+def request(services: Services, actor: Actor, endpoint_id: str, change: EndpointChange) -> Outcome:
+    """Sends a test event now, as the endpoint would with the OAuth2 and TLS settings of `change`."""
+    with services.database.write() as connection:
+        endpoint = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT)
+        actor.require("manage")
+        if endpoint.kind == POLL:
+            raise Conflict(
+                "A polling endpoint is not sent to, so there is nothing to try.", code="not_sent_to"
+            )
+        test = TestEvent()
+        data = endpoint_tests.example_for(connection, actor, test.type)
+        event = _sample(endpoint.customer_id, test.type, data, test=True)
+        audit.record(connection, actor, "endpoint.tried", customer=endpoint.customer_id, target=endpoint.id)
+    stored = credentials.unseal(services.vault, endpoint.credentials)
+    secrets = replace(stored, **endpoint_extras.checked(services, endpoint.customer_id, change, stored))
+    secrets.seal(services.vault)  # For its checks, so that what works here can be saved.
+    endpoint_extras.columns(secrets, asdict(endpoint), stored)
+    with turns.taken(endpoint.customer_id):
+        sender = _sender(services)
+        delivery = _as_delivery(services, endpoint, event)
+        try:
+            return sender.send(
+                batches.as_one([delivery]) if endpoint.batch else delivery, secrets, ids.new("att")
+            ).outcome
+        finally:
+            # No worker tidies up in this process.
+            later = threading.Timer(_TIDY_AFTER_SECONDS, sender.destinations[endpoint.kind].tidy)
+            later.daemon = True
+            later.start()
+
+
+@lru_cache(1)
+def _sender(services: Services) -> Sender:
+    return Sender(services)
+
+
+def _sample(customer_id: str | None, event_type: str, data: bytes, *, test: bool) -> EventRow:
+    documents.check_depth(data, "data")
+    event = asdict(routing.new_event(customer_id or "customer", event_type, test=test))
+    return EventRow(
+        customer_id=event.pop("customer"), passed_over=None, correlation_id=None, data=data, **event
+    )
+
+
+def _as_delivery(services: Services, endpoint: EndpointRow | None, event: EventRow) -> Loaded:
+    if event.data is None:
+        raise Conflict("The event's payload was erased.", code=schedule.PAYLOAD_ERASED)
+    require_readable(event.data)
+    settings = asdict(endpoint) if endpoint else services.settings.endpoint_defaults | _NO_ENDPOINT
+    known = settings | asdict(event) | {"event_id": event.id, "endpoint_id": settings.get("id", "")}
+    values: list[Any] = [known.get(name) for name in Loaded.__struct_fields__]
+    return Loaded(*values)

@@ -1,0 +1,1 @@
+"""Run by the product's own `manage.py migrate`."""

@@ -1,0 +1,96 @@
+"""The outbox table as the product reaches it: through SQLAlchemy, Django or a driver's own connection.
+
+The light client has no SQLAlchemy, so that is imported only for a product that uses it.
+"""
+
+import inspect
+import sys
+from collections.abc import Mapping
+from contextlib import closing
+from functools import cache
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeGuard
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection, MetaData, Table
+    from sqlalchemy.orm import Session, scoped_session
+
+NAME = "webhook_outbox"
+
+
+class PlainConnection(Protocol):
+    """Django's, psycopg's or sqlite3's."""
+
+    def cursor(self) -> Any: ...
+
+
+Transaction: TypeAlias = "Session | scoped_session[Any] | Connection | PlainConnection"
+
+
+def table(metadata: "MetaData") -> "Table":
+    """Declares `webhook_outbox` among the product's own tables, so that its migrations create it."""
+    import sqlalchemy as sa
+
+    is_waiting, now = sa.text("rejection IS NULL"), sa.func.current_timestamp()
+    return sa.Table(
+        NAME,
+        metadata,
+        sa.Column("position", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True),
+        # Not unique: a repeat must not fail the product's transaction. The dispatcher merges it.
+        sa.Column("id", sa.String(64), nullable=False),
+        sa.Column("event", sa.Text, nullable=False),
+        sa.Column("created_at", sa.DateTime(timezone=True), nullable=False, server_default=now),
+        sa.Column("rejection", sa.Text),
+        sa.Index(f"{NAME}_waiting", "position", postgresql_where=is_waiting, sqlite_where=is_waiting),
+        sqlite_autoincrement=True,
+        # Not the metadata's default schema: `emit` and the forwarder use the bare name.
+        schema=sa.BLANK_SCHEMA,
+    )
+
+
+@cache
+def own_table() -> "Table":
+    from sqlalchemy import MetaData
+
+    return table(MetaData())
+
+
+def insert(session: Transaction, event_id: str, document: str) -> None:
+    _require_usable(session)
+    if not _is_plain(session):
+        session.execute(own_table().insert(), {"id": event_id, "event": document})  # type: ignore[union-attr]
+        return
+    sqlite3 = sys.modules.get("sqlite3")
+    marks = "?, ?" if sqlite3 and isinstance(session, sqlite3.Connection) else "%s, %s"
+    with closing(session.cursor()) as cursor:
+        cursor.execute(f"INSERT INTO {NAME} (id, event) VALUES ({marks})", (event_id, document))
+
+
+def stored(session: Transaction) -> list[tuple[str, str]]:
+    """Each row's id and event, oldest first."""
+    _require_usable(session)
+    if not _is_plain(session):
+        rows = own_table().select().order_by("position")
+        return [(row.id, row.event) for row in session.execute(rows)]  # type: ignore[union-attr]
+    with closing(session.cursor()) as cursor:
+        cursor.execute(f"SELECT id, event FROM {NAME} ORDER BY position")
+        found = cursor.fetchall()
+    # The product chooses its driver's kind of row.
+    return [(row["id"], row["event"]) if isinstance(row, Mapping) else (row[0], row[1]) for row in found]
+
+
+def _is_plain(session: object) -> TypeGuard[PlainConnection]:
+    return hasattr(session, "cursor")
+
+
+def _require_usable(session: object) -> None:
+    execute = getattr(session, "execute", None)
+    if inspect.iscoroutinefunction(execute):
+        # Its `execute` would return a coroutine that nobody awaits, and the event would be lost.
+        if not _is_plain(session):
+            raise TypeError("With asyncio, use `await session.run_sync(outbox.emit, customer=..., ...)`.")
+        raise TypeError("The outbox cannot use a driver's asyncio connection. Insert the row in plain SQL.")
+    if not _is_plain(session) and (execute is None or hasattr(session, "fetchone")):
+        raise TypeError(
+            "The outbox takes django.db.connection, a SQLAlchemy session or connection, or a connection of"
+            f" psycopg or sqlite3; not this {type(session).__name__}."
+        )

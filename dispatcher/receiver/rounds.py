@@ -1,0 +1,65 @@
+"""Events that one commit claimed, and one more settles, so that quick handlers do not each pay for both."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from dispatcher.receiver.claims import Claimed, Claims
+
+# The longest that an event is kept from other processors, or its outcome from the database.
+SECONDS = 0.1
+_MOST_EVENTS = 200
+
+
+class _Outcome(NamedTuple):
+    row: Claimed
+    status: str
+    on_settled: Callable[[str], object]
+
+
+class Round:
+    """Yields its events until its time is up. Another thread may settle it while a handler runs."""
+
+    def __init__(self, claims: Claims, size: int) -> None:
+        self._claims = claims
+        self._size = size
+        self._lock = threading.Lock()
+        self._waiting = deque(claims.take(size))
+        self._outcomes: list[_Outcome] = []
+        self._began_at, self._begun = time.monotonic(), 0
+
+    def __len__(self) -> int:
+        """The events that have not begun."""
+        return len(self._waiting)
+
+    def __iter__(self) -> Iterator[Claimed]:
+        while not self._begun or time.monotonic() < self._began_at + SECONDS:
+            with self._lock:
+                if not self._waiting:
+                    return
+                row = self._waiting.popleft()
+            self._begun += 1
+            yield row
+
+    def note(self, row: Claimed, status: str, on_settled: Callable[[str], object]) -> None:
+        """For an event whose handlers wrote nothing. `on_settled` gets the status, or `superseded`."""
+        with self._lock:
+            self._outcomes.append(_Outcome(row, status, on_settled))
+
+    def settle(self) -> None:
+        """Stores the outcomes and gives back what has not begun. If it raises, it can be called again."""
+        with self._lock:
+            if not (self._outcomes or self._waiting):
+                return
+            ours = self._claims.settle([(each.row, each.status) for each in self._outcomes], self._waiting)
+            settled, self._outcomes = self._outcomes, []
+            self._waiting.clear()
+        for row, status, on_settled in settled:
+            on_settled(status if row.id in ours else "superseded")
+
+    def next_size(self) -> int:
+        """What would take two thirds of the time at this pace. So slow handlers get one event each."""
+        fitting = self._begun * SECONDS * 2 / 3 / max(time.monotonic() - self._began_at, 1e-6)
+        return max(1, min(int(fitting), 2 * self._size, _MOST_EVENTS))

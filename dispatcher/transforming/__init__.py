@@ -1,0 +1,1 @@
+"""Runs customers' JavaScript, in processes that hold nothing and can be killed."""

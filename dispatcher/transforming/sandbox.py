@@ -1,0 +1,114 @@
+"""The process that runs the code. It is started as a script, so it imports nothing of the dispatcher.
+
+Over the socket that is its standard input come batches of jobs, and each job's answer goes back at once.
+"""
+
+import json
+import os
+import re
+import resource
+import signal
+import socket
+import struct
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+MOST_MEMORY = 64 << 20
+LONGEST_ANSWER = (1 << 20) + (128 << 10)
+_PROCESS_MEMORY = 1 << 30
+# Engines are kept for speed, each for one endpoint's code, unless that code has left much behind.
+_MOST_KEPT, _LARGEST_KEPT = 300, 1 << 20
+_NOBODY = 65534
+_LENGTH = struct.Struct("!I")
+_RUNNER = Path(__file__).with_name("runner.js").read_text()
+# The engine gives all sources one name, so the customer's lines are numbered after the runner's.
+_FIRST_LINE = _RUNNER.count("\n") + 1
+_BEFORE = "\n" * _FIRST_LINE + "(function (console) {"
+_AFTER = "\n;return typeof handler == 'function' && handler })"
+
+
+def framed(*parts: bytes) -> bytes:
+    return b"".join(piece for part in parts for piece in (_LENGTH.pack(len(part)), part))
+
+
+def read_frame(source: BinaryIO, longest: int = _PROCESS_MEMORY) -> bytes:
+    head = source.read(_LENGTH.size)
+    if len(head) < _LENGTH.size or (length := _LENGTH.unpack(head)[0]) > longest:
+        raise EOFError
+    if len(frame := source.read(length)) < length:
+        raise EOFError
+    return frame
+
+
+def _confine() -> None:
+    """From here on, it can open no file or socket and start no process, even if code escapes the engine."""
+    with suppress(OSError):  # Only root may, and root could lift the limits again.
+        os.setgroups([])
+        os.setgid(_NOBODY)
+        os.setuid(_NOBODY)
+    for limit in (resource.RLIMIT_NOFILE, resource.RLIMIT_NPROC, resource.RLIMIT_FSIZE, resource.RLIMIT_CORE):
+        resource.setrlimit(limit, (0, 0))
+    with suppress(ValueError):  # macOS has no such limit.
+        resource.setrlimit(resource.RLIMIT_AS, (_PROCESS_MEMORY, _PROCESS_MEMORY))
+
+
+def _answer(
+    quickjs: Any, kept: dict[bytes, Any], seconds: float, job: list[bytes]
+) -> tuple[dict[str, Any], str]:
+    key, code, head, body = job
+    if (engine := kept.pop(key, None)) is None:
+        context = quickjs.Context()
+        engine = context, context.eval(_RUNNER)
+        context.set_memory_limit(MOST_MEMORY)
+        context.set_time_limit(seconds)
+    context, run = engine
+    source = _BEFORE + code.decode() + _AFTER
+    try:
+        text, _, changed = run(source, head.decode(), body.decode()).partition("\n")
+        answer = json.loads(text)
+        if len(text) + len(changed.encode()) > LONGEST_ANSWER:
+            return {"error": "the result is larger than 1 MiB"}, ""
+    except quickjs.JSException as error:
+        message, _, stack = str(error).partition("\n")
+        answer, changed = {"error": message[:500], "stack": stack}, ""
+    if "error" in answer:
+        theirs = (int(each) - _FIRST_LINE for each in re.findall(r"<input>:(\d+)", answer.pop("stack")))
+        answer["line"] = next((min(each, code.count(b"\n") + 1) for each in theirs if each > 0), None)
+    elif context.memory()["malloc_size"] < _LARGEST_KEPT:
+        kept[key] = engine
+    if len(kept) > _MOST_KEPT:
+        del kept[next(iter(kept))]
+    return answer, changed
+
+
+def _serve(packages: str, seconds: float, niceness: int) -> None:
+    sys.path.append(packages)
+    import quickjs
+
+    channel = socket.socket(fileno=0)
+    channel.setblocking(True)
+    source = channel.makefile("rb")
+    kept: dict[bytes, Any] = {}
+    os.nice(niceness)
+    _confine()
+    channel.sendall(framed(b"ready"))
+    while True:
+        count = int(read_frame(source))
+        for job in [[read_frame(source) for _ in range(4)] for _ in range(count)]:
+            # Some of the engine's own loops never look at its time limit. This signal kills.
+            signal.setitimer(signal.ITIMER_PROF, 1.5 * seconds + 0.03)
+            started = time.process_time()
+            answer, changed = _answer(quickjs, kept, seconds, job)
+            signal.setitimer(signal.ITIMER_PROF, 0)
+            answer["seconds"] = time.process_time() - started
+            channel.sendall(
+                framed(json.dumps(answer, ensure_ascii=False).encode(errors="replace"), changed.encode())
+            )
+
+
+if __name__ == "__main__":
+    with suppress(EOFError, ConnectionError):
+        _serve(sys.argv[1], float(sys.argv[2]), int(sys.argv[3]))

@@ -1,0 +1,29 @@
+from flask import request
+
+from dispatcher.contract.consuming import Acknowledgement, Poll
+from dispatcher.core.access import Actor
+from dispatcher.operations.polling import messages, tokens
+from dispatcher.process import serving
+from dispatcher.views import Messages, PollToken
+from dispatcher.web.api.routes import authenticate, route
+from dispatcher.web.context import polls, services
+
+
+@route("POST", "/v1/endpoints/<endpoint_id>/poll", permission="poll")
+def poll(actor: Actor, endpoint_id: str, body: Poll) -> Messages:
+    """Fetch a `poll` endpoint's next messages, oldest first. Each is an attempt, until it is acknowledged."""
+    return polls().poll(
+        actor, endpoint_id, body, lambda: not serving.has_hung_up(request.environ) and bool(authenticate())
+    )
+
+
+@route("POST", "/v1/endpoints/<endpoint_id>/acknowledge", status=204, permission="poll")
+def acknowledge(actor: Actor, endpoint_id: str, body: Acknowledgement) -> None:
+    """Acknowledge messages, whose deliveries then succeed. Repeating it is harmless."""
+    messages.acknowledge(services(), actor, endpoint_id, body)
+
+
+@route("POST", "/v1/endpoints/<endpoint_id>/poll-token")
+def create_poll_token(actor: Actor, endpoint_id: str) -> PollToken:
+    """Make a key that can only poll and acknowledge at this endpoint. It ends the one before."""
+    return tokens.create(services(), actor, endpoint_id)

@@ -1,0 +1,64 @@
+"""Who is told about a customer's endpoints, and how long their events are kept."""
+
+import re
+
+from flask import g, request
+from flask.typing import ResponseReturnValue
+
+from dispatcher.base.errors import Conflict, Invalid, Problem
+from dispatcher.contract import documents
+from dispatcher.contract.administration import AlertEmails, Retention
+from dispatcher.operations import customer_settings
+from dispatcher.web.context import services
+from dispatcher.web.pages import forms
+from dispatcher.web.pages.site import actor, customer_pages, go, show, to
+
+
+@customer_pages.get("/settings")
+def settings() -> ResponseReturnValue:
+    return _show()
+
+
+@customer_pages.post("/settings/alerts")
+def set_alert_emails() -> ResponseReturnValue:
+    actor().require("manage")
+    try:
+        wanted = documents.convert(
+            {"alert_emails": _addresses(request.form.get("alert_emails", ""))}, AlertEmails
+        )
+        customer_settings.set_alert_emails(
+            services(), actor(), g.customer_id, wanted, forms.seen(request.form)
+        )
+    except (Invalid, Conflict) as problem:
+        return _show(alerts_problem=problem)
+    return go(to("settings", done="settings_saved"))
+
+
+@customer_pages.post("/settings/retention")
+def set_retention() -> ResponseReturnValue:
+    actor().require("administer")
+    typed = forms.filled(request.form, *Retention.__struct_fields__)
+    try:
+        wanted = documents.convert({name: forms.number(text) for name, text in typed.items()}, Retention)
+        customer_settings.set_retention(services(), actor(), g.customer_id, wanted, forms.seen(request.form))
+    except (Invalid, Conflict) as problem:
+        return _show(retention_problem=problem)
+    return go(to("settings", done="settings_saved"))
+
+
+def _addresses(typed: str) -> list[str]:
+    """One a line, or as a mail program copies them: `"Lee, Ann" <ann@acme.example>; ops@acme.example`."""
+    bare = re.sub(r'(?:"[^"\n]{0,200}"|[^\n,;<>@"]{0,200})[ \t]?<([^<>\s]{1,254})>', r" \1 ", typed[:20_000])
+    return re.findall(r"[^\s,;]+", bare)
+
+
+def _show(
+    alerts_problem: Problem | None = None, retention_problem: Problem | None = None
+) -> ResponseReturnValue:
+    problem = alerts_problem or retention_problem
+    return show(
+        "pages/settings.html",
+        problem.status if problem else 200,
+        alerts_problem=alerts_problem,
+        retention_problem=retention_problem,
+    )

@@ -1,0 +1,64 @@
+"""Downloads of all that a list's filters match, read and sent a page at a time."""
+
+import csv
+import io
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import datetime
+from itertools import chain
+from typing import Any
+
+import msgspec
+from flask import Response, stream_with_context
+
+from dispatcher.base import clock
+from dispatcher.views import Page
+
+MOST_AT_ONCE = 250
+
+# Takes a cursor.
+Load = Callable[[str | None], Page[Any]]
+
+
+def as_csv(name: str, columns: Sequence[str], load: Load) -> Response:
+    bodies = (_csv([_cell(getattr(row, each)) for each in columns] for row in rows) for rows in _pages(load))
+    return _download(f"{name}.csv", "text/csv", chain([_csv([columns])], bodies))
+
+
+def as_json_lines(name: str, load: Load) -> Response:
+    return _download(
+        f"{name}.jsonl", "application/jsonl", map(msgspec.json.Encoder().encode_lines, _pages(load))
+    )
+
+
+def _pages(load: Load) -> Iterator[list[Any]]:
+    """The first is read at once, so that a refusal is a page and not a broken file."""
+
+    def starting_with(page: Page[Any]) -> Iterator[list[Any]]:
+        yield page.data
+        while page.next_cursor:
+            time.sleep(0.001)  # Lets other requests have a turn.
+            page = load(page.next_cursor)
+            yield page.data
+
+    return starting_with(load(None))
+
+
+def _download(file: str, mimetype: str, chunks: Iterator[bytes]) -> Response:
+    dated = file.replace(".", f"-{clock.now():%Y-%m-%d}.")
+    headers = {"Content-Disposition": f"attachment; filename={dated}"}
+    return Response(stream_with_context(chunks), mimetype=mimetype, headers=headers)
+
+
+def _cell(value: object) -> str:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    value = ", ".join(value) if isinstance(value, list) else value
+    value = msgspec.json.encode(value).decode() if isinstance(value, dict) else value
+    text = clock.rfc3339(value) if isinstance(value, datetime) else "" if value is None else str(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def _csv(rows: Iterable[Sequence[str]]) -> bytes:
+    output = io.StringIO()
+    csv.writer(output, quoting=csv.QUOTE_ALL).writerows(rows)
+    return output.getvalue().encode()

@@ -1,0 +1,89 @@
+"""The editor for an endpoint's transformation, with its preview."""
+
+from pathlib import Path
+
+from flask import request
+from flask.typing import ResponseReturnValue
+
+from dispatcher.base.errors import Conflict, Invalid, NotFound, Problem, Throttled
+from dispatcher.contract import documents
+from dispatcher.contract.inputs import MASK, EndpointChange, EventQuery, Preview
+from dispatcher.core import audit
+from dispatcher.operations import endpoints, events, trials
+from dispatcher.views import Endpoint, Previewed
+from dispatcher.web.context import services
+from dispatcher.web.pages import forms, reference, zones
+from dispatcher.web.pages.site import actor, customer_pages, go, show, to
+
+_STARTERS = Path(__file__).parent.parent / "static" / "transformations"
+_TITLES = {"blank": "Blank", "slack": "Slack", "teams": "Teams", "discord": "Discord"}
+
+
+@customer_pages.route("/endpoints/<endpoint_id>/transformation", methods=["GET", "POST"])
+def transformation(endpoint_id: str) -> ResponseReturnValue:
+    current = endpoints.get(services(), actor(), endpoint_id)
+    actor().require("manage")
+    if current.kind != "http":
+        raise NotFound("Endpoints of this kind have no such setting.")
+    stored = current.transformation
+    if request.method != "POST":
+        if stored and stored.code != MASK:  # Code may hold secrets.
+            audit.record_reading(services(), actor(), "transformation.read", current.customer, current.id)
+        form = {"seen": current.updated_at.isoformat(), "code": stored.code if stored else _starter("blank")}
+        return _show(current, form | ({} if stored and not stored.enabled else {"enabled": "on"}))
+    form = request.form.to_dict() | {"code": request.form.get("code", "").replace("\r\n", "\n")}
+    if form.get("starter") in _TITLES:
+        return _show(current, form | {"code": _starter(form["starter"])})
+    if "preview" in form:
+        return _show(current, form)
+    wanted = None if "remove" in form else {"code": form["code"], "enabled": "enabled" in form}
+    try:
+        change = documents.convert({"transformation": wanted}, EndpointChange)
+        endpoints.update(services(), actor(), endpoint_id, change, forms.seen(form))
+    except (Invalid, Conflict, Throttled) as problem:
+        return _show(current, form, problem)
+    return go(to("endpoint", endpoint_id=endpoint_id, done="saved"))
+
+
+def _starter(name: str) -> str:
+    return (_STARTERS / f"{name}.js").read_text()
+
+
+def _show(endpoint: Endpoint, form: dict[str, str], problem: Problem | None = None) -> ResponseReturnValue:
+    recent = events.list_events(services(), actor(), EventQuery(limit=10)).data
+    examples = sorted(each.name for each in reference.event_types() if each.example)
+    samples = [
+        (f"event {each.id}", f"{each.type} at {zones.exact(each.created_at)}")
+        for each in recent
+        if not each.erased_at
+    ]
+    samples += [(f"type {name}", f"The example of {name}") for name in examples] or [
+        ("type webhook.test", "A test event")
+    ]
+    sample = form.get("sample") or samples[0][0]
+    if sample not in dict(samples):  # Newer events have pushed it off the list.
+        samples.insert(0, (sample, sample.partition(" ")[2]))
+    previewed = None if form["code"] == MASK else _preview(endpoint, form["code"], sample)
+    return show(
+        "pages/transformation.html",
+        problem.status if problem else 200,
+        endpoint=endpoint,
+        form=form,
+        problem=problem,
+        starters=_TITLES,
+        samples=samples,
+        sample=sample,
+        previewed=previewed if isinstance(previewed, Previewed) else None,
+        failure=previewed if isinstance(previewed, Problem) else None,
+    )
+
+
+def _preview(endpoint: Endpoint, code: str, sample: str) -> Previewed | Problem:
+    kind, _, name = sample.partition(" ")
+    try:
+        wanted = documents.convert(
+            {"code": code, "endpoint": endpoint.id} | ({"type": name} if kind == "type" else {}), Preview
+        )
+        return trials.preview(services(), actor(), wanted, name if kind == "event" else None)
+    except (Invalid, Conflict, NotFound, Throttled) as problem:
+        return problem

@@ -1,0 +1,80 @@
+"""Times in the reader's zone, which their browser names in a cookie. Without that, UTC.
+
+An address never depends on who opens it: a time in one is UTC unless it has an offset.
+"""
+
+import re
+from contextlib import suppress
+from datetime import UTC, datetime, tzinfo
+from zoneinfo import ZoneInfo
+
+from flask import request
+from flask.typing import ResponseReturnValue
+
+from dispatcher.base.errors import Invalid
+from dispatcher.contract import times
+from dispatcher.web.pages.site import go, here
+
+_COOKIE = "dispatcher_zone"
+_NAME = re.compile(r"[A-Z][\w+-]{1,30}(/[\w+-]{1,30}){0,2}", re.ASCII)
+_QUOTED_TIME = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d UTC(?![+-])")
+
+
+def current() -> tzinfo:
+    return _named(request.cookies.get(_COOKIE, ""))
+
+
+def local(moment: datetime) -> datetime:
+    try:
+        return moment.astimezone(current())
+    except OverflowError:  # At the very ends of the calendar.
+        return moment
+
+
+def exact(moment: datetime) -> str:
+    return times.exact(local(moment))
+
+
+def with_utc(moment: datetime) -> str:
+    return "\n".join(dict.fromkeys([exact(moment), times.exact(moment.astimezone(UTC))]))
+
+
+def in_sentence(text: str | None) -> str:
+    """For what an operation has worded in UTC, as the API gives it."""
+
+    def converted(found: re.Match[str]) -> str:
+        with suppress(Invalid):
+            return exact(times.parse(found[0], "time"))
+        return found[0]
+
+    return _QUOTED_TIME.sub(converted, text or "")
+
+
+def for_field(typed: str) -> str:
+    """A filter's time as its field shows it. In the hour that a clock repeats, the offset says which."""
+    try:
+        moment = local(times.parse(typed, "time"))
+    except Invalid:
+        return typed
+    shown = moment if moment.fold else moment.replace(tzinfo=None)
+    return shown.isoformat(timespec="microseconds" if moment.microsecond else "seconds")
+
+
+def pin_filters() -> ResponseReturnValue | None:
+    """A form says in which `zone` it was filled in. Its times get their offsets before a page sees them."""
+    if request.method != "GET" or "zone" not in request.args:
+        return None
+    zone, pinned = _named(request.args["zone"]), {}
+    for name in ("since", "until"):
+        with suppress(Invalid, OverflowError):
+            pinned[name] = (
+                times.parse(request.args.get(name, "").strip(), name, zone).astimezone(zone).isoformat()
+            )
+    return go(here(zone=None, **pinned))
+
+
+def _named(name: str) -> tzinfo:
+    with suppress(KeyError, ValueError, OSError):
+        if _NAME.fullmatch(name) and name != "UTC":
+            return ZoneInfo(name)
+    return UTC

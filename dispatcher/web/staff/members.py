@@ -1,0 +1,97 @@
+"""The staff page, for admins, and each member's own account."""
+
+from contextlib import suppress
+
+from flask import g, request
+from flask.typing import ResponseReturnValue
+
+from dispatcher.base import tokens
+from dispatcher.base.errors import Conflict, Forbidden, Invalid, NotFound, Problem, Throttled
+from dispatcher.operations.identity import staff, staff_links, staff_sessions
+from dispatcher.web.context import services
+from dispatcher.web.pages import forms, protection
+from dispatcher.web.pages.site import actor, go, show, to
+from dispatcher.web.staff.console import blueprint, browser
+
+
+@blueprint.route("/members", methods=["GET", "POST"])
+def member_list() -> ResponseReturnValue:
+    actor().require("administer")
+    if request.method != "POST":
+        made = protection.glimpsed(request.args.get("made", ""))
+        return _show_members(token=_token_of(made) if made else None)
+    once = forms.once(request.form) or tokens.new("form")
+    try:
+        staff_links.invite(services(), actor(), _typed("email"), _typed("role"), _token_of(once))
+    except (Invalid, Conflict) as problem:
+        return _show_members(problem)
+    return go(to("member_list", made=protection.glimpse_of(once)))
+
+
+@blueprint.post("/members/role")
+def set_role() -> ResponseReturnValue:
+    try:
+        staff.set_role(services(), actor(), _typed("member"), _typed("new_role"), _typed("seen") or None)
+    except NotFound:
+        return _show_members(Conflict("That account has been removed since you opened the page."))
+    except (Invalid, Conflict) as problem:
+        return _show_members(problem)
+    is_own = staff.normal_email(_typed("member")) == actor().staff_email
+    return go(to("account" if is_own else "member_list", done="role_changed"))
+
+
+@blueprint.post("/members/remove")
+def remove_member() -> ResponseReturnValue:
+    try:
+        with suppress(NotFound):  # Someone was quicker.
+            staff.remove(services(), actor(), _typed("member"))
+    except (Invalid, Conflict) as problem:
+        return _show_members(problem)
+    return go(to("member_list", done="member_removed"))
+
+
+@blueprint.get("/account")
+def account() -> ResponseReturnValue:
+    return _show_account()
+
+
+@blueprint.post("/account/password")
+def change_password() -> ResponseReturnValue:
+    try:
+        typed = _typed("present_password"), _typed("password"), _typed("repeated")
+        staff_sessions.change_password(services(), browser(), *typed)
+    except (Forbidden, Invalid, Throttled) as problem:
+        return _show_account(problem)
+    return go(to("account", done="password_changed"))
+
+
+@blueprint.post("/account/sessions")
+def end_other_sessions() -> ResponseReturnValue:
+    staff_sessions.end_others(services(), g.session_token)
+    return go(to("account", done="sessions_ended"))
+
+
+def _typed(name: str) -> str:
+    return request.form.get(name, "")
+
+
+def _token_of(form: str) -> str:
+    """A form that is sent twice makes one link, and both answers can show it although it is not stored."""
+    return f"{staff_links.PREFIX}_{protection.session_secret(f'invitation of {form}')}"
+
+
+def _show_members(problem: Problem | None = None, token: str | None = None) -> ResponseReturnValue:
+    return show(
+        "staff/members.html",
+        problem.status if problem else 200,
+        members=staff.list_accounts(services(), actor()),
+        problem=problem,
+        invited=token and staff_links.look_up(services(), token),
+        url=token and staff_links.url(services().settings, token),
+    )
+
+
+def _show_account(problem: Problem | None = None) -> ResponseReturnValue:
+    own, sessions = staff_sessions.own_account(services(), g.session_token)
+    status = problem.status if problem else 200
+    return show("staff/account.html", status, account=own, sessions=sessions, problem=problem)

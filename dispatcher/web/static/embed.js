@@ -1,0 +1,27 @@
+// For the product's own page: keeps each frame of the portal as high as what it shows.
+(() => {
+  const origin = new URL(document.currentScript.src).origin;
+  const ours = () =>
+    [...document.querySelectorAll("iframe[src]")].filter((frame) => frame.src.startsWith(`${origin}/`));
+
+  addEventListener("message", ({ origin: sender, source, data }) => {
+    if (sender !== origin || data?.type !== "dispatcher:height" || !(data.height > 0)) return;
+    const frame = ours().find((each) => each.contentWindow === source);
+    if (!frame) return;
+    const edges = getComputedStyle(frame).boxSizing === "border-box" ? frame.offsetHeight - frame.clientHeight : 0;
+    frame.style.height = `${data.height + edges}px`;
+  });
+
+  // A link at the foot of a long page would otherwise leave the visitor below the top of the next.
+  document.addEventListener(
+    "load",
+    ({ target }) => {
+      const isInUse = target === document.activeElement && ours().includes(target);
+      if (isInUse && target.getBoundingClientRect().top < 0) target.scrollIntoView();
+    },
+    true,
+  );
+
+  // A frame that loaded before this script has reported already.
+  for (const frame of ours()) frame.contentWindow.postMessage({ type: "dispatcher:measure" }, "*");
+})();

@@ -1,0 +1,140 @@
+"""Applications, which are our customers, and access to their portals."""
+
+from dataclasses import replace
+
+from flask import g
+
+from dispatcher.base.errors import Conflict, Forbidden, Invalid, NotFound
+from dispatcher.contract.inputs import PageQuery
+from dispatcher.contract.svix.inputs import ApplicationIn, ApplicationPatch, ExpiryIn, PortalAccessIn
+from dispatcher.contract.svix.queries import ApplicationQuery, Creation
+from dispatcher.core.access import Actor
+from dispatcher.operations import applications, erasures
+from dispatcher.operations.identity import portal_links
+from dispatcher.views import Customer
+from dispatcher.web.api.routes import bearer_token
+from dispatcher.web.context import directory, services
+from dispatcher.web.svix.lists import Shown, listed, rate
+from dispatcher.web.svix.routes import APP, answer_with, route
+
+
+@route("GET", "/app")
+def list_applications(actor: Actor, query: ApplicationQuery) -> Shown:
+    return listed(
+        query,
+        lambda page: applications.list_applications(
+            services(),
+            actor,
+            PageQuery(**page),
+            with_endpoints=query.exclude_apps_with_no_endpoints,
+            with_enabled=query.exclude_apps_with_disabled_endpoints,
+        ),
+        lambda each: (each.created_at, each.id),
+        lambda found: map(_shown, found),
+        "ascending",
+    )
+
+
+@route("POST", "/app", status=201, permission="administer")
+def create_application(actor: Actor, query: Creation, body: ApplicationIn) -> Shown:
+    try:
+        made = applications.create(services(), actor, body.values())
+    except Conflict as conflict:
+        if not query.get_if_exists:
+            raise
+        answer_with(200)
+        made = _holder(actor, body, conflict)
+    g.concerns = made.id
+    return _shown(made)
+
+
+@route("GET", APP)
+def get_application(actor: Actor, app: Customer) -> Shown:
+    return _shown(app)
+
+
+@route("PUT", "/app/<name>")
+def put_application(actor: Actor, name: str, body: ApplicationIn) -> Shown:
+    try:
+        found = directory().find(actor, name)
+    except NotFound:
+        if not actor.can("administer"):
+            raise
+        try:
+            made = applications.create(services(), actor, body.values())
+        except Conflict as conflict:
+            if name != body.uid:
+                raise
+            found = _holder(actor, body, conflict)
+        else:
+            answer_with(201)
+            return _shown(made)
+    return patch_application(actor, found, body)
+
+
+@route("PATCH", APP)
+def patch_application(actor: Actor, app: Customer, body: ApplicationPatch) -> Shown:
+    return _shown(applications.change(services(), actor, app.id, body.values()))
+
+
+@route("DELETE", APP, status=204)
+def delete_application(actor: Actor, app: Customer) -> None:
+    erasures.erase_customer(services(), actor, app.id)
+
+
+@route("POST", "/auth/app-portal-access/<name>", "/auth/dashboard-access/<name>", permission=None)
+def open_portal(actor: Actor, name: str, body: PortalAccessIn) -> Shown:
+    if not actor.customer:  # A customer's key is refused below, after another's application is not found.
+        actor.require("link")
+    new, actor = body.link(), within(actor, name, body.application)
+    link = portal_links.create(services(), actor, g.concerns, new, body.session_id)
+    return {"url": link.url, "token": link.url.rpartition("=")[2]}
+
+
+@route("POST", "/auth/app/<app>/expire-all", status=204, permission="link")
+def end_portal_links(actor: Actor, app: Customer, body: ExpiryIn) -> None:
+    portal_links.end_all(services(), actor, app.id, after=body.expiry or 0, sessions=body.session_ids)
+
+
+@route("POST", "/auth/logout", status=204)
+def log_out(actor: Actor) -> None:
+    if not actor.name.startswith("portal:"):
+        raise Forbidden("Only a portal's token can log out. End an API key with `dispatcher keys revoke`.")
+    portal_links.end(services(), bearer_token())
+
+
+def within(actor: Actor, name: str, if_missing: ApplicationIn | None) -> Actor:
+    """For a request that may bring its application with it."""
+    try:
+        found = directory().find(actor, name)
+    except NotFound:
+        if if_missing is None or actor.customer:
+            raise
+        if if_missing.uid != name:
+            raise Invalid("must be the uid that the path names.", field="application.uid") from None
+        try:
+            found = applications.create(services(), actor, if_missing.values())
+        except Conflict as conflict:
+            found = _holder(actor, if_missing, conflict)
+    g.concerns = found.id
+    return replace(actor, customer=found.id)
+
+
+def _holder(actor: Actor, wanted: ApplicationIn, conflict: Conflict) -> Customer:
+    """The application that has its uid, as when another request has just made it."""
+    try:
+        return directory().find(actor, wanted.uid or "")
+    except NotFound:
+        raise conflict from None
+
+
+def _shown(customer: Customer) -> Shown:
+    return {
+        "id": customer.app_id or customer.id,
+        "uid": customer.uid if customer.app_id else customer.uid or customer.id,
+        "name": customer.name or customer.id,
+        "metadata": customer.metadata,
+        **rate(customer.rate_limit),
+        "createdAt": customer.created_at,
+        "updatedAt": customer.updated_at or customer.created_at,
+    }

@@ -1,0 +1,113 @@
+"""Event types, which are our catalog."""
+
+from dispatcher.base.errors import Conflict, NotFound, Problem
+from dispatcher.base.pacing import paced
+from dispatcher.contract.inputs import EventTypeChange, PageQuery
+from dispatcher.contract.svix import openapi
+from dispatcher.contract.svix.inputs import (
+    EventTypeIn,
+    EventTypePatch,
+    EventTypeUpdate,
+    OpenApiIn,
+    schemas_of,
+)
+from dispatcher.contract.svix.queries import Deletion, EventTypeQuery
+from dispatcher.core.access import Actor
+from dispatcher.operations import catalog
+from dispatcher.views import EventType
+from dispatcher.web.context import services
+from dispatcher.web.pages.site import pages_of
+from dispatcher.web.svix.lists import Shown, listed
+from dispatcher.web.svix.routes import answer_with, route
+
+_TYPE = "/event-type/<name>"
+
+
+@route("GET", "/event-type")
+def list_event_types(actor: Actor, query: EventTypeQuery) -> Shown:
+    return listed(
+        query,
+        lambda page: catalog.list_types(
+            services(), actor, PageQuery(**page), by_name=True, with_archived=query.include_archived
+        ),
+        lambda each: [each.name],
+        lambda found: (_shown(each, query.with_content) for each in found),
+        "ascending",
+    )
+
+
+@route("POST", "/event-type", status=201, permission="administer")
+def create_event_type(actor: Actor, body: EventTypeIn) -> Shown:
+    def revised(current: EventType | None) -> EventTypeChange:
+        if current and not current.archived:
+            raise Conflict("already names an event type.", code="event_type_exists", field="name")
+        return body.change(current)
+
+    return _shown(catalog.revise(services(), actor, body.name, revised))
+
+
+@route("GET", _TYPE)
+def get_event_type(actor: Actor, name: str) -> Shown:
+    return _shown(catalog.get(services(), actor, name))
+
+
+@route("PUT", _TYPE, permission="administer")
+def put_event_type(actor: Actor, name: str, body: EventTypeUpdate) -> Shown:
+    def revised(current: EventType | None) -> EventTypeChange:
+        answer_with(200 if current else 201)
+        return body.change(current)
+
+    return _shown(catalog.revise(services(), actor, name, revised))
+
+
+@route("PATCH", _TYPE, permission="administer")
+def patch_event_type(actor: Actor, name: str, body: EventTypePatch) -> Shown:
+    def revised(current: EventType | None) -> EventTypeChange:
+        if current is None:
+            raise NotFound(catalog.MISSING)
+        return body.change(current)
+
+    return _shown(catalog.revise(services(), actor, name, revised))
+
+
+@route("DELETE", _TYPE, status=204, permission="administer")
+def delete_event_type(actor: Actor, name: str, query: Deletion) -> None:
+    if query.expunge:
+        catalog.delete(services(), actor, name)
+    else:
+        patch_event_type(actor, name, EventTypePatch(archived=True))
+
+
+@route("POST", "/event-type/import/openapi", permission="administer")
+def import_event_types(actor: Actor, body: OpenApiIn) -> Shown:
+    """A fault in any of them changes nothing."""
+    found = {each.name: each for each in openapi.event_types(body)}
+    for name, each in paced(found.items()):
+        try:
+            catalog.stored(name, each.change(None))
+        except Problem as problem:
+            raise problem.within(f"spec.webhooks.{name}") from None
+    if body.dry_run:
+        return {"data": {"modified": list(found), "to_modify": list(found.values())}}
+    for name, each in found.items():
+        catalog.revise(services(), actor, name, each.change)
+    if body.replace_all:
+        for entry in pages_of(lambda cursor: catalog.list_types(services(), actor, PageQuery(cursor=cursor))):
+            if entry.name not in found:
+                patch_event_type(actor, entry.name, EventTypePatch(archived=True))
+    return {"data": {"modified": list(found)}}
+
+
+def _shown(entry: EventType, with_content: bool = True) -> Shown:
+    return {
+        "name": entry.name,
+        "description": entry.description,
+        "archived": entry.archived,
+        "deprecated": entry.deprecated,
+        "schemas": schemas_of(entry) if with_content else None,
+        "groupName": entry.group,
+        "featureFlags": entry.feature_flags,
+        "featureFlag": entry.feature_flags and entry.feature_flags[0],
+        "createdAt": entry.created_at,
+        "updatedAt": entry.updated_at,
+    }

@@ -1,0 +1,40 @@
+"""Our pages as Svix's lists. An iterator is an item's position, and after a minus sign it leads back."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from dispatcher.contract.svix.queries import ListQuery
+from dispatcher.store import paging
+from dispatcher.views import Page
+
+T = TypeVar("T")
+Shown = dict[str, Any]
+
+
+def listed(
+    query: ListQuery,
+    load: Callable[[dict[str, Any]], Page[T]],
+    position: Callable[[T], Sequence[Any]],
+    show: Callable[[list[T]], Iterable[Shown | None]],
+    default_order: str = "descending",
+) -> Shown:
+    """`load` gets our `limit` and `cursor`. `show` may stop early, and gives None to leave an item out."""
+    iterator = query.iterator or ""
+    goes_back = iterator.startswith("-")
+    to_newer = ((getattr(query, "order", None) or default_order) == "ascending") != goes_back
+    page = load({"limit": query.limit, "cursor": paging.BACK * to_newer + iterator.removeprefix("-")})
+    items = page.data[::-1] if to_newer else page.data
+    pairs = list(zip(items, show(items), strict=False))
+    has_more = len(pairs) < len(items) or (page.previous_cursor if to_newer else page.next_cursor)
+    pairs = pairs[::-1] if goes_back else pairs
+    return {
+        "data": [shown for _, shown in pairs if shown is not None],
+        "iterator": paging.cursor_at(position(pairs[-1][0])) if pairs else None,
+        "prevIterator": "-" + paging.cursor_at(position(pairs[0][0])) if pairs else None,
+        "done": not has_more,
+    }
+
+
+def rate(per_second: float | None) -> Shown:
+    """In both spellings. Their SDKs take only whole numbers."""
+    return dict.fromkeys(["throttleRate", "rateLimit"], per_second and max(1, round(per_second)))

@@ -1,0 +1,135 @@
+"""Messages, which are our events. A message's `eventId` is its uid, and its tags are its references."""
+
+from collections.abc import Iterator, Sequence
+
+from flask import g, request
+from msgspec import Raw
+from opentelemetry.trace import SpanKind
+
+from dispatcher.base import tracing
+from dispatcher.base.errors import Conflict, Malformed
+from dispatcher.contract.inputs import EventQuery, NewEvent, TestEvent
+from dispatcher.contract.svix.inputs import ExampleIn, MessageIn, examples_in
+from dispatcher.contract.svix.queries import Content, MessageQuery
+from dispatcher.core.access import Actor
+from dispatcher.operations import answers, catalog, endpoint_tests, events
+from dispatcher.views import Endpoint, Event
+from dispatcher.web.context import emitter, services
+from dispatcher.web.svix.applications import within
+from dispatcher.web.svix.endpoints import ENDPOINT
+from dispatcher.web.svix.lists import Shown, listed
+from dispatcher.web.svix.routes import APP, route
+
+MESSAGE = f"{APP}/msg/<message>"
+_PING = "svix.ping"
+
+
+@route("POST", "/app/<name>/msg", status=202, permission=None)
+def create_message(actor: Actor, name: str, query: Content, body: MessageIn, key: str | None) -> Shown:
+    # Apart from the keys of our own API, which last for as long as their events.
+    new = body.new(key and f"svix:{key}", services().settings.retention_days)
+    if body.application:  # Or a refused message would leave its application behind.
+        new.check()
+    actor = within(actor, name, body.application)
+    new.customer = g.concerns
+    with tracing.span("POST /api/v1/app/{app}/msg", SpanKind.SERVER, request.headers.get("traceparent")):
+        return _shown(*_emit(actor, new), query.with_content)
+
+
+@route("GET", f"{APP}/msg")
+def list_messages(actor: Actor, query: MessageQuery) -> Shown:
+    filters: Shown = {
+        "reference": query.tag,
+        "channel": query.channel,
+        "since": query.since,
+        "until": query.before,
+    }
+    return listed(
+        query,
+        lambda page: events.list_events(
+            services(), actor, EventQuery(**page, **filters), types=query.event_types
+        ),
+        lambda each: (each.created_at, each.id),
+        lambda found: shown(actor, [each.id for each in found], query.with_content),
+    )
+
+
+@route("GET", MESSAGE)
+def get_message(actor: Actor, message: Event, query: Content) -> Shown:
+    return next(shown(actor, [message.id], query.with_content), None) or _shown(
+        message, None, query.with_content
+    )
+
+
+@route("DELETE", f"{MESSAGE}/content", status=204)
+def erase_payload(actor: Actor, message: Event) -> None:
+    events.erase(services(), actor, message.id)
+
+
+@route("POST", f"{ENDPOINT}/send-example")
+def send_example(actor: Actor, endpoint: Endpoint, body: ExampleIn) -> Shown:
+    data = _example(actor, body) if bytes(body.payload) in (b"", b"null") else body.payload
+    sent = endpoint_tests.send(
+        services(), actor, endpoint.id, TestEvent(type=body.event_type, data=data), id_prefix="msg"
+    )
+    return _shown(sent, bytes(data), with_content=True)
+
+
+def shown(actor: Actor, event_ids: Sequence[str], with_content: bool) -> Iterator[Shown | None]:
+    """It stops early if their payloads are large. None for one that has just been removed."""
+    found = events.read_many(services(), actor, event_ids, with_data=with_content)
+    last = max((index for index, each in enumerate(event_ids) if each in found), default=len(event_ids))
+    for each in event_ids[: last + 1]:
+        yield _shown(*found[each], with_content) if each in found else None
+
+
+def _emit(actor: Actor, new: NewEvent) -> tuple[Event, bytes | None]:
+    """Svix answers a repeated key with the first message whatever the body, and forgets keys in 12 hours."""
+    try:
+        event, is_new = emitter().emit(actor, new, g.correlation_id, "msg")
+        if is_new:
+            return event, bytes(new.data)
+    except Conflict as conflict:
+        if conflict.field != "idempotency_key":
+            raise
+    first = events.first_with_key(services(), actor, new.idempotency_key or "", answers.KEPT_SECONDS)
+    if first is None:
+        return _emit(actor, new)
+    return first if actor.can("read") else (first[0], bytes(new.data))
+
+
+def _example(actor: Actor, wanted: ExampleIn) -> Raw:
+    if wanted.event_type == _PING:
+        return Raw(b'{"success":true}')
+    entry = catalog.get(services(), actor, wanted.event_type)
+    examples, index = examples_in(entry.schema or Raw()) or [entry.example], wanted.example_index or 0
+    if index >= len(examples) or not examples[index]:
+        raise Malformed(
+            "This event type has no such example. Add one to its schema's `examples`.",
+            code="missing_schema" if entry.schema else "invalid_scheme",
+        )
+    return examples[index]
+
+
+def _shown(event: Event, data: bytes | None, with_content: bool) -> Shown:
+    return {
+        "id": event.id,
+        "eventId": event.uid,
+        "eventType": event.type,
+        "payload": _payload(event, data) if with_content else {},
+        "channels": event.channels,
+        "tags": event.references or None,
+        "deliverAt": event.deliver_at,
+        "timestamp": event.created_at,
+    }
+
+
+def _payload(event: Event, data: object) -> object:
+    """Their SDKs take only an object."""
+    if data is None:
+        return {"expired": True}
+    if not isinstance(data, bytes):  # No key opens it, which must not fail a whole list.
+        return {"unreadable": True}
+    return (
+        Raw(data) if data.lstrip().startswith(b"{") else {"raw" if event.content_type else "data": Raw(data)}
+    )

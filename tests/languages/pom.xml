@@ -1,0 +1,13 @@
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>tests</groupId>
+  <artifactId>programs</artifactId>
+  <version>1</version>
+  <dependencies>
+    <dependency>
+      <groupId>com.svix</groupId>
+      <artifactId>svix</artifactId>
+      <version>1.99.1</version>
+    </dependency>
+  </dependencies>
+</project>

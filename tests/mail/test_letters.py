@@ -1,0 +1,331 @@
+"""Letters, from real workers to a real SMTP server."""
+
+import re
+import socket
+from datetime import timedelta
+
+import pytest
+import requests
+import trustme
+from sqlalchemy import select
+
+from dispatcher.base import clock, ids
+from dispatcher.base.errors import Misconfigured
+from dispatcher.base.settings import Settings
+from dispatcher.operations import endpoint_extras
+from dispatcher.store.chore_tables import alerts, letters
+from tests.pages.visitors import Visitor, hidden_fields, portal_link, words
+from tests.support.mailbox import Mailbox
+from tests.support.processes import environment, free_port, run_cli
+from tests.support.sink import Answer
+from tests.support.stack import Stack
+from tests.support.waiting import wait_for
+
+ONE_DATABASE = pytest.mark.parametrize("backend", ["sqlite"], indirect=True)
+# News waits half a second for company, and no summary falls due by itself during a test.
+BRAND = {
+    "DISPATCHER_MAIL_INTERVAL": 90,
+    "DISPATCHER_PRODUCT_NAME": "Lémon & Co",
+    "DISPATCHER_PRODUCT_COLOR": "#0a7",
+    "DISPATCHER_MAIL_LINK": "https://shop.example/{customer}/webhooks",
+}
+KINDS = {"DISPATCHER_DESTINATIONS": "http,s3,kafka"}
+
+
+@pytest.fixture(scope="module")
+def mailbox(tmp_path_factory):
+    with Mailbox(tmp_path_factory.mktemp("mailbox")) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def mailing(mailbox, new_database, tmp_path_factory):
+    with Stack(
+        new_database(), tmp_path_factory.mktemp("mail"), workers=2, **mailbox.settings, **BRAND, **KINDS
+    ) as running:
+        yield running
+        assert not running.logged("worker_fault") + running.logged("delivery_fault")
+        assert not any(
+            "@acme.example" in each.output or "pass/word" in each.output for each in running.workers
+        )
+
+
+@pytest.fixture
+def acme(mailing):
+    """A customer with one reader."""
+    customer = mailing.customer()
+    customer.address = f"{customer.id}@acme.example"
+    listen(customer, customer.address)
+    return customer
+
+
+def listen(customer, *addresses):
+    customer.api.call(
+        "PUT", f"/v1/customers/{customer.id}", {"name": "Acme <Ltd>", "alert_emails": addresses}
+    )
+
+
+def send(customer, count=1):
+    customer.emit_many(count)
+    customer.settle()
+
+
+def rows(stack, table, customer):
+    with stack.services.database.read() as connection:
+        return connection.execute(select(table).where(table.c.customer_id == customer.id)).all()
+
+
+def all_written(stack, customer):
+    wait_for(lambda: not any(row.due_at for row in rows(stack, alerts, customer)))
+    wait_for(lambda: not rows(stack, letters, customer))
+
+
+def make_due(stack, customer):
+    with stack.services.database.write() as connection:
+        connection.execute(alerts.update().filter_by(customer_id=customer.id).values(due_at=clock.now()))
+
+
+def subjects(found):
+    return [re.sub(r".*endpoints? (at \S+ )?", "", each["Subject"]) for each in found]
+
+
+def test_an_incident_makes_one_letter_and_its_end_another(mailing, mailbox, acme, sink):
+    hook = sink.hook(Answer(302, headers={"location": "/login?session=echoed-token"}))
+    url = hook.url.replace("//", "//ann:url-password@") + "/path-token?key=query-token"
+    endpoint = acme.endpoint(hook, url=url, description="<b>Billing</b>", headers={"X-Key": "header-token"})
+    listen(acme, acme.address, f"second-{acme.address}")
+    acme.emit_many(60)
+    mailbox.wait(acme.address)
+    all_written(mailing, acme)
+    [letter], [second] = mailbox.to(acme.address), mailbox.to(f"second-{acme.address}")
+
+    assert letter.by_starttls
+    assert (
+        letter["Subject"] == f"Lémon & Co: Your webhook endpoint at 127.0.0.1:{sink.server_port} is failing"
+    )
+    assert letter["From"] == "Lémon & Co <hooks@shop.example>"
+    since = acme.reread(endpoint)["failing_since"][:16].replace("T", " ")
+    for said in (
+        endpoint["id"],
+        "answered 3xx",
+        f"{since} UTC",
+        "URL is the final one",
+        f"example/{acme.id}/webhooks",
+    ):
+        assert (said in letter.text, said in letter.html) == (True, True), said
+    assert "#00aa77" in letter.html
+    assert "&lt;b&gt;Billing" in letter.html
+    assert "Acme &lt;Ltd&gt;" in letter.html
+    private = ("url-password", "path-token", "query-token", "header-token", "echoed-token", "whsec_", "dpl_")
+    assert [each for each in private if each in letter.text + letter.html] == []
+    assert f"List-Unsubscribe: <{mailing.url}/portal/unsubscribe?token=".encode() in letter.raw
+    assert letter["List-Unsubscribe"] != second["List-Unsubscribe"]
+
+    hook.answer(200)
+    send(acme, 20)
+    all_written(mailing, acme)
+    assert subjects(mailbox.to(acme.address)) == ["is failing", "has recovered"]
+    assert len(acme.api.every("/v1/audit-log", customer=acme.id, action="letter.sent")) == 4
+
+
+def test_endpoints_disabled_together_share_a_letter_and_a_mended_one_is_reported(
+    mailing, mailbox, acme, sink
+):
+    first, *_ = [acme.endpoint(sink.hook(410)) for _ in range(3)]
+    send(acme)
+    all_written(mailing, acme)
+    assert sum(each.text.count("It answered 410 Gone.") for each in mailbox.to(acme.address)) == 3
+    # A busy machine may have recorded them apart, so they are made due again in one commit.
+    mailbox.letters.clear()
+    make_due(mailing, acme)
+    [letter] = mailbox.wait(acme.address)
+    assert letter["Subject"].endswith("3 of your webhook endpoints were disabled")
+    assert letter.text.count("It answered 410 Gone.") == 3
+
+    acme.change(first, url=sink.hook().url, status="active")
+    send(acme)
+    assert subjects(mailbox.wait(acme.address, 2))[1:] == ["has recovered"]
+
+
+def test_a_letter_about_a_bucket_or_a_broker_says_which_and_how_to_mend_it(mailing, mailbox, acme, sink):
+    bucket = sink.hook(Answer(403, b"<Code>InvalidAccessKeyId</Code>"))
+    key = {"access_key_id": "AKIAEXAMPLEEXAMPLE12", "secret_access_key": "aws-secret", "region": "us-east-1"}
+    acme.endpoint(bucket, kind="s3", credentials=key)
+    first, second = free_port(), free_port()
+    acme.endpoint(f"kafka://127.0.0.1:{first},127.0.0.1:{second}/topic", kind="kafka")
+    acme.emit_many(10)
+
+    def told():
+        return "".join(each.text for each in mailbox.to(acme.address))
+
+    wait_for(lambda: told().count("What to do") == 2)
+    for said in ("Kind: S3", "Give the endpoint new credentials", "Kind: Kafka", f":{first} is failing"):
+        assert said in told()
+    assert [each for each in ("your server", "aws-secret", key["access_key_id"]) if each in told()] == []
+
+
+def test_a_flapping_endpoint_is_summarised(mailing, mailbox, acme, sink):
+    acme.endpoint(hook := sink.hook())
+    for turn in range(4):
+        for status, count in ((400, 5), (200, 1)):
+            hook.answer(status)
+            send(acme, count)
+            if turn == 0:
+                all_written(mailing, acme)
+    [waiting] = rows(mailing, alerts, acme)
+    assert waiting.due_at > clock.after(30)
+    make_due(mailing, acme)
+    told = mailbox.wait(acme.address, 3)
+    assert subjects(told) == ["is failing", "has recovered", "keeps failing and recovering"]
+    assert re.search("3 outages since .*Now: Working since", told[2].text, re.DOTALL)
+
+
+def test_a_certificate_that_is_about_to_expire_is_told_once(mailing, mailbox, acme):
+    ends = clock.now() + timedelta(days=3)
+    issued = trustme.CA().issue_cert("client.example", not_after=ends)
+    tls = {
+        "certificate": issued.cert_chain_pems[0].bytes().decode(),
+        "key": issued.private_key_pem.bytes().decode(),
+    }
+    endpoint = acme.endpoint("https://hooks.loopback.test/", tls=tls)
+    for _ in range(2):
+        with mailing.services.database.write() as connection:
+            endpoint_extras.announce_expiries(mailing.services, connection)
+        all_written(mailing, acme)
+        acme.change(endpoint, tls=None)
+        acme.change(endpoint, tls=tls)
+    [letter] = mailbox.to(acme.address)
+    assert letter["Subject"].endswith("hooks.loopback.test needs a new certificate")
+    assert f"Expires: {ends:%Y-%m-%d %H:%M} UTC" in letter.text
+    portal, place = Visitor(mailing), re.search(r"under (\w+) on the endpoint's page", letter.text)[1]
+    portal.open(portal_link(acme))
+    assert f"<dt>{place}</dt>" in portal.get(f"endpoints/{endpoint['id']}").text
+
+
+def test_a_server_that_is_down_or_hangs_loses_no_letter_and_delays_no_delivery(mailing, mailbox, acme, sink):
+    acme.endpoint(hook := sink.hook(400))
+    mailbox.stop()
+    try:
+        with socket.create_server(("127.0.0.1", mailbox.port)) as silent:
+            send(acme, 5)
+            silent.settimeout(40)
+            with silent.accept()[0], silent.accept()[0]:  # Both workers wait for a greeting.
+                hook.answer(200)
+                send(acme, 20)
+                assert len(acme.deliveries(status="succeeded")) == 20
+        wait_for(lambda: len(rows(mailing, letters, acme)) == 2)
+        assert "dispatcher_letters 2.0" in mailing.api.request("GET", "/metrics").text
+        assert mailing.logged("mail_server_unavailable")
+    finally:
+        mailbox.start()
+    all_written(mailing, acme)
+    assert subjects(mailbox.to(acme.address)) == ["is failing", "has recovered"]
+
+
+def test_a_refused_address_holds_up_no_other_and_is_given_up_only_after_long(mailing, mailbox, acme, sink):
+    greylisted, unknown = f"grey-{acme.address}", f"unknown-{acme.address}"
+    mailbox.refusals |= {greylisted: "451 Try later", unknown: f"550 No user {unknown}"}
+    listen(acme, greylisted, unknown, acme.address)
+    acme.endpoint(sink.hook(410))
+    send(acme)
+    mailbox.wait(acme.address)
+    wait_for(lambda: {greylisted, unknown} <= set(mailbox.refused))
+    del mailbox.refusals[greylisted]
+    mailbox.wait(greylisted)
+    [_] = [row for row in rows(mailing, letters, acme) if row.address == unknown]
+    with mailing.services.database.write() as connection:
+        old = {"id": ids.floor("ltr", clock.after(-86400)), "due_at": clock.now()}
+        connection.execute(letters.update().filter_by(address=unknown).values(old))
+    [entry] = wait_for(lambda: acme.api.every("/v1/audit-log", customer=acme.id, action="letter.abandoned"))
+    assert (entry["after"]["to"], "550 No user" in entry["after"]["reason"]) == (unknown, True)
+
+
+def test_a_letters_link_unsubscribes_its_reader_and_does_nothing_else(mailing, mailbox, acme, sink):
+    listen(acme, acme.address, other := f"other-{acme.address}")
+    acme.endpoint(sink.hook(410))
+    send(acme)
+    [letter] = mailbox.wait(acme.address)
+    link, reader = letter["List-Unsubscribe"].strip("<>"), Visitor(mailing)
+    assert link in letter.text
+
+    def listed():
+        return acme.api.get(f"/v1/customers/{acme.id}")["alert_emails"]
+
+    assert acme.address in words(reader.get(link.removeprefix(mailing.url)))
+    assert "cut short" in words(reader.get(link.removeprefix(mailing.url)[:-9], 404))
+    assert listed() == [acme.address, other]
+    for _ in range(2):
+        assert "Unsubscribed" in words(requests.post(link, {"List-Unsubscribe": "One-Click"}, timeout=30))
+    assert listed() == [other]
+    reader.get(f"/portal/{acme.id}/", 401)
+
+    acme.endpoint(sink.hook(410))
+    send(acme)
+    all_written(mailing, acme)
+    assert (len(mailbox.to(acme.address)), len(mailbox.to(other))) == (1, 2)
+    acme.api.delete(f"/v1/customers/{acme.id}")
+    assert "acme.example" not in str(acme.api.every("/v1/audit-log", customer=acme.id))
+    assert requests.post(link, timeout=30).ok
+
+
+@ONE_DATABASE
+def test_a_customer_sets_the_addresses_in_the_portal_or_with_their_key(mailing, acme):
+    portal = Visitor(mailing)
+    portal.open(portal_link(acme))
+    form = hidden_fields(portal.get("settings"), "Save addresses")
+    refused = portal.post("settings/alerts", 422, alert_emails="ann@acme.example\r\nbob", **form)
+    assert "Address 2" in words(refused)
+    typed = '"Lee, Ann" <Ann@acme.example>; ops@acme.example\r\nann@acme.example'
+    for _ in range(2):
+        assert "Settings saved" in words(portal.post("settings/alerts", alert_emails=typed, **form))
+    assert acme.api.get(f"/v1/customers/{acme.id}")["alert_emails"] == [
+        "ann@acme.example",
+        "ops@acme.example",
+    ]
+    assert "have changed since" in words(portal.post("settings/alerts", 409, alert_emails="", **form))
+
+    key, path = mailing.api_with("customer", acme.id), f"/v1/customers/{acme.id}/alert-emails"
+    key.call("PUT", path, {"alert_emails": ["a@acme.example\r\nBcc: b@acme.example"]}, expect=422)
+    assert key.call("PUT", path, {"alert_emails": []})["alert_emails"] == []
+
+
+def test_without_a_mail_server_nothing_is_noted_or_offered(stack, customer, sink):
+    listen(customer, "ann@acme.example")
+    customer.endpoint(sink.hook(410))
+    send(customer)
+    assert rows(stack, alerts, customer) == []
+    assert "/settings" not in Visitor(stack).open(portal_link(customer)).text
+
+
+@pytest.mark.parametrize("scheme", ["smtp", "smtps"])
+def test_the_command_sends_a_sample_by_each_other_scheme(tmp_path, scheme):
+    with Mailbox(tmp_path, scheme) as server:
+        run_cli("mail", "test", "ada@acme.example", env=environment(**server.settings), check=True)
+    assert "Only a sample" in server.to("ada@acme.example")[0].text
+
+
+def test_the_command_names_what_is_wrong_and_never_falls_back_to_plain_text(mailbox, tmp_path):
+    url = mailbox.settings["DISPATCHER_SMTP_URL"]
+    with Mailbox(tmp_path, "smtp") as plain:
+        for change, said in [
+            ({"DISPATCHER_SMTP_URL": url.replace("word", "wrong")}, "answered 535"),
+            ({"DISPATCHER_SMTP_URL": url.replace(str(mailbox.port), str(plain.port))}, "STARTTLS"),
+            ({"DISPATCHER_CA_BUNDLE": ""}, "certificate verify failed"),
+        ]:
+            ran = run_cli("mail", "test", "ada@acme.example", env=environment(**mailbox.settings | change))
+            assert (ran.returncode, said in ran.stderr, "pass" in ran.stderr) == (1, True, False), ran.stderr
+    assert mailbox.to("ada@acme.example") + plain.letters == []
+
+
+@pytest.mark.parametrize(
+    ("url", "author", "said"),
+    [
+        ("smtp://mail.example", "", "MAIL_FROM: is required"),
+        ("smtp://mail.example", "Shop", "MAIL_FROM: must look like"),
+        ("smtp://user:12/secret@mail.example", "a@shop.example", "%2F"),
+        ("mail.example:25", "a@shop.example", "starts with smtp://"),
+    ],
+)
+def test_bad_settings_are_refused(url, author, said):
+    with pytest.raises(Misconfigured, match=said):
+        Settings.from_env({"DISPATCHER_SMTP_URL": url, "DISPATCHER_MAIL_FROM": author})

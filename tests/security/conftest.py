@@ -1,0 +1,3 @@
+from tests.pages.conftest import portal, staff_as
+
+__all__ = ["portal", "staff_as"]

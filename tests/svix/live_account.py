@@ -1,0 +1,78 @@
+"""A loopback server that answers the reads of an import as Svix does, from dictionaries that a test fills."""
+
+import base64
+import json
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs
+
+TOKEN = "testsk_account"
+PAGE = 2
+
+
+def secret(seed):
+    return "whsec_" + base64.b64encode(seed.encode().ljust(24)).decode()
+
+
+class LiveAccount(ThreadingHTTPServer):
+    """`before` may return a status and headers to answer a path with instead."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.lists = {"/event-type": [], "/app": []}
+        self.documents = {}
+        self.before = lambda path: None
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+
+    def app(self, **fields):
+        made = {
+            "id": f"app_{len(self.lists['/app']):027}",
+            "name": "Acme",
+            "uid": None,
+            "metadata": {},
+            **fields,
+        }
+        self.lists["/app"].append(made)
+        self.lists[f"/app/{made['id']}/endpoint"] = []
+        return made
+
+    def endpoint(self, app, url, headers=None, sensitive=(), **fields):
+        path = f"/app/{app['id']}/endpoint" if app else "/operational-webhook/endpoint"
+        made = {
+            "id": f"ep_{len(self.documents):027}",
+            "url": url,
+            "createdAt": "2020-01-01T00:00:00Z",
+            **fields,
+        }
+        self.lists.setdefault(path, []).append(made)
+        self.documents[f"{path}/{made['id']}/secret"] = {"key": secret(made["id"])}
+        self.documents[f"{path}/{made['id']}/headers"] = {"headers": headers or {}, "sensitive": sensitive}
+        return made
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_GET(self):
+        path, _, query = re.sub("^/api/v1", "", self.path).partition("?")
+        document = self.server.documents.get(path)
+        if (items := self.server.lists.get(path)) is not None:
+            end = int(parse_qs(query).get("iterator", [0])[0]) + PAGE
+            document = {"data": items[end - PAGE : end], "iterator": str(end), "done": end >= len(items)}
+        status, headers = self.server.before(path) or (404 if document is None else 200, {})
+        body = json.dumps(document).encode()
+        self.send_response(status if self.headers["Authorization"] == f"Bearer {TOKEN}" else 401)
+        for name, value in {"content-length": len(body), **headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
