@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import statistics
 import sys
 import time
 from collections.abc import Iterator
@@ -75,12 +76,11 @@ def _skeleton(rig: Rig) -> list[float]:
 
 
 def disk(rig: Rig) -> Iterator[Figure]:
-    """One run, since it does not vary. The second round can reuse what the first one's updates left."""
+    """One run, since it hardly varies. Pages that updates leave empty are reused after two vacuums."""
     with rig.stack() as stack:
         add_endpoints(stack.port, rig.urls("instant", 100))
-        fresh = _growth(rig, stack)
-        seed.settle(stack.services.database)
-        lasting = _growth(rig, stack)
+        fresh, _, *later = (_growth(rig, stack) for _ in range(5))
+    lasting = [statistics.mean(each) for each in zip(*later, strict=True)]
     total = sum(lasting)
     work = "disk for an incompressible 1 kB event, its delivery and its attempt"
     yield Figure(work, f"{total:,.0f} bytes; {sum(fresh):,.0f} before any vacuum", "2,600", total <= 2600)
@@ -91,7 +91,7 @@ def disk(rig: Rig) -> Iterator[Figure]:
 
 
 def _growth(rig: Rig, stack: Stack) -> list[float]:
-    """Bytes an event: each table's rows, then its indexes."""
+    """Bytes an event: each table's rows, then its indexes. A vacuum follows."""
 
     def sizes() -> list[int]:
         with stack.services.database.read() as connection:
@@ -102,7 +102,9 @@ def _growth(rig: Rig, stack: Stack) -> list[float]:
             ]
 
     before, count = sizes(), _flow(rig, stack.port, 400, rig.scaled(40))
-    return [(after - start) / count for start, after in zip(before, sizes(), strict=True)]
+    grown = [(after - start) / count for start, after in zip(before, sizes(), strict=True)]
+    seed.settle(stack.services.database)
+    return grown
 
 
 def incompressible() -> Any:

@@ -1,4 +1,4 @@
-"""Ids: a prefix, the microsecond of creation and 80 random bits, so they sort by time."""
+"""Ids: a prefix, the microsecond of creation and random bits, so they sort by time."""
 
 import os
 import threading
@@ -8,16 +8,30 @@ from datetime import datetime
 from dispatcher.base import clock
 
 _TIME_DIGITS = 13
+_BASE_32 = b"0123456789abcdefghijklmnopqrstuv" * 8
 _lock = threading.Lock()
 _latest = 0
 
 
 def new(prefix: str) -> str:
+    """With 80 random bits."""
+    return f"{prefix}_{_next_microsecond():013x}{os.urandom(10).hex()}"
+
+
+def short(prefix: str) -> str:
+    """With 30, for ids that fill the log's indexes.
+
+    At 10,000 a second, two processes make the same one about once a year. That insert loses a race.
+    """
+    return f"{prefix}_{_next_microsecond():013x}{os.urandom(6).translate(_BASE_32).decode()}"
+
+
+def _next_microsecond() -> int:
     """Ids made by one process sort in the order they were made, even if its clock steps back."""
     global _latest
     with _lock:
-        _latest = microsecond = max(_latest + 1, time.time_ns() // 1000)
-    return f"{prefix}_{microsecond:013x}{os.urandom(10).hex()}"
+        _latest = max(_latest + 1, time.time_ns() // 1000)
+        return _latest
 
 
 def created_at(made_id: str) -> datetime:

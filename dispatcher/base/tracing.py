@@ -57,4 +57,4 @@ def traceparent() -> str | None:
 def correlation_id(headers: Mapping[str, str] | Headers) -> str:
     """The caller's `X-Request-Id` if it is safe to log and store, or a new one."""
     given = headers.get("X-Request-Id", "")
-    return given if _REQUEST_ID.fullmatch(given) else ids.new("req")
+    return given if _REQUEST_ID.fullmatch(given) else ids.short("req")

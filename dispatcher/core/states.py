@@ -88,7 +88,7 @@ def new_row(route: Route, position: int, now: datetime, trigger: str, actor: str
     deliver_at = None if trigger == "resend" else event.deliver_at
     due, position = schedule.place(now, position, deliver_at)
     return {
-        "id": ids.new("dlv"),
+        "id": ids.short("dlv"),
         "event_id": event.id,
         "endpoint_id": endpoint.id,
         "customer_id": event.customer,

@@ -16,7 +16,7 @@ from dispatcher.core.states import Attempt, Lease, Settled
 from dispatcher.delivery import endpoint_health
 from dispatcher.queues.endpoint_queues import Offer
 from dispatcher.services import Services
-from dispatcher.store import failures
+from dispatcher.store import failures, packed_headers
 from dispatcher.store.rows import EXISTING_ENDPOINT
 from dispatcher.store.statements import insert_many
 from dispatcher.store.tables import attempts, endpoints
@@ -109,7 +109,7 @@ def _attempt_row(settled: Settled, is_erased: bool) -> dict[str, Any]:
         "batch_size": attempt.batch_size,
         "request_body": changed.body if changed and attempt.is_rewritten and not is_erased else None,
         "is_raw": delivery.body_format == "raw",
-        "request_headers": outcome.sent_headers,
+        "packed_headers": packed_headers.pack(outcome.sent_headers, attempt.id),
         "duration_ms": attempt.duration_ms,
         "status_code": answer.status_code,
         "error_code": outcome.error_code,

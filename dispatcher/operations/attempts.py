@@ -13,7 +13,7 @@ from dispatcher.core import audit, batches, schedule
 from dispatcher.core.access import Actor, find, visible
 from dispatcher.rules import credentials, echoes
 from dispatcher.services import Services
-from dispatcher.store import paging
+from dispatcher.store import packed_headers, paging
 from dispatcher.store.records import Record
 from dispatcher.store.rows import DeliveryRow, EndpointRow, EventRow
 from dispatcher.store.sealed import Unreadable, if_readable, is_sealed, require_readable
@@ -25,14 +25,25 @@ SHOWN_BYTES = 20_000
 _SHORTEST_HIDDEN = 3
 
 
-class _AttemptRow(Record, frozen=True):
+class _Request(Record, frozen=True):
     table = attempts
 
     id: str
+    is_raw: bool | None
+    request_headers: dict[str, str]
+    packed_headers: bytes | None
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """Empty if the attempt came to no request."""
+        packed = self.packed_headers
+        return packed_headers.unpack(packed, self.id) if packed else self.request_headers
+
+
+class _AttemptRow(_Request, frozen=True):
     trigger: str
     actor: str | None
     url: str
-    request_headers: dict[str, str]
     duration_ms: int
     status_code: int | None
     error_code: str | None
@@ -144,7 +155,7 @@ def bodies(services: Services, actor: Actor, delivery_id: str, whole: str | None
     stored, most = attempts.c.request_body, None if whole else SHOWN_BYTES + 1
     # An encrypted one can only be read whole.
     kept = stored if whole else case((is_sealed(stored), stored), else_=func.substr(stored, 1, most))
-    theirs = select(*attempts.c["id", "is_raw", "request_headers"], kept.label("changed")).where(
+    theirs = select(kept, *_Request.columns()).where(
         attempts.c.id == whole if whole else attempts.c.delivery_id == delivery_id,
         attempts.c.batch_size.is_(None),
     )
@@ -159,10 +170,11 @@ def bodies(services: Services, actor: Actor, delivery_id: str, whole: str | None
             event.id, event.type, event.timestamp, event.customer_id, event.data, test=event.test
         )
         found = {}
-        for row in (each for each in connection.execute(theirs).all() if each.request_headers):
+        for changed, *columns in connection.execute(theirs).all():
+            row = _Request(*columns)
             if whole:
-                require_readable(row.changed)
-            elif isinstance(row.changed, Unreadable):
+                require_readable(changed)
+            if not row.headers or isinstance(changed, Unreadable):
                 continue
             is_raw = row.is_raw
             if is_raw is None:
@@ -172,7 +184,7 @@ def bodies(services: Services, actor: Actor, delivery_id: str, whole: str | None
                     )
                     == "raw"
                 )
-            found[row.id] = row.changed[:most] if row.changed is not None else raw if is_raw else enveloped
+            found[row.id] = changed[:most] if changed is not None else raw if is_raw else enveloped
     audit.record_reading(services, actor, audit.PAYLOAD_READ, event.customer_id, event.id)
     return found
 
@@ -208,6 +220,7 @@ def _view(row: _AttemptRow, reader: Actor, hidden: list[str]) -> Attempt:
         actor="staff" if is_anonymous else row.actor,
         method=row.method or "POST",
         url=reader.url(row.url),
+        request_headers=row.headers,
         error=row.error and reader.url(row.error),
         response_headers=echoes.masked_headers(if_readable(row.response_headers), hidden),
         response_body=echoes.masked(if_readable(row.response_body), hidden),

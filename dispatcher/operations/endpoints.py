@@ -52,7 +52,7 @@ def create(
         type_checks.check_subscription(services, actor, new.customer_id, new.event_types)
     values, secrets = endpoint_settings.of_new(services, new, readable)
     secrets = replace(secrets, request_digest=endpoint_settings.digest(new) if idempotency_key else None)
-    now, endpoint_id = clock.now(), imported_id or ids.new("ep")
+    now, endpoint_id = clock.now(), imported_id or ids.short("ep")
     values |= {
         **asdict(Health()),
         "id": endpoint_id,

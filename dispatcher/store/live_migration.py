@@ -2,12 +2,15 @@
 
 A migration holds every table, so it must be brief: it may add columns and tables, and change what is waiting.
 An index that it declares on the log is left out, and built afterwards from store/tables.py without that hold.
+One that it drops there goes last, so that no query is without an index meanwhile.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import tenacity
-from sqlalchemy import Connection, Index, MetaData, inspect, text
+from sqlalchemy import Column, Connection, Index, MetaData, Table, inspect, text
 from sqlalchemy.schema import CreateIndex, DropIndex
 
 from dispatcher.base.errors import Locked
@@ -18,6 +21,7 @@ if TYPE_CHECKING:
     from alembic.runtime.migration import MigrationContext
 
 _LOG = (tables.deliveries, tables.events, tables.event_references, tables.attempts)
+_REPLACED = ("webhook_events_by_time", "webhook_events_by_customer", "webhook_events_by_type")
 _VALID = text("SELECT indisvalid FROM pg_index WHERE indexrelid = to_regclass(:name)")
 
 # Everyone queues behind a migration that waits for a table, as for a backup's, so it soon steps back.
@@ -30,18 +34,19 @@ between_others = tenacity.retry(
 
 
 def prepare(context: "MigrationContext") -> None:
-    connection, create_index = context.connection, context.impl.create_index
+    connection = context.connection
     assert connection
-
-    def unless_on_the_log(index: Index, **options: Any) -> None:
-        if index.table is None or index.table.name not in (table.name for table in _LOG):
-            create_index(index, **options)
-
-    context.impl.create_index = unless_on_the_log  # type: ignore[method-assign]
+    for name in ("create_index", "drop_index"):
+        setattr(context.impl, name, partial(_unless_on_the_log, getattr(context.impl, name)))
     connection.exec_driver_sql("SET LOCAL lock_timeout = 50; SET LOCAL enable_seqscan = off")
     # All at the start, or work that holds one and wants another would keep spoiling it halfway.
     ours = set(inspect(connection).get_table_names()) & tables.metadata.tables.keys()
     connection.exec_driver_sql(f"LOCK TABLE {', '.join(sorted(ours))}")
+
+
+def _unless_on_the_log(change: Callable[..., None], index: Index, **options: Any) -> None:
+    if index.table is None or index.table.name not in (table.name for table in _LOG):
+        change(index, **options)
 
 
 def lacks_unique_index(connection: Connection) -> bool:
@@ -50,13 +55,16 @@ def lacks_unique_index(connection: Connection) -> bool:
     return not all(connection.scalar(_VALID, {"name": name}) for name in names)
 
 
-def build_missing_indexes(database: Database) -> None:
-    """Also those that an interrupted run left unusable."""
+def finish_indexes(database: Database) -> None:
+    """Builds the missing, and those that an interrupted run left unusable. Then drops the replaced."""
     with database.read() as connection:
         schema = connection.exec_driver_sql("SELECT current_schema()").scalar_one()
         for index in (each for table in _LOG for each in table.indexes):
             if not connection.scalar(_VALID, {"name": index.name}):
                 _build(connection, index, schema)
+        for name in _REPLACED:
+            column = Table(tables.events.name, MetaData(schema=schema), Column("id")).c.id
+            connection.execute(DropIndex(Index(name, column, postgresql_concurrently=True), if_exists=True))
 
 
 def _build(connection: Connection, declared: Index, schema: str) -> None:

@@ -32,7 +32,7 @@ def upgrade(database: Database, schema: str) -> None:
         if is_live:
             with _alone(database) as connection:
                 if _stored(connection, schema) == _latest(schema):
-                    live_migration.build_missing_indexes(database)
+                    live_migration.finish_indexes(database)
 
 
 def _is_live(database: Database, schema: str) -> bool:

@@ -180,9 +180,10 @@ events = Table(
     Column("erase_at", Timestamp),
     partial_index("webhook_events_by_uid", text(UID_KEY), where="uid IS NOT NULL", unique=True),
     _where_set("events", "erase_at", unique=False),
-    Index("webhook_events_by_time", "created_at", "id"),
-    Index("webhook_events_by_customer", "customer_id", "created_at", "id"),
-    Index("webhook_events_by_type", "type", "created_at", "id"),
+    # Lists break a tie by id, but ties are too rare for ids to be worth their bytes here.
+    Index("webhook_events_in_time", "created_at"),
+    Index("webhook_events_of_customer", "customer_id", "created_at"),
+    Index("webhook_events_of_type", "type", "created_at"),
     partial_index(
         "webhook_events_by_key",
         "idempotency_key",
@@ -270,7 +271,8 @@ attempts = Table(
     Column("trigger", Text, nullable=False),
     Column("actor", Text),
     Column("url", Text, nullable=False),
-    Column("request_headers", Json, nullable=False),
+    # Empty where `packed_headers` has them.
+    Column("request_headers", Json, nullable=False, default={}),
     Column("duration_ms", Integer, nullable=False),
     Column("status_code", Integer),
     Column("error_code", Text),
@@ -285,6 +287,7 @@ attempts = Table(
     Column("request_body", Sealed),
     # See core/batches.py.
     Column("batch_size", Integer),
+    Column("packed_headers", LargeBinary),
     Index("webhook_attempts_by_delivery", "delivery_id"),
 )
 

@@ -53,7 +53,7 @@ def test_sqlite_scans_nothing_that_grows(stack, customer, sink):
                 row[-1] for row in connection.exec_driver_sql(f"EXPLAIN QUERY PLAN {statement}", parameters)
             )
             # SQLite calls it a scan to read the first entry of an index, as for the oldest event.
-            scans = re.findall(rf"SCAN {GROWING}(?! USING (?:COVERING )?INDEX \w+_(?:by_time|due))", plan)
+            scans = re.findall(rf"SCAN {GROWING}(?! USING (?:COVERING )?INDEX \w+_(?:in_time|due))", plan)
             assert not scans, (statement, plan)
             assert not re.search(r"deliveries_by_customer\b", plan), (statement, plan)
 

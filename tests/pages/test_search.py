@@ -18,7 +18,10 @@ def test_one_box_finds_anything_however_it_was_pasted(stack, staff_as, customer,
             *(order, f" #{order.lower()}. ", f"“{order}”", f"\u200b{order}\u00a0", key),
             *(event, f'"webhook-id": "{event}",', f"we never got {event}!"),
         ],
-        f"deliveries/{names['delivery_id']}": [names["delivery_id"], attempt["id"]],
+        f"deliveries/{names['delivery_id']}": [
+            *(names["delivery_id"], names["delivery_id"].upper(), f"why did {names['delivery_id']} fail?"),
+            *(attempt["id"], f"see {attempt['id']} please"),
+        ],
         f"endpoints/{names['endpoint_id']}": [names["endpoint_id"], f"{url}/", url[7:]],
         "": [customer.id, f"zebra {unique} 100% ltd"],
     }

@@ -24,6 +24,7 @@ from dispatcher.queues.endpoint_queues import Offer
 from dispatcher.rules import credentials
 from dispatcher.rules.outcomes import UNACKNOWLEDGED
 from dispatcher.services import Services
+from dispatcher.store import packed_headers
 from dispatcher.store.rows import EXISTING_ENDPOINT, EndpointRow, Loaded
 from dispatcher.store.statements import among, insert_many, unindexed, update_many
 from dispatcher.store.tables import attempts, deliveries, endpoints
@@ -169,7 +170,7 @@ def _record(
                 "url": delivery.url,
                 "method": "POLL",
                 "is_raw": delivery.body_format == "raw",
-                "request_headers": headers,
+                "packed_headers": packed_headers.pack(headers, receipt),
                 "duration_ms": 0,
                 "error_code": UNACKNOWLEDGED,
                 "error": states.NOT_ACKNOWLEDGED,

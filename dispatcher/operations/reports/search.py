@@ -49,7 +49,7 @@ from dispatcher.views import Customer, Event, Verdict
 
 MOST = 10
 _LONGEST = 2048
-_OUR_ID = re.compile(r"(?:evt|msg|app|ep|dlv|att)_[0-9a-f]{33}")
+_OUR_ID = re.compile(r"(?:evt|msg|app|ep|dlv|att)_[0-9a-f]{13}(?:[0-9a-f]{20}|[0-9a-v]{6})")
 _HEADER_NAME = re.compile(r"""^["']?(?:webhook|svix)-id["']?\s*[:=]""", re.IGNORECASE)
 _URL_START = literal_column(URL_START, Text)
 _FEWEST_DIGITS = 3
