@@ -7,11 +7,13 @@ import asyncio
 import signal
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import repeat
 
 from bench import load, seed
 from bench.rig import AUTHORIZED, Rig, add_endpoints, api_request, batches, event
+from tests.pages.visitors import Visitor
 from tests.support.stack import Stack
 from tests.support.waiting import wait_for
 
@@ -72,6 +74,21 @@ def endless_bodies(rig: Rig, stack: Stack) -> Act:
 def unfinished_sign_ins(rig: Rig, stack: Stack) -> Act:
     start = head("/staff/sign-in", "Content-Length: 1000", has_key=False)
     return lambda: _connections(stack.port, rig.scaled(1050), lambda: [start + b"email="])
+
+
+def wrong_passwords(rig: Rig, stack: Stack) -> Act:
+    """As many as the throttle lets one address try."""
+    stranger = Visitor(stack)
+    stranger.get("/staff/sign-in")
+
+    def guess(number: int) -> None:
+        stranger.post("/staff/sign-in", 401, email=f"{number}@example.com", password="a guess")
+
+    def act() -> None:
+        with ThreadPoolExecutor(50) as pool:
+            list(pool.map(guess, range(rig.scaled(50))))
+
+    return act
 
 
 def trickling_emits(rig: Rig, stack: Stack) -> Act:
@@ -202,6 +219,7 @@ NUISANCES: dict[str, Callable[[Rig, Stack], Act]] = {
     NOTHING_CAN_BE_SENT: full_redis,
     "10 GB bodies without a key, declared and chunked": endless_bodies,
     "1,050 sign-ins never finish their body": unfinished_sign_ins,
+    "50 wrong passwords at once": wrong_passwords,
     "2,100 emits trickle": trickling_emits,
     "100 batches stop at 9 MB": unfinished_batches,
     "20 batches of 10 MiB at once": largest_batches,

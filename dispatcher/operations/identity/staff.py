@@ -6,23 +6,22 @@ from typing import Any, Literal
 
 from msgspec import Struct
 from sqlalchemy import Connection
-from werkzeug.security import generate_password_hash
 
 from dispatcher.base import clock, ids, tokens
-from dispatcher.base.errors import Conflict, Invalid, NotFound
+from dispatcher.base.errors import Conflict, NotFound
 from dispatcher.base.settings import Settings
 from dispatcher.contract import documents
 from dispatcher.contract.administration import NewAccount
 from dispatcher.contract.fields import StaffRole
 from dispatcher.core import audit
 from dispatcher.core.access import Actor
+from dispatcher.operations.identity import passwords
 from dispatcher.services import Services
 from dispatcher.store.records import Record
 from dispatcher.store.sign_in_tables import sign_in_tries, staff_accounts, staff_links, staff_sessions
 from dispatcher.store.statements import upsert
 from dispatcher.store.throttle import Throttle
 
-SHORTEST_PASSWORD = 12
 # The tightest limit is on the pair, so that a stranger's guesses do not lock an account's owner out.
 SIGN_IN_THROTTLE = Throttle(
     sign_in_tries, timedelta(minutes=15), {("email", "address"): 5, ("email",): 50, ("address",): 50}
@@ -79,7 +78,7 @@ def checked(email: str, role: str = "support") -> NewAccount:
 
 def add(services: Services, actor: Actor, email: str, role: StaffRole, password: str) -> Account:
     actor.require("administer")
-    new, password_hash = checked(email, role), hashed(password)
+    new, password_hash = checked(email, role), passwords.hashed(password)
     with services.database.write() as connection:
         row = insert(connection, new, password_hash=password_hash)
         if row is None:
@@ -119,7 +118,7 @@ def set_role(services: Services, actor: Actor, email: str, role: str, seen: str 
 
 def set_password(services: Services, actor: Actor, email: str, password: str) -> None:
     actor.require("administer")
-    password_hash = hashed(password)
+    password_hash = passwords.hashed(password)
     with services.database.write() as connection:
         replace_password(connection, actor, find(connection, email), password_hash)
 
@@ -173,15 +172,6 @@ def shut_out(connection: Connection, account: AccountRow, but: str = "") -> int:
     connection.execute(staff_links.delete().where(staff_links.c.account_id == account.id))
     others = staff_sessions.c.account_id == account.id, staff_sessions.c.digest != tokens.digest(but)
     return connection.execute(staff_sessions.delete().where(*others)).rowcount
-
-
-def hashed(password: str, repeated: str | None = None) -> str:
-    """Spaces around a password come from pasting, so they count neither here nor at sign-in."""
-    if len(password.strip()) < SHORTEST_PASSWORD:
-        raise Invalid(f"needs {SHORTEST_PASSWORD} or more characters.", field="password")
-    if repeated is not None and repeated.strip() != password.strip():
-        raise Invalid("was not typed the same way twice.", field="password")
-    return generate_password_hash(password.strip())
 
 
 def _lock_admins(connection: Connection) -> list[AccountRow]:

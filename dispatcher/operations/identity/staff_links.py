@@ -13,7 +13,7 @@ from dispatcher.base.errors import Conflict, Unauthenticated
 from dispatcher.base.settings import Settings
 from dispatcher.core import audit
 from dispatcher.core.access import Actor
-from dispatcher.operations.identity import staff, staff_sessions
+from dispatcher.operations.identity import passwords, staff, staff_sessions
 from dispatcher.operations.identity.staff import AccountRow
 from dispatcher.operations.identity.staff_sessions import Browser
 from dispatcher.services import Services
@@ -77,7 +77,7 @@ def use(services: Services, token: str, password: str, repeated: str, browser: B
     if link := look_up(services, token):
         if is_invitation := link.purpose == "invitation":
             staff_sessions.require_passwords(services.settings)
-        password_hash = staff.hashed(password, repeated) if is_invitation else None
+        password_hash = passwords.hashed(password, repeated) if is_invitation else None
         with services.database.write() as connection:
             account = staff.locked(connection, id=link.account_id)
             using = staff_links.delete().where(staff_links.c.digest == tokens.digest(token))

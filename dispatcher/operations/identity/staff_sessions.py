@@ -2,11 +2,9 @@
 
 import math
 from datetime import datetime, timedelta
-from functools import cache
 from typing import Literal, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, and_, func, select
-from werkzeug.security import check_password_hash, generate_password_hash
 
 from dispatcher.base import clock, tokens
 from dispatcher.base.errors import Forbidden, Invalid, Throttled, Unauthenticated
@@ -14,7 +12,7 @@ from dispatcher.base.settings import Settings
 from dispatcher.contract.text import plural, storable
 from dispatcher.core import audit
 from dispatcher.core.access import Actor
-from dispatcher.operations.identity import staff
+from dispatcher.operations.identity import passwords, staff
 from dispatcher.operations.identity.staff import Account, AccountRow
 from dispatcher.services import Services
 from dispatcher.store.sign_in_tables import staff_accounts, staff_sessions
@@ -126,7 +124,7 @@ def end_others(services: Services, token: str) -> None:
 def change_password(services: Services, browser: Browser, present: str, wanted: str, repeated: str) -> None:
     """Their other sessions end. The present password is asked for, since a screen may be left unlocked."""
     require_passwords(services.settings)
-    password_hash = staff.hashed(wanted, repeated)
+    password_hash = passwords.hashed(wanted, repeated)
     with services.database.read() as connection:
         holder = _require_holder(services.settings, connection, browser.token)
     account = _prove(services, holder.email, present, browser)
@@ -153,7 +151,7 @@ def _prove(services: Services, email: str, password: str, browser: Browser) -> A
         raise Throttled(
             f"Too many sign-ins have failed. Wait {plural(math.ceil(wait / 60), 'minute')}, then try again."
         )
-    if check_password_hash((account and account.password_hash) or _decoy(), password.strip()):
+    if passwords.matches(password, account.password_hash if account else None):
         return account
     record_failure(services, browser, "password", "wrong_password" if account else "no_account", known)
     return None
@@ -179,9 +177,3 @@ def _require_holder(settings: Settings, connection: Connection, token: str) -> A
     if account := _holder(settings, connection, token):
         return account
     raise Unauthenticated("Your session has ended.", code="signed_out")
-
-
-@cache
-def _decoy() -> str:
-    """Checked in place of a missing hash, so that the time taken does not reveal who has an account."""
-    return generate_password_hash(tokens.new("decoy"))
