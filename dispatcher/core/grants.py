@@ -48,6 +48,7 @@ class Held(msgspec.Struct, kw_only=True):
     at: datetime = clock.EPOCH
     access_token: str | None = None
     renew_at: datetime = clock.EPOCH
+    expires_at: datetime = clock.EPOCH
     refresh_token: str | None = None
     error: str | None = None
     retry_after: float = 0
@@ -64,6 +65,14 @@ class Held(msgspec.Struct, kw_only=True):
             and self.access_token == rejected
             and self.at > clock.after(-_REFUSED_FOR_SECONDS)
         )
+
+    def outlasting(self, failed: "Held") -> "Held":
+        """A token outlasts a failed renewal. The next comes halfway through what is left of its life."""
+        if self.settings != failed.settings or self.expires_at <= failed.at:
+            return failed
+        wait = max((self.expires_at - failed.at) / 2, timedelta(seconds=failed.retry_after))
+        renew_at = min(failed.at + wait, self.expires_at)
+        return replace(self, renew_at=renew_at, refresh_token=failed.refresh_token)
 
     def failure(self) -> Outcome:
         return Outcome("retry", TOKEN_ERROR, self.error, retry_after=self.retry_after)
@@ -159,7 +168,7 @@ class Grant:
                     until = clock.after(self._services.settings.request_timeout + _GRACE_SECONDS)
                     connection.execute(self._update, {"lease_until": until})
             if is_ours:
-                return self._ask(held, until, is_doubtful=rejected is not None)
+                return self._ask(held, until, rejected)
             time.sleep(wait := min(1.5 * wait, 1))
 
     @contextmanager
@@ -176,7 +185,7 @@ class Grant:
             row = connection.execute(self._row).one()
         return self._unsealed(row.tokens), row.lease_until
 
-    def _ask(self, before: Held, lease_until: datetime, *, is_doubtful: bool) -> Held:
+    def _ask(self, before: Held, lease_until: datetime, rejected: str | None) -> Held:
         refresh_token = self._client.refresh_token and (before.refresh_token or self._client.refresh_token)
         asked_at, held = clock.now(), before
         try:
@@ -187,11 +196,14 @@ class Grant:
                 at=clock.now(),
                 access_token=issued.access_token,
                 renew_at=asked_at + timedelta(seconds=lasts),
+                expires_at=asked_at + timedelta(seconds=issued.seconds),
                 refresh_token=refresh_token and (issued.refresh_token or refresh_token),
                 error=issued.error,
                 retry_after=issued.retry_after,
-                is_doubtful=is_doubtful,
+                is_doubtful=rejected is not None,
             )
+            if issued.error and before.access_token not in (None, rejected):
+                held = before.outlasting(held)
         finally:
             self._store(held, refresh_token, lease_until)
         return held

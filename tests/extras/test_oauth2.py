@@ -3,6 +3,7 @@ import json
 import re
 import shutil
 import signal
+from datetime import timedelta
 from pathlib import Path
 from urllib.parse import parse_qs
 
@@ -12,6 +13,10 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from sqlalchemy import select
 
+from dispatcher.base import clock
+from dispatcher.core.grants import Grants
+from dispatcher.core.steps import Sender
+from dispatcher.rules.credentials import OAuth2
 from dispatcher.store import tables
 from tests.integration import ONE_DATABASE
 from tests.pages.visitors import Visitor, hidden_fields, portal_link, staff_visitor, words
@@ -160,6 +165,28 @@ def test_a_token_is_renewed_before_it_expires(customer, sink):
         lambda: customer.delivery(customer.emit(), status="succeeded") and len(issuer.server.requests) > 1
     )
     assert len(issuer.hook.requests) == len(customer.deliveries())
+
+
+def test_a_token_serves_until_its_end_while_renewals_fail(stack, customer, sink, monkeypatch):
+    issuer, start = Issuer(sink), clock.now()
+    customer.endpoint(issuer.hook)
+    transport = Sender(stack.services).destinations["http"].transport
+    client = OAuth2(**issuer.settings, auth_method="client_secret_basic")
+    grant = Grants(stack.services, transport).of(customer.id, client, None)
+
+    def token_after(seconds, rejected=None):
+        monkeypatch.setattr(clock, "now", lambda: start + timedelta(seconds=seconds))
+        return grant.token(rejected).access_token, len(issuer.server.requests)
+
+    assert token_after(0) == ("access-token-1", 1)
+    issuer.server.answer(503)
+    assert [token_after(each) for each in (3550, 3570, 3580, 3601)] == [
+        *(("access-token-1", asked) for asked in (2, 2, 3)),
+        (None, 4),
+    ]
+    issuer.server.answer(issuer._issue, 503)
+    assert token_after(3602) == ("access-token-2", 5)
+    assert token_after(3603, rejected="access-token-2") == (None, 6)
 
 
 def test_an_endpoint_that_refuses_every_token_does_not_get_one_for_each_delivery(customer, sink):
