@@ -61,7 +61,7 @@
       const [answer, changed] = run(declare, parse(head), body, { log, info: log, warn: log, error: log, debug: log });
       return `${stringify({ ...answer, logs })}\n${changed ?? ""}`;
     } catch (error) {
-      const message = (error === null ? "InternalError: out of memory" : String(error)).slice(0, 500);
+      const message = String(error).slice(0, 500);
       return `${stringify({ error: message, stack: String(error?.stack).slice(0, 2000), logs })}\n`;
     }
   };

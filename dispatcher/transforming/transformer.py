@@ -32,6 +32,8 @@ _LONG_NUMBER = re.compile(rb"\d[\d.]{15}")
 _LIMITS = {
     INTERRUPTED: f"it ran for more than {MOST_SECONDS:g} s",
     "InternalError: out of memory": f"it needed more than {sandbox.MOST_MEMORY >> 20} MiB of memory",
+    # The engine throws this when it has no room left for an error.
+    "null": f"it needed more than {sandbox.MOST_MEMORY >> 20} MiB of memory, or threw null",
 }
 
 

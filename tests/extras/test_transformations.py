@@ -3,6 +3,7 @@ import os
 import re
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -12,7 +13,7 @@ from standardwebhooks import Webhook
 from dispatcher.client import Client
 from tests.integration import ONE_DATABASE
 from tests.pages.visitors import hidden_fields, staff_visitor, words
-from tests.support.processes import ROOT
+from tests.support.processes import ROOT, is_running
 from tests.support.waiting import wait_for
 
 EXACT = b'{ "id": 12345678901234567891, "price": 1.10, "note": "caf\\u00e9" }'
@@ -30,11 +31,11 @@ def emit_exact(customer, data=EXACT):
 
 
 def sandboxes(process):
-    return [
-        each
-        for each in psutil.Process(process.popen.pid).children()
-        if "sandbox.py" in " ".join(each.cmdline())
-    ]
+    found = []
+    for each in psutil.Process(process.popen.pid).children():
+        with suppress(psutil.NoSuchProcess):  # It may end between the two looks.
+            found += [each] if "sandbox.py" in " ".join(each.cmdline()) else []
+    return found
 
 
 def test_what_is_sent_is_signed_and_is_what_the_log_shows(customer, api, sink):
@@ -152,6 +153,7 @@ HOSTILE = {
     "(function deeper() { deeper() })()": "Maximum call stack",
     "webhook.rawPayload = 'x'.repeat(2 << 20)": "larger than 1 MiB",
     "webhook.rawPayload = 'a\\0b'": "must not hold NUL",
+    "throw null": "or threw null",
     "throw 'half \\ud800'": "half ?",
     "webhook.payload = webhook": "circular",
     "webhook.headers['webhook-signature'] = 'forged'": "set by the dispatcher",
@@ -218,7 +220,7 @@ def test_the_engines_process_holds_nothing_and_may_die(start_stack, sink):
     left = sandboxes(worker)
     worker.send(signal.SIGKILL)
     assert left
-    wait_for(lambda: not any(each.is_running() and each.status() != "zombie" for each in left))
+    wait_for(lambda: not any(is_running(each.pid) for each in left))
 
 
 @ONE_DATABASE

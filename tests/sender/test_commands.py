@@ -16,19 +16,21 @@ from rq.serializers import JSONSerializer
 from standardwebhooks import Webhook
 
 from tests.support.api import Api, Customer
-from tests.support.processes import DISPATCHER, ROOT, Process, environment, free_port, is_listening, run_cli
+from tests.support.processes import (
+    DISPATCHER,
+    ROOT,
+    Process,
+    environment,
+    free_port,
+    is_listening,
+    is_running,
+    run_cli,
+)
 from tests.support.servers import Redis
 from tests.support.stack import ADMIN_KEY, SECRET_KEY
 from tests.support.waiting import wait_for
 
 PROGRAMS = Path(sys.executable).parent
-
-
-def is_running(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def test_serve_runs_unconfigured_heals_itself_and_leaves_nothing_behind(tmp_path, sink):

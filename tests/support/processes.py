@@ -42,6 +42,13 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
 def environment(**settings):
     """The test's own environment without our settings, plus `settings`."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(_OURS)}
