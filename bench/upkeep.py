@@ -24,7 +24,7 @@ _SIZE = text("SELECT pg_database_size(current_database())")
 
 def retention(rig: Rig) -> Iterator[Figure]:
     """Nothing is old enough in the first period, which gives the p99 to compare with."""
-    period, periods = rig.scaled(60, 2), 7
+    period, periods = rig.scaled(60, 2), 12
 
     def emit(number: int, due: float) -> bytes:
         data = [{"sent": due, "text": incompressible()} for _ in range(_BATCH)]
@@ -47,7 +47,7 @@ def retention(rig: Rig) -> Iterator[Figure]:
     before, during = percentile(delays[each // 6 : each], 0.99), percentile(delays[2 * each :], 0.99)
     work = f"the database at {rate * _BATCH:,.0f} events/s, kept for {period} s, by period"
     measured = f"{', '.join(f'{size:,.0f}' for size in sizes)} MB"
-    yield Figure(work, measured, "levels off", sizes[-1] - sizes[-3] < sizes[0] * 0.2)
+    yield Figure(work, measured, "levels off", sizes[-1] - sizes[-5] < sizes[0] * 0.2)
     measured = f"{during:.0f} ms, against {before:.0f} ms before"
     yield Figure("  p99 from emit to arrival while old rows go", measured, "no rise", during <= before * 1.2)
 
