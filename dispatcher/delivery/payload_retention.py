@@ -16,7 +16,7 @@ from dispatcher.base.logs import log
 from dispatcher.delivery.retention import EVENTS_AT_ONCE, customers_past, cutoff_for, finished_among
 from dispatcher.operations.events import erase_payloads
 from dispatcher.services import Services
-from dispatcher.store import failures
+from dispatcher.store import failures, paging
 from dispatcher.store.chore_tables import spared_payloads
 from dispatcher.store.columns import Timestamp
 from dispatcher.store.statements import among, rarely_false, upsert
@@ -61,9 +61,7 @@ def _sweep(
 
     def erase_some(connection: Connection) -> bool:
         nonlocal cursor
-        rows = connection.execute(
-            old.where(tuple_(*order) > cursor).order_by(*order).limit(EVENTS_AT_ONCE)
-        ).all()
+        rows = paging.first(connection, old.where(tuple_(*order) > cursor), list(order), EVENTS_AT_ONCE)
         now = clock.now()
         # A scheduled event's age counts from its time.
         due = {row.id: (row.deliver_at or row.created_at) + (now - cutoff) for row in rows}

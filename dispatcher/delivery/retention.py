@@ -10,7 +10,7 @@ from dispatcher.base import clock, ids
 from dispatcher.base.errors import outage_reason
 from dispatcher.base.logs import log
 from dispatcher.services import Services
-from dispatcher.store import failures
+from dispatcher.store import failures, paging
 from dispatcher.store.statements import among, rarely_false
 from dispatcher.store.tables import customers, deliveries, events, recoveries
 
@@ -66,11 +66,10 @@ def _remove_before(services: Services, cutoff: datetime, *conditions: ColumnElem
 
     def remove_events(connection: Connection) -> bool:
         nonlocal cursor
-        old = select(*order).where(events.c.created_at < cutoff, tuple_(*order) > cursor, *conditions)
+        old = select(events.c.id).where(events.c.created_at < cutoff, tuple_(*order) > cursor, *conditions)
         old = old.where(rarely_false(events.c.deliver_at.is_(None) | (events.c.deliver_at < cutoff)))
         # Both locks make a concurrent backfill or resend either come first and be seen, or find nothing.
-        locking = old.order_by(*order).limit(EVENTS_AT_ONCE).with_for_update(skip_locked=True)
-        rows = connection.execute(locking).all()
+        rows = paging.first(connection, old.with_for_update(skip_locked=True), list(order), EVENTS_AT_ONCE)
         try:
             with connection.begin_nested():
                 finished = finished_among(connection, [row.id for row in rows])
@@ -80,7 +79,7 @@ def _remove_before(services: Services, cutoff: datetime, *conditions: ColumnElem
                 raise
             # A damaged row keeps its own chunk, and no later one.
             log.error("retention_skipped", first_event_id=rows[0].id, reason=outage_reason(error))
-        cursor = tuple(rows[-1]) if rows else cursor
+        cursor = tuple(rows[-1][-2:]) if rows else cursor
         return len(rows) == EVENTS_AT_ONCE
 
     services.database.in_chunks(remove_events)

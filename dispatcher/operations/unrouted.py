@@ -44,7 +44,7 @@ def count(connection: Connection, endpoint: EndpointRow, wanted: Wanted) -> int:
         return connection.execute(statement.with_only_columns(func.count())).scalar_one()
     total, cursor = 0, None
     while True:
-        drafts, cursor = _passing(connection, _chunk_after(statement, cursor), endpoint)
+        drafts, cursor = _passing(connection, statement, cursor, endpoint)
         total += len(drafts)
         if cursor is None:
             return total
@@ -59,8 +59,8 @@ def send_some(
         select(endpoints.c.id).where(endpoints.c.id == endpoint.id).with_for_update(key_share=True)
     )
     # The shared lock keeps a payload from being erased until its new delivery can be seen.
-    chunk = _chunk_after(_missed(endpoint, wanted), cursor).with_for_update(read=True, of=events)
-    drafts, cursor = _passing(connection, chunk, endpoint)
+    missed = _missed(endpoint, wanted).with_for_update(read=True, of=events)
+    drafts, cursor = _passing(connection, missed, cursor, endpoint)
     return lifecycle.create(
         connection, [each.to(endpoint) for each in drafts[:most]], "recover", actor
     ), cursor
@@ -97,18 +97,15 @@ def _missed(endpoint: EndpointRow, wanted: Wanted) -> Select[Any]:
     return statement
 
 
-def _chunk_after(statement: Select[Any], cursor: Cursor) -> Select[Any]:
-    order = events.c["created_at", "id"]
-    if cursor:
-        statement = statement.where(tuple_(*order) > (clock.from_microseconds(cursor[0]), cursor[1]))
-    return statement.order_by(*order).limit(_EVENTS_AT_ONCE)
-
-
 def _passing(
-    connection: Connection, chunk: Select[Any], endpoint: EndpointRow
+    connection: Connection, statement: Select[Any], cursor: Cursor, endpoint: EndpointRow
 ) -> tuple[list[routing.Draft], Cursor]:
     """The events of a chunk that can be read and meet the endpoint's filter, and the next chunk's cursor."""
-    rows = EventRow.all(connection, chunk)
+    order = [events.c.created_at, events.c.id]
+    if cursor:
+        statement = statement.where(tuple_(*order) > (clock.from_microseconds(cursor[0]), cursor[1]))
+    found = paging.first(connection, statement, order, _EVENTS_AT_ONCE)
+    rows = [EventRow(*row[: -len(order)]) for row in found]
     drafts = (routing.Draft(view_event(row), row.data) for row in rows if isinstance(row.data, bytes))
     cursor = (
         (clock.to_microseconds(rows[-1].created_at), rows[-1].id) if len(rows) == _EVENTS_AT_ONCE else None

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Annotated, Any, TypeVar
 
 import msgspec
-from sqlalchemy import Column, ColumnElement, Connection, Select, func, literal, select, tuple_
+from sqlalchemy import Column, ColumnElement, Connection, Row, Select, func, literal, select, tuple_
 
 from dispatcher.base import ids
 from dispatcher.base.errors import Invalid
@@ -39,16 +39,13 @@ def page(
 ) -> Page[T]:
     """`statement` selects the columns of `record`, and `order` is unique."""
     cursor, count = query.cursor or "", None
-    newest_first = [column.desc() for column in order]
     if query.with_count:
-        some = statement.with_only_columns(order[-1]).order_by(*newest_first).limit(COUNT_UP_TO + 1)
+        some = statement.with_only_columns(order[0]).order_by(order[0].desc()).limit(COUNT_UP_TO + 1)
         count = connection.scalar(select(func.count()).select_from(some.subquery()))
     goes_back = cursor.startswith(BACK)
     if cursor not in ("", OLDEST):
         statement = statement.where(*_beyond(_position(cursor.removeprefix(BACK), order), order, goes_back))
-    statement = statement.order_by(*(order if goes_back else newest_first))
-    keyed = statement.limit(query.limit + 1).add_columns(*(column.label(None) for column in order))
-    found = connection.execute(keyed).all()
+    found = first(connection, statement, order, query.limit + 1, is_descending=not goes_back)
     rows, has_more = found[: query.limit], len(found) > query.limit
     has_older, has_newer = (cursor != OLDEST, has_more) if goes_back else (has_more, bool(cursor))
     rows = rows[::-1] if goes_back else rows
@@ -58,6 +55,30 @@ def page(
         BACK + cursor_at(rows[0][-len(order) :]) if rows and has_newer else None,
         count,
     )
+
+
+def first(
+    connection: Connection,
+    statement: Select[Any],
+    order: Sequence[Column[Any]],
+    most: int,
+    *,
+    is_descending: bool = False,
+) -> Sequence[Row[Any]]:
+    """Each row ends with its values of `order`.
+
+    An index may end at a time, without the id that breaks ties. Asked for both, a planner might sort every
+    match. So the time alone is tried first, and only rows that it found to have a tie are sorted.
+    """
+    keyed = statement.add_columns(*(column.label(None) for column in order))
+    directed = [column.desc() if is_descending else column for column in order]
+    if isinstance(order[0].type, Timestamp):
+        rows = connection.execute(keyed.order_by(directed[0]).limit(most + 1)).all()
+        times = [row[-len(order)] for row in rows]
+        if len(set(times)) == len(times):
+            return rows[:most]
+        keyed = keyed.where(order[0] >= times[-1] if is_descending else order[0] <= times[-1])
+    return connection.execute(keyed.order_by(*directed).limit(most)).all()
 
 
 def cursor_at(position: Sequence[Any]) -> str:

@@ -180,7 +180,7 @@ events = Table(
     Column("erase_at", Timestamp),
     partial_index("webhook_events_by_uid", text(UID_KEY), where="uid IS NOT NULL", unique=True),
     _where_set("events", "erase_at", unique=False),
-    # Lists break a tie by id, but ties are too rare for ids to be worth their bytes here.
+    # Lists break a tie by id, but ties are too rare for ids to be worth their bytes. See `paging.first`.
     Index("webhook_events_in_time", "created_at"),
     Index("webhook_events_of_customer", "customer_id", "created_at"),
     Index("webhook_events_of_type", "type", "created_at"),

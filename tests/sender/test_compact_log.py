@@ -1,15 +1,22 @@
 """What keeps the log small must lose nothing."""
 
 import random
+from contextlib import closing
+from unittest import mock
 
 import pytest
 from msgspec import Raw
 
+from bench import seed
 from dispatcher.base import clock, ids
-from dispatcher.contract.inputs import NewEvent
+from dispatcher.contract.inputs import DeliveryQuery, EventQuery, NewEvent
 from dispatcher.core.access import SYSTEM
+from dispatcher.operations import events, unrouted
 from dispatcher.operations.emitting import Emitter
-from dispatcher.store import packed_headers, tables
+from dispatcher.services import Services
+from dispatcher.store import packed_headers, paging, tables
+from dispatcher.store.rows import EndpointRow
+from tests.support.costs import most_rows_sorted, plan_of, watching
 
 ATTEMPT = "att_663d502db23e1c18c0df4ecad64d0792c"
 HEADERS = {
@@ -62,13 +69,49 @@ def test_an_emit_outlives_a_delivery_id_that_another_process_has_made(stack, cus
     assert len({request.headers["webhook-id"] for request in hook.wait(2)}) == 2
 
 
-def test_events_of_one_microsecond_are_each_listed_once(stack, customer):
-    made = sorted(each["id"] for each in customer.emit_many(7))
-    theirs = tables.events.update().where(tables.events.c.customer_id == customer.id)
+@pytest.mark.parametrize("seed_number", range(3))
+def test_events_that_share_a_microsecond_are_each_listed_once(stack, customer, seed_number):
+    pick, now = random.Random(seed_number).randrange, clock.to_microseconds(clock.now())
+    made = sorted(((now + pick(12), each["id"]) for each in customer.emit_many(20)), reverse=True)
     with stack.services.database.write() as connection:
-        connection.execute(theirs.values(created_at=clock.now()))
-    listed, cursor = [], None
-    for _ in range(4):
-        page = stack.api.get("/v1/events", customer=customer.id, limit=2, cursor=cursor)
-        listed, cursor = listed + [each["id"] for each in page["data"]], page["next_cursor"]
-    assert (listed, cursor) == (made[::-1], None)
+        for time, event_id in made:
+            its = tables.events.update().where(tables.events.c.id == event_id)
+            connection.execute(its.values(created_at=clock.from_microseconds(time)))
+
+    def pages(cursor, onward):
+        page = events.list_events(
+            stack.services, SYSTEM, EventQuery(customer=customer.id, limit=2, cursor=cursor)
+        )
+        return [
+            [each.id for each in page.data],
+            *(pages(at, onward) if (at := getattr(page, onward)) else []),
+        ]
+
+    wanted = [[one, other] for (_, one), (_, other) in zip(made[::2], made[1::2], strict=True)]
+    assert pages(None, "next_cursor") == pages(paging.OLDEST, "previous_cursor")[::-1] == wanted
+
+
+@pytest.mark.parametrize("backend", ["postgresql"], indirect=True)
+def test_no_chunk_of_events_is_found_by_sorting_them_all(start_stack, sink):
+    """Neither with the worker's settings, nor for a customer whom the statistics do not know."""
+    stack = start_stack(workers=0)
+    customer, database = stack.customer(), stack.services.database
+    for customer.id in ("known0", "long0"):
+        customer.endpoint(sink.hook())
+    seed.log(database, range(3000), "known", 1, "succeeded")
+    with mock.patch.object(seed, "settle"):
+        with database.write() as connection:
+            connection.exec_driver_sql("ALTER TABLE webhook_events SET (autovacuum_enabled = off)")
+        seed.log(database, range(3000, 6000), "long", 1, "succeeded")
+    late = tables.endpoints.c.id == customer.endpoint(sink.hook())["id"]
+    with closing(Services(stack.services.settings, for_worker=True)) as worker:
+        with watching(worker) as (statements, _), worker.database.write() as connection:
+            endpoint = EndpointRow.one(connection, EndpointRow.select().where(late))
+            wanted = unrouted.Wanted(DeliveryQuery(), None, clock.now())
+            _, cursor = unrouted.send_some(connection, endpoint, wanted, None, 50, "ada")
+            unrouted.send_some(connection, endpoint, wanted, cursor, 50, "ada")
+            events.list_events(worker, SYSTEM, EventQuery(customer="long0"))
+        chunks = [each for each in statements if "ORDER BY webhook_events" in each[0]]
+        assert len(chunks) == 3
+        with worker.database.read() as connection:
+            assert [most_rows_sorted(plan_of(connection, *each)) for each in chunks] == [0] * 3
