@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from datetime import timedelta
 
-from sqlalchemy import Column, ColumnElement, Connection, Index, MetaData, Table, select
+from sqlalchemy import Column, ColumnElement, Connection, Index, MetaData, Table, func, select
 
 from dispatcher.base import clock, ids
 from dispatcher.store.columns import Key
@@ -55,6 +55,12 @@ class Throttle:
                 # A refused try tests no password, so it does not prolong the wait.
                 connection.execute(tries.delete().where(tries.c.id == this_try))
         return wait
+
+    def take_back(self, database: Database, **traits: str) -> None:
+        """One try that was counted, and then tested no password."""
+        latest = select(func.max(self._table.c.id)).where(*self._having(traits)).correlate(None)
+        with database.write() as connection:
+            connection.execute(self._table.delete().where(self._table.c.id == latest.scalar_subquery()))
 
     def forgive(self, connection: Connection, **traits: str) -> None:
         connection.execute(self._table.delete().where(*self._having(traits)))

@@ -3,9 +3,9 @@
 import gevent
 import pytest
 
-from dispatcher.base.errors import Overloaded
-from dispatcher.operations.identity import passwords
-from tests.pages.visitors import PASSWORD
+from dispatcher.base.errors import Overloaded, Throttled, Unauthenticated
+from dispatcher.operations.identity import passwords, staff_sessions
+from tests.pages.visitors import PASSWORD, new_account
 
 
 @pytest.mark.parametrize(
@@ -17,3 +17,19 @@ def test_other_requests_go_on_during_a_hash_and_another_hash_waits(work, monkeyp
     assert "Try again shortly" in str(second.get().value)
     first.get()
     assert passwords.matches(f" {PASSWORD}\n", passwords.hashed(PASSWORD))
+
+
+def test_a_sign_in_that_found_no_turn_is_no_guess_and_forgives_none(stack, monkeypatch):
+    email = new_account(stack)
+    monkeypatch.setattr(passwords, "_WAIT_FOR_TURN", 0)
+
+    def refused(problem, password, times):
+        for _ in range(times):
+            with pytest.raises(problem):
+                staff_sessions.sign_in(stack.services, email, password, staff_sessions.Browser(email))
+
+    refused(Unauthenticated, "a wrong guess", 4)
+    with passwords._turn:
+        refused(Overloaded, PASSWORD, 3)
+    refused(Unauthenticated, "a wrong guess", 1)
+    refused(Throttled, PASSWORD, 1)

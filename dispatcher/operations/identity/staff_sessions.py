@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from sqlalchemy import ColumnElement, Connection, and_, func, select
 
 from dispatcher.base import clock, tokens
-from dispatcher.base.errors import Forbidden, Invalid, Throttled, Unauthenticated
+from dispatcher.base.errors import Forbidden, Invalid, Overloaded, Throttled, Unauthenticated
 from dispatcher.base.settings import Settings
 from dispatcher.contract.text import plural, storable
 from dispatcher.core import audit
@@ -142,7 +142,8 @@ def require_passwords(settings: Settings) -> None:
 def _prove(services: Services, email: str, password: str, browser: Browser) -> AccountRow | None:
     """A failure names only an address that has an account, since people type passwords there too."""
     theirs = AccountRow.select().where(staff_accounts.c.email == (email if email.isprintable() else ""))
-    wait = staff.SIGN_IN_THROTTLE.count(services.database, email=tokens.digest(email), address=browser.ip)
+    traits = {"email": tokens.digest(email), "address": browser.ip}
+    wait = staff.SIGN_IN_THROTTLE.count(services.database, **traits)
     with services.database.read() as connection:
         account = AccountRow.first(connection, theirs)
     known = account.email if account else None
@@ -151,8 +152,12 @@ def _prove(services: Services, email: str, password: str, browser: Browser) -> A
         raise Throttled(
             f"Too many sign-ins have failed. Wait {plural(math.ceil(wait / 60), 'minute')}, then try again."
         )
-    if passwords.matches(password, account.password_hash if account else None):
-        return account
+    try:
+        if passwords.matches(password, account.password_hash if account else None):
+            return account
+    except Overloaded:
+        staff.SIGN_IN_THROTTLE.take_back(services.database, **traits)
+        raise
     record_failure(services, browser, "password", "wrong_password" if account else "no_account", known)
     return None
 

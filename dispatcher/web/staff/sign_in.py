@@ -6,7 +6,7 @@ from flask import Response, g, make_response, request, url_for
 from flask.typing import ResponseReturnValue
 
 from dispatcher.base import tokens
-from dispatcher.base.errors import Forbidden, Invalid, Problem, Throttled, Unauthenticated
+from dispatcher.base.errors import Forbidden, Invalid, Overloaded, Problem, Throttled, Unauthenticated
 from dispatcher.operations.identity import staff_links, staff_sessions
 from dispatcher.web.context import services
 from dispatcher.web.pages import protection
@@ -27,7 +27,7 @@ def sign_in() -> ResponseReturnValue:
         protection.require_csrf_token()  # First, since it also limits the form's size.
         email, password = request.form.get("email", ""), request.form.get("password", "")
         return _signed_in(staff_sessions.sign_in(services(), email, password, browser()), wanted)
-    except (Forbidden, Throttled, Unauthenticated) as problem:
+    except (Forbidden, Overloaded, Throttled, Unauthenticated) as problem:
         return _form(problem)
 
 
