@@ -68,7 +68,7 @@ class Held(msgspec.Struct, kw_only=True):
 
     def outlasting(self, failed: "Held") -> "Held":
         """A token outlasts a failed renewal. The next comes halfway through what is left of its life."""
-        if self.settings != failed.settings or self.expires_at <= failed.at:
+        if self.expires_at <= failed.at:
             return failed
         wait = max((self.expires_at - failed.at) / 2, timedelta(seconds=failed.retry_after))
         renew_at = min(failed.at + wait, self.expires_at)
@@ -202,8 +202,10 @@ class Grant:
                 retry_after=issued.retry_after,
                 is_doubtful=rejected is not None,
             )
-            if issued.error and before.access_token not in (None, rejected):
-                held = before.outlasting(held)
+            # A trial of other settings may have taken the stored token's place.
+            last = before if before.settings == self._settings else self._held
+            if issued.error and last.access_token not in (None, rejected):
+                held = last.outlasting(held)
         finally:
             self._store(held, refresh_token, lease_until)
         return held

@@ -170,23 +170,26 @@ def test_a_token_is_renewed_before_it_expires(customer, sink):
 def test_a_token_serves_until_its_end_while_renewals_fail(stack, customer, sink, monkeypatch):
     issuer, start = Issuer(sink), clock.now()
     customer.endpoint(issuer.hook)
-    transport = Sender(stack.services).destinations["http"].transport
-    client = OAuth2(**issuer.settings, auth_method="client_secret_basic")
-    grant = Grants(stack.services, transport).of(customer.id, client, None)
+    grants = Grants(stack.services, Sender(stack.services).destinations["http"].transport)
+    saved = issuer.settings | {"auth_method": "client_secret_basic", "refresh_token": issuer.refresh_token}
 
-    def token_after(seconds, rejected=None):
+    def token_after(seconds, rejected=None, **changed):
         monkeypatch.setattr(clock, "now", lambda: start + timedelta(seconds=seconds))
-        return grant.token(rejected).access_token, len(issuer.server.requests)
+        held = grants.of(customer.id, OAuth2(**saved | changed), None).token(rejected)
+        return held.access_token, len(issuer.server.requests)
 
     assert token_after(0) == ("access-token-1", 1)
-    issuer.server.answer(503)
-    assert [token_after(each) for each in (3550, 3570, 3580, 3601)] == [
-        *(("access-token-1", asked) for asked in (2, 2, 3)),
-        (None, 4),
+    issuer.refresh_token = "rotated in a failure"
+    rotating = Answer(200, json.dumps({"refresh_token": issuer.refresh_token}).encode())
+    issuer.server.answer(401, 503, rotating, Answer(429, headers={"retry-after": "30"}), 503)
+    assert token_after(1, client_secret="mistyped in a trial") == (None, 2)
+    assert [token_after(each) for each in (3550, 3570, 3580, 3591, 3599, 3601)] == [
+        *(("access-token-1", asked) for asked in (3, 3, 4, 5, 5)),
+        (None, 6),
     ]
     issuer.server.answer(issuer._issue, 503)
-    assert token_after(3602) == ("access-token-2", 5)
-    assert token_after(3603, rejected="access-token-2") == (None, 6)
+    assert token_after(3602) == ("access-token-2", 7)
+    assert token_after(3603, rejected="access-token-2") == (None, 8)
 
 
 def test_an_endpoint_that_refuses_every_token_does_not_get_one_for_each_delivery(customer, sink):
