@@ -80,6 +80,11 @@ def has_tls(scheme: str) -> bool:
     return scheme.lower().endswith("s")
 
 
+def bracketed(host: str) -> str:
+    """As it stands before a port, where an IPv6 address needs brackets."""
+    return f"[{host}]" if ":" in host else host
+
+
 def origin_at(scheme: str, authority: str, usual_port: int) -> Origin:
     """For a scheme other than HTTP's."""
     return Origin(

@@ -35,6 +35,11 @@ class Message(NamedTuple):
     def content_type(self) -> str:
         return self.own_headers.get("content-type", "application/json")
 
+    @property
+    def attributes(self) -> dict[str, str]:
+        """What a queue or a broker carries beside the body."""
+        return {**self.headers, "content-type": self.content_type}
+
 
 class Field(NamedTuple):
     """One of a kind's `credentials`."""

@@ -9,7 +9,7 @@ from urllib.parse import unquote_to_bytes, urlsplit
 
 from dispatcher.base.errors import Unavailable
 from dispatcher.base.settings import Settings
-from dispatcher.contract.urls import Origin
+from dispatcher.contract.urls import Origin, bracketed
 from dispatcher.destinations import egress
 from dispatcher.destinations.failures import DeniedByProxy
 from dispatcher.destinations.http.responses import BoundedResponse
@@ -57,7 +57,7 @@ def _connect(address: str, port: int, settings: Settings, timeout: float | None)
 def _tunnel(address: str, port: int, settings: Settings, timeout: float | None) -> socket.socket:
     """The proxy is given the address that was checked, never the name."""
     proxy = urlsplit(settings.egress_proxy or "")
-    authority = f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
+    authority = f"{bracketed(address)}:{port}"
     lines = [f"CONNECT {authority} HTTP/1.1", f"Host: {authority}"]
     if proxy.username:
         token = base64.b64encode(unquote_to_bytes(f"{proxy.username}:{proxy.password or ''}")).decode()

@@ -1,6 +1,7 @@
 """Reading attempts: what was sent, and what came back."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, case, func, select
@@ -169,7 +170,7 @@ def bodies(services: Services, actor: Actor, delivery_id: str, whole: str | None
         enveloped = envelope(
             event.id, event.type, event.timestamp, event.customer_id, event.data, test=event.test
         )
-        found = {}
+        found, its_endpoint = {}, cache(lambda: find(connection, actor, EndpointRow, delivery.endpoint_id))
         for changed, *columns in connection.execute(theirs).all():
             row = _Request(*columns)
             if whole:
@@ -178,12 +179,7 @@ def bodies(services: Services, actor: Actor, delivery_id: str, whole: str | None
                 continue
             is_raw = row.is_raw
             if is_raw is None:
-                is_raw = (
-                    _format_then(
-                        connection, find(connection, actor, EndpointRow, delivery.endpoint_id), row.id
-                    )
-                    == "raw"
-                )
+                is_raw = _format_then(connection, its_endpoint(), row.id) == "raw"
             found[row.id] = changed[:most] if changed is not None else raw if is_raw else enveloped
     audit.record_reading(services, actor, audit.PAYLOAD_READ, event.customer_id, event.id)
     return found

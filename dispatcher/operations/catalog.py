@@ -1,6 +1,6 @@
 """The event catalog: what each type means, an example of its data, and the schema that its data must fit."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
@@ -22,9 +22,6 @@ from dispatcher.store.statements import among, has_name
 from dispatcher.store.tables import event_types
 from dispatcher.views import EventType, Page
 
-_SCHEMAS = select(event_types.c.name, event_types.c.schema).where(
-    among(event_types.c.name, "names"), event_types.c.schema.is_not(None), event_types.c.enforced
-)
 _DOCUMENTS = ("schema", "example", "versions")
 MISSING = "The catalog has no such event type."
 
@@ -148,11 +145,6 @@ def delete(services: Services, actor: Actor, name: str) -> None:
         replaced = event_types.update().where(event_types.c.successor == name)
         connection.execute(replaced.values(successor=None, updated_at=clock.now()))
         audit.record(connection, actor, "event_type.deleted", target=name)
-
-
-def schemas_of(connection: Connection, names: Iterable[str]) -> dict[str, bytes]:
-    """One statement, however many types are asked about."""
-    return {row.name: row.schema for row in connection.execute(_SCHEMAS, {"names": names})}
 
 
 def example_and_schema(connection: Connection, actor: Actor, name: str) -> tuple[bytes | None, bytes | None]:

@@ -35,4 +35,4 @@ def server_of(url: str) -> str:
     """Its start, up to the path, as it is signed."""
     scheme, host, port = urls.parse(url).origin
     is_usual = (scheme, port) in (("https", 443), ("http", 80))
-    return f"{scheme}://{f'[{host}]' if ':' in host else host}{'' if is_usual else f':{port}'}"
+    return f"{scheme}://{urls.bracketed(host)}{'' if is_usual else f':{port}'}"

@@ -75,7 +75,7 @@ class Service(ABC):
         keys = Credentials(secrets.login["access_key_id"], secrets.login_secrets["secret_access_key"])
         self.signer(keys, self.name, aws.region_of(message.url, secrets.login)).add_auth(request)
         target = urls.Target(urls.parse(message.url).origin, path)
-        logged = {**message.headers, "content-type": message.content_type, "authorization": MASK}
+        logged = {**message.attributes, "authorization": MASK}
         identity = Identity.of(message.endpoint_id, secrets.tls)
         return Request(target, USUAL_HEADERS | dict(request.headers.items()), body, logged, method, identity)
 

@@ -72,10 +72,12 @@ class Broker:
         outcome = line.send(message)
         if len(self._lines) > _MOST_IDLE and not (oldest := next(iter(self._lines.items())))[1].users:
             self._lines.pop(oldest[0]).close()
-        headers = {**message.headers, "content-type": message.content_type}
         # A copy, since a failure is shared by all who were in the same batch.
         return dataclasses.replace(
-            outcome, answer=dataclasses.replace(outcome.answer), method=self.method, sent_headers=headers
+            outcome,
+            answer=dataclasses.replace(outcome.answer),
+            method=self.method,
+            sent_headers=message.attributes,
         )
 
     def tidy(self) -> None:

@@ -15,7 +15,7 @@ from urllib3 import HTTPConnectionPool, HTTPHeaderDict, HTTPResponse, HTTPSConne
 from urllib3.connection import HTTPConnection, HTTPSConnection
 
 from dispatcher.base.settings import Settings
-from dispatcher.contract.urls import Origin, Target
+from dispatcher.contract.urls import Origin, Target, bracketed
 from dispatcher.destinations import sockets
 from dispatcher.destinations.http.responses import BoundedResponse
 from dispatcher.destinations.trust import Contexts, Identity
@@ -119,7 +119,7 @@ class _Guarded(HTTPConnection):
 
     @cached_property
     def _authority(self) -> str:
-        host = f"[{self.host}]" if ":" in self.host else self.host
+        host = bracketed(self.host)
         return host if self.port == self.default_port else f"{host}:{self.port}"
 
 

@@ -120,7 +120,7 @@ class _Link:
 
 
 def _advertised(scheme: str, host: str, port: int) -> urls.Origin:
-    return urls.origin_at(scheme, f"[{host}]:{port}" if ":" in host else f"{host}:{port}", USUAL_PORT)
+    return urls.origin_at(scheme, f"{urls.bracketed(host)}:{port}", USUAL_PORT)
 
 
 def _records(messages: list[Message]) -> bytes:
@@ -134,13 +134,12 @@ def _records(messages: list[Message]) -> bytes:
         batch_size=1 << 30,
     )
     for offset, message in enumerate(messages):
-        headers = {**message.headers, "content-type": message.content_type}
         batch.append(
             offset,
             None,
             message.group.encode(),
             message.body,
-            [(name, value.encode()) for name, value in headers.items()],
+            [(name, value.encode()) for name, value in message.attributes.items()],
         )
     return bytes(batch.build())
 

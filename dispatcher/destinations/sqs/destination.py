@@ -15,12 +15,12 @@ class Sqs(Service):
     name, place = "sqs", "queue"
 
     def request(self, message: Message) -> tuple[str, str, dict[str, str], bytes]:
-        attributes = {**message.headers, "content-type": message.content_type}
         fields = {
             "QueueUrl": message.url,
             "MessageBody": message.body.decode(),
             "MessageAttributes": {
-                name: {"DataType": "String", "StringValue": value} for name, value in attributes.items()
+                name: {"DataType": "String", "StringValue": value}
+                for name, value in message.attributes.items()
             },
         }
         if message.url.endswith(".fifo"):

@@ -26,7 +26,7 @@ class Step(NamedTuple):
 
 
 def is_from_svix(made_id: str | None) -> bool:
-    """Ours are longer."""
+    """Ours are longer or shorter."""
     return len((made_id or "").partition("_")[2]) == 27
 
 
