@@ -18,6 +18,7 @@ from dispatcher.contract.fields import (
     Progress,
 )
 from dispatcher.contract.inputs import Condition, OAuth2, Tls, Transformation
+from dispatcher.contract.labels import DeliveryState, HealthState
 from dispatcher.contract.signing import LegacyStyle, Scheme
 
 T = TypeVar("T")
@@ -106,6 +107,8 @@ class Verdict(Struct, kw_only=True):
     code: str
     summary: str
     next_step: str
+    # Its delivery's, if it has one.
+    state: DeliveryState | None = None
 
 
 class EventDetail(Event, kw_only=True):
@@ -200,7 +203,10 @@ class EndpointSecret(Struct):
 
 
 class Delivery(Struct, kw_only=True):
-    """`url` is where the last attempt went, masked. `replay` is how the last resend of a success is going."""
+    """`url` is where the last attempt went, masked. `replay` is how the last resend of a success is going.
+
+    `state` is the word that the pages show. Unlike `status`, it says why a pending delivery waits.
+    """
 
     id: str
     customer: str
@@ -227,6 +233,9 @@ class Delivery(Struct, kw_only=True):
     # Why a resend now would be one too many: it is being sent, or a resend is waiting.
     busy: str | None = None
     deliver_at: datetime | None = None
+    state: DeliveryState | None = None
+    # Where a resend would go, masked.
+    endpoint_url: str | None = None
 
 
 class Attempt(Struct, kw_only=True):
@@ -264,9 +273,10 @@ class DeliveryDetail(Delivery, kw_only=True):
 
 
 class Recovery(Struct, kw_only=True):
-    """`id` is null for a dry run. `done` of `count` deliveries have been queued again so far.
+    """`id` is null for a dry run. It has queued `done` of the `count` deliveries again, or dismissed them.
 
-    Of those, `succeeded` have arrived, `failed` were given up or stopped, and `pending` are on their way.
+    Of all `count`, `succeeded` have arrived, `failed` have not, `pending` are waiting, and `left_out` are no
+    longer in the log or in the endpoint's subscription. `outcome` is `succeeded` only if all have arrived.
     """
 
     id: str | None
@@ -277,6 +287,13 @@ class Recovery(Struct, kw_only=True):
     succeeded: int = 0
     failed: int = 0
     pending: int = 0
+    left_out: int = 0
+    outcome: Progress | None = None
+    customer: str | None = None
+    actor: str | None = None
+    description: str | None = None
+    dismiss: bool = False
+    created_at: datetime | None = None
 
 
 class Cleanup(Struct, kw_only=True):
@@ -314,6 +331,17 @@ class Backlog(Struct, kw_only=True):
     oldest_created_at: datetime | None
 
 
+class Health(Struct):
+    """How an endpoint is doing, in the words that the pages show."""
+
+    state: HealthState
+    summary: str
+    next_step: str
+    since: datetime | None = None
+    # Its deliveries wait, because it asked for that or keeps failing.
+    is_on_hold: bool = False
+
+
 class EndpointStats(Struct, kw_only=True):
     """`failed` and `skipped` count stored deliveries; the percentiles cover the latest 200.
 
@@ -327,6 +355,7 @@ class EndpointStats(Struct, kw_only=True):
     p95_duration_ms: int | None
     attempts: Traffic
     backlog_expires_at: datetime | None = None
+    health: Health | None = None
 
 
 class ApiKey(Struct, kw_only=True):

@@ -1,4 +1,12 @@
-"""Why a delivery failed, was skipped or was cancelled. An attempt's `error_code` uses the same."""
+"""Why a delivery failed, was skipped or was cancelled, and what to do. Pages, verdicts and e-mail read this.
+
+An attempt's `error_code` uses the same codes.
+"""
+
+import http.client
+
+# Not a delivery's cause: the endpoint took it, and asked in its answer to be disabled.
+ASKED_TO_DISABLE = "asked"
 
 CAUSES = {
     "http_<status>": "The endpoint answered with this status, as in `http_500`.",
@@ -40,3 +48,59 @@ CAUSES = {
     "cancelled": "Cancelled on request.",
     "dismissed": "It had failed, and was dismissed.",
 }
+_LABELS = {"dns_error": "DNS error", "tls_error": "TLS error", "internal_error": "Our own error"}
+# By the start of a cause's code.
+_REMEDIES = {
+    ("http_401", "http_403"): "Check the signing secret and the credentials that your server expects.",
+    (
+        "http_404",
+        "http_405",
+        "http_410",
+        "redirect",
+    ): "Check that the endpoint's URL is the final one, and takes POST.",
+    ("http_429",): "Give the endpoint a rate limit that your server can keep up with.",
+    ("http_",): "Look in your server's log. The delivery log has its answers.",
+    ("timeout",): "Check that your server is up, and that it answers before it does slow work.",
+    ("name_not_found", "dns_error", "blocked_address"): "Check the host's DNS records.",
+    ("connection_", "unreachable"): "Check that your server is running, and that its firewall lets us in.",
+    ("certificate_", "tls_error"): "Check your server's TLS certificate and settings.",
+    ("token_error",): "Check the endpoint's OAuth2 settings, and your token server.",
+    ("transformation_",): "Correct the endpoint's transformation, or turn it off.",
+    ("invalid_response",): "Check the URL's port, and whether it takes TLS.",
+    ("https_required",): "Change the endpoint's URL to one with TLS.",
+    (ASKED_TO_DISABLE,): "Check why your server sends the header webhook-delivery: disable.",
+    ("unacknowledged",): "Make the consumer acknowledge each message that it has handled.",
+    ("proxy_denied",): "Check the endpoint's URL, and ask us to allow it if it is right.",
+    ("",): "Read the last attempt's error in the delivery log, and correct its cause.",
+}
+# These come first for a queue, a bucket or a broker, where no code of the customer's answers.
+_DESTINATION_REMEDIES = {
+    ("credentials_refused",): "Give the endpoint new credentials.",
+    ("not_permitted",): "Let the endpoint's credentials write there.",
+    ("destination_not_found",): "Create it, or correct the endpoint's URL.",
+    ("throttled",): "Make room there, or give the endpoint a rate limit.",
+    ("unroutable",): "Bind a queue to the exchange, for the messages' routing key.",
+    ("message_too_large",): "Raise its limit on a message's size.",
+    ("connection_closed",): "Check that it is up, and whether it needs credentials or TLS on that port.",
+    ("timeout", "connection_", "unreachable"): "Check that it is up, and that its firewall lets us in.",
+}
+
+
+def label(cause: str) -> str:
+    if cause.startswith("http_"):
+        return cause.replace("_", " ").upper()
+    return _LABELS.get(cause, cause.replace("_", " ").capitalize())
+
+
+def describe(cause: str | None) -> str:
+    if cause == ASKED_TO_DISABLE:
+        return "It asked to be disabled."
+    status = (cause or "").removeprefix("http_")
+    if status.isdecimal():
+        return f"It answered {status} {http.client.responses.get(int(status), '')}".strip() + "."
+    return CAUSES.get(cause or "", "Deliveries to it failed.").replace("`", "")
+
+
+def remedy(cause: str | None, *, is_webhook: bool) -> str:
+    remedies = [*(() if is_webhook else _DESTINATION_REMEDIES.items()), *_REMEDIES.items()]
+    return next(text for starts, text in remedies if (cause or "").startswith(starts))

@@ -67,6 +67,10 @@ class Actor:
     def can(self, permission: Permission) -> bool:
         return permission in _GRANTS[self.role]
 
+    def name_for(self, other: str) -> str:
+        """Customers learn that staff did something, but not who."""
+        return "staff" if other.startswith(("staff:", "cli:")) and not self.can("audit") else other
+
     def require(self, permission: Permission) -> None:
         if not self.can(permission):
             raise Forbidden(_ONLY_POLLS if self.role == "poller" else _NEEDS[permission])

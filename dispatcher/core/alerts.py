@@ -8,6 +8,7 @@ from sqlalchemy import Connection, select
 
 from dispatcher.base import clock
 from dispatcher.base.settings import Settings
+from dispatcher.contract.causes import ASKED_TO_DISABLE
 from dispatcher.core.states import Attempt
 from dispatcher.rules import alerts as rules
 from dispatcher.rules.alerts import Condition, News, Story
@@ -39,7 +40,7 @@ def note_attempts(
         last = next((each.outcome for each in made if each.outcome.disables), failed[-1] if failed else None)
         condition: Condition = "disabled" if is_disabled else "failing" if after.failing_announced else "well"
         since = before.failing_since if condition == "well" else after.failing_since
-        cause = (last.error_code or rules.ASKED_TO_DISABLE) if last else None
+        cause = (last.error_code or ASKED_TO_DISABLE) if last else None
         _note(connection, settings, before, condition, since, cause)
 
 

@@ -1,6 +1,7 @@
 """The audit log: who changed what, written in the transaction that changed it, and who read what."""
 
 from collections.abc import Callable, Mapping
+from datetime import timedelta
 from typing import Any
 
 import msgspec
@@ -14,7 +15,7 @@ from dispatcher.services import Services
 from dispatcher.store import paging
 from dispatcher.store.records import Record
 from dispatcher.store.statements import unindexed
-from dispatcher.store.tables import audit_log
+from dispatcher.store.tables import audit_log, deliveries, recovered, recoveries
 from dispatcher.views import AuditEntry, Page
 
 PAYLOAD_READ = "payload.read"
@@ -103,11 +104,40 @@ def list_entries(services: Services, actor: Actor, query: AuditQuery) -> Page[Au
     statement = _EntryRow.select().where(
         visible(actor, audit_log, query.customer),
         *([_is_by(query.actor)] if query.actor else []),
-        *paging.matching(query, action=columns.action, target=columns.target),
+        *paging.matching(query, action=columns.action),
         *paging.made_between(columns.id, "aud", query),
     )
     with services.database.read() as connection:
+        if query.target:
+            in_bulk = _of_recoveries(connection, query.target)
+            is_about = columns.target == query.target
+            statement = statement.where(is_about | columns.id.in_(in_bulk) if in_bulk else is_about)
         return paging.page(connection, _EntryRow, statement, [columns.id], query, _view)
+
+
+def _of_recoveries(connection: Connection, delivery_id: str) -> list[str]:
+    """The entries of the recoveries that resent or dismissed this delivery. Each was written as it ended."""
+    its = (
+        select(*recoveries.c["id", "finished_at"], *deliveries.c["customer_id", "endpoint_id"])
+        .select_from(recovered.join(recoveries).join(deliveries, deliveries.c.id == recovered.c.delivery_id))
+        .where(
+            recovered.c.delivery_id == delivery_id, recovered.c.is_done, recoveries.c.finished_at.is_not(None)
+        )
+    )
+    found, columns = [], audit_log.c
+    for run in connection.execute(its).all():
+        then = _EntryRow.select().where(
+            columns.customer_id == run.customer_id,
+            columns.id >= ids.floor("aud", run.finished_at),
+            columns.id < ids.floor("aud", run.finished_at + timedelta(minutes=1)),
+        )
+        found += [
+            each.id
+            for each in _EntryRow.all(connection, then)
+            if (each.after or {}).get("recovery") == run.id
+            and (each.action != "endpoint.recovered" or each.target == run.endpoint_id)
+        ]
+    return found
 
 
 def _is_by(name: str) -> ColumnElement[bool]:

@@ -252,7 +252,7 @@ def restart(
         due, position = schedule.place(now, position, deliver_at)
         again |= {"next_attempt_at": due, "position": position, "deliver_at": deliver_at}
         changes.append({"id": row.id, **fresh, **again})
-    recovered.freeze(connection, [each.id for each in found.values() if not each.next_attempt_at])
+    recovered.remember(connection, [each for each in found.values() if not each.next_attempt_at], now)
     _change(connection, changes)
     if trigger == "resend":  # Those that merged too.
         _change(connection, [{"id": each, "resent_at": now} for each in found])
@@ -262,19 +262,22 @@ def restart(
 def hurry(
     connection: Connection, chosen: Sequence[DeliveryAtEndpoint], actor: str, *only_if: ColumnElement[bool]
 ) -> list[str]:
-    """Waiting ones keep their place and their tries, and one in flight is left to finish."""
-    now, found = clock.now(), _locked(connection, chosen, text(IS_WAITING), *only_if)
-    later = [each.id for each in found.values() if each.next_attempt_at and each.next_attempt_at > now]
-    due = {"next_attempt_at": now, "changed_at": now, "trigger": "recover", "actor": actor}
-    _change(connection, [{"id": each, **due} for each in later])
+    """Waiting ones keep their place and their tries. One that is in flight or scheduled is left alone."""
+    waiting = text(IS_WAITING), schedule.is_not_in_flight(), schedule.is_not_scheduled()
+    found, now = _locked(connection, chosen, *waiting, *only_if), clock.now()
+    later = {each.id for each in found.values() if each.next_attempt_at and each.next_attempt_at > now}
+    due = {"next_attempt_at": now, "trigger": "recover", "actor": actor}
+    _change(connection, [{"id": each, "changed_at": now, **due} for each in later])
+    _change(connection, [{"id": each, "changed_at": now} for each in found.keys() - later])
     return list(found)
 
 
 def dismiss(
     connection: Connection, chosen: Sequence[DeliveryAtEndpoint], *only_if: ColumnElement[bool]
 ) -> list[str]:
-    found = _locked(connection, chosen, deliveries.c.status == "failed", *only_if)
-    ended = {"status": "cancelled", "cause": schedule.DISMISSED, "finished_at": clock.now()}
+    found, now = _locked(connection, chosen, deliveries.c.status == "failed", *only_if), clock.now()
+    recovered.remember(connection, list(found.values()), now)
+    ended = {"status": "cancelled", "cause": schedule.DISMISSED, "finished_at": now}
     _change(connection, [{"id": each, **ended} for each in found])
     return list(found)
 

@@ -1,11 +1,13 @@
-"""What has come of the deliveries that a recovery sent again."""
+"""What has come of a recovery's deliveries, and what recoveries must remember when one is changed."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
+from datetime import datetime
 
 from sqlalchemy import Connection, case, func, select
 
-from dispatcher.store.statements import among
-from dispatcher.store.tables import deliveries, recovered
+from dispatcher.core.states import State
+from dispatcher.store.statements import among, insert_many
+from dispatcher.store.tables import deliveries, past_states, recovered
 
 _status = deliveries.c.status
 _PRESENT = func.coalesce(
@@ -15,8 +17,20 @@ _PRESENT = func.coalesce(
 OUTCOME = func.coalesce(recovered.c.outcome, _PRESENT)
 
 
-def freeze(connection: Connection, delivery_ids: Iterable[str]) -> None:
-    """Before finished deliveries are sent once more, which must not rewrite earlier recoveries' outcomes."""
+def remember(connection: Connection, ended: Sequence[State], now: datetime) -> None:
+    """Before ended deliveries are resent or dismissed, which must rewrite no earlier count or outcome."""
     present = select(_PRESENT).where(deliveries.c.id == recovered.c.delivery_id).scalar_subquery()
-    theirs = among(recovered.c.delivery_id, delivery_ids), recovered.c.outcome.is_(None)
+    theirs = among(recovered.c.delivery_id, [each.id for each in ended]), recovered.c.outcome.is_(None)
     connection.execute(recovered.update().where(*theirs).values(outcome=present))
+    rows = [
+        {
+            "delivery_id": each.id,
+            "since": max(filter(None, (each.finished_at, each.changed_at)), default=now),
+            "until": now,
+            "status": each.status,
+            "cause": each.cause,
+            "replay": each.replay,
+        }
+        for each in ended
+    ]
+    insert_many(connection, past_states, rows)

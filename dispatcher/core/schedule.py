@@ -27,10 +27,12 @@ UNSUBSCRIBED = "unsubscribed"
 EXPIRED = "expired"
 INTERNAL_ERROR = "internal_error"
 
+ON_HOLD = "Deliveries are on hold. We send one at a time to see whether the endpoint has recovered."
 REFUSALS = {
     PAYLOAD_ERASED: "The event's payload was erased, so there is nothing to send.",
     ENDPOINT_DISABLED: "The endpoint is disabled. Enable it first.",
     ENDPOINT_DELETED: "The endpoint was deleted.",
+    UNSUBSCRIBED: "The endpoint's event types, channels or filter now leave the event out.",
 }
 
 
@@ -182,6 +184,11 @@ def refusal(endpoint_status: str, erased: bool = False) -> str | None:
     return {"disabled": ENDPOINT_DISABLED, "deleted": ENDPOINT_DELETED}.get(endpoint_status)
 
 
+def is_held(hold_reason: str | None, held_until: datetime | None) -> bool:
+    """An open breaker holds deliveries even while one of them is due to be tried."""
+    return hold_reason == "circuit_open" or (held_until or clock.EPOCH) > clock.now()
+
+
 def busy(delivery: DeliveryRow) -> str | None:
     """Why one more resend could make it arrive twice, if that is so."""
     if delivery.lease_until and delivery.lease_until > clock.now():
@@ -189,11 +196,13 @@ def busy(delivery: DeliveryRow) -> str | None:
     return "A resend is waiting already." if delivery.resent and delivery.next_attempt_at else None
 
 
+def is_not_in_flight() -> ColumnElement[bool]:
+    return or_(deliveries.c.lease_until.is_(None), deliveries.c.lease_until <= clock.now())
+
+
 def is_idle() -> ColumnElement[bool]:
     """Not `busy`, in SQL."""
-    columns = deliveries.c
-    is_free = or_(columns.lease_until.is_(None), columns.lease_until <= clock.now())
-    return is_free & or_(~columns.resent, columns.next_attempt_at.is_(None))
+    return is_not_in_flight() & or_(~deliveries.c.resent, deliveries.c.next_attempt_at.is_(None))
 
 
 def is_unchanged_since(moment: datetime) -> ColumnElement[bool]:

@@ -18,6 +18,7 @@ from dispatcher.operations import (
     old_rows,
     rechecking,
     recoveries,
+    recovery_stages,
 )
 from dispatcher.services import Services
 from dispatcher.store.isolation import each_alone
@@ -50,7 +51,7 @@ def advance_recoveries(services: Services) -> float:
     """A chunk of each in turn, then as long a rest, which leaves the database to live traffic."""
     started = time.monotonic()
     running = [each.id for each in recoveries.running(services, SYSTEM)]
-    unfinished = each_alone(partial(recoveries.advance, services), running, "recovery_id")
+    unfinished = each_alone(partial(recovery_stages.advance, services), running, "recovery_id")
     return time.monotonic() - started if any(unfinished) else _TICK
 
 

@@ -14,7 +14,7 @@ from dispatcher.operations import expiry
 from dispatcher.services import Services
 from dispatcher.store import failures, paging
 from dispatcher.store.statements import among, rarely_false
-from dispatcher.store.tables import customers, deliveries, events, recoveries
+from dispatcher.store.tables import customers, deliveries, events, past_states, recoveries
 
 EVENTS_AT_ONCE = 200
 
@@ -32,6 +32,7 @@ def remove_expired(services: Services) -> None:
     finished = recoveries.delete().where(recoveries.c.finished_at.is_not(None))
     with services.database.write() as connection:
         connection.execute(finished.where(recoveries.c.id < ids.floor("rec", cutoff)))
+        connection.execute(past_states.delete().where(past_states.c.until < cutoff))
 
 
 def customers_past(

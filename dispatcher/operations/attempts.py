@@ -214,12 +214,10 @@ def _hidden(
 
 
 def _view(row: _AttemptRow, reader: Actor, hidden: list[str]) -> Attempt:
-    """Customers learn that staff resent something, but not who."""
-    is_anonymous = not reader.can("audit") and (row.actor or "").startswith(("staff:", "cli:"))
     transformed_headers = if_readable(row.transformed_headers)
     return row.to(
         Attempt,
-        actor="staff" if is_anonymous else row.actor,
+        actor=row.actor and reader.name_for(row.actor),
         method=row.method or "POST",
         url=mask_url(if_readable(row.transformed_url) or row.url),
         request_headers=row.headers | (transformed_headers or {}),

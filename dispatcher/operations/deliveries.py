@@ -8,8 +8,10 @@ from sqlalchemy import ColumnElement, Connection, and_, literal, select, text, t
 from dispatcher.base import ids
 from dispatcher.base.errors import Conflict, Invalid
 from dispatcher.contract.inputs import DeliveryQuery, Resend
+from dispatcher.contract.masking import mask_url
 from dispatcher.core import audit, lifecycle, schedule
 from dispatcher.core.access import Actor, find, not_erased, visible
+from dispatcher.core.delivery_state import ShownDelivery
 from dispatcher.core.recovered import OUTCOME
 from dispatcher.core.states import Route
 from dispatcher.operations import attempts
@@ -20,7 +22,6 @@ from dispatcher.store.rows import (
     DeliveryAtEndpoint,
     EndpointRow,
     EventRow,
-    TriedDelivery,
     events_referring_to,
 )
 from dispatcher.store.sealed import require_readable
@@ -32,18 +33,14 @@ _status = deliveries.c.status
 IS_TRIED = deliveries.c.attempt_count + deliveries.c.fault_count > 0
 
 
-class _Listed(TriedDelivery, frozen=True):
-    joined = (endpoints,)
+class _Listed(ShownDelivery, frozen=True):
     computed = {
-        **TriedDelivery.computed,
-        "endpoint_status": endpoints.c.status,
+        **ShownDelivery.computed,
         "references": select(events.c.references)
         .where(events.c.id == deliveries.c.event_id)
         .scalar_subquery(),
     }
 
-    url: str
-    endpoint_status: str
     references: list[str] | None
 
 
@@ -236,7 +233,9 @@ def _view(row: _Listed) -> Delivery:
         event=row.event_id,
         endpoint=row.endpoint_id,
         url=row.shown_url(row.url),
+        endpoint_url=mask_url(row.url),
         last_error=row.shown_error,
+        next_attempt_at=row.due_at,
         resend_refusal=refusal and schedule.REFUSALS[refusal],
         created_at=ids.created_at(row.id),
         references=row.references or [],

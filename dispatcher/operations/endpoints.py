@@ -17,7 +17,7 @@ from dispatcher.base.errors import Conflict
 from dispatcher.contract import signing
 from dispatcher.contract.inputs import MASK, EndpointChange, EndpointQuery, NewEndpoint, NewRecovery
 from dispatcher.contract.masking import mask_url, mask_urls_in
-from dispatcher.core import alerts, audit, customers, lifecycle, routing, svix_notices
+from dispatcher.core import alerts, audit, customers, lifecycle, routing, schedule, svix_notices
 from dispatcher.core.access import Actor, find, find_named, visible
 from dispatcher.operations import (
     endpoint_changes,
@@ -273,7 +273,7 @@ def delete(services: Services, actor: Actor, endpoint_id: str, seen: datetime | 
 def view(services: Services, reader: Actor, row: EndpointRow) -> Endpoint:
     secrets = credentials.unseal(services.vault, row.credentials)
     legacy = secrets.legacy
-    is_held = row.hold_reason == "circuit_open" or (row.held_until and row.held_until > clock.now())
+    is_held = schedule.is_held(row.hold_reason, row.held_until)
     return row.to(
         Endpoint,
         customer=row.customer_id,

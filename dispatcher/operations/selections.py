@@ -1,33 +1,39 @@
 """Which deliveries a bulk action means, fixed at the moment when they were counted.
 
-A count makes an id, whose time is that moment. What has been made, finished or resent since then is no
-longer part of the selection, and the id can become a recovery only once.
+A count stores nothing. It makes an id, whose time is that moment, and the members are the deliveries that met
+the selection then, whatever has become of them since. The id can become a recovery only once.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
-from sqlalchemy import ColumnElement, Connection, Select, and_, false, func, or_
+from sqlalchemy import ColumnElement, Connection, Select, and_, case, func, null, or_, select
 
-from dispatcher.base import ids
+from dispatcher.base import clock, ids
 from dispatcher.base.errors import Invalid
-from dispatcher.contract.fields import DeliveryStatus, Id, Recoverable, TypePatterns
+from dispatcher.contract import causes, labels, times
+from dispatcher.contract.fields import Id, Recoverable, TypePatterns
 from dispatcher.contract.inputs import DeliveryQuery, Input
+from dispatcher.contract.masking import mask_url
 from dispatcher.core import interests, schedule
 from dispatcher.core.access import Actor, find
 from dispatcher.core.lifecycle import CHUNK
 from dispatcher.operations import attempts, unrouted
-from dispatcher.operations.deliveries import IS_TRIED, has_status, matching
+from dispatcher.operations.deliveries import IS_TRIED, matching
 from dispatcher.services import Services
 from dispatcher.store.rows import DeliveryAtEndpoint, EndpointRow, Subscriber
 from dispatcher.store.statements import among, rarely_false, unindexed
-from dispatcher.store.tables import deliveries, endpoints
+from dispatcher.store.tables import deliveries, endpoints, past_states
 
 MOST_TICKED = 250
 _MOST_LEFT_OUT = 1000
+
+# A delivery's present `status` or `replay`. Each is one range of an index.
+State = dict[str, Any]
 
 
 class Selection(Input, kw_only=True, omit_defaults=True):
@@ -37,10 +43,6 @@ class Selection(Input, kw_only=True, omit_defaults=True):
     filters: DeliveryQuery = field(default_factory=DeliveryQuery)
     types: TypePatterns | None = None
     endpoints: Annotated[list[Id], Meta(max_length=100)] | None = None
-    # Endpoints that were disabled at the count, and so stay out even if they are enabled before it runs.
-    without: Annotated[list[Id], Meta(max_length=_MOST_LEFT_OUT)] = []
-    # The endpoints whose hold is lifted when it hurries. A count leaves those at which it saw some waiting.
-    lifts: Annotated[list[Id], Meta(max_length=100)] | None = None
     ticked: Annotated[list[Id], Meta(max_length=MOST_TICKED)] | None = None
     # Whether it has had an attempt or a fault, and the hundreds of the last answer's status: 0 for none.
     tried: bool | None = None
@@ -52,13 +54,20 @@ class Selection(Input, kw_only=True, omit_defaults=True):
     # What Svix's API calls it, if it began there.
     task: Literal["endpoint.recover", "endpoint.replay", "endpoint.bulk-replay"] | None = None
 
+    # The count fills in the rest. These were disabled then, and stay out even if they are enabled later.
+    without: Annotated[list[Id], Meta(max_length=_MOST_LEFT_OUT)] = []
+    # The endpoints whose hold is lifted when it hurries: those at which the count saw some waiting.
+    lifts: Annotated[list[Id], Meta(max_length=100)] | None = None
+    # It bounds the search for waiting deliveries that have arrived since.
+    oldest_waiting: Id | None = None
+
     @property
-    def statuses(self) -> list[DeliveryStatus]:
-        """A replay that waits has the status `succeeded`."""
-        named: set[DeliveryStatus] = {each for each in self.include if each != "unrouted"}
-        return sorted(
-            named | {"succeeded"} if self.hurries and self.filters.replay in (None, "pending") else named
-        )
+    def states(self) -> list[State]:
+        """Where its members are at the count. A replay that waits has the status `succeeded`."""
+        if self.filters.replay:
+            return [{"replay": self.filters.replay}]
+        named: list[State] = [{"status": each} for each in sorted(set(self.include) - {"unrouted"})]
+        return named + [{"replay": "pending"}] * (self.hurries and "succeeded" not in self.include)
 
     @property
     def backfilled(self) -> list[str]:
@@ -71,12 +80,34 @@ class Selection(Input, kw_only=True, omit_defaults=True):
     def hurries(self) -> bool:
         return "pending" in self.include and self.ticked is None and not self.dismiss
 
+    @property
+    def description(self) -> str:
+        """Such as "Failed or skipped deliveries of invoice.*, made from 2026-01-31 09:30:00 UTC"."""
+        if self.ticked is not None:
+            return "Selected deliveries"
+        filters = self.filters
+        *most, last = (word for kind, word in labels.STATUSES.items() if kind in self.include)
+        kinds = f"{', '.join(most)} or {last}" if most else last
+        parts = [f"{kinds.capitalize()} deliveries" + f" of {', '.join(self.types or ())}" * bool(self.types)]
+        parts += [f"with the cause “{causes.label(filters.cause)}”"] if filters.cause else []
+        parts += [
+            f"with the {name} {value}"
+            for name in ("event", "reference", "channel")
+            if (value := getattr(filters, name))
+        ]
+        parts += [f"whose replay is {labels.STATUSES[filters.replay]}"] if filters.replay else []
+        parts += ["of an earlier recovery"] * bool(filters.recovery)
+        limits = {"from": filters.since, "until": filters.until}
+        if period := [f"{word} {times.exact(moment)}" for word, moment in limits.items() if moment]:
+            parts.append(f"made {' '.join(period)}")
+        return ", ".join(parts)
+
     def wanted_events(self, as_of: datetime) -> unrouted.Wanted:
         return unrouted.Wanted(self.filters, self.types, as_of)
 
 
 class Counted(Input, kw_only=True):
-    """What a confirmation showed. No more than `count` deliveries are ever touched."""
+    """What a confirmation showed."""
 
     id: Annotated[str, Meta(pattern=r"^rec_[0-9a-f]{33}\Z")]
     selection: Selection
@@ -84,28 +115,38 @@ class Counted(Input, kw_only=True):
 
 
 class Share(Struct):
-    """One endpoint's part of a count. `waiting` of them have an attempt coming."""
+    """One endpoint's part of a count. `waiting` of them have an attempt coming.
+
+    `left_out` counts those that match but cannot be sent, by a key of `schedule.REFUSALS`.
+    """
 
     endpoint: str
     customer: str
-    is_left_out: bool
+    url: str
     count: int = 0
     waiting: int = 0
+    oldest_waiting: str | None = None
+    left_out: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def once_enabled(self) -> int:
+        return self.count + self.left_out[schedule.ENDPOINT_DISABLED]
 
 
 def count(services: Services, actor: Actor, selection: Selection) -> tuple[Counted, list[Share]]:
     selection, new_id = scoped(actor, selection), ids.new("rec")
     with services.database.read() as connection:
-        found = shares(connection, actor, selection, ids.created_at(new_id))
-    left_out = [each.endpoint for each in found if each.is_left_out]
+        found = _shares(connection, actor, selection, ids.created_at(new_id))
     if selection.endpoints is None:
-        selection = replace(selection, without=left_out[:_MOST_LEFT_OUT])
+        disabled = [each.endpoint for each in found if each.left_out[schedule.ENDPOINT_DISABLED]]
+        selection = replace(selection, without=disabled[:_MOST_LEFT_OUT])
     else:
-        waiting_at = [each.endpoint for each in found if each.waiting and not each.is_left_out]
-        counted_at = {each.endpoint for each in found if each.count and not each.is_left_out}
-        selection = replace(selection, endpoints=sorted(counted_at), lifts=waiting_at)
-    total = sum(each.count for each in found if not each.is_left_out)
-    return Counted(id=new_id, selection=selection, count=total), found
+        counted_at = sorted(each.endpoint for each in found if each.count)
+        waiting_at = [each.endpoint for each in found if each.waiting]
+        selection = replace(selection, endpoints=counted_at, lifts=waiting_at)
+    oldest = min(filter(None, (each.oldest_waiting for each in found)), default=None)
+    selection = replace(selection, oldest_waiting=oldest)
+    return Counted(id=new_id, selection=selection, count=sum(each.count for each in found)), found
 
 
 def scoped(actor: Actor, selection: Selection) -> Selection:
@@ -121,29 +162,40 @@ def scoped(actor: Actor, selection: Selection) -> Selection:
     return replace(selection, filters=replace(filters, customer=customer))
 
 
-def shares(connection: Connection, actor: Actor, selection: Selection, as_of: datetime) -> list[Share]:
+def _shares(connection: Connection, actor: Actor, selection: Selection, as_of: datetime) -> list[Share]:
     found: dict[str, Share] = {}
 
-    def share(endpoint_id: str, customer_id: str, status: str) -> Share:
-        is_left_out = not selection.dismiss and schedule.refusal(status) is not None
-        return found.setdefault(endpoint_id, Share(endpoint_id, customer_id, is_left_out))
+    def add(endpoint: Any, number: int, is_erased: bool = False) -> tuple[Share, bool]:
+        """Also says whether they can be sent."""
+        its = found.setdefault(endpoint.id, Share(endpoint.id, endpoint.customer_id, mask_url(endpoint.url)))
+        if not selection.dismiss and (refusal := schedule.refusal(endpoint.status, is_erased)):
+            its.left_out[refusal] += number
+            return its, False
+        its.count += number
+        return its, True
 
-    owner = endpoints.c["id", "customer_id", "status", "subscription_changed_at"]
-    for status in selection.statuses:
-        numbers = func.count().label("number"), func.count(deliveries.c.next_attempt_at).label("waiting")
-        statement = members(actor, selection, status, as_of)
-        for row in connection.execute(statement.with_only_columns(*owner, *numbers).group_by(*owner)).all():
-            its = share(row.id, row.customer_id, row.status)
-            its.count += row.number
-            its.waiting += row.waiting
-            if changed_at := row.subscription_changed_at:
-                for each in _unwanted_members(connection, selection, statement, row.id, changed_at):
-                    its.count -= 1
-                    its.waiting -= bool(each.next_attempt_at)
+    groups = (
+        *endpoints.c["id", "customer_id", "url", "status", "subscription_changed_at"],
+        deliveries.c.erased,
+    )
+    if_waiting = case((deliveries.c.next_attempt_at.is_not(None), deliveries.c.id))
+    numbers = func.count().label("number"), func.count(if_waiting).label("waiting"), func.min(if_waiting)
+    for state in selection.states:
+        statement = members(actor, selection, state, as_of)
+        for row in connection.execute(statement.with_only_columns(*groups, *numbers).group_by(*groups)).all():
+            dropped = waiting_dropped = 0
+            if row.subscription_changed_at and not row.erased:
+                for each in _unwanted_members(connection, selection, statement, row):
+                    dropped += 1
+                    waiting_dropped += bool(each.next_attempt_at)
+            its, can_be_sent = add(row, row.number - dropped, row.erased)
+            its.left_out[schedule.UNSUBSCRIBED] += dropped
+            if can_be_sent and row.waiting:
+                its.waiting += row.waiting - waiting_dropped
+                its.oldest_waiting = min(row[-1], its.oldest_waiting or row[-1])
     for endpoint_id in selection.backfilled:
         endpoint = find(connection, actor, EndpointRow, endpoint_id)
-        number = unrouted.count(connection, endpoint, selection.wanted_events(as_of))
-        share(endpoint.id, endpoint.customer_id, endpoint.status).count += number
+        add(endpoint, unrouted.count(connection, endpoint, selection.wanted_events(as_of)))
     return list(found.values())
 
 
@@ -157,59 +209,80 @@ def unwanted(connection: Connection, selection: Selection, rows: Sequence[Delive
     )
     subscribers, found = Subscriber.all(connection, Subscriber.select().where(*changed)), set[str]()
     for endpoint_id, interest in interests.of(connection, subscribers).items():
-        for some in interest.chunks((row.id, row.size) for row in rows if row.endpoint_id == endpoint_id):
+        its = ((row.id, row.size) for row in rows if row.endpoint_id == endpoint_id and not row.erased)
+        for some in interest.chunks(its):
             loaded = schedule.load(connection, some, with_data=bool(interest.tests))
             found.update(each.id for each in interest.unwanted(loaded))
     return found
 
 
 def _unwanted_members(
-    connection: Connection,
-    selection: Selection,
-    statement: Select[Any],
-    endpoint_id: str,
-    changed_at: datetime,
+    connection: Connection, selection: Selection, statement: Select[Any], endpoint: Any
 ) -> Iterator[DeliveryAtEndpoint]:
     # A delivery that was made after the change was routed by it. The minute allows for clocks.
-    earlier = deliveries.c.id < ids.floor("dlv", changed_at + timedelta(minutes=1))
-    theirs = statement.where(deliveries.c.endpoint_id == endpoint_id, earlier).order_by(deliveries.c.id)
+    earlier = deliveries.c.id < ids.floor("dlv", endpoint.subscription_changed_at + timedelta(minutes=1))
+    theirs = statement.where(deliveries.c.endpoint_id == endpoint.id, earlier).order_by(deliveries.c.id)
     cursor = ""
     while rows := DeliveryAtEndpoint.all(connection, theirs.where(deliveries.c.id > cursor).limit(CHUNK)):
         left_out, cursor = unwanted(connection, selection, rows), rows[-1].id
         yield from (row for row in rows if row.id in left_out)
 
 
-def members(actor: Actor, selection: Selection, status: str, as_of: datetime) -> Select[Any]:
-    """Those of one status, which is one range of an index."""
+def members(actor: Actor, selection: Selection, state: State, as_of: datetime) -> Select[Any]:
+    """Those that met the selection at `as_of`, and are in `state` now."""
+    made_before = deliveries.c.id < ids.floor("dlv", as_of)
+    # A delivery that is still in a counted state still has its cause, and the index on both is narrower.
+    now = state and {**state, "cause": selection.filters.cause}
+    return within(actor, selection, made_before, rarely_false(was_chosen(selection, as_of)), **now)
+
+
+def within(actor: Actor, selection: Selection, *others: ColumnElement[bool], **changes: Any) -> Select[Any]:
+    """The deliveries that meet its filters, apart from those on a state. `changes` replace filters."""
     columns, filters, chosen = deliveries.c, selection.filters, selection.endpoints
-    broad = [has_status(status), columns.id < ids.floor("dlv", as_of)]
-    checks = [still_holds(selection, as_of), unrouted.of_types(columns.type, selection.types)]
-    if status not in selection.include:
-        filters = replace(filters, replay="pending")
-    if chosen and len(chosen) == 1:
-        filters = replace(filters, endpoint=chosen[0])
-    elif chosen is not None:
-        checks.append(among(columns.endpoint_id, chosen))
-    if selection.hurries and status == "pending":
-        checks.append(schedule.is_not_scheduled())
+    ended = None if filters.outcome == "pending" else filters.outcome
+    filters = replace(filters, **{"cause": None, "replay": None, "outcome": ended, **changes})
+    checks = [unrouted.of_types(columns.type, selection.types)]
     if selection.scheduled:
-        checks.append(columns.deliver_at > as_of)
+        checks.append(columns.deliver_at > clock.now())
     if selection.tried is not None:
         checks.append(IS_TRIED if selection.tried else ~IS_TRIED)
     if selection.status_class is not None:
         checks.append(attempts.in_status_class(columns.last_status_code, selection.status_class))
+    if chosen and len(chosen) == 1:
+        filters = replace(filters, endpoint=chosen[0])
+    elif chosen is not None:
+        checks.append(among(columns.endpoint_id, chosen))
     if selection.without:
         checks.append(~among(columns.endpoint_id, selection.without))
-    if not selection.dismiss:
-        checks += [~columns.erased, endpoints.c.status != "deleted"]
-    conditions = [*matching(actor, filters, *broad), rarely_false(and_(*checks))]
+    conditions = [*matching(actor, filters, *others), rarely_false(and_(*checks))]
     if selection.ticked is not None:
         conditions = [unindexed(*conditions), among(columns.id, selection.ticked)]
     return DeliveryAtEndpoint.select().where(*conditions)
 
 
-def still_holds(selection: Selection, as_of: datetime) -> ColumnElement[bool]:
-    """The delivery is as the count saw it. This is asked again once its row is locked."""
-    # Hurrying one adds no attempt, so it is safe while that one is on its way.
-    is_safe = deliveries.c.next_attempt_at.is_not(None) if selection.hurries else false()
-    return schedule.is_unchanged_since(as_of) & or_(is_safe, schedule.is_idle())
+def was_chosen(selection: Selection, as_of: datetime) -> ColumnElement[bool]:
+    """Its state at `as_of` is in its row or in `past_states`. If it is in neither, it was waiting then."""
+    now, past, filters = deliveries.c, past_states.c, selection.filters
+
+    def is_chosen(status: ColumnElement[Any], cause: ColumnElement[Any], replay: ColumnElement[Any]) -> Any:
+        waits = unindexed((status == "pending") | (replay == "pending"))
+        is_included: ColumnElement[bool] = status.in_(selection.include)
+        if selection.hurries:
+            is_due = or_(now.deliver_at.is_(None), now.deliver_at <= as_of)
+            is_included = case((waits, is_due), else_=is_included)
+        return and_(
+            is_included,
+            *[cause == filters.cause] * bool(filters.cause),
+            *[replay == filters.replay] * bool(filters.replay),
+            *[waits if filters.outcome == "pending" else ~waits] * bool(filters.outcome),
+        )
+
+    then = select(past.status).where(past.delivery_id == now.id, past.since <= as_of, past.until > as_of)
+    then = then.correlate(deliveries)
+    had_arrived = (now.status == "succeeded") & (now.finished_at <= as_of)
+    while_waiting = case((had_arrived, "succeeded"), else_="pending"), null(), case((had_arrived, "pending"))
+    return case(
+        (schedule.is_unchanged_since(as_of), is_chosen(*now["status", "cause", "replay"])),
+        (then.exists(), then.where(is_chosen(*past["status", "cause", "replay"])).exists()),
+        else_=is_chosen(*while_waiting),
+    )

@@ -51,7 +51,7 @@ def count(connection: Connection, endpoint: EndpointRow, wanted: Wanted) -> int:
 
 
 def send_some(
-    connection: Connection, endpoint: EndpointRow, wanted: Wanted, cursor: Cursor, most: int, actor: str
+    connection: Connection, endpoint: EndpointRow, wanted: Wanted, cursor: Cursor, actor: str
 ) -> tuple[list[str], Cursor]:
     """Returns the new deliveries, and where to go on."""
     # Two recoveries of one endpoint take turns, so that the second sees what the first has made.
@@ -61,9 +61,7 @@ def send_some(
     # The shared lock keeps a payload from being erased until its new delivery can be seen.
     missed = _missed(endpoint, wanted).with_for_update(read=True, of=events)
     drafts, cursor = _passing(connection, missed, cursor, endpoint)
-    return lifecycle.create(
-        connection, [each.to(endpoint) for each in drafts[:most]], "recover", actor
-    ), cursor
+    return lifecycle.create(connection, [each.to(endpoint) for each in drafts], "recover", actor), cursor
 
 
 def _missed(endpoint: EndpointRow, wanted: Wanted) -> Select[Any]:

@@ -17,9 +17,6 @@ from dispatcher.base import clock
 Condition = Literal["well", "failing", "disabled", "mended"]
 Kind = Literal["failing", "disabled", "recovered", "flapping", "certificate", "expiring"]
 
-# The cause when an endpoint took a delivery, and asked in its answer to be disabled.
-ASKED_TO_DISABLE = "asked"
-
 # These two are a day and 10 seconds at the usual interval.
 _MOST_INTERVALS = 48
 _MOMENTS_IN_AN_INTERVAL = 180

@@ -22,8 +22,9 @@ class Health(msgspec.Struct, frozen=True, kw_only=True):
     """These are columns of the endpoint's row. The defaults describe a healthy one."""
 
     failing_since: datetime | None = None
-    # The one that outlasts a success.
+    # The two that outlast a success.
     last_failed_at: datetime | None = None
+    last_cause: str | None = None
     failing_paused_seconds: float = 0
     failing_announced: bool = False
     # The different deliveries that failed in a way that may pass, since the endpoint last coped.
@@ -54,14 +55,17 @@ def observe(health: Health, seen: Observation, settings: Settings, now: datetime
             health = replace(health, hold_reason="circuit_open")
     if outcome.is_success:
         return Health(
-            last_failed_at=health.last_failed_at, hold_reason=health.hold_reason, held_until=health.held_until
+            last_failed_at=health.last_failed_at,
+            last_cause=health.last_cause,
+            hold_reason=health.hold_reason,
+            held_until=health.held_until,
         )
 
     # Two failures with a long silence between them say nothing about the time between.
     silence = (now - (health.last_failed_at or now)).total_seconds()
     if health.failing_since is None or silence > max(settings.disable_after, 2 * settings.retry_cap):
         health = replace(health, failing_since=now, failing_paused_seconds=0)
-    health = replace(health, last_failed_at=now, last_error=outcome.error)
+    health = replace(health, last_failed_at=now, last_error=outcome.error, last_cause=outcome.error_code)
     if may_pass:
         health = _trip(health, seen, settings, now)
     else:

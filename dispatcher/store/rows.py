@@ -78,8 +78,10 @@ class EndpointRow(Subscriber, frozen=True):
     failing_since: datetime | None
     failing_paused_seconds: float
     last_error: str | None
+    last_cause: str | None
     hold_reason: str | None
     held_until: datetime | None
+    subscription_changed_at: datetime | None
     recheck_after: str | None
     batch: dict[str, Any] | None
     batch_limit: int | None
@@ -108,6 +110,7 @@ class EndpointHealth(Record, frozen=True):
     refusals: int
     failed_probes: int | None
     last_error: str | None
+    last_cause: str | None
     hold_reason: str | None
     held_until: datetime | None
 

@@ -137,6 +137,7 @@ endpoints = Table(
     Column("refusals", Integer, nullable=False, server_default="0"),
     Column("failed_probes", Integer),
     Column("last_error", Text),
+    Column("last_cause", Text),
     Column("hold_reason", Text),
     Column("hold_ends_at", Timestamp, key="held_until"),
     # Workers at revision 0002 refuse no newer schema, and would send without what they do not know. They
@@ -329,7 +330,9 @@ recoveries = Table(
     Column("until", Timestamp, nullable=False),
     Column("types", Json),
     Column("stages", Json, nullable=False),
+    # How many deliveries were counted, how many of those it has found, and how many it sent or dismissed.
     Column("count", Integer, nullable=False),
+    Column("collected", Integer, nullable=False, server_default="0"),
     Column("done", Integer, nullable=False),
     Column("actor", Text, nullable=False),
     Column("finished_at", Timestamp),
@@ -337,15 +340,31 @@ recoveries = Table(
     partial_index("webhook_recoveries_running", "id", where="finished_at IS NULL"),
 )
 
-# What each recovery sent again. No foreign key to deliveries, since a damaged row is replaced by a copy.
+# The members of each recovery. No foreign key to deliveries, since a damaged row is replaced by a copy.
 recovered = Table(
     "webhook_recovered",
     metadata,
     _owner("recovery_id", recoveries, primary_key=True),
     Column("delivery_id", Key, primary_key=True),
-    # Null until the delivery is sent once more, and its own row no longer tells.
+    # `pending` until the recovery reaches it, and null for as long as the delivery's own row tells.
     Column("outcome", Text),
+    # Whether this recovery sent or dismissed it. If not, it had arrived, was on its way or could not go.
+    Column("is_done", Boolean, nullable=False, server_default=true()),
     Index("webhook_recovered_by_delivery", "delivery_id"),
+)
+
+# How a delivery had ended before it was resent or dismissed, so that an earlier count still knows it.
+past_states = Table(
+    "webhook_past_states",
+    metadata,
+    Column("delivery_id", Key, nullable=False),
+    Column("until", Timestamp, nullable=False),
+    Column("since", Timestamp, nullable=False),
+    Column("status", Key, nullable=False),
+    Column("cause", Key),
+    Column("replay", Key),
+    Index("webhook_past_states_by_delivery", "delivery_id"),
+    Index("webhook_past_states_by_end", "until"),
 )
 
 event_types = Table(

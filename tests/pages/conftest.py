@@ -2,6 +2,7 @@ import pytest
 
 from dispatcher.web.app import create_app
 from tests.pages.visitors import Visitor, new_account, portal_link
+from tests.support.stack import Stack
 
 
 @pytest.fixture
@@ -9,6 +10,14 @@ def portal(stack, customer):
     visitor = Visitor(stack)
     visitor.open(portal_link(customer, actor="ann@customer.example"))
     return visitor
+
+
+@pytest.fixture(scope="module")
+def patient(new_database, tmp_path_factory):
+    """A dispatcher whose retries are an hour apart, so that nothing moves unless a test moves it."""
+    settings = {"DISPATCHER_RETRY_BASE": 3600, "DISPATCHER_RETRY_CAP": 7200}
+    with Stack(new_database(), tmp_path_factory.mktemp("patient"), **settings) as stack:
+        yield stack
 
 
 @pytest.fixture(scope="session")

@@ -101,7 +101,7 @@ def test_pausing_resuming_enabling_and_deleting(portal, customer, sink):
 def test_a_held_endpoint_says_why(portal, customer, sink):
     endpoint = customer.endpoint(sink.hook(Answer(429, headers={"retry-after": "3"})))
     customer.emit()
-    assert wait_for(lambda: "it asked us to wait" in words(portal.get(f"endpoints/{endpoint['id']}")))
+    assert wait_for(lambda: "It asked us to wait" in words(portal.get(f"endpoints/{endpoint['id']}")))
     customer.api.delete(f"/v1/endpoints/{endpoint['id']}")
 
 

@@ -119,7 +119,11 @@ def test_a_selection_is_counted_first_and_a_success_warns_of_duplicates(portal, 
     assert "No delivery was selected" in words(portal.post("resend"))
     assert "may ignore it as a duplicate" in words(portal.post("resend", delivery=chosen["succeeded"]))
     asked = portal.post("resend", delivery=list(chosen.values()))
-    for sentence in ("Resend 2 deliveries?", "1 delivery cannot be resent", "1 of these already succeeded"):
+    for sentence in (
+        "Resend 2 deliveries?",
+        "1 delivery cannot be resent",
+        "1 of these was already delivered",
+    ):
         assert sentence in words(asked)
     assert customer.api.get("/v1/audit-log", customer=customer.id, action="delivery.resent")["data"] == []
     portal.post("resend", **hidden_fields(asked))
@@ -135,7 +139,7 @@ def test_recovery_sends_what_it_counted_and_nothing_newer(until, portal, custome
     customer.settle()
     asked = portal.get("recover", until=until)
     assert "3 deliveries to send" in words(asked)
-    assert "Left out: enable it first" in words(asked)
+    assert "left out. The endpoint is disabled. Enable it first" in words(asked)
     later = customer.emit()
     customer.settle()
     hook.answer(200)
@@ -192,7 +196,7 @@ def test_recovery_says_what_its_start_leaves_out(portal, customer, sink):
     latest = customer.emit()
     customer.settle()
     asked = portal.get("recover", since=latest["created_at"])
-    assert "1 delivery to send This leaves out 2 older deliveries" in words(asked)
+    assert re.search("1 delivery to send .* This leaves out 2 older deliveries", words(asked))
     everything = portal.get(html.unescape(re.search(r'href="([^"]*)">Count from the', asked.text)[1]))
     assert "3 deliveries to send" in words(everything)
     assert "leaves out" not in words(everything)
@@ -217,4 +221,4 @@ def test_progress_claims_nothing_for_a_paused_or_failing_endpoint(portal, custom
     assert f"Paused {endpoint['url']}" in words(progress)
     customer.change(endpoint, status="active")
     customer.settle()
-    assert "Failed 0 arrived, 1 failed" in words(portal.again(progress))
+    assert "Not delivered 0 delivered, 1 not delivered" in words(portal.again(progress))

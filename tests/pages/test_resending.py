@@ -3,49 +3,18 @@
 import csv
 import html
 import io
-import itertools
 import re
 
 import pytest
 
-from tests.pages.visitors import Visitor, failed_delivery, hidden_fields, link, listed, portal_link, words
-from tests.support.sink import Answer
-from tests.support.stack import Stack
+from tests.pages.outages import AN_HOUR, CAUSES, failures, outcome, visit
+from tests.pages.visitors import failed_delivery, hidden_fields, link, listed, words
 from tests.support.waiting import wait_for
-
-# Each test that selects by cause has one of its own, since causes span customers.
-_CAUSES = itertools.count(460)
-AN_HOUR = Answer(429, headers={"retry-after": "3600"})
-
-
-def outcome(visitor, page, wanted):
-    wait_for(lambda: wanted in words(visitor.again(page)).replace(" ,", ","))
-    return visitor.again(page)
-
-
-def failures(customer, hook, count, **options):
-    endpoint = customer.endpoint(hook, **options)
-    customer.emit_many(count)
-    return endpoint, [each["id"] for each in customer.settle()]
-
-
-@pytest.fixture(scope="module")
-def patient(new_database, tmp_path_factory):
-    """A dispatcher whose retries are an hour apart."""
-    settings = {"DISPATCHER_RETRY_BASE": 3600, "DISPATCHER_RETRY_CAP": 7200}
-    with Stack(new_database(), tmp_path_factory.mktemp("patient"), **settings) as stack:
-        yield stack
-
-
-def visit(stack):
-    customer, visitor = stack.customer(), Visitor(stack)
-    visitor.open(portal_link(customer))
-    return customer, visitor
 
 
 @pytest.mark.parametrize("way", ["recover", "cause"])
 def test_what_fails_after_the_count_is_not_sent(way, portal, staff_as, customer, sink):
-    status = next(_CAUSES)
+    status = next(CAUSES)
     hook = sink.hook(status)
     endpoint, _ = failures(customer, hook, 2)
     customer.change(endpoint, status="paused")
@@ -58,27 +27,43 @@ def test_what_fails_after_the_count_is_not_sent(way, portal, staff_as, customer,
     customer.change(endpoint, status="active")
     customer.settle()
     hook.answer(200)
-    outcome(visitor, visitor.post(path, **hidden_fields(asked)), "2 arrived, 0 failed")
+    outcome(visitor, visitor.post(path, **hidden_fields(asked)), "2 delivered, 0 not delivered")
     assert {each["event"] for each in customer.deliveries(status="failed")} == late
     [entry, *_] = customer.api.get("/v1/audit-log", customer=customer.id)["data"]
     action = "endpoint.recovered" if way == "recover" else "dead_letters.resent"
     assert (entry["action"], entry["after"]["count"]) == (action, 2)
 
 
-@pytest.mark.parametrize("answer", [200, 404])
 def test_two_confirmations_of_the_same_rows_and_a_repeat_of_either_send_each_once(
-    answer, portal, staff_as, customer, sink
+    portal, staff_as, customer, sink
 ):
     hook, support = sink.hook(404), staff_as("support")
     _, ticked = failures(customer, hook, 3)
-    hook.answer(answer)
+    hook.answer(200)
     ours, theirs = (hidden_fields(each.get("resend", delivery=ticked)) for each in (portal, support))
     first = portal.post("resend", **ours)
     customer.settle()
-    assert "3 deliveries were left out" in words(support.post("resend", **theirs))
+    second = words(support.post("resend", **theirs))
+    assert "Delivered 3 delivered" in second
+    assert "3 deliveries had been delivered, resent or stopped since the count" in second
     assert portal.post("resend", **ours).url == first.url
     assert [each["attempt_count"] for each in customer.settle()] == [2, 2, 2]
     assert len(hook.requests) == 6
+
+
+def test_a_second_confirmation_sends_what_the_first_did_not_get_through_and_a_repeat_nothing(
+    portal, staff_as, customer, sink
+):
+    hook, support = sink.hook(404), staff_as("support")
+    _, ticked = failures(customer, hook, 3)
+    ours, theirs = (hidden_fields(each.get("resend", delivery=ticked)) for each in (portal, support))
+    first = portal.post("resend", **ours)
+    customer.settle()
+    assert portal.post("resend", **ours).url == first.url
+    hook.answer(200)
+    outcome(support, support.post("resend", **theirs), "Delivered 3 delivered")
+    assert "Not delivered 0 delivered" in words(portal.again(first))
+    assert len(hook.requests) == 9
 
 
 def test_an_old_confirmation_leaves_out_what_has_arrived_since(portal, customer, sink):
@@ -88,19 +73,19 @@ def test_an_old_confirmation_leaves_out_what_has_arrived_since(portal, customer,
     asked = portal.get("resend", delivery=[each["id"] for each in customer.deliveries()])
     customer.change(endpoint, status="active")
     customer.settle()
-    assert "Nothing done" in words(portal.post("resend", **hidden_fields(asked)))
+    assert "0 of 2 deliveries queued again" in words(portal.post("resend", **hidden_fields(asked)))
     assert [each["replay"] for each in customer.deliveries()] == [None, None]
 
 
 def test_an_endpoint_that_was_left_out_of_a_count_stays_out(stack, staff_as, customer, sink):
-    status, other = next(_CAUSES), stack.customer()
+    status, other = next(CAUSES), stack.customer()
     disabled, _ = failures(other, sink.hook(status), 2)
     other.change(disabled, status="disabled")
     failures(customer, sink.hook(status, 200), 1)
     support, path = staff_as("support"), f"dead-letters/http_{status}"
     asked = support.get(path)
     other.change(disabled, status="active")
-    outcome(support, support.post(path, **hidden_fields(asked)), "1 arrived, 0 failed")
+    outcome(support, support.post(path, **hidden_fields(asked)), "1 delivered, 0 not delivered")
     assert [each["attempt_count"] for each in other.settle()] == [1, 1]
 
 
@@ -128,9 +113,9 @@ def test_replays_that_fail_are_retried_counted_as_failed_and_found(portal, custo
     _, replayed = failures(customer, hook, 3)
     hook.answer(500)
     page = portal.post("recover", **hidden_fields(portal.get("recover", include="succeeded")))
-    page = outcome(portal, page, "Failed 0 arrived, 3 failed")
+    page = outcome(portal, page, "Not delivered 0 delivered, 3 not delivered")
     assert (
-        listed(portal.get(link(page, "3 failed")))
+        listed(portal.get(link(page, "3 not delivered")))
         == listed(portal.get("deliveries", replay="failed"))
         == replayed
     )
@@ -142,8 +127,8 @@ def test_a_recovery_counts_what_arrived_and_links_to_the_rest(portal, customer, 
     failures(customer, hook, 10)
     hook.answer(200, 404)
     page = portal.post("recover", **hidden_fields(portal.get("recover")))
-    page = outcome(portal, page, "Some failed 1 arrived, 9 failed")
-    assert listed(portal.get(link(page, "9 failed"))) == [
+    page = outcome(portal, page, "Partly delivered 1 delivered, 9 not delivered")
+    assert listed(portal.get(link(page, "9 not delivered"))) == [
         each["id"] for each in customer.deliveries(status="failed")
     ]
     recovery = customer.api.get(f"/v1/recoveries/{page.url.rpartition('=')[2]}")
@@ -178,9 +163,9 @@ def test_waiting_deliveries_can_be_sent_now_once_the_server_is_mended(patient, s
     assert "Send the 60 waiting deliveries now" in words(asked)
     hook.answer(200)
     page = portal.post("recover", **hidden_fields(asked))
-    assert "0 arrived, 0 failed, 60 on the way" in words(page)
+    assert "0 delivered, 0 not delivered, 60 waiting" in words(page)
     assert customer.change(endpoint, status="active")["hold_reason"] is None
-    outcome(portal, page, "Arrived 60 arrived")
+    outcome(portal, page, "Delivered 60 delivered")
 
 
 def test_during_a_hold_the_page_says_why_a_resend_or_test_waits_and_offers_to_lift_it(patient, sink):
@@ -195,7 +180,7 @@ def test_during_a_hold_the_page_says_why_a_resend_or_test_waits_and_offers_to_li
         assert "Held: the endpoint asked us to wait" in words(page)
         assert 'role="status"' not in page.text
     asked = portal.get(link(page, "Send the waiting ones now"))
-    outcome(portal, portal.post("recover", **hidden_fields(asked)), "2 arrived")
+    outcome(portal, portal.post("recover", **hidden_fields(asked)), "2 delivered")
     assert len(hook.requests) == 3
 
 
@@ -237,14 +222,14 @@ def test_an_endpoint_that_is_added_again_recovers_what_it_missed_and_no_more(por
     assert (len(listed(log)), log.text.count('"tag">deleted')) == (2, 2)
     assert "2 deliveries to send" in words(portal.get("recover"))
     asked = portal.get(link(portal.get(f"events/{failed['id']}"), "Recover it there"))
-    outcome(portal, portal.post("recover", **hidden_fields(asked)), "2 arrived")
+    outcome(portal, portal.post("recover", **hidden_fields(asked)), "2 delivered")
     assert sorted(hook.event_ids[2:]) == [failed["id"], between["id"]]
 
 
 def test_dead_letters_are_dismissed_by_row_and_by_cause_even_at_a_deleted_endpoint(
     portal, staff_as, customer, sink
 ):
-    status, support = next(_CAUSES), staff_as("support")
+    status, support = next(CAUSES), staff_as("support")
     endpoint, [first, *_] = failures(customer, sink.hook(status), 3)
     customer.api.delete(f"/v1/endpoints/{endpoint['id']}")
     asked = portal.get("resend", delivery=first, dismiss="yes")
@@ -292,10 +277,10 @@ def test_a_replay_that_waits_is_hurried_like_any_other(patient, sink):
 
 def test_a_later_resend_does_not_rewrite_an_outcome(portal, customer, sink):
     _, [delivery_id] = failures(customer, sink.hook(404, 200, 404), 1)
-    page = outcome(portal, portal.post("recover", **hidden_fields(portal.get("recover"))), "1 arrived")
+    page = outcome(portal, portal.post("recover", **hidden_fields(portal.get("recover"))), "1 delivered")
     customer.api.post(f"/v1/deliveries/{delivery_id}/resend")
     wait_for(lambda: customer.deliveries(replay="failed"))
-    assert listed(portal.get(link(portal.again(page), "1 arrived"))) == [delivery_id]
+    assert listed(portal.get(link(portal.again(page), "1 delivered"))) == [delivery_id]
 
 
 def test_an_old_button_neither_resends_what_was_dismissed_nor_cancels_what_was_resent(portal, customer, sink):

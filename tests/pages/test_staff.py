@@ -112,5 +112,5 @@ def test_admins_make_and_revoke_keys(stack, staff_as, customer):
 def test_the_audit_log_shows_before_and_after(staff_as, customer, sink):
     customer.change(customer.endpoint(sink.hook(), description="old"), description="new")
     page = words(staff_as("viewer").get("audit-log", customer=customer.id, action="endpoint.updated"))
-    assert 'description "old" → "new"' in page
+    assert "description old → new" in page
     assert "endpoint.created" not in page

@@ -1,15 +1,13 @@
 """What a letter says: what broke, since when, and what to do."""
 
-import http.client
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from dispatcher.base.settings import Settings
-from dispatcher.contract import times
-from dispatcher.contract.causes import CAUSES
+from dispatcher.contract import causes, times
 from dispatcher.contract.text import plural
-from dispatcher.rules.alerts import ASKED_TO_DISABLE, Kind, News
+from dispatcher.rules.alerts import Kind, News
 
 # The worst comes first. Each has its words for one endpoint, and for several.
 _HEADLINES: dict[Kind, tuple[str, str]] = {
@@ -19,39 +17,6 @@ _HEADLINES: dict[Kind, tuple[str, str]] = {
     "flapping": ("keeps failing and recovering", "keep failing and recovering"),
     "certificate": ("needs a new certificate", "need new certificates"),
     "recovered": ("has recovered", "have recovered"),
-}
-# By the start of a cause's code.
-_REMEDIES = {
-    ("http_401", "http_403"): "Check the signing secret and the credentials that your server expects.",
-    (
-        "http_404",
-        "http_405",
-        "http_410",
-        "redirect",
-    ): "Check that the endpoint's URL is the final one, and takes POST.",
-    ("http_429",): "Give the endpoint a rate limit that your server can keep up with.",
-    ("http_",): "Look in your server's log. The delivery log has its answers.",
-    ("timeout",): "Check that your server is up, and that it answers before it does slow work.",
-    ("name_not_found", "dns_error", "blocked_address"): "Check the host's DNS records.",
-    ("connection_", "unreachable"): "Check that your server is running, and that its firewall lets us in.",
-    ("certificate_", "tls_error"): "Check your server's TLS certificate and settings.",
-    ("token_error",): "Check the endpoint's OAuth2 settings, and your token server.",
-    ("transformation_",): "Correct the endpoint's transformation, or turn it off.",
-    ("invalid_response",): "Check the URL's port, and whether it takes TLS.",
-    ("https_required",): "Change the endpoint's URL to one with TLS.",
-    (ASKED_TO_DISABLE,): "Check why your server sends the header webhook-delivery: disable.",
-    ("",): "The delivery log has each attempt's error.",
-}
-# These come first for a queue, a bucket or a broker, where no code of the customer's answers.
-_DESTINATION_REMEDIES = {
-    ("credentials_refused",): "Give the endpoint new credentials.",
-    ("not_permitted",): "Let the endpoint's credentials write there.",
-    ("destination_not_found",): "Create it, or correct the endpoint's URL.",
-    ("throttled",): "Make room there, or give the endpoint a rate limit.",
-    ("unroutable",): "Bind a queue to the exchange, for the messages' routing key.",
-    ("message_too_large",): "Raise its limit on a message's size.",
-    ("connection_closed",): "Check that it is up, and whether it needs credentials or TLS on that port.",
-    ("timeout", "connection_", "unreachable"): "Check that it is up, and that its firewall lets us in.",
 }
 _RECOVER = "use Recover on the endpoint's page to get what it missed"
 
@@ -102,20 +67,19 @@ def _facts(news: News) -> list[tuple[str, str]]:
         case "flapping":
             count = f"{plural(news.outages, 'outage')} since {_at(news.first_outage_at or news.since)}"
             state = f"Working since {_at(news.at)}" if news.is_up else f"Failing since {_at(news.since)}"
-            return [("So far", count), ("Last error", _error(news.cause)), ("Now", state)]
+            return [("So far", count), ("Last error", causes.describe(news.cause)), ("Now", state)]
         case "recovered":
             return [
                 ("Failed from", _at(news.since)),
                 ("Working since", _at(news.at)),
-                ("Last error", _error(news.cause)),
+                ("Last error", causes.describe(news.cause)),
             ]
-    facts = [("What broke", _error(news.cause)), ("Failing since", _at(news.since))]
+    facts = [("What broke", causes.describe(news.cause)), ("Failing since", _at(news.since))]
     return facts + [("Disabled", _at(news.at))] * (news.kind == "disabled")
 
 
 def _advice(settings: Settings, news: News) -> str:
-    remedies = [*(_DESTINATION_REMEDIES.items() if news.destination else ()), *_REMEDIES.items()]
-    remedy = next(text for starts, text in remedies if (news.cause or "").startswith(starts))
+    remedy = causes.remedy(news.cause, is_webhook=not news.destination)
     match news.kind:
         case "certificate":
             return "Replace it under Access on the endpoint's page. Deliveries fail once it has expired."
@@ -136,15 +100,6 @@ def _advice(settings: Settings, news: News) -> str:
             return f"Nothing more is sent to it. {remedy} Then enable it, and {_RECOVER}."
     lasting = times.span(settings.disable_after)
     return f"{remedy} Once it works, {_RECOVER}. After {lasting} of nothing but failures, it is disabled."
-
-
-def _error(cause: str | None) -> str:
-    if cause == ASKED_TO_DISABLE:
-        return "It asked to be disabled."
-    status = (cause or "").removeprefix("http_")
-    if status.isdecimal():
-        return f"It answered {status} {http.client.responses.get(int(status), '')}".strip() + "."
-    return CAUSES.get(cause or "", "Deliveries to it failed.").replace("`", "")
 
 
 def _place(news: News) -> str:

@@ -9,8 +9,7 @@ from sqlalchemy import ColumnElement, Connection, ScalarSelect, select
 from dispatcher.core import sending
 from dispatcher.core.access import Actor, not_erased, visible
 from dispatcher.operations.deliveries import has_status
-from dispatcher.operations.reports import backlogs, troubles
-from dispatcher.operations.reports.troubles import Trouble
+from dispatcher.operations.reports import backlogs, health
 from dispatcher.queues.survey import Survey
 from dispatcher.services import Services
 from dispatcher.store import tables
@@ -32,7 +31,9 @@ class Overview(Struct, kw_only=True):
     sending_paused_at: datetime | None
     waiting: int
     oldest_waiting: backlogs.Waiting | None
-    troubled: dict[str, list[Trouble]]
+    troubled: dict[str, list[health.Checked]]
+    # Customers whose endpoints may be in trouble, beyond those that are measured at once.
+    unchecked: int
     dead_letters: list[DeadLetters]
 
 
@@ -44,7 +45,8 @@ class Load(Struct):
 
 def of_installation(services: Services, actor: Actor) -> Overview:
     actor.require("audit")
-    survey, troubled = services.queues.survey(), troubles.ranked(services, actor)
+    survey, found = services.queues.survey(), health.by_customer(services, actor, None)
+    troubled = {each: theirs for each, theirs in found.items() if theirs[0].health.state != "unchecked"}
     with services.database.read() as connection:
         return Overview(
             survey=survey,
@@ -52,6 +54,7 @@ def of_installation(services: Services, actor: Actor) -> Overview:
             waiting=connection.execute(select(_count(has_status("pending")))).scalar_one(),
             oldest_waiting=backlogs.oldest(connection, has_status("pending"), visible(actor, deliveries)),
             troubled=troubled,
+            unchecked=len(found) - len(troubled),
             dead_letters=sorted(_dead_letters(connection), key=lambda group: -group.count),
         )
 

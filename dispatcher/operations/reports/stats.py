@@ -12,7 +12,7 @@ from dispatcher.core.access import Actor, find
 from dispatcher.core.traffic import ALL_ENDPOINTS, minute_of
 from dispatcher.operations import expiry
 from dispatcher.operations.deliveries import has_status
-from dispatcher.operations.reports import backlogs
+from dispatcher.operations.reports import backlogs, health
 from dispatcher.services import Services
 from dispatcher.store.rows import EXISTING_ENDPOINT, IS_SENT_TO, EndpointRow
 from dispatcher.store.tables import deliveries, endpoints, traffic
@@ -26,6 +26,7 @@ _LATEST_FOR_PERCENTILES = 200
 def of_endpoint(services: Services, actor: Actor, endpoint_id: str, query: StatsQuery) -> EndpointStats:
     its = deliveries.c.endpoint_id == endpoint_id
     latest = select(deliveries.c.last_duration_ms).where(its).order_by(deliveries.c.id.desc())
+    its_health = health.by_endpoint(services, actor, [endpoint_id] if endpoint_id.isprintable() else [])
     with services.database.read() as connection:
         find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT)
         backlog = backlogs.measure(connection, its, has_status("pending"))
@@ -40,6 +41,7 @@ def of_endpoint(services: Services, actor: Actor, endpoint_id: str, query: Stats
         expires = expiry.of_endpoint(connection, services.settings, endpoint_id) if backlog.count else None
         return EndpointStats(
             backlog_expires_at=expires.at if expires else None,
+            health=its_health.get(endpoint_id),
             backlog=backlog,
             failed=backlogs.measure(connection, its, has_status("failed")).count,
             skipped=backlogs.measure(connection, its, has_status("skipped")).count,

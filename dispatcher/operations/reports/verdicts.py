@@ -1,19 +1,21 @@
 """Explains an event's fate at each of its customer's endpoints, in words that can be sent to them."""
 
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
-from sqlalchemy import Connection, func, select, text, tuple_
+from sqlalchemy import ColumnElement, Connection, func, select, text, tuple_
 
 from dispatcher.base import clock
-from dispatcher.contract import times
+from dispatcher.contract import causes, times
 from dispatcher.contract.masking import mask_url
 from dispatcher.contract.text import plural
 from dispatcher.core import interests, schedule, sending
+from dispatcher.core.delivery_state import ShownDelivery
 from dispatcher.rules.outcomes import TRANSFORMATION_CANCELLED, TRANSFORMATION_FAILED
-from dispatcher.store.rows import POLL, DeliveryRow, EndpointRow, EventHead, TriedDelivery
-from dispatcher.store.tables import IS_WAITING, deliveries, endpoints
+from dispatcher.store import packed_headers
+from dispatcher.store.rows import POLL, EndpointRow, EventHead
+from dispatcher.store.tables import IS_WAITING, attempts, deliveries, endpoints
 from dispatcher.views import Verdict
 
 _COUNT_AHEAD_UP_TO = 10_000
@@ -49,7 +51,7 @@ class _Finding(NamedTuple):
 
 
 def explain(connection: Connection, event: EventHead) -> list[Verdict]:
-    routed = TriedDelivery.all(connection, TriedDelivery.select().where(deliveries.c.event_id == event.id))
+    routed = ShownDelivery.all(connection, ShownDelivery.select().where(deliveries.c.event_id == event.id))
     by_endpoint = {delivery.endpoint_id: delivery for delivery in routed}
     passed_over = event.passed_over or {}
     theirs = EndpointRow.select().where(endpoints.c.customer_id == event.customer_id).order_by(endpoints.c.id)
@@ -69,9 +71,9 @@ def explain(connection: Connection, event: EventHead) -> list[Verdict]:
             finding = finding._replace(next_step=schedule.REFUSALS[schedule.PAYLOAD_ERASED])
         elif endpoint.status == "deleted" and finding.code not in ("delivered", "cancelled"):
             finding = finding._replace(next_step=f"The endpoint has since been deleted. {_ELSEWHERE}")
-        delivery_id = delivery.id if delivery else None
+        its: dict[str, Any] = {"delivery": delivery and delivery.id, "state": delivery and delivery.state}
         url = delivery.shown_url(endpoint.url) if delivery else mask_url(endpoint.url)
-        verdicts.append(Verdict(endpoint=endpoint.id, url=url, delivery=delivery_id, **finding._asdict()))
+        verdicts.append(Verdict(endpoint=endpoint.id, url=url, **its, **finding._asdict()))
     if not by_endpoint and not passed_over:
         summary = f"Not sent: there was no endpoint when the event was accepted, at {_at(event.created_at)}."
         finding = _Finding(
@@ -96,15 +98,14 @@ def _passed_over(event: EventHead, reason: str) -> _Finding:
     return _Finding("filtered", summary, f"Change the filter if it is wanted. {_BACKFILL}")
 
 
-def _of_delivery(connection: Connection, delivery: DeliveryRow, endpoint: EndpointRow) -> _Finding:
+def _of_delivery(connection: Connection, delivery: ShownDelivery, endpoint: EndpointRow) -> _Finding:
     if delivery.status == "pending":
         return _waiting(connection, delivery, endpoint)
     when = _at(delivery.finished_at)
     disabled = endpoint.status == "disabled"
+    then = "Then enable the endpoint, and resend it." if disabled else "Then resend it."
     if delivery.status == "succeeded":
-        next_step = f"Look in the receiving server's logs for webhook-id {delivery.event_id}."
-        if endpoint.kind != "http" or endpoint.batch:
-            next_step = f"Look in the consumer's logs for the event's id, {delivery.event_id}."
+        next_step = _where_to_look(connection, delivery)
         if delivery.interruption_count:
             next_step += " An attempt was interrupted on our side, so it may have arrived twice."
         return _Finding(
@@ -120,21 +121,44 @@ def _of_delivery(connection: Connection, delivery: DeliveryRow, endpoint: Endpoi
         return _Finding(delivery.cause, summary, "If it is wanted, change the code and resend it.")
     if delivery.cause == TRANSFORMATION_FAILED:
         summary = f"Not sent at {when}, because {_clause(delivery.last_error)}."
-        return _Finding(
-            "failed", summary, f"Mend the code{', enable the endpoint' * disabled}, then resend or recover."
-        )
-    if delivery.status == "cancelled":
+    elif delivery.status == "cancelled":
         reason, next_step = _CANCELLATIONS[delivery.cause or schedule.CANCELLED]
         return _Finding("cancelled", f"Cancelled at {when} {reason}.", next_step)
-    if delivery.cause == schedule.INTERNAL_ERROR:
+    elif delivery.cause == schedule.INTERNAL_ERROR:
         summary = f"Failed at {when} because of an error on our side, not the endpoint's."
         return _Finding("internal_error", summary, "Resend it, and contact support if it fails again.")
-    tried = plural(delivery.attempt_count, "attempt")
-    summary = f"Failed at {when} after {tried}, because {_clause(delivery.last_error)}."
-    return _Finding("failed", summary, f"Fix the endpoint{', enable it' * disabled}, then resend.")
+    else:
+        tried = plural(delivery.attempt_count, "attempt")
+        summary = f"Failed at {when} after {tried}, because {_clause(delivery.last_error)}."
+    return _Finding("failed", summary, f"{_remedy(delivery.cause, endpoint)} {then}")
 
 
-def _replay(connection: Connection, delivery: DeliveryRow, endpoint: EndpointRow) -> str:
+def _where_to_look(connection: Connection, delivery: ShownDelivery) -> str:
+    """By what was sent, since the endpoint may have begun or stopped batching since."""
+    if delivery.kind != "http":
+        return f"Look in the consumer's logs for the event's id, {delivery.event_id}."
+    arrived = _last_attempt(connection, delivery, attempts.c.error.is_(None))
+    if not (arrived and arrived.batch_size):
+        return f"Look in the receiving server's logs for webhook-id {delivery.event_id}."
+    headers = packed_headers.unpack(arrived.packed_headers, arrived.id) if arrived.packed_headers else None
+    batch_id = (headers or arrived.request_headers)["webhook-id"]
+    return (
+        f"Look in the receiving server's logs for webhook-id {batch_id}."
+        f" That was a batch of {arrived.batch_size}, in which this event has the id {delivery.event_id}."
+    )
+
+
+def _last_attempt(connection: Connection, delivery: ShownDelivery, *conditions: ColumnElement[bool]) -> Any:
+    its = select(*attempts.c["id", "error_code", "batch_size", "packed_headers", "request_headers"])
+    found = connection.execute(its.where(attempts.c.delivery_id == delivery.id, *conditions))
+    return max(found, key=lambda each: each.id, default=None)
+
+
+def _remedy(cause: str | None, endpoint: EndpointRow) -> str:
+    return causes.remedy(cause, is_webhook=endpoint.kind == "http")
+
+
+def _replay(connection: Connection, delivery: ShownDelivery, endpoint: EndpointRow) -> str:
     if delivery.replay == "pending" and not schedule.refusal(endpoint.status):
         return f" A replay has yet to arrive. {_waiting(connection, delivery, endpoint).summary}"
     if delivery.replay in ("pending", "failed"):
@@ -143,53 +167,52 @@ def _replay(connection: Connection, delivery: DeliveryRow, endpoint: EndpointRow
     return " The last replay arrived too." if delivery.replay else ""
 
 
-def _waiting(connection: Connection, delivery: DeliveryRow, endpoint: EndpointRow) -> _Finding:
-    now = clock.now()
-    if delivery.lease_until and delivery.lease_until > now:
-        if endpoint.kind == POLL:
+def _waiting(connection: Connection, delivery: ShownDelivery, endpoint: EndpointRow) -> _Finding:
+    match state := delivery.waiting_state:
+        case "sending" if endpoint.kind == POLL:
             summary = f"Fetched at {_at(delivery.last_attempt_at)}, and not acknowledged yet."
+            next_step = f"The consumer has until {_at(delivery.lease_until)} to acknowledge it."
+            return _Finding(state, summary, next_step)
+        case "sending":
+            return _Finding(state, "Being sent right now.", "Look again in a few seconds.")
+        case "skipped" | "cancelled":
+            cause = schedule.refusal(delivery.endpoint_status)
+            ended = replace(delivery, status=state, cause=cause, finished_at=endpoint.status_since)
+            return _of_delivery(connection, ended, endpoint)
+        case "scheduled":
+            next_step = "Resume the endpoint before then." if endpoint.status == "paused" else _AUTOMATIC
             return _Finding(
-                "sending", summary, f"The consumer has until {_at(delivery.lease_until)} to acknowledge it."
+                state, f"Scheduled for {_at(delivery.deliver_at)}, as the sender asked.", next_step
             )
-        return _Finding("sending", "Being sent right now.", "Look again in a few seconds.")
-    if cause := schedule.refusal(endpoint.status):  # A worker has yet to reach it in a long backlog.
-        status = "skipped" if endpoint.status == "disabled" else "cancelled"
-        ended = replace(delivery, status=status, cause=cause, finished_at=endpoint.status_since)
-        return _of_delivery(connection, ended, endpoint)
-    if delivery.deliver_at and delivery.deliver_at > now:
-        next_step = "Resume the endpoint before then." if endpoint.status == "paused" else _AUTOMATIC
-        return _Finding(
-            "scheduled", f"Scheduled for {_at(delivery.deliver_at)}, as the sender asked.", next_step
-        )
-    if endpoint.status == "paused":
-        summary = f"Waiting: the endpoint has been paused since {_at(endpoint.status_since)}."
-        return _Finding("paused", summary, "Resume the endpoint and it will be sent.")
-    if paused_at := sending.paused_at(connection):
-        summary = f"Waiting: all sending has been paused on our side since {_at(paused_at)}."
-        return _Finding("sending_paused", summary, "It will be sent when sending resumes.")
-    if endpoint.kind == POLL:
-        return _awaiting_poll(connection, delivery, endpoint)
-    held_until = endpoint.held_until if endpoint.held_until and endpoint.held_until > now else None
-    if delivery.next_attempt_at and delivery.next_attempt_at > now and delivery.last_error:
-        due = _at(max(delivery.next_attempt_at, held_until or now))
-        summary = f"Retrying, next at {due}, because {_clause(delivery.last_error)}."
-        if held_until or endpoint.hold_reason == "circuit_open":  # A resend would wait like the rest.
-            return _Finding("retrying", summary, f"Fix the endpoint and wait. {_LIFT}")
-        return _Finding("retrying", summary, "Fix the endpoint and wait, or resend to try sooner.")
-    if endpoint.hold_reason == "circuit_open":
-        summary = (
-            f"Held: the endpoint has been failing since {_at(endpoint.failing_since)}, so we only probe it."
-        )
-        return _Finding(
-            "held", summary, f"Fix the endpoint; sending resumes after its first success. {_LIFT}"
-        )
-    if held_until:
-        return _Finding(
-            "held", f"Held: the endpoint asked us to wait until {_at(held_until)}.", f"{_AUTOMATIC} {_LIFT}"
-        )
+        case "paused" if delivery.endpoint_status == "paused":
+            summary = f"Paused: the endpoint has been paused since {_at(endpoint.status_since)}."
+            return _Finding(state, summary, "Resume the endpoint and it will be sent.")
+        case "paused":
+            since = _at(sending.paused_at(connection) or clock.now())
+            summary = f"Paused: all sending has been paused on our side since {since}."
+            return _Finding("sending_paused", summary, "It will be sent when sending resumes.")
+        case _ if endpoint.kind == POLL:
+            return _awaiting_poll(connection, delivery, endpoint)
+        case "retrying":
+            summary = f"Retrying, next at {_at(delivery.due_at)}, because {_clause(delivery.last_error)}."
+            last = _last_attempt(connection, delivery)
+            # During a hold, a resend would wait like the rest.
+            then = f"Then wait. {_LIFT}" if delivery.is_held else "Then wait, or resend to try sooner."
+            return _Finding(state, summary, f"{_remedy(last and last.error_code, endpoint)} {then}")
+        case "held" if delivery.hold_reason == "circuit_open":
+            since = _at(endpoint.failing_since or clock.now())
+            summary = f"Held: the endpoint has been failing since {since}. {schedule.ON_HOLD}"
+            return _Finding(state, summary, f"{_remedy(endpoint.last_cause, endpoint)} {_LIFT}")
+        case "held":
+            summary = f"Held: the endpoint asked us to wait until {_at(delivery.held_until)}."
+            return _Finding(state, summary, f"{_AUTOMATIC} {_LIFT}")
+    return _in_line(connection, delivery, endpoint)
+
+
+def _in_line(connection: Connection, delivery: ShownDelivery, endpoint: EndpointRow) -> _Finding:
     if endpoint.batch and delivery.trigger == "first" and delivery.next_attempt_at:
         ripe_at = delivery.next_attempt_at + timedelta(seconds=endpoint.batch["max_wait"])
-        if ripe_at > now:
+        if ripe_at > clock.now():
             summary = (
                 f"Waiting for a batch of {endpoint.batch['max_events']} to fill, or until {_at(ripe_at)}."
             )
@@ -201,14 +224,14 @@ def _waiting(connection: Connection, delivery: DeliveryRow, endpoint: EndpointRo
     if endpoint.ordered:
         summary = f"Waiting behind {ahead}, since this endpoint gets events one at a time, in order."
         return _Finding("waiting_in_order", summary, "Wait, or cancel a delivery that holds up the line.")
-    return _Finding("queued", f"Queued behind {ahead}.", _AUTOMATIC)
+    return _Finding("queued", f"Waiting behind {ahead}.", _AUTOMATIC)
 
 
-def _awaiting_poll(connection: Connection, delivery: DeliveryRow, endpoint: EndpointRow) -> _Finding:
+def _awaiting_poll(connection: Connection, delivery: ShownDelivery, endpoint: EndpointRow) -> _Finding:
     waiting = "Waiting to be fetched"
     if delivery.tries and delivery.next_attempt_at:
         tried = f"Fetched {plural(delivery.tries, 'time')} and not acknowledged"
-        if delivery.next_attempt_at > clock.now():
+        if delivery.waiting_state == "retrying":
             summary = f"{tried}. It can be fetched again from {_at(delivery.next_attempt_at)}."
             return _Finding("retrying", summary, "Fix the consumer and wait, or resend to offer it sooner.")
         waiting = f"{tried}. A poll will get it again, or fail it if that was its last try"
@@ -236,7 +259,7 @@ def _awaiting_poll(connection: Connection, delivery: DeliveryRow, endpoint: Endp
     )
 
 
-def _others_ahead(connection: Connection, delivery: DeliveryRow, ordered: bool) -> str:
+def _others_ahead(connection: Connection, delivery: ShownDelivery, ordered: bool) -> str:
     names = ("position", "id") if ordered else ("next_attempt_at", "position")
     earlier = tuple_(*deliveries.c[names]) < tuple(getattr(delivery, name) for name in names)
     ahead = select(deliveries.c.position).where(

@@ -1,6 +1,7 @@
 from dispatcher.contract.inputs import (
     EndpointChange,
     EndpointQuery,
+    LogQuery,
     NewEndpoint,
     NewRecovery,
     Preview,
@@ -98,6 +99,12 @@ def get_endpoint_stats(actor: Actor, endpoint_id: str, query: StatsQuery) -> End
 def recover_endpoint(actor: Actor, endpoint_id: str, body: NewRecovery) -> Recovery:
     """Send again what an endpoint missed since a time, or count it with `dry_run`."""
     return recoveries.recover_endpoint(services(), actor, endpoint_id, body)
+
+
+@route("GET", "/v1/recoveries")
+def list_recoveries(actor: Actor, query: LogQuery) -> Page[Recovery]:
+    """List recoveries and bulk resends with their outcomes, newest first."""
+    return recoveries.list_recoveries(services(), actor, query)
 
 
 @route("GET", "/v1/recoveries/<recovery_id>")

@@ -16,7 +16,7 @@ from dispatcher.contract.inputs import (
 from dispatcher.operations import endpoint_secrets, endpoint_tests, endpoints, recoveries
 from dispatcher.operations.catalog import list_summaries
 from dispatcher.operations.deliveries import list_deliveries
-from dispatcher.operations.reports import cleanups, endpoint_advice, overview, stats, troubles
+from dispatcher.operations.reports import cleanups, endpoint_advice, health, overview, stats
 from dispatcher.views import Endpoint, EndpointStats, Traffic
 from dispatcher.web.context import services
 from dispatcher.web.pages import charts, forms, protection, rendering
@@ -31,13 +31,13 @@ def every_endpoint() -> list[Endpoint]:
 @customer_pages.get("/")
 def home() -> ResponseReturnValue:
     theirs = every_endpoint()
-    loads = overview.loads(services(), actor(), [each.id for each in theirs])
+    listed = [each.id for each in theirs]
     return show(
         "pages/endpoints.html",
         endpoints=theirs,
-        loads=loads,
+        loads=overview.loads(services(), actor(), listed),
         most=endpoints.MAX_PER_CUSTOMER,
-        troubles=troubles.by_endpoint(services(), actor()),
+        health=health.by_endpoint(services(), actor(), listed),
         cleanups=cleanups.list_cleanups(services(), actor()),
     )
 
@@ -55,7 +55,6 @@ def endpoint(endpoint_id: str) -> ResponseReturnValue:
     return show(
         "pages/endpoint.html",
         endpoint=found,
-        trouble=troubles.by_endpoint(services(), actor()).get(endpoint_id),
         warnings=list(endpoint_advice.warnings(services(), actor(), found, catalog)),
         stats=measured[-1],
         period=period,

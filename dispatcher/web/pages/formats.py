@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -10,12 +11,13 @@ from flask import g
 from markupsafe import Markup, escape
 
 from dispatcher.base import clock
-from dispatcher.contract import times
+from dispatcher.contract import causes, times
 from dispatcher.contract.text import plural, readable
 from dispatcher.store.paging import COUNT_UP_TO
 from dispatcher.web.pages import zones
 
 _LONGEST_SHOWN = 100_000
+_TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(Z|[-+]\d\d:\d\d)")
 _JSON_TOKEN = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)(:?)|(-?\d[\d.eE+-]*|true|false|null)')
 _PLAINER = {
     r"^Expected `float[^`]*`, got `\w+`": "must be a number, with a full stop for decimals",
@@ -27,7 +29,6 @@ _PLAINER = {
     r"^Number out of range": "is too large",
     r"^Invalid enum value": "cannot be",
 }
-_CAUSES = {"dns_error": "DNS error", "tls_error": "TLS error", "internal_error": "Our own error"}
 
 
 def for_input(moment: datetime) -> str:
@@ -49,12 +50,6 @@ def success_rate(counted: Any) -> str:
     """Rounded down, so that 100% means that nothing failed."""
     total = counted.succeeded + counted.failed
     return f"{counted.succeeded * 1000 // total / 10:g}%" if total else "\u2013"
-
-
-def cause(code: str) -> str:
-    if code.startswith("http_"):
-        return code.replace("_", " ").upper()
-    return _CAUSES.get(code, code.replace("_", " ").capitalize())
 
 
 def without_type_names(detail: str) -> str:
@@ -97,6 +92,30 @@ def shortened(value: str) -> str:
     return re.sub(r"^([a-z]+_[0-9a-f]{13})[0-9a-f]{20}$", r"\1…", value)
 
 
+def in_words(value: object) -> str:
+    """A value of the audit log, without JSON's punctuation."""
+    match value:
+        case None | "" | [] | {} if not value:
+            return "none"
+        case bool():
+            return "yes" if value else "no"
+        case list():
+            return ", ".join(
+                f"({in_words(each)})" if isinstance(each, dict) else in_words(each) for each in value
+            )
+        case dict():
+            return ", ".join(f"{name}: {in_words(each)}" for name, each in value.items() if each is not None)
+        case str() if _TIME.fullmatch(value):
+            with suppress(ValueError):
+                return zones.exact(datetime.fromisoformat(value))
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def breakable(address: str) -> Markup:
+    """It may wrap after its `:` and before its `@`, so that no word needs to."""
+    return Markup("<wbr>").join(re.split(r"(?<=:)|(?=@)", address))
+
+
 def as_json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
@@ -117,13 +136,15 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "plural": plural,
     "bounded": bounded,
     "success_rate": success_rate,
-    "cause": cause,
+    "cause": causes.label,
     "without_type_names": without_type_names,
     "who": who,
     "code": code,
     "shortened": shortened,
     "exactly": exactly,
     "as_json": as_json,
+    "in_words": in_words,
+    "breakable": breakable,
     "days": lambda count: f"{count:g} day{'s' * (count != 1)}",
     "thousands": "{:,}".format,
 }

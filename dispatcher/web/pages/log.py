@@ -23,22 +23,27 @@ FILTERS = (
 _EXPORTED = (
     *("id", "created_at", "customer", "event", "type", "endpoint", "url", "status", "cause", "attempt_count"),
     *("last_attempt_at", "last_status_code", "last_duration_ms", "last_error", "next_attempt_at"),
-    *("references", "replay"),
+    *("references", "replay", "state"),
 )
 
 
 @customer_pages.get("/deliveries")
 def log() -> ResponseReturnValue:
     page: Page[Delivery] = Page([], None)
-    problem = None
+    problem = waiting = None
     try:
-        page = deliveries.list_deliveries(services(), actor(), replace(_query("cursor"), with_count=True))
+        query = replace(_query("cursor"), with_count=True)
+        page = deliveries.list_deliveries(services(), actor(), query)
+        if query.status == "failed" and not query.cause:  # During an outage, this list alone looks empty.
+            pending = replace(query, status="pending", cursor=None, limit=1)
+            waiting = deliveries.list_deliveries(services(), actor(), pending).count
     except Invalid as error:
         problem = error
     return show(
         "pages/log.html",
         problem.status if problem else 200,
         page=page,
+        waiting=waiting,
         problem=problem,
         filters=filters_in(request.args),
         endpoints=every_endpoint() if "customer" in g else [],

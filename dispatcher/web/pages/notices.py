@@ -18,14 +18,7 @@ class Notice(NamedTuple):
 
 
 def _is_on_its_way(verdict: Any) -> bool:
-    return verdict.code in (
-        "queued",
-        "sending",
-        "rate_limited",
-        "waiting_in_order",
-        "awaiting_poll",
-        "batching",
-    )
+    return verdict.state in ("waiting", "sending")
 
 
 _NOTICES = {

@@ -11,7 +11,7 @@ from dispatcher.base.errors import Invalid
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import DeliveryQuery
 from dispatcher.operations import endpoints, selections
-from dispatcher.operations.reports import troubles
+from dispatcher.operations.reports import health, overview
 from dispatcher.operations.selections import Selection, Share
 from dispatcher.views import Endpoint
 from dispatcher.web.context import services
@@ -33,15 +33,16 @@ def recover() -> ResponseReturnValue:
     form, theirs = (request.form or request.args).copy(), every_endpoint()
     chosen = [endpoints.get(services(), actor(), form["endpoint"])] if form.get("endpoint") else theirs
     actor().require("manage")
-    counted, shares, older, problem = None, list[Share](), 0, None
+    counted, shares, older, waiting, problem = None, list[Share](), 0, 0, None
     try:
         if "counted" not in form:
             _start_from_log(form, chosen)
         selection = _selection(form, chosen)
         counted, shares = selections.count(services(), actor(), selection)
-        older = _count_older(selection)
+        older, waiting = _count_older(selection), _count_waiting(selection)
     except Invalid as error:
         problem = error
+    counted_at = [each.endpoint for each in shares if each.count]
     return show(
         "pages/recover.html",
         problem.status if problem else 200,
@@ -49,9 +50,11 @@ def recover() -> ResponseReturnValue:
         kept={name: text for name, text in filters_in(form).items() if name in _KEPT},
         problem=problem,
         counted=counted,
-        shares=[each for each in shares if each.count],
+        shares=[each for each in shares if each.count or each.left_out.total()],
         older=older,
-        troubles=troubles.by_endpoint(services(), actor()),
+        waiting=waiting,
+        health=health.by_endpoint(services(), actor(), counted_at),
+        loads=overview.loads(services(), actor(), counted_at),
         endpoints={each.id: each for each in [*theirs, *chosen]},
     )
 
@@ -98,4 +101,11 @@ def _count_older(selection: Selection) -> int:
     if not missed or not since:
         return 0
     before = replace(selection, include=missed, filters=replace(selection.filters, since=None, until=since))
-    return sum(each.count for each in selections.count(services(), actor(), before)[1])
+    return sum(each.once_enabled for each in selections.count(services(), actor(), before)[1])
+
+
+def _count_waiting(selection: Selection) -> int:
+    """During an outage nothing has failed yet, and a count of failures alone would look like good news."""
+    if "failed" not in selection.include or "pending" in selection.include:
+        return 0
+    return selections.count(services(), actor(), replace(selection, include=("pending",)))[0].count

@@ -7,7 +7,8 @@ from jinja2 import StrictUndefined
 from dispatcher.base import clock, tokens
 from dispatcher.base.errors import Overloaded, TooSlow
 from dispatcher.base.pacing import paced
-from dispatcher.core import customers
+from dispatcher.contract.labels import STATUSES
+from dispatcher.core import customers, schedule
 from dispatcher.destinations.kinds import KINDS
 from dispatcher.operations.reports import overview
 from dispatcher.pagekit import csrf, live
@@ -44,6 +45,8 @@ def install(app: Flask) -> None:
         chart=charts.plot,
         WARNED_FOR=WARNED_FOR,
         KINDS=KINDS,
+        STATUSES=STATUSES,
+        REFUSALS=schedule.REFUSALS,
         COUNT_UP_TO=COUNT_UP_TO,
         MOST_LISTED=overview.MOST_LISTED,
     )

@@ -7,17 +7,18 @@ from flask.typing import ResponseReturnValue
 
 from dispatcher.base.errors import Conflict, Invalid
 from dispatcher.contract import documents
-from dispatcher.contract.inputs import DeliveryQuery, Resend
+from dispatcher.contract.inputs import DeliveryQuery, LogQuery, Resend
 from dispatcher.operations import deliveries, recoveries, selections
-from dispatcher.operations.reports import troubles
-from dispatcher.operations.selections import MOST_TICKED, Counted, Selection
+from dispatcher.operations.reports import health
+from dispatcher.operations.selections import MOST_TICKED, Counted, Selection, Share
 from dispatcher.views import Delivery
 from dispatcher.web.context import services
 from dispatcher.web.pages import forms
 from dispatcher.web.pages.log import filters_in
 from dispatcher.web.pages.site import actor, customer_pages, go, show, to
 
-_MOST_FOLLOWED = 80
+# Few, since each outcome is counted from all of its deliveries.
+_LISTED = 10
 
 
 @customer_pages.route("/resend", methods=["GET", "POST"])
@@ -40,18 +41,20 @@ def resend() -> ResponseReturnValue:
     dismiss = "dismiss" in request.values
     refusals = {each.id: why for each in chosen if (why := _refusal(each, dismiss))}
     able = [each for each in chosen if each.id not in refusals]
-    counted = None
+    counted, shares = None, list[Share]()
     if able:
         # By status too, so that one which has changed since this page read it is not counted.
         include = tuple({each.status for each in able})
         selection = Selection(include=include, ticked=[each.id for each in able], dismiss=dismiss)
-        counted, _ = selections.count(services(), actor(), selection)
+        counted, shares = selections.count(services(), actor(), selection)
     return show(
         "pages/resend.html",
         chosen=chosen,
         able=able,
         refusals=refusals,
         counted=counted,
+        shares=shares,
+        health=health.by_endpoint(services(), actor(), [each.endpoint for each in shares]),
         dismiss=dismiss,
         back=_back(),
     )
@@ -68,15 +71,22 @@ def confirm() -> ResponseReturnValue | None:
 
 @customer_pages.get("/recoveries")
 def progress() -> ResponseReturnValue:
-    named = request.args.getlist("id") or [each.id for each in recoveries.running(services(), actor())]
-    followed = [recoveries.follow(services(), actor(), each) for each in named[:_MOST_FOLLOWED]]
-    latest = []
-    if len(followed) == 1:
-        latest = deliveries.list_deliveries(services(), actor(), DeliveryQuery(recovery=named[0])).data
-    waiting_at = {each.endpoint: each.customer for each in latest if each.next_attempt_at}
-    found = troubles.by_endpoint(services(), actor(), list(waiting_at.values()))
-    obstacles = [found[each] for each in waiting_at if each in found]
-    return show("pages/progress.html", followed=followed, latest=latest, obstacles=obstacles, back=_back())
+    """One recovery's outcome, or without an id the list of them all."""
+    if not (recovery_id := request.args.get("id")):
+        query = documents.convert({**forms.filled(request.args, "cursor"), "limit": _LISTED}, LogQuery)
+        page = recoveries.list_recoveries(services(), actor(), query)
+        return show(
+            "pages/progress.html", page=page, followed=page.data, latest=[], obstacles=[], back=_back()
+        )
+    followed = [recoveries.get(services(), actor(), recovery_id)]
+    latest = deliveries.list_deliveries(services(), actor(), DeliveryQuery(recovery=recovery_id)).data
+    waiting_at = health.of_endpoints(
+        services(), actor(), [each.endpoint for each in latest if each.next_attempt_at]
+    )
+    obstacles = [each for each in waiting_at if each.health.state != "healthy"]
+    return show(
+        "pages/progress.html", page=None, followed=followed, latest=latest, obstacles=obstacles, back=_back()
+    )
 
 
 def _resend_one(delivery: Delivery, wanted: Resend) -> ResponseReturnValue:

@@ -14,7 +14,7 @@ from dispatcher.contract.administration import NewKey
 from dispatcher.contract.inputs import AuditQuery, PageQuery
 from dispatcher.core import audit, customers
 from dispatcher.operations.identity import keys
-from dispatcher.operations.reports import troubles
+from dispatcher.operations.reports import health
 from dispatcher.views import AuditEntry, Page
 from dispatcher.web.context import services
 from dispatcher.web.pages import exports, forms, protection
@@ -28,8 +28,8 @@ _AUDIT_FILTERS = ("customer", "actor", "action", "target", "since", "until")
 def customer_list() -> ResponseReturnValue:
     query = documents.convert({**forms.filled(request.args, "cursor"), "with_count": True}, PageQuery)
     page = customers.list_customers(services(), actor(), query)
-    troubled = troubles.ranked(services(), actor(), [each.id for each in page.data])
-    return show("staff/customers.html", page=page, troubled=troubled)
+    checked = health.by_customer(services(), actor(), [each.id for each in page.data])
+    return show("staff/customers.html", page=page, checked=checked)
 
 
 @blueprint.get("/audit-log")

@@ -11,7 +11,7 @@ from dispatcher.contract.inputs import DeliveryQuery
 from dispatcher.operations import recoveries, selections
 from dispatcher.operations.reports import cleanups, stats
 from dispatcher.operations.reports.overview import of_installation
-from dispatcher.operations.selections import Selection
+from dispatcher.operations.selections import Selection, Share
 from dispatcher.web.context import services
 from dispatcher.web.pages import charts, forms
 from dispatcher.web.pages.resending import confirm
@@ -36,17 +36,23 @@ def overview() -> ResponseReturnValue:
 def dead_letters(cause: str) -> ResponseReturnValue:
     if confirmed := confirm():
         return confirmed
-    dismiss, counted, problem = "dismiss" in request.values, None, None
+    dismiss, counted, shares, problem = "dismiss" in request.values, None, list[Share](), None
     filters = documents.convert({"cause": cause}, DeliveryQuery)
     try:
         filters = documents.convert(
             {"cause": filters.cause, **forms.past_period(request.values)}, DeliveryQuery
         )
         selection = Selection(include=("failed",), filters=filters, dismiss=dismiss)
-        counted, _ = selections.count(services(), actor(), selection)
+        counted, shares = selections.count(services(), actor(), selection)
     except Invalid as error:
         problem = error
     status = problem.status if problem else 200
     return show(
-        "staff/dead_letters.html", status, cause=cause, dismiss=dismiss, counted=counted, problem=problem
+        "staff/dead_letters.html",
+        status,
+        cause=cause,
+        dismiss=dismiss,
+        counted=counted,
+        shares=shares,
+        problem=problem,
     )

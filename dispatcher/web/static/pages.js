@@ -50,8 +50,21 @@ document.addEventListener("change", ({ target }) => {
   if (target.matches("[name=subscription][value=all]")) {
     for (const box of form.querySelectorAll("[name=event_types][type=checkbox]")) box.checked = false;
   }
-  // A count no longer describes a form that has changed.
-  if (form?.dataset.invalidates) document.getElementById(form.dataset.invalidates)?.remove();
+});
+
+// A count no longer describes a form that has changed.
+function showCountOf(form, isShown) {
+  const count = document.getElementById(form?.dataset.invalidates);
+  if (count) count.hidden = !isShown;
+}
+document.addEventListener("input", ({ target }) => showCountOf(target.form, false));
+
+// After Back, a browser shows what was typed last above what the server listed or counted for something else.
+addEventListener("pageshow", ({ persisted }) => {
+  for (const form of persisted ? document.querySelectorAll("form[autocomplete=off]:not([method=post])") : []) {
+    form.reset();
+    showCountOf(form, true);
+  }
 });
 
 // The server does a form's work once. This only spares a double click the answer that it came too late.

@@ -9,7 +9,7 @@ from dispatcher.contract.svix.inputs import BulkReplayIn, RecoverIn
 from dispatcher.contract.svix.queries import Status, TaskQuery
 from dispatcher.core.access import Actor
 from dispatcher.operations import recoveries
-from dispatcher.operations.recoveries import Run
+from dispatcher.operations.recovery_stages import Run
 from dispatcher.operations.selections import Selection
 from dispatcher.views import Endpoint
 from dispatcher.web.context import services

@@ -74,7 +74,7 @@ def test_two_agents_who_confirm_the_same_rows_at_once_send_each_once(new_page, s
         expect(page.get_by_role("heading", level=1)).to_have_text("Outcome")
     assert {(each["attempt_count"], each["replay"]) for each in customer.settle()} == {(2, None)}
     agents[0].go_back()
-    expect(agents[0].get_by_text("30 of these already succeeded")).to_be_visible()
+    expect(agents[0].get_by_text("30 of these were already delivered")).to_be_visible()
     assert len(hook.requests) == 60
 
 
@@ -97,7 +97,7 @@ def test_a_double_click_does_anything_once(new_page, customer, sink):
     follow(page, "Deliveries")
     follow(page, "Recover…")
     click_twice(page, "Recover 1 delivery")
-    expect(page.get_by_text("0 arrived, 1 failed")).to_be_visible()
+    expect(page.get_by_text("0 delivered, 1 not delivered")).to_be_visible()
     assert [each["attempt_count"] for each in customer.settle()] == [3]
 
 
@@ -164,7 +164,7 @@ def test_on_a_phone_a_customer_finds_an_order_selects_all_resends_and_reads_the_
     page.get_by_label("Select all on this page").tap()
     press(page, "Resend selected")
     press(page, "Resend 4 deliveries")
-    expect(page.get_by_text("2 arrived, 2 failed")).to_be_in_viewport()
+    expect(page.get_by_text("2 delivered, 2 not delivered")).to_be_in_viewport()
     assert page.evaluate("document.documentElement.scrollWidth") == 375
     follow(page, "Back to the log")
     expect(page.get_by_label("Reference", exact=True)).to_have_value("order-1001")

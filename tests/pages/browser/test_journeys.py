@@ -31,7 +31,7 @@ def test_a_customer_adds_an_endpoint_sees_it_fail_fixes_it_and_resends(new_page,
     expect(page.get_by_role("status")).to_contain_text("Changes saved")
     page.goto(delivery)
     press(page, "Resend")
-    expect(page.get_by_role("heading", level=1)).to_contain_text("Succeeded")
+    expect(page.get_by_role("heading", level=1)).to_contain_text("Delivered")
     expect(page.get_by_text("Resent by ann")).to_be_visible()
     assert right.event_ids == wrong.event_ids
 
@@ -57,7 +57,7 @@ def test_support_finds_an_order_reads_the_verdict_and_recovers(new_page, stack, 
     hook.answer(200)
     follow(page, "Recover since then")
     press(page, "Recover 3 deliveries")
-    expect(page.get_by_text("3 arrived, 0 failed")).to_be_visible()
+    expect(page.get_by_text("3 delivered, 0 not delivered")).to_be_visible()
     follow(page, "Audit log")
     expect(page.get_by_role("row").filter(has_text="endpoint.recovered")).to_contain_text(f"staff:{email}")
 

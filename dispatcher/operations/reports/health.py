@@ -1,0 +1,240 @@
+"""The one measure of an endpoint's health, with its reason and its next step, for pages and the API."""
+
+from collections import defaultdict
+from datetime import datetime
+from itertools import chain, zip_longest
+from typing import NamedTuple, get_args
+
+from msgspec.structs import replace
+from sqlalchemy import ColumnElement, Connection, case, func, or_, select
+
+from dispatcher.base import clock
+from dispatcher.base.settings import Settings
+from dispatcher.contract import causes, times
+from dispatcher.contract.labels import HealthState
+from dispatcher.contract.masking import mask_url, mask_urls_in
+from dispatcher.contract.text import plural
+from dispatcher.core import schedule
+from dispatcher.core.access import Actor, visible
+from dispatcher.operations.deliveries import has_status
+from dispatcher.operations.reports import backlogs
+from dispatcher.services import Services
+from dispatcher.store.paging import COUNT_UP_TO
+from dispatcher.store.records import Record
+from dispatcher.store.rows import EXISTING_ENDPOINT, POLL, RATE_LIMIT
+from dispatcher.store.statements import among
+from dispatcher.store.tables import deliveries, endpoints
+from dispatcher.views import Health
+
+_LATEST = 50
+_FEWEST_FAILURES = 3
+_LATELY_SECONDS = 86400
+_BEHIND_SECONDS = 60
+# This bounds the cost of a page about many customers, who take turns for these places.
+_MOST_MEASURED = 200
+
+
+class Checked(NamedTuple):
+    endpoint: str
+    customer: str
+    url: str
+    health: Health
+    # Lower is worse.
+    rank: int
+
+
+class _Endpoint(Record, frozen=True):
+    table = endpoints
+    computed = {"due_at": schedule.EARLIEST_DUE, "rate_limit": RATE_LIMIT}
+
+    id: str
+    customer_id: str
+    kind: str
+    url: str
+    status: str
+    batch: dict[str, float] | None
+    status_since: datetime
+    disabled_reason: str | None
+    rate_limit: float | None
+    failing_since: datetime | None
+    last_failed_at: datetime | None
+    last_error: str | None
+    last_cause: str | None
+    hold_reason: str | None
+    held_until: datetime | None
+    due_at: datetime | None
+
+    @property
+    def has_failed_lately(self) -> bool:
+        return (self.last_failed_at or clock.EPOCH) > clock.after(-_LATELY_SECONDS)
+
+    @property
+    def needs_measuring(self) -> bool:
+        if self.status != "active":
+            return self.status == "paused" and self.due_at is not None
+        return not self.failing_since and (self.has_failed_lately or bool(_delay(self, COUNT_UP_TO)))
+
+    @property
+    def remedy(self) -> str:
+        return causes.remedy(self.last_cause, is_webhook=self.kind == "http")
+
+
+class _Measure(NamedTuple):
+    waiting: int
+    # Waiting, after two failures or more.
+    stuck: int
+    latest: int
+    # Among the latest: failed, or waiting after a failure.
+    unsuccessful: int
+
+
+def by_endpoint(services: Services, actor: Actor, endpoint_ids: list[str]) -> dict[str, Health]:
+    return {each.endpoint: each.health for each in of_endpoints(services, actor, endpoint_ids)}
+
+
+def of_endpoints(services: Services, actor: Actor, endpoint_ids: list[str]) -> list[Checked]:
+    return _check(services, actor, among(endpoints.c.id, endpoint_ids))
+
+
+def by_customer(services: Services, actor: Actor, customer_ids: list[str] | None) -> dict[str, list[Checked]]:
+    """The worst customer first, and their worst endpoint first. None means all who are not healthy."""
+    which = _may_be_unhealthy() if customer_ids is None else among(endpoints.c.customer_id, customer_ids)
+    found = defaultdict(list)
+    for each in _check(services, actor, which):
+        if customer_ids is not None or each.health.state != "healthy":
+            found[each.customer].append(each)
+    return dict(sorted(found.items(), key=lambda item: (item[1][0].rank, -len(item[1]))))
+
+
+def _check(services: Services, actor: Actor, which: ColumnElement[bool]) -> list[Checked]:
+    """The worst first, and then the most recent."""
+    statement = _Endpoint.select().where(visible(actor, endpoints), EXISTING_ENDPOINT, which)
+    with services.database.read() as connection:
+        rows = _Endpoint.all(connection, statement)
+        measures = _measure(connection, [each for each in rows if each.needs_measuring])
+    found = []
+    for each in rows:
+        health = _health(services.settings, each, measures.get(each.id))
+        health = replace(health, is_on_hold=schedule.is_held(each.hold_reason, each.held_until))
+        found.append(Checked(each.id, each.customer_id, mask_url(each.url), health, _rank(each, health)))
+    return sorted(found, key=lambda each: (each.rank, -(each.health.since or clock.EPOCH).timestamp()))
+
+
+def _rank(endpoint: _Endpoint, health: Health) -> int:
+    """What someone stopped on purpose comes after all that went wrong, unless deliveries are piling up."""
+    order = get_args(HealthState)
+    is_meant = endpoint.disabled_reason == "manual" or (health.state == "paused" and not endpoint.due_at)
+    return 2 * order.index("behind") + 1 if is_meant else 2 * order.index(health.state)
+
+
+def _may_be_unhealthy() -> ColumnElement[bool]:
+    with_work = schedule.WITH_WORK.with_only_columns(endpoints.c.id).correlate(None).subquery()
+    return or_(
+        endpoints.c.status != "active",
+        endpoints.c.failing_since.is_not(None),
+        endpoints.c.last_failed_at > clock.after(-_LATELY_SECONDS),
+        endpoints.c.id.in_(select(with_work)),
+    )
+
+
+def _health(settings: Settings, endpoint: _Endpoint, measure: _Measure | None) -> Health:
+    error = mask_urls_in(endpoint.last_error or "")
+    if endpoint.status == "disabled":
+        return _disabled(endpoint, error)
+    if endpoint.status == "paused":
+        summary = f"{_waiting(measure.waiting) if measure and measure.waiting else 'Deliveries wait'} until"
+        return Health(
+            "paused", f"{summary} it is resumed.", "Resume it, and they are sent.", endpoint.status_since
+        )
+    if endpoint.hold_reason == "retry_after" and endpoint.held_until and endpoint.held_until > clock.now():
+        summary = f"It asked us to wait until {times.exact(endpoint.held_until)}, with Retry-After."
+        next_step = "Sending resumes by itself. Until then, resends and tests wait too."
+        return Health("held", summary, next_step, endpoint.last_failed_at)
+    if endpoint.failing_since:
+        limit = f"It is disabled after {times.span(settings.disable_after)} without a success."
+        if endpoint.hold_reason == "circuit_open":
+            next_step = f"{endpoint.remedy} The rest follow its first success. {limit}"
+            return Health("failing", f"{error} {schedule.ON_HOLD}", next_step, endpoint.failing_since)
+        next_step = f"{endpoint.remedy} Then recover what it missed. {limit}"
+        return Health("failing", error, next_step, endpoint.failing_since)
+    if measure:
+        return _measured(endpoint, measure)
+    if endpoint.needs_measuring:
+        return Health("unchecked", "It has failed or fallen behind lately.", "Open it to see how it is now.")
+    return _HEALTHY
+
+
+_HEALTHY = Health("healthy", "It is neither failing nor behind.", "Nothing needs to be done.")
+
+
+def _disabled(endpoint: _Endpoint, error: str) -> Health:
+    why = {
+        "gone": "because its server asked for that, with 410 Gone or the header webhook-delivery.",
+        "failing": f"after failing for too long. {error}",
+    }.get(endpoint.disabled_reason or "", "on request.")
+    first = "Enable it" if endpoint.disabled_reason == "manual" else f"{endpoint.remedy} Then enable it"
+    summary = f"It was disabled {why} Events are being skipped, not lost."
+    return Health("disabled", summary, f"{first}, and recover what it missed.", endpoint.status_since)
+
+
+def _measured(endpoint: _Endpoint, measure: _Measure) -> Health:
+    summary = None
+    if measure.unsuccessful >= max(_FEWEST_FAILURES, measure.latest / 2):
+        summary = (
+            f"{measure.unsuccessful} of its latest {measure.latest} deliveries have failed or are retrying."
+        )
+    elif measure.stuck >= _FEWEST_FAILURES:
+        summary = f"{_waiting(measure.stuck)} after failing more than once."
+    if summary and endpoint.has_failed_lately:
+        summary += f" {causes.describe(endpoint.last_cause)}" * bool(endpoint.last_cause)
+        next_step = f"{endpoint.remedy} Then recover what it missed."
+        return Health("partly_failing", summary, next_step, endpoint.last_failed_at)
+    if measure.waiting and endpoint.due_at and (delay := _delay(endpoint, measure.waiting)):
+        why, next_step = delay
+        return Health(
+            "behind", f"{_waiting(measure.waiting)} {why}.", next_step, min(endpoint.due_at, clock.now())
+        )
+    return _HEALTHY
+
+
+def _delay(endpoint: _Endpoint, waiting: int) -> tuple[str, str] | None:
+    """Why it is behind if that many are waiting, and what to do."""
+    if endpoint.due_at is None:
+        return None
+    patience = _BEHIND_SECONDS + (endpoint.batch["max_wait"] if endpoint.batch else 0)
+    is_late = endpoint.due_at < clock.after(-patience)
+    if is_late and endpoint.kind == POLL:
+        return "to be fetched, the oldest for over a minute", "Start its consumer, or add more."
+    if endpoint.rate_limit and (is_late or waiting / endpoint.rate_limit > _BEHIND_SECONDS):
+        return f"behind its rate limit of {endpoint.rate_limit:g} a second", "Wait, or raise the rate limit."
+    return (
+        ("with the oldest due for over a minute", "Open the oldest to see why it waits.") if is_late else None
+    )
+
+
+def _waiting(count: int) -> str:
+    number = plural(count, "delivery is", "deliveries are")
+    return f"Over {COUNT_UP_TO:,} deliveries are waiting" if count > COUNT_UP_TO else f"{number} waiting"
+
+
+def _measure(connection: Connection, unclear: list[_Endpoint]) -> dict[str, _Measure]:
+    theirs = defaultdict(list)
+    for each in sorted(unclear, key=lambda each: each.last_failed_at or clock.EPOCH, reverse=True):
+        theirs[each.customer_id].append(each.id)
+    chosen = list(filter(None, chain.from_iterable(zip_longest(*theirs.values()))))[:_MOST_MEASURED]
+
+    its, columns = deliveries.c.endpoint_id == endpoints.c.id, deliveries.c["status", "tries", "last_error"]
+    in_order = select(*columns).where(its).correlate(endpoints)
+    latest = in_order.order_by(deliveries.c.id.desc()).limit(_LATEST).subquery().c
+    oldest = (
+        in_order.where(has_status("pending")).order_by(deliveries.c.id).limit(COUNT_UP_TO + 1).subquery().c
+    )
+    is_retrying = (latest.status == "pending") & (latest.tries > 0) & latest.last_error.is_not(None)
+    statement = select(
+        endpoints.c.id,
+        backlogs.count(its, has_status("pending"), schedule.is_not_scheduled(), up_to=COUNT_UP_TO),
+        select(func.count(case((oldest.tries > 1, 1)))).scalar_subquery(),
+        select(func.count(latest.status)).scalar_subquery(),
+        select(func.count(case(((latest.status == "failed") | is_retrying, 1)))).scalar_subquery(),
+    ).where(among(endpoints.c.id, chosen))
+    return {row[0]: _Measure(*row[1:]) for row in connection.execute(statement)} if chosen else {}
