@@ -1,0 +1,205 @@
+"""After any history, the pages and the API agree with the record that the customer's server kept."""
+
+import random
+import re
+from collections import Counter
+from typing import NamedTuple
+
+import pytest
+
+from tests.pages.outages import badges, recovery_of, shown_health, skip_the_wait, visit
+from tests.pages.visitors import Visitor, hidden_fields, link, listed, staff_visitor, words
+from tests.support.waiting import wait_for
+
+_STEPS = 45
+_UNFINISHED = {"retrying", "held", "paused"}
+
+
+class Count(NamedTuple):
+    person: Visitor
+    path: str
+    form: dict
+    members: set
+
+
+class History:
+    """One customer with one endpoint, a person in the portal and another in the console."""
+
+    def __init__(self, stack, staff, sink, seed):
+        self.stack, self.staff, self.sink, self.random = stack, staff, sink, random.Random(seed)
+        self.customer, self.portal = visit(stack)
+        self.people = [(self.portal, ""), (staff, f"customers/{self.customer.id}/")]
+        # The server's record: each request's event, and the status that it answered.
+        self.record, self.answers = [], {"order.paid": 404, "user.created": 500}
+        self.endpoint, self.status = self.customer.endpoint(sink.hook(self.serve)), "active"
+        self.counts, self.confirmed, self.stopped_after = [], [], {}
+
+    def serve(self, request):
+        status = self.answers[request.json["type"]]
+        self.record.append((request.event_id, status))
+        return status
+
+    def answered(self, delivery, since=0):
+        return [status for event_id, status in self.record[since:] if event_id == delivery["event"]]
+
+    def at_rest(self, read=lambda: None):
+        """The deliveries by id and what `read` returns, from a time during which nothing moved."""
+
+        def once():
+            requests, before = len(self.record), self.customer.deliveries()
+            if any(each["state"] in ("waiting", "sending") for each in before):
+                return None
+            found = read()
+            is_still = (requests, before) == (len(self.record), self.customer.deliveries())
+            return is_still and ({each["id"]: each for each in before}, found)
+
+        return wait_for(once)
+
+    def some(self, most, *states):
+        chosen = [each for each in self.at_rest()[0].values() if each["state"] in states]
+        return self.random.sample(chosen, min(most, len(chosen)))
+
+    def emit(self):
+        self.customer.emit_many(self.random.randint(1, 3), type=self.random.choice(sorted(self.answers)))
+
+    def change_server(self):
+        self.answers = {each: self.random.choice([200, 200, 404, 500]) for each in self.answers}
+
+    def let_time_pass(self):
+        skip_the_wait(self.stack, self.endpoint)
+
+    def change_status(self):
+        others = ["paused", "disabled"] if self.status == "active" else ["active"]
+        self.status = self.customer.change(self.endpoint, status=self.random.choice(others))["status"]
+
+    def edit(self):
+        self.customer.change(self.endpoint, url=self.sink.hook(self.serve).url)
+
+    def resend_one(self):
+        for each in self.some(self.status != "disabled", "failed", "skipped", "cancelled"):
+            self.customer.api.post(f"/v1/deliveries/{each['id']}/resend")
+
+    def stop_one(self):
+        for each in self.some(1, "failed", "paused"):
+            self.customer.api.post(f"/v1/deliveries/{each['id']}/{'dismiss' if each['cause'] else 'cancel'}")
+            self.stopped_after[each["id"]] = len(self.counts)
+
+    def count(self):
+        if self.status == "disabled":
+            return
+        person, home = self.random.choice(self.people)
+        include = self.random.choice([["failed", "skipped", "pending"], ["failed"], ["pending"], None])
+        ticked = [each["id"] for each in self.some(4, "failed", "skipped", "cancelled", "retrying")]
+        path, query = (f"{home}recover", {"include": include}) if include else (f"{home}resend", {})
+        rows, page = self.at_rest(lambda: person.get(path, delivery=ticked, **query))
+        members = {each for each in rows if rows[each]["status"] in include} if include else set(ticked)
+        if include or members:
+            assert int(re.search(r"(\d+) deliver(?:y|ies)(?: to send|\?)", words(page))[1]) == len(members)
+        if members:
+            self.counts.append(Count(person, path, hidden_fields(page, 'name="selection"'), members))
+
+    def confirm(self):
+        waiting = [each for each in self.counts if each not in (count for count, _ in self.confirmed)]
+        if not waiting or self.status == "disabled":
+            return
+        count = self.random.choice(waiting)
+        before, start = self.at_rest(lambda: len(self.record))
+        page = count.person.post(count.path, **count.form)
+        after, (recovery, shown) = self.at_rest(
+            lambda: (recovery_of(self.customer, page), count.person.again(page))
+        )
+        self.confirmed.append((count, page))
+        for each, was in before.items():
+            is_stopped = was["state"] == "cancelled" and self.stopped_after[each] > self.counts.index(count)
+            if each in count.members and was["state"] != "delivered" and not is_stopped:
+                assert self.answered(was, start) or after[each]["state"] in ("held", "paused"), was
+            elif was["state"] not in _UNFINISHED:
+                assert not self.answered(was, start), was
+        arrived = {each for each in count.members if 200 in self.answered(after[each])}
+        unfinished = {each for each in count.members if after[each]["state"] in _UNFINISHED}
+        expected = {
+            "succeeded": (arrived, "delivered"),
+            "pending": (unfinished, "waiting"),
+            "failed": (count.members - arrived - unfinished, "not delivered"),
+        }
+        for name, (members, label) in expected.items():
+            assert recovery[name] == len(members), name
+            if members and name != "pending":
+                assert members <= set(listed(count.person.get(link(shown, f"{len(members)} {label}"))))
+        assert (badges(shown.text)[0][0] == "good") == (arrived == count.members)
+        entries = self.customer.api.every("/v1/audit-log", customer=self.customer.id)
+        credited = [each["after"]["count"] for each in entries if "recovery" in (each["after"] or {})]
+        assert count.path.endswith("resend") or credited[0] == recovery["done"]
+        assert recovery["done"] <= sum(before[each]["state"] != "delivered" for each in count.members)
+
+    def read_everything(self):
+        return (
+            self.portal.get("deliveries"),
+            self.portal.get(),
+            self.customer.api.get(f"/v1/endpoints/{self.endpoint['id']}/stats"),
+            shown_health(self.staff, self.customer, self.endpoint),
+            [(recovery_of(self.customer, page), count.person.again(page)) for count, page in self.confirmed],
+        )
+
+    def check(self):
+        rows, (log, home, stats, health, outcomes) = self.at_rest(self.read_everything)
+        for each in rows.values():
+            answers = self.answered(each)
+            assert (each["attempt_count"], each["last_status_code"]) == (len(answers), [None, *answers][-1])
+            assert answers.count(200) == (each["state"] == "delivered"), each
+            if each["state"] in ("retrying", "failed"):
+                assert answers[-1] == 500 or (each["state"], answers[-1]) == ("failed", 404), each
+        labels = [each["state"].capitalize() for each in rows.values()]
+        assert [label for _, label in badges(log.text)] == labels[:50]
+        for each in self.random.sample(list(rows.values()), min(2, len(rows))):
+            if each["state"] != "held":  # One of those is tried every few seconds.
+                assert badges(self.portal.get(f"events/{each['event']}").text)[0][1].lower() == each["state"]
+
+        states = Counter(each["state"] for each in rows.values())
+        numbers = [sum(states[each] for each in _UNFINISHED), states["failed"], states["skipped"]]
+        assert [stats["backlog"]["count"], stats["failed"], stats["skipped"]] == numbers
+        assert [int(each) for each in re.findall(r'data-label="\w+">\s*<[^>]*>(\d+)', home.text)] == numbers
+
+        [label] = health
+        assert label == self.status.capitalize() or self.status == "active"
+        assert label != "Failing" or self.record[-1][1] != 200
+        assert label != "Partly failing" or states["failed"] + states["retrying"] + states["held"] >= 3
+
+        for (count, _), (recovery, page) in zip(self.confirmed, outcomes, strict=True):
+            arrived = sum(200 in self.answered(rows[each]) for each in count.members)
+            assert recovery["succeeded"] <= arrived
+            assert recovery["succeeded"] + recovery["failed"] + recovery["pending"] == len(count.members)
+            is_green = recovery["succeeded"] == len(count.members)
+            assert (badges(page.text)[0][0] == "good") == (recovery["outcome"] == "succeeded") == is_green
+
+
+@pytest.fixture(scope="module")
+def support(patient):
+    return staff_visitor(patient)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_every_count_label_and_outcome_agrees_with_the_servers_record(seed, patient, support, sink):
+    history = History(patient, support, sink, seed)
+    weights = {
+        history.emit: 4,
+        history.change_server: 3,
+        history.let_time_pass: 3,
+        history.change_status: 3,
+        history.edit: 1,
+        history.resend_one: 1,
+        history.stop_one: 1,
+        history.count: 5,
+        history.confirm: 3,
+    }
+    for number, step in enumerate(history.random.choices(list(weights), weights.values(), k=_STEPS), 1):
+        step()
+        history.at_rest()
+        if number % 5 == 0:
+            history.check()
+    if history.status == "disabled":
+        history.change_status()
+    for _ in history.counts:
+        history.confirm()
+    history.check()
+    assert history.confirmed
