@@ -5,8 +5,11 @@ import http.client
 import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
 
 import trustme
+
+from tests.support.stack import Stack
 
 PREFIX = "/webhooks"
 
@@ -49,3 +52,21 @@ class Proxy(ThreadingHTTPServer):
     def __exit__(self, *_):
         self.shutdown()
         self.server_close()
+
+
+@contextlib.contextmanager
+def stack_behind_https(database_url, folder, product_url, **options):
+    """Its `product_url` is the product's site over HTTPS, which may frame the portal."""
+    with Proxy() as proxy, Proxy() as product:
+        product.upstream_port = urlsplit(product_url).port
+        public_url = f"https://127.0.0.1:{proxy.server_port}{PREFIX}"
+        product_url = f"https://localhost:{product.server_port}"
+        settings = {
+            "DISPATCHER_PUBLIC_URL": public_url,
+            "DISPATCHER_TRUSTED_PROXIES": 1,
+            "DISPATCHER_FRAME_ORIGINS": product_url,
+        }
+        with Stack(database_url, folder, **settings, **options) as running:
+            proxy.upstream_port, running.url, running.product_url = running.port, public_url, product_url
+            yield running
+            assert "request_fault" not in running.web.output

@@ -1,14 +1,11 @@
 """Double clicks, stale tabs and two people at once: on PostgreSQL, with two web processes behind HTTPS."""
 
-from urllib.parse import urlsplit
-
 import pytest
 from playwright.sync_api import expect
 
-from tests.pages.browser.proxy import PREFIX, Proxy
+from tests.pages.browser.proxy import stack_behind_https
 from tests.pages.browser.steps import follow, press, sign_in
 from tests.pages.visitors import portal_link
-from tests.support.stack import Stack
 
 # Past the page's own guard against a second submit, and with both requests under way at once.
 SEND_TWICE = """button => Promise.all([1, 2].map(() =>
@@ -18,22 +15,9 @@ SEND_TWICE = """button => Promise.all([1, 2].map(() =>
 
 @pytest.fixture(scope="module")
 def stack(postgres, product_url, tmp_path_factory):
-    with Proxy() as proxy, Proxy() as product:
-        product.upstream_port = urlsplit(product_url).port
-        public_url, product_url = (
-            f"https://127.0.0.1:{proxy.server_port}{PREFIX}",
-            f"https://localhost:{product.server_port}",
-        )
-        settings = {
-            "WEB_CONCURRENCY": 2,
-            "DISPATCHER_PUBLIC_URL": public_url,
-            "DISPATCHER_TRUSTED_PROXIES": 1,
-            "DISPATCHER_FRAME_ORIGINS": product_url,
-        }
-        with Stack(postgres.create_database(), tmp_path_factory.mktemp("bad-day"), 2, **settings) as running:
-            proxy.upstream_port, running.url, running.product_url = running.port, public_url, product_url
-            yield running
-            assert "request_fault" not in running.web.output
+    database_url, folder = postgres.create_database(), tmp_path_factory.mktemp("bad-day")
+    with stack_behind_https(database_url, folder, product_url, workers=2, WEB_CONCURRENCY=2) as running:
+        yield running
 
 
 def visit(page, customer, path=""):
