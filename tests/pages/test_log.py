@@ -52,7 +52,9 @@ def test_paging_and_the_export_cover_every_match_once(portal, customer, sink):
     for newer, older in pairwise(pages):
         assert listed(portal.get(link(older, "Newer"))) == listed(newer)
     assert "Newer" not in words(portal.get(link(pages[1], "Newer")))
-    rows = csv.DictReader(io.StringIO(portal.get("deliveries.csv", type="invoice.paid").text))
+    rows = csv.DictReader(
+        io.StringIO(portal.get("deliveries.csv", type="invoice.paid").content.decode("utf-8-sig"))
+    )
     assert [row["id"] for row in rows] == expected
 
 

@@ -78,7 +78,9 @@ def test_exports_hold_all_that_the_filters_match_and_are_recorded(stack, staff_a
     assert f"audit-log.jsonl?customer={customer.id}&amp;action=a.b" in viewer.get("audit-log", **filters).text
     lines = [json.loads(each) for each in viewer.get("audit-log.jsonl", **filters).content.splitlines()]
     assert lines == stack.api.every("/v1/audit-log", **filters)
-    rows = list(csv.DictReader(io.StringIO(viewer.get("audit-log.csv", **filters).text)))
+    rows = list(
+        csv.DictReader(io.StringIO(viewer.get("audit-log.csv", **filters).content.decode("utf-8-sig")))
+    )
     assert [(row["id"], json.loads(row["after"])) for row in rows] == [
         (each["id"], each["after"]) for each in lines
     ]

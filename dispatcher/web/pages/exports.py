@@ -1,5 +1,6 @@
 """Downloads of all that a list's filters match, read and sent a page at a time."""
 
+import codecs
 import csv
 import io
 import time
@@ -22,7 +23,8 @@ Load = Callable[[str | None], Page[Any]]
 
 def as_csv(name: str, columns: Sequence[str], load: Load) -> Response:
     bodies = (_csv([_cell(getattr(row, each)) for each in columns] for row in rows) for rows in _pages(load))
-    return _download(f"{name}.csv", "text/csv", chain([_csv([columns])], bodies))
+    # Without the byte-order mark, Excel reads the file in the system's own encoding.
+    return _download(f"{name}.csv", "text/csv", chain([codecs.BOM_UTF8 + _csv([columns])], bodies))
 
 
 def as_json_lines(name: str, load: Load) -> Response:
