@@ -104,6 +104,14 @@ if (parent !== window) {
   new ResizeObserver(report).observe(page);
   addEventListener("message", ({ source, data }) => source === parent && data?.type === "dispatcher:measure" && report());
   report(); // A browser may not lay out another site's frame until it is in sight.
+
+  // Such a frame never scrolls, so the ticked rows' buttons must stick to the foot of its visible part.
+  // A frame gets no event when its host scrolls, but a new observation always reports that part.
+  const sight = new IntersectionObserver(([{ isIntersecting, intersectionRect }]) => {
+    sight.disconnect();
+    if (isIntersecting) page.style.setProperty("--out-of-sight", `${innerHeight - intersectionRect.bottom}px`);
+  });
+  setInterval(() => document.querySelector(CHOSEN) && sight.observe(page), 50);
 }
 
 reveal(document);

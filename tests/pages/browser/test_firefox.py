@@ -32,6 +32,8 @@ _OFFLINE = {
     "network.proxy.allow_bypass": False,
     "network.proxy.failover_direct": False,
 }
+_IS_IN_SIGHT = """return new Promise(resolve => new IntersectionObserver(
+    ([seen]) => resolve(seen.intersectionRatio > 0.9)).observe(document.querySelector(arguments[0])))"""
 
 
 @pytest.fixture(scope="module")
@@ -84,15 +86,16 @@ def open_framed(firefox, stack, link):
 
 
 def test_a_customer_adds_an_endpoint_and_resends_in_the_frame(firefox, stack, customer, sink):
-    hook, back = sink.hook(404, 200), f"{stack.product_url}/webhooks?about:blank"
+    hook, back = sink.hook(404), f"{stack.product_url}/webhooks?about:blank"
     open_framed(firefox, stack, portal_link(customer, theme="dark", return_url=back))
     assert firefox.execute_script("return document.hasStorageAccess()") is False  # The protection is on.
     click(firefox, "Add an endpoint")
     until(firefox, lambda: firefox.find_element(By.NAME, "url")).send_keys(hook.url)
     click(firefox, "Add endpoint")
     see(firefox, "Endpoint added")
-    event = customer.emit()
-    customer.delivery(event, status="failed")
+    customer.emit_many(30)
+    customer.settle()
+    hook.answer(200)
 
     click(firefox, "Deliveries")
     see(firefox, "Select all on this page")
@@ -101,10 +104,10 @@ def test_a_customer_adds_an_endpoint_and_resends_in_the_frame(firefox, stack, cu
     until(firefox, lambda: firefox.execute_script(fits))
     log = firefox.execute_script("return location.href")
     click(firefox, "Select all on this page")
+    until(firefox, lambda: firefox.execute_script(_IS_IN_SIGHT, ".bulk"))
     click(firefox, "Resend selected")
-    click(firefox, "Resend 1 delivery")
-    customer.delivery(event, status="succeeded")
-    assert len(hook.requests) == 2
+    click(firefox, "Resend 30 deliveries")
+    until(firefox, lambda: len(hook.requests) == 60)
 
     firefox.switch_to.new_window("tab")
     firefox.get(log)
