@@ -20,6 +20,8 @@ KINDS = {
     "amqp": amqp.KIND,
     "kafka": kafka.KIND,
 }
+# The package with which a consumer's program checks each kind of signature.
+_VERIFIERS = {"v1": "standardwebhooks", "v2a": "cryptography"}
 
 
 def named(name: str) -> Kind:
@@ -48,12 +50,13 @@ def check_choice(name: str, settings: Settings) -> None:
         )
 
 
-def consumer(name: str, url: str, login: Mapping[str, str], **others: object) -> str:
+def consumer(name: str, url: str, login: Mapping[str, str], signature: str, **others: object) -> str:
     """A Python program that reads and verifies an endpoint's messages."""
     folder, values = files(__package__), {**named(name).consumer_values(url, login), **others}
-    text = Template((folder / name / "consumer.txt").read_text())
     literals = {key: ascii(value) for key, value in values.items()}
-    return text.substitute(literals, verified=(folder / "verified.txt").read_text().strip())
+    verified = Template((folder / f"verified_{signature}.txt").read_text().strip()).substitute(literals)
+    program = Template((folder / name / "consumer.txt").read_text())
+    return program.substitute(literals, verified=verified, verifier=_VERIFIERS[signature])
 
 
 def _lack(name: str) -> str | None:

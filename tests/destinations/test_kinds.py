@@ -146,8 +146,9 @@ def test_every_connection_passes_the_guard(consumer, stack, customer, api):
 
 
 @cases("poll", *SERVERS)
+@pytest.mark.parametrize(("signature", "variable"), [("v1", "WEBHOOK_SECRET"), ("v2a", "WEBHOOK_PUBLIC_KEY")])
 def test_the_portal_sets_it_up_and_its_program_reads_a_test_event(
-    consumer, customer, api, portal, kind, tmp_path
+    consumer, customer, api, portal, kind, tmp_path, signature, variable
 ):
     place = consumer.place
     place.create()
@@ -159,17 +160,18 @@ def test_the_portal_sets_it_up_and_its_program_reads_a_test_event(
     portal.post(
         f"{path}/edit", **hidden_fields(portal.get(f"{path}/edit")), **form, description="Kept as it was"
     )
-    portal.post(f"{path}/test", **hidden_fields(page, "Send test"))
-    page, variables = (
-        portal.get(f"{path}/consume"),
-        {"WEBHOOK_SECRET": api.get(f"/v1/{path}/secret")["secret"]},
-    )
+    customer.change(endpoint, signature=signature)
+    portal.post(f"{path}/test", **hidden_fields(portal.get(path), "Send test"))
+    page, variables = portal.get(f"{path}/consume"), {variable: api.get(f"/v1/{path}/secret")["secret"]}
+    assert f"Set {variable} to" in words(page)
     if kind == "poll":
         page = portal.post(f"{path}/consume", **hidden_fields(page))
         variables["POLL_TOKEN"] = re.search(r"dpt_\w+", page.text)[0]
     else:
         customer.settle()
     program = html.unescape(re.search(r'id="program".*?<code>(.*?)</code>', page.text, re.DOTALL)[1])
+    # Kafka would wait 45 seconds for the group's earlier member, which the last test killed.
+    program = program.replace('group_id="webhooks"', f'group_id="{signature}"')
     with Process(
         [sys.executable, "-c", program], tmp_path / "log", env=environment(**variables, **place.environment)
     ) as running:

@@ -29,7 +29,14 @@ def consume(endpoint_id: str) -> ResponseReturnValue:
     endpoint_url = f"{services().settings.public_url}/v1/endpoints/{found.id}"
     program = None
     if MASK not in found.url.partition("?")[0]:
-        program = kinds.consumer(found.kind, found.url, found.credentials or {}, endpoint_url=endpoint_url)
+        program = kinds.consumer(
+            found.kind,
+            found.url,
+            found.credentials or {},
+            found.signature,
+            endpoint_id=found.id,
+            endpoint_url=endpoint_url,
+        )
     return show(
         "pages/consume.html",
         endpoint=found,
