@@ -10,7 +10,8 @@ from msgspec import Raw
 
 from dispatcher.base.errors import Invalid, TooLarge
 from dispatcher.contract.documents import encode_exactly
-from dispatcher.operations.catalog_import.references import Document, find
+from dispatcher.operations.catalog_import.references import Document
+from dispatcher.rules.schema_references import find
 from dispatcher.rules.schemas import BY_NAME, pointer_steps, subschemas
 
 Schema = dict[str, Any]

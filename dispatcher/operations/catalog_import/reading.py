@@ -11,8 +11,9 @@ from dispatcher.contract.fields import EventType, FeatureFlags, Line, Markdown, 
 from dispatcher.contract.inputs import EventTypeName
 from dispatcher.operations.catalog_import import parsing
 from dispatcher.operations.catalog_import.bundling import Bundler
-from dispatcher.operations.catalog_import.references import Document, find
+from dispatcher.operations.catalog_import.references import Document
 from dispatcher.rules import schemas
+from dispatcher.rules.schema_references import find
 
 _MAX_TYPES = 5000
 _METHODS = ("post", "put", "patch", "get", "delete")

@@ -6,7 +6,7 @@ from typing import Any
 from dispatcher.base.errors import Invalid, TooLarge
 from dispatcher.base.pacing import paced
 from dispatcher.contract.documents import encode_exactly
-from dispatcher.rules.schemas import pointer_steps
+from dispatcher.rules.schema_references import find
 
 _MAX_OUTPUT_BYTES = 32 << 20
 _MAX_STEPS = 10_000_000
@@ -57,15 +57,3 @@ class Document:
         if self._steps > _MAX_STEPS or self._output > _MAX_OUTPUT_BYTES:
             raise TooLarge(_TOO_LARGE)
         next(self._pace)
-
-
-def find(root: Any, reference: str) -> Any:
-    """What a reference such as `#/a/0` points at, or None."""
-    if reference.partition("/")[0] != "#":
-        return None
-    for step in pointer_steps(reference):
-        if isinstance(root, list) and step.isdecimal() and len(step) < 10 and int(step) < len(root):
-            root = root[int(step)]
-        else:
-            root = root.get(step) if isinstance(root, dict) else None
-    return root
