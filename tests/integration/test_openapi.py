@@ -3,6 +3,7 @@ import inspect
 import re
 import subprocess
 import sys
+from itertools import takewhile
 
 import jsonschema_rs
 import pytest
@@ -14,6 +15,7 @@ from dispatcher.web.api import ROUTES, examples
 from tests.integration import ONE_DATABASE, walkthrough
 from tests.support.processes import environment
 from tests.support.stack import Stack
+from tests.support.waiting import wait_for
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 
@@ -81,6 +83,21 @@ def test_every_route_has_a_request_that_runs_and_gets_the_answer_that_is_shown(t
     shown = {name: each["answer"] for name, each in examples.load().items()}
     assert shown.keys() >= {route.view.__name__ for route in ROUTES}
     assert outline(walkthrough.answers(tmp_path)) == outline(shown)
+
+
+def test_the_requests_work_when_pasted_at_once_and_again_whatever_the_endpoint_answers(sink, tmp_path):
+    with Stack(f"sqlite:///{tmp_path}/test.db", tmp_path) as stack:
+        for hook in (sink.hook(200), sink.hook(500)):
+            with walkthrough.Shell(stack) as shell:
+                shell.run("\n".join(walkthrough.commands(stack, hook).values()))
+
+
+def test_each_copy_of_the_first_emit_arrives(sink, tmp_path):
+    with Stack(f"sqlite:///{tmp_path}/test.db", tmp_path) as stack, walkthrough.Shell(stack) as shell:
+        shown = walkthrough.commands(stack, hook := sink.hook())
+        for name in [*takewhile("emit_event".__ne__, shown), "emit_event", "emit_event"]:
+            shell.run(shown[name])
+        wait_for(lambda: len({each.json["id"] for each in hook.requests if not each.json.get("test")}) == 2)
 
 
 @ONE_DATABASE

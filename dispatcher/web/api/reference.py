@@ -25,13 +25,22 @@ def specification() -> Response:
 
 @blueprint.get("/docs")
 def page() -> Response:
+    settings = services().settings
+    spec = _document(settings.public_url)
     html = render_template(
         "api_reference.html",
-        spec=_document(services().settings.public_url),
+        spec=spec,
+        operations={
+            details["operationId"]: (method, path, details)
+            for path, methods in spec["paths"].items()
+            for method, details in methods.items()
+        },
+        has_transformations=settings.transformations,
         refusals=openapi.REFUSALS,
         causes=CAUSES,
         examples=examples.load(),
-        command=examples.command,
+        sections=examples.sections(),
+        commands=examples.commands,
         as_json=partial(json.dumps, indent=2, ensure_ascii=False),
         prose=_prose,
         type_of=_type_of,
