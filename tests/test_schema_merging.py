@@ -46,6 +46,11 @@ def table(schema):
         ({"type": ["number", "null"]}, {"type": ["integer", "string"]}, ["n integer"]),
         ({"type": "string"}, {"type": "integer"}, []),
         (
+            {"anyOf": [{"type": "string"}, {"type": "integer"}]},
+            {"maximum": 1},
+            ["n string or integer; As integer: at most 1"],
+        ),
+        (
             {"items": {"maximum": 1}},
             {"items": {"type": "integer", "maximum": 2}},
             ["n array of integer; Each item: at most 1"],

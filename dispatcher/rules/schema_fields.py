@@ -149,8 +149,8 @@ def _rules(schema: Merged, depth: int = 0) -> list[Rule]:
         rules.append(("May be" if others else "Always" if is_constant else "One of", values))
     limits = {number: _limits(form, depth) for number, form in others.items()}
     shared = set.intersection(*map(set, limits.values())) if limits else set()
-    types = [_type(form, depth) for form in others.values()]
-    are_distinct = len(set(types)) == len(types)
+    types = [" or ".join(form.types or ()) for form in others.values()]
+    are_distinct = all(types) and len(set(types)) == len(types)
     for (number, form), type_name in zip(others.items(), types, strict=True):
         label = f"As {type_name}" if are_distinct else f"In {_title(form, schema, number)}"
         rules += [each if each in shared else _under(label, each) for each in limits[number]]
