@@ -7,14 +7,17 @@ from msgspec import Meta
 
 # Python's `$` alone also matches before a last newline.
 END = r"(?!\n)$"
+# A refusal names a number's unit. For a text that breaks its pattern, it quotes the description.
+SECONDS = Meta(extra={"unit": "seconds"})
 
 
 def text(longest: int, shortest: int = 1) -> Meta:
+    size = f"{shortest or 'up'} to {longest:,}"
     return Meta(
         min_length=shortest,
         max_length=longest,
         pattern=rf"^[^\x00-\x1f\x7f]*{END}",
-        description=f"Use {shortest} to {longest} characters, none of them a control character.",
+        description=f"Use {size} characters, none of them a control character.",
     )
 
 
@@ -23,22 +26,29 @@ CustomerId = Annotated[
     Meta(
         max_length=128,
         pattern=rf"^\.*[A-Za-z0-9_:@|-][A-Za-z0-9_.:@|-]*{END}",
-        description="Use 1 to 128 of A-Z a-z 0-9 _ . : @ | - and not only full stops.",
+        description="Use 1 to 128 characters: A to Z, a to z, digits and `_ . : @ | -`, not only full stops.",
     ),
 ]
 EventType = Annotated[
     str,
-    Meta(pattern=rf"^[A-Za-z0-9_.:/-]{{1,128}}{END}", description="Use 1 to 128 of A-Z a-z 0-9 _ . : / -"),
+    Meta(
+        pattern=rf"^[A-Za-z0-9_.:/-]{{1,128}}{END}",
+        description="Use 1 to 128 characters: A to Z, a to z, digits and `_ . : / -`.",
+    ),
 ]
 TypePattern = Annotated[
     str,
     Meta(
         pattern=rf"^[A-Za-z0-9_.:/-]{{0,127}}[A-Za-z0-9_.:/*-]{END}",
-        description="Use an event type, or the start of one and a last *, such as invoice.*",
+        description="Use an event type, or the start of one and a last `*`, such as `invoice.*`.",
     ),
 ]
 Id = Annotated[
-    str, Meta(pattern=rf"^[A-Za-z0-9_-]{{1,64}}{END}", description="Use 1 to 64 of A-Z a-z 0-9 _ -")
+    str,
+    Meta(
+        pattern=rf"^[A-Za-z0-9_-]{{1,64}}{END}",
+        description="Use 1 to 64 characters: A to Z, a to z, digits, `_` and `-`.",
+    ),
 ]
 Line = Annotated[str, text(255)]
 Uid = Annotated[
@@ -46,12 +56,15 @@ Uid = Annotated[
     Meta(
         max_length=256,
         pattern=rf"^\.*[A-Za-z0-9_-][A-Za-z0-9_.-]*{END}",
-        description="Use 1 to 256 of A-Z a-z 0-9 _ . - and not only full stops.",
+        description="Use 1 to 256 characters: A to Z, a to z, digits and `_ . -`, not only full stops.",
     ),
 ]
 Channel = Annotated[
     str,
-    Meta(pattern=rf"^[A-Za-z0-9_.:+-]{{1,128}}{END}", description="Use 1 to 128 of A-Z a-z 0-9 _ . : + -"),
+    Meta(
+        pattern=rf"^[A-Za-z0-9_.:+-]{{1,128}}{END}",
+        description="Use 1 to 128 characters: A to Z, a to z, digits and `_ . : + -`.",
+    ),
 ]
 Channels = Annotated[list[Channel], Meta(max_length=10)]
 FeatureFlags = Annotated[list[Uid], Meta(max_length=25)]
@@ -66,14 +79,18 @@ ContentType = Annotated[
 ]
 Description = Annotated[
     str,
-    Meta(max_length=1000, pattern=rf"^[^\x00]*{END}", description="Use up to 1000 characters, without NUL."),
+    Meta(
+        max_length=1000,
+        pattern=rf"^[^\x00]*{END}",
+        description="Use up to 1,000 characters, none of them the invisible U+0000.",
+    ),
 ]
 Markdown = Annotated[
     str,
     Meta(
         max_length=10_000,
         pattern=rf"^[^\x00]*{END}",
-        description="Use up to 10,000 characters of Markdown, without NUL.",
+        description="Use up to 10,000 characters of Markdown, none of them the invisible U+0000.",
     ),
 ]
 Time = Annotated[
@@ -88,7 +105,15 @@ ReturnUrl = Annotated[
         description="Use a full URL without a password, such as https://app.example.com/webhooks.",
     ),
 ]
-RateLimit = Annotated[float, Meta(ge=0.0001, le=100_000, description="Requests a second, evenly spaced.")]
+RateLimit = Annotated[
+    float,
+    Meta(
+        ge=0.0001,
+        le=100_000,
+        extra={"unit": "requests a second"},
+        description="Requests a second, evenly spaced.",
+    ),
+]
 Concurrency = Annotated[int, Meta(ge=1, le=500, description="Requests in flight at once, from 1 to 500.")]
 TypePatterns = Annotated[list[TypePattern], Meta(max_length=500)]
 Headers = Annotated[dict[str, Annotated[str, Meta(max_length=4096)]], Meta(max_length=20)]
@@ -121,13 +146,15 @@ AuthMethod = Literal["client_secret_basic", "client_secret_post", "private_key_j
 HeaderPrefix = Literal["webhook", "svix"]
 Theme = Literal["auto", "light", "dark"]
 KeyScope = Literal["admin", "emit", "customer", "read", "portal", "metrics"]
-Days = Annotated[float, Meta(ge=0.000001, le=36500, description="Use a number of days above 0.")]
+Days = Annotated[
+    float, Meta(ge=0.000001, le=36500, extra={"unit": "days"}, description="Use a number of days above 0.")
+]
 EmailAddress = Annotated[
     str,
     Meta(
         max_length=254,
         pattern=rf"^[A-Za-z0-9_+'&/-]+(\.[A-Za-z0-9_+'&/-]+)*@[A-Za-z0-9-]+(\.[A-Za-z0-9-]+)+{END}",
-        description="Use an address such as ada@example.com, in ASCII.",
+        description="Use an address such as ada@example.com, with only the letters A to Z.",
     ),
 ]
 EmailAddresses = Annotated[list[EmailAddress], Meta(max_length=10)]

@@ -10,6 +10,7 @@ from dispatcher.base.errors import Invalid, TooLarge
 from dispatcher.contract.consuming import Batch
 from dispatcher.contract.documents import check_depth
 from dispatcher.contract.fields import (
+    SECONDS,
     AuthMethod,
     BodyFormat,
     Channel,
@@ -78,7 +79,7 @@ class Input(Struct, forbid_unknown_fields=True, kw_only=True):
         ):
             raise Invalid("is larger than 4 kB. Keep a reference to the rest.", field="metadata")
         if metadata and any("\0" in key + value for key, value in metadata.items()):
-            raise Invalid("must not hold NUL.", field="metadata")
+            raise Invalid("must not hold the invisible character U+0000.", field="metadata")
 
 
 class ForCustomer(Input, kw_only=True):
@@ -268,7 +269,7 @@ class EndpointChange(Input, kw_only=True):
 
 class Rotation(Input, kw_only=True):
     overlap: Annotated[
-        float, Meta(ge=0, le=30 * 86400, description="Seconds for which the old secret signs too.")
+        float, Meta(ge=0, le=30 * 86400, description="Seconds for which the old secret signs too."), SECONDS
     ] = 86400
     secret: SigningSecret | None = None
 
@@ -341,6 +342,7 @@ class NewPortalLink(Input, kw_only=True):
     expires_in: Annotated[
         float,
         Meta(gt=0, le=30 * 86400, description="Seconds until the link and its visits end, up to 30 days."),
+        SECONDS,
     ] = 3600
     read_only: bool = False
     actor: Line | None = None

@@ -1,7 +1,9 @@
 """Text for people: a stranger's made safe to store, a body made fit to read, a count with its noun."""
 
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
+from decimal import Decimal
 from itertools import pairwise
 
 import msgspec
@@ -35,3 +37,17 @@ def readable(body: bytes) -> str:
 
 def plural(count: int, one: str, many: str | None = None) -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def numeral(number: float | Decimal) -> str:
+    """As a person would type it: 3600 and 0.000001, not 3600.0 and 1e-06."""
+    exact = Decimal(str(number))
+    if abs(exact.adjusted()) > 30:
+        return str(exact)
+    digits = f"{exact:f}"
+    return digits.rstrip("0").rstrip(".") if "." in digits else digits
+
+
+def either(choices: Iterable[str]) -> str:
+    *others, last = choices
+    return f"{', '.join(others)}{',' * (len(others) > 1)} or {last}" if others else last

@@ -116,6 +116,6 @@ def check_fit(secrets: Credentials, settings: Mapping[str, Any]) -> None:
     if secrets.tls and not urls.has_tls(scheme) and not secrets.oauth2:
         raise Invalid(f"needs a URL that starts with {scheme}s://.", field="tls")
     if has_batch and settings["body_format"] == "raw":
-        raise Invalid("needs the `body_format` `envelope`, which carries each event's id.", field="batch")
+        raise Invalid("needs the body format `envelope`, which carries each event's id.", field="batch")
     if has_batch and secrets.transformation:
         raise Invalid("cannot go with a transformation, which is written for one event.", field="batch")

@@ -17,6 +17,7 @@ from dispatcher.base.vault import Vault
 from dispatcher.contract import signing
 from dispatcher.contract.fields import AuthMethod
 from dispatcher.contract.inputs import MASK, LegacySignature
+from dispatcher.contract.text import storable
 
 _MOST_RETIRING = 9
 _SMALL = 4096
@@ -153,7 +154,9 @@ class Credentials(_Stored, frozen=True, kw_only=True):
             if value is None:
                 raise Invalid(f"has no stored value for {MASK} to keep. Give one.", field=f"headers.{name}")
             if not HEADER_VALUE.fullmatch(value):
-                raise Invalid("must be printable ASCII on one line.", field=f"headers.{name}")
+                raise Invalid(
+                    "must be one line of the letters A to Z, digits and punctuation.", field=f"headers.{name}"
+                )
             headers[name] = value
         was_readable = {name.lower() for name in self.readable_headers}
         shown = [
@@ -182,7 +185,7 @@ class Credentials(_Stored, frozen=True, kw_only=True):
         names += [self.legacy.header.lower()] if self.legacy else []
         if repeated := next((name for name in names if names.count(name) > 1), None):
             raise Invalid(
-                f"`{repeated}` would be sent twice. Passwords, OAuth2 and legacy signatures are headers.",
+                f"would send `{repeated}` twice. Passwords, OAuth2 and legacy signatures are headers.",
                 field="headers",
             )
         stored = self.together() | {"retiring": [each.together() for each in self.retiring]}
@@ -227,6 +230,9 @@ def secret_for(scheme: signing.Scheme, imported: str | None) -> str:
 
 def check_header_name(name: str, field: str) -> None:
     if not _HEADER_NAME.fullmatch(name):
-        raise Invalid(f"{name[:128]!r} is not a header name. Use letters, digits and hyphens.", field=field)
+        raise Invalid(
+            f"has “{storable(name, 128)}”, which is not a header name. Use letters, digits and hyphens.",
+            field=field,
+        )
     if _RESERVED_HEADER.fullmatch(name.lower()):
-        raise Invalid(f"`{name}` is set by the dispatcher and cannot be replaced.", field=field)
+        raise Invalid(f"cannot have `{name}`, which is set by the dispatcher.", field=field)

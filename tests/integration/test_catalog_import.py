@@ -313,7 +313,7 @@ FAULTS = {
         "32 MiB once",
     ),
     "deep YAML": ("a: " + "[" * 200_000, 422, "nest"),
-    "not a number": ('{"a": NaN}', 422, "is not valid JSON: invalid character (byte 6)"),
+    "not a number": ('{"a": NaN}', 422, "is not valid JSON: a character is out of place, near character 7"),
     "deep JSON": ('{"a":' + "[" * 200_000 + "]" * 200_000 + "}", 422, "nested too deeply"),
     "repeated key": ("a: 1\nb: 2\na: 3", 422, "line 3: the key `a` is repeated"),
     "two documents": ("a: 1\n---\nb: 2", 422, "line 2: a second document"),

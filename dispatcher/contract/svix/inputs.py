@@ -13,6 +13,7 @@ from dispatcher.base import clock
 from dispatcher.base.errors import Invalid
 from dispatcher.contract import inputs, signing
 from dispatcher.contract.fields import (
+    SECONDS,
     Channel,
     Channels,
     ContentType,
@@ -151,7 +152,7 @@ class HeadersPatch(Body, kw_only=True):
 
 class RotationIn(Body, kw_only=True):
     key: Secret | None = None
-    grace_period_seconds: Annotated[int, Meta(ge=0, le=_WEEK)] | None = None
+    grace_period_seconds: Annotated[int, Meta(ge=0, le=_WEEK), SECONDS] | None = None
 
     def rotation(self) -> inputs.Rotation:
         overlap = {} if self.grace_period_seconds is None else {"overlap": self.grace_period_seconds}
@@ -298,7 +299,7 @@ class PortalAccessIn(Body, kw_only=True):
     read_only: bool | None = None
     capabilities: Annotated[list[Capability], Meta(min_length=1)] | None = None
     feature_flags: FeatureFlags | None = None
-    expiry: Annotated[int, Meta(ge=1, le=_WEEK)] | None = None
+    expiry: Annotated[int, Meta(ge=1, le=_WEEK), SECONDS] | None = None
     session_id: Line | None = None
 
     def link(self) -> inputs.NewPortalLink:
@@ -314,7 +315,7 @@ class PortalAccessIn(Body, kw_only=True):
 
 
 class ExpiryIn(Body, kw_only=True):
-    expiry: Annotated[int, Meta(ge=0, le=30 * 86400)] | None = None
+    expiry: Annotated[int, Meta(ge=0, le=30 * 86400), SECONDS] | None = None
     session_ids: Annotated[list[Line], Meta(max_length=1000)] | None = None
 
 

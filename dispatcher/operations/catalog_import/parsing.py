@@ -12,6 +12,7 @@ from yamlcore import CCoreLoader
 
 from dispatcher.base.errors import Invalid, TooLarge
 from dispatcher.base.pacing import paced
+from dispatcher.contract import messages
 
 MAX_BYTES = 32 << 20
 MAX_VALUES = 1_000_000
@@ -19,6 +20,7 @@ _TOO_LARGE = (
     f"is larger than {MAX_BYTES >> 20} MiB or has more than {MAX_VALUES:,} values, counting what each YAML"
     " alias repeats. Import fewer types at once."
 )
+_UNREADABLE = "is neither JSON nor YAML 1.2"
 _PARSED_AT_ONCE = 256 << 10
 _JSON = msgspec.json.Decoder(float_hook=Decimal)
 # Faulty JSON is often valid YAML, with another meaning: `NaN` would become a string.
@@ -38,12 +40,18 @@ def parse(text: bytes) -> Any:
             raise TooLarge(_TOO_LARGE)
         return _json(text)
     except msgspec.DecodeError as error:
-        raise Invalid(f"is not valid JSON: {str(error).removeprefix('JSON is malformed: ')}.") from None
-    except (yaml.YAMLError, ValueError) as error:
-        reason = " ".join(str(error).replace('in "<byte string>",', "at").split())
-        raise Invalid(f"is neither JSON nor YAML 1.2: {reason[:300]}") from None
+        raise Invalid(messages.not_json(error, text)) from None
+    except yaml.MarkedYAMLError as error:
+        if "nest" in str(error.problem):  # The parser has a limit of its own.
+            raise Invalid("is nested too deeply. Flatten it.") from None
+        where = error.problem_mark and f" at line {error.problem_mark.line + 1}"
+        raise Invalid(f"{_UNREADABLE}. Check the indentation, quotes and brackets{where or ''}.") from None
+    except (yaml.YAMLError, UnicodeError):
+        raise Invalid(f"{_UNREADABLE}: it holds a control character, or is not UTF-8.") from None
+    except ValueError:
+        raise Invalid(f"{_UNREADABLE}: it has a number that cannot be read.") from None
     except InvalidOperation:
-        raise Invalid("has a number whose exponent is out of range.") from None
+        raise Invalid("has a number whose exponent is too long.") from None
 
 
 def _json(text: bytes, levels: int = 3) -> Any:
