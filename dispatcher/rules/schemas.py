@@ -1,6 +1,6 @@
 """JSON Schema checks. A schema never fetches anything, and a fault never quotes the value."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, unquote
@@ -9,12 +9,14 @@ import jsonschema_rs
 
 from dispatcher.base.errors import Invalid
 from dispatcher.contract.documents import parse_exactly
+from dispatcher.rules.schema_messages import broken_rule, path
 
 DEFINITIONS = ("$defs", "definitions")
 # The keys of these are the author's names, and the values of those are data. Neither is a keyword.
 BY_NAME = (*DEFINITIONS, "properties", "patternProperties", "dependentSchemas", "dependencies")
 _LITERAL = ("const", "enum", "default", "examples", "example")
-_LONGEST_QUOTE = 300
+_LONGEST_RULE = 1000
+_NO_SCHEMA = b"{}"
 
 
 def compiled(schema: bytes) -> jsonschema_rs.Validator:
@@ -25,10 +27,11 @@ def compiled(schema: bytes) -> jsonschema_rs.Validator:
     try:
         return jsonschema_rs.validator_for(parsed, offline=True, mask="the value")
     except jsonschema_rs.ValidationError as error:
-        detail = f"is not valid JSON Schema: {error.message[:_LONGEST_QUOTE]}."
+        # The rule that is broken is the draft's own, so `schema` has no description of it.
+        detail = f"is not valid JSON Schema: it {broken_rule(error, _NO_SCHEMA)[:_LONGEST_RULE]}."
         if error.kind.name == "$ref":
             detail += " Nothing is fetched: put what it refers to under `$defs`."
-        raise Invalid(detail, code="invalid_schema", field=_path("schema", error.instance_path)) from None
+        raise Invalid(detail, code="invalid_schema", field=path("schema", error.instance_path)) from None
 
 
 # Only schemas that check something are kept, since a large one takes megabytes.
@@ -41,9 +44,9 @@ def check(schema: bytes, value: Any, event_type: str, field: str) -> None:
         _validator(schema).validate(value)
     except jsonschema_rs.ValidationError as error:
         raise Invalid(
-            f"breaks the schema of `{event_type}`: {error.message[:_LONGEST_QUOTE]}.",
+            f"breaks the schema of `{event_type}`: it {broken_rule(error, schema)[:_LONGEST_RULE]}.",
             code="schema_violation",
-            field=_path(field, error.instance_path),
+            field=path(field, error.instance_path),
         ) from None
 
 
@@ -69,8 +72,3 @@ def pointer(*steps: str) -> str:
 
 def pointer_steps(reference: str) -> list[str]:
     return [each.replace("~1", "/").replace("~0", "~") for each in unquote(reference).split("/")[1:]]
-
-
-def _path(root: str, steps: Iterable[str | int]) -> str:
-    path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
-    return root + path[:_LONGEST_QUOTE]

@@ -64,7 +64,7 @@ def test_an_event_that_breaks_the_schema_is_refused_with_the_path(api, customer,
     assert "private" not in problem["detail"]
     problem = api.post("/v1/events/batch", {"events": [good, bad]}, expect=422)
     assert problem["field"] == "events[1].data.lines[1].price"
-    assert '"lines" is a required' in api.post("/v1/events", customer.event(name), expect=422)["detail"]
+    assert 'have the field "lines"' in api.post("/v1/events", customer.event(name), expect=422)["detail"]
     assert api.every("/v1/events", customer=customer.id) == []
     api.post("/v1/events", good, expect=202)
 
