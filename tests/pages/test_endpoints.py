@@ -60,14 +60,14 @@ def test_the_form_takes_every_setting_as_people_type_it(portal, customer, sink):
     ("fault", "message"),
     [
         ({"url": "example.com/hook"}, "URL must be a full URL"),
-        ({"headers": "X-Team billing"}, "Headers needs a colon on line 1"),
-        ({"rate_limit": "0,5"}, "Rate limit must be a number, with a full stop"),
-        ({"max_concurrency": "501"}, "Requests at once must be <= 500"),
+        ({"headers": "X-Team billing"}, "The list of headers needs a colon on line 1"),
+        ({"rate_limit": "0,5"}, "from 0.0001 to 100000, with a full stop"),
+        ({"max_concurrency": "501"}, "Requests at once must be a whole number from 1 to 500"),
         ({"event_types": ""}, "needs at least one type"),
         ({"subscription": "all"}, "is set to all events"),
         (
             {"filter_path": ["a..b", "total", "code"]},
-            "Filter must be names and positions joined by full stops",
+            "The path in condition 1 must be names and positions joined by full stops",
         ),
     ],
 )

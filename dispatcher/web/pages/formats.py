@@ -14,21 +14,11 @@ from dispatcher.base import clock
 from dispatcher.contract import causes, times
 from dispatcher.contract.text import plural, readable
 from dispatcher.store.paging import COUNT_UP_TO
-from dispatcher.web.pages import zones
+from dispatcher.web.pages import labels, zones
 
 _LONGEST_SHOWN = 100_000
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(Z|[-+]\d\d:\d\d)")
 _JSON_TOKEN = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)(:?)|(-?\d[\d.eE+-]*|true|false|null)')
-_PLAINER = {
-    r"^Expected `float[^`]*`, got `\w+`": "must be a number, with a full stop for decimals",
-    r"^Expected `int[^`]*`, got `\w+`": "must be a whole number",
-    r"^Expected `(?:int|float)` (?=[<>])": "must be ",
-    r"^Expected `(?:str|array|object)` of length <=": "is too long; the most is",
-    r"^Expected `(?:str|array|object)` of length >= 1": "cannot be empty",
-    r"^Expected `[^`]*`, got `\w+`": "is not the kind of value that goes here",
-    r"^Number out of range": "is too large",
-    r"^Invalid enum value": "cannot be",
-}
 
 
 def for_input(moment: datetime) -> str:
@@ -50,13 +40,6 @@ def success_rate(counted: Any) -> str:
     """Rounded down, so that 100% means that nothing failed."""
     total = counted.succeeded + counted.failed
     return f"{counted.succeeded * 1000 // total / 10:g}%" if total else "\u2013"
-
-
-def without_type_names(detail: str) -> str:
-    """A validation message for someone who filled in a form rather than wrote a program."""
-    for pattern, plain in _PLAINER.items():
-        detail = re.sub(pattern, plain, detail)
-    return detail
 
 
 def who(name: str) -> str:
@@ -137,7 +120,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "bounded": bounded,
     "success_rate": success_rate,
     "cause": causes.label,
-    "without_type_names": without_type_names,
+    "label": labels.label,
     "who": who,
     "code": code,
     "shortened": shortened,
