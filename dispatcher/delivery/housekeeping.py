@@ -11,7 +11,7 @@ from dispatcher.core.access import SYSTEM
 from dispatcher.delivery import payload_retention, reconciler, retention
 from dispatcher.operations import (
     answers,
-    endpoint_extras,
+    certificate_warnings,
     erasures,
     events,
     expiry,
@@ -93,7 +93,7 @@ def rewrite_old_rows(services: Services) -> float:
 _RETENTION_TASKS: dict[str, Callable[[Services], object]] = {
     "traffic": traffic.thin_out,
     "erase_at": lambda services: services.database.in_chunks(events.erase_due),
-    "certificates": endpoint_extras.announce_expiries,
+    "certificates": certificate_warnings.announce,
     "answers": lambda services: services.database.in_chunks(answers.forget_old),
     "expiry_warnings": expiry.warn,
     "events": retention.remove_expired,

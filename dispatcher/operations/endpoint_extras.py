@@ -2,19 +2,17 @@
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from functools import partial
 from typing import Any
 
 from msgspec import UNSET
 from msgspec.structs import asdict, replace
 from sqlalchemy import Connection, select
 
-from dispatcher.base import clock
 from dispatcher.base.errors import Invalid
 from dispatcher.contract import inputs, urls
 from dispatcher.contract.inputs import MASK, EndpointChange, NewEndpoint
 from dispatcher.contract.masking import mask_url, unmask_url
-from dispatcher.core import alerts, grants, notices, routing, turns
+from dispatcher.core import grants, turns
 from dispatcher.core.access import Actor
 from dispatcher.destinations import egress, kinds
 from dispatcher.destinations.http import token_server
@@ -22,8 +20,7 @@ from dispatcher.operations import endpoint_kinds, endpoint_urls
 from dispatcher.rules import certificates, credentials
 from dispatcher.rules.credentials import Credentials, OAuth2, Tls, Transformation
 from dispatcher.services import Services
-from dispatcher.store.isolation import each_alone
-from dispatcher.store.rows import EXISTING_ENDPOINT, EndpointHealth
+from dispatcher.store.rows import EXISTING_ENDPOINT
 from dispatcher.store.tables import endpoints
 from dispatcher.views import Certificate, Endpoint
 
@@ -121,33 +118,6 @@ def forget_unused_grant(
         grants.forget(connection, name)
 
 
-def announce_expiries(services: Services) -> None:
-    """Each endpoint alone, so that one whose credentials cannot be read holds up no other."""
-    with services.database.read() as connection:
-        due = connection.scalars(select(endpoints.c.id).where(endpoints.c.warn_at <= clock.now())).all()
-    each_alone(
-        lambda each: services.database.transact(partial(_announce, services, each)), due, "endpoint_id"
-    )
-
-
-def _announce(services: Services, endpoint_id: str, connection: Connection) -> None:
-    its = endpoints.c.id == endpoint_id
-    due = EndpointHealth.select().add_columns(*endpoints.c["credentials", "warn_at"])
-    due = due.where(its, endpoints.c.warn_at <= clock.now()).with_for_update(key_share=True)
-    for *fields, sealed, warn_at in connection.execute(due).all():
-        endpoint, later = EndpointHealth(*fields), []
-        for each in _certificates(credentials.unseal(services.vault, sealed)) if sealed else ():
-            if (its_time := each.expires_at - certificates.WARNED_FOR) > clock.now():
-                later.append(its_time)
-            elif its_time >= warn_at:
-                alerts.note_certificate(connection, services.settings, endpoint, each)
-                routing.store(
-                    connection,
-                    notices.about_endpoint("endpoint.certificate_expiring", endpoint, **asdict(each)),
-                )
-        connection.execute(endpoints.update().where(its), {"warn_at": min(later, default=None)})
-
-
 def _certificates(secrets: Credentials) -> list[Certificate]:
     return list(certificates.described(secrets.tls.certificate, secrets.tls.ca)) if secrets.tls else []
 
@@ -177,10 +147,10 @@ def _oauth2(services: Services, given: inputs.OAuth2, stored: OAuth2 | None) -> 
         )
     method = given.auth_method or ("private_key_jwt" if given.private_key else "client_secret_basic")
     needed, other = ("private_key", "client_secret")[:: 1 if method == "private_key_jwt" else -1]
-    if values[needed] is None or values[other] is not None:
-        raise Invalid(
-            f"is required for `{method}`, and `{other}` must be left out.", field=f"oauth2.{needed}"
-        )
+    if values[needed] is None:
+        raise Invalid("is required for this authentication method.", field=f"oauth2.{needed}")
+    if values[other] is not None:
+        raise Invalid(f"cannot be combined with a {other.replace('_', ' ')}.", field=f"oauth2.{needed}")
     if values["private_key"] and given.private_key != MASK:
         values["private_key"] = certificates.tidy(values["private_key"])
         token_server.algorithm_for(
@@ -205,7 +175,7 @@ def _tls(given: inputs.Tls, stored: Tls | None) -> Tls | None:
         )
     # What is kept is not checked again, or an expired certificate would block every other change.
     if certificate and key and (certificate, key) != (before.certificate, before.key):
-        certificates.check_identity(certificate, key)
+        certificate = certificates.checked_chain(certificate, key)
     if ca and ca != before.ca:
         certificates.check_authorities(ca)
     return replace(before, certificate=certificate, key=key, ca=ca) if certificate or ca else None
@@ -227,7 +197,6 @@ def _transformation(
 
 def _kept(typed: str | None, stored: Mapping[str, Any], name: str, parent: str) -> str | None:
     if typed == MASK and not stored.get(name):
-        raise Invalid(
-            f"has no stored value for {MASK} to keep, for this server. Type it.", field=f"{parent}.{name}"
-        )
+        where = " at this token server" if parent.startswith("oauth2") else ""
+        raise Invalid(f"has no stored value for {MASK} to keep{where}. Type it.", field=f"{parent}.{name}")
     return stored[name] if typed == MASK else typed

@@ -7,7 +7,7 @@ import trustme
 from cryptography.hazmat.primitives import serialization
 
 from dispatcher.base import clock
-from dispatcher.operations import endpoint_extras
+from dispatcher.operations import certificate_warnings
 from tests.integration import ONE_DATABASE
 from tests.pages.visitors import hidden_fields, words
 from tests.support.api import Api
@@ -133,7 +133,7 @@ def test_the_portal_tries_saves_and_warns_two_weeks_ahead(stack, customer, api, 
     assert "has changed since" in words(submit(expect=409, **tls_of()))
 
     for _ in range(2):
-        endpoint_extras.announce_expiries(stack.services)
+        certificate_warnings.announce(stack.services)
     [notice] = api.every(
         "/v1/events", customer="_system", reference=endpoint["id"], type="endpoint.certificate_expiring"
     )

@@ -12,7 +12,7 @@ from sqlalchemy import select
 from dispatcher.base import clock, ids
 from dispatcher.base.errors import Misconfigured
 from dispatcher.base.settings import Settings
-from dispatcher.operations import endpoint_extras
+from dispatcher.operations import certificate_warnings
 from dispatcher.store.chore_tables import alerts, letters
 from tests.pages.visitors import Visitor, hidden_fields, portal_link, words
 from tests.support.mailbox import Mailbox
@@ -189,7 +189,7 @@ def test_a_certificate_that_is_about_to_expire_is_told_once(mailing, mailbox, ac
     }
     endpoint = acme.endpoint("https://hooks.loopback.test/", tls=tls)
     for _ in range(2):
-        endpoint_extras.announce_expiries(mailing.services)
+        certificate_warnings.announce(mailing.services)
         all_written(mailing, acme)
         acme.change(endpoint, tls=None)
         acme.change(endpoint, tls=tls)
