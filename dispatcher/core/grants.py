@@ -146,6 +146,11 @@ class Grant:
             threading.Thread(target=self._renew_early, daemon=False).start()
         return held
 
+    def trial_token(self) -> Held:
+        """Asks the token server now, since a stored token says nothing of today's credentials."""
+        held = self._shared_or_new(lambda _: False, None, is_trial=True)
+        return replace(held, access_token=None) if held.error else held
+
     def confirm(self, held: Held) -> None:
         """The endpoint took a request with it that it had refused. That is stored for other processes."""
         if not held.is_doubtful:
@@ -178,7 +183,9 @@ class Grant:
         finally:
             self._renewing_early.release()
 
-    def _shared_or_new(self, is_enough: Callable[[Held], bool], rejected: str | None) -> Held:
+    def _shared_or_new(
+        self, is_enough: Callable[[Held], bool], rejected: str | None, *, is_trial: bool = False
+    ) -> Held:
         wait, abandoned_since = _POLL_SECONDS, math.inf
         while True:
             with self._writing() as connection:
@@ -192,7 +199,7 @@ class Grant:
                     until = clock.after(self._services.settings.request_timeout + _GRACE_SECONDS)
                     connection.execute(self._update, {"lease_until": until})
             if is_ours:
-                return self._ask(held, until, rejected)
+                return self._ask(held, until, rejected, is_trial)
             time.sleep(wait := min(1.5 * wait, 1))
 
     @contextmanager
@@ -209,7 +216,7 @@ class Grant:
             row = connection.execute(self._row).one()
         return self._unsealed(row.tokens), row.lease_until
 
-    def _ask(self, before: Held, lease_until: datetime, rejected: str | None) -> Held:
+    def _ask(self, before: Held, lease_until: datetime, rejected: str | None, is_trial: bool) -> Held:
         refresh_token = self._client.refresh_token and (before.refresh_token or self._client.refresh_token)
         asked_at, held = clock.now(), before
         try:
@@ -226,13 +233,16 @@ class Grant:
                 retry_after=issued.retry_after,
                 is_doubtful=rejected is not None and not issued.error,
             )
-            # A trial of other settings may have taken the stored token's place.
+            # Another endpoint with the same refresh token may have taken the stored token's place.
             last = before if before.settings == self._settings else self._held
             # Even one that was refused is kept, since the endpoint may have refused only that event.
             if issued.error and last.access_token:
                 held = last.outlasting(held)
         finally:
-            self._store(held, refresh_token, lease_until)
+            # Deliveries keep their token, unless the trial got one that serves them and may have ended it.
+            keeps_token = is_trial and (held.error or before.settings not in ("", self._settings))
+            stored = replace(before, refresh_token=held.refresh_token) if keeps_token else held
+            self._store(stored, refresh_token, lease_until)
         return held
 
     @tenacity.retry(retry=tenacity.retry_if_exception_type(Unavailable), wait=tenacity.wait_fixed(0.5))

@@ -37,7 +37,8 @@ class Sent(NamedTuple):
 
 
 class Sender:
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: Services, *, is_for_trials: bool = False) -> None:
+        self._is_for_trials = is_for_trials
         self.destinations = Destinations(services.settings)
         http = self.destinations[kinds.DEFAULT]
         assert isinstance(http, Http)
@@ -86,9 +87,11 @@ class Sender:
         assert secrets.oauth2
         identity = Identity.of(delivery.endpoint_id, secrets.tls)
         grant = self._grants.of(delivery.customer_id, secrets.oauth2, identity)
-        held = grant.token()
+        held = grant.trial_token() if self._is_for_trials else grant.token()
         if held.access_token is None:
             return held.failure()
+        if self._is_for_trials:  # Its token is new, so another would fare no better.
+            return send(held.access_token)
         for tries_left in (2, 1, 0):
             outcome = send(held.access_token)
             if outcome.is_success and tries_left < 2:  # So the last token was at fault, and not the event.

@@ -36,7 +36,9 @@ def checked_url(
     url, userinfo = urls.mask(unmask_url(text, stored))
     if kind != kinds.DEFAULT:
         if re.search(r":\d+,.*:", userinfo or ""):
-            raise Invalid("has a password amid its servers. Give it in `credentials`.", field="url")
+            raise Invalid(
+                "has a password among its servers. Give the password in its own field.", field="url"
+            )
         url = re.sub(r"//[^/?#]*@", "//", url, count=1) if userinfo else url
     for origin in kinds.named(kind).origins(url):
         egress.check_at_registration(origin, settings)
@@ -67,8 +69,13 @@ def with_login(
 ) -> Credentials:
     """`may_keep` is false for another server, where a stored secret must not go."""
     given = dict((shown(secrets) if typed is UNSET else typed) or {})
-    if userinfo and kind.fields:
-        given |= zip((each.name for each in kind.fields), map(unquote, userinfo.split(":", 1)), strict=False)
+    in_url = map(unquote, userinfo.split(":", 1) if userinfo else ())
+    for field, part in zip(kind.fields, in_url, strict=False):
+        if (given.get(field.name) or "").strip() not in ("", MASK, part, secrets.login.get(field.name)):
+            raise Invalid(
+                "differs from the one in the URL. Give it in one place.", field=f"credentials.{field.name}"
+            )
+        given[field.name] = part
     values = {name: text for name, value in given.items() if (text := (value or "").strip())}
     names = [each.name for each in kind.fields]
     if unknown := values.keys() - names:
@@ -84,9 +91,7 @@ def with_login(
             raise Invalid("holds a character that it cannot have. Copy it again.", field=place)
         elif field.is_secret:
             if value == MASK and not (may_keep and field.name in secrets.login_secrets):
-                raise Invalid(
-                    f"has no stored value for {MASK} to keep, for this server. Type it.", field=place
-                )
+                raise Invalid(f"has no stored value for {MASK} to keep at this server. Type it.", field=place)
             login_secrets[field.name] = secrets.login_secrets[field.name] if value == MASK else value
         elif field.choices and value.upper() not in field.choices:
             raise Invalid(f"must be one of {', '.join(field.choices)}.", field=place)
@@ -114,8 +119,11 @@ def check_fit(secrets: Credentials, settings: Mapping[str, Any]) -> None:
         raise Invalid(f"is not for endpoints of the kind `{kind}`.", field=name)
     scheme = settings["url"].partition(":")[0].lower()
     if secrets.tls and not urls.has_tls(scheme) and not secrets.oauth2:
-        raise Invalid(f"needs a URL that starts with {scheme}s://.", field="tls")
+        raise Invalid(
+            f"needs a URL that starts with {scheme}s://. Change the URL, or remove the certificate.",
+            field="tls",
+        )
     if has_batch and settings["body_format"] == "raw":
-        raise Invalid("needs the body format `envelope`, which carries each event's id.", field="batch")
+        raise Invalid("needs the envelope body, which carries each event's id.", field="batch")
     if has_batch and secrets.transformation:
-        raise Invalid("cannot go with a transformation, which is written for one event.", field="batch")
+        raise Invalid("cannot be combined with a transformation, which takes one event.", field="batch")

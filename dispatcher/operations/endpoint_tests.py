@@ -38,7 +38,7 @@ def send(
         )
         if once and (first := EventHead.first(connection, earlier)):
             return view_event(first)
-        data = _data(connection, actor, test)
+        data = checked_data(connection, actor, test)
         event = routing.new_event(
             endpoint.customer_id, test.type, idempotency_key=once, test=True, id_prefix=id_prefix
         )
@@ -55,7 +55,7 @@ def example_for(connection: Connection, actor: Actor, event_type: str) -> bytes:
     return catalog.example_and_schema(connection, actor, event_type)[0] or _DEFAULT_DATA
 
 
-def _data(connection: Connection, actor: Actor, test: TestEvent) -> bytes:
+def checked_data(connection: Connection, actor: Actor, test: TestEvent) -> bytes:
     example, schema = catalog.example_and_schema(connection, actor, test.type)
     given = bytes(test.data) or example
     data = given or _DEFAULT_DATA

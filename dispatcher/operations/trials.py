@@ -22,6 +22,10 @@ from dispatcher.store.sealed import require_readable
 from dispatcher.views import Previewed
 
 _TIDY_AFTER_SECONDS = 35
+_SENT_ELSEWHERE = (
+    "The transformation sent this event to another server, which gets no token or certificate,"
+    " so these settings were not tried."
+)
 _NO_ENDPOINT = {"kind": "http", "url": "https://example.com/webhooks", "credentials": "", "ordered": False}
 
 
@@ -38,8 +42,10 @@ def preview(services: Services, actor: Actor, wanted: Preview, event_id: str | N
             event = find(connection, actor, EventRow, event_id)
         else:
             data = bytes(wanted.data) or endpoint_tests.example_for(connection, actor, wanted.type)
+            # Any other type's example stands for a real event.
+            is_test = wanted.type == TestEvent().type
             event = _sample(
-                endpoint.customer_id if endpoint else actor.customer, wanted.type, data, test=False
+                endpoint.customer_id if endpoint else actor.customer, wanted.type, data, test=is_test
             )
     if event_id and event.data is not None:
         audit.record_reading(services, actor, audit.PAYLOAD_READ, event.customer_id, event.id)
@@ -62,7 +68,9 @@ def preview(services: Services, actor: Actor, wanted: Preview, event_id: str | N
     )
 
 
-def request(services: Services, actor: Actor, endpoint_id: str, change: EndpointChange) -> Outcome:
+def request(
+    services: Services, actor: Actor, endpoint_id: str, change: EndpointChange, test: TestEvent
+) -> Outcome:
     """Sends a test event now, as the endpoint would with the OAuth2 and TLS settings of `change`."""
     with services.database.write() as connection:
         endpoint = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT)
@@ -71,8 +79,7 @@ def request(services: Services, actor: Actor, endpoint_id: str, change: Endpoint
             raise Conflict(
                 "A polling endpoint is not sent to, so there is nothing to try.", code="not_sent_to"
             )
-        test = TestEvent()
-        data = endpoint_tests.example_for(connection, actor, test.type)
+        data = endpoint_tests.checked_data(connection, actor, test)
         event = _sample(endpoint.customer_id, test.type, data, test=True)
         audit.record(connection, actor, "endpoint.tried", customer=endpoint.customer_id, target=endpoint.id)
     stored = credentials.unseal(services.vault, endpoint.credentials)
@@ -83,7 +90,7 @@ def request(services: Services, actor: Actor, endpoint_id: str, change: Endpoint
         sender = _sender(services)
         delivery = _as_delivery(services, endpoint, event)
         try:
-            return sender.send(
+            outcome = sender.send(
                 batches.as_one([delivery]) if endpoint.batch else delivery, secrets, ids.new("att")
             ).outcome
         finally:
@@ -91,11 +98,15 @@ def request(services: Services, actor: Actor, endpoint_id: str, change: Endpoint
             later = threading.Timer(_TIDY_AFTER_SECONDS, sender.destinations[endpoint.kind].tidy)
             later.daemon = True
             later.start()
+    sent_to = outcome.transformed_url
+    if sent_to and urls.parse(sent_to).origin != urls.parse(endpoint.url).origin:
+        return Outcome("failed", error=_SENT_ELSEWHERE)
+    return outcome
 
 
 @lru_cache(1)
 def _sender(services: Services) -> Sender:
-    return Sender(services)
+    return Sender(services, is_for_trials=True)
 
 
 def _sample(customer_id: str | None, event_type: str, data: bytes, *, test: bool) -> EventRow:

@@ -70,7 +70,7 @@ def test_a_token_serves_until_its_end_while_renewals_fail(stack, customer, sink,
     issuer.refresh_token = "rotated in a failure"
     rotating = Answer(200, json.dumps({"refresh_token": issuer.refresh_token}).encode())
     issuer.server.answer(401, 503, rotating, Answer(429, headers={"retry-after": "30"}), 503)
-    assert token_after(1, client_secret="mistyped in a trial") == (None, 2)
+    assert token_after(1, client_secret="mistyped for another endpoint") == (None, 2)
     assert [token_after(each) for each in (3550, 3570, 3580, 3591, 3599, 3601)] == [
         *(("access-token-1", asked) for asked in (3, 3, 4, 5, 5)),
         (None, 6),

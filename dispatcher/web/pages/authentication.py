@@ -7,16 +7,17 @@ from flask.typing import ResponseReturnValue
 
 from dispatcher.base.errors import Conflict, Invalid, NotFound, Problem, Throttled
 from dispatcher.contract import documents
-from dispatcher.contract.inputs import EndpointChange
+from dispatcher.contract.inputs import EndpointChange, TestEvent
 from dispatcher.operations import endpoints, trials
+from dispatcher.rules import certificates
 from dispatcher.rules.outcomes import Outcome
 from dispatcher.store.rows import POLL
 from dispatcher.views import Endpoint
 from dispatcher.web.context import services
-from dispatcher.web.pages import forms
+from dispatcher.web.pages import endpoint_labels, forms, reference
 from dispatcher.web.pages.site import actor, customer_pages, go, show, to
 
-_OAUTH2 = ("token_url", "client_id", "auth_method", "client_secret", "private_key", "key_id", "refresh_token")
+_OAUTH2 = ("token_url", "client_id", "client_secret", "private_key", "key_id", "refresh_token")
 _TLS = ("certificate", "key", "ca")
 
 
@@ -30,12 +31,12 @@ def authentication(endpoint_id: str) -> ResponseReturnValue:
         return _show(current, _as_form(current))
     try:
         change = documents.convert(
-            {"oauth2": _oauth2(), "tls": forms.filled(request.form, *_TLS) or None}, EndpointChange
+            {"oauth2": _oauth2(current), "tls": forms.filled(request.form, *_TLS) or None}, EndpointChange
         )
         if "try" in request.form:
-            return _show(
-                current, request.form, tried=trials.request(services(), actor(), endpoint_id, change)
-            )
+            test = documents.convert(forms.filled(request.form, "type"), TestEvent)
+            tried = trials.request(services(), actor(), endpoint_id, change, test)
+            return _show(current, request.form, tried=tried)
         endpoints.update(services(), actor(), endpoint_id, change, forms.seen(request.form))
     except (Invalid, Conflict, Throttled) as problem:
         return _show(current, request.form, problem)
@@ -45,11 +46,18 @@ def authentication(endpoint_id: str) -> ResponseReturnValue:
 def _show(
     endpoint: Endpoint, form: Any, problem: Problem | None = None, tried: Outcome | None = None
 ) -> ResponseReturnValue:
-    if problem and problem.field:
-        problem.field = problem.field.removeprefix("oauth2.").removeprefix("tls.")
-    status = problem.status if problem else 200
+    tls = endpoint.tls
+    # A type whose schema would refuse the default data cannot be tried without an example.
+    types = [each.name for each in reference.event_types() if each.has_example or not each.is_checked]
     return show(
-        "pages/authentication.html", status, endpoint=endpoint, form=form, problem=problem, tried=tried
+        "pages/authentication.html",
+        problem.status if problem else 200,
+        endpoint=endpoint,
+        form=form,
+        tried=tried,
+        types=list(dict.fromkeys([TestEvent().type, *types])),
+        short_lived=certificates.short_lived_issuers(tls.certificate, tls.ca) if tls else (),
+        **endpoint_labels.for_form(problem),
     )
 
 
@@ -57,23 +65,38 @@ def _as_form(endpoint: Endpoint) -> dict[str, str]:
     client = endpoint.oauth2
     return {
         "seen": endpoint.updated_at.isoformat(),
-        **{name: getattr(client, name, None) or "" for name in _OAUTH2},
+        **{name: getattr(client, name, None) or "" for name in (*_OAUTH2, "auth_method")},
         **{name: getattr(endpoint.tls, name, None) or "" for name in _TLS},
         "scopes": " ".join((client and client.scopes) or ()),
         "params": forms.as_lines(client.params if client else None),
     }
 
 
-def _oauth2() -> dict[str, Any] | None:
-    values = forms.filled(request.form, *_OAUTH2)
-    if not values.keys() & {"token_url", "client_id"}:
+def _oauth2(current: Endpoint) -> dict[str, Any] | None:
+    """What is left over from the stored settings may be dropped, but nothing that was typed."""
+    values, stored = forms.filled(request.form, *_OAUTH2, "scopes", "params"), _as_form(current)
+    typed = {name for name, text in values.items() if text.splitlines() != stored[name].strip().splitlines()}
+    if "token_url" not in values:
+        if typed or "client_id" in values:
+            raise Invalid(
+                "is required for OAuth2. To send without OAuth2, empty its other fields too.",
+                field="token_url",
+            )
         return None
-    # The form has a field for each method's secret, and only the chosen one counts.
-    for unused in (
-        ["client_secret"] if values.get("auth_method") == "private_key_jwt" else ["private_key", "key_id"]
-    ):
+    values |= forms.filled(request.form, "auth_method")
+    is_by_key = values.get("auth_method") == "private_key_jwt"
+    for unused in ["client_secret"] if is_by_key else ["private_key", "key_id"]:
+        if unused in typed:
+            raise Invalid(
+                "is not used by the chosen authentication method. Empty it, or choose another method.",
+                field=unused,
+            )
         values.pop(unused, None)
-    return values | {
-        "scopes": forms.words(request.form.get("scopes", "")),
-        "params": forms.pairs(request.form, "params", ":="),
-    }
+    # The form cannot spell every scope and parameter, so untouched ones stay as they are stored.
+    for name in values.keys() & {"scopes", "params"} - typed:
+        values[name] = getattr(current.oauth2, name)
+    if "scopes" in typed:
+        values["scopes"] = forms.words(values["scopes"])
+    if "params" in typed:
+        values["params"] = forms.pairs(request.form, "params", ":=")
+    return values

@@ -1,6 +1,5 @@
 """The form that adds and edits an endpoint. When it is refused, it comes back as it was typed."""
 
-import re
 from itertools import zip_longest
 from typing import Any, get_args, get_type_hints
 
@@ -14,19 +13,19 @@ from dispatcher.base.errors import Conflict, Invalid, Problem
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import Condition, EndpointChange, NewEndpoint
 from dispatcher.destinations import kinds
-from dispatcher.destinations.seam import Kind
 from dispatcher.operations import endpoints, rechecking
 from dispatcher.views import Endpoint
 from dispatcher.web.context import services
-from dispatcher.web.pages import formats, forms, reference
+from dispatcher.web.pages import endpoint_labels, formats, forms, reference
 from dispatcher.web.pages.site import actor, customer_pages, go, show, to
 
 _Form = MultiDict[str, str]
 
 _OPERATORS = get_args(get_type_hints(Condition)["op"])
-_CHOICES = ("max_concurrency", "signature", "body_format", "header_prefix")
+_CHOICES = ("signature", "body_format", "header_prefix")
 _SWITCHES = ("ordered", "retry_client_errors")
 _BLANK_CONDITIONS = 2
+_USUAL_CONCURRENCY = NewEndpoint(customer="").max_concurrency
 
 
 @customer_pages.route("/endpoints/new", methods=["GET", "POST"])
@@ -81,14 +80,14 @@ def _show(
         form=form,
         kind_name=_kind(endpoint),
         endpoint=endpoint,
-        problem=problem,
-        faulty=_field_of(problem),
         catalog=catalog,
         chosen=chosen,
         other_types=[name for name in chosen if name not in known],
         conditions=_conditions(form) + [("", "eq", "")] * _BLANK_CONDITIONS,
         operators=_OPERATORS,
         confirmation=confirmation,
+        usual_concurrency=_USUAL_CONCURRENCY,
+        **endpoint_labels.for_form(problem),
     )
 
 
@@ -102,15 +101,9 @@ def _kind(endpoint: Endpoint | None) -> str:
     return chosen
 
 
-def _field_of(problem: Problem | None) -> str | None:
-    if problem is None:
-        return None
-    problem.field = problem.field and re.sub(r"^(credentials|batch)\.", "", problem.field)
-    return re.split(r"[.\[]", problem.field or "")[0]
-
-
 def _as_form(endpoint: Endpoint | NewEndpoint) -> _Form:
-    fields = [(name, str(getattr(endpoint, name) or "")) for name in ("url", "description", "uid", *_CHOICES)]
+    texts = ("url", "description", "uid", "max_concurrency", *_CHOICES)
+    fields = [(name, str(getattr(endpoint, name) or "")) for name in texts]
     fields += [(name, "on") for name in _SWITCHES if getattr(endpoint, name)]
     fields += [
         ("rate_limit", str(endpoint.rate_limit or "").removesuffix(".0")),
@@ -123,7 +116,7 @@ def _as_form(endpoint: Endpoint | NewEndpoint) -> _Form:
     if endpoint.batch:
         fields += [
             ("max_events", str(endpoint.batch.max_events)),
-            ("max_wait", f"{endpoint.batch.max_wait:g}"),
+            ("max_wait", str(endpoint.batch.max_wait).removesuffix(".0")),
         ]
     fields += [("event_types", name) for name in endpoint.event_types or ()]
     for condition in endpoint.filter or ():
@@ -142,22 +135,35 @@ def _read(form: _Form, current: Endpoint | None = None) -> dict[str, Any]:
         "headers": forms.pairs(form, "headers"),
         "rate_limit": forms.number(form.get("rate_limit", "")) or None,
         **_names(form, current),
-        **_of_kind(form, kinds.named(_kind(current))),
+        **_of_kind(form, current),
         **{name: name in form for name in _SWITCHES},
         **forms.filled(form, *_CHOICES),
     }
 
 
-def _of_kind(form: _Form, kind: Kind) -> dict[str, Any]:
+def _of_kind(form: _Form, current: Endpoint | None) -> dict[str, Any]:
+    """The fields that only some kinds' forms have."""
     values: dict[str, Any] = {}
-    if kind.fields:
-        values["credentials"] = {each.name: form.get(each.name, "") for each in kind.fields}
+    if fields := kinds.named(_kind(current)).fields:
+        values["credentials"] = {each.name: form.get(each.name, "") for each in fields}
+    if "max_concurrency" in form:
+        values["max_concurrency"] = form["max_concurrency"].strip() or _USUAL_CONCURRENCY
     if "max_events" in form:
-        batch = {
-            name: forms.number(text) for name, text in forms.filled(form, "max_events", "max_wait").items()
-        }
-        values["batch"] = batch if "max_events" in batch else None
+        values["batch"] = _batch(form, current)
     return values
+
+
+def _batch(form: _Form, current: Endpoint | None) -> dict[str, str] | None:
+    """Emptying the size ends batching, also if the stored wait is left in its field."""
+    batch = {name: forms.number(text) for name, text in forms.filled(form, "max_events", "max_wait").items()}
+    if "max_events" in batch:
+        return batch
+    if batch and batch["max_wait"] != (current and _as_form(current).get("max_wait")):
+        raise Invalid(
+            "is required with a longest wait. To send events one by one, empty the wait too.",
+            field="max_events",
+        )
+    return None
 
 
 def _names(form: _Form, current: Endpoint | None) -> dict[str, Any]:
@@ -167,7 +173,8 @@ def _names(form: _Form, current: Endpoint | None) -> dict[str, Any]:
         "channels": forms.words(form.get("channels", "")),
     }
     # Lines cannot spell every key and value, so untouched ones stay as they are stored.
-    if not current or form.get("metadata", "").split() != forms.as_lines(current.metadata).split():
+    stored = forms.as_lines(current.metadata) if current else ""
+    if form.get("metadata", "").strip().splitlines() != stored.strip().splitlines():
         values["metadata"] = forms.pairs(form, "metadata")
     return {name: value for name, value in values.items() if name in form}
 
@@ -179,16 +186,17 @@ def _chosen_types(form: _Form) -> list[str]:
 def _subscription(form: _Form, current: list[str] | None) -> list[str] | None:
     chosen = _chosen_types(form)
     if form.get("subscription") != "some":
-        if chosen and current is None:
+        if set(chosen) - set(current or ()):
             raise Invalid(
-                "has types chosen, but is set to all events. Pick “Only these types” or clear them.",
+                "has types in it, but the endpoint is set to all events. Choose “Only these types”,"
+                " or clear the list.",
                 field="event_types",
             )
         return None
     if current is not None and set(chosen) == set(current):
         return current
     if not chosen:
-        raise Invalid("needs at least one type. To stop all deliveries, pause it.", field="event_types")
+        raise Invalid("needs at least one type. To stop deliveries, pause the endpoint.", field="event_types")
     return chosen
 
 

@@ -7,12 +7,12 @@ from flask.typing import ResponseReturnValue
 
 from dispatcher.base.errors import Conflict, Invalid, NotFound, Problem, Throttled
 from dispatcher.contract import documents
-from dispatcher.contract.inputs import MASK, EndpointChange, EventQuery, Preview
+from dispatcher.contract.inputs import MASK, EndpointChange, EventQuery, Preview, TestEvent
 from dispatcher.core import audit
 from dispatcher.operations import endpoints, events, trials
 from dispatcher.views import Endpoint, Previewed
 from dispatcher.web.context import services
-from dispatcher.web.pages import forms, reference, zones
+from dispatcher.web.pages import endpoint_labels, forms, reference, zones
 from dispatcher.web.pages.site import actor, customer_pages, go, show, to
 
 _STARTERS = Path(__file__).parent.parent / "static" / "transformations"
@@ -32,12 +32,16 @@ def transformation(endpoint_id: str) -> ResponseReturnValue:
         form = {"seen": current.updated_at.isoformat(), "code": stored.code if stored else _starter("blank")}
         return _show(current, form | ({} if stored and not stored.enabled else {"enabled": "on"}))
     form = request.form.to_dict() | {"code": request.form.get("code", "").replace("\r\n", "\n")}
-    if form.get("starter") in _TITLES:
-        return _show(current, form | {"code": _starter(form["starter"])})
+    if form.get("starter") in _TITLES and _is_own(form["code"]):
+        return _show(current, form, question=form["starter"])
+    if (starter := form.get("starter") or form.get("confirmed_starter")) in _TITLES:
+        return _show(current, form | {"code": _starter(starter)})
+    if "remove" in form and form["remove"] != "confirmed":
+        return _show(current, form, question="remove")
     if "preview" in form:
         return _show(current, form)
-    wanted = None if "remove" in form else {"code": form["code"], "enabled": "enabled" in form}
     try:
+        wanted = None if "remove" in form else {"code": _code(form), "enabled": "enabled" in form}
         change = documents.convert({"transformation": wanted}, EndpointChange)
         endpoints.update(services(), actor(), endpoint_id, change, forms.seen(form))
     except (Invalid, Conflict, Throttled) as problem:
@@ -49,40 +53,58 @@ def _starter(name: str) -> str:
     return (_STARTERS / f"{name}.js").read_text()
 
 
-def _show(endpoint: Endpoint, form: dict[str, str], problem: Problem | None = None) -> ResponseReturnValue:
+def _is_own(code: str) -> bool:
+    """Whether replacing it would lose someone's work."""
+    return code.strip() not in ("", *(_starter(name).strip() for name in _TITLES))
+
+
+def _code(form: dict[str, str]) -> str:
+    if not form["code"].strip():
+        raise Invalid("is empty. Write a handler, or start from a template.", field="code")
+    return form["code"]
+
+
+def _show(
+    endpoint: Endpoint, form: dict[str, str], problem: Problem | None = None, question: str | None = None
+) -> ResponseReturnValue:
+    """`question` is "remove", or the name of a template, to be confirmed."""
     recent = events.list_events(services(), actor(), EventQuery(limit=10)).data
-    examples = [each.name for each in reference.event_types() if each.has_example]
+    test = TestEvent().type
+    examples = [each.name for each in reference.event_types() if each.has_example and each.name != test]
     samples = [
         (f"event {each.id}", f"{each.type} at {zones.exact(each.created_at)}")
         for each in recent
         if not each.erased_at
     ]
-    samples += [(f"type {name}", f"The example of {name}") for name in examples] or [
-        ("type webhook.test", "A test event")
-    ]
+    samples += [(f"type {name}", f"The example of {name}") for name in examples]
+    samples.append((f"type {test}", "A test event"))
     sample = form.get("sample") or samples[0][0]
     if sample not in dict(samples):  # Newer events have pushed it off the list.
         samples.insert(0, (sample, sample.partition(" ")[2]))
-    previewed = None if form["code"] == MASK else _preview(endpoint, form["code"], sample)
+    previewed = None if form["code"] == MASK else _preview(endpoint, form, sample)
+    failure = previewed if isinstance(previewed, Problem) else None
     return show(
         "pages/transformation.html",
         problem.status if problem else 200,
         endpoint=endpoint,
         form=form,
-        problem=problem,
+        question=question,
         starters=_TITLES,
         samples=samples,
         sample=sample,
         previewed=previewed if isinstance(previewed, Previewed) else None,
-        failure=previewed if isinstance(previewed, Problem) else None,
+        failure=failure,
+        failure_text=failure and endpoint_labels.sentence(failure),
+        **endpoint_labels.for_form(problem),
     )
 
 
-def _preview(endpoint: Endpoint, code: str, sample: str) -> Previewed | Problem:
+def _preview(endpoint: Endpoint, form: dict[str, str], sample: str) -> Previewed | Problem:
     kind, _, name = sample.partition(" ")
     try:
         wanted = documents.convert(
-            {"code": code, "endpoint": endpoint.id} | ({"type": name} if kind == "type" else {}), Preview
+            {"code": _code(form), "endpoint": endpoint.id} | ({"type": name} if kind == "type" else {}),
+            Preview,
         )
         return trials.preview(services(), actor(), wanted, name if kind == "event" else None)
     except (Invalid, Conflict, NotFound, Throttled) as problem:

@@ -1,23 +1,39 @@
-// Previews the code as it is typed. Without this, the Preview button does the same.
+// Keeps the preview in step with the code. Without this, the Preview button does the same.
 const form = document.getElementById("editor");
-let timer, isAsking, isStale;
+const shown = document.getElementById("preview");
+const updating = document.getElementById("updating");
+const { code, sample } = form.elements;
+let timer, request;
 
-async function preview() {
-  if (isAsking) return void (isStale = true);
-  [isAsking, isStale] = [true, false];
-  const shown = document.getElementById("preview");
+async function load(signal) {
   try {
     const body = new URLSearchParams([...new FormData(form), ["preview", "yes"]]);
-    const page = await (await fetch(location.href, { method: "POST", body })).text();
-    shown.replaceChildren(...new DOMParser().parseFromString(page, "text/html").getElementById("preview").childNodes);
+    const page = await (await fetch(location.href, { method: "POST", body, signal })).text();
+    return new DOMParser().parseFromString(page, "text/html").getElementById("preview").childNodes;
   } catch {
-    shown.textContent = "The preview could not be loaded. Copy your code before you reload the page.";
+    return ["The preview could not be loaded. Copy your code before you reload the page."];
   }
-  isAsking = false;
-  if (isStale) preview();
 }
 
-form.addEventListener("input", () => {
+function refresh() {
   clearTimeout(timer);
-  timer = setTimeout(preview, 300);
+  request?.abort(); // Its answer would be for earlier code.
+  const { signal } = (request = new AbortController());
+  updating.hidden = false;
+  timer = setTimeout(async () => {
+    const preview = await load(signal);
+    if (signal.aborted) return;
+    shown.replaceChildren(...preview);
+    updating.hidden = true;
+  }, 300);
+}
+
+code.addEventListener("input", refresh);
+sample.addEventListener("input", refresh);
+
+// After Back, the browser puts what was typed into a page whose preview is of the saved code.
+addEventListener("pageshow", () => {
+  if (code.value === code.textContent && sample.selectedOptions[0].defaultSelected) return;
+  shown.replaceChildren();
+  refresh();
 });
