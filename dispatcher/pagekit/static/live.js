@@ -4,18 +4,34 @@
 // Sooner at first, since a page is often opened to see what a resend or a test just did.
 const FIRST_MS = 600;
 const EVERY_MS = 3000;
-// Rows must not move under a pointer that is about to click one.
+// Rows and buttons must not move while a pointer is on its way to one.
 const POINTER_REST_MS = 1000;
+const LABEL = "Auto-refresh";
+const ACTION = "[data-live] form[method=post]";
+
+let pointer = null;
+let pointerMovedAt = -Infinity;
+// The forms that a refresh changed, or moved there, while they had the pointer or the focus.
+let swapped = [];
+
+/** The forms that a click and that Enter would now submit. Either may be missing. */
+const aimedAt = () =>
+  [pointer && document.elementFromPoint(pointer.clientX, pointer.clientY), document.activeElement].map((element) =>
+    element?.closest("button")?.closest(ACTION),
+  );
+const meaning = (form) => `${form.getAttribute("action")?.split("?")[0]} ${form.textContent.replace(/\s+/g, " ")}`;
 
 const isSameKind = (node, other) => node.nodeName === other.nodeName && node.id === other.id;
 
-function patch(node, fresh) {
+function patch(node, fresh, aimed) {
   if (node.nodeType !== Node.ELEMENT_NODE) {
     if (node.nodeValue !== fresh.nodeValue) node.nodeValue = fresh.nodeValue;
     return;
   }
   // These two say something that only the browser knows.
   if (node.matches("#live, [data-label-was]")) return;
+  // It goes on telling the server what its reader saw, so the server refuses it if that is out of date.
+  if (aimed.includes(node) && meaning(node) === meaning(fresh)) return;
   for (const name of new Set([...node.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
     if (name === "open" || value === node.getAttribute(name)) continue;
@@ -27,7 +43,7 @@ function patch(node, fresh) {
     const index = unused.findIndex((child) => isSameKind(child, wanted));
     if (index < 0) return wanted;
     const [kept] = unused.splice(index, 1);
-    patch(kept, wanted);
+    patch(kept, wanted, aimed);
     return kept;
   });
   for (const child of unused) child.remove();
@@ -44,18 +60,42 @@ function patch(node, fresh) {
   }
 }
 
+function patchPage(fresh) {
+  const aimed = aimedAt();
+  const meant = aimed.map((form) => form && meaning(form));
+  for (const part of document.querySelectorAll("[data-live]")) patch(part, fresh.getElementById(part.id), aimed);
+  swapped.push(...aimedAt().filter((form, index) => form && (form !== aimed[index] || meaning(form) !== meant[index])));
+}
+
+function watchAim() {
+  for (const name of ["pointerover", "pointermove", "focusin"]) {
+    document.addEventListener(name, (event) => {
+      if (name !== "focusin") pointer = event;
+      if (name === "pointermove" && event.target.closest?.("[data-live]")) pointerMovedAt = performance.now();
+      swapped = swapped.filter((form) => aimedAt().includes(form));
+    });
+  }
+  document.documentElement.addEventListener("pointerleave", () => (pointer = null));
+  document.addEventListener("click", (event) => {
+    const button = event.target.closest("button");
+    if (!swapped.includes(button?.form)) return;
+    swapped = [];
+    const question = `The page has refreshed, and this button is now “${button.textContent.trim()}”. Go ahead?`;
+    if (!confirm(question)) event.preventDefault();
+  });
+}
+
 /** `prepare` is given each fresh document. Nothing changes while `isBusy` returns something true. */
 export function keepLive(prepare, isBusy) {
   const toggle = document.getElementById("live");
   if (!toggle) return;
   let isOn = true;
-  let pointerMovedAt = -Infinity;
   const shouldWait = () =>
     !isOn || document.hidden || isBusy() || performance.now() - pointerMovedAt < POINTER_REST_MS;
 
   function say(label) {
     toggle.textContent = label;
-    toggle.classList.toggle("stalled", label !== "Live");
+    toggle.classList.toggle("stalled", label !== LABEL);
   }
 
   async function refresh() {
@@ -65,8 +105,8 @@ export function keepLive(prepare, isBusy) {
     const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
     if (shouldWait()) return;
     prepare(fresh);
-    for (const part of document.querySelectorAll("[data-live]")) patch(part, fresh.getElementById(part.id));
-    say("Live");
+    say(LABEL);
+    patchPage(fresh);
   }
 
   async function tick(waited) {
@@ -79,10 +119,9 @@ export function keepLive(prepare, isBusy) {
   toggle.addEventListener("click", () => {
     isOn = !isOn;
     toggle.setAttribute("aria-pressed", isOn);
-    say(isOn ? "Live" : "Paused");
+    say(isOn ? LABEL : `${LABEL} is off`);
   });
-  document.addEventListener("pointermove", ({ target }) => {
-    if (target.closest?.("tbody")) pointerMovedAt = performance.now();
-  });
+  say(LABEL);
+  watchAim();
   setTimeout(tick, FIRST_MS, FIRST_MS);
 }

@@ -69,12 +69,12 @@ def test_a_double_click_does_anything_once(new_page, customer, sink):
     click_twice(page, "Add endpoint")
     expect(page.get_by_role("status")).to_contain_text("Endpoint added")
     page.wait_for_load_state()
-    press(page, "Live")  # Or the form would be renewed between the clicks.
+    press(page, "Auto-refresh")  # Or the form would be renewed between the clicks.
     click_twice(page, "Send test")
     follow(page, "Attempts")
     expect(page.get_by_role("heading", level=1)).to_contain_text("Failed")
     page.wait_for_load_state()
-    press(page, "Live")
+    press(page, "Auto-refresh")
     click_twice(page, "Resend")
     expect(page.get_by_role("status")).to_contain_text("Nothing more was sent")
     customer.settle()
