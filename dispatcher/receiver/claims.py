@@ -20,6 +20,8 @@ from sqlalchemy import (
 )
 
 from dispatcher.base import clock
+from dispatcher.contract.text import plural
+from dispatcher.receiver import timeouts
 from dispatcher.receiver.tables import events, pause_scope, pauses, processors
 from dispatcher.store.database import Database
 from dispatcher.store.records import Record
@@ -59,21 +61,32 @@ class Claimed(Record, frozen=True):
             "history": [*earlier, latest][-_ATTEMPTS_KEPT:],
         }
 
+    def abandoned_attempts(self) -> str:
+        """Such as `1 timeout and 2 crashes`. The column `crashes` counts both."""
+        outcomes = [each["outcome"] for each in self.history or () if each["outcome"] in _ABANDONED]
+        timed_out = outcomes[-self.crashes :].count(_TIMED_OUT)
+        counts = (timed_out, "timeout", "timeouts"), (self.crashes - timed_out, "crash", "crashes")
+        return " and ".join(plural(*each) for each in counts if each[0])
+
 
 class _Due(Record, frozen=True, order=True):
     table = events
     computed = {
         "size": func.length(events.c.body),
         "has_crashed": events.c.claimed_by.is_not(None) | (events.c.crashes > 0),
+        "is_abandoned": events.c.claimed_by.is_not(None),
     }
 
     next_attempt_at: datetime
     id: str
     size: int
     has_crashed: bool
+    is_abandoned: bool
 
 
 _ATTEMPTS_KEPT = 30
+_ABANDONED = _CRASHED, _TIMED_OUT = "crashed", "timed out"
+_CRASH = "The processor died or lost its lease while it held this event."
 _MOST_BYTES_TAKEN = 4 * 1024 * 1024
 _IS_OURS = events.c.claimed_by == bindparam("holder")
 _CHANGE = update(events).where(events.c.id == bindparam("inbox_id"), _IS_OURS)
@@ -83,7 +96,7 @@ _TAKE = (
     .where(among(events.c.id, "inbox_ids"))
     .values(
         attempts=events.c.attempts + 1,
-        # A claim that is still there was never settled, so its processor died.
+        # A claim that is still there was never settled, so its processor died or timed out.
         crashes=events.c.crashes + case((events.c.claimed_by.is_(None), 0), else_=1),
     )
     .returning(*Claimed.columns())
@@ -141,6 +154,11 @@ class Claims:
             places = {each.id: each.next_attempt_at for each in _together(sorted(due)[:most])}
             claim = {"claimed_by": self._holder, "next_attempt_at": clock.after(self._lease)}
             taken = {row.id: row for row in Claimed.all(connection, _TAKE, {"inbox_ids": places, **claim})}
+            abandoned = [each.id for each in due if each.is_abandoned and each.id in taken]
+            for inbox_id in abandoned:
+                taken[inbox_id] = self._record_abandoned(connection, taken[inbox_id])
+        for inbox_id in abandoned:
+            timeouts.remove_note(self._database, inbox_id)
         return [replace(taken[inbox_id], next_attempt_at=place) for inbox_id, place in places.items()]
 
     def settle(self, finished: Sequence[tuple[Claimed, str]], not_begun: Sequence[Claimed]) -> set[str]:
@@ -191,6 +209,15 @@ class Claims:
         )
         with self._database.write() as connection:
             connection.execute(held.values(next_attempt_at=clock.now()))
+
+    def _record_abandoned(self, connection: Connection, row: Claimed) -> Claimed:
+        """Adds the attempt before this one to the history, which its own processor could not."""
+        if error := timeouts.error_of(self._database, row.id, row.last_error):
+            ended = replace(row, last_error=None).ended(_TIMED_OUT, error)
+        else:
+            ended = row.ended(_CRASHED, _CRASH)
+        self._change(connection, row.id, **ended)
+        return replace(row, last_error=ended["last_error"], history=ended["history"])
 
     def _change(self, connection: Connection, inbox_id: str, **values: Any) -> bool:
         return bool(

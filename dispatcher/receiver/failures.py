@@ -1,5 +1,6 @@
 """Says how a handler failed, and where. Not for the log, since a message may quote the payload."""
 
+import sys
 import traceback
 from collections.abc import Callable
 from itertools import dropwhile
@@ -14,19 +15,26 @@ _MOST_CAUSES = 3
 
 def describe(error: BaseException, caller: Callable[..., Any]) -> str:
     """`caller` is the function that calls handlers."""
-    frames = traceback.extract_tb(error.__traceback__)
-    ours = caller.__code__.co_filename, caller.__code__.co_name
-    theirs = list(dropwhile(lambda frame: (frame.filename, frame.name) != ours, frames))[1:]
-    text = _summary(error)
-    if theirs:
-        deeper = f"; raised in {_place(theirs[-1])}" if len(theirs) > 1 else ""
-        text += f" (in {_place(theirs[0])}{deeper})"
+    text = _summary(error) + _where(traceback.extract_tb(error.__traceback__), caller, "raised in")
     for _ in range(_MOST_CAUSES):
         if (cause := error.__cause__ or (None if error.__suppress_context__ else error.__context__)) is None:
             break
         error, where = cause, traceback.extract_tb(cause.__traceback__)
         text += f" Caused by {_summary(error)}" + (f" (in {_place(where[-1])})" if where else "")
     return storable(text, _MAX_LENGTH)
+
+
+def where_stuck(thread_id: int, caller: Callable[..., Any]) -> str:
+    """The line that the thread's handler is on now, in brackets."""
+    frames = traceback.extract_stack(frame) if (frame := sys._current_frames().get(thread_id)) else []
+    return storable(_where(frames, caller, "stuck in"), _MAX_LENGTH)
+
+
+def _where(frames: list[traceback.FrameSummary], caller: Callable[..., Any], verb: str) -> str:
+    ours = caller.__code__.co_filename, caller.__code__.co_name
+    theirs = list(dropwhile(lambda frame: (frame.filename, frame.name) != ours, frames))[1:]
+    deeper = f"; {verb} {_place(theirs[-1])}" if len(theirs) > 1 else ""
+    return f" (in {_place(theirs[0])}{deeper})" if theirs else ""
 
 
 def _summary(error: BaseException) -> str:

@@ -17,7 +17,7 @@ from dispatcher.base.errors import Unavailable
 from dispatcher.base.logs import fault, log
 from dispatcher.base.settings import Settings
 from dispatcher.contract import wire
-from dispatcher.receiver import failures, rounds
+from dispatcher.receiver import failures, rounds, timeouts
 from dispatcher.receiver.claims import Claimed, Claims
 from dispatcher.receiver.inbox import Inbox, insert_new
 from dispatcher.receiver.metrics import Metrics
@@ -29,6 +29,7 @@ from dispatcher.store.database import Database
 _MAX_CRASHES = 3
 _POLL_SECONDS = 0.1
 _OUTAGE_SECONDS = 0.5
+_NOTE_SECONDS = 5
 _EXPIRY_SECONDS = 60
 _REQUEUE_SECONDS = 3600
 
@@ -68,7 +69,8 @@ class Processor:
         self._settings = settings
         self._limits = InboxSettings.from_env()
         self._on_overrun = on_overrun
-        self._claims = Claims(database, name or ids.new("proc"), sources, settings.lease)
+        self._name = name or ids.new("proc")
+        self._claims = Claims(database, self._name, sources, settings.lease)
         self._running: tuple[str, float] | None = None
         self._locks_out_others = False
         self._next_expiry, self._expired_up_to = 0.0, ""
@@ -77,7 +79,7 @@ class Processor:
 
     def run(self, should_stop: Callable[[], bool], burst: bool = False) -> None:
         finished = threading.Event()
-        for task in (self._keep_lease, self._watch_handler):
+        for task in (self._keep_lease, partial(self._watch_handler, threading.get_ident())):
             threading.Thread(target=task, args=[finished], daemon=True).start()
         try:
             with _maintenance("end_leases"):
@@ -148,7 +150,7 @@ class Processor:
             self._running = (row.id, time.monotonic())
             try:
                 if row.crashes >= _MAX_CRASHES:
-                    raise PermanentFailure(f"Its processor died or timed out on it {_MAX_CRASHES} times.")
+                    raise PermanentFailure(f"It was given up on after {row.abandoned_attempts()}.")
                 state, is_stored = self._handle(row, event)
             except _LostClaim:
                 state = "superseded"
@@ -158,6 +160,8 @@ class Processor:
                 span.set_status(StatusCode.ERROR)
                 state = self._record_failure(row, event, cause, should_stop)
             finally:
+                if not self._running:  # It timed out, but has ended after all.
+                    timeouts.remove_note(self._database, row.id)
                 self._running, self._locks_out_others = None, False
             if span.is_recording():
                 facts = _facts(event, state)
@@ -240,13 +244,23 @@ class Processor:
                 with _maintenance("renew_lease"):
                     self._claims.renew(running[0])
 
-    def _watch_handler(self, finished: threading.Event) -> None:
+    def _watch_handler(self, thread_id: int, finished: threading.Event) -> None:
         """In a thread that never writes, since a write may be waiting for the stuck handler's own lock."""
         while not finished.wait(min(self._settings.lease, self._limits.handler_timeout) / 4):
             if (running := self._running) and time.monotonic() - running[1] > self._limits.handler_timeout:
                 log.error("webhook_handler_timed_out", inbox_id=running[0])
                 self._running = None
+                noting = threading.Thread(
+                    target=self._note_timeout, args=[thread_id, running[0]], daemon=True
+                )
+                noting.start()
+                noting.join(_NOTE_SECONDS)
                 self._on_overrun()
+
+    def _note_timeout(self, thread_id: int, inbox_id: str) -> None:
+        with _maintenance("note_timeout"):
+            place = failures.where_stuck(thread_id, Processor._handle)
+            timeouts.leave_note(self._database, self._name, inbox_id, self._limits.handler_timeout, place)
 
 
 @contextmanager

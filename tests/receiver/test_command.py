@@ -87,15 +87,22 @@ def test_a_processor_killed_mid_handler_leaves_one_effect(serve, database_url, t
     os.kill(int(wait_for(lambda: pid_file.exists() and pid_file.read_text())), signal.SIGKILL)
     wait_for(lambda: served.status("evt_1") == "processed")
     assert served.effects() == ["evt_1"]
-    assert served.inbox.get("evt_1").attempts == 2
+    event = served.inbox.get("evt_1")
+    assert (event.attempts, [each["outcome"] for each in event.history]) == (2, ["crashed", "processed"])
 
 
-def test_an_event_that_keeps_killing_its_processor_becomes_a_dead_letter(serve):
-    served = serve(*HANDLERS, DISPATCHER_RETRY_ATTEMPTS=13, DISPATCHER_HANDLER_TIMEOUT=1)
+def test_an_event_that_keeps_killing_its_processor_becomes_a_dead_letter(serve, database_url):
+    served = serve(
+        *HANDLERS, DATABASE_URL=database_url, DISPATCHER_RETRY_ATTEMPTS=13, DISPATCHER_HANDLER_TIMEOUT=1
+    )
     served.send("poison", "crash")
     served.send("evt_1")
     wait_for(lambda: (served.status("poison"), served.status("evt_1")) == ("dead", "processed"))
-    assert "died or timed out on it 3 times" in served.inbox.get("poison").last_error
+    poison = served.inbox.get("poison")
+    assert [each["outcome"] for each in poison.history] == ["timed out", "crashed", "crashed", "failed"]
+    assert "after 1 timeout and 2 crashes" in poison.last_error
+    page = served.get(f"/inbox/events/{poison.inbox_id}").text
+    assert "still running after 1 second (in hang_then_crash" in page
     assert served.effects() == ["evt_1"]
     assert "webhook_handler_timed_out" in served.process.output
 

@@ -40,3 +40,14 @@ def test_a_failing_heartbeat_stops_neither_handlers_nor_their_timeout(lite, capl
         finish.set()
         wait_for(lambda: lite.status("slow") == "processed")
     assert "webhook_maintenance_failed" in caplog.text
+
+
+def test_an_event_that_another_processor_takes_over_is_known_to_have_timed_out(harness):
+    router, finish = Router(), threading.Event()
+    router.on("*")(lambda event, session: event.attempt == 1 and finish.wait(60))
+    harness.rebuild(DISPATCHER_HANDLER_TIMEOUT=0.2, DISPATCHER_LEASE=1)
+    harness.send("slow")
+    with harness.processing(router, count=2):
+        wait_for(lambda: harness.status("slow") == "processed")
+        finish.set()
+    assert [each["outcome"] for each in harness.inbox.get("slow").history] == ["timed out", "processed"]
