@@ -145,9 +145,11 @@ def pause(source: str | None) -> None:
 def resume(source: str | None) -> None:
     """Process again, starting with what has waited longest. A paused source needs its --source."""
     stored = _open()
-    stored.resume(source)
+    was_paused, subject = stored.resume(source), f"Processing of {source}" if source else "Processing"
     if not stored.paused_since(source):
-        click.echo(f"Processing{f' of {source}' if source else ''} has resumed.")
+        left = "" if source else ", ".join(stored.paused_sources())
+        outcome = "has resumed" if was_paused else "was not paused"
+        click.echo(f"{subject} {outcome}{left and f', except for {left}'}.")
     _say_if_paused(stored)
 
 

@@ -201,10 +201,10 @@ class Inbox:
             statement = upsert(connection, pauses).values(scope=_scope(source), since=clock.now())
             connection.execute(statement.on_conflict_do_nothing())
 
-    def resume(self, source: str | None = None) -> None:
-        """Sources that were paused by name stay so until they are resumed by name."""
+    def resume(self, source: str | None = None) -> bool:
+        """Whether it was paused. Sources that were paused by name stay so until they are resumed by name."""
         with self._database.write() as connection:
-            connection.execute(delete(pauses).where(pauses.c.scope == _scope(source)))
+            return bool(connection.execute(delete(pauses).where(pauses.c.scope == _scope(source))).rowcount)
 
     def paused_since(self, source: str | None = None) -> datetime | None:
         """Of all processing, or of whichever pause holds this source."""

@@ -130,19 +130,18 @@ def blueprint(
             notice, ".index", **{name: value for name, value in _filters().items() if name != "status"}
         )
 
+    # These two leave no notice: the page says what is paused, and a refresh keeps that true.
     @page.post("/pause")
     def pause() -> Response:
-        if (source := _filters().get("source")) and source not in sources:
+        if (source := request.args.get("source")) is not None and source not in sources:
             raise Invalid(f"is not a source. They are {', '.join(sources)}.", field="source")
         inbox.pause(source)
-        return redirect(url_for(".index", source=source), 303)
+        return redirect(url_for(".index"), 303)
 
     @page.post("/resume")
     def resume() -> Response:
-        inbox.resume(source := _filters().get("source"))
-        if inbox.paused_since(source):
-            return _done("All processing is still paused.", ".index", source=source)
-        return _done("Processing has resumed.", ".index", source=source)
+        inbox.resume(request.args.get("source"))
+        return redirect(url_for(".index"), 303)
 
     return page
 

@@ -77,11 +77,42 @@ def test_a_bulk_replay_shows_its_count_first(client, lite):
 
 
 def test_pause_and_resume(client, lite):
-    paused = press(client, client.get("/inbox/"), "Pause processing")
+    paused = press(client, client.get("/inbox/"), "Pause all sources")
     assert "Processing is paused" in paused.text
     assert lite.inbox.paused_since()
     press(client, paused, "Resume processing")
     assert lite.inbox.paused_since() is None
+
+
+def test_resuming_claims_no_more_than_it_did(client, lite, command):
+    lite.inbox.pause("stripe")
+    lite.inbox.pause()
+    page = press(client, client.get("/inbox/"), "Resume processing").text
+    assert ("has resumed" in page, "</a> is paused" in page) == (False, True)
+    inbox = partial(command, "inbox", DATABASE_URL=lite.database_url)
+    inbox("pause")
+    assert "Processing has resumed, except for stripe." in inbox("resume").output
+    assert "Processing of strpie was not paused." in inbox("resume", "--source", "strpie").output
+
+
+def test_each_source_is_paused_without_a_filter_and_a_typo_pauses_nothing(client, lite):
+    mistyped = client.get("/inbox/?source=strpie")
+    assert "No source is named <code>strpie</code>" in mistyped.text
+    token = re.search(r'name="csrf_token" value="([^"]*)"', mistyped.text)[1]
+    for typed in ("strpie", "%20", ""):
+        assert client.post(f"/inbox/pause?source={typed}", data={"csrf_token": token}).status_code == 422
+    press(client, client.get("/inbox/"), "Pause stripe")
+    assert (lite.inbox.paused_sources(), lite.inbox.paused_since()) == (["stripe"], None)
+    lite.inbox.pause("removed")
+    press(client, client.get("/inbox/"), "Resume removed")
+    assert lite.inbox.paused_sources() == ["stripe"]
+
+
+def test_a_processed_event_runs_again_only_after_a_warning(client, lite):
+    asked = press(client, press(client, client.get("/inbox/"), "invoice.paid"), "Replay…")
+    assert ("their effects repeat" in asked.text, lite.status("done")) == (True, "processed")
+    press(client, asked, "Replay 1 event")
+    assert lite.status("done") == "pending"
 
 
 def test_filters_survive_paging(client, lite):
@@ -151,7 +182,9 @@ def test_one_source_is_paused_and_the_others_go_on(harness, command):
     paused = press(client, client.get("/inbox/?source=stripe"), "Pause stripe")
     harness.drain(handlers.router)
     assert (harness.effects(), harness.metric("source_paused", source="stripe")) == (["other"], 1)
-    assert "because processing is paused" in press(client, paused, "invoice.paid").text
+    assert (
+        "because processing is paused" in press(client, press(client, paused, "stripe"), "invoice.paid").text
+    )
     inbox = partial(command, "inbox", DATABASE_URL=harness.database_url)
     inbox("pause", "--source", "standard")
     press(client, paused, "Resume stripe")
