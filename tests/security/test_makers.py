@@ -86,7 +86,7 @@ def test_a_poll_token_outlasts_its_visit_and_the_console_counts_it_before_revoki
     assert ["1 poll token" in each for each in rows if key.id in each] == [True]
     revoke(stack, key)
     [entry] = stack.api.every("/v1/audit-log", target=key.id, action="key.revoked")
-    assert entry["after"] == {"poll_tokens_ended": 1}
+    assert entry["after"]["poll_tokens_ended"] == 1
 
 
 def test_a_link_says_that_it_ends_when_its_key_does(stack, customer):

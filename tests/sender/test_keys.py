@@ -2,6 +2,10 @@
 
 import json
 
+from dispatcher.contract.administration import NewKey
+from dispatcher.core.access import SYSTEM
+from dispatcher.operations.identity import keys
+from tests.pages.visitors import staff_visitor
 from tests.support.api import Api
 
 
@@ -65,3 +69,22 @@ def test_impossible_ids_and_paths_get_problems(api):
         assert api.get(path, expect=404)["code"] == "not_found"
     api.call("PUT", "/v1/customers/a b", {"name": "x"}, expect=422)
     assert "POST" in api.request("PUT", "/v1/events").headers["Allow"]
+
+
+def test_the_audit_log_says_which_key_was_made_and_revoked(stack, customer):
+    admin = staff_visitor(stack, "admin")
+    ways = {
+        "api": lambda key_id: stack.api.delete(f"/v1/keys/{key_id}"),
+        "page": lambda key_id: admin.post(f"keys/{key_id}/revoke"),
+        "command": lambda key_id: stack.cli("keys", "revoke", key_id, check=True),
+    }
+    for name, revoke in ways.items():
+        key, token = keys.create(stack.services, SYSTEM, NewKey(name=name, customer=customer.id))
+        revoke(key.id)
+        entries = stack.api.every("/v1/audit-log", target=key.id)
+        which = {"name": name, "hint": key.hint, "scope": "customer", "customer": customer.id}
+        assert [(each["action"], which.items() <= (each["after"] or {}).items()) for each in entries] == [
+            ("key.revoked", True),
+            ("key.created", True),
+        ]
+        assert token[8:] not in str(entries)

@@ -85,9 +85,8 @@ def create(services: Services, actor: Actor, new: NewKey, token: str | None = No
             return _view(earlier)
         customers.ensure(connection, [new.customer] if new.customer else [])
         connection.execute(api_keys.insert(), values)
-        after = {"name": new.name, "scope": scope, "expires_at": expires_at}
-        audit.record(connection, actor, "key.created", customer=new.customer, target=key_id, after=after)
-        return _view(_KeyRow.one(connection, its))
+        _record(connection, actor, "key.created", _KeyRow.one(connection, its), expires_at=expires_at)
+        return _view(_KeyRow.one(connection, its))  # Read again, since `created_by` comes from that entry.
 
     return services.database.transact(work), token
 
@@ -148,8 +147,7 @@ def revoke(services: Services, actor: Actor, key_id: str) -> int:
         if key.revoked_at:
             return 0
         connection.execute(api_keys.update().where(api_keys.c.id == key_id), {"revoked_at": clock.now()})
-        after = {"poll_tokens_ended": ended} if ended else None
-        audit.record(connection, actor, "key.revoked", customer=key.customer_id, target=key_id, after=after)
+        _record(connection, actor, "key.revoked", key, **({"poll_tokens_ended": ended} if ended else {}))
     return ended
 
 
@@ -190,6 +188,11 @@ class Keyring:
             connection.execute(
                 api_keys.update().where(api_keys.c.id.in_(free)), {"last_used_at": clock.now()}
             )
+
+
+def _record(connection: Connection, actor: Actor, action: str, key: _KeyRow, **details: object) -> None:
+    which = {"name": key.name, "hint": key.hint, "scope": key.scope, "customer": key.customer_id}
+    audit.record(connection, actor, action, customer=key.customer_id, target=key.id, after=which | details)
 
 
 def _view(row: _KeyRow) -> ApiKey:
