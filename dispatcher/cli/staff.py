@@ -50,9 +50,10 @@ def add(email: str, role: "StaffRole", password_stdin: bool) -> None:
 @click.argument("email")
 def link(email: str) -> None:
     """Print a link that signs an account in once, even while passwords are off."""
-    from dispatcher.operations.identity import staff_links
+    from dispatcher.operations.identity import staff, staff_links
 
-    url = staff_links.for_signing_in(*operate(), email)
+    services, actor = operate()
+    url = staff_links.for_signing_in(services, actor, staff.address_of(services, email))
     click.echo("It works once, within 15 minutes:", err=True)
     click.echo(url)
 
@@ -79,7 +80,9 @@ def set_role(email: str, role: "StaffRole") -> None:
     """Change an account's role. It applies to open sessions at once."""
     from dispatcher.operations.identity import staff
 
-    staff.set_role(*operate(), email, role)
+    services, actor = operate()
+    email = staff.address_of(services, email)
+    staff.set_role(services, actor, email, role)
     click.echo(f"{email} is now {role}.")
 
 
@@ -90,8 +93,10 @@ def set_password(email: str, password_stdin: bool) -> None:
     """Give an account a new password, and end its sessions."""
     from dispatcher.operations.identity import staff
 
+    services, actor = operate()
+    email = staff.address_of(services, email)
     password = _read_password() if password_stdin else staff.new_password()
-    staff.set_password(*operate(), email, password)
+    staff.set_password(services, actor, email, password)
     click.echo(f"Changed the password of {email} and ended its sessions.", err=True)
     if not password_stdin:
         _print_password(password)
@@ -104,9 +109,10 @@ def remove(email: str) -> None:
     from dispatcher.operations.identity import keys, staff
 
     services, actor = operate()
+    email = staff.address_of(services, email)
     staff.remove(services, actor, email)
     click.echo(f"Removed {email}.")
-    if left := keys.names_by_creator(services, actor).get(f"staff:{staff.normal_email(email)}"):
+    if left := keys.names_by_creator(services, actor).get(f"staff:{email}"):
         click.echo(f"The API keys that they made still work: {', '.join(left)}. See `dispatcher keys list`.")
 
 

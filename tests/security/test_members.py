@@ -4,6 +4,9 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 from dispatcher.base import clock
+from dispatcher.contract.administration import NewAccount
+from dispatcher.core.access import SYSTEM
+from dispatcher.operations.identity import passwords, staff
 from dispatcher.store.sign_in_tables import staff_links
 from tests.pages.visitors import PASSWORD, Visitor, hidden_fields, new_account, staff_visitor, words
 
@@ -104,3 +107,61 @@ def test_signing_in_from_a_second_tab_works_and_leaves_the_first_working(stack):
     arrived = visitor.post(second_tab, csrf_token=its_form, email=email, password=PASSWORD)
     assert arrived.url.endswith("/staff/customers")
     assert "signed out" in words(visitor.post("sign-out", csrf_token=first_tabs_form))
+
+
+def test_a_new_link_from_a_stale_page_restores_no_account_and_no_role(stack, customer):
+    admin, email = staff_visitor(stack, "admin"), f"{customer.id}@example.com"
+    page = admin.post("members", email=email, role="admin")
+    [form] = [each for each in page.text.split("<form") if f"New link for {email}" in each]
+    path, stale = re.search(r'action="([^"]*)"', form)[1], hidden_fields(page, f"New link for {email}")
+
+    def roles():
+        return [each.role for each in staff.list_accounts(stack.services, SYSTEM) if each.email == email]
+
+    admin.post("members/role", member=email, new_role="viewer")
+    assert "was made viewer after you opened" in words(admin.post(path, 409, **stale))
+    assert "already invited as viewer" in words(admin.post("members", 409, email=email, role="admin"))
+    renewed = admin.post(path, **hidden_fields(admin.get("members"), f"New link for {email}"))
+    link = re.search(r"/staff/sign-in/link\?token=\w+", renewed.text)[0]
+    assert ("with the role viewer" in words(Visitor(stack).get(link)), roles()) == (True, ["viewer"])
+    admin.post("members/remove", member=email)
+    assert "has been removed" in words(admin.post(path, 409, **stale))
+    assert roles() == []
+
+
+def accounts_like(stack, text):
+    return {each.email for each in staff.list_accounts(stack.services, SYSTEM) if text in each.email}
+
+
+def test_an_address_is_one_person_however_it_is_pasted(stack, staff_as, customer):
+    admin, email = staff_as("admin"), f"{customer.id}@example.com"
+    for pasted in (f"{email},", f"<{email}>", f"mailto:{email}"):
+        link = invite(admin, pasted)
+    assert accounts_like(stack, email) == {email}
+    several = admin.post("members", 422, email=f"{email}, ann@example.com", role="viewer")
+    assert ("has 2 addresses" in words(several), f'value="{email}, ann@' in several.text) == (True, True)
+
+    guest = Visitor(stack)
+    guest.get(link)
+    guest.post(link, **NEW)
+    Visitor(stack).sign_in(f"Bob <{email}>", NEW["password"])
+    assert "already has an account" in stack.cli("staff", "add", f"{email};").stderr
+    assert stack.cli("staff", "remove", f"mailto:{email}").stdout == f"Removed {email}.\n"
+
+
+def test_an_account_that_was_stored_as_pasted_still_works_and_is_removed_alone(stack, staff_as, customer):
+    admin, email = staff_as("admin"), f"{customer.id}@example.com"
+
+    def store(spelling):
+        with stack.services.database.write() as connection:
+            staff.insert(connection, NewAccount(email=spelling), password_hash=passwords.hashed(PASSWORD))
+
+    store(f"<{email}>")
+    assert "Overview" in words(Visitor(stack).sign_in(email))
+    assert "already has an account" in words(admin.post("members", 409, email=email, role="viewer"))
+    store(f"{email},")
+    store(email)
+    for _ in range(2):
+        admin.post("members/remove", member=f"{email},")
+    stack.cli("staff", "remove", f"<{email}>", check=True)
+    assert accounts_like(stack, email) == {email}

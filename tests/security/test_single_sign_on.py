@@ -14,7 +14,7 @@ from joserfc.jwk import OctKey
 
 from dispatcher.base.errors import Misconfigured
 from dispatcher.base.settings import Settings
-from tests.pages.visitors import PASSWORD, Visitor, new_account, words
+from tests.pages.visitors import PASSWORD, Visitor, new_account, staff_visitor, words
 from tests.security.issuer import CLIENT_ID, Issuer, new_key, sign
 from tests.support.processes import DISPATCHER, free_port, is_listening
 from tests.support.stack import Stack
@@ -105,6 +105,20 @@ def test_an_admin_who_has_lost_every_group_is_an_admin_no_more(console, issuer):
     issuer.claims["groups"] = ["sales"]
     enter(console, 403)
     Visitor(console).get(invitation, 401)
+
+
+def test_nobody_steps_down_in_favour_of_an_admin_whom_the_provider_may_refuse(start_stack, console, issuer):
+    settings = {name: value for name, value in console.env.items() if "OIDC" in name or "CA_BUNDLE" in name}
+    stack = start_stack(workers=0, **settings)
+    stack.bundle, issuer.claims["groups"] = console.bundle, ["eng"]
+    last, other = staff_visitor(stack, "admin"), enter(stack)
+    # A provider that refuses someone does not say whom.
+    refused = Visitor(stack)
+    refused.get(callback_for(stack, refused) + "&error=access_denied", 401)
+    assert "Remove yourself" not in words(last.get("members"))
+    for path in ("members/role", "members/remove"):
+        assert "Ask one of them" in words(last.post(path, 409, member=last.email, new_role="viewer"))
+    assert last.email not in words(other.post("members/remove", member=last.email))
 
 
 @ONE_DATABASE
@@ -220,7 +234,7 @@ def test_what_each_well_known_provider_sends_is_understood(console, issuer):
     only(email=issuer.email, _claim_names={"groups": "src1"})
     assert "too many" in words(enter(console, 403).page)
     only(groups=["eng"])
-    assert "no email address" in words(enter(console, 403).page)
+    assert "no e-mail address" in words(enter(console, 403).page)
     only(email="boss@example.com", groups=["email:Boss@example.com"])
     enter(console, 403)
     only(email="boss@example.com", email_verified=True)

@@ -84,7 +84,7 @@ def _address(identity: Identity) -> str:
         return staff.checked(identity.email).email
     except Invalid:
         raise Forbidden(
-            "The identity provider sent no email address for you, and the audit log needs one. Ask an admin.",
+            "The identity provider sent no e-mail address for you, which the audit log needs. Ask an admin.",
             code="no_address",
         ) from None
 

@@ -1,16 +1,21 @@
-"""Staff accounts, for the console."""
+"""Staff accounts, for the console.
+
+An `email` is exactly as it is stored, which is how a page's form has it. `address_of` reads a `typed` one.
+"""
 
 import secrets
+from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
 from msgspec import Struct
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select
 
 from dispatcher.base import clock, ids, tokens
-from dispatcher.base.errors import Conflict, NotFound
+from dispatcher.base.errors import Conflict, Invalid, NotFound
 from dispatcher.base.settings import Settings
-from dispatcher.contract import documents
+from dispatcher.contract import addresses, documents
 from dispatcher.contract.administration import NewAccount
 from dispatcher.contract.fields import StaffRole
 from dispatcher.core import audit
@@ -76,9 +81,24 @@ def checked(email: str, role: str = "support") -> NewAccount:
     return documents.convert({"email": normal_email(email), "role": role}, NewAccount)
 
 
-def add(services: Services, actor: Actor, email: str, role: StaffRole, password: str) -> Account:
+def address_of(services: Services, typed: str) -> str:
+    """The address of the account that someone means by what they pasted, whether it exists or not.
+
+    Earlier releases stored such as `<bob@example.com>`. That account is found by its exact spelling, and by
+    the bare address if no other account has that address.
+    """
+    with services.database.read() as connection:
+        stored = connection.scalars(select(staff_accounts.c.email)).all()
+    if (exact := normal_email(typed)) in stored:
+        return exact
+    address = addresses.read_one(typed)
+    theirs = [each for each in stored if address in each and _reads_as(each, address)]
+    return theirs[0] if len(theirs) == 1 else address
+
+
+def add(services: Services, actor: Actor, typed: str, role: StaffRole, password: str) -> Account:
     actor.require("administer")
-    new, password_hash = checked(email, role), passwords.hashed(password)
+    new, password_hash = checked(address_of(services, typed), role), passwords.hashed(password)
     with services.database.write() as connection:
         row = insert(connection, new, password_hash=password_hash)
         if row is None:
@@ -103,11 +123,7 @@ def set_role(services: Services, actor: Actor, email: str, role: str, seen: str 
         account = find(connection, email)
         if account.role == wanted.role:
             return
-        if seen not in (None, account.role):
-            raise Conflict(
-                f"{account.email} was made {account.role} after you opened the page, so nothing was changed.",
-                code="changed",
-            )
+        require_role_unchanged(account, seen)
         if actor.staff_email and account.way_in(services.settings) == "sso":
             raise Conflict(f"The role of {account.email} comes from their groups. Change those instead.")
         _require_another_admin(services.settings, actor, account, admins)
@@ -131,6 +147,30 @@ def remove(services: Services, actor: Actor, email: str) -> None:
         _require_another_admin(services.settings, actor, account, admins)
         connection.execute(staff_accounts.delete().where(staff_accounts.c.id == account.id))
         audit.record(connection, actor, "staff.removed", target=account.email, before={"role": account.role})
+
+
+def why_must_stay(own_email: str | None, accounts: Sequence[Account]) -> str | None:
+    """Why an admin cannot remove or demote themselves, if they cannot.
+
+    Only a password is sure to work. The identity provider may have dropped anyone since their last sign-in.
+    """
+    ways = {each.signs_in_by for each in accounts if each.role == "admin" and each.email != own_email}
+    if "password" in ways:
+        return None
+    if "sso" in ways:
+        return (
+            "You may be the last admin who can sign in, since single sign-on can refuse the others."
+            " Ask one of them to make this change."
+        )
+    return "You are the last admin who can sign in. Make someone else an admin first."
+
+
+def require_role_unchanged(account: AccountRow, seen: str | None) -> None:
+    if seen not in (None, account.role):
+        raise Conflict(
+            f"{account.email} was made {account.role} after you opened the page, so nothing was changed.",
+            code="changed",
+        )
 
 
 def insert(connection: Connection, new: NewAccount, **others: str) -> AccountRow | None:
@@ -174,6 +214,12 @@ def shut_out(connection: Connection, account: AccountRow, but: str = "") -> int:
     return connection.execute(staff_sessions.delete().where(*others)).rowcount
 
 
+def _reads_as(stored: str, address: str) -> bool:
+    with suppress(Invalid):
+        return addresses.read_one(stored) == address
+    return False
+
+
 def _lock_admins(connection: Connection) -> list[AccountRow]:
     """All of them and in one order, so that two who remove each other at once take turns."""
     admins = AccountRow.select().where(staff_accounts.c.role == "admin").order_by(staff_accounts.c.id)
@@ -183,11 +229,11 @@ def _lock_admins(connection: Connection) -> list[AccountRow]:
 def _require_another_admin(
     settings: Settings, actor: Actor, leaving: AccountRow, admins: list[AccountRow]
 ) -> None:
-    """One who can sign in, or is signed in now. The command line needs none, since it can add one."""
-    staying = (each for each in admins if each.id != leaving.id)
-    is_covered = any(each.way_in(settings) or each.email == actor.staff_email for each in staying)
-    if actor.staff_email and leaving.role == "admin" and not is_covered:
-        raise Conflict(
-            f"{leaving.email} is the last admin who can sign in. Make someone else an admin first.",
-            code="last_admin",
-        )
+    """An admin who changes another is the one who stays. The command line needs none: it can add one."""
+    if not actor.staff_email or leaving.role != "admin":
+        return
+    if not any(each.email == actor.staff_email for each in admins):
+        raise Conflict("You are no longer an admin, so nothing was changed.", code="changed")
+    accounts = [each.view(settings) for each in admins]
+    if leaving.email == actor.staff_email and (reason := why_must_stay(leaving.email, accounts)):
+        raise Conflict(reason, code="last_admin")

@@ -31,24 +31,26 @@ class Link(NamedTuple):
     purpose: Purpose
 
 
-def invite(services: Services, actor: Actor, email: str, role: str, token: str) -> None:
-    """Inviting someone again ends their earlier link. The same `token` again does nothing."""
+def invite(services: Services, actor: Actor, typed: str, role: str, token: str) -> None:
+    """Inviting someone again ends their earlier link, but never changes their role."""
     actor.require("administer")
-    if not services.settings.staff_passwords:
-        raise Conflict(
-            "Passwords are turned off here. Add them to a group at your identity provider instead."
-        )
-    new = staff.checked(email, role)
+    new = staff.checked(staff.address_of(services, typed), role)
     with services.database.write() as connection:
         account = staff.insert(connection, new) or staff.find(connection, new.email)
-        if account.way_in(services.settings):
-            raise Conflict(f"{new.email} already has an account.")
-        if earlier := _live(services.settings, connection, token):
-            if (earlier.email, earlier.role) != (new.email, new.role):
-                raise Conflict("This form has already invited someone else. Fill it in again.")
-            return
-        _issue(connection, actor, staff.update(connection, account, role=new.role), "invitation", token)
-        audit.record(connection, actor, "staff.invited", target=new.email, after={"role": new.role})
+        if account.role != new.role and not account.way_in(services.settings):
+            raise Conflict(
+                f"{new.email} is already invited as {account.role}. Change their role in the list."
+            )
+        _invite(services.settings, connection, actor, account, token)
+
+
+def renew_invitation(services: Services, actor: Actor, email: str, seen: str, token: str) -> None:
+    """For an account that exists, and still has the role `seen` that a form showed."""
+    actor.require("administer")
+    with services.database.write() as connection:
+        account = staff.find(connection, email)
+        staff.require_role_unchanged(account, seen)
+        _invite(services.settings, connection, actor, account, token)
 
 
 def for_signing_in(services: Services, actor: Actor, email: str) -> str:
@@ -106,6 +108,24 @@ def _live(settings: Settings, connection: Connection, token: str) -> Link | None
         its.where(*is_live, makers.is_live(staff_links.c.maker, settings.api_key))
     ).first()
     return Link._make(row) if row else None
+
+
+def _invite(
+    settings: Settings, connection: Connection, actor: Actor, account: AccountRow, token: str
+) -> None:
+    """The same `token` again does nothing."""
+    if not settings.staff_passwords:
+        raise Conflict(
+            "Passwords are turned off here. Add them to a group at your identity provider instead."
+        )
+    if account.way_in(settings):
+        raise Conflict(f"{account.email} already has an account.")
+    if earlier := _live(settings, connection, token):
+        if earlier.account_id != account.id:
+            raise Conflict("This form has already invited someone else. Fill it in again.")
+        return
+    _issue(connection, actor, account, "invitation", token)
+    audit.record(connection, actor, "staff.invited", target=account.email, after={"role": account.role})
 
 
 def _issue(connection: Connection, actor: Actor, account: AccountRow, purpose: Purpose, token: str) -> None:

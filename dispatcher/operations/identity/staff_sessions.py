@@ -1,6 +1,7 @@
 """Staff's sessions and own passwords. The account is read on every request, so a change applies at once."""
 
 import math
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
@@ -43,15 +44,18 @@ class Session(NamedTuple):
     is_this: bool
 
 
-def sign_in(services: Services, email: str, password: str, browser: Browser) -> str:
+def sign_in(services: Services, typed: str, password: str, browser: Browser) -> str:
     """The session's token."""
     require_passwords(services.settings)
-    account = _prove(services, staff.normal_email(email), password, browser)
+    email = staff.normal_email(typed)
+    with suppress(Invalid):  # It then fails, and is throttled, like any address that has no account.
+        email = staff.address_of(services, typed)
+    account = _prove(services, email, password, browser)
     with services.database.write() as connection:
         if account and staff.locked(connection, id=account.id, password_hash=account.password_hash):
             staff.SIGN_IN_THROTTLE.forgive(connection, email=tokens.digest(account.email), address=browser.ip)
             return start(services, connection, account, "password", browser)
-    raise Unauthenticated("The email address or the password is wrong.")
+    raise Unauthenticated("The e-mail address or the password is wrong.")
 
 
 def start(

@@ -28,13 +28,21 @@ def member_list() -> ResponseReturnValue:
     return go(to("member_list", made=protection.glimpse_of(once)))
 
 
+@blueprint.post("/members/link")
+def renew_invitation() -> ResponseReturnValue:
+    once = forms.once(request.form) or tokens.new("form")
+    try:
+        staff_links.renew_invitation(services(), actor(), _typed("member"), _typed("seen"), _token_of(once))
+    except (Invalid, Conflict, NotFound) as problem:
+        return _show_members(problem)
+    return go(to("member_list", made=protection.glimpse_of(once)))
+
+
 @blueprint.post("/members/role")
 def set_role() -> ResponseReturnValue:
     try:
         staff.set_role(services(), actor(), _typed("member"), _typed("new_role"), _typed("seen") or None)
-    except NotFound:
-        return _show_members(Conflict("That account has been removed since you opened the page."))
-    except (Invalid, Conflict) as problem:
+    except (Invalid, Conflict, NotFound) as problem:
         return _show_members(problem)
     is_own = staff.normal_email(_typed("member")) == actor().staff_email
     return go(to("account" if is_own else "member_list", done="role_changed"))
@@ -81,10 +89,14 @@ def _token_of(form: str) -> str:
 
 
 def _show_members(problem: Problem | None = None, token: str | None = None) -> ResponseReturnValue:
+    if isinstance(problem, NotFound):
+        problem = Conflict("That account has been removed since you opened the page.")
+    members = staff.list_accounts(services(), actor())
     return show(
         "staff/members.html",
         problem.status if problem else 200,
-        members=staff.list_accounts(services(), actor()),
+        members=members,
+        why_must_stay=staff.why_must_stay(actor().staff_email, members),
         key_names=keys.names_by_creator(services(), actor()),
         problem=problem,
         invited=token and staff_links.look_up(services(), token),

@@ -12,7 +12,7 @@ def follow(page, name):
 def sign_in(page, stack, role):
     email = new_account(stack, role)
     page.goto(f"{stack.url}/staff")
-    page.get_by_label("Email").fill(email)
+    page.get_by_label("E-mail").fill(email)
     page.get_by_label("Password").fill(PASSWORD)
     press(page, "Sign in")
     page.wait_for_url("**/staff/")
