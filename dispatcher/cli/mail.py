@@ -6,16 +6,16 @@ from dispatcher.base.settings import Settings
 
 @click.group()
 def mail() -> None:
-    """Check the letters that tell customers about their endpoints."""
+    """Check the e-mails that tell customers about their endpoints."""
 
 
 @mail.command()
 @click.argument("address")
 def test(address: str) -> None:
-    """Send ADDRESS a sample letter now, and say what the mail server made of it."""
+    """Send ADDRESS a sample e-mail now, and say what the mail server made of it."""
     from dispatcher.base import clock, ids, tokens
     from dispatcher.base.vault import Vault
-    from dispatcher.contract import documents
+    from dispatcher.contract import addresses, documents
     from dispatcher.contract.administration import AlertEmails
     from dispatcher.delivery.mail import composing, smtp
     from dispatcher.operations.customer_settings import Subscription
@@ -23,7 +23,8 @@ def test(address: str) -> None:
 
     settings = Settings.from_env()
     if not settings.smtp_url:
-        raise Misconfigured("is not set, so no letter is sent.", field="DISPATCHER_SMTP_URL")
+        raise Misconfigured("is not set, so no e-mail is sent.", field="DISPATCHER_SMTP_URL")
+    address = addresses.read_one(address, "ADDRESS")
     documents.convert({"alert_emails": [address]}, AlertEmails)
     news = News(
         kind="failing",
@@ -39,4 +40,4 @@ def test(address: str) -> None:
     message = composing.compose(settings, vault, ids.new("ltr"), reader, "a sample customer", [news])
     with smtp.connected(settings) as server:
         smtp.send(server, settings, address, message)
-    click.echo(f"The mail server took a letter for {address}.")
+    click.echo(f"The mail server took an e-mail for {address}.")

@@ -24,7 +24,7 @@ _LOCK = (
     EndpointHealth.select()
     .where(
         among(endpoints.c.id, "endpoints"),
-        or_(among(endpoints.c.id, "failed"), endpoints.c.failing_since.is_not(None)),
+        or_(among(endpoints.c.id, "failed"), endpoints.c.failing_since.is_not(None), alerts.AWAITS_SUCCESS),
     )
     .order_by(endpoints.c.id)
     .with_for_update(key_share=True)

@@ -1,6 +1,6 @@
 """Who is told about a customer's endpoints, and how long their events are kept."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from msgspec.structs import asdict
@@ -10,8 +10,10 @@ from dispatcher.base.errors import Conflict, NotFound
 from dispatcher.base.settings import Settings
 from dispatcher.base.vault import Vault
 from dispatcher.contract.administration import AlertEmails, Retention
-from dispatcher.core import customers, unsubscribes
+from dispatcher.core import alerts, customers, unsubscribes
 from dispatcher.core.access import Actor, find
+from dispatcher.rules import certificates, health
+from dispatcher.rules.alerts import expiry_warning
 from dispatcher.services import Services
 from dispatcher.store.chore_tables import letters
 from dispatcher.store.rows import CustomerRow
@@ -24,6 +26,29 @@ _LINK_LASTS = 10 * 365 * 86400
 class Subscription(NamedTuple):
     customer: str
     address: str
+
+
+class AlertTriggers(NamedTuple):
+    """The thresholds that decide when a customer gets an e-mail. All but the first are in seconds."""
+
+    failed_deliveries: int
+    failing_for: float
+    disabled_after: float
+    steady_for: float
+    before_certificate_expires: float
+    before_deliveries_expire: float
+
+
+def alert_triggers(settings: Settings, customer: Customer) -> AlertTriggers:
+    kept_for = timedelta(days=customers.retention(settings, customer).payloads)
+    return AlertTriggers(
+        failed_deliveries=health.DELIVERIES_TO_OPEN,
+        failing_for=health.announce_after(settings),
+        disabled_after=settings.disable_after,
+        steady_for=settings.mail_interval,
+        before_certificate_expires=certificates.WARNED_FOR.total_seconds(),
+        before_deliveries_expire=expiry_warning(kept_for).total_seconds(),
+    )
 
 
 def set_alert_emails(
@@ -53,7 +78,7 @@ def subscription_of(services: Services, token: str) -> Subscription:
     plain = services.vault.unseal_recent(token, _UNSUBSCRIBING, _LINK_LASTS)
     if plain is None:
         raise NotFound(
-            "This link was cut short, or is too old. Use the one in a newer letter,"
+            "This link was cut short, or is too old. Use the one in a newer e-mail,"
             " or remove the address under Settings in the webhooks portal.",
             code="invalid_link",
         )
@@ -69,7 +94,7 @@ def unsubscribe(services: Services, subscription: Subscription) -> None:
     """It holds whoever lists the address again. Repeating it is harmless, also after an erasure."""
     with services.database.write() as connection:
         unsubscribes.add(connection, *subscription)
-        readers = _save_list_again(connection, subscription)
+        readers = _save_list_again(connection, services.settings, subscription)
         theirs = letters.delete().where(letters.c.customer_id == subscription.customer)
         connection.execute(theirs.where(letters.c.address.not_in(readers)))
 
@@ -78,18 +103,18 @@ def subscribe_again(services: Services, subscription: Subscription) -> bool:
     """For the reader alone. Returns whether the customer still lists them, which it does not change."""
     with services.database.write() as connection:
         unsubscribes.remove(connection, *subscription)
-        readers = _save_list_again(connection, subscription)
+        readers = _save_list_again(connection, services.settings, subscription)
     return unsubscribes.mailbox(subscription.address) in map(unsubscribes.mailbox, readers)
 
 
 def own_unsubscribe(actor: Actor, customer: Customer) -> Subscription | None:
-    """A portal visitor's, if their link names them by that address. They may have no letter left."""
+    """A portal visitor's, if their link names them by that address. They may have no e-mail left."""
     kind, _, name = actor.name.lower().partition(":")
     is_theirs = kind == "portal" and actor.can("manage") and name in customer.unsubscribed_emails
     return Subscription(customer.id, name) if is_theirs else None
 
 
-def _save_list_again(connection: Connection, subscription: Subscription) -> list[str]:
+def _save_list_again(connection: Connection, settings: Settings, subscription: Subscription) -> list[str]:
     """Saving sets the unsubscribed addresses apart. Returns the others."""
     reader = Actor(f"portal:{subscription.address}", "customer", subscription.customer)
     try:
@@ -97,7 +122,9 @@ def _save_list_again(connection: Connection, subscription: Subscription) -> list
     except NotFound:
         return []
     listed = [*(row.alert_emails or ()), *(row.unsubscribed_emails or ())]
-    return customers.save(connection, reader, row.id, {"alert_emails": listed})[0].alert_emails
+    after, _ = customers.save(connection, reader, row.id, {"alert_emails": listed})
+    alerts.note_new_readers(connection, settings, row, after)
+    return after.alert_emails
 
 
 def _change(
@@ -111,4 +138,5 @@ def _change(
             raise Conflict(
                 "These settings have changed since you opened the page, so nothing was saved.", code="changed"
             )
+        alerts.note_new_readers(connection, services.settings, before, after)
         return after

@@ -20,7 +20,7 @@ Kind = Literal["failing", "disabled", "recovered", "flapping", "certificate", "e
 # These two are a day and 10 seconds at the usual interval.
 _MOST_INTERVALS = 48
 _MOMENTS_IN_AN_INTERVAL = 180
-_AWAITS_SUCCESS_FOR = timedelta(days=7)
+_LONGEST_EXPIRY_WARNING = timedelta(days=7)
 
 
 class News(Struct, frozen=True, kw_only=True):
@@ -62,6 +62,11 @@ def moment(interval: timedelta) -> timedelta:
     return interval / _MOMENTS_IN_AN_INTERVAL
 
 
+def expiry_warning(kept_for: timedelta) -> timedelta:
+    """How long before a waiting delivery expires its customer is told."""
+    return min(_LONGEST_EXPIRY_WARNING, kept_for / 2)
+
+
 def observe(
     story: Story, condition: Condition, since: datetime, cause: str | None, now: datetime, interval: timedelta
 ) -> Story:
@@ -92,9 +97,7 @@ def due_at(story: Story, interval: timedelta) -> datetime:
 def tell(story: Story, now: datetime, interval: timedelta) -> tuple[News | None, Story, datetime | None]:
     """For a story that is due: what to write, the story after that, and when it is due again."""
     if story.condition == "mended":
-        waited = now - story.changed_at
-        again = now + min(max(waited / 2, moment(interval)), interval)
-        return None, story, again if waited < _AWAITS_SUCCESS_FOR else None
+        return None, story, None
     kind: Kind = "recovered" if story.condition == "well" else story.condition
     is_unsteady = story.is_flapping and now < story.changed_at + interval
     news = News(

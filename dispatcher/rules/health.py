@@ -73,12 +73,17 @@ def observe(health: Health, seen: Observation, settings: Settings, now: datetime
         health = replace(health, failed_deliveries=(), failed_probes=None, refusals=refusals)
     if hold_for := policy.hold_for(outcome, settings):
         health = _hold(health, "retry_after", now + timedelta(seconds=hold_for))
-    lasting = failing_for(health, now) >= min(_ANNOUNCE_AFTER_SECONDS, settings.disable_after / 2)
+    lasting = failing_for(health, now) >= announce_after(settings)
     is_steady = (
         health.failed_probes is not None
         or health.refusals + len(health.failed_deliveries) >= DELIVERIES_TO_OPEN
     )
     return replace(health, failing_announced=health.failing_announced or lasting or is_steady)
+
+
+def announce_after(settings: Settings) -> float:
+    """Seconds of nothing but failure after which the customer is told, however few deliveries failed."""
+    return min(_ANNOUNCE_AFTER_SECONDS, settings.disable_after / 2)
 
 
 def failing_for(health: Health, now: datetime) -> float:

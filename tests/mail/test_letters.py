@@ -147,6 +147,92 @@ def test_endpoints_disabled_together_share_a_letter_and_a_mended_one_is_reported
     assert subjects(mailbox.wait(acme.address, 2))[1:] == ["has recovered"]
 
 
+def test_a_recovery_is_told_at_the_first_success_however_many_deliveries_wait(mailing, mailbox, acme, sink):
+    endpoint = acme.endpoint(sink.hook(400))
+    send(acme, 5)
+    mailbox.wait(acme.address)
+    # Only the first of them is sent during the test.
+    acme.change(endpoint, status="paused", rate_limit=0.001)
+    acme.emit_many(60)
+    acme.change(endpoint, url=sink.hook().url, status="active")
+    wait_for(lambda: acme.deliveries(status="succeeded"))
+    assert subjects(mailbox.wait(acme.address, 2)) == ["is failing", "has recovered"]
+    assert len(acme.deliveries(status="pending")) > 50
+
+
+def test_a_changed_endpoint_has_not_recovered_until_it_takes_an_old_delivery(mailing, mailbox, acme, sink):
+    endpoint = acme.endpoint(sink.hook(410))
+    oldest = acme.delivery(acme.emit(), status="failed")
+    mailbox.wait(acme.address)
+    acme.emit_many(60)
+    acme.change(endpoint, url=sink.hook(400, 200).url, status="active")
+    send(acme)
+    all_written(mailing, acme)
+    assert subjects(mailbox.to(acme.address)) == ["was disabled"]
+    acme.api.post(f"/v1/deliveries/{oldest['id']}/resend")
+    assert subjects(mailbox.wait(acme.address, 2)) == ["was disabled", "has recovered"]
+
+
+def list_for_alerts(customer, *addresses):
+    customer.api.call("PUT", f"/v1/customers/{customer.id}/alert-emails", {"alert_emails": addresses})
+
+
+def test_an_address_added_during_an_outage_is_told_and_the_others_not_again(mailing, mailbox, sink):
+    customer = mailing.customer()
+    first, second, late = (f"{name}-{customer.id}@acme.example" for name in ("first", "second", "late"))
+    customer.endpoint(hook := sink.hook(404))
+    customer.endpoint(sink.hook())
+    customer.change(customer.endpoint(sink.hook()), status="disabled")
+    send(customer, 5)
+    all_written(mailing, customer)
+    for addresses in ([first], [first, second], [second, first]):
+        list_for_alerts(customer, *addresses)
+        all_written(mailing, customer)
+    assert [subjects(mailbox.to(each)) for each in (first, second)] == [["is failing"]] * 2
+    assert "It answered 404" in mailbox.to(first)[0].text
+
+    hook.answer(200)
+    send(customer)
+    all_written(mailing, customer)
+    list_for_alerts(customer, first, second, late)
+    all_written(mailing, customer)
+    assert (subjects(mailbox.to(second)), mailbox.to(late)) == (["is failing", "has recovered"], [])
+
+
+def test_an_outage_from_before_the_mail_server_is_told_and_so_is_its_end(mailing, mailbox, sink):
+    customer = mailing.customer()
+    address, endpoint = f"{customer.id}@acme.example", customer.endpoint(sink.hook(410, 200))
+    send(customer)
+    with mailing.services.database.write() as connection:
+        connection.execute(alerts.delete().filter_by(customer_id=customer.id))
+    list_for_alerts(customer, address)
+    all_written(mailing, customer)
+    assert subjects(mailbox.to(address)) == ["was disabled"]
+    customer.change(endpoint, status="active")
+    send(customer)
+    assert subjects(mailbox.wait(address, 2)) == ["was disabled", "has recovered"]
+
+
+@ONE_DATABASE
+def test_settings_says_what_triggers_an_email_by_this_installations_figures(start_stack, mailbox):
+    figures = {"DISPATCHER_DISABLE_AFTER": 5400, "DISPATCHER_MAIL_INTERVAL": 90}
+    stack = start_stack(workers=0, **mailbox.settings, **figures)
+    customer, portal = stack.customer(), Visitor(stack)
+    stack.api.call("PUT", f"/v1/customers/{customer.id}", {"retention_days": 4})
+    portal.open(portal_link(customer))
+    said = words(portal.get("settings"))
+    for wanted in (
+        "5 different deliveries fail in a row",
+        "every attempt has failed for 45 minutes",
+        "every attempt has failed for 90 minutes",
+        "within 90 seconds of recovering",
+        "14 days before",
+        "2 days before",
+    ):
+        assert wanted in said
+    assert "letter" not in said
+
+
 def test_a_letter_about_a_bucket_or_a_broker_says_which_and_how_to_mend_it(mailing, mailbox, acme, sink):
     bucket = sink.hook(Answer(403, b"<Code>InvalidAccessKeyId</Code>"))
     key = {"access_key_id": "AKIAEXAMPLEEXAMPLE12", "secret_access_key": "aws-secret", "region": "us-east-1"}
@@ -273,7 +359,7 @@ def test_a_customer_sets_the_addresses_in_the_portal_or_with_their_key(mailing, 
     portal.open(portal_link(acme))
     form = hidden_fields(portal.get("settings"), "Save addresses")
     refused = portal.post("settings/alerts", 422, alert_emails="ann@acme.example\r\nbob", **form)
-    assert "Address 2" in words(refused)
+    assert "The address “bob”" in words(refused)
     typed = '"Lee, Ann" <Ann@acme.example>; ops@acme.example\r\nann@acme.example'
     for _ in range(2):
         assert "Settings saved" in words(portal.post("settings/alerts", alert_emails=typed, **form))

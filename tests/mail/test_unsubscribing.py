@@ -46,8 +46,10 @@ def test_listing_the_reader_again_sends_nothing_until_they_undo_it(mailing, mail
     form = hidden_fields(reader.get(link), "Subscribe again")
     for _ in range(2):
         assert "Subscribed again" in words(reader.post(link, **form))
+    all_written(mailing, acme)
+    assert len(mailbox.to(acme.address)) == 1  # About the endpoint that is still disabled.
     incident(mailing, acme, sink)
-    assert len(mailbox.to(acme.address)) == 1
+    assert len(mailbox.to(acme.address)) == 2
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Turns a customer's alerts that are due into one letter for each of their addresses, in one commit."""
 
 import re
+from collections.abc import Container
 from datetime import datetime, timedelta
 from functools import partial
 
@@ -10,7 +11,7 @@ from sqlalchemy import Connection, select
 
 from dispatcher.base import clock, ids
 from dispatcher.contract.text import storable
-from dispatcher.core.alerts import HEALTH, interval
+from dispatcher.core.alerts import FOR_NEW_READER, HEALTH, interval
 from dispatcher.destinations import kinds
 from dispatcher.rules import alerts as rules
 from dispatcher.rules.alerts import News, Story
@@ -18,10 +19,9 @@ from dispatcher.services import Services
 from dispatcher.store.chore_tables import alerts, letters
 from dispatcher.store.isolation import each_alone
 from dispatcher.store.records import Record
-from dispatcher.store.tables import customers, deliveries, endpoints
+from dispatcher.store.tables import customers, endpoints
 
 _ALERTS_AT_ONCE = 200
-_LATEST_DELIVERIES = 50
 _LONGEST_DESCRIPTION = 80
 
 
@@ -54,47 +54,46 @@ def draft_due(services: Services) -> None:
 def _draft(period: timedelta, customer_id: str, connection: Connection) -> None:
     """A second worker waits for the locks, and then finds nothing due."""
     now = clock.now()
-    theirs = _Alert.select().where(
+    due = _Alert.select().where(
         alerts.c.customer_id == customer_id, alerts.c.due_at <= now + rules.moment(period)
     )
-    found = _Alert.all(connection, theirs.order_by(*alerts.primary_key).with_for_update(of=alerts))
+    found = _Alert.all(connection, due.order_by(*alerts.primary_key).with_for_update(of=alerts))
     if not any(each.due_at <= now for each in found):
         return
-    told = [
-        msgspec.to_builtins(_named(news, alert))
+    told = {
+        (alert.endpoint_id, alert.topic): msgspec.to_builtins(_named(news, alert))
         for alert in found
         if (news := _advance(connection, alert, max(now, alert.due_at), period))
-    ]
+    }
     addresses = connection.scalar(select(customers.c.alert_emails).where(customers.c.id == customer_id))
-    if told and addresses:
-        letter = {"customer_id": customer_id, "news": told, "tries": 0, "due_at": now}
-        connection.execute(
-            letters.insert(), [{"id": ids.new("ltr"), "address": each, **letter} for each in addresses]
-        )
+    for address in addresses or ():
+        if theirs := [news for key, news in told.items() if _is_for(address, *key, told)]:
+            email = {"id": ids.new("ltr"), "customer_id": customer_id, "address": address, "news": theirs}
+            connection.execute(letters.insert().values(**email, tries=0, due_at=now))
+
+
+def _is_for(address: str, endpoint_id: str, topic: str, told: Container[tuple[str, str]]) -> bool:
+    """A new reader needs no news of their own about an endpoint that everyone is being told about."""
+    if topic.startswith(FOR_NEW_READER):
+        return topic == FOR_NEW_READER + address and (endpoint_id, HEALTH) not in told
+    return True
 
 
 def _advance(connection: Connection, alert: _Alert, now: datetime, period: timedelta) -> News | None:
-    its = alerts.update().filter_by(endpoint_id=alert.endpoint_id, topic=alert.topic)
+    key = {"endpoint_id": alert.endpoint_id, "topic": alert.topic}
+    its = alerts.update().filter_by(**key)
     if alert.status == "deleted" or alert.topic != HEALTH:
-        connection.execute(its.values(due_at=None))
+        # A row that stays keeps its news from being noted again. A new reader's would keep their address.
+        is_kept = not alert.topic.startswith(FOR_NEW_READER)
+        connection.execute(its.values(due_at=None) if is_kept else alerts.delete().filter_by(**key))
         return None if alert.status == "deleted" else msgspec.convert(alert.state, News)
     story = msgspec.convert(alert.state, Story)
     if alert.status == "disabled" and story.condition != "disabled":  # By hand, so they know.
         connection.execute(its.values(due_at=None))
         return None
-    if story.condition == "mended" and (succeeded_at := _success_since(connection, alert, story.changed_at)):
-        story = rules.observe(story, "well", story.since, None, succeeded_at, period)
     news, story, due_at = rules.tell(story, now, period)
     connection.execute(its.values(state=msgspec.to_builtins(story), due_at=due_at))
     return news
-
-
-def _success_since(connection: Connection, alert: _Alert, start: datetime) -> datetime | None:
-    latest = select(*deliveries.c["status", "finished_at"]).where(
-        deliveries.c.endpoint_id == alert.endpoint_id
-    )
-    rows = connection.execute(latest.order_by(deliveries.c.id.desc()).limit(_LATEST_DELIVERIES))
-    return min((at for status, at in rows if status == "succeeded" and at and at >= start), default=None)
 
 
 def _named(news: News, alert: _Alert) -> News:

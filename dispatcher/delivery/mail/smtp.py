@@ -23,7 +23,7 @@ class Refused(Problem):
     """It did not take this one. Its words may quote the address, so they are not for the log."""
 
     def __init__(self, reply: int, words: bytes | str) -> None:
-        super().__init__(f"The mail server refused the letter: {_said(reply, words)}")
+        super().__init__(f"The mail server refused the e-mail: {_said(reply, words)}")
         self.reply = reply
 
 

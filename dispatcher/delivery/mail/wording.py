@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from dispatcher.base.settings import Settings
-from dispatcher.contract import causes, times
+from dispatcher.contract import causes, durations
 from dispatcher.contract.text import plural
 from dispatcher.rules.alerts import Kind, News
 
@@ -98,7 +98,7 @@ def _advice(settings: Settings, news: News) -> str:
             )
         case "disabled":
             return f"Nothing more is sent to it. {remedy} Then enable it, and {_RECOVER}."
-    lasting = times.span(settings.disable_after)
+    lasting = durations.in_words(settings.disable_after)
     return f"{remedy} Once it works, {_RECOVER}. After {lasting} of nothing but failures, it is disabled."
 
 

@@ -6,7 +6,7 @@ from flask import g, request
 from flask.typing import ResponseReturnValue
 
 from dispatcher.base.errors import Conflict, Invalid, Problem
-from dispatcher.contract import documents
+from dispatcher.contract import addresses, documents, durations
 from dispatcher.contract.administration import AlertEmails, Retention
 from dispatcher.operations import customer_settings
 from dispatcher.web.context import services
@@ -22,15 +22,14 @@ def settings() -> ResponseReturnValue:
 @customer_pages.post("/settings/alerts")
 def set_alert_emails() -> ResponseReturnValue:
     actor().require("manage")
+    listed = addresses.read_list(request.form.get("alert_emails", ""))
     try:
-        wanted = documents.convert(
-            {"alert_emails": _addresses(request.form.get("alert_emails", ""))}, AlertEmails
-        )
+        wanted = documents.convert({"alert_emails": listed}, AlertEmails)
         customer_settings.set_alert_emails(
             services(), actor(), g.customer_id, wanted, forms.seen(request.form)
         )
     except (Invalid, Conflict) as problem:
-        return _show(alerts_problem=problem)
+        return _show(alerts_problem=problem, alerts_label=_label(problem, listed))
     return go(to("settings", done="settings_saved"))
 
 
@@ -54,20 +53,24 @@ def set_retention() -> ResponseReturnValue:
     return go(to("settings", done="settings_saved"))
 
 
-def _addresses(typed: str) -> list[str]:
-    """One a line, or as a mail program copies them: `"Lee, Ann" <ann@acme.example>; ops@acme.example`."""
-    bare = re.sub(r'(?:"[^"\n]{0,200}"|[^\n,;<>@"]{0,200})[ \t]?<([^<>\s]{1,254})>', r" \1 ", typed[:20_000])
-    return re.findall(r"[^\s,;]+", bare)
+def _label(problem: Problem, listed: list[str]) -> str:
+    """What the problem is about: one address, or the whole list."""
+    if index := re.search(r"\[(\d+)]", problem.field or ""):
+        return f"The address “{listed[int(index[1])][:60]}”"
+    return "The list"
 
 
 def _show(
-    alerts_problem: Problem | None = None, retention_problem: Problem | None = None
+    alerts_problem: Problem | None = None, alerts_label: str = "", retention_problem: Problem | None = None
 ) -> ResponseReturnValue:
     problem = alerts_problem or retention_problem
     return show(
         "pages/settings.html",
         problem.status if problem else 200,
         own_unsubscribe=customer_settings.own_unsubscribe(actor(), g.customer),
+        triggers=customer_settings.alert_triggers(services().settings, g.customer),
+        in_words=durations.in_words,
         alerts_problem=alerts_problem,
+        alerts_label=alerts_label,
         retention_problem=retention_problem,
     )
