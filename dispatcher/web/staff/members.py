@@ -21,18 +21,12 @@ def member_list() -> ResponseReturnValue:
         made = protection.glimpsed(request.args.get("made", ""))
         return _show_members(token=_token_of(made) if made else None)
     once = forms.once(request.form) or tokens.new("form")
+    token = _token_of(once)
     try:
-        staff_links.invite(services(), actor(), _typed("email"), _typed("role"), _token_of(once))
-    except (Invalid, Conflict) as problem:
-        return _show_members(problem)
-    return go(to("member_list", made=protection.glimpse_of(once)))
-
-
-@blueprint.post("/members/link")
-def renew_invitation() -> ResponseReturnValue:
-    once = forms.once(request.form) or tokens.new("form")
-    try:
-        staff_links.renew_invitation(services(), actor(), _typed("member"), _typed("seen"), _token_of(once))
+        if "member" in request.form:  # From "New link".
+            staff_links.renew_invitation(services(), actor(), _typed("member"), _typed("seen"), token)
+        else:
+            staff_links.invite(services(), actor(), _typed("email"), _typed("role"), token)
     except (Invalid, Conflict, NotFound) as problem:
         return _show_members(problem)
     return go(to("member_list", made=protection.glimpse_of(once)))
