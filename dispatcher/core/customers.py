@@ -15,7 +15,7 @@ from dispatcher.base.settings import Settings
 from dispatcher.contract import documents
 from dispatcher.contract.administration import Retention
 from dispatcher.contract.inputs import CustomerChange, ForCustomer, PageQuery
-from dispatcher.core import audit, unsubscribes
+from dispatcher.core import alerts, audit, unsubscribes
 from dispatcher.core.access import Actor, find, not_erased, visible
 from dispatcher.services import Services
 from dispatcher.store import paging
@@ -69,7 +69,9 @@ def put(services: Services, actor: Actor, customer_id: str, change: CustomerChan
     require_shorter_retention(services.settings, change)
     with services.database.write() as connection:
         ensure(connection, [customer_id])
+        before = find(connection, actor, CustomerRow, customer_id, lock=True)
         customer, slowed = save(connection, actor, customer_id, asdict(change))
+        alerts.note_new_readers(connection, services.settings, before, customer)
     services.queues.nudge(slowed, requeue=True)
     return customer
 

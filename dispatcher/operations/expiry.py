@@ -10,13 +10,13 @@ from dispatcher.base import clock
 from dispatcher.base.settings import Settings
 from dispatcher.core import alerts, customers, notices, routing, schedule
 from dispatcher.operations.deliveries import has_status
+from dispatcher.rules.alerts import expiry_warning
 from dispatcher.services import Services
 from dispatcher.store import tables
 from dispatcher.store.isolation import each_alone
 from dispatcher.store.rows import EndpointHealth
 from dispatcher.store.tables import deliveries, endpoints, events
 
-_LONGEST_WARNING = timedelta(days=7)
 # The first in line is the oldest, unless a recovery has put older events behind it.
 _LOOKED_AT = 2000
 _RETENTION_STARTS = case(
@@ -37,7 +37,7 @@ class Expiry(NamedTuple):
 
     @property
     def is_near(self) -> bool:
-        return self.waiting_since + self.kept_for - min(_LONGEST_WARNING, self.kept_for / 2) <= clock.now()
+        return self.waiting_since + self.kept_for - expiry_warning(self.kept_for) <= clock.now()
 
 
 def earliest(connection: Connection) -> datetime:

@@ -205,7 +205,7 @@ def test_an_outage_from_before_the_mail_server_is_told_and_so_is_its_end(mailing
     send(customer)
     with mailing.services.database.write() as connection:
         connection.execute(alerts.delete().filter_by(customer_id=customer.id))
-    list_for_alerts(customer, address)
+    listen(customer, address)
     all_written(mailing, customer)
     assert subjects(mailbox.to(address)) == ["was disabled"]
     customer.change(endpoint, status="active")
