@@ -112,6 +112,4 @@ def _position(cursor: str, order: Sequence[Column[Any]]) -> list[ColumnElement[A
             for part, c in zip(parts, order, strict=True)
         ]
     except (ValueError, msgspec.DecodeError):
-        raise Invalid(
-            "is not a `next_cursor` of this list. Start again without it.", field="cursor"
-        ) from None
+        raise Invalid("does not belong to this list. Start again without it.", field="cursor") from None

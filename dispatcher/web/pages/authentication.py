@@ -14,7 +14,7 @@ from dispatcher.rules.outcomes import Outcome
 from dispatcher.store.rows import POLL
 from dispatcher.views import Endpoint
 from dispatcher.web.context import services
-from dispatcher.web.pages import endpoint_labels, forms, reference
+from dispatcher.web.pages import forms, labels, reference
 from dispatcher.web.pages.site import actor, customer_pages, go, show, to
 
 _OAUTH2 = ("token_url", "client_id", "client_secret", "private_key", "key_id", "refresh_token")
@@ -57,7 +57,8 @@ def _show(
         tried=tried,
         types=list(dict.fromkeys([TestEvent().type, *types])),
         short_lived=certificates.short_lived_issuers(tls.certificate, tls.ca) if tls else (),
-        **endpoint_labels.for_form(problem),
+        problem=problem,
+        faulty=labels.input_of(problem),
     )
 
 

@@ -16,7 +16,7 @@ from dispatcher.destinations import kinds
 from dispatcher.operations import endpoints, rechecking
 from dispatcher.views import Endpoint
 from dispatcher.web.context import services
-from dispatcher.web.pages import endpoint_labels, formats, forms, reference
+from dispatcher.web.pages import formats, forms, labels, reference
 from dispatcher.web.pages.site import actor, customer_pages, go, show, to
 
 _Form = MultiDict[str, str]
@@ -87,7 +87,8 @@ def _show(
         operators=_OPERATORS,
         confirmation=confirmation,
         usual_concurrency=_USUAL_CONCURRENCY,
-        **endpoint_labels.for_form(problem),
+        problem=problem,
+        faulty=labels.input_of(problem),
     )
 
 

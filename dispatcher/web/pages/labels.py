@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 
+from dispatcher.base.errors import Problem
 from dispatcher.destinations.kinds import KINDS
 
 # A form shows the fields of these as its own.
@@ -19,6 +20,8 @@ _LABELS = {
     "certificate": "Client certificate",
     "channels": "The list of channels",
     "channels[]": "Channel {}",
+    "client_id": "Client ID",
+    "code": "The code",
     "credentials": "The login",
     "cursor": "The link to this page",
     "email": "The e-mail address",
@@ -37,6 +40,8 @@ _LABELS = {
     "if_attempt_count": "The number of attempts",
     "include": "The choice of deliveries",
     "key": "The certificate's private key",
+    "key_id": "Key ID",
+    "kind": "The kind of endpoint",
     "max_concurrency": "Requests at once",
     "max_events": "The number of events in a batch",
     "max_wait": "The longest wait",
@@ -58,6 +63,13 @@ _LABELS = {
     "within": "Time",
     **{field.name: field.label for kind in KINDS.values() for field in kind.fields},
 }
+# One entry of a field that holds several by name.
+_ITEMS = {"headers": "The header", "params": "The parameter"}
+
+
+def input_of(problem: Problem | None) -> str | None:
+    """The name of the form's input that it is about."""
+    return re.split(r"[.\[]", _GROUPS.sub("", problem.field))[0] if problem and problem.field else None
 
 
 def label(field: str, own: Mapping[str, str] | None = None) -> str:
@@ -67,8 +79,8 @@ def label(field: str, own: Mapping[str, str] | None = None) -> str:
 
 def _usual(field: str) -> str:
     name, _, inside = field.partition(".")
-    if name == "headers" and inside:
-        return f"The header {inside}"
+    if name in _ITEMS and inside:
+        return f"{_ITEMS[name]} {inside}"
     item = re.search(r"\[(\d+)]", name)
     name = name.partition("[")[0]
     keys = [f"{name}[].{inside.partition('[')[0]}", f"{name}[]", name] if item else [field, name]

@@ -12,7 +12,7 @@ from dispatcher.core import audit
 from dispatcher.operations import endpoints, events, trials
 from dispatcher.views import Endpoint, Previewed
 from dispatcher.web.context import services
-from dispatcher.web.pages import endpoint_labels, forms, reference, zones
+from dispatcher.web.pages import forms, reference, zones
 from dispatcher.web.pages.site import actor, customer_pages, go, show, to
 
 _STARTERS = Path(__file__).parent.parent / "static" / "transformations"
@@ -82,7 +82,6 @@ def _show(
     if sample not in dict(samples):  # Newer events have pushed it off the list.
         samples.insert(0, (sample, sample.partition(" ")[2]))
     previewed = None if form["code"] == MASK else _preview(endpoint, form, sample)
-    failure = previewed if isinstance(previewed, Problem) else None
     return show(
         "pages/transformation.html",
         problem.status if problem else 200,
@@ -93,9 +92,8 @@ def _show(
         samples=samples,
         sample=sample,
         previewed=previewed if isinstance(previewed, Previewed) else None,
-        failure=failure,
-        failure_text=failure and endpoint_labels.sentence(failure),
-        **endpoint_labels.for_form(problem),
+        failure=previewed if isinstance(previewed, Problem) else None,
+        problem=problem,
     )
 
 
