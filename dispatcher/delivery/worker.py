@@ -26,6 +26,7 @@ from dispatcher.delivery.courier import Courier
 from dispatcher.delivery.job import DeliveryJob
 from dispatcher.delivery.loop import Loop
 from dispatcher.delivery.progress import Progress
+from dispatcher.destinations.seam import IDLE_SECONDS
 from dispatcher.process.serving import DRAIN_SECONDS
 from dispatcher.queues import survey
 from dispatcher.queues.endpoint_queues import PREFIX, WORKERS_QUEUE, Release
@@ -223,7 +224,7 @@ class Worker(BaseWorker):
             pipeline.execute()
         self._beaten_at = time.monotonic()
         for destination in self._courier.sender.destinations.values():
-            destination.tidy()
+            destination.tidy(IDLE_SECONDS)
 
     def _relay(self) -> float:
         queued, wait = relay.fill_due_queues(self._services)

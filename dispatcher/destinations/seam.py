@@ -8,6 +8,9 @@ from dispatcher.contract.urls import Origin
 from dispatcher.rules.credentials import Credentials
 from dispatcher.rules.outcomes import Outcome
 
+# How long a worker keeps a connection that it is not using.
+IDLE_SECONDS = 30
+
 
 class Message(NamedTuple):
     """`headers` are ours, and hold the signature of `body` at the time `signed_at`."""
@@ -82,5 +85,5 @@ class Destination(Protocol):
     def send(self, message: Message) -> Outcome:
         """Whatever the other side does is an Outcome. An outage on our side raises Unavailable."""
 
-    def tidy(self) -> None:
-        """Closes what has been idle for long. It is called every few seconds."""
+    def tidy(self, idle_seconds: float) -> None:
+        """Closes the connections that have been idle for that long."""

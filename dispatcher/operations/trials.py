@@ -1,6 +1,5 @@
 """Trying settings before they are saved. Nothing here touches the log of deliveries."""
 
-import threading
 from functools import lru_cache
 from typing import Any
 
@@ -21,7 +20,6 @@ from dispatcher.store.rows import EXISTING_ENDPOINT, POLL, EndpointRow, EventRow
 from dispatcher.store.sealed import require_readable
 from dispatcher.views import Previewed
 
-_TIDY_AFTER_SECONDS = 35
 _SENT_ELSEWHERE = (
     "The transformation sent this event to another server, which gets no token or certificate,"
     " so these settings were not tried."
@@ -93,11 +91,8 @@ def request(
             outcome = sender.send(
                 batches.as_one([delivery]) if endpoint.batch else delivery, secrets, ids.new("att")
             ).outcome
-        finally:
-            # No worker tidies up in this process.
-            later = threading.Timer(_TIDY_AFTER_SECONDS, sender.destinations[endpoint.kind].tidy)
-            later.daemon = True
-            later.start()
+        finally:  # A connection that was kept would pass the next trial without being checked again.
+            sender.destinations[endpoint.kind].tidy(0)
     sent_to = outcome.transformed_url
     if sent_to and urls.parse(sent_to).origin != urls.parse(endpoint.url).origin:
         return Outcome("failed", error=_SENT_ELSEWHERE)

@@ -40,6 +40,13 @@ def test_each_trial_asks_the_token_server_and_deliveries_go_on(customer, portal,
 
 
 @ONE_DATABASE
+def test_each_trial_connects_anew_so_that_a_revoked_login_cannot_pass(customer, portal, sink):
+    endpoint = customer.endpoint(hook := sink.hook())
+    assert all("It works" in tried(portal, endpoint) for _ in range(2))
+    assert len({each.port for each in hook.requests}) == 2
+
+
+@ONE_DATABASE
 def test_a_trial_sends_the_chosen_type_with_its_example(customer, portal, api, sink):
     name, endpoint = f"{customer.id}.paid", customer.endpoint(hook := sink.hook())
     try:

@@ -65,8 +65,8 @@ class Service(ABC):
         outcome.method, outcome.sent_headers = signed.method, signed.logged_headers
         return outcome
 
-    def tidy(self) -> None:
-        self._transport.idle.close_stale()
+    def tidy(self, idle_seconds: float) -> None:
+        self._transport.idle.close_stale(idle_seconds)
 
     def _signed(self, message: Message) -> Request:
         secrets, server = message.credentials, aws.server_of(message.url)

@@ -17,7 +17,6 @@ from dispatcher.rules.outcomes import Answer, Outcome
 from dispatcher.store.batcher import Batcher
 
 _MOST_IDLE = 500
-_IDLE_SECONDS = 30
 # A new link learns of new partitions, and meets the guard and the broker's rules again.
 _OLDEST_SECONDS = 300
 _BYTES_AT_ONCE = 256 << 10
@@ -80,10 +79,10 @@ class Broker:
             sent_headers=message.attributes,
         )
 
-    def tidy(self) -> None:
+    def tidy(self, idle_seconds: float) -> None:
         idle = [key for key, line in self._lines.items() if not line.users]
-        since = time.monotonic() - _IDLE_SECONDS
-        for key in {*idle[:-_MOST_IDLE], *(each for each in idle if self._lines[each].used_at < since)}:
+        since = time.monotonic() - idle_seconds
+        for key in {*idle[:-_MOST_IDLE], *(each for each in idle if self._lines[each].used_at <= since)}:
             self._lines.pop(key).close()
 
 

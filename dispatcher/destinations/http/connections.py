@@ -18,13 +18,13 @@ from dispatcher.base.settings import Settings
 from dispatcher.contract.urls import Origin, Target, bracketed
 from dispatcher.destinations import sockets
 from dispatcher.destinations.http.responses import BoundedResponse
+from dispatcher.destinations.seam import IDLE_SECONDS
 from dispatcher.destinations.trust import Contexts, Identity
 
 # gevent's own poll goes through the event loop, even with no timeout.
 _system_poll = monkey.get_original("select", "poll")
 
 _MOST_IDLE = 1000
-_IDLE_SECONDS = 30
 
 # With the identity, or two customers on one host would share a connection that one of them authenticated.
 Peer = tuple[Origin, Identity | None]
@@ -45,10 +45,10 @@ class IdleConnections:
         self._oldest_first[connection] = (peer, time.monotonic())
         self.close_stale()
 
-    def close_stale(self) -> None:
+    def close_stale(self, idle_seconds: float = IDLE_SECONDS) -> None:
         while self._oldest_first:
             connection, (_, since) = next(iter(self._oldest_first.items()))
-            if len(self._oldest_first) <= _MOST_IDLE and time.monotonic() - since < _IDLE_SECONDS:
+            if len(self._oldest_first) <= _MOST_IDLE and time.monotonic() - since < idle_seconds:
                 return
             self._remove(connection).close()
 

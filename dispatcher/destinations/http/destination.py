@@ -26,5 +26,5 @@ class Http:
         outcome.sent_headers = outgoing.logged_headers
         return outcome
 
-    def tidy(self) -> None:
-        self.transport.idle.close_stale()
+    def tidy(self, idle_seconds: float) -> None:
+        self.transport.idle.close_stale(idle_seconds)
