@@ -94,11 +94,6 @@ def in_words(value: object) -> str:
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
-def breakable(address: str) -> Markup:
-    """It may wrap after its `:` and before its `@`, so that no word needs to."""
-    return Markup("<wbr>").join(re.split(r"(?<=:)|(?=@)", address))
-
-
 def as_json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
@@ -127,7 +122,6 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "exactly": exactly,
     "as_json": as_json,
     "in_words": in_words,
-    "breakable": breakable,
     "days": lambda count: f"{count:g} day{'s' * (count != 1)}",
     "thousands": "{:,}".format,
 }
