@@ -75,7 +75,7 @@ def test_a_batchs_wait_needs_its_size_and_emptying_the_size_ends_batches(custome
     assert "is required" in refusal(portal.post("endpoints/new", 422, url=sink.hook().url, **alone))
     endpoint = customer.endpoint(sink.hook(), batch={"max_wait": 1234.5678})
     page = submit(portal, endpoint, "edit", 422, **alone)
-    assert refusal(page).startswith("Events in a batch is required")
+    assert refusal(page).startswith("The number of events in a batch is required")
     assert 'value="30"' in page.text
     assert 'value="1234.5678"' in portal.get(f"endpoints/{endpoint['id']}/edit").text
     submit(portal, endpoint, "edit", max_events="", max_wait="1234.5678")
@@ -137,15 +137,15 @@ def test_a_template_asks_only_before_it_replaces_ones_own_code(customer, portal,
             {"batch": {}},
             "transformation",
             {"code": CODE},
-            "Batching cannot be combined with a transformation",
+            "A batch cannot be combined with a transformation",
         ),
         (
             {"batch": {}},
             "edit",
             {"max_events": "5", "body_format": "raw"},
-            "Batching needs the envelope body",
+            "A batch needs the envelope body",
         ),
-        ({}, "edit", {"headers": "X-Team: Köln"}, "The header X-Team must be printable ASCII"),
+        ({}, "edit", {"headers": "X-Team: Köln"}, "The header X-Team must be one line of"),
         ({}, "edit", {"metadata": "a"}, "Metadata needs a colon on line 1"),
         (
             {},
@@ -159,7 +159,12 @@ def test_a_template_asks_only_before_it_replaces_ones_own_code(customer, portal,
             CLIENT | {"client_secret": ""},
             "Client secret is required for this authentic",
         ),
-        ({}, "authentication", CLIENT | {"params": "scope: a"}, "The list of parameters must not hold scope"),
+        (
+            {},
+            "authentication",
+            CLIENT | {"params": "scope: a"},
+            "The list of other parameters must not hold scope",
+        ),
         ({}, "authentication", {"key": "a"}, "Client certificate is required, since"),
     ],
 )
