@@ -1,10 +1,10 @@
 """Several deliveries in one request. To the send path, a batch is one event whose data lists theirs.
 
 Each has an attempt of its own, whose id is the first one's and a number. So they are found together, and
-the body is made again from their events, without an index or a copy.
+the body is made again from their events, without a copy.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Protocol
 
@@ -16,8 +16,9 @@ from dispatcher.contract import wire
 from dispatcher.contract.inputs import MAX_EVENT_BYTES
 from dispatcher.core import schedule
 from dispatcher.core.schedule import Waiting
+from dispatcher.store import packed_headers
 from dispatcher.store.rows import ERASED_RESPONSE, EventRow, Loaded, has_url_of
-from dispatcher.store.statements import among
+from dispatcher.store.statements import among, update_many
 from dispatcher.store.tables import attempts, deliveries, endpoints, events
 
 # Of the events' data together.
@@ -27,6 +28,8 @@ _ENVELOPE_BYTES = 150
 # After this long we try full batches again, in case the endpoint's limit has been raised.
 _LIMIT_SECONDS = 3600
 _MARK = "-"
+_IS_BATCHED = attempts.c.batch_size.is_not(None)
+_FILLED_AT_ONCE = 500
 
 
 class _Endpoint(Protocol):
@@ -83,6 +86,30 @@ def first_of(member_attempt_id: str) -> str:
     return member_attempt_id.partition(_MARK)[0]
 
 
+def id_in(sent_headers: Mapping[str, str]) -> str:
+    return sent_headers.get("webhook-id", "")
+
+
+def events_in(connection: Connection, batch_ids: Sequence[str]) -> Sequence[str]:
+    """Whoever they belong to."""
+    theirs = select(attempts.c.delivery_id).where(_IS_BATCHED, attempts.c.batch_id.in_(batch_ids))
+    return connection.scalars(select(deliveries.c.event_id).where(deliveries.c.id.in_(theirs))).all()
+
+
+def fill_in_ids(connection: Connection) -> bool:
+    """For attempts that a release before revision 0016 recorded. Returns whether to call again."""
+    lacking = select(*attempts.c["id", "request_headers", "packed_headers"]).where(
+        _IS_BATCHED, attempts.c.batch_id.is_(None)
+    )
+    rows = connection.execute(lacking.limit(_FILLED_AT_ONCE).with_for_update(skip_locked=True)).all()
+    filled = [
+        {"id": row_id, "batch_id": id_in(packed_headers.unpack(packed, row_id) if packed else plain)}
+        for row_id, plain, packed in rows
+    ]
+    update_many(connection, attempts, filled)
+    return len(rows) == _FILLED_AT_ONCE
+
+
 def body_of(connection: Connection, member_attempt_id: str, size: int) -> tuple[bytes, list[EventRow]] | None:
     """With the events in it. None once any of its events has been erased or removed."""
     together = (
@@ -116,7 +143,7 @@ def erase_answers(connection: Connection, event_ids: Collection[str]) -> None:
     theirs = (
         select(*attempts.c["id", "batch_size"])
         .join(deliveries)
-        .where(among(deliveries.c.event_id, event_ids), attempts.c.batch_size.is_not(None))
+        .where(among(deliveries.c.event_id, event_ids), _IS_BATCHED)
     )
     for first_id, size in sorted({(first_of(row.id), row.batch_size) for row in connection.execute(theirs)}):
         connection.execute(attempts.update().where(_together(first_id, size)), ERASED_RESPONSE)

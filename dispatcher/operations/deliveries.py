@@ -16,16 +16,16 @@ from dispatcher.core.recovered import OUTCOME
 from dispatcher.core.states import Route
 from dispatcher.operations import attempts
 from dispatcher.operations.events import view_event
+from dispatcher.operations.lookups import matches_of
 from dispatcher.services import Services
 from dispatcher.store import paging
 from dispatcher.store.rows import (
     DeliveryAtEndpoint,
     EndpointRow,
     EventRow,
-    events_referring_to,
 )
 from dispatcher.store.sealed import require_readable
-from dispatcher.store.statements import has_name, sqlite_hint, unindexed
+from dispatcher.store.statements import has_name, of_types, sqlite_hint, unindexed
 from dispatcher.store.tables import IS_UNSUCCESSFUL, deliveries, endpoints, events, recovered
 from dispatcher.views import Delivery, DeliveryDetail, Page
 
@@ -74,12 +74,13 @@ def list_deliveries(
 
 def matching(actor: Actor, query: DeliveryQuery, *others: ColumnElement[bool]) -> list[ColumnElement[bool]]:
     """The log's filters, and `others`, arranged so that the narrowest chooses the index."""
-    columns = deliveries.c
+    columns, matches = deliveries.c, matches_of(query)
     if query.outcome and not query.recovery:
         raise Invalid("goes with `recovery`, and only with it.", field="outcome")
     broad: list[ColumnElement[bool]] = [
         _in_sight(actor, query),
-        *paging.matching(query, endpoint=columns.endpoint_id, type=columns.type, cause=columns.cause),
+        *paging.matching(query, endpoint=columns.endpoint_id, cause=columns.cause),
+        of_types(columns.type, matches.types),
         *paging.made_between(columns.id, "dlv", query),
         *([has_status(query.status)] if query.status else []),
         *others,
@@ -87,9 +88,7 @@ def matching(actor: Actor, query: DeliveryQuery, *others: ColumnElement[bool]) -
     if query.channel:
         its_channels = select(events.c.channels).where(events.c.id == columns.event_id).scalar_subquery()
         broad.append(has_name(its_channels, query.channel))
-    narrow = paging.matching(query, event=columns.event_id, replay=columns.replay)
-    if query.reference:
-        narrow.append(columns.event_id.in_(events_referring_to(query.reference)))
+    narrow = [*matches.of_event(columns.event_id), *paging.matching(query, replay=columns.replay)]
     if query.recovery:
         members = select(recovered.c.delivery_id).where(recovered.c.recovery_id == query.recovery)
         narrow.append(columns.id.in_(members))

@@ -10,12 +10,13 @@ from dispatcher.contract.inputs import SYSTEM_CUSTOMER, EventQuery
 from dispatcher.contract.masking import mask_urls_in
 from dispatcher.core import audit, batches, lifecycle
 from dispatcher.core.access import Actor, find, find_named, visible
+from dispatcher.operations.lookups import Matches
 from dispatcher.operations.reports import verdicts
 from dispatcher.services import Services
 from dispatcher.store import paging
 from dispatcher.store.rows import ERASED_RESPONSE, EventHead, EventRow, has_uid
 from dispatcher.store.sealed import require_readable
-from dispatcher.store.statements import among, has_name, rarely_false, unindexed
+from dispatcher.store.statements import among, has_name, of_types, rarely_false, unindexed
 from dispatcher.store.tables import attempts, deliveries, event_references, events
 from dispatcher.views import Event, EventDetail, Page
 
@@ -48,25 +49,29 @@ def list_events(
     *,
     with_notices: bool = True,
     types: Sequence[str] | None = None,
+    matches: Matches | None = None,
 ) -> Page[Event]:
-    statement = EventHead.select().where(
-        visible(actor, events, query.customer), *paging.matching(query, type=events.c.type)
-    )
-    if not with_notices:
-        statement = statement.where(rarely_false(events.c.customer_id != SYSTEM_CUSTOMER))
-    if types:
-        statement = statement.where(events.c.type.in_(types))
-    if query.channel:
-        statement = statement.where(has_name(events.c.channels, query.channel))
-    order = [events.c.created_at, events.c.id]
-    if query.reference:
-        statement = statement.join(event_references)
-        statement = statement.where(event_references.c.reference == query.reference)
+    """`matches` stands in for the query's exact `type` and `reference`."""
+    matches = matches or Matches.exactly(query)
+    statement, order = EventHead.select(), [events.c.created_at, events.c.id]
+    broad = [visible(actor, events, query.customer), of_types(events.c.type, matches.types)]
+    narrow = matches.of_event(events.c.id)
+    if matches.events is None and matches.references and len(matches.references) == 1:
+        # Its index has them in order, however many there are.
+        statement, narrow = statement.join(event_references), []
+        broad.append(event_references.c.reference == matches.references[0])
         order = [event_references.c.created_at, event_references.c.event_id]
+    if not with_notices:
+        broad.append(rarely_false(events.c.customer_id != SYSTEM_CUSTOMER))
+    if types:
+        broad.append(events.c.type.in_(types))
+    if query.channel:
+        broad.append(has_name(events.c.channels, query.channel))
     if query.since:
-        statement = statement.where(order[0] >= query.since)
+        broad.append(order[0] >= query.since)
     if query.until:
-        statement = statement.where(order[0] < query.until)
+        broad.append(order[0] < query.until)
+    statement = statement.where(*([unindexed(*broad), *narrow] if narrow else broad))
     with services.database.read() as connection:
         return paging.page(connection, EventHead, statement, order, query, view_event)
 

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Select, false, func, or_, select, true, tuple_
+from sqlalchemy import Connection, Select, func, or_, select, tuple_
 
 from dispatcher.base import clock
 from dispatcher.base.pacing import paced
@@ -11,10 +11,12 @@ from dispatcher.contract.inputs import SYSTEM_CUSTOMER, DeliveryQuery
 from dispatcher.core import interests, lifecycle, routing
 from dispatcher.core.access import not_erased
 from dispatcher.operations.events import view_event
+from dispatcher.operations.lookups import matches_of
 from dispatcher.rules.filters import Payload
 from dispatcher.store import paging
-from dispatcher.store.rows import EndpointRow, EventRow, events_referring_to, has_url_of
+from dispatcher.store.rows import EndpointRow, EventRow, has_url_of
 from dispatcher.store.statements import has_name, unindexed
+from dispatcher.store.statements import of_types as of_types
 from dispatcher.store.tables import deliveries, endpoints, events
 
 # It reads payloads, which may be 1 MiB each.
@@ -28,14 +30,6 @@ class Wanted(NamedTuple):
     filters: DeliveryQuery
     types: list[str] | None
     before: datetime
-
-
-def of_types(column: ColumnElement[str], patterns: list[str] | None) -> ColumnElement[bool]:
-    if patterns is None:
-        return true()
-    # Not LIKE, which ignores case on SQLite.
-    starts = (func.substr(column, 1, len(each) - 1) == each[:-1] for each in patterns if each.endswith("*"))
-    return or_(false(), column.in_(patterns), *starts)
 
 
 def count(connection: Connection, endpoint: EndpointRow, wanted: Wanted) -> int:
@@ -75,7 +69,7 @@ def _missed(endpoint: EndpointRow, wanted: Wanted) -> Select[Any]:
     routed = select(deliveries.c.id).where(
         deliveries.c.event_id == events.c.id, unindexed(or_(deliveries.c.endpoint_id == endpoint.id, arrived))
     )
-    filters = wanted.filters
+    filters, matches = wanted.filters, matches_of(wanted.filters)
     statement = EventRow.select().where(
         events.c.customer_id == endpoint.customer_id,
         events.c.created_at >= (filters.since or clock.EPOCH),
@@ -85,13 +79,12 @@ def _missed(endpoint: EndpointRow, wanted: Wanted) -> Select[Any]:
         events.c.erased_at.is_(None),
         of_types(events.c.type, wanted.types),
         of_types(events.c.type, endpoint.event_types),
-        *paging.matching(filters, event=events.c.id, type=events.c.type),
+        of_types(events.c.type, matches.types),
+        *matches.of_event(events.c.id),
         routed.limit(1).scalar_subquery().is_(None),
     )
     if filters.channel:
         statement = statement.where(has_name(events.c.channels, filters.channel))
-    if filters.reference:
-        return statement.where(events.c.id.in_(events_referring_to(filters.reference)))
     return statement
 
 

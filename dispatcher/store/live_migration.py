@@ -21,7 +21,10 @@ if TYPE_CHECKING:
     from alembic.runtime.migration import MigrationContext
 
 _LOG = (tables.deliveries, tables.events, tables.event_references, tables.attempts)
-_REPLACED = ("webhook_events_by_time", "webhook_events_by_customer", "webhook_events_by_type")
+_REPLACED = (
+    *("webhook_events_by_time", "webhook_events_by_customer", "webhook_events_by_type"),
+    "webhook_event_references_by_number",
+)
 _VALID = text("SELECT indisvalid FROM pg_index WHERE indexrelid = to_regclass(:name)")
 
 # Everyone queues behind a migration that waits for a table, as for a backup's, so it soon steps back.

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, ClassVar
 
-from sqlalchemy import ColumnElement, Select, Table, Text, func, literal_column, or_, select
+from sqlalchemy import ColumnElement, Table, Text, func, literal_column, or_, select
 
 from dispatcher.contract.masking import mask_url, mask_urls_in
 from dispatcher.store import tables
@@ -269,11 +269,6 @@ class TriedDelivery(DeliveryRow, frozen=True):
     @property
     def shown_error(self) -> str | None:
         return if_readable(self.error_detail) or (self.last_error and mask_urls_in(self.last_error))
-
-
-def events_referring_to(reference: str) -> Select[str]:
-    references = tables.event_references.c
-    return select(references.event_id).where(references.reference == reference)
 
 
 UID_KEY = literal_column(tables.UID_KEY, Text)

@@ -22,9 +22,12 @@ from sqlalchemy import (
     case,
     cast,
     column,
+    false,
     func,
     literal_column,
+    or_,
     select,
+    true,
 )
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.compiler import compiles
@@ -36,6 +39,7 @@ from dispatcher.store.sealed import Sealed
 
 # Every row has the same keys.
 Rows = Sequence[Mapping[str, Any]]
+_LAST_CHARACTER = "\U0010ffff"
 
 
 def upsert(connection: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
@@ -151,6 +155,43 @@ def unindexed(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
 def has_name(names: ColumnElement[Any], name: str) -> ColumnElement[bool]:
     """For a JSON list of names that need no escapes. Not LIKE, which ignores case on SQLite."""
     return func.replace(cast(names, Text), f'"{name}"', "") != cast(names, Text)
+
+
+def starts_with(key: ColumnElement[str], start: str) -> ColumnElement[bool]:
+    """As a range, which an index serves."""
+    return and_(key >= start, key < start + _LAST_CHARACTER)
+
+
+def of_types(key: ColumnElement[str], patterns: list[str] | None) -> ColumnElement[bool]:
+    if patterns is None:
+        return true()
+    # Not LIKE, which ignores case on SQLite.
+    starts = (func.substr(key, 1, len(each) - 1) == each[:-1] for each in patterns if each.endswith("*"))
+    return or_(false(), key.in_(patterns), *starts) if patterns else false()
+
+
+def distinct_values(
+    connection: Connection, table: Table, key: ColumnElement[str], start: str, most: int
+) -> list[str]:
+    """The first that begin with `start`. It hops through an index, so a value's many rows cost nothing."""
+    first = select(key).select_from(table).where(key < start + _LAST_CHARACTER).order_by(key).limit(1)
+    hops = select(first.where(key >= start).scalar_subquery().label("found")).cte("hops", recursive=True)
+    following = first.where(key > hops.c.found).correlate(hops).scalar_subquery()
+    hops = hops.union_all(select(following).where(hops.c.found.is_not(None)))
+    return list(connection.scalars(select(hops.c.found).where(hops.c.found.is_not(None)).limit(most)))
+
+
+def each_of(connection: Connection, values: list[str]) -> ColumnElement[str]:
+    """The column of a table that has a row for each."""
+    rows = func.json_each if connection.dialect.name == "sqlite" else func.json_array_elements_text
+    return rows(bindparam(None, values, type_=JSON)).table_valued(column("value", Text)).c.value
+
+
+def is_beyond_ascii(connection: Connection, text: ColumnElement[str]) -> ColumnElement[bool]:
+    is_sqlite = connection.dialect.name == "sqlite"
+    return (func.length(cast(text, LargeBinary)) if is_sqlite else func.octet_length(text)) > func.length(
+        text
+    )
 
 
 def rarely_false(condition: ColumnElement[bool]) -> ColumnElement[bool]:

@@ -1,5 +1,6 @@
 """The sender's schema. migrations/dispatcher/ builds it, and a test holds the two together."""
 
+from functools import reduce
 from typing import Any
 
 from sqlalchemy import (
@@ -36,9 +37,15 @@ URL_START_LENGTH = 500
 URL_START = f"substr(url, 1, {URL_START_LENGTH})"
 # One value, so that no other index can seem as good to a planner. `uid` leads, for searches.
 UID_KEY = "((uid || ' ') || customer_id)"
-# The digits that end a reference, and the reference without what people type differently.
-REFERENCE_NUMBER = "ltrim(substr(reference, length(rtrim(reference, '0123456789')) + 1), '0')"
-REFERENCE_FOLDED = "lower(replace(replace(replace(replace(reference, '-', ''), '_', ''), ' ', ''), '#', ''))"
+_NO_DIGITS = reduce(lambda text, digit: f"replace({text}, '{digit}', '')", "0123456789", "reference")
+_TO_NUMBER = f"rtrim(reference, {_NO_DIGITS})"
+_NUMBER = f"ltrim(substr({_TO_NUMBER}, length(rtrim({_TO_NUMBER}, '0123456789')) + 1), '0')"
+_FOLDED = "lower(replace(replace(replace(replace(reference, '-', ''), '_', ''), ' ', ''), '#', ''))"
+# `4004 107so4004a SO-4004-A`: a reference's last number; the length and the text of it without what people
+# type differently; and itself. Of those with one number the shortest come first, before any random ids.
+REFERENCE_KEY = (
+    f"({_NUMBER} || ' ' || CAST(100 + length({_FOLDED}) AS text) || {_FOLDED} || ' ' || reference)"
+)
 
 
 def _owner(name: str, table: Table, **options: Any) -> Column[str]:
@@ -216,7 +223,7 @@ event_references = Table(
     Column("reference", Key, primary_key=True),
     Column("created_at", Timestamp, nullable=False),
     Index("webhook_event_references_by_value", "reference", "created_at", "event_id"),
-    Index("webhook_event_references_by_number", text(REFERENCE_NUMBER), text(REFERENCE_FOLDED), "created_at"),
+    Index("webhook_event_references_by_spelling", text(REFERENCE_KEY)),
 )
 
 deliveries = Table(
@@ -311,7 +318,10 @@ attempts = Table(
     Column("error_detail", SealedText),
     Column("transformed_url", SealedText),
     Column("transformed_headers", SealedJson),
+    # The `webhook-id` of its batch, or empty if that came to no request. See `batches.fill_in_ids`.
+    Column("batch_id", Key),
     Index("webhook_attempts_by_delivery", "delivery_id"),
+    partial_index("webhook_attempts_by_batch", "batch_id", where="batch_size IS NOT NULL"),
 )
 
 recoveries = Table(

@@ -5,10 +5,10 @@ import re
 import pytest
 
 from bench import seed
-from dispatcher.contract.inputs import AuditQuery, DeliveryQuery
+from dispatcher.contract.inputs import AuditQuery, DeliveryQuery, EventQuery
 from dispatcher.core import audit
 from dispatcher.core.access import SYSTEM, Actor
-from dispatcher.operations import deliveries
+from dispatcher.operations import deliveries, events, lookups
 from dispatcher.operations.reports import overview, search
 from tests.pages.visitors import failed_delivery
 from tests.support.costs import GROWING, plan_of, rows_read, watching
@@ -18,6 +18,9 @@ AUDIT_ENTRIES = """
     SELECT 'aud_' || lpad(to_hex(n), 33, '0'), 'cli:' || n % 9, 'did.' || n % 7
     FROM generate_series(1, 9000) n
 """
+POPULAR_REFERENCE = (
+    "INSERT INTO webhook_event_references SELECT id, 'popular-7', created_at FROM webhook_events"
+)
 
 
 def queries(services, names):
@@ -30,11 +33,25 @@ def queries(services, names):
                 "example.com/hook",
                 "Order #77",
                 "4242",
+                "42",
+                "popular 7",
+                "bat_" + "0" * 32,
                 names["event_id"][:17],
             ):
                 search.search(services, actor, typed)
             for query in (DeliveryQuery(event=names["event_id"]), DeliveryQuery(reference="ORD-1")):
                 assert deliveries.list_deliveries(services, actor, query).data
+            for typed in (
+                {"event": f"webhook-id: {names['event_id']}"},
+                {"reference": "Order 1"},
+                {"reference": "1", "types": ["invoice.*"]},
+                {"types": ["none.*"]},
+                *([{"types": ["invoice.*", "none"]}, {"types": ["invoice.p*"]}] if actor is SYSTEM else []),
+            ):
+                matches = lookups.resolve(services, actor, **typed)
+                if matches.types != []:  # Which matches nothing, whatever the plan.
+                    deliveries.list_deliveries(services, actor, matches.narrow(DeliveryQuery()))
+                    events.list_events(services, actor, EventQuery(), matches=matches)
         overview.of_installation(services, SYSTEM)
         overview.loads(services, SYSTEM, [names["endpoint_id"]])
         for query in (AuditQuery(actor="cli:ada"), AuditQuery(action="secret.revealed")):
@@ -67,6 +84,9 @@ def test_postgresql_reads_little_of_a_long_log_and_would_read_more_without_each_
     with database.write() as connection:
         connection.exec_driver_sql(AUDIT_ENTRIES.replace("%", "%%"))
     seed.log(stack.services.database, range(9000), "long", 1, "succeeded", failed_in_101=2)
+    with database.write() as connection:
+        connection.exec_driver_sql(POPULAR_REFERENCE)
+    seed.settle(database)
     stack.workers[0].kill()  # It would wait for the locks of the dropped indexes.
     reads = queries(stack.services, names)
 
@@ -80,7 +100,9 @@ def test_postgresql_reads_little_of_a_long_log_and_would_read_more_without_each_
     assert most_read()[0] < 500, most_read()
     for index in (
         "event_references_by_value",
-        "event_references_by_number",
+        "event_references_by_spelling",
+        "attempts_by_batch",
+        "events_of_type",
         "events_by_key",
         "audit_log_by_actor",
         "audit_log_by_action",

@@ -4,6 +4,10 @@ import uuid
 from tests.pages.visitors import failed_delivery, link, words
 
 
+def events_on(page):
+    return set(re.findall(r'/events/(evt_\w+)"', page.text))
+
+
 def test_one_box_finds_anything_however_it_was_pasted(stack, staff_as, customer, sink, api):
     unique = uuid.uuid4().hex[:8]
     order, key = f"ORD-{unique.upper()}", f"key-{unique}"
@@ -71,9 +75,80 @@ def test_an_order_is_found_by_its_number_and_by_the_id_that_the_log_shows(portal
     for typed in ("Order #1001", "ORDER-1001", "order 1001", "order_1001", shown, shown.replace("…", "...")):
         assert portal.get("search", q=typed).url.endswith(f"/events/{event['id']}"), typed
     for typed, wanted in [("1001", event["id"]), ("#01001", event["id"]), ("Order #7007", others[3])]:
-        assert set(re.findall(r'/events/(evt_\w+)"', portal.get("search", q=typed).text)) == {wanted}, typed
+        assert events_on(portal.get("search", q=typed)) == {wanted}, typed
     for typed in ("100", "order-1002", "01", "000"):
         assert "Nothing found" in words(portal.get("search", q=typed)), typed
+
+
+def test_an_event_opens_only_if_no_spelling_matches_another(stack, portal, staff_as, customer):
+    number = uuid.uuid4().int % 10**12 + 10**12
+    upper, lower, bare = (
+        customer.emit(references=[each])["id"] for each in ("ORD-8001", "ord-8001", str(number))
+    )
+    others = stack.customer().emit(references=[f"order-{number}"])["id"]
+    for typed in ("ORD-8001", "ord-8001", "8001"):
+        assert events_on(portal.get("search", q=typed)) == {upper, lower}, typed
+    for typed in (number, f"order-{number}"):
+        page = staff_as("viewer").get("search", q=typed)
+        assert events_on(page) == {bare, others}, typed
+        assert "Nothing is called exactly that" not in words(page)
+    assert portal.get("search", q=number).url.endswith(bare)
+
+    customer.emit_many(11, references=["ORD-8001"])
+    page = portal.get("search", q="ORD-8001")
+    assert lower in events_on(page)
+    assert len(events_on(portal.get(link(page, "See all with this reference")))) == 13
+
+
+def test_a_reference_is_found_as_people_say_it(portal, customer):
+    said = {
+        "ORD-1001": ["Order 1001", "order #1001", "order-1001", "ORD\u20111001", "\uff11\uff10\uff10\uff11"],
+        "order-42": ["42", "#42", "ord 042"],
+        "order-item-43": ["item 43"],
+        "SO-4004-A": ["4004", "SO-4004", "so4004a", "Order 4004"],
+        "INV-2026-77": ["77", "2026-77"],
+        "Счёт-5005": ["СЧЁТ 5005", "счёт-5005"],
+        "Müller": ["MÜLLER", "mu\u0308ller"],
+        "Éclair Ünit": ["éclair ünit"],
+    }
+    made = {each: customer.emit(references=[each])["id"] for each in said}
+    customer.emit(references=["9f1c42ab", "bill-4004x2"])
+    for reference, spellings in said.items():
+        for typed in spellings:
+            page = portal.get("search", q=typed)
+            assert page.url.endswith(made[reference]) or events_on(page) == {made[reference]}, typed
+    for typed in ("SO-4004-B", "order-43", "INV-2025-77", "4"):
+        assert "Nothing found" in words(portal.get("search", q=typed)), typed
+
+
+def test_random_ids_hide_no_number_and_too_many_matches_are_admitted(stack, portal, customer):
+    def crowd(reference):
+        names = [reference.format(n) for n in range(1010)]
+        events = [other.event(references=names[n : n + 10]) for n in range(0, len(names), 10)]
+        stack.api.post("/v1/events/batch", {"events": events})
+
+    other = stack.customer()
+    crowd("0a1b2c3d4e5f{}f61e")
+    event = customer.emit(references=["order-61", "the-last-of-all-the-shops-61"])
+    page = portal.get("search", q="61")
+    assert (events_on(page), "left out" in words(page)) == ({event["id"]}, False)
+    crowd("shop{}-61")
+    assert "some were left out" in words(portal.get("search", q="61"))
+    assert "Reference matches too many" in words(portal.get("events", 422, reference="61"))
+    assert portal.get("search", q="THE LAST OF ALL THE SHOPS 61").url.endswith(event["id"])
+
+
+def test_a_customers_name_is_found_in_any_case_of_any_script(stack, staff_as, api):
+    for name, typed in [
+        ("Müller GmbH", "MÜLLER"),
+        ("Фирма Ёлка", "ёлка"),
+        ("Straße", "STRASSE"),
+        ("İzmir", "izmir"),
+    ]:
+        customer, unique = stack.customer(), uuid.uuid4().hex
+        api.call("PUT", f"/v1/customers/{customer.id}", {"name": f"{name} {unique}"})
+        assert customer.id in words(staff_as("viewer").get("search", q=typed)), typed
+        assert staff_as("viewer").get("search", q=f"{name} {unique}".upper()).url.endswith(f"/{customer.id}/")
 
 
 def test_a_search_from_a_customers_page_stays_with_that_customer(stack, staff_as, customer):

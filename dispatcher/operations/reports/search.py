@@ -1,28 +1,15 @@
 """One search for any id, reference, customer or endpoint URL. Payloads are never searched."""
 
-import re
-import string
-import unicodedata
 from collections.abc import Iterator
 from datetime import datetime
+from itertools import chain, islice, zip_longest
 from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import (
-    ColumnElement,
-    Connection,
-    Select,
-    Table,
-    Text,
-    and_,
-    literal,
-    literal_column,
-    or_,
-    select,
-)
+from sqlalchemy import Connection, Select, Text, literal_column, or_, select
 
 from dispatcher.base import clock
-from dispatcher.base.errors import Invalid
+from dispatcher.base.pacing import paced
 from dispatcher.base.vault import Vault
 from dispatcher.contract import urls
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER
@@ -30,15 +17,14 @@ from dispatcher.contract.masking import mask_url
 from dispatcher.core.access import Actor, visible
 from dispatcher.core.customers import retention
 from dispatcher.core.customers import view as view_customer
-from dispatcher.operations import endpoint_urls
+from dispatcher.operations import endpoint_urls, lookups
 from dispatcher.operations.events import view_event
 from dispatcher.operations.reports import verdicts
+from dispatcher.rules.spellings import Typed, caseless
 from dispatcher.services import Services
-from dispatcher.store.rows import UID_KEY, CustomerRow, EventHead, has_uid
-from dispatcher.store.statements import unindexed
+from dispatcher.store.rows import CustomerRow, EventHead
+from dispatcher.store.statements import among, is_beyond_ascii, starts_with, unindexed
 from dispatcher.store.tables import (
-    REFERENCE_FOLDED,
-    REFERENCE_NUMBER,
     URL_START,
     URL_START_LENGTH,
     attempts,
@@ -51,14 +37,7 @@ from dispatcher.store.tables import (
 from dispatcher.views import Customer, Event, Verdict
 
 MOST = 10
-_LONGEST = 2048
-_OUR_ID = re.compile(r"(?:evt|msg|app|ep|dlv|att)_[0-9a-f]{13}(?:[0-9a-f]{20}|[0-9a-v]{6})")
-_HEADER_NAME = re.compile(r"""^["']?(?:webhook|svix)-id["']?\s*[:=]""", re.IGNORECASE)
 _URL_START = literal_column(URL_START, Text)
-_FEWEST_DIGITS = 3
-# As lists show it.
-_SHORT_ID = re.compile(r"((?:evt|msg)_[0-9a-f]{13,32})…?")
-_WRAPPING = " \"'`<>()[],;.#\u2018\u2019\u201c\u201d"
 
 
 class FoundEvent(Struct):
@@ -80,13 +59,15 @@ class FoundDelivery(Struct):
 
 
 class Results(Struct, kw_only=True):
-    """Each list holds the first `MOST`. No event accepted since `covers_since` was overlooked."""
+    """Each list but `other_events` holds the first `MOST`. Events go back to `covers_since`."""
 
     events: list[FoundEvent]
+    # The rest of those that were found by an id, such as a batch's.
+    other_events: list[Event]
+    references: lookups.References
+    # Those references have more events.
     has_more_events: bool
-    # The reference that events were found by, as it is stored.
-    reference: str | None
-    # Nothing was found by a mere part of it, such as a number or the start of a name.
+    # Something was found by all of its name, and not by a part such as a number.
     is_exact: bool
     delivery: FoundDelivery | None
     endpoints: list[FoundEndpoint]
@@ -94,92 +75,59 @@ class Results(Struct, kw_only=True):
     covers_since: datetime
 
 
-def search(services: Services, actor: Actor, typed: str) -> Results:
-    terms = _spellings(typed)
+def search(services: Services, actor: Actor, text: str) -> Results:
+    typed = Typed.read(text)
+    terms = typed.spellings
     with services.database.read() as connection:
-        rows, reference, is_exact = _events(connection, actor, terms)
+        named = _named_events(connection, actor, typed)
+        references, referring = _referring_events(connection, actor, typed)
+        rows = list({row.id: row for row in named + referring}.values())
+        delivery = _delivery(connection, actor, terms)
         found = _endpoints(connection, services.vault, actor, terms)
-        named = [] if actor.customer else _customers(connection, actor, terms)
-        typed_urls = {mask_url(url).partition("://")[2].removesuffix("/") for url in _urls(terms)}
-        is_exact &= all(
-            each.id in terms
-            or each.uid in terms
-            or each.url.partition("://")[2].removesuffix("/") in typed_urls
-            for each in found
-        )
-        is_exact &= all(
-            not {each.id, each.app_id, each.uid, (each.name or "").lower()}.isdisjoint(terms)
-            for each in named
+        owners = [] if actor.customer else _customers(connection, actor, typed)
+        is_exact = (
+            bool(named or references.same or delivery)
+            or any(_is_whole_endpoint(each, terms) for each in found)
+            or any(_is_whole_customer(each, terms) for each in owners)
         )
         return Results(
             events=[FoundEvent(view_event(row), verdicts.explain(connection, row)) for row in rows[:MOST]],
-            has_more_events=len(rows) > MOST,
-            reference=reference,
+            other_events=[view_event(row) for row in named[MOST:]],
+            references=references,
+            has_more_events=len(rows) > max(MOST, len(named)),
             is_exact=is_exact,
-            delivery=_delivery(connection, actor, terms),
+            delivery=delivery,
             endpoints=found,
-            customers=named,
+            customers=owners,
             covers_since=_covers_since(services, connection, actor),
         )
 
 
-def _spellings(typed: str) -> list[str]:
-    """The text as it was typed, then without what a ticket, a chat or a log line wraps around it."""
-    if len(typed) > _LONGEST:
-        raise Invalid(f"A search can be up to {_LONGEST} characters long.")
-    exact = "".join(" " if unicodedata.category(each) == "Cc" else each for each in typed).strip()
-    plain = " ".join("".join(each for each in exact if unicodedata.category(each) != "Cf").split())
-    bare = _HEADER_NAME.sub("", plain).strip(_WRAPPING)
-    spellings = [exact, plain, bare, bare.upper(), bare.lower(), f"#{bare}", *_OUR_ID.findall(plain)[:1]]
-    return list(dict.fromkeys(filter(None, spellings)))
+def _named_events(connection: Connection, actor: Actor, typed: Typed) -> list[EventHead]:
+    named = EventHead.select().where(among(events.c.id, lookups.event_ids(connection, actor, typed)))
+    return sorted(EventHead.all(connection, named), key=lambda row: row.created_at)
 
 
-def _events(
-    connection: Connection, actor: Actor, terms: list[str]
-) -> tuple[list[EventHead], str | None, bool]:
-    """Also the reference that found them, if they share one, and whether the match is exact."""
-    theirs = EventHead.select().where(unindexed(visible(actor, events)))
-    lookups: list[ColumnElement[bool]] = [column.in_(terms) for column in events.c["id", "idempotency_key"]]
-    lookups += [_starts_with(events.c.id, short[1]) for term in terms if (short := _SHORT_ID.fullmatch(term))]
-    lookups += _uids(events, actor, terms)
-    found = {
-        row.id: row
-        for each in lookups
-        for row in EventHead.all(connection, theirs.where(each).limit(MOST + 1))
-    }
-    referring = theirs.join(event_references).add_columns(event_references.c.reference).limit(MOST + 1)
-    if actor.customer is None:
-        # Our own notices refer to customers and endpoints, and would bury the ones that were asked for.
-        referring = referring.where(events.c.customer_id != SYSTEM_CUSTOMER)
-    for condition, order, is_exact in _references_like(terms):
-        if rows := connection.execute(referring.where(condition).order_by(*order)).all():
-            found |= {row.id: EventHead(*row[:-1]) for row in rows}
-            first, *others = {row.reference for row in rows}
-            return list(found.values()), None if others else first, is_exact
-    return list(found.values()), None, True
-
-
-def _references_like(terms: list[str]) -> Iterator[tuple[ColumnElement[bool], list[Any], bool]]:
-    """Lookups with their index's order and whether they are exact, closest first."""
-    stored, newest = event_references.c.reference, event_references.c.created_at.desc()
-    for term in terms:
-        yield stored == term, [newest], True
-    if not terms:
-        return
-    bare = min(terms, key=len)
-    number = bare[len(bare.rstrip(string.digits)) :]
-    its_number, folded = literal_column(REFERENCE_NUMBER, Text), literal_column(REFERENCE_FOLDED, Text)
-    has_number = its_number == literal(number.lstrip("0"))
-    # The databases fold only ASCII letters.
-    yield (
-        and_(has_number, folded == literal(re.sub("[-_ #]", "", bare).encode().lower().decode())),
-        [newest],
-        True,
+def _referring_events(
+    connection: Connection, actor: Actor, typed: Typed
+) -> tuple[lookups.References, list[EventHead]]:
+    """The references take turns, so that one with many events hides no other."""
+    # Our own notices refer to customers and endpoints, and would bury the ones that were asked for.
+    only = [] if actor.customer else [events.c.customer_id != SYSTEM_CUSTOMER]
+    references = lookups.references(connection, actor, typed, *only)
+    newest = (
+        EventHead.select()
+        .join(event_references)
+        .where(unindexed(visible(actor, events), *only))
+        .order_by(event_references.c.created_at.desc())
+        .limit(MOST + 1)
     )
-    if len(number) >= _FEWEST_DIGITS and number == bare and number.strip("0"):
-        yield has_number, [folded.desc(), newest], False
-    elif number and bare.removesuffix(number).endswith((" ", "#")):  # "Order #1001" for a bare 1001.
-        yield and_(has_number, folded == literal(number)), [newest], False
+    of_each: list[list[EventHead]] = []
+    for reference in references.all:
+        of_each.append(EventHead.all(connection, newest.where(event_references.c.reference == reference)))
+        if len(of_each) > MOST and len({row.id for rows in of_each for row in rows}) > MOST:
+            break
+    return references, list(filter(None, chain.from_iterable(zip_longest(*of_each))))
 
 
 def _delivery(connection: Connection, actor: Actor, terms: list[str]) -> FoundDelivery | None:
@@ -196,20 +144,20 @@ def _endpoints(connection: Connection, vault: Vault, actor: Actor, terms: list[s
     theirs = select(*endpoints.c["id", "customer_id", "url", "status", "uid"]).where(
         visible(actor, endpoints)
     )
-    lookups: list[Select[Any]] = [
-        theirs.where(each) for each in (endpoints.c.id.in_(terms), *_uids(endpoints, actor, terms))
+    statements: list[Select[Any]] = [
+        theirs.where(each) for each in (endpoints.c.id.in_(terms), *lookups.uids(endpoints, actor, terms))
     ]
     for url in _urls(terms):
         start = mask_url(url).removesuffix("/")
         starting = theirs.where(
-            _starts_with(_URL_START, start[:URL_START_LENGTH]), _starts_with(endpoints.c.url, start)
+            starts_with(_URL_START, start[:URL_START_LENGTH]), starts_with(endpoints.c.url, start)
         )
         if mask_url(url) != url:  # Many URLs are masked alike.
             spellings = (url, url.removesuffix("/"), f"{url}/")
             digests = [endpoint_urls.digest(connection, vault, each) for each in spellings]
             starting = starting.where(endpoints.c.url_digest.in_(digests))
-        lookups.append(starting.order_by(_URL_START))
-    rows = (row for each in lookups for row in connection.execute(each.limit(MOST)))
+        statements.append(starting.order_by(_URL_START))
+    rows = (row for each in statements for row in connection.execute(each.limit(MOST)))
     found = {
         row.id: FoundEndpoint(row.id, row.customer_id, mask_url(row.url), row.status, row.uid) for row in rows
     }
@@ -223,27 +171,37 @@ def _urls(terms: list[str]) -> Iterator[str]:
             yield from (urls.mask(each)[0] for each in spellings)
 
 
-def _uids(table: Table, actor: Actor, terms: list[str]) -> list[ColumnElement[bool]]:
-    if actor.customer:
-        return [has_uid(table, [(term, actor.customer) for term in terms])]
-    return [table.c.uid.is_not(None) & _starts_with(UID_KEY, f"{term} ") for term in terms]
-
-
-def _starts_with(column: ColumnElement[str], start: str) -> ColumnElement[bool]:
-    return and_(column >= start, column < f"{start}\U0010ffff")
-
-
-def _customers(connection: Connection, actor: Actor, terms: list[str]) -> list[Customer]:
-    """By id or by any part of an id or name. It reads the list of customers, but nothing of the log."""
-    theirs = CustomerRow.select().where(visible(actor, customers)).limit(MOST)
-    rows = CustomerRow.all(
-        connection, theirs.where(or_(*(each.in_(terms) for each in customers.c["id", "app_id", "uid"])))
+def _is_whole_endpoint(endpoint: FoundEndpoint, terms: list[str]) -> bool:
+    own, *typed = (
+        each.partition("://")[2].removesuffix("/") for each in (endpoint.url, *map(mask_url, _urls(terms)))
     )
-    if terms and not rows and not _OUR_ID.search(terms[-1]):
-        part = min(terms, key=len)
-        containing = (column.icontains(part, autoescape=True) for column in customers.c["id", "name"])
-        rows += CustomerRow.all(connection, theirs.where(or_(*containing)))
+    return endpoint.id in terms or endpoint.uid in terms or own in typed
+
+
+def _customers(connection: Connection, actor: Actor, typed: Typed) -> list[Customer]:
+    """By id or by any part of an id or name. It reads the list of customers, but nothing of the log."""
+    theirs, columns = CustomerRow.select().where(visible(actor, customers)).limit(MOST), customers.c
+    is_named = or_(*(each.in_(typed.spellings) for each in columns["id", "app_id", "uid"]))
+    rows = CustomerRow.all(connection, theirs.where(is_named))
+    if typed.bare and not rows and not typed.has_our_id:
+        part = caseless(typed.bare)
+        containing = (each.icontains(part, autoescape=True) for each in columns["id", "name"])
+        # The databases may fold only ASCII letters, so names with others are compared here.
+        candidates = select(*columns["id", "name"]).where(
+            visible(actor, customers), or_(*containing, is_beyond_ascii(connection, columns.name))
+        )
+        with connection.execute(candidates) as read:
+            found = (
+                row.id for row in paced(read) if part in row.id.lower() or part in caseless(row.name or "")
+            )
+            first = list(islice(found, MOST))
+        rows = CustomerRow.all(connection, theirs.where(among(columns.id, first)))
     return [view_customer(row) for row in rows]
+
+
+def _is_whole_customer(customer: Customer, terms: list[str]) -> bool:
+    names = filter(None, (customer.id, customer.app_id, customer.uid, customer.name))
+    return not set(map(caseless, names)).isdisjoint(map(caseless, terms))
 
 
 def _covers_since(services: Services, connection: Connection, actor: Actor) -> datetime:

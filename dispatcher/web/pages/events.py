@@ -7,11 +7,12 @@ from dispatcher.base.errors import Invalid, NotFound
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER, DeliveryQuery, EventQuery
 from dispatcher.operations import deliveries, endpoints, events
+from dispatcher.operations.lookups import Matches
 from dispatcher.operations.reports.search import MOST, FoundEndpoint, Results
 from dispatcher.operations.reports.search import search as run_search
 from dispatcher.views import Event, Page
 from dispatcher.web.context import services
-from dispatcher.web.pages import forms
+from dispatcher.web.pages import forms, typed_filters
 from dispatcher.web.pages.endpoints import every_endpoint
 from dispatcher.web.pages.site import actor, customer_pages, go, show, to
 
@@ -19,18 +20,21 @@ from dispatcher.web.pages.site import actor, customer_pages, go, show, to
 @customer_pages.get("/events")
 def event_list() -> ResponseReturnValue:
     page: Page[Event] = Page([], None)
-    problem = None
+    problem, matches = None, Matches()
     try:
-        given = forms.filled(request.args, "type", "reference", "channel", "since", "until", "cursor")
+        given = forms.filled(request.args, "channel", "since", "until", "cursor")
         query = documents.convert({**given, "with_count": True}, EventQuery)
-        with_notices = "customer" in g or "type" in given
-        page = events.list_events(services(), actor(), query, with_notices=with_notices)
+        matches = typed_filters.matches_in(request.args)
+        with_notices = "customer" in g or matches.types is not None or matches.events is not None
+        page = events.list_events(services(), actor(), query, with_notices=with_notices, matches=matches)
     except Invalid as error:
         problem = error
     notices = EventQuery(customer=SYSTEM_CUSTOMER, limit=1)
     has_notices = "customer" not in g and bool(events.list_events(services(), actor(), notices).data)
     status = problem.status if problem else 200
-    return show("pages/events.html", status, page=page, problem=problem, has_notices=has_notices)
+    return show(
+        "pages/events.html", status, page=page, problem=problem, matches=matches, has_notices=has_notices
+    )
 
 
 @customer_pages.get("/events/<event_id>")
@@ -59,7 +63,12 @@ def payload(event_id: str) -> ResponseReturnValue:
 def search() -> ResponseReturnValue:
     typed = request.args.get("q", "").strip()
     results = run_search(services(), actor(), typed) if typed else None
-    if results and results.is_exact and len(places := _places(results)) == 1:
+    if (
+        results
+        and results.is_exact
+        and not results.references.is_cut
+        and len(places := _places(results)) == 1
+    ):
         return go(places[0])
     return show("pages/search.html", typed=typed, results=results, most=MOST, place_of=_place_of)
 

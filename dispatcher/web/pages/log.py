@@ -10,9 +10,10 @@ from dispatcher.base.errors import Invalid
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import DeliveryQuery
 from dispatcher.operations import attempts, deliveries, endpoints, events
+from dispatcher.operations.lookups import Matches
 from dispatcher.views import Delivery, Page
 from dispatcher.web.context import services
-from dispatcher.web.pages import exports, forms, reference
+from dispatcher.web.pages import exports, forms, reference, typed_filters
 from dispatcher.web.pages.endpoints import every_endpoint
 from dispatcher.web.pages.site import actor, customer_pages, go, show, to
 
@@ -30,9 +31,10 @@ _EXPORTED = (
 @customer_pages.get("/deliveries")
 def log() -> ResponseReturnValue:
     page: Page[Delivery] = Page([], None)
-    problem = waiting = None
+    problem, waiting, matches = None, None, Matches()
     try:
-        query = replace(_query("cursor"), with_count=True)
+        matches = typed_filters.matches_in(request.args)
+        query = replace(_query(matches, request.args.get("cursor", "")), with_count=True)
         page = deliveries.list_deliveries(services(), actor(), query)
         if query.status == "failed" and not query.cause:  # During an outage, this list alone looks empty.
             pending = replace(query, status="pending", cursor=None, limit=1)
@@ -46,6 +48,7 @@ def log() -> ResponseReturnValue:
         waiting=waiting,
         problem=problem,
         filters=filters_in(request.args),
+        matches=matches,
         endpoints=every_endpoint() if "customer" in g else [],
         deleted=endpoints.deleted_urls(services(), actor()) if "customer" in g else {},
         types=sorted({each.name for each in reference.event_types()} | {each.type for each in page.data}),
@@ -55,7 +58,7 @@ def log() -> ResponseReturnValue:
 
 @customer_pages.get("/deliveries.csv")
 def export() -> ResponseReturnValue:
-    query = replace(_query(), limit=exports.MOST_AT_ONCE)
+    query = replace(_query(typed_filters.matches_in(request.args)), limit=exports.MOST_AT_ONCE)
     return exports.as_csv(
         "deliveries",
         _EXPORTED,
@@ -94,8 +97,14 @@ def cancel(delivery_id: str) -> ResponseReturnValue:
 
 
 def filters_in(given: Mapping[str, str]) -> dict[str, str]:
-    return forms.carried(given, *FILTERS)
+    """Those that apply, so a start overrides a period."""
+    filters = forms.carried(given, *FILTERS)
+    if "since" in filters:
+        filters.pop("within", None)
+    return filters
 
 
-def _query(*others: str) -> DeliveryQuery:
-    return documents.convert(forms.filled(request.args, *FILTERS, *others), DeliveryQuery)
+def _query(matches: Matches, cursor: str = "") -> DeliveryQuery:
+    exact = {name: text for name, text in filters_in(request.args).items() if name not in typed_filters.NAMES}
+    given = forms.filled({**exact, "cursor": cursor}, *exact, "cursor")
+    return matches.narrow(documents.convert(given, DeliveryQuery))

@@ -1,0 +1,32 @@
+"""Finds a reference by its last number wherever that stands, and attempts by their batch's id."""
+
+from functools import reduce
+
+import sqlalchemy as sa
+from alembic import op
+
+from dispatcher.store.columns import Key
+
+revision = "0016"
+down_revision = "0015"
+
+_NO_DIGITS = reduce(lambda text, digit: f"replace({text}, '{digit}', '')", "0123456789", "reference")
+_TO_NUMBER = f"rtrim(reference, {_NO_DIGITS})"
+_NUMBER = f"ltrim(substr({_TO_NUMBER}, length(rtrim({_TO_NUMBER}, '0123456789')) + 1), '0')"
+_FOLDED = "lower(replace(replace(replace(replace(reference, '-', ''), '_', ''), ' ', ''), '#', ''))"
+_KEY = f"({_NUMBER} || ' ' || CAST(100 + length({_FOLDED}) AS text) || {_FOLDED} || ' ' || reference)"
+
+
+def upgrade() -> None:
+    op.drop_index("webhook_event_references_by_number", "webhook_event_references")
+    op.create_index("webhook_event_references_by_spelling", "webhook_event_references", [sa.text(_KEY)])
+    # Workers fill it in for older attempts, which the index lists under null.
+    op.add_column("webhook_attempts", sa.Column("batch_id", Key))
+    is_batched = sa.text("batch_size IS NOT NULL")
+    op.create_index(
+        "webhook_attempts_by_batch",
+        "webhook_attempts",
+        ["batch_id"],
+        sqlite_where=is_batched,
+        postgresql_where=is_batched,
+    )

@@ -1,0 +1,75 @@
+"""The log, its export, the events list and Recover take what search takes, and agree on what it means."""
+
+import csv
+import io
+import re
+
+import pytest
+
+from tests.pages.visitors import listed, words
+
+
+@pytest.fixture
+def cases(stack, customer, sink):
+    """Filters, each with the ids of the events that it means."""
+    for each in (customer, other := stack.customer()):
+        each.endpoint(sink.hook(404))
+    other.emit(references=["Ord-8001"], uid="Inv.7", idempotency_key="key 1")
+    paid, added, shipped, upper = (
+        customer.emit(name, **fields)["id"]
+        for name, fields in [
+            ("invoice.paid", {"references": ["ORD-8001", "ord_8001"], "uid": "Inv.7"}),
+            ("invoice.line.added", {"references": ["ord-8001"], "idempotency_key": "key 1"}),
+            ("order.shipped", {"references": ["SO-4004-A"]}),
+            ("Invoice.paid", {"references": ["bill-8001"]}),
+        ]
+    )
+    customer.settle()
+    return [
+        *(({"event": each}, {paid}) for each in (f"webhook-id: {paid}", f'"{paid.upper()}",', "Inv.7")),
+        ({"event": f"{added[:17]}…"}, {added}),
+        ({"event": "KEY 1"}, {added}),
+        ({"event": "no such thing!"}, set()),
+        *(({"reference": each}, {paid, added}) for each in ("ORD-8001", "“Order #8001”")),
+        ({"reference": "8001"}, {paid, added, upper}),
+        ({"reference": "4004"}, {shipped}),
+        ({"reference": "8002"}, set()),
+        ({"type": "invoice.*, order.shipped"}, {paid, added, shipped}),
+        ({"type": "refund.*"}, set()),
+        ({"type": "invoice.*", "reference": "8001"}, {paid, added}),
+        ({"event": "Inv.7", "reference": "4004"}, set()),
+    ]
+
+
+def test_the_lists_and_the_export_take_what_search_takes(portal, customer, cases):
+    every = customer.deliveries()
+    for filters, events in cases:
+        wanted = [each["id"] for each in every if each["event"] in events]
+        assert listed(portal.get("deliveries", **filters)) == wanted, filters
+        exported = portal.get("deliveries.csv", **filters).content.decode("utf-8-sig")
+        assert [row["id"] for row in csv.DictReader(io.StringIO(exported))] == wanted, filters
+        shown = re.findall(r'<tr id="event-(\w+)"', portal.get("events", **filters).text)
+        assert shown == sorted(events, reverse=True), filters
+    for path in ("deliveries", "events"):
+        page = words(portal.get(path, reference="order 8001"))
+        assert "Reference matches ORD-8001 ord-8001 ord_8001" in page
+        assert "Ord-8001" not in page
+        assert "invoice.*" in words(portal.get(path, 422, type="*.paid"))
+        assert "Reference can be up to 2048" in words(portal.get(path, 422, reference="x" * 2049))
+
+
+def test_the_apis_filters_stay_exact(api, customer, sink):
+    customer.endpoint(sink.hook())
+    event = customer.emit(references=["ORD-8001"], uid="mine")
+    customer.emit(references=["ord-8001"])
+    assert [each["event"] for each in customer.deliveries(reference="ORD-8001")] == [event["id"]]
+    assert customer.deliveries(reference="8001") == customer.deliveries(event="mine") == []
+    assert len(api.every("/v1/events", customer=customer.id, reference="ORD-8001")) == 1
+    api.get("/v1/deliveries", 422, type="invoice.*")
+
+
+def test_from_overrides_a_period_and_the_form_says_so(portal, customer):
+    page = portal.get("deliveries", within="week", since="2020-01-01T00:00")
+    menu = re.search(r'<select name="within">.*?</select>', page.text, re.DOTALL)[0]
+    assert re.findall(r"selected>([^<]*)", menu) == ["Custom"]
+    assert "within=" not in re.search(r'href="([^"]*deliveries.csv[^"]*)"', page.text)[1]
