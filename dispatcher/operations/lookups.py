@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 from sqlalchemy import ColumnElement, Connection, Table, Text, literal_column, select
 
 from dispatcher.base.errors import Invalid
@@ -22,6 +22,7 @@ from dispatcher.store.tables import REFERENCE_KEY, event_references, events
 MOST_MATCHES = 1000
 # A confirmation's form carries them.
 _MOST_REFERENCES = 100
+_FEW_EVENTS = 250
 _REFERENCE_KEY = literal_column(REFERENCE_KEY, Text)
 
 
@@ -81,11 +82,14 @@ def resolve(
     services: Services, actor: Actor, event: str = "", reference: str = "", types: list[str] | None = None
 ) -> Matches:
     with services.database.read() as connection:
-        return Matches(
+        found = Matches(
             _all_events(connection, actor, Typed.read(event, "event")) if event else None,
             _all_references(connection, actor, Typed.read(reference, "reference")) if reference else None,
             _stored_types(connection, types) if types else None,
         )
+        if found.events is None and found.types and not any("*" in each for each in found.types):
+            return replace(found, events=_events_if_few(connection, found.types))
+        return found
 
 
 def event_ids(connection: Connection, actor: Actor, typed: Typed) -> list[str]:
@@ -152,6 +156,13 @@ def _all_references(connection: Connection, actor: Actor, typed: Typed) -> list[
     if not 0 < len(found.same) <= _MOST_REFERENCES:
         raise Invalid("matches too many references. Type the whole of one.", field="reference")
     return found.same
+
+
+def _events_if_few(connection: Connection, types: list[str]) -> list[str] | None:
+    """Or a list would walk a customer's whole log in search of them."""
+    theirs = select(events.c.id).where(events.c.type.in_(types)).order_by(events.c.type)
+    found = list(connection.scalars(theirs.limit(_FEW_EVENTS + 1)))
+    return found if len(found) <= _FEW_EVENTS else None
 
 
 def _stored_types(connection: Connection, patterns: list[str]) -> list[str]:
