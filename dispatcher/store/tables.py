@@ -41,11 +41,11 @@ _NO_DIGITS = reduce(lambda text, digit: f"replace({text}, '{digit}', '')", "0123
 _TO_NUMBER = f"rtrim(reference, {_NO_DIGITS})"
 _NUMBER = f"ltrim(substr({_TO_NUMBER}, length(rtrim({_TO_NUMBER}, '0123456789')) + 1), '0')"
 _FOLDED = "lower(replace(replace(replace(replace(reference, '-', ''), '_', ''), ' ', ''), '#', ''))"
+_LENGTH = f"(CAST((100 + length({_FOLDED})) AS text))"
 # `4004 107so4004a SO-4004-A`: a reference's last number; the length and the text of it without what people
 # type differently; and itself. Of those with one number the shortest come first, before any random ids.
-REFERENCE_KEY = (
-    f"({_NUMBER} || ' ' || CAST(100 + length({_FOLDED}) AS text) || {_FOLDED} || ' ' || reference)"
-)
+# It is bracketed as PostgreSQL prints it, for Alembic's comparison.
+REFERENCE_KEY = f"((((({_NUMBER} || ' ') || {_LENGTH}) || {_FOLDED}) || ' ') || reference)"
 
 
 def _owner(name: str, table: Table, **options: Any) -> Column[str]:

@@ -14,7 +14,8 @@ _NO_DIGITS = reduce(lambda text, digit: f"replace({text}, '{digit}', '')", "0123
 _TO_NUMBER = f"rtrim(reference, {_NO_DIGITS})"
 _NUMBER = f"ltrim(substr({_TO_NUMBER}, length(rtrim({_TO_NUMBER}, '0123456789')) + 1), '0')"
 _FOLDED = "lower(replace(replace(replace(replace(reference, '-', ''), '_', ''), ' ', ''), '#', ''))"
-_KEY = f"({_NUMBER} || ' ' || CAST(100 + length({_FOLDED}) AS text) || {_FOLDED} || ' ' || reference)"
+_LENGTH = f"(CAST((100 + length({_FOLDED})) AS text))"
+_KEY = f"((((({_NUMBER} || ' ') || {_LENGTH}) || {_FOLDED}) || ' ') || reference)"
 
 
 def upgrade() -> None:
