@@ -1,22 +1,29 @@
 """Where a delivery stands now. The log, the verdicts and the API all read it here."""
 
 from datetime import datetime
-from typing import cast
+from typing import Any, cast
+
+from sqlalchemy import ColumnElement, select
 
 from dispatcher.base import clock
 from dispatcher.contract.labels import STATUSES, DeliveryState
 from dispatcher.core import schedule, sending
 from dispatcher.store.rows import POLL, TriedDelivery
-from dispatcher.store.tables import endpoints
+from dispatcher.store.tables import deliveries, endpoints
+
+
+def _of_endpoint(name: str) -> ColumnElement[Any]:
+    """Not a join, beside which SQLite reads every delivery of several types to find the newest."""
+    return select(endpoints.c[name]).where(endpoints.c.id == deliveries.c.endpoint_id).scalar_subquery()
 
 
 class ShownDelivery(TriedDelivery, frozen=True):
     """With as much of its endpoint as decides why it waits."""
 
-    joined = (endpoints,)
     computed = {
         **TriedDelivery.computed,
-        "endpoint_status": endpoints.c.status,
+        **{name: _of_endpoint(name) for name in ("url", "kind", "hold_reason", "held_until")},
+        "endpoint_status": _of_endpoint("status"),
         "is_sending_paused": sending.IS_PAUSED,
     }
 

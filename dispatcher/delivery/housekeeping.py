@@ -6,7 +6,7 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from dispatcher.core import customers, traffic
+from dispatcher.core import batches, customers, traffic
 from dispatcher.core.access import SYSTEM
 from dispatcher.delivery import payload_retention, reconciler, retention
 from dispatcher.operations import (
@@ -86,6 +86,7 @@ def rewrite_old_rows(services: Services) -> float:
         is_due = old_rows.is_due(connection)
     if is_due:
         services.database.in_chunks(partial(old_rows.rewrite_some, services.vault))
+    services.database.in_chunks(batches.fill_in_ids)
     return _RETENTION_EVERY
 
 

@@ -24,9 +24,10 @@ from dispatcher.core.access import Actor, find
 from dispatcher.core.lifecycle import CHUNK
 from dispatcher.operations import attempts, unrouted
 from dispatcher.operations.deliveries import IS_TRIED, matching
+from dispatcher.operations.lookups import Matches
 from dispatcher.services import Services
 from dispatcher.store.rows import DeliveryAtEndpoint, EndpointRow, Subscriber
-from dispatcher.store.statements import among, rarely_false, unindexed
+from dispatcher.store.statements import among, of_types, rarely_false, unindexed
 from dispatcher.store.tables import deliveries, endpoints, past_states
 
 MOST_TICKED = 250
@@ -41,6 +42,8 @@ class Selection(Input, kw_only=True, omit_defaults=True):
 
     include: Annotated[tuple[Recoverable, ...], Meta(min_length=1)]
     filters: DeliveryQuery = field(default_factory=DeliveryQuery)
+    # What the log's Event id and Reference filters stood for at the count.
+    matches: Matches = Matches()
     types: TypePatterns | None = None
     endpoints: Annotated[list[Id], Meta(max_length=100)] | None = None
     ticked: Annotated[list[Id], Meta(max_length=MOST_TICKED)] | None = None
@@ -90,11 +93,14 @@ class Selection(Input, kw_only=True, omit_defaults=True):
         kinds = f"{', '.join(most)} or {last}" if most else last
         parts = [f"{kinds.capitalize()} deliveries" + f" of {', '.join(self.types or ())}" * bool(self.types)]
         parts += [f"with the cause “{causes.label(filters.cause)}”"] if filters.cause else []
-        parts += [
-            f"with the {name} {value}"
-            for name in ("event", "reference", "channel")
-            if (value := getattr(filters, name))
-        ]
+        event_ids, references = self.matches.events or [], self.matches.references or []
+        named = {
+            "event": event_ids[0] if len(event_ids) == 1 else filters.event,
+            "reference": " or ".join(references) or filters.reference,
+            "channel": filters.channel,
+        }
+        parts += [f"with the {name} {value}" for name, value in named.items() if value]
+        parts += [f"of {len(event_ids)} events"] * (len(event_ids) > 1)
         parts += [f"whose replay is {labels.STATUSES[filters.replay]}"] if filters.replay else []
         parts += ["of an earlier recovery"] * bool(filters.recovery)
         limits = {"from": filters.since, "until": filters.until}
@@ -103,7 +109,7 @@ class Selection(Input, kw_only=True, omit_defaults=True):
         return ", ".join(parts)
 
     def wanted_events(self, as_of: datetime) -> unrouted.Wanted:
-        return unrouted.Wanted(self.filters, self.types, as_of)
+        return unrouted.Wanted(self.matches.narrow(self.filters), self.types, as_of)
 
 
 class Counted(Input, kw_only=True):
@@ -241,7 +247,7 @@ def within(actor: Actor, selection: Selection, *others: ColumnElement[bool], **c
     columns, filters, chosen = deliveries.c, selection.filters, selection.endpoints
     ended = None if filters.outcome == "pending" else filters.outcome
     filters = replace(filters, **{"cause": None, "replay": None, "outcome": ended, **changes})
-    checks = [unrouted.of_types(columns.type, selection.types)]
+    checks = [of_types(columns.type, selection.types)]
     if selection.scheduled:
         checks.append(columns.deliver_at > clock.now())
     if selection.tried is not None:
@@ -254,7 +260,7 @@ def within(actor: Actor, selection: Selection, *others: ColumnElement[bool], **c
         checks.append(among(columns.endpoint_id, chosen))
     if selection.without:
         checks.append(~among(columns.endpoint_id, selection.without))
-    conditions = [*matching(actor, filters, *others), rarely_false(and_(*checks))]
+    conditions = [*matching(actor, selection.matches.narrow(filters), *others), rarely_false(and_(*checks))]
     if selection.ticked is not None:
         conditions = [unindexed(*conditions), among(columns.id, selection.ticked)]
     return DeliveryAtEndpoint.select().where(*conditions)

@@ -15,8 +15,7 @@ from dispatcher.operations.lookups import matches_of
 from dispatcher.rules.filters import Payload
 from dispatcher.store import paging
 from dispatcher.store.rows import EndpointRow, EventRow, has_url_of
-from dispatcher.store.statements import has_name, unindexed
-from dispatcher.store.statements import of_types as of_types
+from dispatcher.store.statements import has_name, of_types, unindexed
 from dispatcher.store.tables import deliveries, endpoints, events
 
 # It reads payloads, which may be 1 MiB each.

@@ -1,6 +1,7 @@
 """The pages' own queries must reach the log through an index, whatever its size."""
 
 import re
+from functools import partial
 
 import pytest
 
@@ -108,3 +109,42 @@ def test_postgresql_reads_little_of_a_long_log_and_would_read_more_without_each_
         "audit_log_by_action",
     ):
         assert most_read(without=index)[0] > 5000, index
+
+
+@pytest.mark.parametrize("backend", ["sqlite"], indirect=True)
+def test_sqlite_works_no_harder_for_typed_text_as_the_log_grows(start_stack, sink):
+    stack = start_stack(workers=0)
+    customer, services = stack.customer(), stack.services
+    customer.endpoint(sink.hook(), status="disabled")
+    customer.emit("rare.one", references=["ORD-1"])
+    customer.emit("rare.two", references=["ord-1"])
+
+    def steps_after_growing():
+        for name in ("invoice.paid", "invoice.sent"):
+            customer.emit_many(250, type=name, references=["popular-7"])
+        with watching(services) as (statements, _):
+            for actor in (SYSTEM, Actor("portal", "customer", customer.id)):
+                for typed in ("Order 1", "7", "bat_" + "0" * 32):
+                    search.search(services, actor, typed)
+                for filters in (
+                    {"types": ["invoice.*"]},
+                    {"types": ["rare.*"]},
+                    {"types": ["none.*"]},
+                    {"reference": "1"},
+                ):
+                    matches = lookups.resolve(services, actor, **filters)
+                    deliveries.list_deliveries(services, actor, matches.narrow(DeliveryQuery()))
+                    events.list_events(services, actor, EventQuery(), matches=matches)
+        counts = []
+        with services.database.read() as connection:
+            driver = connection.connection.driver_connection
+            for each in statements:
+                steps = []
+                driver.set_progress_handler(partial(steps.append, None), 100)
+                connection.exec_driver_sql(*each).all()
+                counts.append((len(steps), each))
+            driver.set_progress_handler(None, 0)
+        return counts
+
+    before, after = steps_after_growing(), steps_after_growing()
+    assert [each for (was, _), (now, each) in zip(before, after, strict=True) if now > was + 5] == []

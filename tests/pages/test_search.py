@@ -1,7 +1,10 @@
 import re
 import uuid
 
-from tests.pages.visitors import failed_delivery, link, words
+from dispatcher.delivery import housekeeping
+from dispatcher.store.tables import attempts
+from tests.pages.visitors import failed_delivery, link, listed, words
+from tests.support.waiting import wait_for
 
 
 def events_on(page):
@@ -136,6 +139,26 @@ def test_random_ids_hide_no_number_and_too_many_matches_are_admitted(stack, port
     assert "some were left out" in words(portal.get("search", q="61"))
     assert "Reference matches too many" in words(portal.get("events", 422, reference="61"))
     assert portal.get("search", q="THE LAST OF ALL THE SHOPS 61").url.endswith(event["id"])
+
+
+def test_a_batchs_id_lists_every_event_of_its_request(stack, portal, staff_as, customer, sink):
+    customer.endpoint(hook := sink.hook(500, 200), batch={"max_events": 12, "max_wait": 3600})
+    customer.emit_many(24)
+    customer.settle()
+    stranger = stack.customer()
+    stranger.emit()
+    batch = hook.requests[0].json
+    members = {each["id"] for each in batch["data"]}
+    for visitor in (portal, staff_as("viewer")):
+        page = visitor.get("search", q=f"webhook-id: {batch['id']}")
+        assert (events_on(page), len(members)) == (members, 12)
+        assert len(listed(visitor.get(link(page, "See their deliveries in the log")))) == 12
+    assert "Nothing found" in words(staff_as("viewer").get(f"customers/{stranger.id}/search", q=batch["id"]))
+
+    with stack.services.database.write() as connection:  # As an older release stored them.
+        connection.execute(attempts.update().filter_by(batch_id=batch["id"]), {"batch_id": None})
+    housekeeping.rewrite_old_rows(stack.services)
+    wait_for(lambda: events_on(portal.get("search", q=batch["id"])) == members)
 
 
 def test_a_customers_name_is_found_in_any_case_of_any_script(stack, staff_as, api):

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from tests.pages.visitors import listed, words
+from tests.pages.visitors import hidden_fields, link, listed, words
 
 
 @pytest.fixture
@@ -56,6 +56,22 @@ def test_the_lists_and_the_export_take_what_search_takes(portal, customer, cases
         assert "Ord-8001" not in page
         assert "invoice.*" in words(portal.get(path, 422, type="*.paid"))
         assert "Reference can be up to 2048" in words(portal.get(path, 422, reference="x" * 2049))
+
+
+def test_recover_counts_and_sends_what_the_log_lists(portal, customer, sink, cases):
+    for filters, events in cases:
+        asked = portal.get(link(portal.get("deliveries", **filters), "Recover…"))
+        assert re.search(r"(\d+) deliver\w+ to send", words(asked))[1] == str(len(events)), filters
+    log = portal.get("deliveries", reference="Order 8001", type="invoice.*")
+    outcome = portal.post("recover", **hidden_fields(portal.get(link(log, "Recover…"))))
+    assert "with the reference ORD-8001 or ord-8001 or ord_8001" in words(outcome)
+    assert [each["id"] for each in customer.settle() if each["attempt_count"] == 2] == listed(log)
+
+    late = customer.endpoint(hook := sink.hook())
+    asked = portal.get("recover", endpoint=late["id"], include="unrouted", reference="order 8001")
+    assert "2 deliveries to send" in words(asked)
+    portal.post("recover", **hidden_fields(asked))
+    assert {each.json["type"] for each in hook.wait(2)} == {"invoice.paid", "invoice.line.added"}
 
 
 def test_the_apis_filters_stay_exact(api, customer, sink):

@@ -15,7 +15,7 @@ from dispatcher.operations.reports import health, overview
 from dispatcher.operations.selections import Selection, Share
 from dispatcher.views import Endpoint
 from dispatcher.web.context import services
-from dispatcher.web.pages import formats, forms
+from dispatcher.web.pages import formats, forms, typed_filters
 from dispatcher.web.pages.endpoints import every_endpoint
 from dispatcher.web.pages.log import filters_in
 from dispatcher.web.pages.resending import confirm
@@ -23,7 +23,8 @@ from dispatcher.web.pages.site import actor, customer_pages, show
 
 _MISSED = ("failed", "skipped", "pending")
 # The log's filters that this form has no field for, and carries along.
-_KEPT = ("event", "reference", "channel", "cause", "replay", "recovery", "outcome")
+_TYPED, _EXACT = ("event", "reference"), ("channel", "cause", "replay", "recovery", "outcome")
+_KEPT = _TYPED + _EXACT
 
 
 @customer_pages.route("/recover", methods=["GET", "POST"])
@@ -87,8 +88,9 @@ def _selection(form: MultiDict[str, str], chosen: list[Endpoint]) -> Selection:
     values = {
         "include": include,
         "filters": documents.convert(
-            {**forms.filled(form, *_KEPT), **forms.past_period(form)}, DeliveryQuery
+            {**forms.filled(form, *_EXACT), **forms.past_period(form)}, DeliveryQuery
         ),
+        "matches": typed_filters.matches_in(forms.carried(form, *_TYPED)),
         "types": forms.words(form.get("types", "")) or None,
         "endpoints": [each.id for each in chosen],
     }
