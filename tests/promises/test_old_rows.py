@@ -186,5 +186,25 @@ def test_what_waited_past_its_retention_gets_a_weeks_warning(database_url, tmp_p
         assert clock.after(6 * 86400) < datetime.fromisoformat(expires_at) < clock.after(7 * 86400)
 
 
+def test_a_recovery_that_the_last_release_left_halfway_is_finished_once(database_url, tmp_path, sink):
+    (old := tmp_path / "old").mkdir()
+    released.export(old, released.LATEST)
+    with Redis(old) as redis:
+        port = free_port()
+        env = environment(**installation(database_url, redis), PORT=port)
+        subprocess.run([*released.COMMAND, "migrate"], env=env, cwd=old, check=True)
+        with Process([*released.COMMAND, "web"], old / "web.log", env=env, cwd=old) as web:
+            web.wait_until(lambda: is_listening(port))
+            customer, hook = Customer(Api(f"http://127.0.0.1:{port}", ADMIN_KEY)), sink.hook()
+            events = customer.emit_many(60)
+            wanted = {"since": "2020-01-01T00:00:00Z", "include": ["unrouted"]}
+            begun = customer.api.post(f"/v1/endpoints/{customer.endpoint(hook)['id']}/recover", wanted)
+    assert 0 < begun["done"] < 60
+    with Stack(database_url, tmp_path) as stack:
+        wait_for(lambda: stack.api.get(f"/v1/recoveries/{begun['id']}")["outcome"] == "succeeded")
+        assert stack.api.get(f"/v1/recoveries/{begun['id']}")["done"] == 60
+    assert sorted(hook.event_ids) == [each["id"] for each in events]
+
+
 def blank(column):
     return column.type.python_type()

@@ -31,5 +31,6 @@ def upgrade() -> None:
     op.execute("UPDATE webhook_recoveries SET collected = done")
     # The stages have other numbers now. One that starts again passes over what it has sent.
     op.execute(
-        "UPDATE webhook_recoveries SET stage = 0, cursor = NULL WHERE finished_at IS NULL AND stage > 0"
+        "UPDATE webhook_recoveries SET stage = 0, cursor = NULL"
+        " WHERE finished_at IS NULL AND (stage > 0 OR CAST(cursor AS text) LIKE '[%')"
     )
