@@ -275,8 +275,8 @@ class DeliveryDetail(Delivery, kw_only=True):
 class Recovery(Struct, kw_only=True):
     """`id` is null for a dry run. It has queued `done` of the `count` deliveries again, or dismissed them.
 
-    Of all `count`, `succeeded` have arrived, `failed` have not, `pending` are waiting, and `left_out` are no
-    longer in the log or in the endpoint's subscription. `outcome` is `succeeded` only if all have arrived.
+    Of all `count`, `succeeded` have arrived, `failed` have not, `pending` are waiting, and `left_out` could
+    not be found again. `outcome` is `succeeded` only if all have arrived.
     """
 
     id: str | None

@@ -45,7 +45,7 @@ CAUSES = {
     "payload_erased": "Cancelled, because the event's data was erased.",
     "unsubscribed": "Cancelled, because the endpoint no longer wants its type, channels or data.",
     "expired": "Cancelled, because it was still waiting when the event's retention ended.",
-    "cancelled": "Cancelled on request.",
+    "cancelled": "Cancelled on request, or its replay was.",
     "dismissed": "It had failed, and was dismissed.",
 }
 _LABELS = {"dns_error": "DNS error", "tls_error": "TLS error", "internal_error": "Our own error"}

@@ -124,6 +124,7 @@ def hand_out(
 
 def acknowledge(connection: Connection, fetched_at: Mapping[str, datetime], now: datetime) -> None:
     locked = State.all(connection, _LOCK, {"deliveries": fetched_at})
+    recovered.keep_past_states(connection, (each for each in locked if each.status != "succeeded"), now)
     _change(connection, [states.after_acknowledgement(each, fetched_at[each.id], now) for each in locked])
 
 
@@ -160,14 +161,16 @@ def settle(
     """Leaves out an attempt whose lease has passed to another: its result is late and changes nothing."""
     locked = State.all(connection, _LOCK, {"deliveries": [each.lease.delivery.id for each in made]})
     leased = {(state.id, state.lease_id): state for state in locked}
-    changes, settled = [], []
+    changes, settled, arrived = [], [], []
     for attempt in made:
         if state := leased.get((attempt.lease.delivery.id, attempt.lease.id)):
             changes.append(after := states.after_attempt(state, attempt, now))
+            arrived += [state] * (state.status != after["status"] == "succeeded")
             has_just_failed = (state.status, after["status"]) == ("pending", "failed")
             settled.append(
                 Settled(attempt, after["status"], after["next_attempt_at"], has_just_failed, state.erased)
             )
+    recovered.keep_past_states(connection, arrived, now)  # Some were stopped while in flight.
     if is_damaged:
         _change(connection, changes)
     else:
@@ -252,7 +255,9 @@ def restart(
         due, position = schedule.place(now, position, deliver_at)
         again |= {"next_attempt_at": due, "position": position, "deliver_at": deliver_at}
         changes.append({"id": row.id, **fresh, **again})
-    recovered.remember(connection, [each for each in found.values() if not each.next_attempt_at], now)
+    ended = [each.id for each in found.values() if not each.next_attempt_at]
+    recovered.freeze_outcomes(connection, among(deliveries.c.id, ended))
+    recovered.keep_past_states(connection, found.values(), now)
     _change(connection, changes)
     if trigger == "resend":  # Those that merged too.
         _change(connection, [{"id": each, "resent_at": now} for each in found])
@@ -276,7 +281,7 @@ def dismiss(
     connection: Connection, chosen: Sequence[DeliveryAtEndpoint], *only_if: ColumnElement[bool]
 ) -> list[str]:
     found, now = _locked(connection, chosen, deliveries.c.status == "failed", *only_if), clock.now()
-    recovered.remember(connection, list(found.values()), now)
+    recovered.keep_past_states(connection, found.values(), now)
     ended = {"status": "cancelled", "cause": schedule.DISMISSED, "finished_at": now}
     _change(connection, [{"id": each, **ended} for each in found])
     return list(found)
@@ -293,7 +298,10 @@ def withdraw(connection: Connection, which: ColumnElement[bool], cause: str) -> 
     waiting = State.all(connection, _LOCKING.where(which, text(IS_WAITING)).limit(CHUNK))
     status = "skipped" if cause == schedule.ENDPOINT_DISABLED else "cancelled"
     ended = {"status": status, "cause": cause, "finished_at": clock.now()}
-    for was, after in (("pending", ended), ("succeeded", {"replay": "failed", "changed_at": clock.now()})):
+    # A success has a cause only if someone stopped its replay, which an earlier count must respect.
+    by_request = cause if cause == schedule.CANCELLED else None
+    not_replayed = {"replay": "failed", "cause": by_request, "changed_at": clock.now()}
+    for was, after in (("pending", ended), ("succeeded", not_replayed)):
         _change(
             connection,
             # A polling consumer's lease has no owner, and could keep a recovery away for hours.

@@ -1,12 +1,12 @@
 """What has come of a recovery's deliveries, and what recoveries must remember when one is changed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from datetime import datetime
 
-from sqlalchemy import Connection, case, func, select
+from sqlalchemy import ColumnElement, Connection, case, func, select
 
 from dispatcher.core.states import State
-from dispatcher.store.statements import among, insert_many
+from dispatcher.store.statements import insert_many
 from dispatcher.store.tables import deliveries, past_states, recovered
 
 _status = deliveries.c.status
@@ -17,11 +17,15 @@ _PRESENT = func.coalesce(
 OUTCOME = func.coalesce(recovered.c.outcome, _PRESENT)
 
 
-def remember(connection: Connection, ended: Sequence[State], now: datetime) -> None:
-    """Before ended deliveries are resent or dismissed, which must rewrite no earlier count or outcome."""
+def freeze_outcomes(connection: Connection, which: ColumnElement[bool]) -> None:
+    """Before these ended deliveries are resent or removed, which must rewrite no earlier outcome."""
     present = select(_PRESENT).where(deliveries.c.id == recovered.c.delivery_id).scalar_subquery()
-    theirs = among(recovered.c.delivery_id, [each.id for each in ended]), recovered.c.outcome.is_(None)
+    theirs = recovered.c.delivery_id.in_(select(deliveries.c.id).where(which)), recovered.c.outcome.is_(None)
     connection.execute(recovered.update().where(*theirs).values(outcome=present))
+
+
+def keep_past_states(connection: Connection, changing: Iterable[State], now: datetime) -> None:
+    """Of those that had ended, so that an earlier count still finds them."""
     rows = [
         {
             "delivery_id": each.id,
@@ -31,6 +35,7 @@ def remember(connection: Connection, ended: Sequence[State], now: datetime) -> N
             "cause": each.cause,
             "replay": each.replay,
         }
-        for each in ended
+        for each in changing
+        if not each.next_attempt_at
     ]
     insert_many(connection, past_states, rows)

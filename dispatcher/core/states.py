@@ -76,6 +76,7 @@ class State(Record, frozen=True):
     lease_until: datetime | None
     replay: str | None
     changed_at: datetime | None
+    restarted_at: datetime | None
     last_attempt_at: datetime | None
 
 
@@ -137,7 +138,8 @@ def after_attempt(state: State, attempt: Attempt, now: datetime) -> dict[str, An
         due = now + timedelta(seconds=decision.retry_in)
         return after | {"next_attempt_at": due, "trigger": "retry", "actor": None}
     if is_replay:
-        return after | {"replay": "succeeded" if outcome.is_success else "failed", "changed_at": now}
+        ended = {"replay": "succeeded", "cause": None} if outcome.is_success else {"replay": "failed"}
+        return {**after, **ended, "changed_at": now}
     if after["status"] == "pending":
         return after | {
             "status": "cancelled" if outcome.result == "cancelled" else "failed",
@@ -170,7 +172,7 @@ def after_handing_out(state: State, attempt_id: str, until: datetime, settings: 
 
 def after_acknowledgement(state: State, fetched_at: datetime, now: datetime) -> dict[str, Any]:
     """However late it comes. But it does not stand for a resend that was asked for after the fetch."""
-    is_overtaken = state.resent or (state.changed_at or fetched_at) > fetched_at
+    is_overtaken = state.resent or (state.restarted_at or fetched_at) > fetched_at
     waits = state.next_attempt_at if is_overtaken else None
     replay = "pending" if waits else state.replay
     if not is_overtaken and state.replay:

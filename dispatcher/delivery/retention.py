@@ -9,7 +9,7 @@ from sqlalchemy import Column, ColumnElement, Connection, exc, exists, select, t
 from dispatcher.base import clock, ids, pacing
 from dispatcher.base.errors import outage_reason
 from dispatcher.base.logs import log
-from dispatcher.core import lifecycle, schedule
+from dispatcher.core import lifecycle, recovered, schedule
 from dispatcher.operations import expiry
 from dispatcher.services import Services
 from dispatcher.store import failures, paging
@@ -84,6 +84,7 @@ def _remove_before(services: Services, cutoff: datetime, *conditions: ColumnElem
         try:
             with connection.begin_nested():
                 finished = expire(connection, [row.id for row in rows])
+                recovered.freeze_outcomes(connection, among(deliveries.c.event_id, finished))
                 connection.execute(events.delete().where(among(events.c.id, finished)))
         except exc.DBAPIError as error:
             if failures.is_outage(error):

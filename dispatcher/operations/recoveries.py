@@ -139,7 +139,8 @@ def running(services: Services, actor: Actor, endpoint_id: str | None = None) ->
 def _views(connection: Connection, reader: Actor, runs: Sequence[Run]) -> list[Recovery]:
     members = (
         select(recovered.c.recovery_id, OUTCOME.label("outcome"))
-        .join_from(recovered, deliveries, deliveries.c.id == recovered.c.delivery_id)
+        .outerjoin_from(recovered, deliveries, deliveries.c.id == recovered.c.delivery_id)
+        .where(recovered.c.outcome.is_not(None) | deliveries.c.id.is_not(None))
         .where(among(recovered.c.recovery_id, [run.id for run in runs]))
         .subquery()
     )

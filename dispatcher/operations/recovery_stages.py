@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
-from sqlalchemy import ColumnElement, Connection, Select, case, func, null, or_, select
+from sqlalchemy import ColumnElement, Connection, Select, and_, case, func, null, or_, select
 
 from dispatcher.base import clock, ids
 from dispatcher.core import audit, lifecycle, routing, schedule, svix_notices
@@ -37,6 +37,9 @@ _NOT_ARRIVED: list[State] = [
 ]
 # A worker dates a success before it commits it, so a count may have seen one waiting after its time.
 _COMMIT_DELAY = timedelta(seconds=2)
+_SEARCHED_AT_ONCE = 5000
+# The cursor of a stage that starts again after a rest.
+_AGAIN = ""
 _MOST_STEPS_WHILE_CALLER_WAITS = 16
 
 
@@ -99,15 +102,16 @@ _Stage = Callable[[Connection, Run], _Step]
 
 
 def advance(services: Services, recovery_id: str) -> bool:
-    """Does one chunk, and returns whether to call again. Safe from any number of workers."""
-    return _take_step(services, recovery_id, skip_locked=True) is not None
+    """Does one chunk, and returns whether to call again at once. Safe from any number of workers."""
+    step = _take_step(services, recovery_id, skip_locked=True)
+    return step is not None and step.cursor != _AGAIN
 
 
 def advance_if_small(services: Services, recovery_id: str) -> None:
     """So that its caller hears that it is done. The workers take over at the first full chunk."""
     for _ in range(_MOST_STEPS_WHILE_CALLER_WAITS):
         step = _take_step(services, recovery_id, skip_locked=False)
-        if step is None or step.cursor:
+        if step is None or step.cursor is not None:
             return
 
 
@@ -147,10 +151,10 @@ def _stages(selection: Selection) -> list[_Stage]:
     if selection.hurries:  # Only now, or the deliveries could arrive before they count as sent.
         found.append(_lift_holds)
     if selection.backfilled:
-        found += [*(partial(_backfill, each) for each in selection.backfilled), _collect_backfilled, _act]
+        found += [*(partial(_backfill, each) for each in selection.backfilled), _collect_backfilled]
     if selection.oldest_waiting:
         found += [partial(_collect_arrived, timedelta()), partial(_collect_arrived, _COMMIT_DELAY)]
-    return found
+    return [*found, _act_on_the_rest]
 
 
 def _collect_in(state: State, connection: Connection, run: Run) -> _Step:
@@ -180,41 +184,53 @@ def _collect_backfilled(connection: Connection, run: Run) -> _Step:
         accepted_at >= (filters.since or clock.EPOCH),
         accepted_at < min(filters.until or run.counted_at, run.counted_at),
     )
-    return _collect(connection, run, statement, most=run.count - run.collected)
+    return _collect(connection, run, statement) if run.collected < run.count else _Step()
 
 
 def _collect_arrived(earlier: timedelta, connection: Connection, run: Run) -> _Step:
-    """Waiting ones that have arrived by themselves. No index lists them, so it stops when none is missing."""
-    moment, selection = run.counted_at - earlier, run.chosen
-    statement = selections.within(
-        run.acting,
-        replace(selection, tried=None, status_class=None),
-        deliveries.c.id >= selection.oldest_waiting,
-        deliveries.c.id < ids.floor("dlv", run.counted_at),
-        rarely_false(_has_arrived_since(moment) & selections.was_chosen(selection, moment)),
-    )
-    return _collect(connection, run, statement, most=run.count - run.collected, outcome="succeeded")
+    """Waiting ones that have arrived by themselves.
 
-
-def _collect(
-    connection: Connection,
-    run: Run,
-    statement: Select[Any],
-    most: int | None = None,
-    outcome: str = "pending",
-) -> _Step:
-    """The next chunk of `statement`, without what the count left out."""
-    selection, limit = run.chosen, lifecycle.CHUNK if most is None else min(most, lifecycle.CHUNK)
-    if limit <= 0:
+    No index lists them, so it walks back through the customer's log, and stops when none is missing.
+    """
+    selection, moment, key = run.chosen, run.counted_at - earlier, deliveries.c.id
+    if (missing := min(run.count - run.collected, lifecycle.CHUNK)) <= 0:
         return _Step()
-    collected = select(recovered).where(_of(run), recovered.c.delivery_id == deliveries.c.id)
-    checks = ~collected.exists() if selection.dismiss else ~collected.exists() & _was_sendable(run.counted_at)
-    later = statement.where(deliveries.c.id > (run.cursor or ""), rarely_false(checks))
-    rows = DeliveryAtEndpoint.all(connection, later.order_by(deliveries.c.id).limit(limit))
+    part = [key >= selection.oldest_waiting, key < (run.cursor or ids.floor("dlv", run.counted_at))]
+    theirs = select(key).where(deliveries.c.customer_id == run.customer_id, *part).order_by(key.desc())
+    end = None if selection.ticked else connection.scalar(theirs.offset(_SEARCHED_AT_ONCE).limit(1))
+    has_arrived = rarely_false(_has_arrived_since(moment) & selections.was_chosen(selection, moment))
+    statement = selections.within(
+        run.acting, replace(selection, tried=None, status_class=None), *part, key >= (end or ""), has_arrived
+    )
+    rows, collected = _collect_some(
+        connection, run, statement.order_by(key.desc()).limit(missing), "succeeded"
+    )
+    is_whole = run.collected + collected >= run.count
+    return _Step(None if is_whole else rows[-1].id if len(rows) == missing else end, collected)
+
+
+def _collect(connection: Connection, run: Run, statement: Select[Any]) -> _Step:
+    later = statement.where(deliveries.c.id > (run.cursor or "")).order_by(deliveries.c.id)
+    rows, collected = _collect_some(connection, run, later.limit(lifecycle.CHUNK), "pending")
+    return _Step(rows[-1].id if len(rows) == lifecycle.CHUNK else None, collected)
+
+
+def _collect_some(
+    connection: Connection, run: Run, statement: Select[Any], outcome: str
+) -> tuple[list[DeliveryAtEndpoint], int]:
+    """Returns the rows that it read, and how many it kept: not those that the count left out."""
+    selection, as_of = run.chosen, run.counted_at
+    checks = [~select(recovered).where(_of(run), recovered.c.delivery_id == deliveries.c.id).exists()]
+    if not selection.dismiss:
+        checks.append(_was_sendable(as_of))
+        if selection.endpoints is None and selection.ticked is None:
+            # Which of its deliveries such an endpoint wanted at the count is no longer known.
+            checks.append(~unindexed(endpoints.c.subscription_changed_at > as_of))
+    rows = DeliveryAtEndpoint.all(connection, statement.where(rarely_false(and_(*checks))))
     unwanted = selections.unwanted(connection, selection, rows)
     kept = [row.id for row in rows if row.id not in unwanted]
     _add(connection, run, kept, outcome=outcome, is_done=False)
-    return _Step(rows[-1].id if len(rows) == limit and len(kept) != most else None, collected=len(kept))
+    return rows, len(kept)
 
 
 def _add(connection: Connection, run: Run, delivery_ids: Sequence[str], **values: Any) -> None:
@@ -241,14 +257,19 @@ def _has_arrived_since(moment: datetime) -> ColumnElement[bool]:
 def _act(connection: Connection, run: Run) -> _Step:
     """Sends or dismisses the next of the collected deliveries, and notes the outcome of the others."""
     selection, member = run.chosen, recovered.c.delivery_id
-    untouched = select(member).where(_of(run), recovered.c.outcome == "pending", member > (run.cursor or ""))
+    untouched = _untouched(run).where(member > (run.cursor or ""))
     chunk = connection.scalars(untouched.order_by(member).limit(lifecycle.CHUNK)).all()
     theirs = DeliveryAtEndpoint.select().where(among(deliveries.c.id, chunk)).order_by(deliveries.c.id)
     rows = {row.id: row for row in DeliveryAtEndpoint.all(connection, theirs)}
+    # Whether these need sending is known only once a worker's attempt has ended.
+    in_flight = {
+        row.id for row in rows.values() if row.lease_id and (row.lease_until or clock.EPOCH) > clock.now()
+    }
+    idle = [row for row in rows.values() if row.id not in in_flight]
     if selection.dismiss:
-        done = lifecycle.dismiss(connection, [*rows.values()], schedule.is_unchanged_since(run.counted_at))
+        done = lifecycle.dismiss(connection, idle, schedule.is_unchanged_since(run.counted_at))
     else:
-        done = _send(connection, run, [*rows.values()])
+        done = _send(connection, run, idle)
     for each in done if selection.ticked is not None else ():
         action = "delivery.dismissed" if selection.dismiss else "delivery.resent"
         record_change(connection, run.acting, action, rows[each])
@@ -259,7 +280,7 @@ def _act(connection: Connection, run: Run) -> _Step:
     noting = recovered.update().where(_of(run))
     connection.execute(noting.where(among(member, done)).values(outcome=None, is_done=True))
     connection.execute(
-        noting.where(among(member, set(chunk) - set(done))).values(
+        noting.where(among(member, {*chunk} - {*done} - in_flight)).values(
             outcome=select(outcome).where(deliveries.c.id == member).scalar_subquery()
         )
     )
@@ -267,17 +288,26 @@ def _act(connection: Connection, run: Run) -> _Step:
     return _Step(cursor, done=len(done), woken={rows[each].endpoint_id for each in done})
 
 
+def _act_on_the_rest(connection: Connection, run: Run) -> _Step:
+    """Those that were collected last, or were in flight."""
+    step = _act(connection, run)
+    is_waiting = step.cursor is None and connection.scalar(_untouched(run).limit(1))
+    return step._replace(cursor=_AGAIN) if is_waiting else step
+
+
+def _untouched(run: Run) -> Select[str]:
+    return select(recovered.c.delivery_id).where(_of(run), recovered.c.outcome == "pending")
+
+
 def _send(connection: Connection, run: Run, rows: Sequence[DeliveryAtEndpoint]) -> list[str]:
     """The conditions are tested under each row's lock, so of two people only one sends it."""
     selection, columns, as_of = run.chosen, deliveries.c, run.counted_at
     unwanted = selections.unwanted(connection, selection, rows)
     able = [row for row in rows if row.id not in unwanted and not schedule.refusal(row.endpoint_status)]
-    # Whoever stopped it since knew more than the count did.
-    is_stopped = unindexed(
-        columns.cause.in_([schedule.CANCELLED, schedule.DISMISSED]), columns.finished_at > as_of
-    )
-    is_needed = ~_has_arrived_since(as_of) & ~is_stopped
     is_unchanged = schedule.is_unchanged_since(as_of)
+    # Whoever stopped it since knew more than the count did.
+    is_stopped = unindexed(columns.cause.in_([schedule.CANCELLED, schedule.DISMISSED]), ~is_unchanged)
+    is_needed = ~_has_arrived_since(as_of) & ~is_stopped
     starts_afresh: ColumnElement[bool] = columns.next_attempt_at.is_(None)
     if selection.ticked is not None:
         starts_afresh |= is_unchanged
@@ -285,7 +315,8 @@ def _send(connection: Connection, run: Run, rows: Sequence[DeliveryAtEndpoint]) 
     sent = lifecycle.restart(
         connection, able, trigger, run.actor, is_needed, starts_afresh, schedule.is_idle()
     )
-    would_gain = is_unchanged | (columns.next_attempt_at > clock.now())
+    # One that is due, and that someone has resent or hurried before, is on its way already.
+    would_gain = columns.changed_at.is_(None) | (columns.next_attempt_at > clock.now())
     return sent + lifecycle.hurry(connection, able, run.actor, is_needed, would_gain)
 
 

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
-from sqlalchemy import ColumnElement, Connection, Select, and_, case, func, null, or_, select
+from sqlalchemy import ColumnElement, Connection, Select, and_, case, func, null, select
 
 from dispatcher.base import clock, ids
 from dispatcher.base.errors import Invalid
@@ -28,7 +28,7 @@ from dispatcher.operations.lookups import Matches
 from dispatcher.services import Services
 from dispatcher.store.rows import DeliveryAtEndpoint, EndpointRow, Subscriber
 from dispatcher.store.statements import among, of_types, rarely_false, unindexed
-from dispatcher.store.tables import deliveries, endpoints, past_states
+from dispatcher.store.tables import deliveries, endpoints, events, past_states
 
 MOST_TICKED = 250
 _MOST_LEFT_OUT = 1000
@@ -269,13 +269,15 @@ def within(actor: Actor, selection: Selection, *others: ColumnElement[bool], **c
 def was_chosen(selection: Selection, as_of: datetime) -> ColumnElement[bool]:
     """Its state at `as_of` is in its row or in `past_states`. If it is in neither, it was waiting then."""
     now, past, filters = deliveries.c, past_states.c, selection.filters
+    # A resend clears the delivery's own time.
+    its_events = select(events.c.deliver_at).where(events.c.id == now.event_id).correlate(deliveries)
+    scheduled_for = case((now.resent_at > as_of, its_events.scalar_subquery()), else_=now.deliver_at)
 
     def is_chosen(status: ColumnElement[Any], cause: ColumnElement[Any], replay: ColumnElement[Any]) -> Any:
         waits = unindexed((status == "pending") | (replay == "pending"))
         is_included: ColumnElement[bool] = status.in_(selection.include)
         if selection.hurries:
-            is_due = or_(now.deliver_at.is_(None), now.deliver_at <= as_of)
-            is_included = case((waits, is_due), else_=is_included)
+            is_included = case((waits, ~unindexed(scheduled_for > as_of)), else_=is_included)
         return and_(
             is_included,
             *[cause == filters.cause] * bool(filters.cause),

@@ -31,13 +31,19 @@ class History:
         self.people = [(self.portal, ""), (staff, f"customers/{self.customer.id}/")]
         # The server's record: each request's event, and the status that it answered.
         self.record, self.answers = [], {"order.paid": 404, "user.created": 500}
-        self.endpoint, self.status = self.customer.endpoint(sink.hook(self.serve)), "active"
+        self.endpoint, self.status = self.customer.endpoint(self.new_hook(), max_concurrency=1), "active"
         self.counts, self.confirmed, self.stopped_after = [], [], {}
 
-    def serve(self, request):
-        status = self.answers[request.json["type"]]
-        self.record.append((request.event_id, status))
-        return status
+    def new_hook(self):
+        """`lately` has its answers since the endpoint was last changed or enabled, which wipes its health."""
+        lately = self.lately = []
+
+        def serve(request):
+            lately.append(status := self.answers[request.json["type"]])
+            self.record.append((request.event_id, status))
+            return status
+
+        return self.sink.hook(serve)
 
     def answered(self, delivery, since=0):
         return [status for event_id, status in self.record[since:] if event_id == delivery["event"]]
@@ -69,11 +75,13 @@ class History:
         skip_the_wait(self.stack, self.endpoint)
 
     def change_status(self):
+        if self.status == "disabled":
+            self.lately.clear()
         others = ["paused", "disabled"] if self.status == "active" else ["active"]
         self.status = self.customer.change(self.endpoint, status=self.random.choice(others))["status"]
 
     def edit(self):
-        self.customer.change(self.endpoint, url=self.sink.hook(self.serve).url)
+        self.customer.change(self.endpoint, url=self.new_hook().url)
 
     def resend_one(self):
         for each in self.some(self.status != "disabled", "failed", "skipped", "cancelled"):
@@ -104,15 +112,19 @@ class History:
             return
         count = self.random.choice(waiting)
         before, start = self.at_rest(lambda: len(self.record))
+        credited = self.credited()
         page = count.person.post(count.path, **count.form)
+        wait_for(lambda: recovery_of(self.customer, page)["finished_at"])
         after, (recovery, shown) = self.at_rest(
             lambda: (recovery_of(self.customer, page), count.person.again(page))
         )
         self.confirmed.append((count, page))
+        needed = Counter()
         for each, was in before.items():
             is_stopped = was["state"] == "cancelled" and self.stopped_after[each] > self.counts.index(count)
             if each in count.members and was["state"] != "delivered" and not is_stopped:
                 assert self.answered(was, start) or after[each]["state"] in ("held", "paused"), was
+                needed[was["state"]] += 1
             elif was["state"] not in _UNFINISHED:
                 assert not self.answered(was, start), was
         arrived = {each for each in count.members if 200 in self.answered(after[each])}
@@ -127,22 +139,38 @@ class History:
             if members and name != "pending":
                 assert members <= set(listed(count.person.get(link(shown, f"{len(members)} {label}"))))
         assert (badges(shown.text)[0][0] == "good") == (arrived == count.members)
+        # Those that were held or paused may have been due already.
+        assert needed.total() - needed["held"] - needed["paused"] <= recovery["done"] <= needed.total()
+        assert self.credited() - credited == recovery["done"]
+
+    def credited(self):
         entries = self.customer.api.every("/v1/audit-log", customer=self.customer.id)
-        credited = [each["after"]["count"] for each in entries if "recovery" in (each["after"] or {})]
-        assert count.path.endswith("resend") or credited[0] == recovery["done"]
-        assert recovery["done"] <= sum(before[each]["state"] != "delivered" for each in count.members)
+        resends = [each for each in entries if each["action"] in ("delivery.resent", "endpoint.recovered")]
+        return sum(each["after"].get("count", 1) for each in resends)
+
+    def expected_health(self, states):
+        if self.status != "active":
+            return {self.status.capitalize()}
+        if self.lately and self.lately[-1] != 200:
+            return {"Failing"}
+        if set(self.lately) <= {200} or states["failed"] + states["retrying"] < 3:
+            return {"Healthy"}
+        is_half = 2 * (states["failed"] + states["retrying"]) >= states.total()
+        # Three retries are trouble too, if each has failed twice since it was last resent.
+        return {"Partly failing"} if is_half else {"Healthy", *["Partly failing"] * (states["retrying"] >= 3)}
 
     def read_everything(self):
         return (
             self.portal.get("deliveries"),
             self.portal.get(),
             self.customer.api.get(f"/v1/endpoints/{self.endpoint['id']}/stats"),
+            self.expected_health(Counter(each["state"] for each in self.customer.deliveries())),
             shown_health(self.staff, self.customer, self.endpoint),
             [(recovery_of(self.customer, page), count.person.again(page)) for count, page in self.confirmed],
         )
 
     def check(self):
-        rows, (log, home, stats, health, outcomes) = self.at_rest(self.read_everything)
+        rows, (log, home, stats, expected_health, health, outcomes) = self.at_rest(self.read_everything)
         for each in rows.values():
             answers = self.answered(each)
             assert (each["attempt_count"], each["last_status_code"]) == (len(answers), [None, *answers][-1])
@@ -161,9 +189,7 @@ class History:
         assert [int(each) for each in re.findall(r'data-label="\w+">\s*<[^>]*>(\d+)', home.text)] == numbers
 
         [label] = health
-        assert label == self.status.capitalize() or self.status == "active"
-        assert label != "Failing" or self.record[-1][1] != 200
-        assert label != "Partly failing" or states["failed"] + states["retrying"] + states["held"] >= 3
+        assert label in expected_health
 
         for (count, _), (recovery, page) in zip(self.confirmed, outcomes, strict=True):
             arrived = sum(200 in self.answered(rows[each]) for each in count.members)
@@ -195,7 +221,7 @@ def test_every_count_label_and_outcome_agrees_with_the_servers_record(seed, pati
     for number, step in enumerate(history.random.choices(list(weights), weights.values(), k=_STEPS), 1):
         step()
         history.at_rest()
-        if number % 5 == 0:
+        if number % 3 == 0:
             history.check()
     if history.status == "disabled":
         history.change_status()

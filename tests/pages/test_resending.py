@@ -45,7 +45,7 @@ def test_two_confirmations_of_the_same_rows_and_a_repeat_of_either_send_each_onc
     customer.settle()
     second = words(support.post("resend", **theirs))
     assert "Delivered 3 delivered" in second
-    assert "3 deliveries had been delivered, resent or stopped since the count" in second
+    assert "This recovery did not send 3 deliveries" in second
     assert portal.post("resend", **ours).url == first.url
     assert [each["attempt_count"] for each in customer.settle()] == [2, 2, 2]
     assert len(hook.requests) == 6

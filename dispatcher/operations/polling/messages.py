@@ -120,6 +120,8 @@ def _hand_out(
     waiting = schedule.available(connection, endpoint.id, endpoint.ordered, limit, lock=True)
     if spent := [each.id for each in waiting if each.tries >= most_tries]:
         failed = lifecycle.give_up(connection, spent)
+        failure = {"last_failed_at": now, "last_cause": UNACKNOWLEDGED}
+        connection.execute(endpoints.update().where(endpoints.c.id == endpoint.id), failure)
         drafts = [
             draft
             for each in failed

@@ -18,6 +18,7 @@ from dispatcher.core import schedule
 from dispatcher.core.access import Actor, visible
 from dispatcher.operations.deliveries import has_status
 from dispatcher.operations.reports import backlogs
+from dispatcher.rules.outcomes import UNACKNOWLEDGED
 from dispatcher.services import Services
 from dispatcher.store.paging import COUNT_UP_TO
 from dispatcher.store.records import Record
@@ -66,6 +67,8 @@ class _Endpoint(Record, frozen=True):
 
     @property
     def has_failed_lately(self) -> bool:
+        if self.kind == POLL and self.due_at:  # A consumer fails by silence, which sets no time.
+            return True
         return (self.last_failed_at or clock.EPOCH) > clock.after(-_LATELY_SECONDS)
 
     @property
@@ -76,7 +79,9 @@ class _Endpoint(Record, frozen=True):
 
     @property
     def remedy(self) -> str:
-        return causes.remedy(self.last_cause, is_webhook=self.kind == "http")
+        return causes.remedy(
+            UNACKNOWLEDGED if self.kind == POLL else self.last_cause, is_webhook=self.kind == "http"
+        )
 
 
 class _Measure(NamedTuple):
@@ -188,7 +193,8 @@ def _measured(endpoint: _Endpoint, measure: _Measure) -> Health:
     if summary and endpoint.has_failed_lately:
         summary += f" {causes.describe(endpoint.last_cause)}" * bool(endpoint.last_cause)
         next_step = f"{endpoint.remedy} Then recover what it missed."
-        return Health("partly_failing", summary, next_step, endpoint.last_failed_at)
+        state: HealthState = "failing" if measure.unsuccessful == measure.latest else "partly_failing"
+        return Health(state, summary, next_step, endpoint.last_failed_at or endpoint.due_at)
     if measure.waiting and endpoint.due_at and (delay := _delay(endpoint, measure.waiting)):
         why, next_step = delay
         return Health(

@@ -13,7 +13,6 @@ from dispatcher.contract.text import plural
 from dispatcher.core import interests, schedule, sending
 from dispatcher.core.delivery_state import ShownDelivery
 from dispatcher.rules.outcomes import TRANSFORMATION_CANCELLED, TRANSFORMATION_FAILED
-from dispatcher.store import packed_headers
 from dispatcher.store.rows import POLL, EndpointRow, EventHead
 from dispatcher.store.tables import IS_WAITING, attempts, deliveries, endpoints
 from dispatcher.views import Verdict
@@ -135,21 +134,19 @@ def _of_delivery(connection: Connection, delivery: ShownDelivery, endpoint: Endp
 
 def _where_to_look(connection: Connection, delivery: ShownDelivery) -> str:
     """By what was sent, since the endpoint may have begun or stopped batching since."""
-    if delivery.kind != "http":
-        return f"Look in the consumer's logs for the event's id, {delivery.event_id}."
     arrived = _last_attempt(connection, delivery, attempts.c.error.is_(None))
-    if not (arrived and arrived.batch_size):
-        return f"Look in the receiving server's logs for webhook-id {delivery.event_id}."
-    headers = packed_headers.unpack(arrived.packed_headers, arrived.id) if arrived.packed_headers else None
-    batch_id = (headers or arrived.request_headers)["webhook-id"]
-    return (
-        f"Look in the receiving server's logs for webhook-id {batch_id}."
-        f" That was a batch of {arrived.batch_size}, in which this event has the id {delivery.event_id}."
-    )
+    if arrived and arrived.batch_id:
+        return (
+            f"Look in the receiving server's logs for webhook-id {arrived.batch_id}."
+            f" That was a batch of {arrived.batch_size}, in which this event has the id {delivery.event_id}."
+        )
+    if delivery.kind != "http" or (arrived and arrived.batch_size):
+        return f"Look in the consumer's logs for the event's id, {delivery.event_id}."
+    return f"Look in the receiving server's logs for webhook-id {delivery.event_id}."
 
 
 def _last_attempt(connection: Connection, delivery: ShownDelivery, *conditions: ColumnElement[bool]) -> Any:
-    its = select(*attempts.c["id", "error_code", "batch_size", "packed_headers", "request_headers"])
+    its = select(*attempts.c["id", "error_code", "batch_size", "batch_id"])
     found = connection.execute(its.where(attempts.c.delivery_id == delivery.id, *conditions))
     return max(found, key=lambda each: each.id, default=None)
 
