@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from typing import Literal
 
 import msgspec
-from sqlalchemy import Connection, exists, select
+from sqlalchemy import Connection, select
 
 from dispatcher.base import clock
 from dispatcher.base.settings import Settings
@@ -25,10 +25,12 @@ HEALTH = "health"
 # An address follows it. The news is for that reader alone, who was added after the others were told.
 FOR_NEW_READER = "for "
 # Mending wipes the endpoint's own record, so only its story shows that the next success is a recovery.
-AWAITS_SUCCESS = exists().where(
-    alerts.c.endpoint_id == endpoints.c.id,
-    alerts.c.topic == HEALTH,
-    alerts.c.state["condition"].as_string() == "mended",
+# Not EXISTS, which PostgreSQL may answer by reading every story once.
+AWAITS_SUCCESS = (
+    select(alerts.c.state["condition"].as_string())
+    .where(alerts.c.endpoint_id == endpoints.c.id, alerts.c.topic == HEALTH)
+    .scalar_subquery()
+    == "mended"
 )
 _IS_BROKEN = (endpoints.c.status.in_(["active", "paused"]) & endpoints.c.failing_announced) | (
     (endpoints.c.status == "disabled") & endpoints.c.disabled_reason.in_(["gone", "failing"])

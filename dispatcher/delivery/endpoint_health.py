@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 import msgspec
-from sqlalchemy import Connection, or_
+from sqlalchemy import Connection
 
 from dispatcher.base.settings import Settings
 from dispatcher.core import alerts, audit, lifecycle, notices, schedule, svix_notices
@@ -20,14 +20,13 @@ from dispatcher.store.statements import among, update_many
 from dispatcher.store.tables import endpoints
 
 # A success at a healthy endpoint changes nothing, so it takes no lock that workers would share.
-_LOCK = (
+_MAY_CHANGE = among(endpoints.c.id, "failed") | endpoints.c.failing_since.is_not(None)
+_LOCK, _LOCK_WITH_MAIL = (
     EndpointHealth.select()
-    .where(
-        among(endpoints.c.id, "endpoints"),
-        or_(among(endpoints.c.id, "failed"), endpoints.c.failing_since.is_not(None), alerts.AWAITS_SUCCESS),
-    )
+    .where(among(endpoints.c.id, "endpoints"), condition)
     .order_by(endpoints.c.id)
     .with_for_update(key_share=True)
+    for condition in (_MAY_CHANGE, _MAY_CHANGE | alerts.AWAITS_SUCCESS)
 )
 
 
@@ -37,7 +36,7 @@ class Effects(NamedTuple):
     notices: list[Draft]
 
 
-def lock(connection: Connection, made: Sequence[Attempt]) -> list[EndpointHealth]:
+def lock(connection: Connection, settings: Settings, made: Sequence[Attempt]) -> list[EndpointHealth]:
     """The endpoints whose health these attempts may change."""
     affected = {
         "endpoints": {each.lease.delivery.endpoint_id for each in made},
@@ -47,7 +46,7 @@ def lock(connection: Connection, made: Sequence[Attempt]) -> list[EndpointHealth
             if each.outcome.disables or not each.outcome.is_success
         },
     }
-    return EndpointHealth.all(connection, _LOCK, affected)
+    return EndpointHealth.all(connection, _LOCK_WITH_MAIL if settings.smtp_url else _LOCK, affected)
 
 
 def update(

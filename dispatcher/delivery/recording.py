@@ -87,7 +87,7 @@ def _record(
     settings: Settings, made: Sequence[Attempt], connection: Connection, *, is_damaged: bool = False
 ) -> tuple[dict[str, Recorded], Offer]:
     now = clock.now()
-    unhealthy = endpoint_health.lock(connection, made)
+    unhealthy = endpoint_health.lock(connection, settings, made)
     every = [each for first in made for each in (first, *first.companions)]
     settled = lifecycle.settle(connection, every, now, is_damaged=is_damaged)
     erased = {batches.first_of(each.attempt.id) for each in settled if each.erased}
