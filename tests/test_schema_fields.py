@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from dispatcher.rules.schema_fields import listing
 
 
@@ -110,3 +112,31 @@ def test_a_tuple_is_listed_by_position():
 def test_draft_4_says_with_a_boolean_that_a_bound_is_exclusive():
     bounds = {"minimum": 0, "exclusiveMinimum": True, "maximum": 5, "exclusiveMaximum": False}
     assert rows({"properties": {"n": bounds}})[0][3] == [("More than", ["0"]), ("At most", ["5"])]
+
+
+def with_choices(count, choice):
+    groups = [{"anyOf": [choice(f"p{2 * n}"), choice(f"p{2 * n + 1}")]} for n in range(count)]
+    return {"properties": {f"p{n}": {"type": "string"} for n in range(30)}, "allOf": groups}
+
+
+@pytest.mark.parametrize("count", [1, 6, 12])
+def test_a_choice_of_required_names_is_a_condition_and_no_form(count):
+    schema = with_choices(count, lambda name: {"required": [name]})
+    assert rows(schema) == [(f"p{n}", "string", False, []) for n in range(30)]
+    found = listing(json.dumps({"properties": {"a": schema}}).encode())
+    assert (len(found.fields), found.is_cut) == (31, False)
+    assert found.fields[0].rules == [("The schema has further conditions", [])]
+
+
+def test_a_name_that_only_such_a_choice_has_is_listed():
+    either = {"oneOf": [{"required": ["a"]}, {"required": ["b"], "title": "By b"}]}
+    assert rows(either) == [("a", "any", False, []), ("b", "any", False, [])]
+    assert rows({"anyOf": [{"required": ["a"]}]}) == [("a", "any", True, [])]
+
+
+@pytest.mark.parametrize("count", [6, 12])
+def test_choices_that_multiply_hide_no_shared_field(count):
+    schema = with_choices(count, lambda name: {"properties": {name: {"maxLength": 1}}})
+    found = listing(json.dumps({"properties": {"a": schema, "z": {}}}).encode())
+    assert [each.path for each in found.fields] == ["a", *(f"a.p{n}" for n in range(30)), "z"]
+    assert (found.is_cut, len(rows(schema))) == (True, 30)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from dispatcher.contract.documents import encode_exactly, parse_exactly
-from dispatcher.rules.schema_merging import DEEPEST, Merged, Reader, TooLarge
+from dispatcher.rules.schema_merging import DEEPEST, SOME_REQUIRED, Merged, Reader, TooLarge
 
 # A phrase and its values.
 Rule = tuple[str, tuple[str, ...]]
@@ -24,9 +24,10 @@ _RULES: dict[str, list[tuple[str, str, Callable[..., Any] | None]]] = {
 }
 _CONDITIONS = (
     *("not", "if", "contains", "propertyNames", "patternProperties", "dependencies", "dependentRequired"),
-    *("dependentSchemas", "$dynamicRef", "$recursiveRef"),
+    *("dependentSchemas", "$dynamicRef", "$recursiveRef", SOME_REQUIRED),
 )
-_OF_OBJECTS, _OF_ARRAYS = {"properties", "required", "additionalProperties"}, {"items", "prefixItems"}
+_OF_OBJECTS = {"properties", "required", "additionalProperties", SOME_REQUIRED}
+_OF_ARRAYS = {"items", "prefixItems"}
 
 
 class Field(NamedTuple):

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from functools import cached_property, lru_cache
+from math import prod
 from typing import Any
 
 import jsonschema_rs
@@ -12,6 +13,10 @@ from dispatcher.rules.schema_references import Resolver
 Node = dict[str, Any]
 
 DEEPEST = 30
+# A keyword of our own, for the names in a choice such as `anyOf: [{required: [a]}, {required: [b]}]`.
+SOME_REQUIRED = "some required"
+# How many times further choices may multiply the forms of a schema's longest one.
+_MOST_COMBINATIONS = 8
 # References can make a small schema describe billions of fields.
 _MOST_STEPS = 100_000
 _STEPS_TO_COMPILE = 20
@@ -55,6 +60,7 @@ class Reader:
         elif isinstance(node, dict):
             own = self._in_force(node)
             self.spend(len(own) + len(_named(own, "properties")) + len(_listed(own, "required")))
+            self.spend(len(_listed(own, SOME_REQUIRED)))
             referred = [self._resolver.target(node)] if isinstance(node.get("$ref"), str) else []
             for each in referred + _listed(own, "allOf"):
                 yield from self.parts(each, depth + 1)
@@ -81,6 +87,10 @@ class Reader:
                 own[exclusive] = own.pop(bound)
         if isinstance(own.get("items"), list):
             own["prefixItems"], own["items"] = own["items"], own.get("additionalItems", True)
+        for keyword in ("oneOf", "anyOf"):
+            if len(choice := _listed(own, keyword)) > 1 and all(map(_only_requires, choice)):
+                names = [name for each in own.pop(keyword) for name in _listed(each, "required")]
+                own[SOME_REQUIRED] = _listed(own, SOME_REQUIRED) + names
         return self._keywords.setdefault(id(node), own)
 
 
@@ -99,7 +109,13 @@ class Merged:
 
     @cached_property
     def forms(self) -> list["Merged"]:
-        """One for each way to choose among `oneOf` and `anyOf` that some value can fit."""
+        """One for each way to choose among `oneOf` and `anyOf` that some value can fit.
+
+        Where there are too many ways, only what they share is left.
+        """
+        if prod(sorted(map(len, self._choices))[:-1]) > _MOST_COMBINATIONS:
+            self.reader.has_given_up = True
+            return Merged(self.reader, self.parts, []).forms
         return list(self._forms(0))
 
     def _forms(self, depth: int) -> Iterator["Merged"]:
@@ -163,7 +179,8 @@ class Merged:
     def names(self) -> list[str]:
         """Of the properties that it describes or requires."""
         described = dict.fromkeys(name for part in self.parts for name in _named(part, "properties"))
-        return list(described | self.required)
+        optional = dict.fromkeys(str(name) for part in self.parts for name in _listed(part, SOME_REQUIRED))
+        return list(described | self.required | optional)
 
     def member(self, name: str) -> "Merged":
         """A part that does not describe the property applies its `additionalProperties` to it."""
@@ -202,6 +219,10 @@ def _matches(pattern: str, name: str) -> bool:
 
 def _choices(parts: list[Node]) -> list[list[Any]]:
     return [found for part in parts for keyword in ("oneOf", "anyOf") if (found := _listed(part, keyword))]
+
+
+def _only_requires(node: Any) -> bool:
+    return isinstance(node, dict) and node.keys() - _ANNOTATIONS == {"required"}
 
 
 def _listed(node: Node, keyword: str) -> list[Any]:
