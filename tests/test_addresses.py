@@ -28,7 +28,15 @@ def test_a_pasted_address_is_the_bare_one(pasted):
 
 
 @pytest.mark.parametrize(
-    "address", ["o'neil+ops@example.com", "root@localhost", "用户@例子.中国", "a%41@b.c"]
+    "address",
+    [
+        "o'neil+ops@example.com",
+        "root@localhost",
+        "用户@例子.中国",
+        "a%41@b.c",
+        "a@डाक.भारत",
+        "a@x-1.münchen.de",
+    ],
 )
 def test_an_unusual_address_is_left_alone(address):
     assert addresses.read_one(address) == address
@@ -48,6 +56,24 @@ def test_an_unusual_address_is_left_alone(address):
 )
 def test_what_is_not_clearly_one_address_is_refused(typed, said):
     with pytest.raises(Invalid, match=said):
+        addresses.read_one(typed)
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        *(
+            "«bob@example.com»",
+            "{bob@example.com}",
+            "*bob@example.com*",
+            "bob@example.com…",
+            "bob@example.com|",
+        ),
+        *("bob@example.com#", "bob@example..com", "bob@.example.com", "bob@example.com-", "bob@example.com_"),
+    ],
+)
+def test_an_address_needs_a_real_domain(typed):
+    with pytest.raises(Invalid, match="needs a domain"):
         addresses.read_one(typed)
 
 

@@ -1,6 +1,7 @@
 """E-mail addresses as people paste them from a mail program, a link or a sentence."""
 
 import re
+import unicodedata
 from urllib.parse import unquote
 
 from dispatcher.base.errors import Invalid
@@ -16,7 +17,7 @@ _MAILTO = re.compile(r'mailto:([^\s?<>()"]*)(?:\?[^\s<>()"]*)?')
 _NAME = re.compile(r'(?:"[^"\n]{0,200}"[ \t]?|(?<![^\s,;>])[^\n,;<>@"]{0,200})(?=<)')
 _COMMENT = re.compile(r"\([^()@]{0,200}\)")
 _WORD = re.compile(r'[^\s,;<>()\[\]"`\u2018\u201c\u201d]+')
-_ADDRESS = re.compile(r"[^@:\\]+@[^@:\\/?!]+")
+_ADDRESS = re.compile(r"[^@:\\]+@[^@]+")
 
 
 def read_list(typed: str) -> list[str]:
@@ -39,4 +40,16 @@ def read_one(typed: str, field: str = "email") -> str:
         raise Invalid("is not valid. Use an address such as ada@example.com.", field=field)
     if len(found) > 1:
         raise Invalid(f"has {len(found)} addresses. Give one at a time.", field=field)
+    if not all(map(_is_label, found[0].partition("@")[2].split("."))):
+        raise Invalid(
+            "needs a domain such as example.com after the @, with only letters, digits, hyphens and "
+            "single dots. Remove anything around the address.",
+            field=field,
+        )
     return found[0]
+
+
+def _is_label(text: str) -> bool:
+    """Of a domain in any script. Some write their vowels as marks, which `isalnum` refuses."""
+    kinds = {unicodedata.category(each)[0] for each in text.replace("-", "")}
+    return bool(text) and text == text.strip("-") and kinds <= {"L", "M", "N"}
