@@ -92,6 +92,19 @@ def test_the_requests_work_when_pasted_at_once_and_again_whatever_the_endpoint_a
                 shell.run("\n".join(walkthrough.commands(stack, hook).values()))
 
 
+def test_the_requests_leave_what_the_quick_start_made(sink, tmp_path):
+    with Stack(f"sqlite:///{tmp_path}/test.db", tmp_path) as stack, walkthrough.Shell(stack) as shell:
+        theirs = {
+            "/v1/customers/acme": {"name": "Ours"},
+            "/v1/event-types/invoice.paid": {"description": "Ours"},
+        }
+        for path, body in theirs.items():
+            stack.api.call("PUT", path, body)
+        shell.run("\n".join(walkthrough.commands(stack, sink.hook()).values()))
+        for path, body in theirs.items():
+            assert stack.api.get(path).items() >= body.items()
+
+
 def test_each_copy_of_the_first_emit_arrives(sink, tmp_path):
     with Stack(f"sqlite:///{tmp_path}/test.db", tmp_path) as stack, walkthrough.Shell(stack) as shell:
         shown = walkthrough.commands(stack, hook := sink.hook())
