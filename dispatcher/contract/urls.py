@@ -56,7 +56,7 @@ def check_password(typed: str) -> None:
 
 
 @lru_cache(maxsize=20_000)
-def parse(url: str) -> Target:
+def parse(url: str, example: str = "https://example.com/webhooks") -> Target:
     if not url.isprintable():
         raise Invalid("holds a control or invisible character. Remove it.", field="url")
     try:
@@ -65,7 +65,7 @@ def parse(url: str) -> Target:
     except ValueError:
         raise Invalid("has a host or port that is not valid.", field="url") from None
     if parts.scheme not in _DEFAULT_PORTS or not parts.hostname:
-        raise Invalid("must be a full URL, such as https://example.com/webhooks.", field="url")
+        raise Invalid(f"must be a full URL, such as {example}.", field="url")
     if port == 0 or "\\" in parts.netloc:
         raise Invalid("has a host or port that is not valid.", field="url")
     query = f"?{parts.query}" if "?" in url.partition("#")[0] else ""

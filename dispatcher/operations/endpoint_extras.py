@@ -126,7 +126,7 @@ def _oauth2(services: Services, given: inputs.OAuth2, stored: OAuth2 | None) -> 
     values: dict[str, Any] = asdict(given) | {"scopes": " ".join(given.scopes or ()).split() or None}
     try:
         values["token_url"] = unmask_url(given.token_url.strip(), stored.token_url if stored else None)
-        origin = urls.parse(values["token_url"]).origin
+        origin = urls.parse(values["token_url"], example="https://login.example.com/oauth/token").origin
         if urls.mask(values["token_url"])[1]:
             raise Invalid("must not hold a password. The client's secret has a field of its own.")
         if not stored or stored.token_url != values["token_url"]:

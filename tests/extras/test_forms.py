@@ -40,6 +40,27 @@ def test_oauth2_without_a_token_url_is_refused(customer, portal, sink):
         assert "typed: 値" in page.text
 
 
+def test_a_method_without_a_token_url_is_refused_unless_it_is_the_one_that_was_shown(customer, portal, sink):
+    endpoint, by_post = customer.endpoint(sink.hook()), {"auth_method": "client_secret_post"}
+    page = submit(portal, endpoint, "authentication", 422, **by_post)
+    assert refusal(page).startswith("Token URL is required for OAuth2.")
+    submit(portal, endpoint, "authentication", auth_method="client_secret_basic")
+    customer.change(endpoint, oauth2=CLIENT | by_post)
+    submit(portal, endpoint, "authentication", **by_post)
+    assert customer.reread(endpoint)["oauth2"] is None
+
+
+def test_a_refusals_example_suits_its_field(customer, portal, sink):
+    endpoint = customer.endpoint(sink.hook())
+    for form, typed, example in [
+        ("authentication", CLIENT | {"token_url": "login"}, "https://login.example.com/oauth/token"),
+        ("authentication", CLIENT | {"params": "a"}, "audience: https://api.example.com"),
+        ("edit", {"metadata": "a"}, "team: billing"),
+        ("edit", {"headers": "a"}, "X-Team: billing"),
+    ]:
+        assert example in refusal(submit(portal, endpoint, form, 422, **typed))
+
+
 def test_emptying_the_token_url_and_the_client_id_removes_oauth2(customer, portal, sink):
     endpoint = customer.endpoint(sink.hook(), oauth2=CLIENT | {"params": {"a": "1", "b": "2"}})
     left = {"client_secret": "***", "params": "a: 1\r\nb: 2"}

@@ -78,9 +78,11 @@ def _oauth2(current: Endpoint) -> dict[str, Any] | None:
     values, stored = forms.filled(request.form, *_OAUTH2, "scopes", "params"), _as_form(current)
     typed = {name for name, text in values.items() if text.splitlines() != stored[name].strip().splitlines()}
     if "token_url" not in values:
-        if typed or "client_id" in values:
+        shown_method = stored["auth_method"] or "client_secret_basic"
+        if typed or "client_id" in values or request.form.get("auth_method", "") not in ("", shown_method):
             raise Invalid(
-                "is required for OAuth2. To send without OAuth2, empty its other fields too.",
+                "is required for OAuth2. To send without OAuth2, empty its other fields too, "
+                "and leave its authentication method as it was.",
                 field="token_url",
             )
         return None
@@ -99,5 +101,5 @@ def _oauth2(current: Endpoint) -> dict[str, Any] | None:
     if "scopes" in typed:
         values["scopes"] = forms.words(values["scopes"])
     if "params" in typed:
-        values["params"] = forms.pairs(request.form, "params", ":=")
+        values["params"] = forms.pairs(request.form, "params", "audience: https://api.example.com", ":=")
     return values

@@ -133,7 +133,7 @@ def _read(form: _Form, current: Endpoint | None = None) -> dict[str, Any]:
         "description": form.get("description", "").replace("\r\n", "\n").strip(),
         "event_types": _subscription(form, current.event_types if current else None),
         "filter": conditions or None,
-        "headers": forms.pairs(form, "headers"),
+        "headers": forms.pairs(form, "headers", "X-Team: billing"),
         "rate_limit": forms.number(form.get("rate_limit", "")) or None,
         **_names(form, current),
         **_of_kind(form, current),
@@ -176,7 +176,7 @@ def _names(form: _Form, current: Endpoint | None) -> dict[str, Any]:
     # Lines cannot spell every key and value, so untouched ones stay as they are stored.
     stored = forms.as_lines(current.metadata) if current else ""
     if form.get("metadata", "").strip().splitlines() != stored.strip().splitlines():
-        values["metadata"] = forms.pairs(form, "metadata")
+        values["metadata"] = forms.pairs(form, "metadata", "team: billing")
     return {name: value for name, value in values.items() if name in form}
 
 

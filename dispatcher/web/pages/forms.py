@@ -68,7 +68,7 @@ def as_lines(pairs: dict[str, str] | None) -> str:
     return "\n".join(map(": ".join, (pairs or {}).items()))
 
 
-def pairs(form: Mapping[str, str], field: str, separators: str = ":") -> dict[str, str]:
+def pairs(form: Mapping[str, str], field: str, example: str, separators: str = ":") -> dict[str, str]:
     found: dict[str, str] = {}
     for number, line in enumerate(form.get(field, "").splitlines(), 1):
         separator = next((each for each in line if each in separators), ":")
@@ -78,5 +78,5 @@ def pairs(form: Mapping[str, str], field: str, separators: str = ":") -> dict[st
         if colon:
             found[name] = value
         elif name:
-            raise Invalid(f"needs a colon on line {number}, as in `X-Team: billing`.", field=field)
+            raise Invalid(f"needs a colon on line {number}, as in `{example}`.", field=field)
     return found
