@@ -32,7 +32,8 @@ AWAITS_SUCCESS = (
     .scalar_subquery()
     == "mended"
 )
-_IS_BROKEN = (endpoints.c.status.in_(["active", "paused"]) & endpoints.c.failing_announced) | (
+_IS_FAILING = endpoints.c.failing_announced | (endpoints.c.failing_since.is_not(None) & AWAITS_SUCCESS)
+_IS_BROKEN = (endpoints.c.status.in_(["active", "paused"]) & _IS_FAILING) | (
     (endpoints.c.status == "disabled") & endpoints.c.disabled_reason.in_(["gone", "failing"])
 )
 
@@ -88,7 +89,8 @@ def note_new_readers(
             endpoint.failing_since or endpoint.status_since,
             _story(connection, endpoint.id, lock=False),
         )
-        news = News(kind=kind, since=since, at=endpoint.status_since, cause=story.cause)
+        cause = None if story.condition == "mended" else story.cause  # Which is from before the change.
+        news = News(kind=kind, since=since, at=endpoint.status_since, cause=cause)
         # It has no story if it broke before there was a mail server, and its recovery will need one.
         _add(connection, after.id, endpoint.id, HEALTH, Story(condition=kind, since=since, told=kind), None)
         for address in added:

@@ -199,6 +199,20 @@ def test_an_address_added_during_an_outage_is_told_and_the_others_not_again(mail
     assert (subjects(mailbox.to(second)), mailbox.to(late)) == (["is failing", "has recovered"], [])
 
 
+def test_an_address_added_while_a_changed_endpoint_still_fails_is_told(mailing, mailbox, acme, sink):
+    early, late = f"early-{acme.address}", f"late-{acme.address}"
+    endpoint = acme.endpoint(sink.hook(404))
+    send(acme, 5)
+    all_written(mailing, acme)
+    acme.change(endpoint, url=sink.hook(400).url)
+    list_for_alerts(acme, early)
+    send(acme, 2)
+    list_for_alerts(acme, early, late)
+    all_written(mailing, acme)
+    assert (mailbox.to(early), subjects(mailbox.to(late))) == ([], ["is failing"])
+    assert "It answered 404" not in mailbox.to(late)[0].text
+
+
 def test_an_outage_from_before_the_mail_server_is_told_and_so_is_its_end(mailing, mailbox, sink):
     customer = mailing.customer()
     address, endpoint = f"{customer.id}@acme.example", customer.endpoint(sink.hook(410, 200))
