@@ -58,17 +58,17 @@ def note_attempts(
         condition: Condition = "disabled" if is_disabled else "failing" if after.failing_announced else "well"
         since = before.failing_since if condition == "well" else after.failing_since
         cause = (last.error_code or ASKED_TO_DISABLE) if last else None
-        _note(connection, settings, before, _story(connection, before.id), condition, since, cause)
+        _note(connection, settings, before, story_of(connection, before.id), condition, since, cause)
     elif (
         any(each.outcome.is_success for each in made)
-        and (story := _story(connection, before.id)).condition == "mended"
+        and (story := story_of(connection, before.id)).condition == "mended"
     ):
         _note(connection, settings, before, story, "well", story.since)
 
 
 def note_mending(connection: Connection, settings: Settings, endpoint: EndpointRow) -> None:
     """Someone has enabled it or changed how it is reached. Its next success is told as its recovery."""
-    if settings.smtp_url and (story := _story(connection, endpoint.id)).condition != "well":
+    if settings.smtp_url and (story := story_of(connection, endpoint.id)).condition != "well":
         _note(connection, settings, endpoint, story, "mended", story.since)
 
 
@@ -87,7 +87,7 @@ def note_new_readers(
         kind: Literal["disabled", "failing"] = "disabled" if endpoint.status == "disabled" else "failing"
         since, story = (
             endpoint.failing_since or endpoint.status_since,
-            _story(connection, endpoint.id, lock=False),
+            story_of(connection, endpoint.id, lock=False),
         )
         cause = None if story.condition == "mended" else story.cause  # Which is from before the change.
         news = News(kind=kind, since=since, at=endpoint.status_since, cause=cause)
@@ -137,7 +137,7 @@ def _add(
     )
 
 
-def _story(connection: Connection, endpoint_id: str, lock: bool = True) -> Story:
+def story_of(connection: Connection, endpoint_id: str, lock: bool = True) -> Story:
     its = select(alerts.c.state).filter_by(endpoint_id=endpoint_id, topic=HEALTH)
     return msgspec.convert(connection.scalar(its.with_for_update() if lock else its) or {}, Story)
 

@@ -55,6 +55,8 @@ class Story(Struct, frozen=True, kw_only=True):
     summaries: int = 0
     told: Kind | None = None
     told_at: datetime = clock.EPOCH
+    # Digests of the addresses that have had its latest news.
+    told_to: tuple[str, ...] = ()
 
 
 def moment(interval: timedelta) -> timedelta:

@@ -213,6 +213,27 @@ def test_an_address_added_while_a_changed_endpoint_still_fails_is_told(mailing, 
     assert "It answered 404" not in mailbox.to(late)[0].text
 
 
+def test_an_address_that_is_removed_and_added_again_hears_of_an_incident_once(mailing, mailbox, acme, sink):
+    both = acme.address, f"added-{acme.address}"
+    endpoint = acme.endpoint(sink.hook(410, 200, 410))
+    send(acme)
+    all_written(mailing, acme)
+    for addresses in (both, (), both):
+        list_for_alerts(acme, *addresses)
+        all_written(mailing, acme)
+    assert [subjects(mailbox.to(each)) for each in both] == [["was disabled"]] * 2
+
+    list_for_alerts(acme)
+    acme.change(endpoint, status="active")
+    for _ in ("recovers", "breaks again"):
+        send(acme)
+    all_written(mailing, acme)
+    assert "acme.example" not in str(rows(mailing, alerts, acme))
+    list_for_alerts(acme, *both)
+    all_written(mailing, acme)
+    assert [subjects(mailbox.to(each)) for each in both] == [["was disabled"] * 2] * 2
+
+
 def test_an_outage_from_before_the_mail_server_is_told_and_so_is_its_end(mailing, mailbox, sink):
     customer = mailing.customer()
     address, endpoint = f"{customer.id}@acme.example", customer.endpoint(sink.hook(410, 200))

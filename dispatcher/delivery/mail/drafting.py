@@ -1,7 +1,7 @@
 """Turns a customer's alerts that are due into one letter for each of their addresses, in one commit."""
 
 import re
-from collections.abc import Container
+from collections import defaultdict
 from datetime import datetime, timedelta
 from functools import partial
 
@@ -9,9 +9,9 @@ import msgspec
 from msgspec.structs import replace
 from sqlalchemy import Connection, select
 
-from dispatcher.base import clock, ids
+from dispatcher.base import clock, ids, tokens
 from dispatcher.contract.text import storable
-from dispatcher.core.alerts import FOR_NEW_READER, HEALTH, interval
+from dispatcher.core.alerts import FOR_NEW_READER, HEALTH, interval, story_of
 from dispatcher.destinations import kinds
 from dispatcher.rules import alerts as rules
 from dispatcher.rules.alerts import News, Story
@@ -23,6 +23,7 @@ from dispatcher.store.tables import customers, endpoints
 
 _ALERTS_AT_ONCE = 200
 _LONGEST_DESCRIPTION = 80
+_MOST_REMEMBERED = 100
 
 
 class _Alert(Record, frozen=True):
@@ -32,7 +33,7 @@ class _Alert(Record, frozen=True):
     endpoint_id: str
     topic: str
     state: object
-    due_at: datetime
+    due_at: datetime | None
 
     kind: str
     url: str
@@ -54,29 +55,38 @@ def draft_due(services: Services) -> None:
 def _draft(period: timedelta, customer_id: str, connection: Connection) -> None:
     """A second worker waits for the locks, and then finds nothing due."""
     now = clock.now()
-    due = _Alert.select().where(
-        alerts.c.customer_id == customer_id, alerts.c.due_at <= now + rules.moment(period)
-    )
-    found = _Alert.all(connection, due.order_by(*alerts.primary_key).with_for_update(of=alerts))
-    if not any(each.due_at <= now for each in found):
+    soon = now + rules.moment(period)
+    due = select(alerts.c.endpoint_id).where(alerts.c.customer_id == customer_id, alerts.c.due_at <= soon)
+    # Also their alerts that are not due, since a new reader is noted in the story.
+    locking = _Alert.select().where(alerts.c.endpoint_id.in_(due.correlate(None)))
+    locked = _Alert.all(connection, locking.order_by(*alerts.primary_key).with_for_update(of=alerts))
+    found = [(each, each.due_at) for each in locked if each.due_at and each.due_at <= soon]
+    if not any(due_at <= now for _, due_at in found):
         return
-    told = {
-        (alert.endpoint_id, alert.topic): msgspec.to_builtins(_named(news, alert))
-        for alert in found
-        if (news := _advance(connection, alert, max(now, alert.due_at), period))
-    }
     addresses = connection.scalar(select(customers.c.alert_emails).where(customers.c.id == customer_id))
-    for address in addresses or ():
-        if theirs := [news for key, news in told.items() if _is_for(address, *key, told)]:
-            email = {"id": ids.new("ltr"), "customer_id": customer_id, "address": address, "news": theirs}
-            connection.execute(letters.insert().values(**email, tries=0, due_at=now))
+    told = defaultdict(list)
+    # New readers come last, so that what everyone is being told counts for them too.
+    for alert, due_at in sorted(found, key=lambda each: each[0].topic.startswith(FOR_NEW_READER)):
+        if news := _advance(connection, alert, max(now, due_at), period):
+            for address in _note_readers(connection, alert, addresses or []):
+                told[address].append(msgspec.to_builtins(_named(news, alert)))
+    for address, theirs in told.items():
+        email = {"id": ids.new("ltr"), "customer_id": customer_id, "address": address, "news": theirs}
+        connection.execute(letters.insert().values(**email, tries=0, due_at=now))
 
 
-def _is_for(address: str, endpoint_id: str, topic: str, told: Container[tuple[str, str]]) -> bool:
-    """A new reader needs no news of their own about an endpoint that everyone is being told about."""
-    if topic.startswith(FOR_NEW_READER):
-        return topic == FOR_NEW_READER + address and (endpoint_id, HEALTH) not in told
-    return True
+def _note_readers(connection: Connection, alert: _Alert, addresses: list[str]) -> list[str]:
+    """Those whom its news is for. The story remembers them, so listing one anew repeats nothing."""
+    if alert.topic != HEALTH and not alert.topic.startswith(FOR_NEW_READER):
+        return addresses
+    story = story_of(connection, alert.endpoint_id)
+    known = () if alert.topic == HEALTH else story.told_to
+    meant = (each for each in addresses if alert.topic in (HEALTH, FOR_NEW_READER + each))
+    readers = {each: digest for each in meant if (digest := tokens.digest(each.lower())) not in known}
+    story = replace(story, told_to=(*known, *readers.values())[-_MOST_REMEMBERED:])
+    its = alerts.update().filter_by(endpoint_id=alert.endpoint_id, topic=HEALTH)
+    connection.execute(its.values(state=msgspec.to_builtins(story)))
+    return list(readers)
 
 
 def _advance(connection: Connection, alert: _Alert, now: datetime, period: timedelta) -> News | None:
