@@ -68,28 +68,46 @@ class References(NamedTuple):
     close: list[str]
     # So many have that number that some were not looked at.
     is_cut: bool = False
+    # The close ones have only the number in common with it, as `order-42` has with `Refund 42`.
+    is_guess: bool = False
 
     @property
     def all(self) -> list[str]:
         return self.same + self.close
 
     @property
+    def for_filter(self) -> list[str]:
+        """The narrowest reading, since Recover sends what a filter selects."""
+        return self.same if self.same or self.is_guess else self.close
+
+    @property
     def fit_a_filter(self) -> bool:
-        return not self.is_cut and len(self.all) <= _MOST_REFERENCES
+        return (bool(self.same) or not self.is_cut) and len(self.for_filter) <= _MOST_REFERENCES
+
+
+class Resolved(NamedTuple):
+    matches: Matches = Matches()
+    # All that the reference may mean, for a page to say which it shows.
+    references: References = References([], [])
 
 
 def resolve(
     services: Services, actor: Actor, event: str = "", reference: str = "", types: list[str] | None = None
-) -> Matches:
+) -> Resolved:
     with services.database.read() as connection:
+        meant = References([], [])
+        if reference:
+            meant = references(connection, actor, Typed.read(reference, "reference"))
+        if not meant.fit_a_filter:
+            raise Invalid("matches too many references. Type the whole of one.", field="reference")
         found = Matches(
             _all_events(connection, actor, Typed.read(event, "event")) if event else None,
-            _all_references(connection, actor, Typed.read(reference, "reference")) if reference else None,
+            meant.for_filter if reference else None,
             _stored_types(connection, types) if types else None,
         )
         if found.events is None and found.types and not any("*" in each for each in found.types):
-            return replace(found, events=_events_if_few(connection, found.types))
-        return found
+            found = replace(found, events=_events_if_few(connection, found.types))
+        return Resolved(found, meant)
 
 
 def event_ids(connection: Connection, actor: Actor, typed: Typed) -> list[str]:
@@ -134,28 +152,18 @@ def references(connection: Connection, actor: Actor, typed: Typed, *only: Column
     numbered = {name: parts for name in sharing if (parts := Numbered.split(name)).is_meaningful}
     meant = [name for name, parts in numbered.items() if wanted.may_mean(parts)]
     found = in_sight(dict.fromkeys(alike + meant))
-    if not found and wanted.is_labelled:
+    if is_guess := not found and wanted.is_labelled:
         found = in_sight(meant := list(numbered))
     same = [name for name in found if name in alike or folded(name) == folded(typed.bare)]
     # Random ids are long, so they come last. Once they have begun, no match is likely to follow.
     is_cut = len(sharing) == MOST_MATCHES and sharing[-1] in meant
-    return References(same, [name for name in found if name not in same], is_cut)
+    return References(same, [name for name in found if name not in same], is_cut, is_guess)
 
 
 def _all_events(connection: Connection, actor: Actor, typed: Typed) -> list[str]:
     if len(found := event_ids(connection, actor, typed)) > MOST_MATCHES:
         raise Invalid(f"names more than {MOST_MATCHES:,} events. Choose a customer first.", field="event")
     return found
-
-
-def _all_references(connection: Connection, actor: Actor, typed: Typed) -> list[str]:
-    """Never just some of the close ones, since a list would then seem whole."""
-    found = references(connection, actor, typed)
-    if found.fit_a_filter:
-        return found.all
-    if not 0 < len(found.same) <= _MOST_REFERENCES:
-        raise Invalid("matches too many references. Type the whole of one.", field="reference")
-    return found.same
 
 
 def _events_if_few(connection: Connection, types: list[str]) -> list[str] | None:

@@ -49,7 +49,7 @@ def queries(services, names):
                 {"types": ["none.*"]},
                 *([{"types": ["invoice.*", "none"]}, {"types": ["invoice.p*"]}] if actor is SYSTEM else []),
             ):
-                matches = lookups.resolve(services, actor, **typed)
+                matches = lookups.resolve(services, actor, **typed).matches
                 if matches.types != []:  # Which matches nothing, whatever the plan.
                     deliveries.list_deliveries(services, actor, matches.narrow(DeliveryQuery()))
                     events.list_events(services, actor, EventQuery(), matches=matches)
@@ -132,7 +132,7 @@ def test_sqlite_works_no_harder_for_typed_text_as_the_log_grows(start_stack, sin
                     {"types": ["none.*"]},
                     {"reference": "1"},
                 ):
-                    matches = lookups.resolve(services, actor, **filters)
+                    matches = lookups.resolve(services, actor, **filters).matches
                     deliveries.list_deliveries(services, actor, matches.narrow(DeliveryQuery()))
                     events.list_events(services, actor, EventQuery(), matches=matches)
         counts = []

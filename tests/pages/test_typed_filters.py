@@ -52,7 +52,7 @@ def test_the_lists_and_the_export_take_what_search_takes(portal, customer, cases
         assert shown == sorted(events, reverse=True), filters
     for path in ("deliveries", "events"):
         page = words(portal.get(path, reference="order 8001"))
-        assert "Reference matches ORD-8001 ord-8001 ord_8001" in page
+        assert "Showing close matches: ORD-8001 ord-8001 ord_8001" in page
         assert "Ord-8001" not in page
         assert "invoice.*" in words(portal.get(path, 422, type="*.paid"))
         assert "Reference can be up to 2048" in words(portal.get(path, 422, reference="x" * 2049))
@@ -72,6 +72,28 @@ def test_recover_counts_and_sends_what_the_log_lists(portal, customer, sink, cas
     assert "2 deliveries to send" in words(asked)
     portal.post("recover", **hidden_fields(asked))
     assert {each.json["type"] for each in hook.wait(2)} == {"invoice.paid", "invoice.line.added"}
+
+
+def test_a_whole_reference_selects_no_other_and_a_list_says_what_is_close(portal, customer, sink):
+    customer.endpoint(sink.hook(404))
+    made = {each: customer.emit(references=[each])["id"] for each in ("order-77", "order-77-refund")}
+    customer.settle()
+    for typed, wanted, said in [
+        ("order-77", ["order-77"], "Close matches that are left out: order-77-refund"),
+        ("Order 77", ["order-77"], "Reference matches order-77"),
+        ("77", list(made), "No reference is exactly that. Showing close matches: order-77 order-77-refund"),
+        ("Refund 77", [], "Close matches that are left out: order-77 order-77-refund"),
+    ]:
+        log, events = (portal.get(path, reference=typed) for path in ("deliveries", "events"))
+        assert set(re.findall(r'<tr id="event-(\w+)"', events.text)) == {made[each] for each in wanted}, typed
+        assert (len(listed(log)), said in words(log), said in words(events)) == (len(wanted), True, True)
+        counted = re.search(r"(\d+) deliver\w+ to send", words(portal.get(link(log, "Recover…"))))
+        assert int(counted[1]) == len(wanted), typed
+        found = portal.get("search", q=typed)
+        assert all(each in found.text for each in made.values()), typed
+        assert ("See their deliveries in the log" in found.text) == (len(wanted) == 2), typed
+    refund = portal.get(link(portal.get("deliveries", reference="order-77"), "order-77-refund"))
+    assert (len(listed(refund)), "left out" in words(refund)) == (1, False)
 
 
 def test_the_apis_filters_stay_exact(api, customer, sink):

@@ -7,7 +7,7 @@ from dispatcher.base.errors import Invalid, NotFound
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER, DeliveryQuery, EventQuery
 from dispatcher.operations import deliveries, endpoints, events
-from dispatcher.operations.lookups import Matches
+from dispatcher.operations.lookups import Resolved
 from dispatcher.operations.reports.search import MOST, FoundEndpoint, Results
 from dispatcher.operations.reports.search import search as run_search
 from dispatcher.views import Event, Page
@@ -20,11 +20,11 @@ from dispatcher.web.pages.site import actor, customer_pages, go, show, to
 @customer_pages.get("/events")
 def event_list() -> ResponseReturnValue:
     page: Page[Event] = Page([], None)
-    problem, matches = None, Matches()
+    problem, (matches, references) = None, Resolved()
     try:
         given = forms.filled(request.args, "channel", "since", "until", "cursor")
         query = documents.convert({**given, "with_count": True}, EventQuery)
-        matches = typed_filters.matches_in(request.args)
+        matches, references = typed_filters.read(request.args)
         with_notices = "customer" in g or matches.types is not None or matches.events is not None
         page = events.list_events(services(), actor(), query, with_notices=with_notices, matches=matches)
     except Invalid as error:
@@ -33,7 +33,13 @@ def event_list() -> ResponseReturnValue:
     has_notices = "customer" not in g and bool(events.list_events(services(), actor(), notices).data)
     status = problem.status if problem else 200
     return show(
-        "pages/events.html", status, page=page, problem=problem, matches=matches, has_notices=has_notices
+        "pages/events.html",
+        status,
+        page=page,
+        problem=problem,
+        matches=matches,
+        references=references,
+        has_notices=has_notices,
     )
 
 

@@ -10,7 +10,7 @@ from dispatcher.base.errors import Invalid
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import DeliveryQuery
 from dispatcher.operations import attempts, deliveries, endpoints, events
-from dispatcher.operations.lookups import Matches
+from dispatcher.operations.lookups import Matches, Resolved
 from dispatcher.views import Delivery, Page
 from dispatcher.web.context import services
 from dispatcher.web.pages import exports, forms, reference, typed_filters
@@ -31,10 +31,10 @@ _EXPORTED = (
 @customer_pages.get("/deliveries")
 def log() -> ResponseReturnValue:
     page: Page[Delivery] = Page([], None)
-    problem, waiting, matches = None, None, Matches()
+    problem, waiting, typed = None, None, Resolved()
     try:
-        matches = typed_filters.matches_in(request.args)
-        query = replace(_query(matches, request.args.get("cursor", "")), with_count=True)
+        typed = typed_filters.read(request.args)
+        query = replace(_query(typed.matches, request.args.get("cursor", "")), with_count=True)
         page = deliveries.list_deliveries(services(), actor(), query)
         if query.status == "failed" and not query.cause:  # During an outage, this list alone looks empty.
             pending = replace(query, status="pending", cursor=None, limit=1)
@@ -48,7 +48,7 @@ def log() -> ResponseReturnValue:
         waiting=waiting,
         problem=problem,
         filters=filters_in(request.args),
-        matches=matches,
+        references=typed.references,
         endpoints=every_endpoint() if "customer" in g else [],
         deleted=endpoints.deleted_urls(services(), actor()) if "customer" in g else {},
         types=sorted({each.name for each in reference.event_types()} | {each.type for each in page.data}),
@@ -58,7 +58,7 @@ def log() -> ResponseReturnValue:
 
 @customer_pages.get("/deliveries.csv")
 def export() -> ResponseReturnValue:
-    query = replace(_query(typed_filters.matches_in(request.args)), limit=exports.MOST_AT_ONCE)
+    query = replace(_query(typed_filters.read(request.args).matches), limit=exports.MOST_AT_ONCE)
     return exports.as_csv(
         "deliveries",
         _EXPORTED,

@@ -90,7 +90,7 @@ def _selection(form: MultiDict[str, str], chosen: list[Endpoint]) -> Selection:
         "filters": documents.convert(
             {**forms.filled(form, *_EXACT), **forms.past_period(form)}, DeliveryQuery
         ),
-        "matches": typed_filters.matches_in(forms.carried(form, *_TYPED)),
+        "matches": typed_filters.read(forms.carried(form, *_TYPED)).matches,
         "types": forms.words(form.get("types", "")) or None,
         "endpoints": [each.id for each in chosen],
     }

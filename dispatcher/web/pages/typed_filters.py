@@ -17,7 +17,7 @@ class _Types(Input):
     type: TypePatterns
 
 
-def matches_in(given: Mapping[str, str]) -> lookups.Matches:
+def read(given: Mapping[str, str]) -> lookups.Resolved:
     event, reference, types = (given.get(name, "").strip() for name in NAMES)
     patterns = documents.convert({"type": forms.words(types)}, _Types).type
     return lookups.resolve(services(), actor(), event, reference, patterns)
