@@ -23,6 +23,8 @@ MOST_MATCHES = 1000
 # A confirmation's form carries them.
 _MOST_REFERENCES = 100
 _FEW_EVENTS = 250
+# Of a customer, which are read if too many references of all customers share a number.
+_NEWEST_EVENTS = 5000
 _REFERENCE_KEY = literal_column(REFERENCE_KEY, Text)
 
 
@@ -82,7 +84,8 @@ class References(NamedTuple):
 
     @property
     def fit_a_filter(self) -> bool:
-        return (bool(self.same) or not self.is_cut) and len(self.for_filter) <= _MOST_REFERENCES
+        """An empty list would claim that there is none."""
+        return len(self.for_filter) <= _MOST_REFERENCES if self.for_filter else not self.is_cut
 
 
 class Resolved(NamedTuple):
@@ -99,7 +102,9 @@ def resolve(
         if reference:
             meant = references(connection, actor, Typed.read(reference, "reference"))
         if not meant.fit_a_filter:
-            raise Invalid("matches too many references. Type the whole of one.", field="reference")
+            raise Invalid(
+                "has a number that too many references share. Type the whole of one.", field="reference"
+            )
         found = Matches(
             _all_events(connection, actor, Typed.read(event, "event")) if event else None,
             meant.for_filter if reference else None,
@@ -146,18 +151,36 @@ def references(connection: Connection, actor: Actor, typed: Typed, *only: Column
         return [name for name in candidates if name in seen]
 
     alike = [name for start in sorted(set(map(key_start, typed.spellings))) for name in stored(start)]
+    # Other customers' spellings may have filled that list.
+    alike = list(dict.fromkeys(alike + typed.spellings))
     if not (wanted := typed.numbered):
         return References(in_sight(alike), [])
     sharing = stored(f"{wanted.number} ")
+    if is_cut := len(sharing) == MOST_MATCHES:
+        # They may all be other customers', so the likeliest and the customer's own are looked up apart.
+        sharing += [name for each in wanted.shortenings for name in stored(key_start(each))]
+        if actor.customer:
+            own, is_cut = _own_references(connection, actor, wanted.number)
+            sharing += own
     numbered = {name: parts for name in sharing if (parts := Numbered.split(name)).is_meaningful}
     meant = [name for name, parts in numbered.items() if wanted.may_mean(parts)]
     found = in_sight(dict.fromkeys(alike + meant))
     if is_guess := not found and wanted.is_labelled:
-        found = in_sight(meant := list(numbered))
+        found = in_sight(numbered)
     same = [name for name in found if name in alike or folded(name) == folded(typed.bare)]
-    # Random ids are long, so they come last. Once they have begun, no match is likely to follow.
-    is_cut = len(sharing) == MOST_MATCHES and sharing[-1] in meant
     return References(same, [name for name in found if name not in same], is_cut, is_guess)
+
+
+def _own_references(connection: Connection, actor: Actor, number: str) -> tuple[list[str], bool]:
+    """Those of the customer's newest events that have the number, and whether there may be more."""
+    newest = select(events.c.id).where(visible(actor, events)).order_by(events.c.created_at.desc())
+    theirs = select(_REFERENCE_KEY).where(
+        event_references.c.event_id.in_(newest.limit(_NEWEST_EVENTS)),
+        unindexed(starts_with(_REFERENCE_KEY, f"{number} ")),
+    )
+    found = [key.split(" ", 2)[2] for key in sorted(set(connection.scalars(theirs)))]
+    has_older = connection.scalar(newest.offset(_NEWEST_EVENTS).limit(1)) is not None
+    return found[:MOST_MATCHES], has_older or len(found) > MOST_MATCHES
 
 
 def _all_events(connection: Connection, actor: Actor, typed: Typed) -> list[str]:

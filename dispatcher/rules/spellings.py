@@ -19,6 +19,7 @@ _WORD = re.compile(r"[^\W_]+")
 _LAST_NUMBER = re.compile(r"(?<![0-9])[0-9]+(?=[^0-9]*$)")
 # Random ids are full of shorter numbers.
 _RARE_DIGITS = 3
+_LONGEST_WORD = 12
 
 
 class Typed(NamedTuple):
@@ -85,6 +86,12 @@ class Numbered(NamedTuple):
     def is_labelled(self) -> bool:
         """In `Order 4004`, the word may say what it is, and be no part of the reference."""
         return self.head.endswith((" ", "#")) and not self.tail
+
+    @property
+    def shortenings(self) -> list[str]:
+        """For `Order 1001`: `1001`, `O1001`, `Or1001`, `Ord1001` and so on."""
+        word = "".join(_WORD.findall(self.head)[-1:])[:_LONGEST_WORD]
+        return [word[:length] + self.digits + self.tail for length in range(len(word) + 1)]
 
     def may_mean(self, stored: "Numbered") -> bool:
         """For one with the same number. Either may leave out its first words, or shorten them."""

@@ -125,20 +125,19 @@ def test_a_reference_is_found_as_people_say_it(portal, customer):
 
 
 def test_random_ids_hide_no_number_and_too_many_matches_are_admitted(stack, portal, customer):
-    def crowd(reference):
+    def crowd(owner, reference):
         names = [reference.format(n) for n in range(1010)]
-        events = [other.event(references=names[n : n + 10]) for n in range(0, len(names), 10)]
+        events = [owner.event(references=names[n : n + 10]) for n in range(0, len(names), 10)]
         stack.api.post("/v1/events/batch", {"events": events})
 
-    other = stack.customer()
-    crowd("0a1b2c3d4e5f{}f61e")
+    crowd(stack.customer(), "0a1b2c3d4e5f{}f61e")
     event = customer.emit(references=["order-61", "the-last-of-all-the-shops-61"])
     page = portal.get("search", q="61")
-    assert (events_on(page), "left out" in words(page)) == ({event["id"]}, False)
-    crowd("shop{}-61")
-    assert "some were left out" in words(portal.get("search", q="61"))
-    assert "Reference matches too many" in words(portal.get("events", 422, reference="61"))
-    assert portal.get("search", q="THE LAST OF ALL THE SHOPS 61").url.endswith(event["id"])
+    assert (events_on(page), "not compared" in words(page)) == ({event["id"]}, False)
+    crowd(customer, "shop{}-61")
+    assert "some were not compared" in words(portal.get("search", q="61"))
+    assert "Reference has a number that too many" in words(portal.get("events", 422, reference="61"))
+    assert events_on(portal.get("search", q="THE LAST OF ALL THE SHOPS 61")) == {event["id"]}
 
 
 def test_a_batchs_id_lists_every_event_of_its_request(stack, portal, staff_as, customer, sink):
