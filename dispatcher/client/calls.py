@@ -153,7 +153,7 @@ class Client:
     def recover_endpoint(self, endpoint_id: str, **recovery: Unpack[fields.NewRecovery]) -> views.Recovery:
         return self._call("POST", _path("endpoints", endpoint_id, "recover"), views.Recovery, recovery)
 
-    def list_recoveries(self, **query: Unpack[fields.LogQuery]) -> Iterator[views.Recovery]:
+    def list_recoveries(self, **query: Unpack[fields.RecoveryQuery]) -> Iterator[views.Recovery]:
         return self._list("/v1/recoveries", views.Recovery, query)
 
     def get_recovery(self, recovery_id: str) -> views.Recovery:

@@ -153,13 +153,17 @@ class EndpointQuery(TypedDict, total=False):
     status: EndpointStatus | None
 
 
-class LogQuery(TypedDict, total=False):
+class _LogQuery(TypedDict, total=False):
     customer: CustomerId
     since: datetime | None
     until: datetime | None
 
 
-class EventQuery(LogQuery, total=False):
+class RecoveryQuery(_LogQuery, total=False):
+    pass
+
+
+class EventQuery(_LogQuery, total=False):
     type: str | None
     reference: str | None
     channel: str | None
@@ -175,7 +179,7 @@ class DeliveryQuery(EventQuery, total=False):
     outcome: Progress | None
 
 
-class AuditQuery(LogQuery, total=False):
+class AuditQuery(_LogQuery, total=False):
     actor: str | None
     action: str | None
     target: str | None

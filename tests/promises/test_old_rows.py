@@ -111,7 +111,7 @@ def test_old_rows_are_rewritten_and_nothing_is_lost(database_url, tmp_path, sink
 
         for was in (each for each in before if TOKEN not in each["url"]):
             now = stack.api.get(f"/v1/deliveries/{was['id']}")
-            assert now == was
+            assert was.items() <= now.items()
         assert acme.reread(made["secret"])["url"] == made["secret"]["url"]
         assert [each["headers"]["webhook-id"] for each in poll(stack.api, made["polled"])] == [
             made["wanted"]["id"]

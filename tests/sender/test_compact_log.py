@@ -108,8 +108,8 @@ def test_no_chunk_of_events_is_found_by_sorting_them_all(start_stack, sink):
         with watching(worker) as (statements, _), worker.database.write() as connection:
             endpoint = EndpointRow.one(connection, EndpointRow.select().where(late))
             wanted = unrouted.Wanted(DeliveryQuery(), None, clock.now())
-            _, cursor = unrouted.send_some(connection, endpoint, wanted, None, 50, "ada")
-            unrouted.send_some(connection, endpoint, wanted, cursor, 50, "ada")
+            _, cursor = unrouted.send_some(connection, endpoint, wanted, None, "ada")
+            unrouted.send_some(connection, endpoint, wanted, cursor, "ada")
             events.list_events(worker, SYSTEM, EventQuery(customer="long0"))
         chunks = [each for each in statements if "ORDER BY webhook_events" in each[0]]
         assert len(chunks) == 3
