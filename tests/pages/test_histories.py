@@ -53,7 +53,7 @@ class History:
 
         def once():
             requests, before = len(self.record), self.customer.deliveries()
-            if any(each["state"] in ("waiting", "sending") for each in before):
+            if any(each["state"] == "waiting" or each["busy"] == "It is being sent now." for each in before):
                 return None
             found = read()
             is_still = (requests, before) == (len(self.record), self.customer.deliveries())
