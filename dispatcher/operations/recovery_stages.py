@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
-from sqlalchemy import ColumnElement, Connection, Select, and_, case, func, null, or_, select
+from sqlalchemy import ColumnElement, Connection, Select, and_, case, func, null, or_, select, tuple_
 
 from dispatcher.base import clock, ids
 from dispatcher.core import audit, lifecycle, routing, schedule, svix_notices
@@ -147,7 +147,7 @@ def _stages(selection: Selection) -> list[_Stage]:
     states = selection.states
     if selection.oldest_waiting:
         states = _NOT_ARRIVED + [each for each in states if each not in _NOT_ARRIVED]
-    found: list[_Stage] = [*(partial(_collect_in, each) for each in states), _collect_resent, _act]
+    found: list[_Stage] = [*(partial(_collect_in, each) for each in states), _collect_resent, _act_in_order]
     if selection.hurries:  # Only now, or the deliveries could arrive before they count as sent.
         found.append(_lift_holds)
     if selection.backfilled:
@@ -158,7 +158,12 @@ def _stages(selection: Selection) -> list[_Stage]:
 
 
 def _collect_in(state: State, connection: Connection, run: Run) -> _Step:
-    return _collect(connection, run, selections.members(run.acting, run.chosen, state, run.counted_at))
+    return _collect(connection, run, _members(run, state))
+
+
+def _members(run: Run, state: State) -> Select[Any]:
+    selection, as_of = run.chosen, run.counted_at
+    return selections.members(run.acting, selection, state, as_of, selections.was_chosen(selection, as_of))
 
 
 def _collect_resent(connection: Connection, run: Run) -> _Step:
@@ -167,7 +172,7 @@ def _collect_resent(connection: Connection, run: Run) -> _Step:
     changed = select(past.delivery_id).where(
         past.until > run.counted_at, past.delivery_id > (run.cursor or "")
     )
-    everywhere = selections.members(run.acting, run.chosen, {}, run.counted_at)
+    everywhere = _members(run, {})
     assert everywhere.whereclause is not None
     statement = DeliveryAtEndpoint.select().where(
         deliveries.c.id.in_(changed), unindexed(everywhere.whereclause)
@@ -220,7 +225,9 @@ def _collect_some(
 ) -> tuple[list[DeliveryAtEndpoint], int]:
     """Returns the rows that it read, and how many it kept: not those that the count left out."""
     selection, as_of = run.chosen, run.counted_at
-    checks = [~select(recovered).where(_of(run), recovered.c.delivery_id == deliveries.c.id).exists()]
+    # Not EXISTS, which PostgreSQL may answer by reading all that has been collected, for every chunk.
+    collected = select(recovered.c.is_done).where(_of(run), recovered.c.delivery_id == deliveries.c.id)
+    checks: list[ColumnElement[bool]] = [collected.scalar_subquery().is_(None)]
     if not selection.dismiss:
         checks.append(_was_sendable(as_of))
         if selection.endpoints is None and selection.ticked is None:
@@ -254,11 +261,31 @@ def _has_arrived_since(moment: datetime) -> ColumnElement[bool]:
     return unindexed(columns.status == "succeeded", (columns.finished_at > moment) | is_replayed)
 
 
-def _act(connection: Connection, run: Run) -> _Step:
-    """Sends or dismisses the next of the collected deliveries, and notes the outcome of the others."""
+def _act_in_order(connection: Connection, run: Run) -> _Step:
+    # By the key alone. The statistics know nothing of a new recovery, so any other test makes PostgreSQL
+    # read and sort all of its rows for every chunk.
+    key = recovered.c["recovery_id", "delivery_id"]
+    later = select(recovered).where(tuple_(*key) > (run.id, run.cursor or "")).order_by(*key)
+    rows = [row for row in connection.execute(later.limit(lifecycle.CHUNK)) if row.recovery_id == run.id]
+    step, _ = _act(connection, run, [row.delivery_id for row in rows if row.outcome == "pending"])
+    return step._replace(cursor=rows[-1].delivery_id if len(rows) == lifecycle.CHUNK else None)
+
+
+def _act_on_the_rest(connection: Connection, run: Run) -> _Step:
+    """Those that were collected last, or were in flight."""
+    untouched = select(recovered.c.delivery_id).where(_of(run), recovered.c.outcome == "pending")
+    chunk = connection.scalars(untouched.limit(lifecycle.CHUNK)).all()
+    step, in_flight = _act(connection, run, chunk)
+    if len(chunk) == lifecycle.CHUNK > in_flight:
+        return step._replace(cursor=chunk[-1])
+    return step._replace(cursor=_AGAIN if in_flight else None)
+
+
+def _act(connection: Connection, run: Run, chunk: Sequence[str]) -> tuple[_Step, int]:
+    """Sends or dismisses what it can, and notes the others' outcome. Also counts those that must wait."""
+    if not chunk:
+        return _Step(), 0
     selection, member = run.chosen, recovered.c.delivery_id
-    untouched = _untouched(run).where(member > (run.cursor or ""))
-    chunk = connection.scalars(untouched.order_by(member).limit(lifecycle.CHUNK)).all()
     theirs = DeliveryAtEndpoint.select().where(among(deliveries.c.id, chunk)).order_by(deliveries.c.id)
     rows = {row.id: row for row in DeliveryAtEndpoint.all(connection, theirs)}
     # Whether these need sending is known only once a worker's attempt has ended.
@@ -277,26 +304,14 @@ def _act(connection: Connection, run: Run) -> _Step:
     # With no outcome of its own, a member has its delivery's.
     is_under_way = deliveries.c.next_attempt_at.is_not(None) | ~schedule.is_idle()
     outcome = case((_has_arrived_since(run.counted_at), "succeeded"), (is_under_way, null()), else_="failed")
-    noting = recovered.update().where(_of(run))
+    noting = recovered.update().where(unindexed(_of(run)))
     connection.execute(noting.where(among(member, done)).values(outcome=None, is_done=True))
     connection.execute(
         noting.where(among(member, {*chunk} - {*done} - in_flight)).values(
             outcome=select(outcome).where(deliveries.c.id == member).scalar_subquery()
         )
     )
-    cursor = chunk[-1] if len(chunk) == lifecycle.CHUNK else None
-    return _Step(cursor, done=len(done), woken={rows[each].endpoint_id for each in done})
-
-
-def _act_on_the_rest(connection: Connection, run: Run) -> _Step:
-    """Those that were collected last, or were in flight."""
-    step = _act(connection, run)
-    is_waiting = step.cursor is None and connection.scalar(_untouched(run).limit(1))
-    return step._replace(cursor=_AGAIN) if is_waiting else step
-
-
-def _untouched(run: Run) -> Select[str]:
-    return select(recovered.c.delivery_id).where(_of(run), recovered.c.outcome == "pending")
+    return _Step(done=len(done), woken={rows[each].endpoint_id for each in done}), len(in_flight)
 
 
 def _send(connection: Connection, run: Run, rows: Sequence[DeliveryAtEndpoint]) -> list[str]:

@@ -7,6 +7,7 @@ the selection then, whatever has become of them since. The id can become a recov
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
@@ -32,6 +33,7 @@ from dispatcher.store.tables import deliveries, endpoints, events, past_states
 
 MOST_TICKED = 250
 _MOST_LEFT_OUT = 1000
+_CHANGING = ("status", "cause", "replay", "deliver_at")
 
 # A delivery's present `status` or `replay`. Each is one range of an index.
 State = dict[str, Any]
@@ -186,8 +188,9 @@ def _shares(connection: Connection, actor: Actor, selection: Selection, as_of: d
     )
     if_waiting = case((deliveries.c.next_attempt_at.is_not(None), deliveries.c.id))
     numbers = func.count().label("number"), func.count(if_waiting).label("waiting"), func.min(if_waiting)
+    chosen = schedule.is_unchanged_since(as_of) & _is_chosen(selection, as_of, *deliveries.c[_CHANGING])
     for state in selection.states:
-        statement = members(actor, selection, state, as_of)
+        statement = members(actor, selection, state, as_of, chosen)
         for row in connection.execute(statement.with_only_columns(*groups, *numbers).group_by(*groups)).all():
             dropped = waiting_dropped = 0
             if row.subscription_changed_at and not row.erased:
@@ -234,12 +237,14 @@ def _unwanted_members(
         yield from (row for row in rows if row.id in left_out)
 
 
-def members(actor: Actor, selection: Selection, state: State, as_of: datetime) -> Select[Any]:
-    """Those that met the selection at `as_of`, and are in `state` now."""
-    made_before = deliveries.c.id < ids.floor("dlv", as_of)
+def members(
+    actor: Actor, selection: Selection, state: State, as_of: datetime, chosen: ColumnElement[bool]
+) -> Select[Any]:
+    """Those that were made before `as_of`, meet `chosen`, and are in `state` now."""
     # A delivery that is still in a counted state still has its cause, and the index on both is narrower.
-    now = state and {**state, "cause": selection.filters.cause}
-    return within(actor, selection, made_before, rarely_false(was_chosen(selection, as_of)), **now)
+    cause = selection.filters.cause if state else None
+    made_before = deliveries.c.id < ids.floor("dlv", as_of)
+    return within(actor, selection, made_before, rarely_false(chosen), cause=cause, **state)
 
 
 def within(actor: Actor, selection: Selection, *others: ColumnElement[bool], **changes: Any) -> Select[Any]:
@@ -268,29 +273,32 @@ def within(actor: Actor, selection: Selection, *others: ColumnElement[bool], **c
 
 def was_chosen(selection: Selection, as_of: datetime) -> ColumnElement[bool]:
     """Its state at `as_of` is in its row or in `past_states`. If it is in neither, it was waiting then."""
-    now, past, filters = deliveries.c, past_states.c, selection.filters
-    # A resend clears the delivery's own time.
-    its_events = select(events.c.deliver_at).where(events.c.id == now.event_id).correlate(deliveries)
-    scheduled_for = case((now.resent_at > as_of, its_events.scalar_subquery()), else_=now.deliver_at)
-
-    def is_chosen(status: ColumnElement[Any], cause: ColumnElement[Any], replay: ColumnElement[Any]) -> Any:
-        waits = unindexed((status == "pending") | (replay == "pending"))
-        is_included: ColumnElement[bool] = status.in_(selection.include)
-        if selection.hurries:
-            is_included = case((waits, ~unindexed(scheduled_for > as_of)), else_=is_included)
-        return and_(
-            is_included,
-            *[cause == filters.cause] * bool(filters.cause),
-            *[replay == filters.replay] * bool(filters.replay),
-            *[waits if filters.outcome == "pending" else ~waits] * bool(filters.outcome),
-        )
-
+    now, past, is_chosen = deliveries.c, past_states.c, partial(_is_chosen, selection, as_of)
     then = select(past.status).where(past.delivery_id == now.id, past.since <= as_of, past.until > as_of)
     then = then.correlate(deliveries)
+
     had_arrived = (now.status == "succeeded") & (now.finished_at <= as_of)
-    while_waiting = case((had_arrived, "succeeded"), else_="pending"), null(), case((had_arrived, "pending"))
+    status, replay = case((had_arrived, "succeeded"), else_="pending"), case((had_arrived, "pending"))
+    # A resend clears the delivery's own time.
+    its_events = select(events.c.deliver_at).where(events.c.id == now.event_id).correlate(deliveries)
+    deliver_at = case((now.resent_at > as_of, its_events.scalar_subquery()), else_=now.deliver_at)
     return case(
-        (schedule.is_unchanged_since(as_of), is_chosen(*now["status", "cause", "replay"])),
-        (then.exists(), then.where(is_chosen(*past["status", "cause", "replay"])).exists()),
-        else_=is_chosen(*while_waiting),
+        (schedule.is_unchanged_since(as_of), is_chosen(*now[_CHANGING])),
+        (then.exists(), then.where(is_chosen(past.status, past.cause, past.replay, now.deliver_at)).exists()),
+        else_=is_chosen(status, null(), replay, deliver_at),
     )
+
+
+def _is_chosen(selection: Selection, as_of: datetime, *state: ColumnElement[Any]) -> ColumnElement[bool]:
+    (status, cause, replay, deliver_at), filters = state, selection.filters
+    waits = unindexed((status == "pending") | (replay == "pending"))
+    conditions: list[ColumnElement[bool]] = [status.in_(selection.include)]
+    if selection.hurries:
+        conditions = [case((waits, ~unindexed(deliver_at > as_of)), else_=conditions[0])]
+    if filters.cause:
+        conditions.append(cause == filters.cause)
+    if filters.replay:
+        conditions.append(replay == filters.replay)
+    if filters.outcome:
+        conditions.append(waits if filters.outcome == "pending" else ~waits)
+    return and_(*conditions)

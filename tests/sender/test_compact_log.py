@@ -11,7 +11,7 @@ from bench import seed
 from dispatcher.base import clock, ids
 from dispatcher.contract.inputs import DeliveryQuery, EventQuery, NewEvent
 from dispatcher.core.access import SYSTEM
-from dispatcher.operations import events, unrouted
+from dispatcher.operations import events, recoveries, recovery_stages, unrouted
 from dispatcher.operations.emitting import Emitter
 from dispatcher.services import Services
 from dispatcher.store import packed_headers, paging, tables
@@ -115,3 +115,19 @@ def test_no_chunk_of_events_is_found_by_sorting_them_all(start_stack, sink):
         assert len(chunks) == 3
         with worker.database.read() as connection:
             assert [most_rows_sorted(plan_of(connection, *each)) for each in chunks] == [0] * 3
+
+
+@pytest.mark.parametrize("backend", ["postgresql"], indirect=True)
+def test_no_chunk_of_a_recovery_is_found_by_sorting_all_of_it(start_stack, sink):
+    stack = start_stack(workers=0)
+    customer, services = stack.customer(), stack.services
+    customer.id = "long0"
+    endpoint = customer.endpoint(sink.hook(), status="paused")
+    seed.log(services.database, range(6000), "long", 1, "skipped")
+    begun = stack.api.post(f"/v1/endpoints/{endpoint['id']}/recover", {"since": "2020-01-01T00:00:00Z"})
+    with watching(services) as (statements, _):
+        while not recoveries.get_run(services, SYSTEM, begun["id"]).done:
+            recovery_stages.advance(services, begun["id"])
+    chunks = [each for each in statements if each[0].startswith("SELECT webhook_recovered.")]
+    with services.database.read() as connection:
+        assert [most_rows_sorted(plan_of(connection, *each)) for each in chunks] == [0]
