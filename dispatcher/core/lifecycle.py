@@ -161,16 +161,17 @@ def settle(
     """Leaves out an attempt whose lease has passed to another: its result is late and changes nothing."""
     locked = State.all(connection, _LOCK, {"deliveries": [each.lease.delivery.id for each in made]})
     leased = {(state.id, state.lease_id): state for state in locked}
-    changes, settled, arrived = [], [], []
+    changes, settled, arrived_after_stop = [], [], []
     for attempt in made:
         if state := leased.get((attempt.lease.delivery.id, attempt.lease.id)):
             changes.append(after := states.after_attempt(state, attempt, now))
-            arrived += [state] * (state.status != after["status"] == "succeeded")
+            if not state.next_attempt_at and state.status != after["status"] == "succeeded":
+                arrived_after_stop.append(state)
             has_just_failed = (state.status, after["status"]) == ("pending", "failed")
             settled.append(
                 Settled(attempt, after["status"], after["next_attempt_at"], has_just_failed, state.erased)
             )
-    recovered.keep_past_states(connection, arrived, now)  # Some were stopped while in flight.
+    recovered.keep_past_states(connection, arrived_after_stop, now)
     if is_damaged:
         _change(connection, changes)
     else:

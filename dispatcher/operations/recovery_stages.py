@@ -182,6 +182,8 @@ def _collect_resent(connection: Connection, run: Run) -> _Step:
 
 def _collect_backfilled(connection: Connection, run: Run) -> _Step:
     """The deliveries that someone else has made since the count, of events that had never been sent."""
+    if run.collected >= run.count:
+        return _Step()
     selection, filters = run.chosen, run.chosen.filters
     accepted_at = select(events.c.created_at).where(events.c.id == deliveries.c.event_id).scalar_subquery()
     any_tried = replace(selection, tried=None)
@@ -189,7 +191,7 @@ def _collect_backfilled(connection: Connection, run: Run) -> _Step:
         accepted_at >= (filters.since or clock.EPOCH),
         accepted_at < min(filters.until or run.counted_at, run.counted_at),
     )
-    return _collect(connection, run, statement) if run.collected < run.count else _Step()
+    return _collect(connection, run, statement)
 
 
 def _collect_arrived(earlier: timedelta, connection: Connection, run: Run) -> _Step:

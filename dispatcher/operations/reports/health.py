@@ -224,6 +224,8 @@ def _waiting(count: int) -> str:
 
 
 def _measure(connection: Connection, unclear: list[_Endpoint]) -> dict[str, _Measure]:
+    if not unclear:
+        return {}
     theirs = defaultdict(list)
     for each in sorted(unclear, key=lambda each: each.last_failed_at or clock.EPOCH, reverse=True):
         theirs[each.customer_id].append(each.id)
@@ -243,4 +245,4 @@ def _measure(connection: Connection, unclear: list[_Endpoint]) -> dict[str, _Mea
         select(func.count(latest.status)).scalar_subquery(),
         select(func.count(case(((latest.status == "failed") | is_retrying, 1)))).scalar_subquery(),
     ).where(among(endpoints.c.id, chosen))
-    return {row[0]: _Measure(*row[1:]) for row in connection.execute(statement)} if chosen else {}
+    return {row[0]: _Measure(*row[1:]) for row in connection.execute(statement)}
