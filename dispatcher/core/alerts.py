@@ -85,10 +85,8 @@ def note_new_readers(
     due_at = clock.now() + rules.moment(interval(settings))
     for endpoint in connection.execute(broken.order_by(endpoints.c.id)).all():
         kind: Literal["disabled", "failing"] = "disabled" if endpoint.status == "disabled" else "failing"
-        since, story = (
-            endpoint.failing_since or endpoint.status_since,
-            story_of(connection, endpoint.id, lock=False),
-        )
+        since = endpoint.failing_since or endpoint.status_since
+        story = story_of(connection, endpoint.id, lock=False)
         cause = None if story.condition == "mended" else story.cause  # Which is from before the change.
         news = News(kind=kind, since=since, at=endpoint.status_since, cause=cause)
         # It has no story if it broke before there was a mail server, and its recovery will need one.

@@ -19,7 +19,7 @@ from dispatcher.core import audit, lifecycle, routing, schedule, svix_notices
 from dispatcher.core.access import Actor
 from dispatcher.operations import selections, unrouted
 from dispatcher.operations.deliveries import record_change
-from dispatcher.operations.selections import Selection, State
+from dispatcher.operations.selections import Selection, StateFilter
 from dispatcher.services import Services
 from dispatcher.store.records import Record
 from dispatcher.store.rows import DeliveryAtEndpoint, EndpointRow
@@ -27,7 +27,7 @@ from dispatcher.store.statements import among, insert_many, rarely_false, uninde
 from dispatcher.store.tables import deliveries, endpoints, events, past_states, recovered, recoveries
 
 # Where a waiting delivery can be until it arrives. It only moves down this list, unless it is resent.
-_NOT_ARRIVED: list[State] = [
+_NOT_ARRIVED: list[StateFilter] = [
     {"status": "pending"},
     {"replay": "pending"},
     {"status": "failed"},
@@ -147,21 +147,21 @@ def _stages(selection: Selection) -> list[_Stage]:
     states = selection.states
     if selection.oldest_waiting:
         states = _NOT_ARRIVED + [each for each in states if each not in _NOT_ARRIVED]
-    found: list[_Stage] = [*(partial(_collect_in, each) for each in states), _collect_resent, _act_in_order]
+    found: list[_Stage] = [*(partial(_collect_in, each) for each in states), _collect_resent, _apply_in_order]
     if selection.hurries:  # Only now, or the deliveries could arrive before they count as sent.
         found.append(_lift_holds)
     if selection.backfilled:
         found += [*(partial(_backfill, each) for each in selection.backfilled), _collect_backfilled]
     if selection.oldest_waiting:
         found += [partial(_collect_arrived, timedelta()), partial(_collect_arrived, _COMMIT_DELAY)]
-    return [*found, _act_on_the_rest]
+    return [*found, _apply_to_the_rest]
 
 
-def _collect_in(state: State, connection: Connection, run: Run) -> _Step:
+def _collect_in(state: StateFilter, connection: Connection, run: Run) -> _Step:
     return _collect(connection, run, _members(run, state))
 
 
-def _members(run: Run, state: State) -> Select[Any]:
+def _members(run: Run, state: StateFilter) -> Select[Any]:
     selection, as_of = run.chosen, run.counted_at
     return selections.members(run.acting, selection, state, as_of, selections.was_chosen(selection, as_of))
 
@@ -263,27 +263,27 @@ def _has_arrived_since(moment: datetime) -> ColumnElement[bool]:
     return unindexed(columns.status == "succeeded", (columns.finished_at > moment) | is_replayed)
 
 
-def _act_in_order(connection: Connection, run: Run) -> _Step:
+def _apply_in_order(connection: Connection, run: Run) -> _Step:
     # By the key alone. The statistics know nothing of a new recovery, so any other test makes PostgreSQL
     # read and sort all of its rows for every chunk.
     key = recovered.c["recovery_id", "delivery_id"]
     later = select(recovered).where(tuple_(*key) > (run.id, run.cursor or "")).order_by(*key)
     rows = [row for row in connection.execute(later.limit(lifecycle.CHUNK)) if row.recovery_id == run.id]
-    step, _ = _act(connection, run, [row.delivery_id for row in rows if row.outcome == "pending"])
+    step, _ = _apply(connection, run, [row.delivery_id for row in rows if row.outcome == "pending"])
     return step._replace(cursor=rows[-1].delivery_id if len(rows) == lifecycle.CHUNK else None)
 
 
-def _act_on_the_rest(connection: Connection, run: Run) -> _Step:
+def _apply_to_the_rest(connection: Connection, run: Run) -> _Step:
     """Those that were collected last, or were in flight."""
     untouched = select(recovered.c.delivery_id).where(_of(run), recovered.c.outcome == "pending")
     chunk = connection.scalars(untouched.limit(lifecycle.CHUNK)).all()
-    step, in_flight = _act(connection, run, chunk)
+    step, in_flight = _apply(connection, run, chunk)
     if len(chunk) == lifecycle.CHUNK > in_flight:
         return step._replace(cursor=chunk[-1])
     return step._replace(cursor=_AGAIN if in_flight else None)
 
 
-def _act(connection: Connection, run: Run, chunk: Sequence[str]) -> tuple[_Step, int]:
+def _apply(connection: Connection, run: Run, chunk: Sequence[str]) -> tuple[_Step, int]:
     """Sends or dismisses what it can, and notes the others' outcome. Also counts those that must wait."""
     if not chunk:
         return _Step(), 0
@@ -333,8 +333,8 @@ def _send(connection: Connection, run: Run, rows: Sequence[DeliveryAtEndpoint]) 
         connection, able, trigger, run.actor, is_needed, starts_afresh, schedule.is_idle()
     )
     # One that is due, and that someone has resent or hurried before, is on its way already.
-    would_gain = columns.changed_at.is_(None) | (columns.next_attempt_at > clock.now())
-    return sent + lifecycle.hurry(connection, able, run.actor, is_needed, would_gain)
+    needs_hurrying = columns.changed_at.is_(None) | (columns.next_attempt_at > clock.now())
+    return sent + lifecycle.hurry(connection, able, run.actor, is_needed, needs_hurrying)
 
 
 def _lift_holds(connection: Connection, run: Run) -> _Step:

@@ -36,7 +36,7 @@ _MOST_LEFT_OUT = 1000
 _CHANGING = ("status", "cause", "replay", "deliver_at")
 
 # A delivery's present `status` or `replay`. Each is one range of an index.
-State = dict[str, Any]
+StateFilter = dict[str, Any]
 
 
 class Selection(Input, kw_only=True, omit_defaults=True):
@@ -67,11 +67,11 @@ class Selection(Input, kw_only=True, omit_defaults=True):
     oldest_waiting: Id | None = None
 
     @property
-    def states(self) -> list[State]:
+    def states(self) -> list[StateFilter]:
         """Where its members are at the count. A replay that waits has the status `succeeded`."""
         if self.filters.replay:
             return [{"replay": self.filters.replay}]
-        named: list[State] = [{"status": each} for each in sorted(set(self.include) - {"unrouted"})]
+        named: list[StateFilter] = [{"status": each} for each in sorted(set(self.include) - {"unrouted"})]
         return named + [{"replay": "pending"}] * (self.hurries and "succeeded" not in self.include)
 
     @property
@@ -238,7 +238,7 @@ def _unwanted_members(
 
 
 def members(
-    actor: Actor, selection: Selection, state: State, as_of: datetime, chosen: ColumnElement[bool]
+    actor: Actor, selection: Selection, state: StateFilter, as_of: datetime, chosen: ColumnElement[bool]
 ) -> Select[Any]:
     """Those that were made before `as_of`, meet `chosen`, and are in `state` now."""
     # A delivery that is still in a counted state still has its cause, and the index on both is narrower.

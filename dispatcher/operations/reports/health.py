@@ -128,8 +128,8 @@ def _check(services: Services, actor: Actor, which: ColumnElement[bool]) -> list
 def _rank(endpoint: _Endpoint, health: Health) -> int:
     """What someone stopped on purpose comes after all that went wrong, unless deliveries are piling up."""
     order = get_args(HealthState)
-    is_meant = endpoint.disabled_reason == "manual" or (health.state == "paused" and not endpoint.due_at)
-    return 2 * order.index("behind") + 1 if is_meant else 2 * order.index(health.state)
+    is_deliberate = endpoint.disabled_reason == "manual" or (health.state == "paused" and not endpoint.due_at)
+    return 2 * order.index("behind") + 1 if is_deliberate else 2 * order.index(health.state)
 
 
 def _may_be_unhealthy() -> ColumnElement[bool]:
@@ -223,11 +223,11 @@ def _waiting(count: int) -> str:
     return f"Over {COUNT_UP_TO:,} deliveries are waiting" if count > COUNT_UP_TO else f"{number} waiting"
 
 
-def _measure(connection: Connection, unclear: list[_Endpoint]) -> dict[str, _Measure]:
-    if not unclear:
+def _measure(connection: Connection, candidates: list[_Endpoint]) -> dict[str, _Measure]:
+    if not candidates:
         return {}
     theirs = defaultdict(list)
-    for each in sorted(unclear, key=lambda each: each.last_failed_at or clock.EPOCH, reverse=True):
+    for each in sorted(candidates, key=lambda each: each.last_failed_at or clock.EPOCH, reverse=True):
         theirs[each.customer_id].append(each.id)
     chosen = list(filter(None, chain.from_iterable(zip_longest(*theirs.values()))))[:_MOST_MEASURED]
 

@@ -75,7 +75,7 @@ def shortened(value: str) -> str:
     return re.sub(r"^([a-z]+_[0-9a-f]{13})[0-9a-f]{20}$", r"\1…", value)
 
 
-def in_words(value: object) -> str:
+def audit_value(value: object) -> str:
     """A value of the audit log, without JSON's punctuation."""
     match value:
         case None | "" | [] | {} if not value:
@@ -84,10 +84,12 @@ def in_words(value: object) -> str:
             return "yes" if value else "no"
         case list():
             return ", ".join(
-                f"({in_words(each)})" if isinstance(each, dict) else in_words(each) for each in value
+                f"({audit_value(each)})" if isinstance(each, dict) else audit_value(each) for each in value
             )
         case dict():
-            return ", ".join(f"{name}: {in_words(each)}" for name, each in value.items() if each is not None)
+            return ", ".join(
+                f"{name}: {audit_value(each)}" for name, each in value.items() if each is not None
+            )
         case str() if _TIME.fullmatch(value):
             with suppress(ValueError):
                 return zones.exact(datetime.fromisoformat(value))
@@ -121,7 +123,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "shortened": shortened,
     "exactly": exactly,
     "as_json": as_json,
-    "in_words": in_words,
+    "audit_value": audit_value,
     "days": lambda count: f"{count:g} day{'s' * (count != 1)}",
     "thousands": "{:,}".format,
 }
