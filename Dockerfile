@@ -2,6 +2,8 @@ FROM python:3.13-slim AS build
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
 COPY dispatcher dispatcher
+COPY migrations migrations
+COPY web web
 RUN python -m venv /opt/dispatcher \
     && /opt/dispatcher/bin/pip install --no-cache-dir --constraint constraints.txt ".[all]"
 

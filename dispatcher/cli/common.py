@@ -32,7 +32,7 @@ def operate() -> tuple["Services", "Actor"]:
     settings = local.existing(Settings.from_env())
     logs.configure("error")  # A command reports its own errors.
     services = click.get_current_context().with_resource(closing(Services(settings)))
-    migrate.require_current(services.database, "dispatcher")
+    migrate.require_current(services.database, "sender")
     try:
         user = getpass.getuser()
     except (KeyError, OSError):  # A container may run under an id that has no name.

@@ -78,7 +78,7 @@ def migrate() -> None:
         )
     logs.configure("error")  # A command reports its own errors.
     with closing(Database(url)) as database:
-        migrate.upgrade(database, "dispatcher")
+        migrate.upgrade(database, "sender")
         with database.read() as connection:
             has_old_rows = old_rows.is_due(connection)
     if has_old_rows and settings.secret_keys and settings.redis_url:
@@ -146,7 +146,7 @@ def _start_on_gevent() -> "Settings":
     settings = local.with_secret_key(load_settings())
     kinds.check_setting(settings)
     with closing(Services(settings)) as services:
-        migrate.require_current(services.database, "dispatcher")
+        migrate.require_current(services.database, "sender")
         secret_key.require_right_key(services)
         topology.require_supported(services.queues.redis)
     return settings

@@ -36,7 +36,7 @@ def running(given: Settings) -> Iterator[tuple[Services, Supervisor]]:
     with _only_user_of(folder), closing(Services(settings)) as services, Supervisor() as supervisor:
         serving.listen(settings.host, settings.port).close()
         with closing(Database(str(settings.database_url))) as patient:  # It may wait long for a lock.
-            migrate.upgrade(patient, "dispatcher")
+            migrate.upgrade(patient, "sender")
         secret_key.require_right_key(services)
         if redis_program:
             supervisor.start("redis", _redis_command(redis_program, folder))

@@ -255,7 +255,7 @@ class Worker(BaseWorker):
         """Even while idle, so that a standby or a newer release's migration is noticed."""
         self._services.database.require_primary()
         try:
-            migrate.require_current(self._services.database, "dispatcher")
+            migrate.require_current(self._services.database, "sender")
         except migrate.Superseded as refusal:
             self._refusal = refusal
             self._stopping.set()

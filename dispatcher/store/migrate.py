@@ -17,6 +17,7 @@ from dispatcher.store.compatibility import compatibility_table
 from dispatcher.store.database import Database
 
 _TRY_LOCK = f"SELECT pg_try_advisory_xact_lock({0x776562686F6F6B})"
+_VERSION_TABLES = {"sender": "webhook_dispatcher_version", "receiver": "webhook_receiver_version"}
 _FOLDER = files("dispatcher.migrations")
 
 
@@ -36,7 +37,7 @@ def upgrade(database: Database, schema: str) -> None:
 
 
 def _is_live(database: Database, schema: str) -> bool:
-    return schema == "dispatcher" and not database.is_sqlite
+    return schema == "sender" and not database.is_sqlite
 
 
 @live_migration.between_others
@@ -89,7 +90,7 @@ def _is_behind(connection: Connection, schema: str) -> bool:
     ours, stored = _latest(schema), _stored(connection, schema)
     if stored <= ours:
         return stored < ours
-    allowed = compatibility_table(schema, MetaData()).c
+    allowed = compatibility_table(schema.replace("sender", "dispatcher"), MetaData()).c
     if not connection.scalar(
         select(allowed.revision).where(allowed.revision == stored, allowed.oldest <= ours)
     ):
@@ -101,18 +102,14 @@ def _is_behind(connection: Connection, schema: str) -> bool:
 
 
 def _stored(connection: Connection, schema: str) -> str:
-    if not inspect(connection).has_table(_version_table(schema)):
+    if not inspect(connection).has_table(_VERSION_TABLES[schema]):
         return ""
-    return connection.exec_driver_sql(f"SELECT version_num FROM {_version_table(schema)}").scalar() or ""
+    return connection.exec_driver_sql(f"SELECT version_num FROM {_VERSION_TABLES[schema]}").scalar() or ""
 
 
 @cache
 def _latest(schema: str) -> str:
     return max(each.name.partition("_")[0] for each in (_FOLDER / schema).iterdir() if each.name[0].isdigit())
-
-
-def _version_table(schema: str) -> str:
-    return f"webhook_{schema}_version"
 
 
 def _run_alembic(connection: Connection, schema: str, is_in_use: bool) -> None:
@@ -121,7 +118,7 @@ def _run_alembic(connection: Connection, schema: str, is_in_use: bool) -> None:
     from alembic.config import Config
 
     folder = str(_FOLDER).replace("%", "%%")
-    config = Config(attributes={"version_table": _version_table(schema), "connection": connection})
+    config = Config(attributes={"version_table": _VERSION_TABLES[schema], "connection": connection})
     config.attributes["prepare"] = live_migration.prepare if is_in_use else None
     config.set_main_option("script_location", folder)
     config.set_main_option("path_separator", "newline")

@@ -1,4 +1,4 @@
-"""The sender's schema. migrations/dispatcher/ builds it, and a test holds the two together."""
+"""The sender's schema. migrations/sender/ builds it, and a test holds the two together."""
 
 from functools import reduce
 from typing import Any

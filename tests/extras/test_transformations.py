@@ -278,7 +278,7 @@ def test_a_template_is_chosen_previewed_and_saved_in_the_portal(
     path = f"endpoints/{endpoint['id']}/transformation"
     page = portal.post(path, **hidden_fields(portal.get(path), "Save"), starter=starter)
     assert ("<b>an earlier event</b>" in words(page), "<b>an" in page.text) == (True, False)
-    code = (ROOT / f"dispatcher/web/static/transformations/{starter}.js").read_text()
+    code = (ROOT / f"web/static/transformations/{starter}.js").read_text()
     portal.post(path, **hidden_fields(page, "Save"), code=code.replace("\n", "\r\n"), enabled="on")
     assert customer.reread(endpoint)["transformation"] == {"code": code, "enabled": True}
     customer.emit()

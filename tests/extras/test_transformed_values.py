@@ -37,7 +37,7 @@ def failure(statements, body):
 
 def shown_by(template, data):
     """The event's data, as the chat message shows it."""
-    code = (ROOT / f"dispatcher/web/static/transformations/{template}.js").read_text()
+    code = (ROOT / f"web/static/transformations/{template}.js").read_text()
     message = json.loads(run(code, f'{{"data": {data}}}').webhook.body)
     if template == "slack":
         return message["blocks"][1]["text"]["text"]

@@ -66,7 +66,7 @@ def test_emits_go_on_while_an_index_is_built_and_a_second_run_finishes_it(
             emit(product)
             assert product.execute("SELECT to_regclass('webhook_events_by_time')").fetchone() != (None,)
             with closing(Database(way)) as database, pytest.raises(Misconfigured, match="out of date"):
-                migrate.require_current(database, "dispatcher")
+                migrate.require_current(database, "sender")
             others = [started.enter_context(migrating(way, tmp_path / name)) for name in "ab"]
             product.execute("SELECT pg_terminate_backend(%s)", [builder])
             assert first.popen.wait(60) == 1

@@ -40,7 +40,7 @@ def constraints(database):
 
 def test_the_migrations_build_the_declared_schema(new_database):
     with closing(Database(new_database())) as migrated, closing(Database(new_database())) as declared:
-        migrate.upgrade(migrated, "dispatcher")
+        migrate.upgrade(migrated, "sender")
         with declared.write() as connection:
             tables.metadata.create_all(connection)
         with migrated.read() as connection:

@@ -54,7 +54,7 @@ class Stack(ExitStack):
             self.api = Api(self.url, ADMIN_KEY)
             own = {"PORT": self.port, "TEST_HOSTS": folder / "hosts.json"}
             self.env = environment(**installation(database_url, self.redis) | own | FAST_RETRIES | settings)
-            migrate.upgrade(self.services.database, "dispatcher")
+            migrate.upgrade(self.services.database, "sender")
             self.web = self.spawn("web", [*command, "web"])
             self.add_workers(workers)
             self.web.wait_until(lambda: is_listening(self.port))

@@ -133,7 +133,7 @@ def _answer(declared: _Route, actor: Actor, names: dict[str, Any]) -> Answer:
 
 @blueprint.get("/health", strict_slashes=False)
 def health() -> Response:
-    migrate.require_ready(services().database, "dispatcher")
+    migrate.require_ready(services().database, "sender")
     return jsonify(database={"status": "ok"})
 
 

@@ -32,7 +32,7 @@ def health() -> Response:
 @blueprint.get("/readyz")
 def readiness() -> Response:
     """Redis is not asked: events are accepted while it is down."""
-    migrate.require_ready(services().database, "dispatcher")
+    migrate.require_ready(services().database, "sender")
     return jsonify(status="ok")
 
 
