@@ -7,12 +7,12 @@ from typing import Any
 
 from bench import load
 from bench.rig import ROUNDS, Figure, Rig, Rounds, add_endpoints, batches, cpu_seconds
-from dispatcher.base.settings import Settings
-from dispatcher.core import sending
-from dispatcher.core.access import SYSTEM
+from dispatcher.common import data_folder
+from dispatcher.common.settings import Settings
+from dispatcher.engine import sending
+from dispatcher.engine.access import SYSTEM
+from dispatcher.engine.services import Services
 from dispatcher.operations.reports import stats
-from dispatcher.process import local
-from dispatcher.services import Services
 from tests.support.processes import DISPATCHER, Process, environment, free_port
 from tests.support.stack import ADMIN_KEY
 from tests.support.waiting import wait_for
@@ -116,7 +116,7 @@ def sqlite(rig: Rig) -> Iterator[Figure]:
     )
     with Process([*DISPATCHER, "serve"], folder / "log", env=env) as serve:
         serve.wait_until(lambda: "is running" in serve.output)
-        with closing(Services(local.existing(Settings.from_env(env)))) as services:
+        with closing(Services(data_folder.existing(Settings.from_env(env)))) as services:
             rate, _ = drain(rig, services, port, rig.urls("instant", 100), {})
         serve.stop()
     yield _compared(rig, "drain, SQLite under `dispatcher serve`", rate)

@@ -10,7 +10,7 @@ from pathlib import Path
 from bench import load
 from bench.nuisances import NOBODY_CAN_EMIT, NOTHING_CAN_BE_SENT, NUISANCES
 from bench.rig import DATA, Figure, Rig, add_endpoints, api_request, event, percentile
-from dispatcher.process.serving import allow_many_sockets
+from dispatcher.serving.server import allow_many_sockets
 
 _RATE = 25
 _LEAST_SECONDS = 6

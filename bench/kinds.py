@@ -12,11 +12,11 @@ from sqlalchemy import func, select
 from bench import load
 from bench.rig import Figure, Rig, api_request, batches, cpu_seconds
 from dispatcher.client import Client
-from dispatcher.core import sending
-from dispatcher.core.access import SYSTEM
+from dispatcher.db.tables import attempts, deliveries
 from dispatcher.destinations.kinds import KINDS
-from dispatcher.process.serving import allow_many_sockets
-from dispatcher.store.tables import attempts, deliveries
+from dispatcher.engine import sending
+from dispatcher.engine.access import SYSTEM
+from dispatcher.serving.server import allow_many_sockets
 from tests.support.brokers import SERVERS
 from tests.support.processes import Process
 from tests.support.stack import Stack

@@ -7,7 +7,7 @@ from functools import partial
 
 from bench import seed
 from bench.rig import Figure, Rig, add_endpoints, percentile
-from dispatcher.base import clock
+from dispatcher.common import clock
 from tests.pages.visitors import Visitor, new_account
 from tests.support.stack import Stack
 

@@ -11,11 +11,11 @@ from sqlalchemy import func, select, text
 from bench import load
 from bench.intake import CLIENTS
 from bench.rig import DATA, Figure, Rig, percentile
-from dispatcher.base import clock, ids
+from dispatcher.common import clock, ids
 from dispatcher.contract import signing
+from dispatcher.db.database import Database
 from dispatcher.receiver.inbox import Inbox, Selection
 from dispatcher.receiver.tables import events
-from dispatcher.store.database import Database
 from tests.support.processes import DISPATCHER, ROOT, Process, environment, free_port
 
 _SECRET = signing.new_secret()

@@ -5,9 +5,9 @@ import json
 from sqlalchemy import text
 
 from bench.rig import DATA
-from dispatcher.base import clock
-from dispatcher.core import traffic
-from dispatcher.store.database import Database
+from dispatcher.common import clock
+from dispatcher.db.database import Database
+from dispatcher.engine import traffic
 
 # Row n is n half-seconds old, so a million rows span six days. Its ids have our form.
 _ROWS = """

@@ -12,7 +12,7 @@ from bench import load, seed
 from bench.latency import BYSTANDER_RATE
 from bench.ordinary_day import incompressible
 from bench.rig import Figure, Rig, add_endpoints, api_request, event, percentile
-from dispatcher.store.database import Database
+from dispatcher.db.database import Database
 from tests.support import released
 from tests.support.processes import Process, environment, free_port, is_listening, run_cli
 from tests.support.servers import Redis

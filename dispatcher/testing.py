@@ -14,11 +14,11 @@ from urllib.parse import unquote, urlencode
 
 import msgspec
 
-from dispatcher.base import clock, ids
-from dispatcher.base.errors import Invalid
 from dispatcher.client import values
 from dispatcher.client.connection import Connection
 from dispatcher.client.fields import CustomerId
+from dispatcher.common import clock, ids
+from dispatcher.common.errors import Invalid
 from dispatcher.contract import documents, signing, wire
 from dispatcher.contract.fields import BodyFormat
 from dispatcher.contract.idempotency import Ledger

@@ -1,4 +1,4 @@
-"""Alembic's entry point. `dispatcher.store.migrate` supplies the connection and owns the transaction."""
+"""Alembic's entry point. `dispatcher.db.migrate` supplies the connection and owns the transaction."""
 
 from alembic import context
 

@@ -1,6 +1,6 @@
 import pytest
 
-from dispatcher.base.errors import Invalid
+from dispatcher.common.errors import Invalid
 from dispatcher.contract import addresses
 
 

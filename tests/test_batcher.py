@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from dispatcher.base.errors import Unavailable
-from dispatcher.store.batcher import Batcher
+from dispatcher.common.errors import Unavailable
+from dispatcher.db.group_commit import Batcher
 from tests.support.waiting import wait_for
 
 
@@ -53,7 +53,7 @@ def test_an_outage_fails_the_batch_without_splitting_it():
 INTERRUPTING = """
 from gevent import monkey; monkey.patch_all()
 import gevent, gevent.event, sys
-from dispatcher.store.batcher import Batcher
+from dispatcher.db.group_commit import Batcher
 
 may_finish = gevent.event.Event()
 batcher = Batcher(lambda items: may_finish.wait() and items, limit=1)

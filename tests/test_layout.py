@@ -14,10 +14,10 @@ PACKAGE = ROOT / "dispatcher"
 def test_an_upward_import_fails_the_linter(tmp_path):
     shutil.copytree(PACKAGE, tmp_path / "dispatcher", ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
-    (tmp_path / "dispatcher/store/upward.py").write_text("import dispatcher.operations.events")
+    (tmp_path / "dispatcher/db/upward.py").write_text("import dispatcher.operations.events.events")
     linter = Path(sys.executable).with_name("lint-imports")
     ran = subprocess.run([linter], cwd=tmp_path, capture_output=True, text=True)
-    assert (ran.returncode, "dispatcher.store.upward -> dispatcher.operations.events" in ran.stdout) == (
+    assert (ran.returncode, "dispatcher.db.upward -> dispatcher.operations.events.events" in ran.stdout) == (
         1,
         True,
     )
@@ -35,7 +35,7 @@ def test_one_module_writes_deliveries():
 
 def test_our_logging_leaves_the_rest_of_a_process_alone():
     code = (
-        "import logging; before = dict(vars(logging)); from dispatcher.base import logs;"
+        "import logging; before = dict(vars(logging)); from dispatcher.common import logs;"
         " logs.configure('info'); assert vars(logging) == before"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from dispatcher.rules.schema_fields import listing
+from dispatcher.operations.catalog.schema_fields import listing
 
 
 def rows(schema):

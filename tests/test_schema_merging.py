@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dispatcher.contract.documents import parse_exactly
-from dispatcher.rules import schemas
-from dispatcher.rules.schema_fields import listing
+from dispatcher.operations.catalog import schemas
+from dispatcher.operations.catalog.schema_fields import listing
 
 DRAFT_4, DRAFT_7 = (f"http://json-schema.org/draft-0{n}/schema#" for n in (4, 7))
 

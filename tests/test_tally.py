@@ -3,9 +3,9 @@ import sys
 
 PROGRAM = """
 import atexit, sys
-from dispatcher.store import tables
-from dispatcher.store.database import Database
-from dispatcher.store.tally import Tally
+from dispatcher.db import tables
+from dispatcher.db.database import Database
+from dispatcher.db.buffered_counter import Tally
 
 database = Database(sys.argv[1])
 with database.write() as connection:

@@ -18,10 +18,12 @@ import gevent.socket
 import pytest
 
 from bench.nuisances import head
-from dispatcher.base.errors import Overloaded
 from dispatcher.client import Client
-from dispatcher.process import serving, uploads
-from dispatcher.store import migrate
+from dispatcher.common.errors import Overloaded
+from dispatcher.db import migrate
+from dispatcher.serving import uploads
+from dispatcher.serving.server import listen, until_idle
+from dispatcher.serving.shutdown import DRAIN_SECONDS
 from tests.support.api import Api
 from tests.support.processes import free_port, is_listening
 from tests.support.sink import Answer
@@ -33,7 +35,7 @@ SMALL = """
 from gevent import monkey; monkey.patch_all()
 import sys
 from dispatcher.cli import main
-from dispatcher.process import idling, uploads
+from dispatcher.serving import idling, uploads
 idling.MOST_IDLE = 40
 uploads.BUDGET_BYTES, uploads.MOST_UNFINISHED, uploads.SECONDS_A_STEP = 2 << 20, 20, float(sys.argv[1])
 uploads._ROOM_KEPT, uploads.allow_bodies_of = 0.2, lambda size: None
@@ -126,7 +128,7 @@ def test_connections_that_never_have_to_wait_take_turns(start, connect):
 def test_long_computations_that_step_aside_take_turns():
     program = """
 from gevent import joinall, monkey, spawn; monkey.patch_all()
-from dispatcher.base.pacing import step_aside
+from dispatcher.common.pacing import step_aside
 joinall([spawn(lambda name: [step_aside() or print(name, end="") for _ in range(4)], each) for each in "abc"])
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "abc" * 4
@@ -210,7 +212,7 @@ def test_the_client_retries_any_call_that_was_turned_away_unread(sink, status, c
 
 def test_an_emit_does_not_wait_for_company_until_a_flood_ends():
     ours, theirs = socket.socketpair()
-    gathering = gevent.spawn(serving.until_idle)
+    gathering = gevent.spawn(until_idle)
     with ours, theirs:
         for _ in range(500_000):
             gevent.socket.wait_write(ours.fileno())
@@ -221,7 +223,7 @@ def test_an_emit_does_not_wait_for_company_until_a_flood_ends():
 
 def test_a_connection_that_arrives_before_the_server_runs_is_not_delayed_by_nagle():
     with (
-        serving.listen("127.0.0.1", 0) as listener,
+        listen("127.0.0.1", 0) as listener,
         socket.create_connection(listener.getsockname()),
         listener.accept()[0] as early,
     ):
@@ -240,7 +242,7 @@ def test_idle_connections_are_kept_until_there_are_too_many_or_the_server_stops(
     newer[-1].sendall(health)
     assert newer[-1].recv(100).startswith(b"HTTP/1.1 200")
     server.process.send(signal.SIGTERM)
-    newer[1].settimeout(serving.DRAIN_SECONDS - 5)
+    newer[1].settimeout(DRAIN_SECONDS - 5)
     assert answer(newer[1]) == ""
     assert "Traceback" not in server.process.output
 

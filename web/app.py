@@ -7,12 +7,12 @@ from wsgiref.types import WSGIApplication
 from flask import Flask, Response, g, request
 from werkzeug.middleware.proxy_fix import ProxyFix
 
-from dispatcher.base import tracing
-from dispatcher.operations.applications import Directory
-from dispatcher.operations.emitting import Emitter
-from dispatcher.operations.identity.keys import Keyring
-from dispatcher.operations.polling.waiting import Polls
-from dispatcher.services import Services
+from dispatcher.common import tracing
+from dispatcher.engine.services import Services
+from dispatcher.operations.accounts.keys import Keyring
+from dispatcher.operations.endpoints.polling.waiting import Polls
+from dispatcher.operations.events.emitting import Emitter
+from dispatcher.operations.svix.applications import Directory
 from dispatcher.web import api, portal, public_catalog, staff, svix
 from dispatcher.web.api import reference
 from dispatcher.web.pages import protection, rendering

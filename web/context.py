@@ -4,11 +4,11 @@ from typing import cast
 
 from flask import current_app
 
-from dispatcher.operations.applications import Directory
-from dispatcher.operations.emitting import Emitter
-from dispatcher.operations.identity.keys import Keyring
-from dispatcher.operations.polling.waiting import Polls
-from dispatcher.services import Services
+from dispatcher.engine.services import Services
+from dispatcher.operations.accounts.keys import Keyring
+from dispatcher.operations.endpoints.polling.waiting import Polls
+from dispatcher.operations.events.emitting import Emitter
+from dispatcher.operations.svix.applications import Directory
 
 
 def services() -> Services:

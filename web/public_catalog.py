@@ -7,12 +7,12 @@ import msgspec
 from cachetools import LRUCache
 from flask import Blueprint, Response, abort, current_app, render_template, request, url_for
 
-from dispatcher.base.errors import Invalid, NotFound
-from dispatcher.core.access import Actor
-from dispatcher.operations import catalog
+from dispatcher.common.errors import Invalid, NotFound
+from dispatcher.engine.access import Actor
+from dispatcher.operations.catalog import catalog
 from dispatcher.web.api import catalog_document
 from dispatcher.web.context import services
-from dispatcher.web.pages import looks, protection
+from dispatcher.web.pages import protection, theme
 
 _ANYONE = Actor("public", "customer_viewer")
 _MOST_BYTES = 32 << 20
@@ -59,7 +59,7 @@ def _require_published() -> None:
 @blueprint.get("/", strict_slashes=False)
 def page() -> Response:
     """The list of types, or the one that `type` names."""
-    look, name = looks.Look(looks.asked().theme), request.args.get("type") or None
+    look, name = theme.Look(theme.asked().theme), request.args.get("type") or None
 
     def link_to(name: str | None) -> str:
         return url_for(".page", type=name, **look.query)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from sqlalchemy import select
 
-from dispatcher.base import clock
-from dispatcher.store.tables import deliveries
+from dispatcher.common import clock
+from dispatcher.db.tables import deliveries
 from tests.support.faults import Address, damage_row, replica_of
 from tests.support.plumbing import PgBouncer, WatchedRedis
 from tests.support.processes import Process, is_listening, unwritable_files

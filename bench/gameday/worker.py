@@ -9,12 +9,12 @@ import sys  # noqa: E402
 from typing import Any  # noqa: E402
 
 from dispatcher.cli import main  # noqa: E402
-from dispatcher.core import steps  # noqa: E402
-from dispatcher.delivery import reconciler  # noqa: E402
-from dispatcher.destinations.seam import Message  # noqa: E402
+from dispatcher.destinations.interface import Message  # noqa: E402
+from dispatcher.engine import send  # noqa: E402
+from dispatcher.worker import reconciler  # noqa: E402
 
 chance = random.Random(sys.argv[1])
-sign = steps.sign
+sign = send.sign
 
 
 class InjectedBugError(Exception):
@@ -27,7 +27,7 @@ def unreliable_sign(*arguments: Any) -> Message:
     return sign(*arguments)
 
 
-steps.sign = unreliable_sign
+send.sign = unreliable_sign
 if "--no-reconciler" in sys.argv:
     reconciler.sweep = lambda services: []
 main(["worker"])

@@ -10,9 +10,7 @@ from typing import Any
 
 import click
 
-from dispatcher.base.errors import Problem, Unavailable, outage_reason
 from dispatcher.cli import (
-    demo,
     emit,
     importing,
     inbox,
@@ -25,6 +23,8 @@ from dispatcher.cli import (
     receive,
     staff,
 )
+from dispatcher.cli.demo import command
+from dispatcher.common.errors import Problem, Unavailable, outage_reason
 
 
 class _Commands(click.Group):
@@ -56,7 +56,7 @@ def main() -> None:
 main.add_command(receive.receive)
 main.add_command(inbox.inbox)
 main.add_command(processes.serve)
-main.add_command(demo.demo)
+main.add_command(command.demo)
 main.add_command(processes.migrate)
 main.add_command(processes.web)
 main.add_command(processes.worker)

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dispatcher.base.settings import Settings
+from dispatcher.common.settings import Settings
 
 if TYPE_CHECKING:
-    from dispatcher.core.access import Actor
-    from dispatcher.services import Services
+    from dispatcher.engine.access import Actor
+    from dispatcher.engine.services import Services
 
 
 def load_settings() -> Settings:
-    from dispatcher.base import logs
+    from dispatcher.common import logs
 
     settings = Settings.from_env()
     logs.configure(settings.log_level)
@@ -23,13 +23,12 @@ def load_settings() -> Settings:
 
 def operate() -> tuple["Services", "Actor"]:
     """The installation that the environment or the data folder describes, and whoever is at the keyboard."""
-    from dispatcher.base import logs
-    from dispatcher.core.access import Actor
-    from dispatcher.process import local
-    from dispatcher.services import Services
-    from dispatcher.store import migrate
+    from dispatcher.common import data_folder, logs
+    from dispatcher.db import migrate
+    from dispatcher.engine.access import Actor
+    from dispatcher.engine.services import Services
 
-    settings = local.existing(Settings.from_env())
+    settings = data_folder.existing(Settings.from_env())
     logs.configure("error")  # A command reports its own errors.
     services = click.get_current_context().with_resource(closing(Services(settings)))
     migrate.require_current(services.database, "sender")

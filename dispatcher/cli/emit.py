@@ -56,7 +56,7 @@ def _emit_one(fields: dict[str, Any], data: str) -> None:
 
     from dispatcher.contract import documents
     from dispatcher.contract.inputs import NewEvent
-    from dispatcher.operations.emitting import Emitter
+    from dispatcher.operations.events.emitting import Emitter
 
     event = documents.convert({**fields, "data": documents.decode(os.fsencode(data), msgspec.Raw)}, NewEvent)
     services, actor = operate()
@@ -98,7 +98,7 @@ def _emit_lines(file: IO[bytes], total: int) -> None:
     from dispatcher.contract import event_files
     from dispatcher.contract.batches import submit_around_refusals
     from dispatcher.contract.event_files import Line
-    from dispatcher.operations.emitting import Emitter
+    from dispatcher.operations.events.emitting import Emitter
 
     services, actor = operate()
     emitter = Emitter(services)

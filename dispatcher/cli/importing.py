@@ -6,10 +6,10 @@ from collections import Counter
 
 import click
 
-from dispatcher.base import settings
-from dispatcher.base.errors import Misconfigured
 from dispatcher.cli.common import operate
 from dispatcher.cli.output import printable
+from dispatcher.common import settings
+from dispatcher.common.errors import Misconfigured
 from dispatcher.contract.text import plural
 
 _PROGRESS_EVERY = 2.0
@@ -35,9 +35,9 @@ def svix(url: str, dry_run: bool) -> None:
     Run it again to bring over what has changed at Svix, or to go on after it was stopped. What was changed
     here stays.
     """
-    from dispatcher.operations import secret_key
-    from dispatcher.operations.importing import copying
-    from dispatcher.operations.importing.account import Account
+    from dispatcher.operations.installation import secret_key
+    from dispatcher.operations.svix.importing import copying
+    from dispatcher.operations.svix.importing.account import Account
 
     if not re.fullmatch(r"[!-~]+", token := os.environ.get("SVIX_AUTH_TOKEN", "").strip()):
         raise Misconfigured("must be an API token of the account to copy.", field="SVIX_AUTH_TOKEN")

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import click
 import msgspec
 
-from dispatcher.base import clock
-from dispatcher.base.errors import Misconfigured
 from dispatcher.cli import output
+from dispatcher.common import clock
+from dispatcher.common.errors import Misconfigured
 from dispatcher.contract import times
 
 if TYPE_CHECKING:

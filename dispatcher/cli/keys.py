@@ -27,10 +27,10 @@ def keys() -> None:
 )
 def create(name: str, scope: str | None, customer: str | None, days: int | None) -> None:
     """Make a key and print it. It cannot be shown again. NAME appears in the audit log."""
-    from dispatcher.base import clock
+    from dispatcher.common import clock
     from dispatcher.contract import documents
     from dispatcher.contract.administration import NewKey
-    from dispatcher.operations.identity import keys
+    from dispatcher.operations.accounts import keys
 
     if scope is None and customer is None:
         raise click.UsageError("Say what the key may do, with --scope (such as --scope emit) or --customer.")
@@ -52,7 +52,7 @@ def create(name: str, scope: str | None, customer: str | None, days: int | None)
 @json_option
 def list_keys(as_json: bool) -> None:
     """List the keys, without the keys themselves."""
-    from dispatcher.operations.identity import keys
+    from dispatcher.operations.accounts import keys
 
     columns = [
         "id",
@@ -82,7 +82,7 @@ def revoke(key_id: str) -> None:
     The portal links and poll tokens that were made through it end too. Keys that it made stay.
     """
     from dispatcher.contract.text import plural
-    from dispatcher.operations.identity import keys
+    from dispatcher.operations.accounts import keys
 
     ended = keys.revoke(*operate(), key_id)
     click.echo(f"Revoked {key_id}." + f" That ended {plural(ended, 'poll token')}." * bool(ended))

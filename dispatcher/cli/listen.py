@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dispatcher.base import clock, settings
-from dispatcher.base.errors import NotFound, Problem, Throttled, Unavailable
 from dispatcher.cli.output import printable
+from dispatcher.common import clock, settings
+from dispatcher.common.errors import NotFound, Problem, Throttled, Unavailable
 from dispatcher.contract import urls
 from dispatcher.contract.masking import mask_url
 

@@ -1,7 +1,7 @@
 import click
 
-from dispatcher.base.errors import Misconfigured
-from dispatcher.base.settings import Settings
+from dispatcher.common.errors import Misconfigured
+from dispatcher.common.settings import Settings
 
 
 @click.group()
@@ -13,13 +13,13 @@ def mail() -> None:
 @click.argument("address")
 def test(address: str) -> None:
     """Send ADDRESS a sample e-mail now, and say what the mail server made of it."""
-    from dispatcher.base import clock, ids, tokens
-    from dispatcher.base.vault import Vault
+    from dispatcher.common import clock, ids, tokens
+    from dispatcher.common.encryption import Vault
     from dispatcher.contract import addresses, documents
     from dispatcher.contract.administration import AlertEmails
-    from dispatcher.delivery.mail import composing, smtp
-    from dispatcher.operations.customer_settings import Subscription
-    from dispatcher.rules.alerts import News
+    from dispatcher.engine.alert_rules import News
+    from dispatcher.operations.customers.customer_settings import Subscription
+    from dispatcher.worker.email import composing, smtp
 
     settings = Settings.from_env()
     if not settings.smtp_url:

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dispatcher.base import clock
 from dispatcher.cli.common import operate
 from dispatcher.cli.output import json_option
+from dispatcher.common import clock
 
 if TYPE_CHECKING:
     from dispatcher.views import Backlog, Status
@@ -45,7 +45,7 @@ def status(as_json: bool) -> None:
 @click.command()
 def pause() -> None:
     """Pause all sending. Events are still accepted, and wait."""
-    from dispatcher.core import sending
+    from dispatcher.engine import sending
 
     sending.pause(*operate())
     click.echo("Sending is paused; requests already in flight will finish. Run `dispatcher resume` to go on.")
@@ -54,7 +54,7 @@ def pause() -> None:
 @click.command()
 def resume() -> None:
     """Resume sending after `dispatcher pause`."""
-    from dispatcher.core import sending
+    from dispatcher.engine import sending
 
     sending.resume(*operate())
     click.echo("Sending is on.")
@@ -67,7 +67,7 @@ def reencrypt() -> None:
     Run it once every process has the list NEW,OLD. Afterwards OLD can be dropped. With
     DISPATCHER_ENCRYPT_PAYLOADS it also encrypts what was stored in the clear.
     """
-    from dispatcher.operations import secret_key
+    from dispatcher.operations.installation import secret_key
 
     services, actor = operate()
     done = secret_key.reseal_all(services, actor)

@@ -31,7 +31,7 @@ def outbox(context: click.Context, once: bool, interval: float) -> None:
     """
     if context.invoked_subcommand:
         return
-    from dispatcher.base import logs
+    from dispatcher.common import logs
     from dispatcher.outbox import forwarder
 
     # Not all of the settings: beside the product, PORT and REDIS_URL are the product's own.

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dispatcher.base.errors import Misconfigured
 from dispatcher.cli.common import load_settings
+from dispatcher.common.errors import Misconfigured
 
 if TYPE_CHECKING:
     from flask import Flask
 
-    from dispatcher.base.settings import Settings
+    from dispatcher.common.settings import Settings
 
 
 @click.command()
@@ -26,12 +26,11 @@ def serve() -> None:
     private Redis there. The first start makes an admin API key. It is printed on a terminal, and
     otherwise written to the file admin-key in that folder.
     """
-    from dispatcher.base import tokens
     from dispatcher.cli import standalone
+    from dispatcher.common import data_folder, tokens
     from dispatcher.contract.administration import NewKey
-    from dispatcher.core.access import SYSTEM
-    from dispatcher.operations.identity import keys
-    from dispatcher.process import local
+    from dispatcher.engine.access import SYSTEM
+    from dispatcher.operations.accounts import keys
 
     with standalone.running(load_settings()) as (services, supervisor):
         url, key = services.settings.public_url, "$DISPATCHER_API_KEY"
@@ -47,7 +46,7 @@ def serve() -> None:
             if sys.stdout.isatty():
                 lines.append(f"Your first API key, shown only now:  {token}")
             else:  # A log would keep it for good.
-                path = local.save_admin_key(services.settings, token)
+                path = data_folder.save_admin_key(services.settings, token)
                 key = f"$(cat {shlex.quote(str(path))})"
                 lines.append(f"Your first API key is in {path}")
             keys.create(services, SYSTEM, NewKey(name="first", scope="admin"), token)
@@ -65,11 +64,11 @@ def serve() -> None:
 @click.command()
 def migrate() -> None:
     """Create or upgrade the tables in DATABASE_URL. Safe to run at any time."""
-    from dispatcher.base import logs
-    from dispatcher.operations import old_rows, secret_key
-    from dispatcher.services import Services
-    from dispatcher.store import migrate
-    from dispatcher.store.database import Database
+    from dispatcher.common import logs
+    from dispatcher.db import migrate
+    from dispatcher.db.database import Database
+    from dispatcher.engine.services import Services
+    from dispatcher.operations.installation import old_rows, secret_key
 
     settings = load_settings()
     if (url := settings.database_url) is None:
@@ -93,19 +92,19 @@ def migrate() -> None:
 def web() -> None:
     """Serve the API and the pages on PORT. Run any number of these."""
     settings = _start_on_gevent()
-    from dispatcher.base import tracing
-    from dispatcher.process import serving
-    from dispatcher.services import Services
+    from dispatcher.common import tracing
+    from dispatcher.engine.services import Services
+    from dispatcher.serving import server
     from dispatcher.web.app import create_app
 
     def make_app() -> "Flask":
         tracing.configure("dispatcher-web")
-        app = create_app(Services(settings), gather=serving.until_idle)
+        app = create_app(Services(settings), gather=server.until_idle)
         gc.freeze()  # What start-up made stays, so the collector need not walk it.
         return app
 
-    listener = serving.listen(settings.host, settings.port)
-    serving.run(make_app, listener, workers=settings.web_processes)
+    listener = server.listen(settings.host, settings.port)
+    server.run(make_app, listener, workers=settings.web_processes)
 
 
 @click.command()
@@ -116,16 +115,16 @@ def worker() -> None:
     answers /healthz and /readyz.
     """
     settings = _start_on_gevent()
-    from dispatcher.base import tracing
-    from dispatcher.delivery import probe
-    from dispatcher.delivery.worker import Worker
-    from dispatcher.services import Services
+    from dispatcher.common import tracing
+    from dispatcher.engine.services import Services
+    from dispatcher.worker import healthz
+    from dispatcher.worker.worker import Worker
 
     tracing.configure("dispatcher-worker")
     with closing(Services(settings, for_worker=True)) as services:
         worker = Worker(services)
         if settings.worker_port:
-            probe.start(settings.host, settings.worker_port, worker.progress)
+            healthz.start(settings.host, settings.worker_port, worker.progress)
         gc.freeze()  # What start-up made stays, so the collector need not walk it.
         worker.run()
 
@@ -135,15 +134,16 @@ def _start_on_gevent() -> "Settings":
     from gevent import monkey
 
     monkey.patch_all()
+    from dispatcher.common import data_folder
+    from dispatcher.db import migrate
     from dispatcher.destinations import kinds
-    from dispatcher.operations import secret_key
-    from dispatcher.process import local, serving
+    from dispatcher.engine.services import Services
+    from dispatcher.operations.installation import secret_key
     from dispatcher.queues import topology
-    from dispatcher.services import Services
-    from dispatcher.store import migrate
+    from dispatcher.serving import server
 
-    serving.allow_many_sockets()
-    settings = local.with_secret_key(load_settings())
+    server.allow_many_sockets()
+    settings = data_folder.with_secret_key(load_settings())
     kinds.check_setting(settings)
     with closing(Services(settings)) as services:
         migrate.require_current(services.database, "sender")

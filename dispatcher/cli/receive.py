@@ -12,11 +12,11 @@ from urllib.parse import urlsplit
 
 import click
 
-from dispatcher.base import clock
-from dispatcher.base.errors import Misconfigured
-from dispatcher.base.settings import Settings, url
 from dispatcher.cli.common import load_settings
 from dispatcher.cli.output import printable
+from dispatcher.common import clock
+from dispatcher.common.errors import Misconfigured
+from dispatcher.common.settings import Settings, url
 
 if TYPE_CHECKING:
     from dispatcher.receiver import Router, Source
@@ -77,10 +77,10 @@ def receive(
 
 
 def _supervise(options: list[str], names: list[str], processors: int, settings: Settings) -> None:
-    from dispatcher.base import ids
-    from dispatcher.process import serving
-    from dispatcher.process.supervisor import Supervisor
+    from dispatcher.cli.supervisor import Supervisor
+    from dispatcher.common import ids
     from dispatcher.receiver.storage import InboxDatabase
+    from dispatcher.serving import server
 
     def is_listening() -> bool:
         with (
@@ -90,7 +90,7 @@ def _supervise(options: list[str], names: list[str], processors: int, settings: 
             return True
         return False
 
-    serving.listen(settings.host, settings.port).close()
+    server.listen(settings.host, settings.port).close()
     InboxDatabase(None, settings).prepare()
     command = [sys.executable, "-P", "-m", "dispatcher", "receive", *options]
     with Supervisor() as supervisor:
@@ -112,7 +112,7 @@ def _serve(sources: tuple[str, ...], is_printing: bool) -> None:
     from gevent import monkey
 
     monkey.patch_all()
-    from dispatcher.base import logs
+    from dispatcher.common import logs
     from dispatcher.receiver.server import Server
 
     settings = load_settings()
@@ -122,7 +122,7 @@ def _serve(sources: tuple[str, ...], is_printing: bool) -> None:
 
 
 def _process(name: str, router: "Router", sources: list[str], settings: Settings) -> None:
-    from dispatcher.base import tracing
+    from dispatcher.common import tracing
     from dispatcher.receiver.inbox import Inbox
     from dispatcher.receiver.metrics import Metrics
     from dispatcher.receiver.processor import Processor

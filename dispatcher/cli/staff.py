@@ -34,7 +34,7 @@ def staff() -> None:
 @_password_option
 def add(email: str, role: "StaffRole", password_stdin: bool) -> None:
     """Add an account. EMAIL is its sign-in and its name in the audit log."""
-    from dispatcher.operations.identity import staff
+    from dispatcher.operations.accounts import staff
 
     services, actor = operate()
     password = _read_password() if password_stdin else staff.new_password()
@@ -50,7 +50,7 @@ def add(email: str, role: "StaffRole", password_stdin: bool) -> None:
 @click.argument("email")
 def link(email: str) -> None:
     """Print a link that signs an account in once, even while passwords are off."""
-    from dispatcher.operations.identity import staff, staff_links
+    from dispatcher.operations.accounts import staff, staff_links
 
     services, actor = operate()
     url = staff_links.for_signing_in(services, actor, staff.address_of(services, email))
@@ -62,7 +62,7 @@ def link(email: str) -> None:
 @json_option
 def list_accounts(as_json: bool) -> None:
     """List the accounts."""
-    from dispatcher.operations.identity import staff
+    from dispatcher.operations.accounts import staff
 
     empty = "No accounts yet. Add one with `dispatcher staff add EMAIL --role admin`."
     show(
@@ -78,7 +78,7 @@ def list_accounts(as_json: bool) -> None:
 @click.argument("role", type=_ROLES)
 def set_role(email: str, role: "StaffRole") -> None:
     """Change an account's role. It applies to open sessions at once."""
-    from dispatcher.operations.identity import staff
+    from dispatcher.operations.accounts import staff
 
     services, actor = operate()
     email = staff.address_of(services, email)
@@ -91,7 +91,7 @@ def set_role(email: str, role: "StaffRole") -> None:
 @_password_option
 def set_password(email: str, password_stdin: bool) -> None:
     """Give an account a new password, and end its sessions."""
-    from dispatcher.operations.identity import staff
+    from dispatcher.operations.accounts import staff
 
     services, actor = operate()
     email = staff.address_of(services, email)
@@ -106,7 +106,7 @@ def set_password(email: str, password_stdin: bool) -> None:
 @click.argument("email")
 def remove(email: str) -> None:
     """Remove an account, and end its sessions, invitations and poll tokens. Its API keys stay."""
-    from dispatcher.operations.identity import keys, staff
+    from dispatcher.operations.accounts import keys, staff
 
     services, actor = operate()
     email = staff.address_of(services, email)

@@ -11,15 +11,16 @@ from pathlib import Path
 import requests
 from redis import RedisError
 
-from dispatcher.base.errors import Misconfigured
-from dispatcher.base.settings import Settings
-from dispatcher.operations import secret_key
-from dispatcher.process import local, serving
-from dispatcher.process.supervisor import Supervisor
+from dispatcher.cli.supervisor import Supervisor
+from dispatcher.common import data_folder
+from dispatcher.common.errors import Misconfigured
+from dispatcher.common.settings import Settings
+from dispatcher.db import migrate
+from dispatcher.db.database import Database
+from dispatcher.engine.services import Services
+from dispatcher.operations.installation import secret_key
 from dispatcher.queues import topology
-from dispatcher.services import Services
-from dispatcher.store import migrate
-from dispatcher.store.database import Database
+from dispatcher.serving import server
 
 DISPATCHER = [sys.executable, "-m", "dispatcher"]
 # A worker uses one core. More than two would mostly wait for SQLite's one writer.
@@ -30,11 +31,11 @@ WORKERS = min(2, os.cpu_count() or 1)
 def running(given: Settings) -> Iterator[tuple[Services, Supervisor]]:
     """Enters once everything answers. Children read the environment, which `given` must reflect."""
     redis_program = None if given.redis_url else _find_redis()
-    folder = local.create_folder(given)
+    folder = data_folder.create_folder(given)
     os.umask(0o077)  # Children inherit it, and so Redis's files are private too.
-    settings = local.completed(given)
+    settings = data_folder.completed(given)
     with _only_user_of(folder), closing(Services(settings)) as services, Supervisor() as supervisor:
-        serving.listen(settings.host, settings.port).close()
+        server.listen(settings.host, settings.port).close()
         with closing(Database(str(settings.database_url))) as patient:  # It may wait long for a lock.
             migrate.upgrade(patient, "sender")
         secret_key.require_right_key(services)
@@ -65,7 +66,7 @@ def _find_redis() -> str:
 
 
 def _redis_command(program: str, folder: Path) -> list[str]:
-    socket = local.redis_socket(folder)
+    socket = data_folder.redis_socket(folder)
     socket.parent.mkdir(mode=0o700, exist_ok=True)
     if socket.parent != folder and socket.parent.stat().st_uid != os.getuid():
         raise Misconfigured(f"{socket.parent} belongs to another user. Remove it, or set REDIS_URL.")

@@ -1,6 +1,7 @@
 """A typed client for the whole API. docs/python.md is its manual."""
 
-from dispatcher.base.errors import (
+from dispatcher.client.calls import Client
+from dispatcher.common.errors import (
     Conflict,
     Forbidden,
     Invalid,
@@ -13,7 +14,6 @@ from dispatcher.base.errors import (
     Unauthenticated,
     Unavailable,
 )
-from dispatcher.client.calls import Client
 
 __all__ = [
     "Client",

@@ -12,10 +12,10 @@ import msgspec
 from msgspec import UNSET, UnsetType
 
 from dispatcher import views
-from dispatcher.base.errors import Invalid, Problem, Throttled, Unavailable
 from dispatcher.client import fields, values
 from dispatcher.client.connection import Connection
 from dispatcher.client.fields import CustomerId
+from dispatcher.common.errors import Invalid, Problem, Throttled, Unavailable
 
 T = TypeVar("T")
 

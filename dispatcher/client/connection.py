@@ -9,9 +9,9 @@ import msgspec
 import requests
 import tenacity
 
-from dispatcher.base import errors, settings
-from dispatcher.base.errors import Misconfigured, NotFound, Problem, Throttled, TooLarge, Unavailable
 from dispatcher.client import values
+from dispatcher.common import errors, settings
+from dispatcher.common.errors import Misconfigured, NotFound, Problem, Throttled, TooLarge, Unavailable
 
 _BY_STATUS: dict[int, type[Problem]] = {
     400: errors.Malformed,

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import inspect
 
-from dispatcher.base.errors import Invalid, Malformed
+from dispatcher.common.errors import Invalid, Malformed
 from dispatcher.contract import documents
 
 _FREE_FORM = ("data", "schema", "example", "versions")

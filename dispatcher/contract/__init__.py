@@ -1,1 +1,1 @@
-"""Floor 1: what callers send and what goes on the wire, for the server, the client and the receiver."""
+"""Layer 1: what callers send and what goes on the wire, for the server, the client and the receiver."""

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from urllib.parse import unquote
 
-from dispatcher.base.errors import Invalid
+from dispatcher.common.errors import Invalid
 
 _LONGEST_TEXT = 20_000
 # East Asian keyboards' punctuation, and the invisible marks that come along with copied text.

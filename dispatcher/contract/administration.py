@@ -4,7 +4,7 @@ from typing import Annotated, get_args
 
 from msgspec import Meta
 
-from dispatcher.base.errors import Invalid
+from dispatcher.common.errors import Invalid
 from dispatcher.contract.fields import END, CustomerId, Days, EmailAddresses, KeyScope, Line, StaffRole, Time
 from dispatcher.contract.inputs import Input
 

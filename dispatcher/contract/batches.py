@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from dispatcher.base.errors import Conflict, Invalid, Malformed, Problem, TooLarge
+from dispatcher.common.errors import Conflict, Invalid, Malformed, Problem, TooLarge
 
 T = TypeVar("T")
 

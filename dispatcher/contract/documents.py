@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from dispatcher.base.errors import Invalid, Malformed
+from dispatcher.common.errors import Invalid, Malformed
 from dispatcher.contract import messages
 
 T = TypeVar("T")

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import IO, NamedTuple
 
-from dispatcher.base.errors import Invalid, Malformed, Problem, TooLarge
+from dispatcher.common.errors import Invalid, Malformed, Problem, TooLarge
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import MAX_BATCH_BYTES, MAX_BATCH_EVENTS, MAX_EVENT_BYTES, NewEvent
 

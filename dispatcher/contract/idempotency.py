@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from datetime import datetime
 from typing import Generic, Protocol, TypeVar
 
-from dispatcher.base import clock
-from dispatcher.base.errors import Conflict
+from dispatcher.common import clock
+from dispatcher.common.errors import Conflict
 from dispatcher.contract.documents import parse_exactly, same_value
 from dispatcher.contract.inputs import NewEvent
 

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType, field
 
-from dispatcher.base import clock
-from dispatcher.base.errors import Invalid, TooLarge
+from dispatcher.common import clock
+from dispatcher.common.errors import Invalid, TooLarge
 from dispatcher.contract.consuming import Batch
 from dispatcher.contract.documents import check_depth
 from dispatcher.contract.fields import (

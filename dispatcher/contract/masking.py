@@ -5,7 +5,7 @@ from functools import lru_cache
 from itertools import pairwise
 from urllib.parse import unquote
 
-from dispatcher.base.errors import Invalid
+from dispatcher.common.errors import Invalid
 from dispatcher.contract.inputs import MASK
 
 _PARTS = re.compile(r"((?:[A-Za-z]+://[^/?#]*)?)([^?#]*)(?:\?([^#]*))?(#.*)?", re.DOTALL)

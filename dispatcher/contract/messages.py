@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 from msgspec import inspect
 
-from dispatcher.base.errors import Invalid
+from dispatcher.common.errors import Invalid
 from dispatcher.contract.text import either, numeral, plural
 
 _PLACE = re.compile(r"(?P<fault>.*?)(?: - at (?P<key>`key` in )?`\$\.?(?P<path>[^`]*)`)?", re.DOTALL)

@@ -3,8 +3,8 @@
 import re
 from datetime import UTC, datetime, tzinfo
 
-from dispatcher.base import clock
-from dispatcher.base.errors import Invalid
+from dispatcher.common import clock
+from dispatcher.common.errors import Invalid
 from dispatcher.contract.text import plural
 
 _UNITS = ((86400, "day"), (3600, "h"), (60, "min"), (1, "s"))

@@ -9,7 +9,7 @@ from urllib.parse import quote, urlsplit
 
 import idna
 
-from dispatcher.base.errors import Invalid
+from dispatcher.common.errors import Invalid
 from dispatcher.contract.inputs import MASK
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}

@@ -8,10 +8,10 @@ import ssl
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from dispatcher.base.errors import Unavailable
+from dispatcher.common.errors import Unavailable
 from dispatcher.contract.text import storable
 from dispatcher.destinations.egress import Blocked
-from dispatcher.rules.outcomes import TIMEOUT
+from dispatcher.destinations.outcomes import TIMEOUT
 
 _OUR_OWN_LIMITS = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 # OpenSSL's X509_V_ERR numbers.

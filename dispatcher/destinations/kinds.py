@@ -6,10 +6,10 @@ from importlib.util import find_spec
 from pkgutil import resolve_name
 from string import Template
 
-from dispatcher.base.errors import Invalid, Misconfigured, Unavailable
-from dispatcher.base.settings import Settings
+from dispatcher.common.errors import Invalid, Misconfigured, Unavailable
+from dispatcher.common.settings import Settings
 from dispatcher.destinations import amqp, http, kafka, poll, s3, sqs
-from dispatcher.destinations.seam import Destination, Kind
+from dispatcher.destinations.interface import Destination, Kind
 
 DEFAULT = "http"
 KINDS = {

@@ -7,12 +7,12 @@ import socket
 from typing import Protocol
 from urllib.parse import unquote_to_bytes, urlsplit
 
-from dispatcher.base.errors import Unavailable
-from dispatcher.base.settings import Settings
+from dispatcher.common.errors import Unavailable
+from dispatcher.common.settings import Settings
 from dispatcher.contract.urls import Origin, bracketed
 from dispatcher.destinations import egress
 from dispatcher.destinations.failures import DeniedByProxy
-from dispatcher.destinations.http.responses import BoundedResponse
+from dispatcher.destinations.responses import BoundedResponse
 
 _SECONDS_BEFORE_NEXT_ADDRESS = 3
 

@@ -12,10 +12,10 @@ import gevent
 from cryptography.hazmat.primitives.serialization import BestAvailableEncryption, Encoding, PrivateFormat
 from gevent.event import AsyncResult
 
-from dispatcher.base.errors import Misconfigured, Unavailable
+from dispatcher.common.errors import Misconfigured, Unavailable
+from dispatcher.destinations import certificates
+from dispatcher.destinations.credentials import Tls
 from dispatcher.destinations.failures import CERTIFICATE_REQUIRED
-from dispatcher.rules import certificates
-from dispatcher.rules.credentials import Tls
 
 # One that holds the public authorities takes about 1 MB.
 _MOST_CONTEXTS = 250

@@ -1,1 +1,1 @@
-"""Floor 5: all that can be asked of the dispatcher, each as `function(services, actor, …)`."""
+"""Layer 4: all that people can ask of the dispatcher, each as `function(services, actor, …)`."""

@@ -8,8 +8,8 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Engine, LargeBinary, Text, create_engine, exc, func, inspect, select
 
-from dispatcher.base import database_urls
-from dispatcher.base.errors import Misconfigured, outage_reason
+from dispatcher.common import database_urls
+from dispatcher.common.errors import Misconfigured, outage_reason
 from dispatcher.outbox import transactions
 from dispatcher.outbox.forwarder import Waiting
 
@@ -87,7 +87,7 @@ def _create_engine(url: str) -> Engine:
             raise Misconfigured(f"names {parsed.database}, which is not a file.", field=SETTING)
         if parsed.get_backend_name() != "postgresql":
             return create_engine(parsed, hide_parameters=True)
-        from dispatcher.base import postgres
+        from dispatcher.common import postgres
 
         create = partial(create_engine, hide_parameters=True, connect_args={"prepare_threshold": None})
         return postgres.engine(create, parsed, settings={})

@@ -11,10 +11,17 @@ from itertools import accumulate, takewhile
 from queue import Empty, SimpleQueue
 from typing import NamedTuple, Protocol, cast
 
-from dispatcher.base import backoff
-from dispatcher.base.errors import Conflict, Forbidden, Misconfigured, Problem, Unauthenticated, outage_reason
-from dispatcher.base.logs import log
 from dispatcher.client import Client, fields
+from dispatcher.common import backoff
+from dispatcher.common.errors import (
+    Conflict,
+    Forbidden,
+    Misconfigured,
+    Problem,
+    Unauthenticated,
+    outage_reason,
+)
+from dispatcher.common.logs import log
 from dispatcher.contract.batches import submit_around_refusals
 from dispatcher.contract.inputs import MAX_BATCH_BYTES, MAX_BATCH_EVENTS
 from dispatcher.outbox import rows

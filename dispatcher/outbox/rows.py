@@ -5,8 +5,8 @@ from typing import Any, Unpack
 
 import msgspec
 
-from dispatcher.base import clock, ids
 from dispatcher.client import fields, values
+from dispatcher.common import clock, ids
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import NewEvent
 from dispatcher.outbox import transactions

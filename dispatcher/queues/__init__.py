@@ -1,1 +1,1 @@
-"""Floor 2: Redis, which holds only what can be rebuilt from SQL."""
+"""Layer 2: Redis, which holds only what can be rebuilt from SQL."""

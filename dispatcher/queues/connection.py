@@ -7,8 +7,8 @@ from redis import Redis, RedisError
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from dispatcher.base import redis_urls
-from dispatcher.base.errors import Misconfigured
+from dispatcher.common import redis_urls
+from dispatcher.common.errors import Misconfigured
 from dispatcher.queues import sentinel
 
 

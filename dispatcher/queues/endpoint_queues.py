@@ -30,11 +30,11 @@ from rq import Queue
 from rq.job import Job
 from rq.utils import utcformat
 
-from dispatcher.base import clock
-from dispatcher.base.logs import log
+from dispatcher.common import clock
+from dispatcher.common.logs import log
 from dispatcher.contract.inputs import MAX_EVENT_BYTES
-from dispatcher.queues import connection, survey
-from dispatcher.queues.survey import Survey
+from dispatcher.queues import connection, redis_status
+from dispatcher.queues.redis_status import Survey
 
 PREFIX = "webhook-"
 # Always empty. `rq info` finds workers through their queues, and ours serve every endpoint's.
@@ -52,7 +52,7 @@ _NAMES = {
     "QUEUE_NAME": PREFIX,
     "JOB": Job.redis_job_namespace_prefix,
     "JOB_ID": PREFIX,
-    "JOB_DATA": json.dumps(["dispatcher.delivery.job.deliver", None, ["%s"], {}]),
+    "JOB_DATA": json.dumps(["dispatcher.worker.deliver.deliver", None, ["%s"], {}]),
     "DUE": "webhook:due",
     "CUSTOMERS": "webhook:customers",
     "NEWEST": "webhook:newest",
@@ -168,7 +168,7 @@ class Queues:
             self._run("forget", endpoint_ids)
 
     def survey(self) -> Survey:
-        return survey.take(self.redis, WORKERS_QUEUE)
+        return redis_status.take(self.redis, WORKERS_QUEUE)
 
     def wake(self, wakes: Sequence[Wake]) -> None:
         self._run("wake", wakes)

@@ -9,8 +9,8 @@ from redis import Redis, RedisError, ResponseError
 from redis.connection import SSLConnection, parse_url
 from redis.sentinel import MasterNotFoundError, SentinelConnectionPool
 
-from dispatcher.base.logs import log
-from dispatcher.base.redis_urls import Watched
+from dispatcher.common.logs import log
+from dispatcher.common.redis_urls import Watched
 
 _ASK_EVERY = 1.0
 _MOST_PATIENCE = 1.0

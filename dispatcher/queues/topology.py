@@ -2,7 +2,7 @@
 
 from redis import Redis, RedisError
 
-from dispatcher.base.errors import Misconfigured
+from dispatcher.common.errors import Misconfigured
 from dispatcher.queues import sentinel
 
 _REFUSALS = {

@@ -19,13 +19,13 @@ from sqlalchemy import (
     update,
 )
 
-from dispatcher.base import clock
+from dispatcher.common import clock
 from dispatcher.contract.text import plural
+from dispatcher.db.database import Database
+from dispatcher.db.records import Record
+from dispatcher.db.statements import among, update_many, upsert
 from dispatcher.receiver import timeouts
 from dispatcher.receiver.tables import events, pause_scope, pauses, processors
-from dispatcher.store.database import Database
-from dispatcher.store.records import Record
-from dispatcher.store.statements import among, update_many, upsert
 
 
 class Claimed(Record, frozen=True):

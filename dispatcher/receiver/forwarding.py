@@ -8,8 +8,8 @@ from urllib.parse import quote
 import requests
 from sqlalchemy.orm import Session
 
-from dispatcher.base import tracing
-from dispatcher.base.errors import Misconfigured
+from dispatcher.common import tracing
+from dispatcher.common.errors import Misconfigured
 from dispatcher.contract import signing
 from dispatcher.contract.wire import RETRIED_CLIENT_ERRORS
 from dispatcher.receiver.messages import JSON

@@ -8,16 +8,16 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, delete, func, or_, select, update
 
-from dispatcher.base import clock, ids
-from dispatcher.base.errors import Conflict, Invalid, NotFound, Unavailable
-from dispatcher.base.logs import log
+from dispatcher.common import clock, ids
+from dispatcher.common.errors import Conflict, Invalid, NotFound, Unavailable
+from dispatcher.common.logs import log
 from dispatcher.contract import wire
 from dispatcher.contract.text import storable
+from dispatcher.db.database import Database
+from dispatcher.db.isolation import isolating
+from dispatcher.db.statements import among, upsert
 from dispatcher.receiver.tables import events, pause_scope, pauses, processors
 from dispatcher.receiver.verification import MAX_NAME_LENGTH
-from dispatcher.store.database import Database
-from dispatcher.store.isolation import isolating
-from dispatcher.store.statements import among, upsert
 
 ID_PREFIX = "in"
 STATUSES = ("pending", "processed", "ignored", "discarded", "dead")

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator
 
 from prometheus_client.core import GaugeMetricFamily
 
-from dispatcher.base import clock
+from dispatcher.common import clock
+from dispatcher.db.database import Database
+from dispatcher.db.metrics import Meter
 from dispatcher.receiver.inbox import Inbox
 from dispatcher.receiver.tables import samples
-from dispatcher.store.database import Database
-from dispatcher.store.prometheus import Meter
 
 _PREFIX = "dispatcher_receiver_"
 _COUNTERS = {

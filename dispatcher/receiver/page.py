@@ -12,15 +12,15 @@ from flask.typing import ResponseReturnValue
 from werkzeug import Response
 from werkzeug.routing import BuildError
 
-from dispatcher.base import clock
-from dispatcher.base.errors import Conflict, Invalid, Problem
+from dispatcher.common import clock
+from dispatcher.common.errors import Conflict, Invalid, Problem
 from dispatcher.contract import times, wire
 from dispatcher.contract.text import plural, readable
-from dispatcher.pagekit import csrf, headers, live
+from dispatcher.db.database import Database
 from dispatcher.receiver.inbox import STATUSES, Inbox, Selection
 from dispatcher.receiver.refusals import Refusals
 from dispatcher.receiver.sources import Source
-from dispatcher.store.database import Database
+from dispatcher.serving import auto_refresh, csrf, headers
 
 Authorize = Callable[[], bool | Response]
 
@@ -41,7 +41,7 @@ def blueprint(
         "webhook_inbox", __name__, url_prefix="/inbox", template_folder="templates", static_folder="static"
     )
 
-    live.install(page)
+    auto_refresh.install(page)
 
     @page.before_request
     def guard() -> ResponseReturnValue | None:

@@ -8,9 +8,9 @@ from datetime import timedelta
 
 import flask
 
+from dispatcher.db.database import Database
+from dispatcher.db.throttle import Throttle
 from dispatcher.receiver.tables import sign_in_tries
-from dispatcher.store.database import Database
-from dispatcher.store.throttle import Throttle
 
 _WINDOW, _MOST_TRIES = timedelta(minutes=1), 10
 _THROTTLE = Throttle(sign_in_tries, _WINDOW, {("address",): _MOST_TRIES})

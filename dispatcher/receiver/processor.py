@@ -12,11 +12,12 @@ from opentelemetry.trace import SpanKind, StatusCode
 from sqlalchemy import Connection
 from sqlalchemy.orm import Session
 
-from dispatcher.base import backoff, clock, ids, tracing
-from dispatcher.base.errors import Unavailable
-from dispatcher.base.logs import fault, log
-from dispatcher.base.settings import Settings
+from dispatcher.common import backoff, clock, ids, tracing
+from dispatcher.common.errors import Unavailable
+from dispatcher.common.logs import fault, log
+from dispatcher.common.settings import Settings
 from dispatcher.contract import wire
+from dispatcher.db.database import Database
 from dispatcher.receiver import failures, rounds, timeouts
 from dispatcher.receiver.claims import Claimed, Claims
 from dispatcher.receiver.inbox import Inbox, insert_new
@@ -24,7 +25,6 @@ from dispatcher.receiver.metrics import Metrics
 from dispatcher.receiver.rounds import Round
 from dispatcher.receiver.router import Event, PermanentFailure, Router
 from dispatcher.receiver.settings import InboxSettings
-from dispatcher.store.database import Database
 
 _MAX_CRASHES = 3
 _POLL_SECONDS = 0.1

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from flask import Blueprint
 
-from dispatcher.base.errors import Misconfigured
+from dispatcher.common.errors import Misconfigured
 from dispatcher.receiver import page
 from dispatcher.receiver.inbox import Inbox
 from dispatcher.receiver.metrics import Metrics

@@ -5,12 +5,12 @@ import time
 from contextlib import suppress
 from datetime import datetime
 
-from dispatcher.base import clock
-from dispatcher.base.errors import Misconfigured, Unavailable
+from dispatcher.common import clock
+from dispatcher.common.errors import Misconfigured, Unavailable
+from dispatcher.db.database import Database
+from dispatcher.db.records import Record
+from dispatcher.db.statements import upsert
 from dispatcher.receiver.tables import refusals
-from dispatcher.store.database import Database
-from dispatcher.store.records import Record
-from dispatcher.store.statements import upsert
 
 _RECENT_SECONDS = 7 * 86400
 # Strangers cause these, so they must not be able to order writes.

@@ -15,10 +15,13 @@ from sqlalchemy import select
 from werkzeug.exceptions import ClientDisconnected, RequestEntityTooLarge
 from werkzeug.http import HTTP_STATUS_CODES
 
-from dispatcher.base import clock, ids, tracing
-from dispatcher.base.errors import Misconfigured, Overloaded, TooSlow, Unavailable
-from dispatcher.base.logs import fault, log
+from dispatcher.common import clock, ids, tracing
+from dispatcher.common.errors import Misconfigured, Overloaded, TooSlow, Unavailable
+from dispatcher.common.logs import fault, log
 from dispatcher.contract.text import storable
+from dispatcher.db import failures
+from dispatcher.db.database import Database
+from dispatcher.db.group_commit import Batcher
 from dispatcher.receiver import verification
 from dispatcher.receiver.inbox import ID_PREFIX, insert_new
 from dispatcher.receiver.messages import JSON, Rejected, Reply, Request, media_type
@@ -29,9 +32,6 @@ from dispatcher.receiver.settings import InboxSettings
 from dispatcher.receiver.sources import Source
 from dispatcher.receiver.tables import events
 from dispatcher.receiver.verification import Verified
-from dispatcher.store import failures
-from dispatcher.store.batcher import Batcher
-from dispatcher.store.database import Database
 
 _TENANT = re.compile(r"[A-Za-z0-9_.:@|-]{1,128}")
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")

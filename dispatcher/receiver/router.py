@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 from sqlalchemy import func, tuple_
 from sqlalchemy.orm import Session
 
-from dispatcher.base import patterns
-from dispatcher.base.errors import Misconfigured
+from dispatcher.common import patterns
+from dispatcher.common.errors import Misconfigured
+from dispatcher.db.statements import upsert
 from dispatcher.receiver.messages import parse_payload
 from dispatcher.receiver.tables import resources
-from dispatcher.store.statements import upsert
 
 
 class PermanentFailure(Exception):

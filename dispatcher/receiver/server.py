@@ -8,10 +8,10 @@ import flask
 from flask.typing import ResponseReturnValue
 from werkzeug.middleware.proxy_fix import ProxyFix
 
-from dispatcher.base import tracing
-from dispatcher.base.errors import TooSlow, Unavailable
-from dispatcher.base.settings import Settings
-from dispatcher.process import serving, uploads
+from dispatcher.common import tracing
+from dispatcher.common.errors import TooSlow, Unavailable
+from dispatcher.common.settings import Settings
+from dispatcher.db import metrics, migrate
 from dispatcher.receiver import page
 from dispatcher.receiver.inbox import Inbox
 from dispatcher.receiver.metrics import Metrics
@@ -19,7 +19,7 @@ from dispatcher.receiver.password import Password
 from dispatcher.receiver.route import Route, Watcher
 from dispatcher.receiver.sources import Source
 from dispatcher.receiver.storage import InboxDatabase
-from dispatcher.store import migrate, prometheus
+from dispatcher.serving import server, uploads
 
 
 class Server:
@@ -35,12 +35,12 @@ class Server:
         self._metrics = Metrics(self._database, self._inbox, sources)
 
     def run(self) -> None:
-        listener = serving.listen(self._settings.host, self._settings.port)
+        listener = server.listen(self._settings.host, self._settings.port)
         # SQLite has one writer, so one process batches best.
         is_alone = self._database.is_sqlite and not os.getenv("WEB_CONCURRENCY")
         workers = 1 if is_alone else self._settings.web_processes
         uploads.allow_bodies_of(max(source.max_bytes for source in self._sources.values()))
-        serving.run(self._app, listener, workers=workers)
+        server.run(self._app, listener, workers=workers)
 
     def _app(self) -> flask.Flask:
         tracing.configure("dispatcher-receiver")
@@ -76,7 +76,7 @@ class Server:
     def _render_metrics(self) -> ResponseReturnValue:
         if isinstance(refusal := self._password.authorize(), flask.Response):
             return refusal
-        return flask.Response(self._metrics.render(), content_type=prometheus.CONTENT_TYPE)
+        return flask.Response(self._metrics.render(), content_type=metrics.CONTENT_TYPE)
 
 
 def _plain(text: str, status: int = 200) -> flask.Response:

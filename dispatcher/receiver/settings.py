@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from dispatcher.base.settings import BASE64_SECRET, Settings, load, number, secret_list, setting
+from dispatcher.common.settings import BASE64_SECRET, Settings, load, number, secret_list, setting
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import TypeVar
 
-from dispatcher.base import settings
-from dispatcher.base.errors import Misconfigured
+from dispatcher.common import settings
+from dispatcher.common.errors import Misconfigured
 from dispatcher.receiver import schemes
 from dispatcher.receiver.messages import Request
 from dispatcher.receiver.schemes.base import MEBIBYTE, Limits, Scheme

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from sqlalchemy import URL, Connection
 
-from dispatcher.base.settings import Settings
-from dispatcher.process import local
+from dispatcher.common import data_folder
+from dispatcher.common.settings import Settings
+from dispatcher.db import migrate
+from dispatcher.db.database import Database
 from dispatcher.receiver.settings import inbox_file
-from dispatcher.store import migrate
-from dispatcher.store.database import Database
 
 
 class InboxDatabase(Database):
@@ -45,7 +45,7 @@ class InboxDatabase(Database):
             if self._is_prepared:
                 return
             if self._is_in_data_folder:
-                local.create_folder(self._settings)
+                data_folder.create_folder(self._settings)
             plain = Database(self.url.render_as_string(hide_password=False))
             try:
                 migrate.upgrade(plain, "receiver")

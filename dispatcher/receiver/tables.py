@@ -15,10 +15,10 @@ from sqlalchemy import (
     false,
 )
 
-from dispatcher.store.columns import NAMING_CONVENTION, Json, Key, Timestamp, partial_index
-from dispatcher.store.compatibility import compatibility_table
-from dispatcher.store.prometheus import samples_table
-from dispatcher.store.throttle import tries_table
+from dispatcher.db.columns import NAMING_CONVENTION, Json, Key, Timestamp, partial_index
+from dispatcher.db.compatibility import compatibility_table
+from dispatcher.db.metrics import samples_table
+from dispatcher.db.throttle import tries_table
 
 metadata = MetaData(naming_convention=NAMING_CONVENTION)
 

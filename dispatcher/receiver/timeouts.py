@@ -9,8 +9,8 @@ from pathlib import Path
 from sqlalchemy import update
 
 from dispatcher.contract import durations
+from dispatcher.db.database import Database
 from dispatcher.receiver.tables import events
-from dispatcher.store.database import Database
 
 _NOTE = "The handler is "
 

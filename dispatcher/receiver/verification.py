@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from dispatcher.base.errors import Misconfigured
+from dispatcher.common.errors import Misconfigured
 from dispatcher.contract import wire
 from dispatcher.contract.text import storable
 from dispatcher.receiver import schemes

@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from alembic import op
 
-from dispatcher.store.columns import Json, Key, Timestamp
+from dispatcher.db.columns import Json, Key, Timestamp
 
 revision = "0003"
 down_revision = "0002"

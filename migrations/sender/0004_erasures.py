@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from alembic import op
 
-from dispatcher.store.columns import Key, Timestamp
+from dispatcher.db.columns import Key, Timestamp
 
 revision = "0004"
 down_revision = "0003"

@@ -5,7 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 from alembic import op
 
-from dispatcher.store.columns import Json, Key, Timestamp
+from dispatcher.db.columns import Json, Key, Timestamp
 
 revision = "0006"
 down_revision = "0005"

@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from alembic import op
 
-from dispatcher.store.columns import Key
+from dispatcher.db.columns import Key
 
 revision = "0010"
 down_revision = "0009"

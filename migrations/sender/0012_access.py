@@ -12,8 +12,8 @@ import msgspec
 import sqlalchemy as sa
 from alembic import op
 
-from dispatcher.base import clock, ids
-from dispatcher.store.columns import Json, Key, Timestamp
+from dispatcher.common import clock, ids
+from dispatcher.db.columns import Json, Key, Timestamp
 
 revision = "0012"
 down_revision = "0011"

@@ -6,8 +6,8 @@ from typing import Any
 import sqlalchemy as sa
 from alembic import op
 
-from dispatcher.base import clock, ids
-from dispatcher.store.columns import Json, Key, Timestamp
+from dispatcher.common import clock, ids
+from dispatcher.db.columns import Json, Key, Timestamp
 
 revision = "0013"
 down_revision = "0012"

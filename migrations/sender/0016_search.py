@@ -5,7 +5,7 @@ from functools import reduce
 import sqlalchemy as sa
 from alembic import op
 
-from dispatcher.store.columns import Key
+from dispatcher.db.columns import Key
 
 revision = "0016"
 down_revision = "0015"

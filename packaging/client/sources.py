@@ -5,7 +5,7 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-PARTS = ["__init__.py", "py.typed", "base", "contract", "client", "outbox", "testing.py", "views.py"]
+PARTS = ["__init__.py", "py.typed", "common", "contract", "client", "outbox", "testing.py", "views.py"]
 
 
 class Sources(BuildHookInterface):

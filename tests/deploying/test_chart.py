@@ -17,8 +17,8 @@ import yaml
 from sqlalchemy import MetaData, create_engine
 
 from dispatcher import outbox
-from dispatcher.base.settings import Settings
-from dispatcher.process.serving import DRAIN_SECONDS
+from dispatcher.common.settings import Settings
+from dispatcher.serving.shutdown import DRAIN_SECONDS
 from tests.integration.test_manual import blocks
 from tests.support.api import Api, Customer
 from tests.support.processes import ROOT, Process, environment, free_port, is_listening

@@ -4,8 +4,8 @@ import pytest
 from sqlalchemy import select
 from standardwebhooks import Webhook
 
-from dispatcher.base import clock
-from dispatcher.store import tables
+from dispatcher.common import clock
+from dispatcher.db import tables
 from tests.integration import ONE_DATABASE
 from tests.pages.visitors import hidden_fields, words
 from tests.support.sink import Answer

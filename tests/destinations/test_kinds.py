@@ -9,8 +9,8 @@ from urllib.parse import quote
 
 import pytest
 
-from dispatcher.base import clock
-from dispatcher.store import tables
+from dispatcher.common import clock
+from dispatcher.db import tables
 from tests.destinations.consumers import Consumer
 from tests.pages.visitors import hidden_fields, words
 from tests.support.brokers import LARGEST_MESSAGE, PASSWORD, SERVERS

@@ -10,9 +10,9 @@ import pytest
 from standardwebhooks import Webhook
 
 from bench import load
-from dispatcher.base import clock
 from dispatcher.client import Client
-from dispatcher.store import tables
+from dispatcher.common import clock
+from dispatcher.db import tables
 from dispatcher.web.api import ROUTES
 from tests.destinations.consumers import acknowledge, poll
 from tests.integration import ONE_DATABASE

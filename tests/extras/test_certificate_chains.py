@@ -9,10 +9,10 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from dispatcher.base import clock
-from dispatcher.operations import certificate_warnings
-from dispatcher.rules import certificates
-from dispatcher.store.tables import endpoints
+from dispatcher.common import clock
+from dispatcher.db.tables import endpoints
+from dispatcher.destinations import certificates
+from dispatcher.operations.endpoints import certificate_warnings
 from tests.integration import ONE_DATABASE
 from tests.pages.visitors import words
 from tests.support.sink import Sink

@@ -6,8 +6,8 @@ import pytest
 import trustme
 from cryptography.hazmat.primitives import serialization
 
-from dispatcher.base import clock
-from dispatcher.operations import certificate_warnings
+from dispatcher.common import clock
+from dispatcher.operations.endpoints import certificate_warnings
 from tests.integration import ONE_DATABASE
 from tests.pages.visitors import hidden_fields, words
 from tests.support.api import Api

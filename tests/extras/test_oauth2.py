@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from sqlalchemy import select
 
-from dispatcher.store import tables
+from dispatcher.db import tables
 from tests.extras.issuer import SECRET, Issuer, statuses
 from tests.integration import ONE_DATABASE
 from tests.pages.visitors import Visitor, hidden_fields, portal_link, staff_visitor, words

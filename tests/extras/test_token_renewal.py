@@ -8,11 +8,11 @@ from urllib.parse import parse_qs
 import pytest
 from sqlalchemy import select
 
-from dispatcher.base import clock
-from dispatcher.core.grants import Grants
-from dispatcher.core.steps import Sender
-from dispatcher.rules.credentials import OAuth2
-from dispatcher.store import tables
+from dispatcher.common import clock
+from dispatcher.db import tables
+from dispatcher.destinations.credentials import OAuth2
+from dispatcher.engine.oauth_tokens import Grants
+from dispatcher.engine.send import Sender
 from tests.extras.issuer import Issuer, statuses
 from tests.integration import ONE_DATABASE
 from tests.support.sink import Answer

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from dispatcher.transforming.transformer import Failed, Transformer, Webhook
+from dispatcher.transform.transformer import Failed, Transformer, Webhook
 from tests.support.processes import ROOT
 
 URL = "https://customer.test/hook"

@@ -7,8 +7,8 @@ from sqlalchemy import Engine, event
 
 from dispatcher.contract.documents import convert
 from dispatcher.contract.inputs import NewEvent
-from dispatcher.core.access import SYSTEM
-from dispatcher.operations.emitting import Emitter
+from dispatcher.engine.access import SYSTEM
+from dispatcher.operations.events.emitting import Emitter
 
 ORDER = {
     "type": "object",

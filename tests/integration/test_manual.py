@@ -188,7 +188,7 @@ def test_the_api_page_has_every_route_and_verdict():
     paths = {re.sub(r"<(?:\w+:)?(\w+)>", r"{\1}", route.path) for route in ROUTES}
     assert set(re.findall(r" (/v1/[^`\s]+)`", page)) == paths
     codes = set(
-        re.findall(r'_Finding\(\s*"(\w+)"', (ROOT / "dispatcher/operations/reports/verdicts.py").read_text())
+        re.findall(r'_Finding\(\s*"(\w+)"', (ROOT / "dispatcher/operations/events/verdicts.py").read_text())
     )
     assert "filtered" in codes
     assert {code for code in codes if f"`{code}`" not in page} == set()

@@ -9,8 +9,8 @@ import jsonschema_rs
 import pytest
 import schemathesis
 
-from dispatcher.core import schedule
 from dispatcher.destinations import egress, failures
+from dispatcher.engine import schedule
 from dispatcher.web.api import ROUTES, examples
 from tests.integration import ONE_DATABASE, walkthrough
 from tests.support.processes import environment

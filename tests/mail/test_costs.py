@@ -4,7 +4,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from dispatcher.delivery import endpoint_health
+from dispatcher.worker import endpoint_health
 from tests.support.costs import plan_of, watching
 
 MAIL = {"DISPATCHER_SMTP_URL": "smtp://127.0.0.1", "DISPATCHER_MAIL_FROM": "hooks@shop.example"}

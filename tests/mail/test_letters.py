@@ -9,11 +9,11 @@ import requests
 import trustme
 from sqlalchemy import select
 
-from dispatcher.base import clock, ids
-from dispatcher.base.errors import Misconfigured
-from dispatcher.base.settings import Settings
-from dispatcher.operations import certificate_warnings
-from dispatcher.store.chore_tables import alerts, letters
+from dispatcher.common import clock, ids
+from dispatcher.common.errors import Misconfigured
+from dispatcher.common.settings import Settings
+from dispatcher.db.maintenance_tables import alerts, letters
+from dispatcher.operations.endpoints import certificate_warnings
 from tests.pages.visitors import Visitor, hidden_fields, portal_link, words
 from tests.support.mailbox import Mailbox
 from tests.support.processes import environment, free_port, run_cli

@@ -2,23 +2,23 @@
 
 from datetime import UTC, datetime, timedelta
 
-from dispatcher.rules import alerts
+from dispatcher.engine import alert_rules
 
 START, INTERVAL, MINUTE = datetime(2026, 1, 1, tzinfo=UTC), timedelta(minutes=30), timedelta(minutes=1)
 
 
 def letters(*changes):
     """Each change is a minute and a condition. Each letter is its minute, kind and count of outages."""
-    story, due_at, told = alerts.Story(), None, []
+    story, due_at, told = alert_rules.Story(), None, []
     for minute, condition in [*changes, (10**6, None)]:
         now = START + minute * MINUTE
         while due_at and due_at <= now:
             at = max(due_at, story.changed_at)
-            news, story, due_at = alerts.tell(story, at, INTERVAL)
+            news, story, due_at = alert_rules.tell(story, at, INTERVAL)
             told += [((at - START) // MINUTE, news.kind, news.outages)] if news else []
         if condition:
-            story = alerts.observe(story, condition, now, "timeout", now, INTERVAL)
-            due_at = alerts.due_at(story, INTERVAL)
+            story = alert_rules.observe(story, condition, now, "timeout", now, INTERVAL)
+            due_at = alert_rules.due_at(story, INTERVAL)
     return told
 
 

@@ -3,8 +3,8 @@
 import pytest
 import requests
 
-from dispatcher.operations.customer_settings import Subscription, unsubscribe_url
-from dispatcher.store.chore_tables import letters
+from dispatcher.db.maintenance_tables import letters
+from dispatcher.operations.customers.customer_settings import Subscription, unsubscribe_url
 from tests.mail.test_letters import acme, all_written, listen, mailbox, mailing, rows, send  # noqa: F401
 from tests.pages.visitors import Visitor, hidden_fields, portal_link, words
 from tests.support.waiting import wait_for

@@ -12,9 +12,9 @@ import pytest
 from msgspec.inspect import type_info
 from werkzeug.exceptions import HTTPException
 
-from dispatcher.core.access import SYSTEM
 from dispatcher.destinations.kinds import KINDS
-from dispatcher.operations.identity import staff_links
+from dispatcher.engine.access import SYSTEM
+from dispatcher.operations.accounts import staff_links
 from dispatcher.web.app import create_app
 from tests.messages import api_fields
 from tests.messages.api_fields import BAD_BODIES

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from dispatcher.base.errors import Invalid, Problem
+from dispatcher.common.errors import Invalid, Problem
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import EndpointChange, NewEvent, StatsQuery
-from dispatcher.contract.svix.queries import AttemptedQuery
-from dispatcher.rules import schemas
+from dispatcher.operations.catalog import schemas
+from dispatcher.operations.svix.shapes.queries import AttemptedQuery
 from dispatcher.web.pages.labels import label
 
 DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}

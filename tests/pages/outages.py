@@ -3,8 +3,8 @@
 import itertools
 import re
 
-from dispatcher.base import clock
-from dispatcher.store import tables
+from dispatcher.common import clock
+from dispatcher.db import tables
 from tests.pages.visitors import Visitor, portal_link, words
 from tests.support.sink import Answer
 from tests.support.waiting import wait_for

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from dispatcher.base import clock
+from dispatcher.common import clock
 from dispatcher.contract import times
 from tests.pages.outages import AN_HOUR, CAUSES, badges, failures, outcome, visit
 from tests.pages.visitors import hidden_fields, link, listed, words

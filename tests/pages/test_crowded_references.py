@@ -2,8 +2,8 @@
 
 import pytest
 
-from dispatcher.core.access import Actor
-from dispatcher.operations import lookups
+from dispatcher.engine.access import Actor
+from dispatcher.operations.events import lookups
 from tests.pages.visitors import Visitor, portal_link, staff_visitor, words
 
 

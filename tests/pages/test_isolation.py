@@ -5,7 +5,7 @@ import json
 import pytest
 from itsdangerous import URLSafeTimedSerializer
 
-from dispatcher.base import ids, tokens
+from dispatcher.common import ids, tokens
 from dispatcher.web.api import ROUTES
 from tests.pages.visitors import Visitor, failed_delivery, path_for, portal_link, words
 

@@ -2,12 +2,12 @@
 
 import pytest
 
-from dispatcher.base import clock
-from dispatcher.core.access import Actor
-from dispatcher.delivery import retention
-from dispatcher.operations import recovery_stages, selections
-from dispatcher.operations.recoveries import confirm
-from dispatcher.store.tables import events
+from dispatcher.common import clock
+from dispatcher.db.tables import events
+from dispatcher.engine.access import Actor
+from dispatcher.operations.deliveries import recovery_stages, selections
+from dispatcher.operations.deliveries.recoveries import confirm
+from dispatcher.worker import retention
 from tests.destinations.consumers import acknowledge, poll
 from tests.pages.outages import CAUSES, badges, failures, outcome, recovery_of, shown_health, visit
 from tests.pages.visitors import hidden_fields, staff_visitor, words

@@ -2,9 +2,9 @@ from contextlib import closing
 
 import pytest
 
-from dispatcher.base.errors import Misconfigured
-from dispatcher.base.settings import Settings
-from dispatcher.services import Services
+from dispatcher.common.errors import Misconfigured
+from dispatcher.common.settings import Settings
+from dispatcher.engine.services import Services
 from dispatcher.web.app import create_app
 from tests.pages.visitors import Visitor, portal_link, words
 from tests.support.waiting import wait_for

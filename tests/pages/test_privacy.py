@@ -3,7 +3,7 @@
 import base64
 import json
 
-from dispatcher.store.tables import attempts
+from dispatcher.db.tables import attempts
 from tests.pages.visitors import Visitor, failed_delivery, path_for, portal_link, words
 from tests.support.sink import Answer
 

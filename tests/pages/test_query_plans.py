@@ -7,9 +7,10 @@ import pytest
 
 from bench import seed
 from dispatcher.contract.inputs import AuditQuery, DeliveryQuery, EventQuery
-from dispatcher.core import audit
-from dispatcher.core.access import SYSTEM, Actor
-from dispatcher.operations import deliveries, events, lookups
+from dispatcher.engine import audit
+from dispatcher.engine.access import SYSTEM, Actor
+from dispatcher.operations.deliveries import deliveries
+from dispatcher.operations.events import events, lookups
 from dispatcher.operations.reports import overview, search
 from tests.pages.visitors import failed_delivery
 from tests.support.costs import GROWING, plan_of, rows_read, watching

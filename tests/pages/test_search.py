@@ -1,8 +1,8 @@
 import re
 import uuid
 
-from dispatcher.delivery import housekeeping
-from dispatcher.store.tables import attempts
+from dispatcher.db.tables import attempts
+from dispatcher.worker import maintenance
 from tests.pages.visitors import failed_delivery, link, listed, words
 from tests.support.waiting import wait_for
 
@@ -156,7 +156,7 @@ def test_a_batchs_id_lists_every_event_of_its_request(stack, portal, staff_as, c
 
     with stack.services.database.write() as connection:  # As an older release stored them.
         connection.execute(attempts.update().filter_by(batch_id=batch["id"]), {"batch_id": None})
-    housekeeping.rewrite_old_rows(stack.services)
+    maintenance.rewrite_old_rows(stack.services)
     wait_for(lambda: events_on(portal.get("search", q=batch["id"])) == members)
 
 

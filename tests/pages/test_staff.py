@@ -4,13 +4,13 @@ import re
 import pytest
 from click.testing import CliRunner
 
-from dispatcher.base import clock, tokens
-from dispatcher.base.errors import Problem
 from dispatcher.cli import main
-from dispatcher.core.access import SYSTEM
-from dispatcher.operations.identity import staff
-from dispatcher.operations.identity import staff_sessions as sessions
-from dispatcher.store.sign_in_tables import staff_accounts, staff_sessions
+from dispatcher.common import clock, tokens
+from dispatcher.common.errors import Problem
+from dispatcher.db.sign_in_tables import staff_accounts, staff_sessions
+from dispatcher.engine.access import SYSTEM
+from dispatcher.operations.accounts import staff
+from dispatcher.operations.accounts import staff_sessions as sessions
 from tests.pages.visitors import PASSWORD, Visitor, new_account, words
 from tests.support.api import Api
 

@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 
 import requests
 
-from dispatcher.core.access import SYSTEM
-from dispatcher.operations.identity import staff
+from dispatcher.engine.access import SYSTEM
+from dispatcher.operations.accounts import staff
 
 PASSWORD = "correct horse battery"
 

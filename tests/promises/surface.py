@@ -64,7 +64,9 @@ def of_routes():
         "REDIS_URL": "unix:///unused",
         "DISPATCHER_SECRET_KEY": "k" * 32,
     }
-    app = create_app(importlib.import_module("dispatcher.services").Services(settings.from_env(environ)))
+    app = create_app(
+        importlib.import_module("dispatcher.engine.services").Services(settings.from_env(environ))
+    )
     for rule in app.url_map.iter_rules():
         yield from (f"{method} {re.sub('<.*?>', '<>', rule.rule)}" for method in rule.methods)
 

@@ -7,12 +7,12 @@ from datetime import datetime
 
 import pytest
 
-from dispatcher.base import clock, ids
-from dispatcher.delivery import housekeeping
-from dispatcher.operations import old_rows
-from dispatcher.store import tables
-from dispatcher.store.database import Database
-from dispatcher.store.tables import endpoints, state
+from dispatcher.common import clock, ids
+from dispatcher.db import tables
+from dispatcher.db.database import Database
+from dispatcher.db.tables import endpoints, state
+from dispatcher.operations.installation import old_rows
+from dispatcher.worker import maintenance
 from tests.destinations.consumers import poll
 from tests.security.test_expiry import apply_retention, warnings
 from tests.support import released
@@ -135,7 +135,7 @@ def test_old_rows_are_rewritten_and_nothing_is_lost(database_url, tmp_path, sink
             )
         wait_for(
             lambda: (
-                housekeeping.rewrite_old_rows(stack.services)
+                maintenance.rewrite_old_rows(stack.services)
                 and "masking_old_rows" not in dump(stack.services.database)
             )
         )

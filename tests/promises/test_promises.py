@@ -13,7 +13,7 @@ from standardwebhooks import Webhook
 
 from dispatcher import testing
 from dispatcher.client import Client
-from dispatcher.store.database import Database
+from dispatcher.db.database import Database
 from tests.pages.visitors import Visitor, words
 from tests.support.api import Api
 from tests.support.processes import ROOT, Process, environment, free_port, is_listening, run_cli

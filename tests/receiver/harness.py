@@ -8,7 +8,7 @@ import flask
 import requests
 from prometheus_client.parser import text_string_to_metric_families
 
-from dispatcher.base.settings import Settings
+from dispatcher.common.settings import Settings
 from dispatcher.receiver import Receiver, Source
 from dispatcher.receiver.inbox import Inbox, Selection
 from dispatcher.receiver.storage import InboxDatabase

@@ -8,12 +8,12 @@ import pytest
 from alembic import command
 
 from dispatcher import testing
-from dispatcher.base import clock, ids
+from dispatcher.common import clock, ids
 from dispatcher.contract import wire
+from dispatcher.db import migrate
+from dispatcher.db.database import Database
 from dispatcher.receiver import Router, verify
 from dispatcher.receiver.tables import events
-from dispatcher.store import migrate
-from dispatcher.store.database import Database
 from tests.receiver import handlers, providers
 from tests.receiver.harness import Harness
 from tests.receiver.providers import SECRET

@@ -8,7 +8,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import CheckConstraint, inspect
 
-from dispatcher.base.settings import Settings
+from dispatcher.common.settings import Settings
 from dispatcher.receiver import tables
 from dispatcher.receiver.storage import InboxDatabase
 from tests.support.processes import environment

@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from dispatcher.base import clock
+from dispatcher.common import clock
 from dispatcher.receiver import inbox as inbox_module
 from dispatcher.receiver.claims import Claims
 from tests.receiver import handlers, providers

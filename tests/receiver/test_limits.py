@@ -7,8 +7,8 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from dispatcher.db import database
 from dispatcher.receiver import Source
-from dispatcher.store import database
 from tests.receiver import providers
 from tests.receiver.providers import SECRET
 from tests.support.waiting import wait_for

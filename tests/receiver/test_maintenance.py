@@ -2,7 +2,7 @@
 
 import threading
 
-from dispatcher.base import clock
+from dispatcher.common import clock
 from dispatcher.receiver import Router
 from tests.receiver import handlers
 from tests.support.waiting import wait_for

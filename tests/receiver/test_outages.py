@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
+from dispatcher.db import database
 from dispatcher.receiver import Router
-from dispatcher.store import database
 from tests.receiver import providers
 from tests.receiver.handlers import record
 from tests.receiver.harness import Harness

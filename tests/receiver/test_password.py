@@ -6,12 +6,12 @@ import flask
 import pytest
 from sqlalchemy import func, select
 
-from dispatcher.base import clock, ids
-from dispatcher.base.errors import Unavailable
+from dispatcher.common import clock, ids
+from dispatcher.common.errors import Unavailable
+from dispatcher.db import migrate
+from dispatcher.db.database import Database
 from dispatcher.receiver.password import Password
 from dispatcher.receiver.tables import sign_in_tries
-from dispatcher.store import migrate
-from dispatcher.store.database import Database
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import pytest
 from sqlalchemy import text
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
-from dispatcher.base import clock
-from dispatcher.base.errors import Misconfigured
+from dispatcher.common import clock
+from dispatcher.common.errors import Misconfigured
 from dispatcher.receiver import Router, Source, is_stale
 from dispatcher.receiver.claims import Claims
 from dispatcher.receiver.tables import events

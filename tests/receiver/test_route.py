@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from standardwebhooks import Webhook
 
-from dispatcher.base.errors import Misconfigured
+from dispatcher.common.errors import Misconfigured
 from dispatcher.receiver import Receiver, Source, metrics
 from tests.receiver import handlers, providers
 from tests.receiver.providers import BODY, OTHER_SECRET, SECRET

@@ -9,7 +9,7 @@ import pytest
 from shopify_app import ShopifyApp
 from standardwebhooks import Webhook, WebhookAsymmetric
 
-from dispatcher.base.errors import Misconfigured
+from dispatcher.common.errors import Misconfigured
 from dispatcher.contract import signing
 from dispatcher.receiver import Rejected, verify
 from tests.receiver import providers

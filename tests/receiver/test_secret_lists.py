@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from dispatcher.base.errors import Misconfigured
-from dispatcher.base.settings import Settings
+from dispatcher.common.errors import Misconfigured
+from dispatcher.common.settings import Settings
 from dispatcher.receiver import sources
 from dispatcher.receiver.settings import InboxSettings
 from tests.receiver import providers

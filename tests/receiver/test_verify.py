@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dispatcher.base.errors import Misconfigured
+from dispatcher.common.errors import Misconfigured
 from dispatcher.contract import signing
 from dispatcher.receiver import Rejected, verify
 from tests.receiver import providers

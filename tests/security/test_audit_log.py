@@ -3,8 +3,8 @@ import io
 import json
 
 from dispatcher.contract.inputs import AuditQuery
-from dispatcher.core import audit
-from dispatcher.core.access import SYSTEM, Actor
+from dispatcher.engine import audit
+from dispatcher.engine.access import SYSTEM, Actor
 from tests.pages.visitors import Visitor, failed_delivery, new_account, words
 
 

@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from dispatcher.store.tables import attempts, events
+from dispatcher.db.tables import attempts, events
 from tests.pages.visitors import Visitor, portal_link, words
 from tests.support.processes import run_cli
 from tests.support.sink import Answer

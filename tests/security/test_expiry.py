@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 import pytest
 import trustme
 
-from dispatcher.delivery import housekeeping
-from dispatcher.store.tables import endpoints
+from dispatcher.db.tables import endpoints
+from dispatcher.worker import maintenance
 from tests.pages.visitors import Visitor, portal_link, words
 from tests.security.test_retention import aged
 from tests.support.mailbox import Mailbox
@@ -15,7 +15,7 @@ from tests.support.waiting import wait_for
 
 def apply_retention(stack):
     stack.services.queues.redis.delete("webhook:turn:retention")
-    housekeeping.apply_retention(stack.services)
+    maintenance.apply_retention(stack.services)
 
 
 def warnings(stack, endpoint):

@@ -5,10 +5,10 @@ from contextlib import closing
 
 import pytest
 
-from dispatcher.base import clock
-from dispatcher.base.settings import Settings
-from dispatcher.services import Services
-from dispatcher.store.tables import api_keys
+from dispatcher.common import clock
+from dispatcher.common.settings import Settings
+from dispatcher.db.tables import api_keys
+from dispatcher.engine.services import Services
 from dispatcher.web.app import create_app
 from tests.pages.visitors import Visitor, hidden_fields, portal_link, staff_visitor, words
 from tests.support.api import Api

@@ -3,11 +3,11 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
 
-from dispatcher.base import clock
+from dispatcher.common import clock
 from dispatcher.contract.administration import NewAccount
-from dispatcher.core.access import SYSTEM
-from dispatcher.operations.identity import passwords, staff
-from dispatcher.store.sign_in_tables import staff_links
+from dispatcher.db.sign_in_tables import staff_links
+from dispatcher.engine.access import SYSTEM
+from dispatcher.operations.accounts import passwords, staff
 from tests.pages.visitors import PASSWORD, Visitor, hidden_fields, new_account, staff_visitor, words
 
 SIGN_IN = "Sign in to the console"

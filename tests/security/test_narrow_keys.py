@@ -3,9 +3,9 @@ from datetime import timedelta
 
 import pytest
 
-from dispatcher.base import clock
 from dispatcher.client import Client
-from dispatcher.store.tables import api_keys
+from dispatcher.common import clock
+from dispatcher.db.tables import api_keys
 from dispatcher.web.api import ROUTES
 from tests.pages.visitors import failed_delivery, path_for, words
 from tests.support.api import Api

@@ -3,8 +3,8 @@
 import gevent
 import pytest
 
-from dispatcher.base.errors import Overloaded, Throttled, Unauthenticated
-from dispatcher.operations.identity import passwords, staff_sessions
+from dispatcher.common.errors import Overloaded, Throttled, Unauthenticated
+from dispatcher.operations.accounts import passwords, staff_sessions
 from tests.pages.visitors import PASSWORD, new_account
 
 

@@ -2,9 +2,9 @@
 
 from datetime import timedelta
 
-from dispatcher.base import clock
-from dispatcher.delivery import payload_retention, retention
-from dispatcher.store.tables import events
+from dispatcher.common import clock
+from dispatcher.db.tables import events
+from dispatcher.worker import payload_retention, retention
 from tests.pages.visitors import hidden_fields, words
 from tests.support.sink import Answer
 from tests.support.waiting import wait_for

@@ -12,8 +12,8 @@ import trustme
 from joserfc import jwt
 from joserfc.jwk import OctKey
 
-from dispatcher.base.errors import Misconfigured
-from dispatcher.base.settings import Settings
+from dispatcher.common.errors import Misconfigured
+from dispatcher.common.settings import Settings
 from tests.pages.visitors import PASSWORD, Visitor, new_account, staff_visitor, words
 from tests.security.issuer import CLIENT_ID, Issuer, new_key, sign
 from tests.support.processes import DISPATCHER, free_port, is_listening

@@ -2,11 +2,11 @@
 
 import pytest
 
-from dispatcher.base import clock
 from dispatcher.client import Client
-from dispatcher.core.access import SYSTEM
-from dispatcher.operations import erasures
-from dispatcher.store import tables
+from dispatcher.common import clock
+from dispatcher.db import tables
+from dispatcher.engine.access import SYSTEM
+from dispatcher.operations.customers import erasures
 from tests.pages.visitors import Visitor, portal_link, staff_visitor, words
 from tests.sender.test_endpoints import everything_stored
 from tests.support.waiting import wait_for

@@ -127,7 +127,7 @@ def test_rq_sees_the_queues_the_jobs_and_the_workers(stack, customer, sink):
     queue = rq.Queue(f"webhook-{endpoint['id']}", connection=stack.redis.client, serializer=JSONSerializer)
     [job] = wait_for(lambda: queue.jobs)
     assert (job.func_name, job.args, job.get_status()) == (
-        "dispatcher.delivery.job.deliver",
+        "dispatcher.worker.deliver.deliver",
         [waiting["id"]],
         "queued",
     )

@@ -8,14 +8,15 @@ import pytest
 from msgspec import Raw
 
 from bench import seed
-from dispatcher.base import clock, ids
+from dispatcher.common import clock, ids
 from dispatcher.contract.inputs import DeliveryQuery, EventQuery, NewEvent
-from dispatcher.core.access import SYSTEM
-from dispatcher.operations import events, recoveries, recovery_stages, unrouted
-from dispatcher.operations.emitting import Emitter
-from dispatcher.services import Services
-from dispatcher.store import packed_headers, paging, tables
-from dispatcher.store.rows import EndpointRow
+from dispatcher.db import packed_headers, paging, tables
+from dispatcher.db.rows import EndpointRow
+from dispatcher.engine.access import SYSTEM
+from dispatcher.engine.services import Services
+from dispatcher.operations.deliveries import recoveries, recovery_stages, unrouted
+from dispatcher.operations.events import events
+from dispatcher.operations.events.emitting import Emitter
 from tests.support.costs import most_rows_sorted, plan_of, watching
 
 ATTEMPT = "att_663d502db23e1c18c0df4ecad64d0792c"

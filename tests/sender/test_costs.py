@@ -12,19 +12,20 @@ from psycopg import _queries
 
 from bench import seed
 from bench.rig import add_endpoints
-from dispatcher.base import clock, ids
+from dispatcher.common import clock, ids
 from dispatcher.contract.inputs import DeliveryQuery, EventQuery, NewEvent, StatsQuery
-from dispatcher.core import lifecycle
-from dispatcher.core.access import SYSTEM
-from dispatcher.core.states import Attempt
-from dispatcher.delivery import reconciler, recording, relay
-from dispatcher.operations import deliveries, events
-from dispatcher.operations.emitting import Emitter
+from dispatcher.destinations.outcomes import Outcome
+from dispatcher.engine import lifecycle
+from dispatcher.engine.access import SYSTEM
+from dispatcher.engine.retry_policy import Decision
+from dispatcher.engine.services import Services
+from dispatcher.engine.states import Attempt
+from dispatcher.operations.deliveries import deliveries
+from dispatcher.operations.events import events
+from dispatcher.operations.events.emitting import Emitter
 from dispatcher.operations.reports import stats
 from dispatcher.queues.endpoint_queues import Release
-from dispatcher.rules.outcomes import Outcome
-from dispatcher.rules.policy import Decision
-from dispatcher.services import Services
+from dispatcher.worker import reconciler, relay, results
 from tests.support.costs import GROWING, most_rows_sorted, plan_of, rows_read, watching
 from tests.support.processes import ROOT
 from tests.support.stack import Stack
@@ -52,7 +53,7 @@ def deliver(services, count, *, is_relayed=False):
     claims = measured("claim", services.queues.claim, [], 50, {}, 2000, 60).claims
     taken = measured("load", lifecycle.take, services.database, 60, [claim.delivery for claim in claims])
     made = [Attempt(ids.new("att"), each, Decision("succeeded"), Outcome("succeeded"), 0) for each in taken]
-    recorded = measured("record", recording.record, services, made)
+    recorded = measured("record", results.record, services, made)
     assert [each.status for each in recorded[0].values()] == ["succeeded"] * count
     services.queues.claim([Release(claim.endpoint, claim.delivery) for claim in claims], 0, {}, 2000, 60)
     return costs

@@ -3,10 +3,10 @@
 import pytest
 from msgspec import Raw
 
-from dispatcher.base.errors import Conflict, Invalid
+from dispatcher.common.errors import Conflict, Invalid
 from dispatcher.contract.inputs import NewEvent
-from dispatcher.core.access import SYSTEM
-from dispatcher.operations.emitting import Emitter
+from dispatcher.engine.access import SYSTEM
+from dispatcher.operations.events.emitting import Emitter
 from tests.support.costs import watching
 from tests.support.stack import Stack
 

@@ -7,13 +7,13 @@ from functools import partial
 import pytest
 from sqlalchemy import select
 
-from dispatcher.base.errors import Invalid
+from dispatcher.common.errors import Invalid
 from dispatcher.contract import urls
 from dispatcher.contract.inputs import EndpointChange
-from dispatcher.core.access import SYSTEM, Actor
-from dispatcher.operations.endpoints import update
+from dispatcher.db.tables import metadata
+from dispatcher.engine.access import SYSTEM, Actor
+from dispatcher.operations.endpoints.endpoints import update
 from dispatcher.operations.reports import search
-from dispatcher.store.tables import metadata
 from tests.support.waiting import wait_for
 
 URL = "https://app.loopback.test/hook"

@@ -9,8 +9,8 @@ from contextlib import closing
 import pytest
 import requests
 
-from dispatcher.base.errors import Unavailable
-from dispatcher.store.database import Database
+from dispatcher.common.errors import Unavailable
+from dispatcher.db.database import Database
 from tests.pages.visitors import staff_visitor, words
 from tests.support.faults import Address, damage_row, damaged_table, replica_of
 from tests.support.processes import ROOT, environment, free_port, run_cli

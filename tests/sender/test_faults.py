@@ -8,8 +8,8 @@ from contextlib import closing
 
 import pytest
 
-from dispatcher.base.errors import Unavailable
-from dispatcher.store.database import Database
+from dispatcher.common.errors import Unavailable
+from dispatcher.db.database import Database
 from tests.support.processes import unwritable_files
 from tests.support.servers import Postgres
 from tests.support.stack import Stack
@@ -21,8 +21,8 @@ SHORT_LEASE = {"DISPATCHER_LEASE": 2, "DISPATCHER_REQUEST_TIMEOUT": 60}
 FAULTY_WORKER = """
 from gevent import monkey; monkey.patch_all()
 from dispatcher.cli import main
-from dispatcher.core import lifecycle, steps
-from dispatcher.delivery import recording
+from dispatcher.engine import lifecycle, steps
+from dispatcher.worker import results
 
 def fail_on(module, name, is_poisoned):
     real = getattr(module, name)
@@ -34,7 +34,7 @@ def fail_on(module, name, is_poisoned):
 
 fail_on(lifecycle, "take", lambda *arguments: __import__("os").environ["UNLOADABLE"] in arguments[-1])
 fail_on(steps, "sign", lambda delivery, *_: delivery.data == b'{"n": 5}')
-fail_on(recording, "record", lambda _, made: any(each.lease.delivery.data == b'{"n": 7}' for each in made))
+fail_on(results, "record", lambda _, made: any(each.lease.delivery.data == b'{"n": 7}' for each in made))
 main(["worker"])
 """
 

@@ -6,12 +6,12 @@ from datetime import datetime, timedelta
 import pytest
 from sqlalchemy import select
 
-from dispatcher.base import clock
+from dispatcher.common import clock
 from dispatcher.contract.inputs import EndpointChange
-from dispatcher.core import sending
-from dispatcher.core.access import SYSTEM
-from dispatcher.operations import endpoints
-from dispatcher.store import tables
+from dispatcher.db import tables
+from dispatcher.engine import sending
+from dispatcher.engine.access import SYSTEM
+from dispatcher.operations.endpoints import endpoints
 from tests.support.waiting import wait_for
 
 

@@ -3,8 +3,8 @@
 import json
 
 from dispatcher.contract.administration import NewKey
-from dispatcher.core.access import SYSTEM
-from dispatcher.operations.identity import keys
+from dispatcher.engine.access import SYSTEM
+from dispatcher.operations.accounts import keys
 from tests.pages.visitors import staff_visitor
 from tests.support.api import Api
 

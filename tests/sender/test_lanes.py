@@ -10,15 +10,14 @@ from unittest.mock import Mock
 import pytest
 from msgspec import Raw
 
-from dispatcher.base import pacing, patterns
-from dispatcher.base.errors import Locked
 from dispatcher.client import Client
+from dispatcher.common import pacing, patterns
+from dispatcher.common.errors import Locked
 from dispatcher.contract.inputs import NewEvent
-from dispatcher.core import interests, lifecycle
-from dispatcher.core.access import SYSTEM
-from dispatcher.operations.emitting import Emitter
-from dispatcher.rules import filters
-from dispatcher.store.lanes import Lanes
+from dispatcher.db.lanes import Lanes
+from dispatcher.engine import endpoint_filters, filters, lifecycle
+from dispatcher.engine.access import SYSTEM
+from dispatcher.operations.events.emitting import Emitter
 from tests.support.costs import watching
 from tests.support.waiting import wait_for
 
@@ -111,8 +110,8 @@ def test_the_client_retries_an_emit_that_met_a_lock(start_stack):
 
 def test_a_list_of_patterns_is_read_once_and_never_walked(stack, customer, monkeypatch):
     customer.endpoint(URL, event_types=[f"kind{n}.*" for n in range(499)] + ["exact"], status="paused")
-    read, walked = Mock(wraps=interests.Patterns), Mock(wraps=patterns.matches)
-    monkeypatch.setattr(interests, "Patterns", read)
+    read, walked = Mock(wraps=endpoint_filters.Patterns), Mock(wraps=patterns.matches)
+    monkeypatch.setattr(endpoint_filters, "Patterns", read)
     monkeypatch.setattr(patterns, "matches", walked)
     wanted, unwanted = ["kind0.a", "kind498.a.b", "exact"], ["kind499.a", "kind1", "exact.not"]
     batch = [NewEvent(customer=customer.id, type=each, data=Raw(b"1")) for each in wanted + unwanted]

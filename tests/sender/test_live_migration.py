@@ -8,9 +8,9 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
-from dispatcher.base.errors import Misconfigured
-from dispatcher.store import chore_tables, import_tables, migrate, sign_in_tables, tables  # noqa: F401
-from dispatcher.store.database import Database
+from dispatcher.common.errors import Misconfigured
+from dispatcher.db import migrate, tables
+from dispatcher.db.database import Database
 from tests.support import released
 from tests.support.plumbing import PgBouncer
 from tests.support.processes import DISPATCHER, Process, environment, run_cli

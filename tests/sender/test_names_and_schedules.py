@@ -5,10 +5,11 @@ import json
 
 import pytest
 
-from dispatcher.base import clock
+from dispatcher.common import clock
 from dispatcher.contract.inputs import NewEndpoint
-from dispatcher.delivery import retention
-from dispatcher.operations import endpoint_settings, events
+from dispatcher.operations.endpoints import endpoint_settings
+from dispatcher.operations.events import events
+from dispatcher.worker import retention
 from tests.integration import ONE_DATABASE
 from tests.pages.visitors import Visitor, hidden_fields, portal_link, words
 from tests.support.waiting import wait_for

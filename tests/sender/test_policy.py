@@ -6,19 +6,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dispatcher.base.settings import Settings
-from dispatcher.destinations.http import answers
-from dispatcher.destinations.http.answers import retry_after
-from dispatcher.rules.health import Health, Observation, failing_for, observe
-from dispatcher.rules.outcomes import Outcome
-from dispatcher.rules.policy import decide, hold_for
+from dispatcher.common.settings import Settings
+from dispatcher.destinations.http import statuses
+from dispatcher.destinations.http.statuses import retry_after
+from dispatcher.destinations.outcomes import Outcome
+from dispatcher.engine.health import Health, Observation, failing_for, observe
+from dispatcher.engine.retry_policy import decide, hold_for
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 DEFAULTS = Settings()
 
 
 def answered(status, headers=None):
-    return answers.outcome_of(status, headers or {}, False, NOW) if status else Outcome("retry")
+    return statuses.outcome_of(status, headers or {}, False, NOW) if status else Outcome("retry")
 
 
 def test_the_default_schedule_is_13_attempts_in_about_68_hours():

@@ -9,10 +9,10 @@ import pytest
 from sqlalchemy import JSON, MetaData, bindparam, exc, func, select, text
 
 from dispatcher import outbox
-from dispatcher.base.errors import Locked, Unavailable
 from dispatcher.client import Client
+from dispatcher.common.errors import Locked, Unavailable
+from dispatcher.db.database import Database
 from dispatcher.outbox import by_url, forwarder
-from dispatcher.store.database import Database
 from tests.receiver import handlers
 from tests.receiver.harness import Harness
 from tests.support.faults import Address

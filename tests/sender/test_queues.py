@@ -3,13 +3,13 @@
 import pytest
 from msgspec import Raw
 
-from dispatcher.base import clock
+from dispatcher.common import clock
 from dispatcher.contract.inputs import NewEvent
-from dispatcher.core import sending
-from dispatcher.core.access import SYSTEM
-from dispatcher.delivery import reconciler, relay
-from dispatcher.operations.emitting import Emitter
-from dispatcher.store import tables
+from dispatcher.db import tables
+from dispatcher.engine import sending
+from dispatcher.engine.access import SYSTEM
+from dispatcher.operations.events.emitting import Emitter
+from dispatcher.worker import reconciler, relay
 
 
 class Line:

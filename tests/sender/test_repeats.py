@@ -2,7 +2,7 @@
 
 import pytest
 
-from dispatcher.base.clock import after, rfc3339
+from dispatcher.common.clock import after, rfc3339
 
 FIRST = {
     "idempotency_key": "paid-1",

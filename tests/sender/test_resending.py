@@ -6,9 +6,9 @@ import re
 import pytest
 from standardwebhooks import Webhook
 
-from dispatcher.base import clock, ids
 from dispatcher.client import Client, Conflict, Invalid
-from dispatcher.store.tables import attempts, recoveries
+from dispatcher.common import clock, ids
+from dispatcher.db.tables import attempts, recoveries
 from tests.pages.visitors import Visitor, portal_link
 from tests.support.waiting import wait_for
 

@@ -9,9 +9,9 @@ import pytest
 import trustme
 from redis import RedisError
 
-from dispatcher.base import redis_urls
-from dispatcher.base.errors import Misconfigured
-from dispatcher.base.settings import Settings
+from dispatcher.common import redis_urls
+from dispatcher.common.errors import Misconfigured
+from dispatcher.common.settings import Settings
 from dispatcher.queues import connection
 from tests.support.plumbing import Sentinel, WatchedRedis
 from tests.support.processes import ROOT, environment, free_port, run_cli

@@ -7,17 +7,11 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import func, inspect, select, text
 
-from dispatcher.base import clock
-from dispatcher.core import traffic
-from dispatcher.core.traffic import minute_of
-from dispatcher.store import (
-    chore_tables,  # noqa: F401 (adds its tables to the metadata)
-    import_tables,  # noqa: F401 (adds its tables to the metadata)
-    migrate,
-    sign_in_tables,  # noqa: F401 (adds its tables to the metadata)
-    tables,
-)
-from dispatcher.store.database import Database
+from dispatcher.common import clock
+from dispatcher.db import migrate, tables
+from dispatcher.db.database import Database
+from dispatcher.engine import traffic
+from dispatcher.engine.traffic import minute_of
 from tests.support.processes import environment, run_cli
 from tests.support.waiting import wait_for
 

@@ -6,10 +6,10 @@ import pytest
 from msgspec import Raw
 
 from dispatcher.contract.inputs import NewEvent
-from dispatcher.core.access import SYSTEM
-from dispatcher.delivery import reconciler
-from dispatcher.operations.emitting import Emitter
+from dispatcher.engine.access import SYSTEM
+from dispatcher.operations.events.emitting import Emitter
 from dispatcher.queues.endpoint_queues import Release
+from dispatcher.worker import reconciler
 from tests.sender.test_queues import Line
 
 pytestmark = pytest.mark.parametrize("backend", ["sqlite"], indirect=True)

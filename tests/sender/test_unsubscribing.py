@@ -2,8 +2,8 @@
 
 import pytest
 
-from dispatcher.base import clock
-from dispatcher.store.tables import endpoints
+from dispatcher.common import clock
+from dispatcher.db.tables import endpoints
 from tests.destinations.consumers import poll
 from tests.pages.conftest import portal
 from tests.pages.visitors import hidden_fields, words

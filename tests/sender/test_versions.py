@@ -8,10 +8,10 @@ import pytest
 from sqlalchemy import select
 
 from dispatcher import views
-from dispatcher.base import database_urls
 from dispatcher.client import values
-from dispatcher.store import tables
-from dispatcher.store.database import Database
+from dispatcher.common import database_urls
+from dispatcher.db import tables
+from dispatcher.db.database import Database
 from tests.support.processes import environment, free_port, run_cli
 from tests.support.waiting import wait_for
 

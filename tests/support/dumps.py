@@ -2,7 +2,7 @@
 
 from sqlalchemy import inspect
 
-from dispatcher.store import packed_headers
+from dispatcher.db import packed_headers
 
 
 def dump(database):

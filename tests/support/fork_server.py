@@ -16,7 +16,7 @@ from socket import socket as plain_socket
 ADDRESS = sys.argv[1]
 PRELOADED = {
     "gevent": [
-        "dispatcher.delivery.worker",
+        "dispatcher.worker.worker",
         "dispatcher.destinations.http.destination",
         "dispatcher.web.app",
     ],

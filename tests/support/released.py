@@ -11,7 +11,7 @@ COMMAND = [sys.executable, "-c", "from dispatcher.cli import main; main()"]
 # As if it had been running since before a migration.
 ON_NEWER_TABLES = [
     *COMMAND[:-1],
-    "from gevent import monkey; monkey.patch_all(); from dispatcher.store import migrate;"
+    "from gevent import monkey; monkey.patch_all(); from dispatcher.db import migrate;"
     f" migrate.require_current = lambda *_: None; {COMMAND[-1]}",
 ]
 

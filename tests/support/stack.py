@@ -5,12 +5,12 @@ import signal
 from contextlib import ExitStack, closing
 from functools import cached_property
 
-from dispatcher.base.settings import Settings
+from dispatcher.common.settings import Settings
 from dispatcher.contract.administration import NewKey
-from dispatcher.core.access import SYSTEM
-from dispatcher.operations.identity import keys
-from dispatcher.services import Services
-from dispatcher.store import migrate
+from dispatcher.db import migrate
+from dispatcher.engine.access import SYSTEM
+from dispatcher.engine.services import Services
+from dispatcher.operations.accounts import keys
 from tests.support.api import Api, Customer
 from tests.support.processes import DISPATCHER, Process, environment, free_port, is_listening, run_cli
 from tests.support.servers import Redis

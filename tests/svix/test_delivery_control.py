@@ -4,8 +4,8 @@ from datetime import timedelta
 
 import pytest
 
-from dispatcher.base import clock
-from dispatcher.store.tables import events
+from dispatcher.common import clock
+from dispatcher.db.tables import events
 from tests.support.sink import Answer
 
 

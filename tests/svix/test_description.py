@@ -5,9 +5,9 @@ from contextlib import nullcontext
 
 import pytest
 
-from dispatcher.base.errors import Invalid
-from dispatcher.contract.svix.extras import check_portable
-from dispatcher.store import tables
+from dispatcher.common.errors import Invalid
+from dispatcher.db import tables
+from dispatcher.operations.svix.shapes.extras import check_portable
 from tests.integration import ONE_DATABASE
 from tests.svix.conftest import App, at_once
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 from sqlalchemy import select
 
-from dispatcher.store.import_tables import imports
+from dispatcher.db.import_tables import imports
 from tests.integration import ONE_DATABASE
 from tests.support import released
 from tests.support.api import Api
@@ -23,8 +23,8 @@ _IMPORT_AND_CHANGE = """
 import json, os, subprocess, sys
 for command in (["migrate"], ["import", "svix", "--url", sys.argv[1]]):
     subprocess.run([sys.executable, "-c", "from dispatcher.cli import main; main()", *command], check=True)
-from dispatcher.base.settings import Settings
-from dispatcher.services import Services
+from dispatcher.common.settings import Settings
+from dispatcher.engine.services import Services
 from dispatcher.web.app import create_app
 client = create_app(Services(Settings.from_env())).test_client()
 key = {"Authorization": "Bearer " + os.environ["DISPATCHER_API_KEY"]}

@@ -5,8 +5,8 @@ import uuid
 
 from sqlalchemy import select
 
-from dispatcher.base import clock
-from dispatcher.store import tables
+from dispatcher.common import clock
+from dispatcher.db import tables
 from tests.support.api import Api
 from tests.svix.conftest import App, at_once
 

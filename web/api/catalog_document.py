@@ -6,10 +6,10 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from dispatcher.base.pacing import paced
-from dispatcher.base.settings import Settings
+from dispatcher.common.pacing import paced
+from dispatcher.common.settings import Settings
 from dispatcher.contract.documents import encode_exactly, parse_exactly
-from dispatcher.rules.schemas import DEFINITIONS, pointer_steps, subschemas
+from dispatcher.operations.catalog.schemas import DEFINITIONS, pointer_steps, subschemas
 from dispatcher.views import EventType
 from dispatcher.web.api import openapi
 from dispatcher.web.api.openapi import Schema

@@ -1,8 +1,8 @@
 from dispatcher.contract.administration import AlertEmails
 from dispatcher.contract.inputs import CustomerChange, PageQuery
-from dispatcher.core import customers
-from dispatcher.core.access import Actor
-from dispatcher.operations import customer_settings, erasures
+from dispatcher.engine import customers
+from dispatcher.engine.access import Actor
+from dispatcher.operations.customers import customer_settings, erasures
 from dispatcher.views import Customer, Page
 from dispatcher.web.api.routes import route
 from dispatcher.web.context import services

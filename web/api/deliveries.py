@@ -1,8 +1,8 @@
 from msgspec import Raw
 
 from dispatcher.contract.inputs import DeliveryQuery, Resend
-from dispatcher.core.access import Actor
-from dispatcher.operations import attempts, deliveries
+from dispatcher.engine.access import Actor
+from dispatcher.operations.deliveries import attempts, deliveries
 from dispatcher.views import Delivery, DeliveryDetail, Page
 from dispatcher.web.api.routes import route
 from dispatcher.web.context import services

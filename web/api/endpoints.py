@@ -9,8 +9,9 @@ from dispatcher.contract.inputs import (
     StatsQuery,
     TestEvent,
 )
-from dispatcher.core.access import Actor
-from dispatcher.operations import endpoint_secrets, endpoint_tests, endpoints, recoveries, trials
+from dispatcher.engine.access import Actor
+from dispatcher.operations.deliveries import recoveries
+from dispatcher.operations.endpoints import dry_runs, endpoint_secrets, endpoints, test_events
 from dispatcher.operations.reports import stats
 from dispatcher.views import (
     CreatedEndpoint,
@@ -80,13 +81,13 @@ def expire_endpoint_secrets(actor: Actor, endpoint_id: str) -> Endpoint:
 @route("POST", "/v1/endpoints/<endpoint_id>/test", status=202)
 def test_endpoint(actor: Actor, endpoint_id: str, body: TestEvent) -> Event:
     """Send a test event to this endpoint alone."""
-    return endpoint_tests.send(services(), actor, endpoint_id, body)
+    return test_events.send(services(), actor, endpoint_id, body)
 
 
 @route("POST", "/v1/transformations/preview")
 def preview_transformation(actor: Actor, body: Preview) -> Previewed:
     """Run a transformation on an event's data. Nothing is sent or stored."""
-    return trials.preview(services(), actor, body)
+    return dry_runs.preview(services(), actor, body)
 
 
 @route("GET", "/v1/endpoints/<endpoint_id>/stats")

@@ -1,8 +1,8 @@
 from typing import Any
 
 from dispatcher.contract.inputs import EventTypeChange, PageQuery
-from dispatcher.core.access import Actor
-from dispatcher.operations import catalog
+from dispatcher.engine.access import Actor
+from dispatcher.operations.catalog import catalog
 from dispatcher.views import EventType, Page
 from dispatcher.web.api import catalog_document
 from dispatcher.web.api.routes import route

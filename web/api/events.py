@@ -1,11 +1,11 @@
 from flask import Response, g, request
 from opentelemetry.trace import SpanKind
 
-from dispatcher.base import tracing
-from dispatcher.base.errors import Invalid
+from dispatcher.common import tracing
+from dispatcher.common.errors import Invalid
 from dispatcher.contract.inputs import MAX_BATCH_BYTES, EventBatch, EventQuery, NewEvent
-from dispatcher.core.access import Actor
-from dispatcher.operations import events
+from dispatcher.engine.access import Actor
+from dispatcher.operations.events import events
 from dispatcher.views import AcceptedBatch, Event, EventDetail, Page
 from dispatcher.web.api.routes import blueprint, mark_repeat, route
 from dispatcher.web.context import emitter, services

@@ -2,8 +2,8 @@ from msgspec.structs import asdict
 
 from dispatcher.contract.administration import NewKey
 from dispatcher.contract.inputs import PageQuery
-from dispatcher.core.access import Actor
-from dispatcher.operations.identity import keys
+from dispatcher.engine.access import Actor
+from dispatcher.operations.accounts import keys
 from dispatcher.views import ApiKey, CreatedKey, Page
 from dispatcher.web.api.routes import route
 from dispatcher.web.context import services

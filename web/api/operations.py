@@ -3,10 +3,11 @@
 from flask import Response, jsonify
 
 from dispatcher.contract.inputs import AuditQuery
-from dispatcher.core import audit
-from dispatcher.core.access import Actor
+from dispatcher.db import migrate
+from dispatcher.db.metrics import CONTENT_TYPE
+from dispatcher.engine import audit
+from dispatcher.engine.access import Actor
 from dispatcher.operations.reports import cleanups, metrics
-from dispatcher.store import migrate, prometheus
 from dispatcher.views import AuditEntry, Cleanups, Page
 from dispatcher.web.api.routes import authenticate, blueprint, route
 from dispatcher.web.context import services
@@ -38,4 +39,4 @@ def readiness() -> Response:
 
 @blueprint.get("/metrics")
 def prometheus_metrics() -> Response:
-    return Response(metrics.render(services(), authenticate()), content_type=prometheus.CONTENT_TYPE)
+    return Response(metrics.render(services(), authenticate()), content_type=CONTENT_TYPE)

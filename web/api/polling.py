@@ -1,9 +1,9 @@
 from flask import request
 
 from dispatcher.contract.consuming import Acknowledgement, Poll
-from dispatcher.core.access import Actor
-from dispatcher.operations.polling import messages, tokens
-from dispatcher.process import serving
+from dispatcher.engine.access import Actor
+from dispatcher.operations.endpoints.polling import messages, tokens
+from dispatcher.serving import server
 from dispatcher.views import Messages, PollToken
 from dispatcher.web.api.routes import authenticate, route
 from dispatcher.web.context import polls, services
@@ -13,7 +13,7 @@ from dispatcher.web.context import polls, services
 def poll(actor: Actor, endpoint_id: str, body: Poll) -> Messages:
     """Fetch a `poll` endpoint's next messages, oldest first. Each is an attempt, until it is acknowledged."""
     return polls().poll(
-        actor, endpoint_id, body, lambda: not serving.has_hung_up(request.environ) and bool(authenticate())
+        actor, endpoint_id, body, lambda: not server.has_hung_up(request.environ) and bool(authenticate())
     )
 
 

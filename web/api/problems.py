@@ -6,9 +6,9 @@ import msgspec
 from flask import Response, g, request
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
-from dispatcher.base import logs
-from dispatcher.base.errors import SHED, Problem
-from dispatcher.base.logs import log
+from dispatcher.common import logs
+from dispatcher.common.errors import SHED, Problem
+from dispatcher.common.logs import log
 from dispatcher.web.context import services
 
 

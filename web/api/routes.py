@@ -10,12 +10,12 @@ from flask import Blueprint, Response, g, request
 from werkzeug.exceptions import RequestEntityTooLarge
 from werkzeug.routing import PathConverter
 
-from dispatcher.base.errors import SHED, Invalid, Malformed, TooLarge, Unauthenticated
+from dispatcher.common.errors import SHED, Invalid, Malformed, TooLarge, Unauthenticated
 from dispatcher.contract import documents
 from dispatcher.contract.fields import Line
 from dispatcher.contract.inputs import MAX_EVENT_BYTES, Input
-from dispatcher.core.access import Actor, Permission
-from dispatcher.operations.polling import tokens as poll_tokens
+from dispatcher.engine.access import Actor, Permission
+from dispatcher.operations.endpoints.polling import tokens as poll_tokens
 from dispatcher.web.context import directory, keyring, polls
 
 View = TypeVar("View", bound=Callable[..., Any])

@@ -5,13 +5,13 @@ from typing import Any
 from flask import request
 from flask.typing import ResponseReturnValue
 
-from dispatcher.base.errors import Conflict, Invalid, NotFound, Problem, Throttled
+from dispatcher.common.errors import Conflict, Invalid, NotFound, Problem, Throttled
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import EndpointChange, TestEvent
-from dispatcher.operations import endpoints, trials
-from dispatcher.rules import certificates
-from dispatcher.rules.outcomes import Outcome
-from dispatcher.store.rows import POLL
+from dispatcher.db.rows import POLL
+from dispatcher.destinations import certificates
+from dispatcher.destinations.outcomes import Outcome
+from dispatcher.operations.endpoints import dry_runs, endpoints
 from dispatcher.views import Endpoint
 from dispatcher.web.context import services
 from dispatcher.web.pages import forms, labels, reference
@@ -35,7 +35,7 @@ def authentication(endpoint_id: str) -> ResponseReturnValue:
         )
         if "try" in request.form:
             test = documents.convert(forms.filled(request.form, "type"), TestEvent)
-            tried = trials.request(services(), actor(), endpoint_id, change, test)
+            tried = dry_runs.request(services(), actor(), endpoint_id, change, test)
             return _show(current, request.form, tried=tried)
         endpoints.update(services(), actor(), endpoint_id, change, forms.seen(request.form))
     except (Invalid, Conflict, Throttled) as problem:

@@ -3,11 +3,11 @@
 from flask import request
 from flask.typing import ResponseReturnValue
 
-from dispatcher.base import tokens
+from dispatcher.common import tokens
 from dispatcher.contract.inputs import MASK
 from dispatcher.destinations import kinds
-from dispatcher.operations import endpoints
-from dispatcher.operations.polling import tokens as poll_tokens
+from dispatcher.operations.endpoints import endpoints
+from dispatcher.operations.endpoints.polling import tokens as poll_tokens
 from dispatcher.web.context import services
 from dispatcher.web.pages import forms, protection
 from dispatcher.web.pages.site import actor, customer_pages, go, show, to

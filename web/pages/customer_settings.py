@@ -5,10 +5,10 @@ import re
 from flask import g, request
 from flask.typing import ResponseReturnValue
 
-from dispatcher.base.errors import Conflict, Invalid, Problem
+from dispatcher.common.errors import Conflict, Invalid, Problem
 from dispatcher.contract import addresses, documents, durations
 from dispatcher.contract.administration import AlertEmails, Retention
-from dispatcher.operations import customer_settings
+from dispatcher.operations.customers import customer_settings
 from dispatcher.web.context import services
 from dispatcher.web.pages import forms
 from dispatcher.web.pages.site import actor, customer_pages, go, show, to

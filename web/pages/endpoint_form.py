@@ -8,12 +8,12 @@ from flask import g, request
 from flask.typing import ResponseReturnValue
 from werkzeug.datastructures import MultiDict
 
-from dispatcher.base import tokens
-from dispatcher.base.errors import Conflict, Invalid, Problem
+from dispatcher.common import tokens
+from dispatcher.common.errors import Conflict, Invalid, Problem
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import Condition, EndpointChange, NewEndpoint
 from dispatcher.destinations import kinds
-from dispatcher.operations import endpoints, rechecking
+from dispatcher.operations.endpoints import endpoints, rechecking
 from dispatcher.views import Endpoint
 from dispatcher.web.context import services
 from dispatcher.web.pages import formats, forms, labels, reference

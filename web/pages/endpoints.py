@@ -3,7 +3,7 @@
 from flask import request
 from flask.typing import ResponseReturnValue
 
-from dispatcher.base.errors import Conflict
+from dispatcher.common.errors import Conflict
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import (
     DeliveryQuery,
@@ -13,9 +13,10 @@ from dispatcher.contract.inputs import (
     StatsQuery,
     TestEvent,
 )
-from dispatcher.operations import endpoint_secrets, endpoint_tests, endpoints, recoveries
-from dispatcher.operations.catalog import list_summaries
-from dispatcher.operations.deliveries import list_deliveries
+from dispatcher.operations.catalog.catalog import list_summaries
+from dispatcher.operations.deliveries import recoveries
+from dispatcher.operations.deliveries.deliveries import list_deliveries
+from dispatcher.operations.endpoints import endpoint_secrets, endpoints, test_events
 from dispatcher.operations.reports import cleanups, endpoint_advice, health, overview, stats
 from dispatcher.views import Endpoint, EndpointStats, Traffic
 from dispatcher.web.context import services
@@ -77,7 +78,7 @@ def set_status(endpoint_id: str) -> ResponseReturnValue:
 @customer_pages.post("/endpoints/<endpoint_id>/test")
 def send_test(endpoint_id: str) -> ResponseReturnValue:
     test = documents.convert(forms.filled(request.form, "type"), TestEvent)
-    event = endpoint_tests.send(services(), actor(), endpoint_id, test, forms.once(request.form))
+    event = test_events.send(services(), actor(), endpoint_id, test, forms.once(request.form))
     return go(to("event", event_id=event.id, done="tested"))
 
 

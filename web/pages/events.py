@@ -3,11 +3,13 @@
 from flask import Response, g, request
 from flask.typing import ResponseReturnValue
 
-from dispatcher.base.errors import Invalid, NotFound
+from dispatcher.common.errors import Invalid, NotFound
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER, DeliveryQuery, EventQuery
-from dispatcher.operations import deliveries, endpoints, events
-from dispatcher.operations.lookups import Resolved
+from dispatcher.operations.deliveries import deliveries
+from dispatcher.operations.endpoints import endpoints
+from dispatcher.operations.events import events
+from dispatcher.operations.events.lookups import Resolved
 from dispatcher.operations.reports.search import MOST, FoundEndpoint, Results
 from dispatcher.operations.reports.search import search as run_search
 from dispatcher.views import Event, Page

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 from flask import Response, stream_with_context
 
-from dispatcher.base import clock
+from dispatcher.common import clock
 from dispatcher.views import Page
 
 MOST_AT_ONCE = 250

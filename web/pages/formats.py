@@ -10,10 +10,10 @@ import msgspec
 from flask import g
 from markupsafe import Markup, escape
 
-from dispatcher.base import clock
+from dispatcher.common import clock
 from dispatcher.contract import causes, times
 from dispatcher.contract.text import plural, readable
-from dispatcher.store.paging import COUNT_UP_TO
+from dispatcher.db.paging import COUNT_UP_TO
 from dispatcher.web.pages import labels, zones
 
 _LONGEST_SHOWN = 100_000

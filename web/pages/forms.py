@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-from dispatcher.base import clock, tokens
-from dispatcher.base.errors import Invalid
+from dispatcher.common import clock, tokens
+from dispatcher.common.errors import Invalid
 from dispatcher.contract import times
 from dispatcher.web.pages import zones
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from dispatcher.base.errors import Problem
+from dispatcher.common.errors import Problem
 from dispatcher.destinations.kinds import KINDS
 
 # A form shows the fields of these as its own.

@@ -6,11 +6,13 @@ from flask import Response, g, request
 from flask.typing import ResponseReturnValue
 from msgspec.structs import replace
 
-from dispatcher.base.errors import Invalid
+from dispatcher.common.errors import Invalid
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import DeliveryQuery
-from dispatcher.operations import attempts, deliveries, endpoints, events
-from dispatcher.operations.lookups import Matches, Resolved
+from dispatcher.operations.deliveries import attempts, deliveries
+from dispatcher.operations.endpoints import endpoints
+from dispatcher.operations.events import events
+from dispatcher.operations.events.lookups import Matches, Resolved
 from dispatcher.views import Delivery, Page
 from dispatcher.web.context import services
 from dispatcher.web.pages import exports, forms, reference, typed_filters

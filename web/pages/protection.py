@@ -8,10 +8,10 @@ from flask import Flask, Response, g, request
 from flask.sessions import SecureCookieSession, SessionInterface, SessionMixin
 from itsdangerous import BadData, URLSafeTimedSerializer
 
-from dispatcher.base import tokens
-from dispatcher.base.errors import Forbidden
-from dispatcher.base.vault import Vault
-from dispatcher.pagekit import csrf, headers
+from dispatcher.common import tokens
+from dispatcher.common.encryption import Vault
+from dispatcher.common.errors import Forbidden
+from dispatcher.serving import csrf, headers
 from dispatcher.web.context import services
 from dispatcher.web.pages.site import site
 

@@ -7,12 +7,13 @@ from flask.typing import ResponseReturnValue
 from msgspec.structs import replace
 from werkzeug.datastructures import MultiDict
 
-from dispatcher.base.errors import Invalid
+from dispatcher.common.errors import Invalid
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import DeliveryQuery
-from dispatcher.operations import endpoints, selections
+from dispatcher.operations.deliveries import selections
+from dispatcher.operations.deliveries.selections import Selection, Share
+from dispatcher.operations.endpoints import endpoints
 from dispatcher.operations.reports import health, overview
-from dispatcher.operations.selections import Selection, Share
 from dispatcher.views import Endpoint
 from dispatcher.web.context import services
 from dispatcher.web.pages import formats, forms, typed_filters

@@ -4,7 +4,7 @@ import msgspec
 from flask import Response, request
 from flask.typing import ResponseReturnValue
 
-from dispatcher.operations import catalog
+from dispatcher.operations.catalog import catalog
 from dispatcher.web.api.catalog_document import document
 from dispatcher.web.context import services
 from dispatcher.web.pages.site import actor, customer_pages, show, to

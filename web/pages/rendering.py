@@ -4,24 +4,24 @@ from flask import Flask, g, make_response, request
 from flask.typing import ResponseReturnValue
 from jinja2 import StrictUndefined
 
-from dispatcher.base import clock, tokens
-from dispatcher.base.errors import Overloaded, TooSlow
-from dispatcher.base.pacing import paced
+from dispatcher.common import clock, tokens
+from dispatcher.common.errors import Overloaded, TooSlow
+from dispatcher.common.pacing import paced
 from dispatcher.contract.labels import STATUSES
-from dispatcher.core import customers, schedule
+from dispatcher.db.paging import COUNT_UP_TO
+from dispatcher.destinations.certificates import WARNED_FOR
 from dispatcher.destinations.kinds import KINDS
+from dispatcher.engine import customers, schedule
+from dispatcher.operations.catalog import schema_fields
 from dispatcher.operations.reports import overview
-from dispatcher.pagekit import csrf, live
-from dispatcher.rules import schema_fields
-from dispatcher.rules.certificates import WARNED_FOR
-from dispatcher.store.paging import COUNT_UP_TO
+from dispatcher.serving import auto_refresh, csrf
 from dispatcher.web.api import problems
-from dispatcher.web.pages import charts, formats, looks, markdown, notices, protection, zones
+from dispatcher.web.pages import charts, formats, markdown, notices, protection, theme, zones
 from dispatcher.web.pages.site import here, show, site, to
 
 
 def install(app: Flask) -> None:
-    live.install(app)
+    auto_refresh.install(app)
     jinja, settings = app.jinja_env, app.extensions["dispatcher"].settings
     jinja.undefined = StrictUndefined
     jinja.trim_blocks = jinja.lstrip_blocks = True
@@ -33,7 +33,7 @@ def install(app: Flask) -> None:
         to=to,
         here=here,
         site=site,
-        look=looks.current,
+        look=theme.current,
         now=clock.now,
         zone=lambda: str(zones.current()),
         settings=settings,

@@ -5,12 +5,12 @@ from urllib.parse import parse_qsl
 from flask import request
 from flask.typing import ResponseReturnValue
 
-from dispatcher.base.errors import Conflict, Invalid
+from dispatcher.common.errors import Conflict, Invalid
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import DeliveryQuery, LogQuery, Resend
-from dispatcher.operations import deliveries, recoveries, selections
+from dispatcher.operations.deliveries import deliveries, recoveries, selections
+from dispatcher.operations.deliveries.selections import MOST_TICKED, Counted, Selection, Share
 from dispatcher.operations.reports import health
-from dispatcher.operations.selections import MOST_TICKED, Counted, Selection, Share
 from dispatcher.views import Delivery
 from dispatcher.web.context import services
 from dispatcher.web.pages import forms

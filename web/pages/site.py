@@ -6,8 +6,8 @@ from urllib.parse import quote, urlencode
 from flask import Blueprint, current_app, g, redirect, render_template, request
 from flask.typing import ResponseReturnValue
 
-from dispatcher.core import customers
-from dispatcher.core.access import Actor
+from dispatcher.engine import customers
+from dispatcher.engine.access import Actor
 from dispatcher.web.context import services
 
 PORTAL_COOKIES = ("dispatcher_portal", "dispatcher_portal_framed")

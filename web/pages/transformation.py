@@ -5,11 +5,12 @@ from pathlib import Path
 from flask import request
 from flask.typing import ResponseReturnValue
 
-from dispatcher.base.errors import Conflict, Invalid, NotFound, Problem, Throttled
+from dispatcher.common.errors import Conflict, Invalid, NotFound, Problem, Throttled
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import MASK, EndpointChange, EventQuery, Preview, TestEvent
-from dispatcher.core import audit
-from dispatcher.operations import endpoints, events, trials
+from dispatcher.engine import audit
+from dispatcher.operations.endpoints import dry_runs, endpoints
+from dispatcher.operations.events import events
 from dispatcher.views import Endpoint, Previewed
 from dispatcher.web.context import services
 from dispatcher.web.pages import forms, reference, zones
@@ -104,6 +105,6 @@ def _preview(endpoint: Endpoint, form: dict[str, str], sample: str) -> Previewed
             {"code": _code(form), "endpoint": endpoint.id} | ({"type": name} if kind == "type" else {}),
             Preview,
         )
-        return trials.preview(services(), actor(), wanted, name if kind == "event" else None)
+        return dry_runs.preview(services(), actor(), wanted, name if kind == "event" else None)
     except (Invalid, Conflict, NotFound, Throttled) as problem:
         return problem

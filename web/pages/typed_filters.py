@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dispatcher.contract import documents
 from dispatcher.contract.fields import TypePatterns
 from dispatcher.contract.inputs import Input
-from dispatcher.operations import lookups
+from dispatcher.operations.events import lookups
 from dispatcher.web.context import services
 from dispatcher.web.pages import forms
 from dispatcher.web.pages.site import actor

@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 from flask import request
 from flask.typing import ResponseReturnValue
 
-from dispatcher.base.errors import Invalid
+from dispatcher.common.errors import Invalid
 from dispatcher.contract import times
 from dispatcher.web.pages.site import go, here
 

@@ -5,10 +5,10 @@ from typing import Any
 from flask import Blueprint, g, make_response, request, url_for
 from flask.typing import ResponseReturnValue
 
-from dispatcher.base.errors import NotFound, Unauthenticated
-from dispatcher.operations.identity import portal_links
+from dispatcher.common.errors import NotFound, Unauthenticated
+from dispatcher.operations.accounts import portal_links
 from dispatcher.web.context import services
-from dispatcher.web.pages import brand, customer_pages, looks, protection, zones
+from dispatcher.web.pages import brand, customer_pages, protection, theme, zones
 from dispatcher.web.pages.site import PORTAL_COOKIES, go, to
 from dispatcher.web.portal import unsubscribing
 
@@ -31,7 +31,7 @@ def entrance() -> ResponseReturnValue:
 @blueprint.get("/open")
 def open_link() -> ResponseReturnValue:
     """Redirects at once, which takes the token out of the address bar and the history."""
-    token, look = request.args.get("token", "").strip(), looks.asked()
+    token, look = request.args.get("token", "").strip(), theme.asked()
     try:
         visit = portal_links.look_up(services(), token)
     except Unauthenticated as refused:  # A link with a stray character still holds a live token.
@@ -46,7 +46,7 @@ def open_link() -> ResponseReturnValue:
     # Sent only under this customer's path, so that two customers' portals in one browser stay apart.
     scope: dict[str, Any] = {"path": home, "httponly": True}
     # Even the plain look, since the same link may have been opened with another.
-    for suffix, value in {"": token, looks.COOKIE_SUFFIX: look.cookie(token)}.items():
+    for suffix, value in {"": token, theme.COOKIE_SUFFIX: look.cookie(token)}.items():
         response.set_cookie(_COOKIE + suffix, value, secure=protection.is_https(), samesite="Lax", **scope)
         if services().settings.frame_origins:
             response.set_cookie(_FRAMED_COOKIE + suffix, value, samesite="None", partitioned=True, **scope)

@@ -3,7 +3,7 @@
 from flask import request
 from flask.typing import ResponseReturnValue
 
-from dispatcher.operations import customer_settings
+from dispatcher.operations.customers import customer_settings
 from dispatcher.web.context import services
 from dispatcher.web.pages import protection
 from dispatcher.web.pages.site import show

@@ -7,13 +7,13 @@ from datetime import datetime
 from flask import request
 from flask.typing import ResponseReturnValue
 
-from dispatcher.base import clock, tokens
-from dispatcher.base.errors import Conflict, Invalid, Problem
+from dispatcher.common import clock, tokens
+from dispatcher.common.errors import Conflict, Invalid, Problem
 from dispatcher.contract import documents
 from dispatcher.contract.administration import NewKey
 from dispatcher.contract.inputs import AuditQuery, PageQuery
-from dispatcher.core import audit, customers
-from dispatcher.operations.identity import keys
+from dispatcher.engine import audit, customers
+from dispatcher.operations.accounts import keys
 from dispatcher.operations.reports import health
 from dispatcher.views import AuditEntry, Page
 from dispatcher.web.context import services

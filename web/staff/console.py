@@ -5,8 +5,8 @@ from dataclasses import replace
 from flask import Blueprint, g, request, url_for
 from flask.typing import ResponseReturnValue
 
-from dispatcher.base.errors import Unauthenticated
-from dispatcher.operations.identity import staff_sessions
+from dispatcher.common.errors import Unauthenticated
+from dispatcher.operations.accounts import staff_sessions
 from dispatcher.web.context import services
 from dispatcher.web.pages import customer_pages, events, log, protection, resending, zones
 from dispatcher.web.pages.site import go

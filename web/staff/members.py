@@ -5,9 +5,9 @@ from contextlib import suppress
 from flask import g, request
 from flask.typing import ResponseReturnValue
 
-from dispatcher.base import tokens
-from dispatcher.base.errors import Conflict, Forbidden, Invalid, NotFound, Problem, Throttled
-from dispatcher.operations.identity import keys, staff, staff_links, staff_sessions
+from dispatcher.common import tokens
+from dispatcher.common.errors import Conflict, Forbidden, Invalid, NotFound, Problem, Throttled
+from dispatcher.operations.accounts import keys, staff, staff_links, staff_sessions
 from dispatcher.web.context import services
 from dispatcher.web.pages import forms, protection
 from dispatcher.web.pages.site import actor, go, show, to

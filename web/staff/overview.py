@@ -5,13 +5,13 @@ from functools import partial
 from flask import request
 from flask.typing import ResponseReturnValue
 
-from dispatcher.base.errors import Invalid
+from dispatcher.common.errors import Invalid
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import DeliveryQuery
-from dispatcher.operations import recoveries, selections
+from dispatcher.operations.deliveries import recoveries, selections
+from dispatcher.operations.deliveries.selections import Selection, Share
 from dispatcher.operations.reports import cleanups, stats
 from dispatcher.operations.reports.overview import of_installation
-from dispatcher.operations.selections import Selection, Share
 from dispatcher.web.context import services
 from dispatcher.web.pages import charts, forms
 from dispatcher.web.pages.resending import confirm

@@ -5,9 +5,9 @@ from datetime import timedelta
 from flask import Response, g, make_response, request, url_for
 from flask.typing import ResponseReturnValue
 
-from dispatcher.base import tokens
-from dispatcher.base.errors import Forbidden, Invalid, Overloaded, Problem, Throttled, Unauthenticated
-from dispatcher.operations.identity import staff_links, staff_sessions
+from dispatcher.common import tokens
+from dispatcher.common.errors import Forbidden, Invalid, Overloaded, Problem, Throttled, Unauthenticated
+from dispatcher.operations.accounts import staff_links, staff_sessions
 from dispatcher.web.context import services
 from dispatcher.web.pages import protection
 from dispatcher.web.pages.site import go, show
@@ -37,7 +37,7 @@ def begin_single_sign_on() -> ResponseReturnValue:
     _greet()
     if not services().settings.oidc_issuer:
         return go(url_for(".sign_in"))
-    from dispatcher.operations.identity import single_sign_on  # Authlib is slow to import.
+    from dispatcher.operations.accounts import single_sign_on
 
     try:
         return _as_guest(go(single_sign_on.begin(services(), g.guest, request.args.get("next", ""))))
@@ -50,7 +50,7 @@ def finish_single_sign_on() -> ResponseReturnValue:
     _greet()
     if not services().settings.oidc_issuer:
         return go(url_for(".sign_in"))
-    from dispatcher.operations.identity import single_sign_on
+    from dispatcher.operations.accounts import single_sign_on
 
     try:
         return _signed_in(*single_sign_on.finish(services(), g.guest, request.args, browser()))

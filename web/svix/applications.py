@@ -4,19 +4,20 @@ from dataclasses import replace
 
 from flask import g
 
-from dispatcher.base.errors import Conflict, Forbidden, Invalid, NotFound
+from dispatcher.common.errors import Conflict, Forbidden, Invalid, NotFound
 from dispatcher.contract.inputs import PageQuery
-from dispatcher.contract.svix.inputs import (
+from dispatcher.engine.access import Actor
+from dispatcher.operations.accounts import portal_links
+from dispatcher.operations.customers import erasures
+from dispatcher.operations.svix import applications
+from dispatcher.operations.svix.shapes.inputs import (
     ApplicationIn,
     ApplicationPatch,
     ExpiryIn,
     PortalAccessIn,
     without_same_rate,
 )
-from dispatcher.contract.svix.queries import ApplicationQuery, Creation
-from dispatcher.core.access import Actor
-from dispatcher.operations import applications, erasures
-from dispatcher.operations.identity import portal_links
+from dispatcher.operations.svix.shapes.queries import ApplicationQuery, Creation
 from dispatcher.views import Customer
 from dispatcher.web.api.routes import bearer_token
 from dispatcher.web.context import directory, services

@@ -3,7 +3,13 @@
 from collections.abc import Iterator
 
 from dispatcher.contract.inputs import DeliveryQuery, EndpointQuery
-from dispatcher.contract.svix.queries import (
+from dispatcher.destinations.outcomes import TRANSFORMATION_CANCELLED
+from dispatcher.engine.access import Actor
+from dispatcher.operations.deliveries import attempts, deliveries
+from dispatcher.operations.deliveries.attempts import Logged
+from dispatcher.operations.endpoints import endpoints
+from dispatcher.operations.svix import attempted
+from dispatcher.operations.svix.shapes.queries import (
     AttemptedQuery,
     AttemptQuery,
     ListQuery,
@@ -11,11 +17,6 @@ from dispatcher.contract.svix.queries import (
     Status,
     Statuses,
 )
-from dispatcher.core.access import Actor
-from dispatcher.operations import attempts, deliveries, endpoints
-from dispatcher.operations.attempts import Logged
-from dispatcher.operations.reports import attempted
-from dispatcher.rules.outcomes import TRANSFORMATION_CANCELLED
 from dispatcher.views import Delivery, Endpoint, Event, Page
 from dispatcher.web.context import services
 from dispatcher.web.svix import endpoints as endpoint_routes

@@ -6,9 +6,13 @@ from flask import request
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from dispatcher.base.errors import Conflict, Invalid, NotFound
+from dispatcher.common.errors import Conflict, Invalid, NotFound
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER, EndpointQuery
-from dispatcher.contract.svix.inputs import (
+from dispatcher.engine import svix_notices
+from dispatcher.engine.access import Actor
+from dispatcher.operations.endpoints import endpoint_secrets, endpoints
+from dispatcher.operations.svix import attempted, endpoint_headers
+from dispatcher.operations.svix.shapes.inputs import (
     EndpointIn,
     EndpointPatch,
     EndpointUpdate,
@@ -16,11 +20,7 @@ from dispatcher.contract.svix.inputs import (
     HeadersPatch,
     RotationIn,
 )
-from dispatcher.contract.svix.queries import OrderedQuery, Period, Status
-from dispatcher.core import svix_notices
-from dispatcher.core.access import Actor
-from dispatcher.operations import endpoint_headers, endpoint_secrets, endpoints
-from dispatcher.operations.reports import attempted
+from dispatcher.operations.svix.shapes.queries import OrderedQuery, Period, Status
 from dispatcher.views import Endpoint
 from dispatcher.web.context import services
 from dispatcher.web.svix.lists import Shown, listed, rate

@@ -4,7 +4,7 @@ import re
 
 from flask import Response, g, request
 
-from dispatcher.base.errors import Problem
+from dispatcher.common.errors import Problem
 from dispatcher.web.api import problems
 from dispatcher.web.svix.routes import blueprint
 

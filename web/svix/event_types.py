@@ -2,13 +2,19 @@
 
 from msgspec import Raw, field
 
-from dispatcher.base.errors import Conflict, Invalid, NotFound, Problem
+from dispatcher.common.errors import Conflict, Invalid, NotFound, Problem
 from dispatcher.contract.inputs import EventTypeChange, PageQuery
-from dispatcher.contract.svix.inputs import Body, EventTypeIn, EventTypePatch, EventTypeUpdate, schemas_of
-from dispatcher.contract.svix.queries import Deletion, EventTypeQuery
-from dispatcher.core.access import Actor
-from dispatcher.operations import catalog
-from dispatcher.operations.catalog_import import parsing, reading, saving
+from dispatcher.engine.access import Actor
+from dispatcher.operations.catalog import catalog
+from dispatcher.operations.catalog.importing import parsing, reading, saving
+from dispatcher.operations.svix.shapes.inputs import (
+    Body,
+    EventTypeIn,
+    EventTypePatch,
+    EventTypeUpdate,
+    schemas_of,
+)
+from dispatcher.operations.svix.shapes.queries import Deletion, EventTypeQuery
 from dispatcher.views import EventType
 from dispatcher.web.context import services
 from dispatcher.web.svix.lists import Shown, listed

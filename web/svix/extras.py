@@ -4,9 +4,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from dispatcher.base.errors import NotFound
+from dispatcher.common.errors import NotFound
 from dispatcher.contract.inputs import EndpointChange, Tls
-from dispatcher.contract.svix.extras import (
+from dispatcher.engine.access import Actor
+from dispatcher.operations.endpoints import endpoints
+from dispatcher.operations.svix.shapes.extras import (
     AuthorityIn,
     MtlsIn,
     OauthIn,
@@ -14,8 +16,6 @@ from dispatcher.contract.svix.extras import (
     check_portable,
     oauth_shown,
 )
-from dispatcher.core.access import Actor
-from dispatcher.operations import endpoints
 from dispatcher.views import Endpoint
 from dispatcher.web.context import services
 from dispatcher.web.svix.endpoints import ENDPOINT

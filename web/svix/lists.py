@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
-from dispatcher.contract.svix.inputs import whole_rate
-from dispatcher.contract.svix.queries import ListQuery
-from dispatcher.store import paging
+from dispatcher.db import paging
+from dispatcher.operations.svix.shapes.inputs import whole_rate
+from dispatcher.operations.svix.shapes.queries import ListQuery
 from dispatcher.views import Page
 
 T = TypeVar("T")

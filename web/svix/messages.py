@@ -6,13 +6,16 @@ from flask import g, request
 from msgspec import Raw
 from opentelemetry.trace import SpanKind
 
-from dispatcher.base import tracing
-from dispatcher.base.errors import Conflict, Malformed
+from dispatcher.common import tracing
+from dispatcher.common.errors import Conflict, Malformed
 from dispatcher.contract.inputs import EventQuery, NewEvent, TestEvent
-from dispatcher.contract.svix.inputs import ExampleIn, MessageIn, examples_in
-from dispatcher.contract.svix.queries import Content, MessageQuery
-from dispatcher.core.access import Actor
-from dispatcher.operations import answers, catalog, endpoint_tests, events
+from dispatcher.engine.access import Actor
+from dispatcher.operations.catalog import catalog
+from dispatcher.operations.endpoints import test_events
+from dispatcher.operations.events import events
+from dispatcher.operations.svix import idempotent_responses
+from dispatcher.operations.svix.shapes.inputs import ExampleIn, MessageIn, examples_in
+from dispatcher.operations.svix.shapes.queries import Content, MessageQuery
 from dispatcher.views import Endpoint, Event
 from dispatcher.web.context import emitter, services
 from dispatcher.web.svix.applications import within
@@ -71,7 +74,7 @@ def erase_payload(actor: Actor, message: Event) -> None:
 @route("POST", f"{ENDPOINT}/send-example")
 def send_example(actor: Actor, endpoint: Endpoint, body: ExampleIn) -> Shown:
     data = _example(actor, body) if bytes(body.payload) in (b"", b"null") else body.payload
-    sent = endpoint_tests.send(
+    sent = test_events.send(
         services(), actor, endpoint.id, TestEvent(type=body.event_type, data=data), id_prefix="msg"
     )
     return _shown(sent, bytes(data), with_content=True)
@@ -98,7 +101,9 @@ def _emit(actor: Actor, new: NewEvent) -> tuple[Event, bytes | None]:
             return _emit(actor, new)
         if conflict.field != "idempotency_key":
             raise
-    first = events.first_with_key(services(), actor, new.idempotency_key or "", answers.KEPT_SECONDS)
+    first = events.first_with_key(
+        services(), actor, new.idempotency_key or "", idempotent_responses.KEPT_SECONDS
+    )
     if first is None:
         return _emit(actor, new)
     return first if actor.can("read") else (first[0], bytes(new.data))

@@ -8,16 +8,18 @@ from typing import Any, TypeVar, get_type_hints
 import msgspec
 from flask import Blueprint, Response, g, jsonify, request
 
-from dispatcher.base.errors import Malformed, NotFound
+from dispatcher.common.errors import Malformed, NotFound
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import MAX_EVENT_BYTES, SYSTEM_CUSTOMER, Input
-from dispatcher.contract.svix.inputs import ApplicationIn, ApplicationPatch, EndpointUpdate
-from dispatcher.core import svix_notices
-from dispatcher.core.access import Actor, Permission
-from dispatcher.operations import answers, endpoints, events
-from dispatcher.operations.answers import Answer
-from dispatcher.operations.identity import portal_links
-from dispatcher.store import migrate
+from dispatcher.db import migrate
+from dispatcher.engine import svix_notices
+from dispatcher.engine.access import Actor, Permission
+from dispatcher.operations.accounts import portal_links
+from dispatcher.operations.endpoints import endpoints
+from dispatcher.operations.events import events
+from dispatcher.operations.svix import idempotent_responses
+from dispatcher.operations.svix.idempotent_responses import Answer
+from dispatcher.operations.svix.shapes.inputs import ApplicationIn, ApplicationPatch, EndpointUpdate
 from dispatcher.views import Endpoint
 from dispatcher.web.api.routes import bearer_token, idempotency_key, read_body, read_query
 from dispatcher.web.context import directory, keyring, services
@@ -97,7 +99,7 @@ def _serve(declared: _Route, **names: Any) -> Response:
     actor = portal_links.authenticate(services(), token) if is_link else keyring().authenticate(token)
     work = partial(_answer, declared, actor, names)
     if request.method == "POST" and "key" not in declared.hints and (key := idempotency_key()):
-        answer = answers.once(services(), f"{token} {request.full_path} {key}", work)
+        answer = idempotent_responses.once(services(), f"{token} {request.full_path} {key}", work)
     else:
         answer = work()
     return Response(answer.body, answer.status, content_type="application/json")

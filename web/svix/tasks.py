@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from dispatcher.base import ids
+from dispatcher.common import ids
 from dispatcher.contract.fields import Recoverable
 from dispatcher.contract.inputs import DeliveryQuery, PageQuery
-from dispatcher.contract.svix.inputs import BulkReplayIn, RecoverIn
-from dispatcher.contract.svix.queries import Status, TaskQuery
-from dispatcher.core.access import Actor
-from dispatcher.operations import recoveries
-from dispatcher.operations.recovery_stages import Run
-from dispatcher.operations.selections import Selection
+from dispatcher.engine.access import Actor
+from dispatcher.operations.deliveries import recoveries
+from dispatcher.operations.deliveries.recovery_stages import Run
+from dispatcher.operations.deliveries.selections import Selection
+from dispatcher.operations.svix.shapes.inputs import BulkReplayIn, RecoverIn
+from dispatcher.operations.svix.shapes.queries import Status, TaskQuery
 from dispatcher.views import Endpoint
 from dispatcher.web.context import services
 from dispatcher.web.svix.endpoints import ENDPOINT

@@ -6,9 +6,9 @@ from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote
 
-from dispatcher.base.errors import Invalid
+from dispatcher.common.errors import Invalid
 from dispatcher.contract import urls
-from dispatcher.destinations.seam import Field, Kind
+from dispatcher.destinations.interface import Field, Kind
 
 _EXAMPLE = "amqps://rabbit.example.com/vhost?exchange=webhooks"
 _URL = re.compile(r"(amqps?)://([^/?#]+)(?:/([^?#]*))?(?:\?([^#]*))?", re.IGNORECASE)

@@ -8,12 +8,12 @@ from pamqp.body import ContentBody
 from pamqp.header import ContentHeader, ProtocolHeader
 from pamqp.heartbeat import Heartbeat
 
-from dispatcher.destinations import refusals
+from dispatcher.destinations import rejections
 from dispatcher.destinations.amqp import Address, address_of
 from dispatcher.destinations.brokers.broker import Broker, Refused, confirmed
 from dispatcher.destinations.brokers.wire import Dialer, Unintelligible, Wire, decoding
-from dispatcher.destinations.seam import Message
-from dispatcher.rules.outcomes import Outcome
+from dispatcher.destinations.interface import Message
+from dispatcher.destinations.outcomes import Outcome
 
 T = TypeVar("T")
 Basic, Channel, Connection = commands.Basic, commands.Channel, commands.Connection
@@ -54,7 +54,7 @@ class _Link:
         # A blocked broker would keep whatever is written, and take it later.
         if self._blockage or not messages:
             yield from (
-                (each.event_id, refusals.outcome(refusals.THROTTLED, "broker", self._blockage))
+                (each.event_id, rejections.outcome(rejections.THROTTLED, "broker", self._blockage))
                 for each in messages
             )
             return
@@ -67,7 +67,7 @@ class _Link:
             if self._blockage:
                 said = f"{self._blockage}; this message may still arrive"
                 yield from (
-                    (each, refusals.outcome(refusals.THROTTLED, "broker", said))
+                    (each, rejections.outcome(rejections.THROTTLED, "broker", said))
                     for each in unconfirmed.values()
                 )
                 return
@@ -148,9 +148,9 @@ class _Link:
 
 def _outcome(answer: Any, *, is_returned: bool) -> Outcome:
     if is_returned:
-        return refusals.outcome(refusals.UNROUTABLE, "exchange", "")
+        return rejections.outcome(rejections.UNROUTABLE, "exchange", "")
     if isinstance(answer, Basic.Nack):
-        return refusals.outcome(refusals.THROTTLED, "queue", "the broker rejected the message")
+        return rejections.outcome(rejections.THROTTLED, "queue", "the broker rejected the message")
     return confirmed("The broker confirmed it.")
 
 
@@ -158,18 +158,20 @@ def _refused(closing: Any) -> Refused:
     said = str(closing.reply_text)
     match closing.reply_code, isinstance(closing, Connection.Close):
         case 403, True:
-            return Refused(refusals.CREDENTIALS, "broker", said)
+            return Refused(rejections.CREDENTIALS, "broker", said)
         case 530, True:
             return Refused(
-                refusals.NOT_FOUND if "not found" in said else refusals.NOT_PERMITTED, "virtual host", said
+                rejections.NOT_FOUND if "not found" in said else rejections.NOT_PERMITTED,
+                "virtual host",
+                said,
             )
         case 403, False:
-            return Refused(refusals.NOT_PERMITTED, "exchange", said)
+            return Refused(rejections.NOT_PERMITTED, "exchange", said)
         case 404, False:
-            return Refused(refusals.NOT_FOUND, "exchange", said)
+            return Refused(rejections.NOT_FOUND, "exchange", said)
         case ((311 | 406), _) if "larger" in said or closing.reply_code == 311:
-            return Refused(refusals.TOO_LARGE, "broker", said)
-    return Refused(refusals.OTHER, "broker", said, may_be_stale=closing.reply_code == 320)
+            return Refused(rejections.TOO_LARGE, "broker", said)
+    return Refused(rejections.OTHER, "broker", said, may_be_stale=closing.reply_code == 320)
 
 
 class Amqp(Broker):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from dispatcher.contract import urls
-from dispatcher.destinations.seam import Field
+from dispatcher.destinations.interface import Field
 
 FIELDS = (
     Field(

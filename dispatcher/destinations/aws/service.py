@@ -11,29 +11,29 @@ from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
-from dispatcher.base.settings import Settings
+from dispatcher.common.settings import Settings
 from dispatcher.contract import urls
 from dispatcher.contract.inputs import MASK
-from dispatcher.destinations import aws, refusals
+from dispatcher.destinations import aws, rejections
 from dispatcher.destinations.failures import Failure
 from dispatcher.destinations.http.request import USUAL_HEADERS, Request
 from dispatcher.destinations.http.transport import Reply, Transport
-from dispatcher.destinations.seam import Message
+from dispatcher.destinations.interface import Message
+from dispatcher.destinations.outcomes import Answer, Outcome
 from dispatcher.destinations.trust import Identity
-from dispatcher.rules.outcomes import Answer, Outcome
 
 # Errors come as JSON or as XML.
 _CODE = re.compile(r'"__type" *: *"(?:[^"#]{0,100}#)?([\w.]{1,100})|<Code>([\w.]{1,100})')
 _WORDS = re.compile(r'"[Mm]essage" *: *"((?:[^"\\]|\\.){0,300})|<Message>([^<]{0,300})')
 # The first that matches an error's code and words.
 _MEANINGS = {
-    refusals.OTHER: "RequestTimeTooSkewed|Signature expired",  # Our clock, and not their key.
-    refusals.TOO_LARGE: "EntityTooLarge|must be shorter than|^413 ",
-    refusals.MESSAGE: "InvalidMessageContents|MetadataTooLarge",
-    refusals.CREDENTIALS: "InvalidAccessKeyId|InvalidClientTokenId|UnrecognizedClient|Signature|^401 ",
-    refusals.NOT_FOUND: "NoSuchBucket|InvalidBucketName|QueueDoesNotExist|NonExistentQueue|^404 ",
-    refusals.THROTTLED: "Throttl|SlowDown|OverLimit|^429 ",
-    refusals.NOT_PERMITTED: "AccessDenied|^403 ",
+    rejections.OTHER: "RequestTimeTooSkewed|Signature expired",  # Our clock, and not their key.
+    rejections.TOO_LARGE: "EntityTooLarge|must be shorter than|^413 ",
+    rejections.MESSAGE: "InvalidMessageContents|MetadataTooLarge",
+    rejections.CREDENTIALS: "InvalidAccessKeyId|InvalidClientTokenId|UnrecognizedClient|Signature|^401 ",
+    rejections.NOT_FOUND: "NoSuchBucket|InvalidBucketName|QueueDoesNotExist|NonExistentQueue|^404 ",
+    rejections.THROTTLED: "Throttl|SlowDown|OverLimit|^429 ",
+    rejections.NOT_PERMITTED: "AccessDenied|^403 ",
 }
 
 
@@ -82,5 +82,5 @@ class Service(ABC):
     def _refusal(self, reply: Reply) -> Outcome:
         parts = [found[1] or found[2] for each in (_CODE, _WORDS) if (found := each.search(reply.body))]
         said = f"{reply.status} {html.unescape(': '.join(filter(None, parts)))}"
-        code = next((code for code, words in _MEANINGS.items() if re.search(words, said)), refusals.OTHER)
-        return refusals.outcome(code, self.place, said.strip())
+        code = next((code for code, words in _MEANINGS.items() if re.search(words, said)), rejections.OTHER)
+        return rejections.outcome(code, self.place, said.strip())

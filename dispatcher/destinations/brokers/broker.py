@@ -7,14 +7,14 @@ from typing import Protocol
 
 import gevent
 
-from dispatcher.base.settings import Settings
-from dispatcher.destinations import failures, refusals
+from dispatcher.common.settings import Settings
+from dispatcher.db.group_commit import Batcher
+from dispatcher.destinations import failures, rejections
 from dispatcher.destinations.brokers.wire import Dialer, Unintelligible
 from dispatcher.destinations.egress import Blocked
-from dispatcher.destinations.seam import Message
+from dispatcher.destinations.interface import Message
+from dispatcher.destinations.outcomes import Answer, Outcome
 from dispatcher.destinations.trust import Contexts, Identity
-from dispatcher.rules.outcomes import Answer, Outcome
-from dispatcher.store.batcher import Batcher
 
 _MOST_IDLE = 500
 # A new link learns of new partitions, and meets the guard and the broker's rules again.
@@ -29,7 +29,7 @@ class Refused(Exception):
     """
 
     def __init__(self, code: str, place: str, said: str = "", *, may_be_stale: bool = False) -> None:
-        self.outcome, self.may_be_stale = refusals.outcome(code, place, said), may_be_stale
+        self.outcome, self.may_be_stale = rejections.outcome(code, place, said), may_be_stale
 
 
 class Link(Protocol):

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import gevent
 
-from dispatcher.base import pacing
-from dispatcher.base.settings import Settings
+from dispatcher.common import pacing
+from dispatcher.common.settings import Settings
 from dispatcher.contract.urls import Origin, has_tls
 from dispatcher.destinations import sockets
 from dispatcher.destinations.trust import Contexts, Identity

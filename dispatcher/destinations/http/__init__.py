@@ -1,7 +1,7 @@
 """Webhooks: a POST to the customer's URL."""
 
 from dispatcher.contract import urls
-from dispatcher.destinations.seam import Kind
+from dispatcher.destinations.interface import Kind
 
 KIND = Kind(
     "Webhook",

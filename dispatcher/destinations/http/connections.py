@@ -14,11 +14,11 @@ from gevent import monkey
 from urllib3 import HTTPConnectionPool, HTTPHeaderDict, HTTPResponse, HTTPSConnectionPool
 from urllib3.connection import HTTPConnection, HTTPSConnection
 
-from dispatcher.base.settings import Settings
+from dispatcher.common.settings import Settings
 from dispatcher.contract.urls import Origin, Target, bracketed
 from dispatcher.destinations import sockets
-from dispatcher.destinations.http.responses import BoundedResponse
-from dispatcher.destinations.seam import IDLE_SECONDS
+from dispatcher.destinations.interface import IDLE_SECONDS
+from dispatcher.destinations.responses import BoundedResponse
 from dispatcher.destinations.trust import Contexts, Identity
 
 # gevent's own poll goes through the event loop, even with no timeout.

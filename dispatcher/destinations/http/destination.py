@@ -1,12 +1,12 @@
 """Webhooks over HTTP, as a kind of destination."""
 
-from dispatcher.base import clock
-from dispatcher.base.settings import Settings
+from dispatcher.common import clock
+from dispatcher.common.settings import Settings
 from dispatcher.destinations.failures import Failure
-from dispatcher.destinations.http import answers, request
+from dispatcher.destinations.http import request, statuses
 from dispatcher.destinations.http.transport import Transport
-from dispatcher.destinations.seam import Message
-from dispatcher.rules.outcomes import Answer, Outcome
+from dispatcher.destinations.interface import Message
+from dispatcher.destinations.outcomes import Answer, Outcome
 
 
 class Http:
@@ -19,7 +19,7 @@ class Http:
         if isinstance(reply, Failure):
             outcome = Outcome("retry", *reply, overloaded=True)
         else:
-            outcome = answers.outcome_of(
+            outcome = statuses.outcome_of(
                 reply.status, reply.headers, message.retry_client_errors, clock.now()
             )
             outcome.answer = Answer(*reply)

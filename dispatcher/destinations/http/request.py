@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from dispatcher.contract import signing, urls
 from dispatcher.contract.inputs import MASK
-from dispatcher.destinations.http.responses import MAX_BODY_BYTES
-from dispatcher.destinations.seam import Message
+from dispatcher.destinations.interface import Message
+from dispatcher.destinations.responses import MAX_BODY_BYTES
 from dispatcher.destinations.trust import Identity
 
 USUAL_HEADERS = {"accept": "*/*", "user-agent": f"webhook-dispatcher/{version('webhook-dispatcher')}"}

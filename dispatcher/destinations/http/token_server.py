@@ -7,17 +7,17 @@ from urllib.parse import urlencode
 import msgspec
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
-from dispatcher.base import clock
-from dispatcher.base.errors import Invalid
+from dispatcher.common import clock
+from dispatcher.common.errors import Invalid
 from dispatcher.contract import urls
 from dispatcher.contract.text import storable
+from dispatcher.destinations import certificates, redaction
+from dispatcher.destinations.credentials import OAuth2
 from dispatcher.destinations.failures import Failure
-from dispatcher.destinations.http import answers
+from dispatcher.destinations.http import statuses
 from dispatcher.destinations.http.request import USUAL_HEADERS, Request
 from dispatcher.destinations.http.transport import Reply, Transport
 from dispatcher.destinations.trust import Identity
-from dispatcher.rules import certificates, echoes
-from dispatcher.rules.credentials import OAuth2
 
 # A token that does not say how long it lasts is used until it is refused, or for this long.
 _USUAL_SECONDS, _MOST_SECONDS = 3600, 86400
@@ -82,8 +82,11 @@ def ask(transport: Transport, client: OAuth2, refresh_token: str | None, identit
         access,
         rotated,
     )
-    quote = echoes.masked(_complaint(reply, fields, is_bearer), echoes.spellings(filter(None, sent), 4)) or ""
-    wait = answers.retry_after(reply.headers.get("retry-after", ""), clock.now())
+    quote = (
+        redaction.masked(_complaint(reply, fields, is_bearer), redaction.spellings(filter(None, sent), 4))
+        or ""
+    )
+    wait = statuses.retry_after(reply.headers.get("retry-after", ""), clock.now())
     error = f"{server} answered {reply.status}: {storable(quote, 300).removesuffix('.')}."
     if refresh_token and fields.get("error") == "invalid_grant":
         error += " Enter a new refresh token."

@@ -8,12 +8,11 @@ import requests
 import urllib3
 from requests.adapters import HTTPAdapter
 
-from dispatcher.base.settings import Settings
+from dispatcher.common.settings import Settings
 from dispatcher.contract.urls import Origin
-from dispatcher.destinations import failures
+from dispatcher.destinations import failures, responses
 from dispatcher.destinations.egress import Blocked
 from dispatcher.destinations.failures import Failure
-from dispatcher.destinations.http import responses
 from dispatcher.destinations.http.connections import (
     Exchange,
     IdleConnections,

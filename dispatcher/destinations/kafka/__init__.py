@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from dispatcher.base.errors import Invalid
+from dispatcher.common.errors import Invalid
 from dispatcher.contract import urls
-from dispatcher.destinations.seam import Field, Kind
+from dispatcher.destinations.interface import Field, Kind
 
 _EXAMPLE = "kafkas://broker1.example.com:9093,broker2.example.com:9093/webhooks"
 _URL = re.compile(r"(kafkas?)://([^/?#]+)/([\w.-]{1,249})/?", re.IGNORECASE | re.ASCII)

@@ -12,27 +12,27 @@ from kafka.protocol.sasl import (
     SaslHandshakeResponse,
 )
 
-from dispatcher.destinations import refusals
+from dispatcher.destinations import rejections
 from dispatcher.destinations.brokers.broker import Refused
 from dispatcher.destinations.brokers.wire import Wire, decoding
+from dispatcher.destinations.credentials import Credentials
 from dispatcher.destinations.kafka import MECHANISMS
-from dispatcher.rules.credentials import Credentials
 
 # Kafka's own limit. The broker chooses the number, and each one is our CPU.
 _MOST_ITERATIONS = 16384
 _LEADER_HAS_MOVED = (3, 5, 6)
 _MEANINGS = {
-    refusals.NOT_FOUND: (3, 17),
-    refusals.TOO_LARGE: (10, 18),
-    refusals.NOT_PERMITTED: (29, 31),
-    refusals.CREDENTIALS: (33, 34, 58),
-    refusals.MESSAGE: (87,),
-    refusals.THROTTLED: (89,),
+    rejections.NOT_FOUND: (3, 17),
+    rejections.TOO_LARGE: (10, 18),
+    rejections.NOT_PERMITTED: (29, 31),
+    rejections.CREDENTIALS: (33, 34, 58),
+    rejections.MESSAGE: (87,),
+    rejections.THROTTLED: (89,),
 }
 
 
 def refused(error_code: int, said: str | None = None) -> Refused:
-    meaning = next((name for name, codes in _MEANINGS.items() if error_code in codes), refusals.OTHER)
+    meaning = next((name for name, codes in _MEANINGS.items() if error_code in codes), rejections.OTHER)
     return Refused(
         meaning,
         "topic",

@@ -1,5 +1,5 @@
 """Nothing is sent: the customer fetches. operations/polling/ serves them."""
 
-from dispatcher.destinations.seam import Kind
+from dispatcher.destinations.interface import Kind
 
 KIND = Kind("Polling", "Your program fetches events from our API, so it needs no public address.")

@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 from urllib.parse import unquote
 
-from dispatcher.base.errors import Invalid
+from dispatcher.common.errors import Invalid
 from dispatcher.contract import urls
 from dispatcher.destinations import aws
-from dispatcher.destinations.seam import Kind
+from dispatcher.destinations.interface import Kind
 
 _EXAMPLE = "https://s3.eu-west-1.amazonaws.com/my-bucket/webhooks"
 _BUCKET_IN_HOST = re.compile(r"(https?://)(.+)\.(s3[.-](?:[\w-]+\.)*amazonaws\.com.*)")

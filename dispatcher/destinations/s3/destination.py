@@ -8,8 +8,8 @@ from botocore.auth import S3SigV4Auth
 
 from dispatcher.destinations.aws.service import Service
 from dispatcher.destinations.http.transport import Reply
+from dispatcher.destinations.interface import Message
 from dispatcher.destinations.s3 import folder_of
-from dispatcher.destinations.seam import Message
 
 
 class S3(Service):

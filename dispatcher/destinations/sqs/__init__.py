@@ -2,10 +2,10 @@
 
 import re
 
-from dispatcher.base.errors import Invalid
+from dispatcher.common.errors import Invalid
 from dispatcher.contract import urls
 from dispatcher.destinations import aws
-from dispatcher.destinations.seam import Kind
+from dispatcher.destinations.interface import Kind
 
 _EXAMPLE = "https://sqs.eu-west-1.amazonaws.com/123456789012/webhooks"
 

@@ -6,7 +6,7 @@ import msgspec
 
 from dispatcher.destinations.aws.service import Service
 from dispatcher.destinations.http.transport import Reply
-from dispatcher.destinations.seam import Message
+from dispatcher.destinations.interface import Message
 
 _HEADERS = {"content-type": "application/x-amz-json-1.0", "x-amz-target": "AmazonSQS.SendMessage"}
 

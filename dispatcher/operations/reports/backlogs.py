@@ -5,9 +5,9 @@ from datetime import datetime
 from msgspec import Struct
 from sqlalchemy import ColumnElement, Connection, ScalarSelect, func, select
 
-from dispatcher.base import clock, ids
-from dispatcher.core import schedule
-from dispatcher.store.tables import deliveries, endpoints
+from dispatcher.common import clock, ids
+from dispatcher.db.tables import deliveries, endpoints
+from dispatcher.engine import schedule
 from dispatcher.views import Backlog
 
 

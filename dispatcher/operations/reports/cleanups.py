@@ -2,14 +2,14 @@
 
 from sqlalchemy import Connection, func, select
 
-from dispatcher.core import schedule
-from dispatcher.core.access import Actor, visible
-from dispatcher.operations import erasures
-from dispatcher.operations.deliveries import has_status
+from dispatcher.db import tables
+from dispatcher.db.tables import deliveries, endpoints
+from dispatcher.engine import schedule
+from dispatcher.engine.access import Actor, visible
+from dispatcher.engine.services import Services
+from dispatcher.operations.customers import erasures
+from dispatcher.operations.deliveries.deliveries import has_status
 from dispatcher.operations.reports import backlogs
-from dispatcher.services import Services
-from dispatcher.store import tables
-from dispatcher.store.tables import deliveries, endpoints
 from dispatcher.views import Cleanup
 
 

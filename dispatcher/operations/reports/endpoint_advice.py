@@ -5,15 +5,15 @@ from itertools import islice
 
 from sqlalchemy import func, select
 
-from dispatcher.base import patterns
-from dispatcher.base.errors import Invalid
-from dispatcher.core import batches
-from dispatcher.core.access import Actor, find, visible
-from dispatcher.operations.catalog import Summary
-from dispatcher.rules import filter_checks
-from dispatcher.services import Services
-from dispatcher.store.rows import EXISTING_ENDPOINT, EndpointRow, has_url_of
-from dispatcher.store.tables import endpoints, event_types
+from dispatcher.common import patterns
+from dispatcher.common.errors import Invalid
+from dispatcher.db.rows import EXISTING_ENDPOINT, EndpointRow, has_url_of
+from dispatcher.db.tables import endpoints, event_types
+from dispatcher.engine import batches
+from dispatcher.engine.access import Actor, find, visible
+from dispatcher.engine.services import Services
+from dispatcher.operations.catalog.catalog import Summary
+from dispatcher.operations.endpoints import filter_checks
 from dispatcher.views import Endpoint
 
 _MOST_NAMED = 5

@@ -8,23 +8,23 @@ from typing import NamedTuple, get_args
 from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Connection, case, func, or_, select
 
-from dispatcher.base import clock
-from dispatcher.base.settings import Settings
+from dispatcher.common import clock
+from dispatcher.common.settings import Settings
 from dispatcher.contract import causes, durations, times
 from dispatcher.contract.labels import HealthState
 from dispatcher.contract.masking import mask_url, mask_urls_in
 from dispatcher.contract.text import plural
-from dispatcher.core import schedule
-from dispatcher.core.access import Actor, visible
-from dispatcher.operations.deliveries import has_status
+from dispatcher.db.paging import COUNT_UP_TO
+from dispatcher.db.records import Record
+from dispatcher.db.rows import EXISTING_ENDPOINT, POLL, RATE_LIMIT
+from dispatcher.db.statements import among
+from dispatcher.db.tables import deliveries, endpoints
+from dispatcher.destinations.outcomes import UNACKNOWLEDGED
+from dispatcher.engine import schedule
+from dispatcher.engine.access import Actor, visible
+from dispatcher.engine.services import Services
+from dispatcher.operations.deliveries.deliveries import has_status
 from dispatcher.operations.reports import backlogs
-from dispatcher.rules.outcomes import UNACKNOWLEDGED
-from dispatcher.services import Services
-from dispatcher.store.paging import COUNT_UP_TO
-from dispatcher.store.records import Record
-from dispatcher.store.rows import EXISTING_ENDPOINT, POLL, RATE_LIMIT
-from dispatcher.store.statements import among
-from dispatcher.store.tables import deliveries, endpoints
 from dispatcher.views import Health
 
 _LATEST = 50

@@ -6,12 +6,12 @@ from datetime import datetime
 from prometheus_client.core import GaugeMetricFamily
 from sqlalchemy import func, select
 
-from dispatcher.base import clock, ids
-from dispatcher.base.errors import SHED
-from dispatcher.core.access import SYSTEM, Actor
+from dispatcher.common import clock, ids
+from dispatcher.common.errors import SHED
+from dispatcher.db.maintenance_tables import letters
+from dispatcher.engine.access import SYSTEM, Actor
+from dispatcher.engine.services import Services
 from dispatcher.operations.reports import stats
-from dispatcher.services import Services
-from dispatcher.store.chore_tables import letters
 from dispatcher.views import Status
 
 

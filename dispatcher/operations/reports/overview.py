@@ -6,15 +6,15 @@ from datetime import datetime
 from msgspec import Struct
 from sqlalchemy import ColumnElement, Connection, ScalarSelect, select
 
-from dispatcher.core import sending
-from dispatcher.core.access import Actor, not_erased, visible
-from dispatcher.operations.deliveries import has_status
+from dispatcher.db import tables
+from dispatcher.db.paging import COUNT_UP_TO
+from dispatcher.db.tables import deliveries
+from dispatcher.engine import sending
+from dispatcher.engine.access import Actor, not_erased, visible
+from dispatcher.engine.services import Services
+from dispatcher.operations.deliveries.deliveries import has_status
 from dispatcher.operations.reports import backlogs, health
-from dispatcher.queues.survey import Survey
-from dispatcher.services import Services
-from dispatcher.store import tables
-from dispatcher.store.paging import COUNT_UP_TO
-from dispatcher.store.tables import deliveries
+from dispatcher.queues.redis_status import Survey
 
 MOST_LISTED = 20
 

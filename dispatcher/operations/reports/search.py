@@ -8,23 +8,15 @@ from typing import Any
 from msgspec import Struct
 from sqlalchemy import Connection, Select, Text, literal_column, or_, select
 
-from dispatcher.base import clock
-from dispatcher.base.pacing import paced
-from dispatcher.base.vault import Vault
+from dispatcher.common import clock
+from dispatcher.common.encryption import Vault
+from dispatcher.common.pacing import paced
 from dispatcher.contract import urls
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER
 from dispatcher.contract.masking import mask_url
-from dispatcher.core.access import Actor, visible
-from dispatcher.core.customers import retention
-from dispatcher.core.customers import view as view_customer
-from dispatcher.operations import endpoint_urls, lookups
-from dispatcher.operations.events import view_event
-from dispatcher.operations.reports import verdicts
-from dispatcher.rules.spellings import Typed, caseless
-from dispatcher.services import Services
-from dispatcher.store.rows import CustomerRow, EventHead
-from dispatcher.store.statements import among, is_beyond_ascii, starts_with, unindexed
-from dispatcher.store.tables import (
+from dispatcher.db.rows import CustomerRow, EventHead
+from dispatcher.db.statements import among, is_beyond_ascii, starts_with, unindexed
+from dispatcher.db.tables import (
     URL_START,
     URL_START_LENGTH,
     attempts,
@@ -34,6 +26,14 @@ from dispatcher.store.tables import (
     event_references,
     events,
 )
+from dispatcher.engine.access import Actor, visible
+from dispatcher.engine.customers import retention
+from dispatcher.engine.customers import view as view_customer
+from dispatcher.engine.services import Services
+from dispatcher.operations.endpoints import endpoint_urls
+from dispatcher.operations.events import lookups, verdicts
+from dispatcher.operations.events.events import view_event
+from dispatcher.operations.events.spellings import Typed, caseless
 from dispatcher.views import Customer, Event, Verdict
 
 MOST = 10

@@ -5,17 +5,17 @@ from typing import Any
 
 from sqlalchemy import Connection, func, select
 
-from dispatcher.base import clock
+from dispatcher.common import clock
 from dispatcher.contract.inputs import StatsQuery
-from dispatcher.core import sending
-from dispatcher.core.access import Actor, find
-from dispatcher.core.traffic import ALL_ENDPOINTS, minute_of
-from dispatcher.operations import expiry
-from dispatcher.operations.deliveries import has_status
+from dispatcher.db.rows import EXISTING_ENDPOINT, IS_SENT_TO, EndpointRow
+from dispatcher.db.tables import deliveries, endpoints, traffic
+from dispatcher.engine import sending
+from dispatcher.engine.access import Actor, find
+from dispatcher.engine.services import Services
+from dispatcher.engine.traffic import ALL_ENDPOINTS, minute_of
+from dispatcher.operations.deliveries import expiry
+from dispatcher.operations.deliveries.deliveries import has_status
 from dispatcher.operations.reports import backlogs, health
-from dispatcher.services import Services
-from dispatcher.store.rows import EXISTING_ENDPOINT, IS_SENT_TO, EndpointRow
-from dispatcher.store.tables import deliveries, endpoints, traffic
 from dispatcher.views import Backlog, EndpointStats, Status, Traffic, TrafficPoint
 
 # Minutes in a step, and steps in the period.

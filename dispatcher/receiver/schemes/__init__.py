@@ -1,6 +1,6 @@
 """The built-in schemes, by name."""
 
-from dispatcher.base.errors import Misconfigured
+from dispatcher.common.errors import Misconfigured
 from dispatcher.receiver.schemes.base import Scheme
 from dispatcher.receiver.schemes.github import GitHub
 from dispatcher.receiver.schemes.shopify import Shopify

@@ -1,6 +1,6 @@
 from playwright.sync_api import expect
 
-from dispatcher.base import clock
+from dispatcher.common import clock
 from tests.pages.browser.steps import press
 from tests.pages.visitors import portal_link
 

@@ -8,8 +8,8 @@ from typing import Any
 from django import db
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
-from dispatcher.base import logs, settings
-from dispatcher.base.errors import Problem, outage_reason
+from dispatcher.common import logs, settings
+from dispatcher.common.errors import Problem, outage_reason
 from dispatcher.contract.text import storable
 from dispatcher.outbox import forwarder, transactions
 from dispatcher.outbox.django.forwarding import DjangoOutbox

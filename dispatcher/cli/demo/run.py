@@ -1,0 +1,136 @@
+"""Runs the demo: the dispatcher, the bundled receiver, the sample servers and their traffic."""
+
+import itertools
+import os
+import random
+import shlex
+import socket
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import click
+
+from dispatcher.cli import standalone
+from dispatcher.cli.demo import installation, samples
+from dispatcher.cli.demo.installation import ACTOR, Saved
+from dispatcher.cli.demo.servers import SampleServer
+from dispatcher.cli.supervisor import Supervisor
+from dispatcher.common import data_folder, logs, private_files
+from dispatcher.common.errors import Misconfigured, Unavailable
+from dispatcher.common.settings import Settings
+from dispatcher.contract.inputs import EndpointQuery, NewPortalLink
+from dispatcher.engine.services import Services
+from dispatcher.operations.accounts import portal_links
+from dispatcher.operations.endpoints import endpoint_secrets, endpoints
+from dispatcher.operations.events.emitting import Emitter
+
+_FIRST_ORDER = 1001
+_FIRST_EVENTS = 40
+_MEAN_PAUSE = 1.5
+_LINK_LASTS = 7 * 86400
+
+
+def run(folder: Path, minutes: float) -> None:
+    saved = installation.take_over_environment(folder)
+    settings = Settings.from_env()
+    logs.configure(settings.log_level)
+    with _sample_servers(saved, folder), standalone.running(settings) as (services, supervisor):
+        if is_new := not saved.is_filled:
+            installation.fill(services, saved)
+        _start_receiver(services, supervisor, saved)
+        if is_new:
+            first = [samples.event(_FIRST_ORDER, samples.FEATURED, "invoice.paid")]
+            first += (samples.event(_FIRST_ORDER + number) for number in range(1, _FIRST_EVENTS))
+            Emitter(services).emit_batch(ACTOR, first)
+        click.echo(_welcome(services, saved, minutes))
+        stop = threading.Event()
+        traffic = threading.Thread(target=_emit_until, args=(services, stop, time.monotonic() + minutes * 60))
+        traffic.start()
+        try:
+            supervisor.run()
+        finally:
+            stop.set()
+            traffic.join()
+
+
+@contextmanager
+def _sample_servers(saved: Saved, folder: Path) -> Iterator[None]:
+    try:
+        socket.create_server(("127.0.0.1", saved.receiver_port)).close()
+        server = SampleServer(saved.samples_port, Path(os.environ["DISPATCHER_DATA_DIR"]))
+    except OSError:
+        raise Misconfigured(
+            f"The demo's port {saved.receiver_port} or {saved.samples_port} is in use. If this demo is"
+            f" running already, stop it; otherwise remove {folder} to start afresh."
+        ) from None
+    with server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield
+        finally:
+            server.shutdown()
+
+
+def _start_receiver(services: Services, supervisor: Supervisor, saved: Saved) -> None:
+    """With the endpoint's present secret too, in case it was rotated in the portal."""
+    theirs = endpoints.list_endpoints(services, ACTOR, EndpointQuery(customer=samples.FEATURED, limit=250))
+    rotated = [
+        str(endpoint_secrets.reveal(services, ACTOR, each.id).secret)
+        for each in theirs.data
+        if f":{saved.receiver_port}/" in each.url
+        and each.updated_at > each.created_at
+        and each.signature == "v1"
+    ]
+    environment = {
+        "PORT": str(saved.receiver_port),
+        "DISPATCHER_HOST": "127.0.0.1",
+        "DISPATCHER_PUBLIC_URL": "",
+        "DISPATCHER_API_KEY": "",
+        f"DISPATCHER_SOURCE_{samples.FEATURED.upper()}_SECRETS": ",".join([*rotated, saved.secret]),
+    }
+    options = [f"--source={samples.FEATURED}:standard", "--handlers=dispatcher.cli.demo.handlers:router"]
+    supervisor.start("receiver", [*standalone.DISPATCHER, "receive", *options], environment)
+
+    def is_listening() -> bool:
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", saved.receiver_port)) == 0
+
+    supervisor.wait_until(is_listening)
+
+
+def _emit_until(services: Services, stop: threading.Event, deadline: float) -> None:
+    emitter = Emitter(services)
+    for order in itertools.count(random.randrange(10_000, 90_000)):
+        if stop.wait(random.expovariate(1 / _MEAN_PAUSE)) or time.monotonic() >= deadline:
+            return
+        with suppress(Unavailable):
+            emitter.emit(ACTOR, samples.event(order))
+
+
+def _welcome(services: Services, saved: Saved, minutes: float) -> str:
+    url = services.settings.public_url
+    link = portal_links.create(services, ACTOR, samples.FEATURED, NewPortalLink(expires_in=_LINK_LASTS))
+    event = f'{{"customer": "{samples.FEATURED}", "type": "user.created", "data": {{"name": "Ada"}}}}'
+    key = saved.api_key
+    sign_in = f"""\
+Customer portal  {link.url}
+Staff console    {url}/staff/
+  Sign in as     {installation.STAFF_EMAIL}
+  Password       {saved.password}
+  Search for     ORD-{_FIRST_ORDER}, to see why one of its endpoints never got it
+"""
+    if not sys.stdout.isatty():  # A log would keep them for good.
+        private_files.write(path := services.settings.data_dir / "demo-sign-in.txt", sign_in)
+        sign_in = f"The portal's link and the console's password are in {path}\n"
+        key = f"$(cat {shlex.quote(str(data_folder.save_admin_key(services.settings, key)))})"
+    return f"""
+The demo is running, with sample traffic for {minutes:g} minutes. Ctrl-C stops it.
+
+{sign_in}
+Emit an event from another terminal, and watch it arrive here:
+  curl {url}/v1/events -H "Authorization: Bearer {key}" -d '{event}'
+"""

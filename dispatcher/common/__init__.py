@@ -1,0 +1,1 @@
+"""Layer 1: errors, time, ids, settings and logs, which every other part may use."""

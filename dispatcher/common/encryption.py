@@ -1,0 +1,48 @@
+"""Encrypts what must be stored but stay secret. The first key encrypts; any of them decrypts."""
+
+import base64
+import hmac
+from collections.abc import Sequence
+
+from cryptography.fernet import Fernet, InvalidToken, MultiFernet
+
+from dispatcher.common.errors import Misconfigured
+
+_STORAGE = "storage"
+
+
+class Vault:
+    def __init__(self, secret_keys: Sequence[str]) -> None:
+        self._secret_keys = secret_keys
+
+    def keys_for(self, purpose: str) -> list[bytes]:
+        """Newest first. Each purpose has keys of its own, so one use cannot forge another's tokens."""
+        if not self._secret_keys:
+            raise Misconfigured(
+                "is required. Set it to 32 or more random characters, as from `openssl rand -hex 32`.",
+                field="DISPATCHER_SECRET_KEY",
+            )
+        return [hmac.digest(key.encode(), purpose.encode(), "sha256") for key in self._secret_keys]
+
+    def seal(self, plain: bytes, purpose: str = _STORAGE) -> str:
+        return self._cipher(purpose).encrypt(plain).decode()
+
+    def unseal(self, sealed: str) -> bytes:
+        try:
+            return self._cipher(_STORAGE).decrypt(sealed)
+        except InvalidToken:
+            raise Misconfigured(
+                "does not open this database's secrets. Add the key that it had before to the list.",
+                field="DISPATCHER_SECRET_KEY",
+            ) from None
+
+    def unseal_recent(self, sealed: str, purpose: str, seconds: int) -> bytes | None:
+        """For what comes back from a browser. None if it is not ours, or is older than `seconds`."""
+        padded = sealed + "=" * (-len(sealed) % 4)  # A link does better without.
+        try:
+            return self._cipher(purpose).decrypt(padded.encode(), ttl=seconds)
+        except InvalidToken:
+            return None
+
+    def _cipher(self, purpose: str) -> MultiFernet:
+        return MultiFernet([Fernet(base64.urlsafe_b64encode(key)) for key in self.keys_for(purpose)])

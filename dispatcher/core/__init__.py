@@ -1,1 +1,0 @@
-"""Floor 4: what the operations and the worker share."""

@@ -1,0 +1,1 @@
+"""Layer 2: the SQL database, with its tables, connections and group commits."""

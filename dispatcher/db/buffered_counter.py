@@ -1,0 +1,74 @@
+"""Counts kept in memory and added to a table every second, so all processes share one total."""
+
+import atexit
+import threading
+from collections import defaultdict
+from contextlib import suppress
+from typing import Any
+from weakref import WeakSet
+
+from sqlalchemy import Table
+
+from dispatcher.common.errors import Unavailable
+from dispatcher.db.database import Database
+from dispatcher.db.statements import add_many
+
+FLUSH_SECONDS = 1.0
+# One with counts is kept alive by its timer.
+_ALL: "WeakSet[Tally]" = WeakSet()
+
+
+@atexit.register
+def _flush_all() -> None:
+    """One handler for good: `atexit` never frees the slot of one that was unregistered."""
+    for each in list(_ALL):
+        each.flush()
+
+
+class Tally:
+    """`table` has a primary key and numeric columns. A killed process loses its last second."""
+
+    def __init__(self, database: Database, table: Table) -> None:
+        self._database = database
+        self._table = table
+        self._lock = threading.Lock()
+        self._counts: defaultdict[tuple[Any, ...], dict[str, float]] = defaultdict(dict)
+        self._timer: threading.Timer | None = None
+        _ALL.add(self)
+
+    def add(self, key: tuple[Any, ...], **amounts: float) -> None:
+        with self._lock:
+            totals = self._counts[key]
+            for name, amount in amounts.items():
+                totals[name] = totals.get(name, 0) + amount
+            if self._timer is not None:
+                return
+            self._timer = timer = threading.Timer(FLUSH_SECONDS, self.flush)
+        timer.daemon = True
+        timer.start()
+
+    def flush(self) -> bool:
+        """Returns False if the database took no write. The counts are then kept for the next."""
+        with self._lock:
+            counts, self._counts = self._counts, defaultdict(dict)
+            if self._timer is not None:
+                self._timer.cancel()
+                self._timer = None
+        if not counts:
+            return True
+        keys = self._table.primary_key.columns.keys()
+        amounts = [column.name for column in self._table.columns if not column.primary_key]
+        # Sorted, so that two processes lock rows in one order.
+        rows = [
+            dict(zip(keys, key, strict=True)) | {name: counts[key].get(name, 0) for name in amounts}
+            for key in sorted(counts)
+        ]
+        try:
+            with self._database.write() as connection:
+                add_many(connection, self._table, rows)
+        except Unavailable:
+            with suppress(RuntimeError):  # No new timer can start while the interpreter exits.
+                for key, unsaved in counts.items():
+                    self.add(key, **unsaved)
+            return False
+        return True

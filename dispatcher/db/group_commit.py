@@ -1,0 +1,89 @@
+"""Merges concurrent calls into one, so that many requests share a statement and a commit."""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from dispatcher.common.errors import Unavailable
+from dispatcher.db.isolation import isolating
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@dataclass(slots=True, eq=False)
+class _Call(Generic[Item, Result]):
+    item: Item
+    outcome: list[Result | Exception] = field(default_factory=list)
+    wake: threading.Lock = field(default_factory=lambda: threading.Lock())
+
+
+class Batcher(Generic[Item, Result]):
+    """Calls `handle` with the items that are waiting; it returns a result or an exception for each.
+
+    There is no timer and no thread: the first caller in line runs the batch for those behind it, and
+    whoever arrives meanwhile makes up the next. Under gevent, `gather` lets other greenlets join first.
+    A batch is full once its items weigh `limit`.
+    """
+
+    def __init__(
+        self,
+        handle: Callable[[list[Item]], Sequence[Result | Exception]],
+        *,
+        limit: float = 200,
+        weigh: Callable[[Item], float] = lambda _: 1,
+        gather: Callable[[], object] = lambda: None,
+    ) -> None:
+        self._handle = handle
+        self._limit = limit
+        self._weigh = weigh
+        self._gather = gather
+        self._lock = threading.Lock()
+        self._line: dict[_Call[Item, Result], None] = {}
+
+    def __call__(self, item: Item) -> Result:
+        call: _Call[Item, Result] = _Call(item)
+        call.wake.acquire()
+        try:
+            with self._lock:
+                self._line[call] = None
+                is_first = len(self._line) == 1
+            if not is_first:
+                call.wake.acquire()
+            if not call.outcome:
+                self._lead()
+        finally:
+            self._leave([call])  # A caller that is interrupted would never take its turn to lead.
+        if isinstance(outcome := call.outcome[0], Exception):
+            raise outcome
+        return outcome
+
+    def _lead(self) -> None:
+        self._gather()
+        with self._lock:
+            batch, weight = [], 0.0
+            for call in self._line:
+                batch.append(call)
+                if (weight := weight + self._weigh(call.item)) >= self._limit:
+                    break
+        # What the others hear if the leader is interrupted, since their work may or may not be done.
+        outcomes: Sequence[Result | Exception] = [Unavailable("The work was interrupted.")] * len(batch)
+        try:
+            outcomes = isolating(self._handle, [call.item for call in batch])
+        finally:
+            for call, outcome in zip(batch, outcomes, strict=True):
+                call.outcome.append(outcome)
+            self._leave(batch)
+
+    def _leave(self, calls: list[_Call[Item, Result]]) -> None:
+        """Wakes these callers, and whoever comes to the front of the line by it."""
+        with self._lock:
+            was_first = next(iter(self._line), None)
+            leaving = [call for call in calls if call in self._line]
+            for call in leaving:
+                del self._line[call]
+                if call is not was_first:
+                    call.wake.release()
+            if self._line and (first := next(iter(self._line))) is not was_first:
+                first.wake.release()

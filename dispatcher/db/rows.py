@@ -1,0 +1,284 @@
+"""The rows that several modules read. A query that one module alone makes keeps its record beside it."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any, ClassVar
+
+from sqlalchemy import ColumnElement, Table, Text, func, literal_column, or_, select
+
+from dispatcher.contract.masking import mask_url, mask_urls_in
+from dispatcher.db import tables
+from dispatcher.db.encrypted import if_readable
+from dispatcher.db.records import Record
+from dispatcher.db.statements import among
+
+# The one kind of endpoint that workers leave alone.
+POLL = "poll"
+IS_SENT_TO = tables.endpoints.c.kind != POLL
+# What holds for an endpoint.
+RATE_LIMIT = func.coalesce(tables.endpoints.c.rate_limit, tables.endpoints.c.customer_rate_limit)
+EVENT_UID = func.coalesce(tables.events.c.uid, tables.events.c.former_uid)
+
+
+class CustomerRow(Record, frozen=True):
+    table = tables.customers
+
+    id: str
+    name: str | None
+    created_at: datetime
+    updated_at: datetime | None
+    app_id: str | None
+    uid: str | None
+    metadata: dict[str, str] | None
+    rate_limit: float | None
+    alert_emails: list[str] | None
+    unsubscribed_emails: list[str] | None
+    retention_days: float | None
+    payload_retention_days: float | None
+
+
+class Subscriber(Record, frozen=True):
+    """As much of an endpoint as decides whether it gets an event, and where in its line."""
+
+    table = tables.endpoints
+    computed: ClassVar[Mapping[str, ColumnElement[Any]]] = {
+        "is_selective": or_(
+            *(each.is_not(None) for each in tables.endpoints.c["event_types", "filter", "channels"])
+        )
+    }
+
+    id: str
+    customer_id: str
+    kind: str
+    status: str
+    is_selective: bool
+    updated_at: datetime
+    ordered: bool
+    max_concurrency: int
+    version: int
+
+
+class EndpointRow(Subscriber, frozen=True):
+    url: str
+    url_digest: str | None
+    description: str
+    event_types: list[str] | None
+    filter: list[dict[str, Any]] | None
+    channels: list[str] | None
+    uid: str | None
+    metadata: dict[str, str] | None
+    rate_limit: float | None
+    customer_rate_limit: float | None
+    retry_client_errors: bool
+    body_format: str
+    header_prefix: str
+    credentials: str
+    status_since: datetime
+    disabled_reason: str | None
+    failing_since: datetime | None
+    failing_paused_seconds: float
+    last_error: str | None
+    last_cause: str | None
+    hold_reason: str | None
+    held_until: datetime | None
+    subscription_changed_at: datetime | None
+    recheck_after: str | None
+    batch: dict[str, Any] | None
+    batch_limit: int | None
+    batch_limit_ends_at: datetime | None
+    polled_at: datetime | None
+    paced_until: datetime | None
+    created_at: datetime
+
+
+class EndpointHealth(Record, frozen=True):
+    """See engine/health.py."""
+
+    table = tables.endpoints
+
+    id: str
+    customer_id: str
+    url: str
+    url_digest: str | None
+    status: str
+    version: int
+    failing_since: datetime | None
+    last_failed_at: datetime | None
+    failing_paused_seconds: float
+    failing_announced: bool
+    failed_deliveries: list[str]
+    refusals: int
+    failed_probes: int | None
+    last_error: str | None
+    last_cause: str | None
+    hold_reason: str | None
+    held_until: datetime | None
+
+
+class EventHead(Record, frozen=True):
+    """An event without its payload, which may be 1 MiB."""
+
+    table = tables.events
+    computed: ClassVar[Mapping[str, ColumnElement[Any]]] = {"uid": EVENT_UID}
+
+    id: str
+    customer_id: str
+    type: str
+    idempotency_key: str | None
+    timestamp: str
+    references: list[str] | None
+    test: bool
+    passed_over: dict[str, str] | None
+    correlation_id: str | None
+    created_at: datetime
+    erased_at: datetime | None
+    uid: str | None
+    channels: list[str] | None
+    content_type: str | None
+    deliver_at: datetime | None
+    erase_at: datetime | None
+
+
+class EventRow(EventHead, frozen=True):
+    data: bytes | None
+
+
+class DeliveryRow(Record, frozen=True):
+    table = tables.deliveries
+
+    id: str
+    event_id: str
+    endpoint_id: str
+    customer_id: str
+    type: str
+    status: str
+    cause: str | None
+    next_attempt_at: datetime | None
+    position: int
+    trigger: str
+    actor: str | None
+    tries: int
+    attempt_count: int
+    fault_count: int
+    interruption_count: int
+    resent: bool
+    erased: bool
+    lease_id: str | None
+    lease_until: datetime | None
+    last_attempt_at: datetime | None
+    last_status_code: int | None
+    last_duration_ms: int | None
+    last_error: str | None
+    finished_at: datetime | None
+    replay: str | None
+    deliver_at: datetime | None
+
+
+class DeliveryAtEndpoint(DeliveryRow, frozen=True):
+    joined = (tables.endpoints,)
+    computed: ClassVar[Mapping[str, ColumnElement[Any]]] = {"endpoint_status": tables.endpoints.c.status}
+
+    size: int
+    url: str
+    ordered: bool
+    endpoint_status: str
+
+
+class Loaded(Record, frozen=True):
+    """All that an attempt needs of a delivery, its endpoint and its event."""
+
+    table = tables.deliveries
+    joined = (tables.endpoints, tables.events)
+    computed: ClassVar[Mapping[str, ColumnElement[Any]]] = {
+        "accepted_at": tables.events.c.created_at,
+        "channels": tables.events.c.channels,
+    }
+
+    id: str
+    event_id: str
+    endpoint_id: str
+    customer_id: str
+    type: str
+    trigger: str
+    actor: str | None
+    tries: int
+    attempt_count: int
+    deliver_at: datetime | None
+    restarted_at: datetime | None
+    resent_at: datetime | None
+
+    kind: str
+    url: str
+    url_digest: str | None
+    credentials: str
+    body_format: str
+    header_prefix: str
+    ordered: bool
+    retry_client_errors: bool
+    failing_since: datetime | None
+    failed_probes: int | None
+    batch: dict[str, Any] | None
+    batch_limit: int | None
+    batch_limit_ends_at: datetime | None
+    updated_at: datetime
+    subscription_changed_at: datetime | None
+
+    timestamp: str
+    channels: list[str] | None
+    test: bool
+    correlation_id: str | None
+    traceparent: str | None
+    accepted_at: datetime
+    content_type: str | None
+    data: bytes
+
+    @property
+    def may_be_unwanted(self) -> bool:
+        """A resend is wanted, whatever its endpoint subscribed to when someone asked for it."""
+        changed_at = self.subscription_changed_at
+        return bool(changed_at and (self.resent_at is None or self.resent_at < changed_at))
+
+
+EXISTING_ENDPOINT = tables.endpoints.c.status != "deleted"
+# An error may quote the response.
+ERASED_RESPONSE = dict.fromkeys(["response_body", "response_headers", "error_detail"])
+
+
+def _of_last_attempt(value: ColumnElement[Any], *conditions: ColumnElement[bool]) -> ColumnElement[Any]:
+    its = select(value).where(tables.attempts.c.delivery_id == tables.deliveries.c.id, *conditions)
+    # The concatenation keeps the planner off the attempts' own key.
+    return its.order_by((tables.attempts.c.id + "").desc()).limit(1).scalar_subquery()
+
+
+class TriedDelivery(DeliveryRow, frozen=True):
+    """With what its last attempt keeps for as long as the payload."""
+
+    computed: ClassVar[Mapping[str, ColumnElement[Any]]] = {
+        "tried_url": _of_last_attempt(func.coalesce(*tables.attempts.c["transformed_url", "url"])),
+        "error_detail": _of_last_attempt(
+            tables.attempts.c.error_detail, tables.attempts.c.error == tables.deliveries.c.last_error
+        ),
+    }
+
+    tried_url: str | None
+    error_detail: str | None
+
+    def shown_url(self, endpoint_url: str) -> str:
+        return mask_url(if_readable(self.tried_url) or endpoint_url)
+
+    @property
+    def shown_error(self) -> str | None:
+        return if_readable(self.error_detail) or (self.last_error and mask_urls_in(self.last_error))
+
+
+UID_KEY = literal_column(tables.UID_KEY, Text)
+
+
+def has_url_of(row: EndpointRow | Loaded) -> ColumnElement[bool]:
+    """For endpoints. The digest tells apart two URLs that are masked alike."""
+    return (tables.endpoints.c.url == row.url) & (tables.endpoints.c.url_digest == row.url_digest)
+
+
+def has_uid(table: Table, pairs: Iterable[tuple[str, str]]) -> ColumnElement[bool]:
+    """Each pair is a uid and its customer."""
+    return table.c.uid.is_not(None) & among(UID_KEY, {" ".join(each) for each in pairs})

@@ -1,0 +1,250 @@
+"""The few statements that SQLite and PostgreSQL spell differently."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, reduce
+from typing import Any
+
+import msgspec
+from sqlalchemy import (
+    JSON,
+    Boolean,
+    ColumnElement,
+    Connection,
+    Dialect,
+    LargeBinary,
+    Select,
+    Table,
+    Text,
+    TypeDecorator,
+    Update,
+    and_,
+    bindparam,
+    case,
+    cast,
+    column,
+    false,
+    func,
+    literal_column,
+    or_,
+    select,
+    true,
+)
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.functions import FunctionElement
+from sqlalchemy.types import NullType
+
+from dispatcher.db.encrypted import Sealed
+
+# Every row has the same keys.
+Rows = Sequence[Mapping[str, Any]]
+_LAST_CHARACTER = "\U0010ffff"
+
+
+def upsert(connection: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
+    """An INSERT that has `on_conflict_do_nothing` and `on_conflict_do_update`."""
+    return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
+
+
+def insert_many(connection: Connection, table: Table, rows: Rows) -> None:
+    if rows and connection.dialect.name == "sqlite":
+        connection.execute(table.insert(), rows)
+    elif rows:
+        connection.execute(_bulk_insert(table, tuple(rows[0])), {"rows": _sealed(connection, table, rows)})
+
+
+def insert_together(
+    connection: Connection,
+    rows: Mapping[Table, Rows],
+    only_if: ColumnElement[bool],
+    values: Mapping[str, Any],
+) -> bool:
+    """On PostgreSQL, in one statement. Returns whether `only_if` held, whose parameters are `values`."""
+    filled = {table: each for table, each in rows.items() if each}
+    statement = _joint_insert(only_if, *((table, tuple(each[0])) for table, each in filled.items()))
+    documents = {table.name: _sealed(connection, table, each) for table, each in filled.items()}
+    return bool(connection.scalar(statement, {**values, **documents}))
+
+
+def update_many(connection: Connection, table: Table, rows: Rows) -> None:
+    """Sets each row's columns where its `id` matches."""
+    if rows and connection.dialect.name == "sqlite":
+        values = [{"row_id" if name == "id" else name: value for name, value in row.items()} for row in rows]
+        connection.execute(table.update().where(table.c.id == bindparam("row_id")), values)
+    elif rows:
+        given = {"rows": _sealed(connection, table, rows), "ids": [row["id"] for row in rows]}
+        connection.execute(_bulk_update(table, tuple(rows[0])), given)
+
+
+def add_many(connection: Connection, table: Table, rows: Rows) -> None:
+    """Inserts each row, or adds its numbers to the row that has its primary key."""
+    is_sqlite = connection.dialect.name == "sqlite"
+    statement = sqlite.insert(table) if is_sqlite else _bulk_insert(table, tuple(rows[0]))
+    sums = {c.name: c + statement.excluded[c.name] for c in table.columns if not c.primary_key}
+    adding = statement.on_conflict_do_update(index_elements=table.primary_key, set_=sums)
+    connection.execute(adding, rows if is_sqlite else {"rows": rows})
+
+
+def _sealed(connection: Connection, table: Table, rows: Rows) -> Rows:
+    """Values inside a document do not pass through their columns' types by themselves."""
+    kinds = {name: kind for name, kind in _sealed_types(table).items() if name in rows[0]}
+    if not kinds:
+        return rows
+    dialect = connection.dialect
+    return [
+        {**row, **{name: kind.process_bind_param(row[name], dialect) for name, kind in kinds.items()}}
+        for row in rows
+    ]
+
+
+@cache
+def _sealed_types(table: Table) -> dict[str, Sealed]:
+    return {each.key: each.type for each in table.c if isinstance(each.type, Sealed)}
+
+
+def _recordset(
+    table: Table, names: tuple[str, ...], parameter: str = "rows"
+) -> dict[str, ColumnElement[Any]]:
+    """The columns of a parameter that goes to PostgreSQL as one JSON document.
+
+    That is one statement and one call to a C encoder, where executemany pays for each row and value.
+    """
+    stored = {name: kind.impl_instance for name, kind in _sealed_types(table).items()}
+    kinds = {name: stored.get(name, table.c[name].type) for name in names}
+    is_binary = {name: isinstance(kinds[name], LargeBinary) for name in names}
+    declared = (column(name, Text if is_binary[name] else kinds[name]) for name in names)
+    rows = func.json_to_recordset(bindparam(parameter, type_=JSON)).table_valued(*declared)
+    given = rows.render_derived("given", with_types=True).c
+    return {name: func.decode(given[name], "base64") if is_binary[name] else given[name] for name in names}
+
+
+@cache
+def _bulk_insert(table: Table, names: tuple[str, ...]) -> postgresql.Insert:
+    return postgresql.insert(table).from_select(names, select(*_recordset(table, names).values()))
+
+
+@cache
+def _joint_insert(only_if: ColumnElement[bool], *shapes: tuple[Table, tuple[str, ...]]) -> Select[bool]:
+    holds = select(select(only_if.label("holds")).cte("checked"))
+    inserts = []
+    for table, names in shapes:
+        given = select(*_recordset(table, names, table.name).values()).where(holds.scalar_subquery())
+        inserts.append(postgresql.insert(table).from_select(names, given).cte())
+    return holds.add_cte(*inserts)
+
+
+@cache
+def _bulk_update(table: Table, names: tuple[str, ...]) -> Update:
+    given = _recordset(table, names)
+    # The ids are repeated because the planner cannot see into the document to choose the index.
+    return table.update().where(table.c.id == given.pop("id"), among(table.c.id, "ids")).values(given)
+
+
+def stamp(*columns: ColumnElement[Any]) -> ColumnElement[str]:
+    """One text that changes whenever any of these does. None may be null."""
+    space = literal_column("' '", Text)
+    return reduce(lambda left, right: left + space + right, (cast(each, Text) for each in columns))
+
+
+def unindexed(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
+    """The same test, hidden from the planner so that it starts from a narrower one beside it."""
+    return func.coalesce(and_(*conditions), False)
+
+
+def has_name(names: ColumnElement[Any], name: str) -> ColumnElement[bool]:
+    """For a JSON list of names that need no escapes. Not LIKE, which ignores case on SQLite."""
+    return func.replace(cast(names, Text), f'"{name}"', "") != cast(names, Text)
+
+
+def starts_with(key: ColumnElement[str], start: str) -> ColumnElement[bool]:
+    """As a range, which an index serves."""
+    return and_(key >= start, key < start + _LAST_CHARACTER)
+
+
+def of_types(key: ColumnElement[str], patterns: list[str] | None) -> ColumnElement[bool]:
+    if patterns is None:
+        return true()
+    # Not LIKE, which ignores case on SQLite.
+    starts = (func.substr(key, 1, len(each) - 1) == each[:-1] for each in patterns if each.endswith("*"))
+    return or_(false(), key.in_(patterns), *starts) if patterns else false()
+
+
+def distinct_values(
+    connection: Connection, table: Table, key: ColumnElement[str], start: str, most: int
+) -> list[str]:
+    """The first that begin with `start`. It hops through an index, so a value's many rows cost nothing."""
+    first = select(key).select_from(table).where(key < start + _LAST_CHARACTER).order_by(key).limit(1)
+    hops = select(first.where(key >= start).scalar_subquery().label("found")).cte("hops", recursive=True)
+    following = first.where(key > hops.c.found).correlate(hops).scalar_subquery()
+    hops = hops.union_all(select(following).where(hops.c.found.is_not(None)))
+    return list(connection.scalars(select(hops.c.found).where(hops.c.found.is_not(None)).limit(most)))
+
+
+def each_of(connection: Connection, values: list[str]) -> ColumnElement[str]:
+    """The column of a table that has a row for each."""
+    rows = func.json_each if connection.dialect.name == "sqlite" else func.json_array_elements_text
+    return rows(bindparam(None, values, type_=JSON)).table_valued(column("value", Text)).c.value
+
+
+def is_beyond_ascii(connection: Connection, text: ColumnElement[str]) -> ColumnElement[bool]:
+    is_sqlite = connection.dialect.name == "sqlite"
+    return (func.length(cast(text, LargeBinary)) if is_sqlite else func.octet_length(text)) > func.length(
+        text
+    )
+
+
+def rarely_false(condition: ColumnElement[bool]) -> ColumnElement[bool]:
+    """The same test, in a form that the planner expects nearly every row to pass, so it changes no plan."""
+    return case((condition, literal_column("1"))).is_not(None)
+
+
+class sqlite_hint(FunctionElement[bool]):  # noqa: N801
+    """A test that another beside it implies, which SQLite needs spelt out to use a partial index.
+
+    PostgreSQL sees that by itself, and would count both tests in its estimate of how few rows match.
+    """
+
+    inherit_cache = True
+
+
+@compiles(sqlite_hint)
+def _compile_hint(element: sqlite_hint, compiler: SQLCompiler, **options: Any) -> str:
+    return compiler.process(element.clauses, **options) if compiler.dialect.name == "sqlite" else "true"
+
+
+class _Strings(TypeDecorator[Iterable[str]]):
+    # Untyped, so that PostgreSQL reads it as an array once, instead of casting it for every row.
+    impl = NullType
+    cache_ok = True
+
+    def process_bind_param(self, value: Iterable[str] | None, dialect: Dialect) -> str:
+        array = msgspec.json.encode(list(value or ())).decode()
+        # Without control characters, which no key holds, a JSON string is also an array element.
+        return array if dialect.name == "sqlite" else "{" + array[1:-1] + "}"
+
+
+class _Among(FunctionElement[bool]):
+    type = Boolean()
+    inherit_cache = True
+
+
+@compiles(_Among)
+def _compile_among(element: _Among, compiler: SQLCompiler, **options: Any) -> str:
+    key, values = (compiler.process(clause, **options) for clause in element.clauses)
+    if compiler.dialect.name == "sqlite":
+        return f"{key} IN (SELECT value FROM json_each({values}))"
+    return f"{key} = ANY(CAST({values} AS text[]))"
+
+
+def among(key: ColumnElement[str], values: Iterable[str] | str) -> ColumnElement[bool]:
+    """`IN` with a single parameter, so the statement is the same for any number of keys.
+
+    A string names a parameter that is given at execution.
+    """
+    parameter: ColumnElement[Any]
+    if isinstance(values, str):
+        parameter = bindparam(values, type_=_Strings())
+    else:
+        parameter = bindparam(None, list(values), type_=_Strings())
+    return _Among(key, parameter).as_comparison(1, 2)

@@ -1,0 +1,467 @@
+"""The sender's schema. migrations/sender/ builds it, and a test holds the two together."""
+
+from functools import reduce
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    CheckConstraint,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+    false,
+    text,
+    true,
+)
+
+from dispatcher.db.columns import NAMING_CONVENTION, Json, Key, Timestamp, partial_index
+from dispatcher.db.compatibility import compatibility_table
+from dispatcher.db.encrypted import Sealed, SealedJson, SealedText
+from dispatcher.db.metrics import samples_table
+
+metadata = MetaData(naming_convention=NAMING_CONVENTION)
+
+# A query repeats one of these word for word, so that SQLite may use the partial index.
+IS_WAITING = "next_attempt_at IS NOT NULL"
+IS_UNSUCCESSFUL = "status <> 'succeeded'"
+# PostgreSQL indexes at most 2,704 bytes of a value, and a character may take four.
+URL_START_LENGTH = 500
+URL_START = f"substr(url, 1, {URL_START_LENGTH})"
+# One value, so that no other index can seem as good to a planner. `uid` leads, for searches.
+UID_KEY = "((uid || ' ') || customer_id)"
+_NO_DIGITS = reduce(lambda text, digit: f"replace({text}, '{digit}', '')", "0123456789", "reference")
+_TO_NUMBER = f"rtrim(reference, {_NO_DIGITS})"
+_NUMBER = f"ltrim(substr({_TO_NUMBER}, length(rtrim({_TO_NUMBER}, '0123456789')) + 1), '0')"
+_FOLDED = "lower(replace(replace(replace(replace(reference, '-', ''), '_', ''), ' ', ''), '#', ''))"
+_LENGTH = f"(CAST((100 + length({_FOLDED})) AS text))"
+# `4004 107so4004a SO-4004-A`: a reference's last number; the length and the text of it without what people
+# type differently; and itself. Of those with one number the shortest come first, before any random ids.
+# It is bracketed as PostgreSQL prints it, for Alembic's comparison.
+REFERENCE_KEY = f"((((({_NUMBER} || ' ') || {_LENGTH}) || {_FOLDED}) || ' ') || reference)"
+
+
+def _owner(name: str, table: Table, **options: Any) -> Column[str]:
+    return Column(name, Key, ForeignKey(table.c.id, ondelete="CASCADE"), **{"nullable": False, **options})
+
+
+def _where_set(table: str, column: str, *, unique: bool = True) -> Index:
+    """Rows that leave the column null cost it nothing."""
+    name = f"webhook_{table}_by_{column}"
+    return partial_index(name, column, where=f"{column} IS NOT NULL", unique=unique)
+
+
+customers = Table(
+    "webhook_customers",
+    metadata,
+    Column("id", Key, primary_key=True),
+    Column("name", Text),
+    Column("created_at", Timestamp, nullable=False),
+    Column("updated_at", Timestamp),
+    # Their names in Svix's API. See operations/svix/applications.py.
+    Column("app_id", Key),
+    Column("uid", Key),
+    Column("metadata", Json),
+    Column("rate_limit", Double),
+    Column("alert_emails", Json),
+    Column("unsubscribed_emails", Json),
+    Column("retention_days", Double),
+    Column("payload_retention_days", Double),
+    Column("payloads_swept_to", Timestamp),
+    Index("webhook_customers_by_time", "created_at", "id"),
+    _where_set("customers", "retention_days", unique=False),
+    _where_set("customers", "payload_retention_days", unique=False),
+    _where_set("customers", "app_id"),
+    _where_set("customers", "uid"),
+)
+
+api_keys = Table(
+    "webhook_api_keys",
+    metadata,
+    Column("id", Key, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("scope", Text, nullable=False),
+    _owner("customer_id", customers, nullable=True),
+    Column("digest", Key, nullable=False),
+    Column("hint", Text, nullable=False),
+    Column("created_at", Timestamp, nullable=False),
+    Column("revoked_at", Timestamp),
+    Column("expires_at", Timestamp),
+    Column("last_used_at", Timestamp),
+    UniqueConstraint("digest"),
+    CheckConstraint("(scope = 'customer') = (customer_id IS NOT NULL)", name="scope"),
+)
+
+endpoints = Table(
+    "webhook_endpoints",
+    metadata,
+    Column("id", Key, primary_key=True),
+    _owner("customer_id", customers),
+    Column("idempotency_key", Key),
+    # A key of `destinations.kinds.KINDS`.
+    Column("kind", Text, nullable=False, server_default="http"),
+    # Masked. See operations/endpoints/endpoint_urls.py.
+    Column("url", Key, nullable=False),
+    Column("url_digest", Key),
+    Column("description", Text, nullable=False),
+    Column("event_types", Json),
+    Column("filter", Json),
+    Column("channels", Json),
+    # When one of those three last changed, and the place in line up to which deliveries have been checked.
+    Column("subscription_changed_at", Timestamp),
+    Column("recheck_after", Key),
+    Column("uid", Key),
+    Column("metadata", Json),
+    Column("rate_limit", Double),
+    # A copy of the customer's, so that sending reads no other table.
+    Column("customer_rate_limit", Double),
+    Column("max_concurrency", Integer, nullable=False),
+    Column("ordered", Boolean, nullable=False),
+    Column("retry_client_errors", Boolean, nullable=False),
+    Column("body_format", Text, nullable=False),
+    Column("header_prefix", Text, nullable=False, server_default="webhook"),
+    # Secrets, header values and the whole URL, encrypted together.
+    Column("credentials", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("status_since", Timestamp, nullable=False),
+    Column("disabled_reason", Text),
+    # Rises when jobs already in Redis were queued under rules that no longer hold.
+    Column("version", Integer, nullable=False),
+    Column("last_position", BigInteger, nullable=False),
+    # From here to `held_until`: see engine/health.py.
+    Column("failing_since", Timestamp),
+    Column("last_failed_at", Timestamp),
+    Column("failing_paused_seconds", Double, nullable=False),
+    Column("failing_announced", Boolean, nullable=False),
+    Column("failed_deliveries", Json, nullable=False),
+    Column("refusals", Integer, nullable=False, server_default="0"),
+    Column("failed_probes", Integer),
+    Column("last_error", Text),
+    Column("last_cause", Text),
+    Column("hold_reason", Text),
+    Column("hold_ends_at", Timestamp, key="held_until"),
+    # Workers at revision 0002 refuse no newer schema, and would send without what they do not know. They
+    # take this column for the end of a hold, so a distant time keeps them away.
+    Column("held_until", Timestamp, key="fenced_until"),
+    # When to announce that a certificate of its is about to expire.
+    Column("warn_at", Timestamp),
+    Column("batch", Json),
+    # The bytes that a batch may have for now, because a larger one got 413.
+    Column("batch_limit", Integer),
+    Column("batch_limit_ends_at", Timestamp),
+    # When it was last warned that deliveries will expire. That warning covers all that were waiting then.
+    Column("expiry_warned_at", Timestamp),
+    # Of a `poll` endpoint: its token and its maker, its last poll, and until when its rate limit is used up.
+    Column("poll_digest", Key),
+    Column("poll_maker", Key),
+    Column("polled_at", Timestamp),
+    Column("paced_until", Timestamp),
+    Column("created_at", Timestamp, nullable=False),
+    Column("updated_at", Timestamp, nullable=False),
+    CheckConstraint("status IN ('active', 'paused', 'disabled', 'deleted')", name="status"),
+    UniqueConstraint("customer_id", "idempotency_key"),
+    Index("webhook_endpoints_by_url", text(URL_START)),
+    partial_index("webhook_endpoints_by_uid", text(UID_KEY), where="uid IS NOT NULL", unique=True),
+    _where_set("endpoints", "warn_at", unique=False),
+    _where_set("endpoints", "poll_digest"),
+    _where_set("endpoints", "recheck_after", unique=False),
+    partial_index("webhook_endpoints_failing", "failing_since", where="failing_since IS NOT NULL"),
+)
+
+events = Table(
+    "webhook_events",
+    metadata,
+    Column("id", Key, primary_key=True),
+    _owner("customer_id", customers),
+    Column("type", Key, nullable=False),
+    Column("idempotency_key", Key),
+    # As it goes on the wire.
+    Column("timestamp", Text, nullable=False),
+    Column("references", Json),
+    Column("test", Boolean, nullable=False),
+    # Why each endpoint that existed then got no delivery. It cannot be rebuilt later.
+    Column("passed_over", Json),
+    Column("correlation_id", Text),
+    Column("traceparent", Text),
+    Column("created_at", Timestamp, nullable=False),
+    Column("erased_at", Timestamp),
+    # After those, so that SQLite reads them without walking a large payload. A null is read without that.
+    Column("data", Sealed),
+    Column("uid", Key),
+    Column("channels", Json),
+    Column("content_type", Text),
+    Column("deliver_at", Timestamp),
+    Column("erase_at", Timestamp),
+    # Its `uid`, once a later event has taken that over.
+    Column("former_uid", Key),
+    partial_index("webhook_events_by_uid", text(UID_KEY), where="uid IS NOT NULL", unique=True),
+    _where_set("events", "erase_at", unique=False),
+    # Lists break a tie by id, but ties are too rare for ids to be worth their bytes. See `paging.first`.
+    Index("webhook_events_in_time", "created_at"),
+    Index("webhook_events_of_customer", "customer_id", "created_at"),
+    Index("webhook_events_of_type", "type", "created_at"),
+    partial_index(
+        "webhook_events_by_key",
+        "idempotency_key",
+        "customer_id",
+        where="idempotency_key IS NOT NULL",
+        unique=True,
+    ),
+)
+
+event_references = Table(
+    "webhook_event_references",
+    metadata,
+    _owner("event_id", events, primary_key=True),
+    Column("reference", Key, primary_key=True),
+    Column("created_at", Timestamp, nullable=False),
+    Index("webhook_event_references_by_value", "reference", "created_at", "event_id"),
+    Index("webhook_event_references_by_spelling", text(REFERENCE_KEY)),
+)
+
+deliveries = Table(
+    "webhook_deliveries",
+    metadata,
+    Column("id", Key, primary_key=True),
+    _owner("event_id", events),
+    _owner("endpoint_id", endpoints),
+    Column("customer_id", Key, nullable=False),
+    Column("type", Key, nullable=False),
+    Column("size", Integer, nullable=False),
+    Column("status", Key, nullable=False),
+    # Why it failed, was skipped or was cancelled, as a stable code.
+    Column("cause", Key),
+    # Set while an attempt is wanted or in flight, as for a resent success.
+    Column("next_attempt_at", Timestamp),
+    Column("position", BigInteger, nullable=False),
+    Column("trigger", Text, nullable=False),
+    Column("actor", Text),
+    # Attempts since the schedule last began; a resend starts it again.
+    Column("tries", Integer, nullable=False, server_default="0"),
+    Column("attempt_count", Integer, nullable=False, server_default="0"),
+    Column("fault_count", Integer, nullable=False, server_default="0"),
+    Column("interruption_count", Integer, nullable=False, server_default="0"),
+    # A resend that no attempt has served yet. Taking the lease clears it.
+    Column("resent", Boolean, nullable=False),
+    Column("erased", Boolean, nullable=False),
+    Column("lease_id", Text),
+    Column("lease_until", Timestamp),
+    Column("last_attempt_at", Timestamp),
+    Column("last_status_code", Integer),
+    Column("last_duration_ms", Integer),
+    Column("last_error", Text),
+    Column("finished_at", Timestamp),
+    # How the last resend of a success is going: pending, succeeded or failed.
+    Column("replay", Key),
+    # When it was last resent or its replay ended, which `finished_at` does not show.
+    Column("changed_at", Timestamp),
+    # Its event's. Only a resend of this very delivery goes sooner, and clears it.
+    Column("deliver_at", Timestamp),
+    # When it was last resent or recovered, and when it was last resent by name. Retries leave these alone.
+    Column("restarted_at", Timestamp),
+    Column("resent_at", Timestamp),
+    CheckConstraint("status IN ('pending', 'succeeded', 'failed', 'skipped', 'cancelled')", name="status"),
+    CheckConstraint(
+        "status = 'succeeded' OR (status = 'pending') = (next_attempt_at IS NOT NULL)", name="schedule"
+    ),
+    UniqueConstraint("event_id", "endpoint_id"),
+    Index("webhook_deliveries_by_endpoint", "endpoint_id", "id"),
+    Index("webhook_deliveries_by_customer", "customer_id", "id"),
+    Index("webhook_deliveries_by_type", "type", "id"),
+    # Most rows succeed, and lists find those at once without a status index.
+    partial_index("webhook_deliveries_by_status", "status", "id", where=IS_UNSUCCESSFUL),
+    partial_index(
+        "webhook_deliveries_by_endpoint_status", "endpoint_id", "status", "id", where=IS_UNSUCCESSFUL
+    ),
+    partial_index(
+        "webhook_deliveries_by_customer_status", "customer_id", "status", "id", where=IS_UNSUCCESSFUL
+    ),
+    partial_index("webhook_deliveries_by_cause", "status", "cause", "id", where="cause IS NOT NULL"),
+    partial_index("webhook_deliveries_by_replay", "replay", "id", where="replay IS NOT NULL"),
+    partial_index("webhook_deliveries_due", "endpoint_id", "next_attempt_at", "position", where=IS_WAITING),
+    partial_index("webhook_deliveries_in_line", "endpoint_id", "position", "id", where=IS_WAITING),
+)
+
+attempts = Table(
+    "webhook_attempts",
+    metadata,
+    Column("id", Key, primary_key=True),
+    _owner("delivery_id", deliveries),
+    Column("trigger", Text, nullable=False),
+    Column("actor", Text),
+    Column("url", Text, nullable=False),
+    # Empty where `packed_headers` has them.
+    Column("request_headers", Json, nullable=False, default={}),
+    Column("duration_ms", Integer, nullable=False),
+    Column("status_code", Integer),
+    Column("error_code", Text),
+    Column("error", Text),
+    Column("response_headers", SealedJson),
+    Column("response_truncated", Boolean, nullable=False),
+    Column("response_body", SealedText),
+    # Whether the body was the event's data alone. Null in rows from revision 0002.
+    Column("is_raw", Boolean),
+    # Only where a transformation changed them.
+    Column("method", Text),
+    Column("request_body", Sealed),
+    # See engine/batches.py.
+    Column("batch_size", Integer),
+    Column("packed_headers", LargeBinary),
+    # These may quote the payload, so they are encrypted and erased with it. The plain columns quote nothing.
+    Column("error_detail", SealedText),
+    Column("transformed_url", SealedText),
+    Column("transformed_headers", SealedJson),
+    # The `webhook-id` of its batch, or empty if that came to no request. See `batches.fill_in_ids`.
+    Column("batch_id", Key),
+    Index("webhook_attempts_by_delivery", "delivery_id"),
+    partial_index("webhook_attempts_by_batch", "batch_id", where="batch_size IS NOT NULL"),
+)
+
+recoveries = Table(
+    "webhook_recoveries",
+    metadata,
+    Column("id", Key, primary_key=True),
+    _owner("endpoint_id", endpoints, nullable=True),
+    Column("customer_id", Key),
+    # See operations/deliveries/selections.py. `cursor` is the place within its stage number `stage`.
+    Column("selection", Json),
+    Column("stage", Integer, nullable=False, server_default="0"),
+    Column("cursor", Json),
+    # Revision 0002 has its selection in these five. Empty `stages` keep its workers from running a newer one.
+    Column("cause", Text),
+    Column("since", Timestamp, nullable=False),
+    Column("until", Timestamp, nullable=False),
+    Column("types", Json),
+    Column("stages", Json, nullable=False),
+    # How many deliveries were counted, how many of those it has found, and how many it sent or dismissed.
+    Column("count", Integer, nullable=False),
+    Column("collected", Integer, nullable=False, server_default="0"),
+    Column("done", Integer, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("finished_at", Timestamp),
+    Index("webhook_recoveries_by_endpoint", "endpoint_id", "id"),
+    partial_index("webhook_recoveries_running", "id", where="finished_at IS NULL"),
+)
+
+# The members of each recovery. No foreign key to deliveries, since a damaged row is replaced by a copy.
+recovered = Table(
+    "webhook_recovered",
+    metadata,
+    _owner("recovery_id", recoveries, primary_key=True),
+    Column("delivery_id", Key, primary_key=True),
+    # `pending` until the recovery reaches it, and null for as long as the delivery's own row tells.
+    Column("outcome", Text),
+    # Whether this recovery sent or dismissed it. If not, it had arrived, was on its way or could not go.
+    Column("is_done", Boolean, nullable=False, server_default=true()),
+    Index("webhook_recovered_by_delivery", "delivery_id"),
+)
+
+# How a delivery had ended before it was resent or dismissed, so that an earlier count still knows it.
+past_states = Table(
+    "webhook_past_states",
+    metadata,
+    Column("delivery_id", Key, nullable=False),
+    Column("until", Timestamp, nullable=False),
+    Column("since", Timestamp, nullable=False),
+    Column("status", Key, nullable=False),
+    Column("cause", Key),
+    Column("replay", Key),
+    Index("webhook_past_states_by_delivery", "delivery_id"),
+    Index("webhook_past_states_by_end", "until"),
+)
+
+event_types = Table(
+    "webhook_event_types",
+    metadata,
+    Column("name", Key, primary_key=True),
+    Column("description", Text, nullable=False),
+    Column("schema", LargeBinary),
+    Column("example", LargeBinary),
+    Column("enforced", Boolean, nullable=False, server_default=true()),
+    Column("archived", Boolean, nullable=False, server_default=false()),
+    Column("deprecated", Boolean, nullable=False, server_default=false()),
+    Column("hidden", Boolean, nullable=False, server_default=false()),
+    Column("successor", Key),
+    Column("group", Text),
+    Column("feature_flags", Json),
+    Column("versions", LargeBinary),
+    Column("created_at", Timestamp, nullable=False),
+    Column("updated_at", Timestamp, nullable=False),
+)
+
+audit_log = Table(
+    "webhook_audit_log",
+    metadata,
+    Column("id", Key, primary_key=True),
+    Column("actor", Key, nullable=False),
+    Column("action", Key, nullable=False),
+    Column("customer_id", Key),
+    Column("target", Key),
+    Column("before", Json),
+    Column("after", Json),
+    Index("webhook_audit_log_by_customer", "customer_id", "id"),
+    Index("webhook_audit_log_by_target", "target", "id"),
+    Index("webhook_audit_log_by_actor", "actor", "id"),
+    Index("webhook_audit_log_by_action", "action", "id"),
+)
+
+# Attempts by the minute, for charts. An empty `endpoint_id` is the sum over all endpoints.
+traffic = Table(
+    "webhook_traffic",
+    metadata,
+    Column("endpoint_id", Key, primary_key=True),
+    Column("minute", Integer, primary_key=True),
+    Column("succeeded", Integer, nullable=False),
+    Column("failed", Integer, nullable=False),
+    Column("duration_ms", BigInteger, nullable=False),
+    Index("webhook_traffic_by_minute", "minute"),
+)
+
+# Customers whose rows from before `at` are out of sight, while workers remove them.
+erasures = Table(
+    "webhook_erasures",
+    metadata,
+    Column("customer_id", Key, primary_key=True),
+    Column("at", Timestamp, nullable=False),
+)
+
+# See engine/oauth_tokens.py.
+grants = Table(
+    "webhook_grants",
+    metadata,
+    Column("id", Key, primary_key=True),
+    _owner("customer_id", customers),
+    Column("tokens", Text),
+    Column("lease_until", Timestamp),
+    Index("webhook_grants_by_customer", "customer_id"),
+)
+
+# See operations/svix/idempotent_responses.py.
+answers = Table(
+    "webhook_answers",
+    metadata,
+    Column("digest", Key, primary_key=True),
+    Column("customer_id", Key),
+    Column("created_at", Timestamp, nullable=False),
+    Column("answer", Text),
+    Index("webhook_answers_by_time", "created_at"),
+    Index("webhook_answers_by_customer", "customer_id"),
+)
+
+compatibility = compatibility_table("dispatcher", metadata)
+metrics = samples_table("webhook_metrics", metadata)
+
+# Facts about the whole installation, such as whether sending is paused.
+state = Table(
+    "webhook_state",
+    metadata,
+    Column("name", Key, primary_key=True),
+    Column("value", Text, nullable=False),
+)

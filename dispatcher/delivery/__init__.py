@@ -1,1 +1,0 @@
-"""From a due row to a recorded attempt: relay, queues, worker and transport."""

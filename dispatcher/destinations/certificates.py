@@ -1,0 +1,187 @@
+"""Reads the PEM that customers paste, and refuses what could never work."""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from functools import lru_cache
+from typing import Any, Literal
+
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from dispatcher.common import clock
+from dispatcher.common.errors import Invalid
+from dispatcher.contract import times
+from dispatcher.contract.text import storable
+from dispatcher.views import Certificate
+
+WARNED_FOR = timedelta(days=14)
+SMALLEST_RSA_BITS = 2048
+_LARGEST_RSA_BITS = 4096
+
+_Chain = list[x509.Certificate]
+
+
+def tidy(pem: str | None) -> str | None:
+    """As it may come from a form, a YAML file, or an environment variable with its newlines escaped."""
+    lines = (pem or "").replace("\\n", "\n").lstrip("\ufeff").splitlines()
+    return "".join(f"{line.strip()}\n" for line in lines if line.strip()) or None
+
+
+def chain(pem: str, field: str) -> _Chain:
+    try:
+        return x509.load_pem_x509_certificates(pem.encode())
+    except (ValueError, x509.InvalidVersion):
+        raise Invalid("must be PEM, which starts with -----BEGIN CERTIFICATE-----.", field=field) from None
+
+
+def only_certificates(pem: str, field: str) -> str:
+    """A pasted file may hold a key too, which must not be stored where it is read back."""
+    return _as_pem(chain(pem, field))
+
+
+def private_key(pem: str, field: str = "key", *, is_checked: bool = True) -> Any:
+    """Checking an RSA key takes a tenth of a second, so it is done once, when the key is saved."""
+    if "ENCRYPTED" in pem:
+        raise Invalid("is encrypted. Remove its passphrase with `openssl pkey -in key.pem`.", field=field)
+    try:
+        key = serialization.load_pem_private_key(pem.encode(), None, unsafe_skip_rsa_key_validation=True)
+        if is_checked:
+            return key
+        if getattr(key, "key_size", 0) > _LARGEST_RSA_BITS:
+            raise Invalid(
+                f"has more than {_LARGEST_RSA_BITS} bits, which would slow every connection.", field=field
+            )
+        return serialization.load_pem_private_key(pem.encode(), None)
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        raise Invalid(
+            "must be whole PEM, from -----BEGIN PRIVATE KEY----- to its END line.", field=field
+        ) from None
+
+
+def checked_chain(certificate: str, key: str) -> str:
+    """In the order that TLS wants: the key's own certificate, then each one's issuer, then any others."""
+    pasted = chain(certificate, "tls.certificate")
+    public = private_key(key, "tls.key", is_checked=False).public_key()
+    own = next((each for each in pasted if each.public_key() == public), None)
+    if own is None:
+        raise Invalid("does not belong to the certificate.", field="tls.key")
+    if _is_weak(public):
+        raise Invalid(
+            f"is too weak. Use RSA with {SMALLEST_RSA_BITS} bits or more, or an elliptic curve.",
+            field="tls.key",
+        )
+    _check_dates(own, "tls.certificate")
+    return _as_pem(dict.fromkeys(_path(own, _issuers(pasted)) + pasted))
+
+
+def check_authorities(pem: str) -> None:
+    """A bundle may hold a root that has been replaced, so one that is in date is enough."""
+    _check_dates(max(chain(pem, "tls.ca"), key=_end), "tls.ca")
+
+
+@lru_cache(maxsize=1000)
+def described(certificate: str | None, ca: str | None) -> tuple[Certificate, ...]:
+    """Each has the subject at the start of its chain, and the earliest expiry in that chain."""
+    return tuple(
+        Certificate(use=use, subject=_name(path[0]), expires_at=min(map(_end, path)))
+        for use, path in _paths(certificate, ca).items()
+    )
+
+
+@lru_cache(maxsize=1000)
+def short_lived_issuers(certificate: str | None, ca: str | None) -> tuple[Certificate, ...]:
+    """Each chain's first certificate to expire, if that is not the one that `described` names."""
+    return tuple(
+        Certificate(use=use, subject=_name(first), expires_at=_end(first))
+        for use, path in _paths(certificate, ca).items()
+        if (first := min(path, key=_end)) != path[0]
+    )
+
+
+def early_end(certificate: str | None, ca: str | None) -> datetime | None:
+    """When a chain ends before the client's own certificate does, or before the last of the authorities."""
+    own = {
+        "client": certificate and _end(chain(certificate, "tls.certificate")[0]),
+        "ca": ca and max(map(_end, chain(ca, "tls.ca"))),
+    }
+    ends = [each.expires_at for each in described(certificate, ca) if each.expires_at != own[each.use]]
+    return min(ends, default=None)
+
+
+def _paths(certificate: str | None, ca: str | None) -> dict[Literal["client", "ca"], _Chain]:
+    paths: dict[Literal["client", "ca"], _Chain] = {}
+    if certificate:
+        pasted = chain(certificate, "tls.certificate")
+        paths["client"] = _path(pasted[0], _issuers(pasted))
+    if ca:
+        # A bundle may hold several chains, and the server needs only one of them.
+        issuers = _issuers(chain(ca, "tls.ca"))
+        parents = {parent for each in issuers.values() for parent in each}
+        starts = [each for each in issuers if each not in parents] or list(issuers)
+        paths["ca"] = max((_path(each, issuers) for each in starts), key=lambda path: min(map(_end, path)))
+    return paths
+
+
+def _path(start: x509.Certificate, issuers: dict[x509.Certificate, _Chain]) -> _Chain:
+    """Up to the root. Of an issuer that was renewed, the copy that lasts longest counts."""
+    path = [start]
+    while unused := [each for each in issuers[path[-1]] if each not in path]:
+        path.append(max(unused, key=_end))
+    return path
+
+
+def _issuers(pasted: _Chain) -> dict[x509.Certificate, _Chain]:
+    """Matched as TLS libraries do: by name, and by key identifier where both have one. A root has none."""
+    own = {each: (_name(each), _key_id(each, x509.SubjectKeyIdentifier)) for each in pasted}
+    issuers = {}
+    for each in pasted:
+        issuer, wanted = _name(each, "issuer"), _key_id(each, x509.AuthorityKeyIdentifier)
+        found = [
+            other
+            for other, (subject, key_id) in own.items()
+            if subject == issuer and (key_id == wanted or None in (key_id, wanted))
+        ]
+        issuers[each] = [] if each in found else found
+    return issuers
+
+
+def _key_id(
+    certificate: x509.Certificate, kind: type[x509.SubjectKeyIdentifier | x509.AuthorityKeyIdentifier]
+) -> bytes | None:
+    try:
+        return certificate.extensions.get_extension_for_class(kind).value.key_identifier
+    except (x509.ExtensionNotFound, x509.DuplicateExtension, x509.UnsupportedGeneralNameType, ValueError):
+        return None
+
+
+def _end(certificate: x509.Certificate) -> datetime:
+    return certificate.not_valid_after_utc
+
+
+def _name(certificate: x509.Certificate, part: Literal["subject", "issuer"] = "subject") -> str:
+    try:
+        return storable(getattr(certificate, part).rfc4514_string(), 300)
+    except ValueError:  # An old authority's name may be in an encoding that only OpenSSL reads.
+        return "(a name that cannot be read)"
+
+
+def _as_pem(certificates: Iterable[x509.Certificate]) -> str:
+    return "".join(each.public_bytes(serialization.Encoding.PEM).decode() for each in certificates)
+
+
+def _is_weak(public: Any) -> bool:
+    """A curve needs far fewer bits than RSA or DSA, and an Edwards key has no size to choose."""
+    if isinstance(public, ec.EllipticCurvePublicKey) or not hasattr(public, "key_size"):
+        return False
+    return bool(public.key_size < SMALLEST_RSA_BITS)
+
+
+def _check_dates(certificate: x509.Certificate, field: str) -> None:
+    if certificate.not_valid_after_utc <= clock.now():
+        raise Invalid(
+            f"expired at {times.exact(certificate.not_valid_after_utc)}. Use a new one.", field=field
+        )
+    if certificate.not_valid_before_utc > clock.after(300):
+        raise Invalid(f"is not valid until {times.exact(certificate.not_valid_before_utc)}.", field=field)

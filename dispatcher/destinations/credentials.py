@@ -1,0 +1,238 @@
+"""The secret parts of an endpoint, which are checked, encrypted and stored together."""
+
+import base64
+import re
+from collections.abc import Collection, Mapping
+from datetime import datetime
+from functools import lru_cache
+from typing import Any
+from urllib.parse import unquote_to_bytes
+
+import msgspec
+from msgspec.structs import replace
+
+from dispatcher.common import clock
+from dispatcher.common.encryption import Vault
+from dispatcher.common.errors import Conflict, Invalid
+from dispatcher.contract import signing
+from dispatcher.contract.fields import AuthMethod
+from dispatcher.contract.inputs import MASK, LegacySignature
+from dispatcher.contract.text import storable
+
+_MOST_RETIRING = 9
+_SMALL = 4096
+_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]{1,128}")
+# urllib3 gives one value a meaning of its own.
+HEADER_VALUE = re.compile(r"(?!@@@SKIP_HEADER@@@)[\t -~]*")
+# Ours, and those that frame the request or steer a proxy.
+_RESERVED_HEADER = re.compile(
+    r"(webhook|proxy)-.*|content-(type|length|encoding)|(transfer|accept)-encoding"
+    r"|host|connection|keep-alive|upgrade|te|trailer|expect"
+)
+
+
+class _Stored(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    # Fields that a newer release stored. They are stored again as they were, beside the others.
+    unknown: dict[str, Any] = {}
+
+    @classmethod
+    def apart(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return fields | {"unknown": {name: fields[name] for name in fields.keys() - cls.__struct_fields__}}
+
+    def together(self) -> dict[str, Any]:
+        return {**msgspec.to_builtins(replace(self, unknown={})), **self.unknown}
+
+
+class Retiring(_Stored, frozen=True):
+    secret: str
+    until: datetime
+
+
+class Legacy(_Stored, frozen=True):
+    style: signing.LegacyStyle
+    header: str
+    secret: str
+
+
+class OAuth2(_Stored, frozen=True, kw_only=True):
+    token_url: str
+    client_id: str
+    auth_method: AuthMethod
+    client_secret: str | None = None
+    private_key: str | None = None
+    key_id: str | None = None
+    scopes: list[str] | None = None
+    params: dict[str, str] | None = None
+    refresh_token: str | None = None
+
+
+class Tls(_Stored, frozen=True, kw_only=True):
+    certificate: str | None = None
+    key: str | None = None
+    ca: str | None = None
+
+
+class Transformation(_Stored, frozen=True):
+    code: str
+    enabled: bool
+
+
+_PARTS: dict[str, type[_Stored]] = {
+    "legacy": Legacy,
+    "oauth2": OAuth2,
+    "tls": Tls,
+    "transformation": Transformation,
+}
+
+
+class Credentials(_Stored, frozen=True, kw_only=True):
+    secret: str
+    retiring: tuple[Retiring, ...] = ()
+    headers: dict[str, str] = {}
+    # Those that were set through Svix's API, whose callers read the values back.
+    readable_headers: tuple[str, ...] = ()
+    userinfo: str | None = None
+    # The whole of a URL that is masked in its column.
+    url: str | None = None
+    legacy: Legacy | None = None
+    oauth2: OAuth2 | None = None
+    tls: Tls | None = None
+    # Here too, since people write keys into their code.
+    transformation: Transformation | None = None
+    # The `credentials` of a kind other than HTTP: those that are read back, and the others.
+    login: dict[str, str] = {}
+    login_secrets: dict[str, str] = {}
+    # Of the request that made the endpoint. It is derived from secrets, so it is kept with them.
+    request_digest: str | None = None
+
+    @property
+    def needs_newer_release(self) -> bool:
+        parts = (self, self.legacy, self.oauth2, self.tls, self.transformation, *self.retiring)
+        return any(part and part.unknown for part in parts)
+
+    @property
+    def scheme(self) -> signing.Scheme:
+        return "v2a" if self.secret.startswith(signing.PRIVATE_KEY_PREFIX) else "v1"
+
+    @property
+    def basic_token(self) -> str:
+        """`userinfo` as Basic auth sends it."""
+        user, _, password = (self.userinfo or "").partition(":")
+        return base64.b64encode(unquote_to_bytes(f"{user}:{password}")).decode()
+
+    def whole_url(self, stored: str) -> str:
+        return (MASK in stored and self.url) or stored
+
+    def still_retiring(self) -> list[Retiring]:
+        return [each for each in self.retiring if each.until > clock.now()]
+
+    def live_secrets(self) -> list[str]:
+        return [self.secret, *(each.secret for each in self.still_retiring())]
+
+    def for_another_server(self) -> "Credentials":
+        """Only what signs, which gives nothing away."""
+        return Credentials(secret=self.secret, retiring=self.retiring, legacy=self.legacy)
+
+    def rotated(self, secret: str, overlap: float) -> "Credentials":
+        """No older secret outlives the overlap, so an overlap of 0 ends a leak at once."""
+        end = clock.after(overlap)
+        older = [Retiring(self.secret, end), *self.still_retiring()] if overlap else []
+        retiring = tuple(replace(each, until=min(each.until, end)) for each in older if each.secret != secret)
+        if len(retiring) > _MOST_RETIRING:
+            raise Conflict(
+                f"{_MOST_RETIRING + 1} secrets sign already. Wait for one to end, or use an overlap of 0.",
+                code="too_many_secrets",
+            )
+        return replace(self, secret=secret, retiring=retiring)
+
+    def with_headers(self, given: Mapping[str, str], readable: Collection[str] = ()) -> "Credentials":
+        stored = {name.lower(): value for name, value in self.headers.items()}
+        headers = {}
+        for name, typed in given.items():
+            check_header_name(name, "headers")
+            value = stored.get(name.lower()) if typed == MASK else typed.strip()
+            if value is None:
+                raise Invalid(f"has no stored value for {MASK} to keep. Give one.", field=f"headers.{name}")
+            if not HEADER_VALUE.fullmatch(value):
+                raise Invalid(
+                    "must be one line of the letters A to Z, digits and punctuation.", field=f"headers.{name}"
+                )
+            headers[name] = value
+        was_readable = {name.lower() for name in self.readable_headers}
+        shown = [
+            name
+            for name, typed in given.items()
+            if (name.lower() in was_readable if typed == MASK else name in readable)
+        ]
+        return replace(self, headers=headers, readable_headers=tuple(shown))
+
+    def with_legacy(self, given: LegacySignature | None) -> "Credentials":
+        if given is not None:
+            check_header_name(given.header, "legacy_signature.header")
+        if given is not None and given.secret == MASK:
+            if self.legacy is None:
+                raise Invalid(f"has no stored value for {MASK} to keep.", field="legacy_signature.secret")
+            given = replace(given, secret=self.legacy.secret)
+        unknown = self.legacy.unknown if self.legacy else {}
+        return replace(
+            self, legacy=Legacy(given.style, given.header, given.secret, unknown=unknown) if given else None
+        )
+
+    def seal(self, vault: Vault) -> str:
+        names = [name.lower() for name in self.headers]
+        names += ["authorization"] if self.userinfo else []
+        names += ["authorization"] if self.oauth2 else []
+        names += [self.legacy.header.lower()] if self.legacy else []
+        if repeated := next((name for name in names if names.count(name) > 1), None):
+            raise Invalid(
+                f"would send `{repeated}` twice. Passwords, OAuth2 and legacy signatures are headers.",
+                field="headers",
+            )
+        stored = self.together() | {"retiring": [each.together() for each in self.retiring]}
+        parts = {name: part.together() for name in _PARTS if (part := getattr(self, name))}
+        return vault.seal(msgspec.json.encode(stored | parts))
+
+
+def unseal(vault: Vault, sealed: str) -> Credentials:
+    return (_unseal_small if len(sealed) < _SMALL else _unseal_large)(vault, sealed)
+
+
+def _unseal(vault: Vault, sealed: str) -> Credentials:
+    stored = msgspec.json.decode(vault.unseal(sealed))
+    stored["retiring"] = [Retiring.apart(each) for each in stored.get("retiring", ())]
+    stored |= {name: kind.apart(stored[name]) for name, kind in _PARTS.items() if stored.get(name)}
+    return msgspec.convert(Credentials.apart(stored), Credentials)
+
+
+# Certificates and code can make one 100 kB.
+_unseal_small, _unseal_large = lru_cache(20_000)(_unseal), lru_cache(500)(_unseal)
+
+
+def secret_for(scheme: signing.Scheme, imported: str | None) -> str:
+    """A new secret, or an imported one in its standard spelling."""
+    if imported is None:
+        return signing.new_secret(scheme)
+    prefix, sizes, rule = signing.SECRET_PREFIX, range(24, 65), "24 to 64"
+    if scheme == "v2a":
+        prefix, sizes, rule = signing.PRIVATE_KEY_PREFIX, range(32, 33), "32"
+    try:
+        # Without its prefix, a secret in some other form could pass for base64 and sign wrongly.
+        key = signing.decode_key(prefix, imported.strip()) if imported.strip().startswith(prefix) else b""
+    except ValueError:
+        key = b""
+    if len(key) not in sizes:
+        raise Invalid(
+            f"must be {prefix} and the base64 of {rule} bytes. For another form, use `legacy_signature`.",
+            field="secret",
+        )
+    return signing.encode_key(prefix, key)
+
+
+def check_header_name(name: str, field: str) -> None:
+    if not _HEADER_NAME.fullmatch(name):
+        raise Invalid(
+            f"has “{storable(name, 128)}”, which is not a header name. Use letters, digits and hyphens.",
+            field=field,
+        )
+    if _RESERVED_HEADER.fullmatch(name.lower()):
+        raise Invalid(f"cannot have `{name}`, which is set by the dispatcher.", field=field)

@@ -1,0 +1,36 @@
+"""What a queue, a bucket or a broker can refuse with, as stable codes and sentences to act on."""
+
+from dispatcher.contract.text import storable
+from dispatcher.destinations.outcomes import Outcome
+
+CREDENTIALS = "credentials_refused"
+NOT_PERMITTED = "not_permitted"
+NOT_FOUND = "destination_not_found"
+THROTTLED = "throttled"
+UNROUTABLE = "unroutable"
+TOO_LARGE = "message_too_large"
+MESSAGE = "message_refused"
+OTHER = "destination_error"
+
+SENTENCES = {
+    CREDENTIALS: "The credentials for the {} were refused; check them",
+    NOT_PERMITTED: "The credentials are not permitted to write to the {}; grant them that",
+    NOT_FOUND: "The {} does not exist; create it, or correct the URL",
+    THROTTLED: "The {} is throttled or full, so it is sent less",
+    UNROUTABLE: "The {} routed the message to no queue; bind one to it",
+    TOO_LARGE: "The message is too large for the {}",
+    MESSAGE: "The {} does not take this message",
+    OTHER: "The {} did not confirm the message",
+}
+
+
+def outcome(code: str, place: str, said: str) -> Outcome:
+    """`place` is a noun such as `queue`. All but the message's own fault can be mended, so is retried."""
+    sentence = SENTENCES[code].format(place)
+    return Outcome(
+        "failed" if code in (TOO_LARGE, MESSAGE) else "retry",
+        code,
+        f"{sentence}.",
+        f"{sentence} ({storable(said, 300).removesuffix('.')})." if said else None,
+        overloaded=code == THROTTLED,
+    )

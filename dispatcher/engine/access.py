@@ -1,0 +1,168 @@
+"""Who is asking, what they may do, and which rows they can see."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal, TypeVar
+
+from sqlalchemy import ColumnElement, Connection, Table, and_, exists, select, true
+
+from dispatcher.common.errors import Forbidden, NotFound
+from dispatcher.contract.fields import KeyScope, StaffRole
+from dispatcher.contract.inputs import SYSTEM_CUSTOMER
+from dispatcher.db import tables
+from dispatcher.db.records import Record
+from dispatcher.db.rows import has_uid
+from dispatcher.db.statements import rarely_false
+
+R = TypeVar("R", bound=Record)
+Role = Literal[KeyScope, StaffRole, "customer_viewer", "poller"]
+Permission = Literal["emit", "read", "manage", "secrets", "audit", "administer", "link", "measure", "poll"]
+
+_GRANTS: dict[Role, set[Permission]] = {
+    "admin": {"emit", "read", "manage", "secrets", "audit", "administer", "link", "measure", "poll"},
+    "emit": {"emit"},
+    "read": {"read", "audit"},
+    "portal": {"link"},
+    "metrics": {"measure"},
+    "support": {"read", "manage", "audit"},
+    "viewer": {"read", "audit"},
+    "customer": {"read", "manage", "secrets", "poll"},
+    "customer_viewer": {"read"},
+    "poller": {"poll"},
+}
+_NEEDS: dict[Permission, str] = {
+    "emit": "Emitting events needs an admin or emit key.",
+    "read": "This key's scope does not allow this. Use an admin, read or customer key.",
+    "manage": "This access cannot change or resend anything. Ask for one that can.",
+    "secrets": "This access cannot see or set secrets. Ask an admin.",
+    "audit": "Only staff, and admin and read keys, can see this.",
+    "link": "Portal links need an admin or portal key.",
+    "measure": "Metrics need an admin or metrics key.",
+    "administer": "Only an admin can do this.",
+    "poll": "Polling needs the endpoint's poll token, or an admin or customer key.",
+}
+_ONLY_POLLS = "A poll token can only poll and acknowledge. Use an API key."
+_POSSIBLE_ID = re.compile(r"[!-~]{1,128}")
+
+
+@dataclass(frozen=True)
+class Actor:
+    """`name` goes into the audit log. With a `customer`, everything else is out of sight."""
+
+    name: str
+    role: Role
+    customer: str | None = None
+    feature_flags: tuple[str, ...] = ()
+    # The only one that a poller reaches.
+    endpoint: str | None = None
+    # The key or account whose end also ends the links and tokens that they make. See identity/makers.py.
+    maker: str | None = None
+
+    @property
+    def staff_email(self) -> str | None:
+        return self.name.removeprefix("staff:") if self.name.startswith("staff:") else None
+
+    def can(self, permission: Permission) -> bool:
+        return permission in _GRANTS[self.role]
+
+    def name_for(self, other: str) -> str:
+        """Customers learn that staff did something, but not who."""
+        return "staff" if other.startswith(("staff:", "cli:")) and not self.can("audit") else other
+
+    def require(self, permission: Permission) -> None:
+        if not self.can(permission):
+            raise Forbidden(_ONLY_POLLS if self.role == "poller" else _NEEDS[permission])
+
+    def require_customer(self, customer_id: str) -> None:
+        if self.customer not in (None, customer_id) or not _POSSIBLE_ID.fullmatch(customer_id):
+            raise NotFound("There is no such customer.")
+
+
+SYSTEM = Actor("system", "admin")
+
+
+def visible(actor: Actor, table: Table, customer: str | None = None) -> ColumnElement[bool]:
+    """The condition that every lookup starts from. `customer` narrows it further."""
+    actor.require("read")
+    if customer is not None:
+        actor.require_customer(customer)
+    owner = table.c.id if table is tables.customers else table.c.customer_id
+    wanted = customer or actor.customer
+    return and_(true() if wanted is None else owner == wanted, not_erased(table))
+
+
+@cache
+def not_erased(table: Table) -> ColumnElement[bool]:
+    """Leaves out what an erasure has yet to remove. The customer's id may be in use again meanwhile."""
+    row, erasures = table.c, tables.erasures.c
+    is_erased: ColumnElement[bool]
+    if table is tables.deliveries:
+        theirs = tables.endpoints.alias()
+        doomed = select(theirs.c.id).where(
+            theirs.c.customer_id == erasures.customer_id, theirs.c.created_at < erasures.at
+        )
+        is_erased = row.endpoint_id.in_(doomed) | is_notice_about_erased(row.customer_id, row.event_id)
+    elif table in (tables.customers, tables.endpoints, tables.events):
+        owner = row.id if table is tables.customers else row.customer_id
+        is_erased = (
+            exists().where(erasures.customer_id == owner, row.created_at < erasures.at).correlate(table)
+        )
+        if table is tables.events:
+            is_erased |= is_notice_about_erased(row.customer_id, row.id)
+    else:
+        return true()
+    return rarely_false(~is_erased)
+
+
+def is_notice_about_erased(customer: ColumnElement[str], event_id: ColumnElement[str]) -> ColumnElement[bool]:
+    references, erasures = tables.event_references.alias(), tables.erasures
+    about = select(references.c.event_id).where(
+        references.c.event_id == event_id,
+        references.c.reference == erasures.c.customer_id,
+        references.c.created_at < erasures.c.at,
+    )
+    # Not EXISTS, which PostgreSQL may answer by reading every reference once.
+    found = about.limit(1).correlate_except(references, erasures).scalar_subquery()
+    return and_(customer == SYSTEM_CUSTOMER, found.is_not(None))
+
+
+def find(
+    connection: Connection,
+    actor: Actor,
+    record: type[R],
+    row_id: str,
+    *conditions: ColumnElement[bool],
+    lock: bool = False,
+) -> R:
+    """One row by id. Another customer's row is not found, just like one that does not exist."""
+    table = record.table
+    statement = record.select().where(visible(actor, table), table.c.id == row_id, *conditions)
+    if lock:
+        # FOR NO KEY UPDATE, which lets other transactions go on inserting rows that refer to this one.
+        statement = statement.with_for_update(of=table, key_share=True)
+    row = record.first(connection, statement) if _POSSIBLE_ID.fullmatch(row_id) else None
+    if row is None:
+        noun = re.sub("ie$", "y", table.name.removeprefix("webhook_").removesuffix("s")).replace("_", " ")
+        raise NotFound(f"There is no such {noun}.")
+    return row
+
+
+def for_polling(actor: Actor, endpoint_id: str) -> Actor:
+    """Who to `find` that one endpoint as, since a poll token may read nothing."""
+    actor.require("poll")
+    if actor.endpoint not in (None, endpoint_id):
+        raise NotFound("There is no such endpoint.")
+    return Actor(actor.name, "customer_viewer", actor.customer)
+
+
+def find_named(
+    connection: Connection, actor: Actor, record: type[R], name: str, *conditions: ColumnElement[bool]
+) -> R:
+    """By id, or else by uid, which means something only within the actor's customer."""
+    with suppress(NotFound):
+        return find(connection, actor, record, name, *conditions)
+    its = select(record.table.c.id).where(has_uid(record.table, [(name, actor.customer or "")]))
+    row_id = connection.scalar(its) if name.isprintable() else None
+    return find(connection, actor, record, row_id or "", *conditions)

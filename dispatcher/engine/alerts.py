@@ -1,0 +1,164 @@
+"""Notes what a customer is to be told, in the transaction in which it happened. Workers write the e-mails."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Literal
+
+import msgspec
+from sqlalchemy import Connection, select
+
+from dispatcher.common import clock
+from dispatcher.common.settings import Settings
+from dispatcher.contract.causes import ASKED_TO_DISABLE
+from dispatcher.db.maintenance_tables import alerts
+from dispatcher.db.rows import CustomerRow, EndpointHealth, EndpointRow
+from dispatcher.db.statements import upsert
+from dispatcher.db.tables import customers, endpoints
+from dispatcher.engine import alert_rules as rules
+from dispatcher.engine.alert_rules import Condition, News, Story
+from dispatcher.engine.health import Health
+from dispatcher.engine.states import Attempt
+from dispatcher.views import Certificate, Customer
+
+# Its `state` is a Story. That of any other topic is News, which is told once.
+HEALTH = "health"
+# An address follows it. The news is for that reader alone, who was added after the others were told.
+FOR_NEW_READER = "for "
+# Mending wipes the endpoint's own record, so only its story shows that the next success is a recovery.
+# Not EXISTS, which PostgreSQL may answer by reading every story once.
+AWAITS_SUCCESS = (
+    select(alerts.c.state["condition"].as_string())
+    .where(alerts.c.endpoint_id == endpoints.c.id, alerts.c.topic == HEALTH)
+    .scalar_subquery()
+    == "mended"
+)
+_IS_FAILING = endpoints.c.failing_announced | (endpoints.c.failing_since.is_not(None) & AWAITS_SUCCESS)
+_IS_BROKEN = (endpoints.c.status.in_(["active", "paused"]) & _IS_FAILING) | (
+    (endpoints.c.status == "disabled") & endpoints.c.disabled_reason.in_(["gone", "failing"])
+)
+
+
+def interval(settings: Settings) -> timedelta:
+    return timedelta(seconds=settings.mail_interval)
+
+
+def note_attempts(
+    connection: Connection,
+    settings: Settings,
+    before: EndpointHealth,
+    after: Health,
+    made: Sequence[Attempt],
+    is_disabled: bool,
+) -> None:
+    if not settings.smtp_url:
+        return
+    if is_disabled or before.failing_announced != after.failing_announced:
+        failed = [each.outcome for each in made if not each.outcome.is_success]
+        last = next((each.outcome for each in made if each.outcome.disables), failed[-1] if failed else None)
+        condition: Condition = "disabled" if is_disabled else "failing" if after.failing_announced else "well"
+        since = before.failing_since if condition == "well" else after.failing_since
+        cause = (last.error_code or ASKED_TO_DISABLE) if last else None
+        _note(connection, settings, before, story_of(connection, before.id), condition, since, cause)
+    elif (
+        any(each.outcome.is_success for each in made)
+        and (story := story_of(connection, before.id)).condition == "mended"
+    ):
+        _note(connection, settings, before, story, "well", story.since)
+
+
+def note_mending(connection: Connection, settings: Settings, endpoint: EndpointRow) -> None:
+    """Someone has enabled it or changed how it is reached. Its next success is told as its recovery."""
+    if settings.smtp_url and (story := story_of(connection, endpoint.id)).condition != "well":
+        _note(connection, settings, endpoint, story, "mended", story.since)
+
+
+def note_new_readers(
+    connection: Connection, settings: Settings, before: CustomerRow, after: Customer
+) -> None:
+    """An address that was just added is told which of the customer's endpoints are broken now."""
+    added = sorted(set(after.alert_emails) - set(before.alert_emails or ()))
+    if not (settings.smtp_url and added):
+        return
+    broken = select(*endpoints.c["id", "status", "status_since", "failing_since"]).where(
+        endpoints.c.customer_id == after.id, _IS_BROKEN
+    )
+    due_at = clock.now() + rules.moment(interval(settings))
+    for endpoint in connection.execute(broken.order_by(endpoints.c.id)).all():
+        kind: Literal["disabled", "failing"] = "disabled" if endpoint.status == "disabled" else "failing"
+        since = endpoint.failing_since or endpoint.status_since
+        story = story_of(connection, endpoint.id, lock=False)
+        cause = None if story.condition == "mended" else story.cause  # Which is from before the change.
+        news = News(kind=kind, since=since, at=endpoint.status_since, cause=cause)
+        # It has no story if it broke before there was a mail server, and its recovery will need one.
+        _add(connection, after.id, endpoint.id, HEALTH, Story(condition=kind, since=since, told=kind), None)
+        for address in added:
+            _add(connection, after.id, endpoint.id, FOR_NEW_READER + address, news, due_at)
+
+
+def note_certificate(
+    connection: Connection, settings: Settings, endpoint: EndpointHealth, certificate: Certificate
+) -> None:
+    ends = certificate.expires_at
+    news = News(kind="certificate", since=ends, at=clock.now(), is_authority=certificate.use == "ca")
+    _note_once(
+        connection, settings, endpoint, f"{certificate.use} certificate until {clock.rfc3339(ends)}", news
+    )
+
+
+def note_expiry(
+    connection: Connection, settings: Settings, endpoint: EndpointHealth, starts: datetime
+) -> None:
+    news = News(kind="expiring", since=starts, at=clock.now())
+    _note_once(connection, settings, endpoint, f"deliveries expire from {clock.rfc3339(starts)}", news)
+
+
+def _note_once(
+    connection: Connection, settings: Settings, endpoint: EndpointHealth, topic: str, news: News
+) -> None:
+    if settings.smtp_url and _has_readers(connection, endpoint.customer_id):
+        due_at = news.at + rules.moment(interval(settings))
+        _add(connection, endpoint.customer_id, endpoint.id, topic, news, due_at)
+
+
+def _add(
+    connection: Connection,
+    customer_id: str,
+    endpoint_id: str,
+    topic: str,
+    state: News | Story,
+    due_at: datetime | None,
+) -> None:
+    """Unless the endpoint has that topic already."""
+    adding = upsert(connection, alerts).values(customer_id=customer_id, endpoint_id=endpoint_id, topic=topic)
+    connection.execute(
+        adding.values(state=msgspec.to_builtins(state), due_at=due_at).on_conflict_do_nothing()
+    )
+
+
+def story_of(connection: Connection, endpoint_id: str, lock: bool = True) -> Story:
+    its = select(alerts.c.state).filter_by(endpoint_id=endpoint_id, topic=HEALTH)
+    return msgspec.convert(connection.scalar(its.with_for_update() if lock else its) or {}, Story)
+
+
+def _note(
+    connection: Connection,
+    settings: Settings,
+    endpoint: EndpointHealth | EndpointRow,
+    story: Story,
+    condition: Condition,
+    since: datetime | None,
+    cause: str | None = None,
+) -> None:
+    """Also for a customer who lists no address, since they may add one during the outage.
+
+    The caller has locked the endpoint, so no other worker notes the same change.
+    """
+    key, now = {"endpoint_id": endpoint.id, "topic": HEALTH}, clock.now()
+    story = rules.observe(story, condition, since or now, cause, now, interval(settings))
+    values = {"state": msgspec.to_builtins(story), "due_at": rules.due_at(story, interval(settings))}
+    adding = upsert(connection, alerts).values(customer_id=endpoint.customer_id, **key, **values)
+    connection.execute(adding.on_conflict_do_update(index_elements=list(key), set_=values))
+
+
+def _has_readers(connection: Connection, customer_id: str) -> bool:
+    return bool(connection.scalar(select(customers.c.alert_emails).where(customers.c.id == customer_id)))

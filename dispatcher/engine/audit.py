@@ -1,0 +1,158 @@
+"""The audit log: who changed what, written in the transaction that changed it, and who read what."""
+
+from collections.abc import Callable, Mapping
+from datetime import timedelta
+from typing import Any
+
+import msgspec
+from sqlalchemy import ColumnElement, Connection, case, select
+
+from dispatcher.common import clock, ids
+from dispatcher.contract.inputs import AuditQuery
+from dispatcher.contract.masking import mask_url
+from dispatcher.db import paging
+from dispatcher.db.records import Record
+from dispatcher.db.statements import unindexed
+from dispatcher.db.tables import audit_log, deliveries, recovered, recoveries
+from dispatcher.engine.access import SYSTEM, Actor, visible
+from dispatcher.engine.services import Services
+from dispatcher.views import AuditEntry, Page
+
+PAYLOAD_READ = "payload.read"
+_REPEATS_FOR_SECONDS = 600
+# What comes before the colon of an actor's name. `anonymous` is someone who failed to sign in.
+_KINDS = ("staff", "anonymous", "portal", "key", "cli")
+
+
+class _EntryRow(Record, frozen=True):
+    table = audit_log
+
+    id: str
+    actor: str
+    action: str
+    customer_id: str | None
+    target: str | None
+    before: dict[str, Any] | None
+    after: dict[str, Any] | None
+
+
+def record(
+    connection: Connection,
+    actor: Actor,
+    action: str,
+    *,
+    customer: str | None = None,
+    target: str | None = None,
+    before: Mapping[str, Any] | None = None,
+    after: Mapping[str, Any] | None = None,
+) -> None:
+    """`before` and `after` must hold no secret."""
+    entry = {
+        "id": ids.new("aud"),
+        "actor": actor.name,
+        "action": action,
+        "customer_id": customer,
+        "target": target,
+        "before": msgspec.to_builtins(before),
+        "after": msgspec.to_builtins(after),
+    }
+    connection.execute(audit_log.insert(), entry)
+
+
+def record_reading(services: Services, actor: Actor, action: str, customer: str, *targets: str) -> None:
+    """For staff alone. It comes before they are shown anything, so what cannot be recorded is not read."""
+    if actor.staff_email:
+        record_once(services, actor, action, *targets, customer=customer)
+
+
+def record_once(services: Services, actor: Actor, action: str, *targets: str, **others: Any) -> None:
+    """Unless they did the same within minutes, as a page that refreshes itself or a stranger's loop does."""
+    columns = audit_log.c
+    lately = select(columns.target).where(
+        columns.target.in_(targets),
+        columns.id >= ids.floor("aud", clock.after(-_REPEATS_FOR_SECONDS)),
+        unindexed(columns.actor == actor.name, columns.action == action),
+    )
+    with services.database.read() as connection:
+        unrecorded = set(targets) - set(connection.scalars(lately))
+    if unrecorded:
+        with services.database.write() as connection:
+            for target in sorted(unrecorded):
+                record(connection, actor, action, target=target, **others)
+
+
+def forget_customer(connection: Connection, customer_id: str) -> None:
+    """Keeps who did what and when. Their settings go, and so do the names of their own people."""
+    actor = audit_log.c.actor
+    unnamed = case((actor.startswith("portal:"), f"portal:{customer_id}"), else_=actor)
+    theirs = audit_log.update().where(audit_log.c.customer_id == customer_id)
+    connection.execute(theirs.values(actor=unnamed, before=None, after=None))
+
+
+def export(services: Services, actor: Actor, query: AuditQuery) -> Callable[[str | None], Page[AuditEntry]]:
+    """Records that a copy was taken, and returns what reads its pages by their cursors."""
+    actor.require("audit")
+    filters = {name: getattr(query, name) for name in ("actor", "action", "target", "since", "until")}
+    with services.database.write() as connection:
+        record(connection, actor, "audit_log.exported", customer=query.customer, after=filters)
+    return lambda cursor: list_entries(services, actor, msgspec.structs.replace(query, cursor=cursor))
+
+
+def list_entries(services: Services, actor: Actor, query: AuditQuery) -> Page[AuditEntry]:
+    actor.require("audit")
+    columns = audit_log.c
+    statement = _EntryRow.select().where(
+        visible(actor, audit_log, query.customer),
+        *([_is_by(query.actor)] if query.actor else []),
+        *paging.matching(query, action=columns.action),
+        *paging.made_between(columns.id, "aud", query),
+    )
+    with services.database.read() as connection:
+        if query.target:
+            in_bulk = _of_recoveries(connection, query.target)
+            is_about = columns.target == query.target
+            statement = statement.where(is_about | columns.id.in_(in_bulk) if in_bulk else is_about)
+        return paging.page(connection, _EntryRow, statement, [columns.id], query, _view)
+
+
+def _of_recoveries(connection: Connection, delivery_id: str) -> list[str]:
+    """The entries of the recoveries that resent or dismissed this delivery. Each was written as it ended."""
+    its = (
+        select(*recoveries.c["id", "finished_at"], *deliveries.c["customer_id", "endpoint_id"])
+        .select_from(recovered.join(recoveries).join(deliveries, deliveries.c.id == recovered.c.delivery_id))
+        .where(
+            recovered.c.delivery_id == delivery_id, recovered.c.is_done, recoveries.c.finished_at.is_not(None)
+        )
+    )
+    found, columns = [], audit_log.c
+    for run in connection.execute(its).all():
+        then = _EntryRow.select().where(
+            columns.customer_id == run.customer_id,
+            columns.id >= ids.floor("aud", run.finished_at),
+            columns.id < ids.floor("aud", run.finished_at + timedelta(minutes=1)),
+        )
+        found += [
+            each.id
+            for each in _EntryRow.all(connection, then)
+            if (each.after or {}).get("recovery") == run.id
+            and (each.action != "endpoint.recovered" or each.target == run.endpoint_id)
+        ]
+    return found
+
+
+def _is_by(name: str) -> ColumnElement[bool]:
+    """A bare address or name stands for whoever has it, of any kind."""
+    if name == SYSTEM.name or name.startswith(tuple(f"{kind}:" for kind in _KINDS)):
+        return audit_log.c.actor == name
+    names = {name, *(f"{kind}:{each}" for kind in _KINDS for each in (name, name.lower()))}
+    return audit_log.c.actor.in_(sorted(names))
+
+
+def _view(row: _EntryRow) -> AuditEntry:
+    before, after = (
+        each | {"url": mask_url(each["url"])} if each and "url" in each else each
+        for each in (row.before, row.after)
+    )
+    return row.to(
+        AuditEntry, customer=row.customer_id, before=before, after=after, created_at=ids.created_at(row.id)
+    )

@@ -1,0 +1,153 @@
+"""Several deliveries in one request. To the send path, a batch is one event whose data lists theirs.
+
+Each has an attempt of its own, whose id is the first one's and a number. So they are found together, and
+the body is made again from their events, without a copy.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
+from typing import Protocol
+
+from msgspec.structs import replace
+from sqlalchemy import ColumnElement, Connection, select
+
+from dispatcher.common import clock, pacing
+from dispatcher.contract import wire
+from dispatcher.contract.inputs import MAX_EVENT_BYTES
+from dispatcher.db import packed_headers
+from dispatcher.db.rows import ERASED_RESPONSE, EventRow, Loaded, has_url_of
+from dispatcher.db.statements import among, update_many
+from dispatcher.db.tables import attempts, deliveries, endpoints, events
+from dispatcher.engine import schedule
+from dispatcher.engine.schedule import Waiting
+
+# Of the events' data together.
+_MOST_BYTES = MAX_EVENT_BYTES
+# Roughly what an envelope adds to an event's data.
+_ENVELOPE_BYTES = 150
+# After this long we try full batches again, in case the endpoint's limit has been raised.
+_LIMIT_SECONDS = 3600
+_MARK = "-"
+_IS_BATCHED = attempts.c.batch_size.is_not(None)
+_FILLED_AT_ONCE = 500
+
+
+class _Endpoint(Protocol):
+    @property
+    def batch_limit(self) -> int | None: ...
+    @property
+    def batch_limit_ends_at(self) -> datetime | None: ...
+
+
+def limit_of(endpoint: _Endpoint) -> int | None:
+    return endpoint.batch_limit if (endpoint.batch_limit_ends_at or clock.EPOCH) > clock.now() else None
+
+
+def fitting(waiting: Sequence[Waiting], limit: int | None, beside: int | None = None) -> Sequence[Waiting]:
+    """Those that fit in one batch, which may hold an event of `beside` bytes already."""
+    waiting = schedule.within(waiting, _MOST_BYTES - (beside or 0))
+    used = 0 if beside is None else beside + _ENVELOPE_BYTES
+    return schedule.within(waiting, limit - used, _ENVELOPE_BYTES) if limit else waiting
+
+
+def halve(connection: Connection, refused: Sequence[Loaded]) -> None:
+    """Limits the endpoint's next batches to half of this one, which was too large for it."""
+    half, first = (sum(len(each.data) + _ENVELOPE_BYTES for each in refused) + 1) // 2, refused[0]
+    columns = endpoints.c
+    is_lower = (
+        columns.batch_limit.is_(None)
+        | (columns.batch_limit > half)
+        | (columns.batch_limit_ends_at <= clock.now())
+    )
+    limiting = endpoints.update().where(columns.id == first.endpoint_id, has_url_of(first), is_lower)
+    connection.execute(limiting, {"batch_limit": half, "batch_limit_ends_at": clock.after(_LIMIT_SECONDS)})
+
+
+def as_one(members: Sequence[Loaded]) -> Loaded:
+    data = wire.batch_data(
+        wire.envelope(each.event_id, each.type, each.timestamp, each.customer_id, each.data, test=each.test)
+        for each in pacing.paced(members)
+    )
+    batch_id = wire.batch_id(each.event_id for each in members)
+    return replace(
+        members[0],
+        event_id=batch_id,
+        type=wire.BATCH_TYPE,
+        data=data,
+        test=all(each.test for each in members),
+    )
+
+
+def attempt_id(first_id: str, number: int) -> str:
+    return f"{first_id}{_MARK}{number:03}"
+
+
+def first_of(member_attempt_id: str) -> str:
+    return member_attempt_id.partition(_MARK)[0]
+
+
+def id_in(sent_headers: Mapping[str, str]) -> str:
+    return sent_headers.get("webhook-id", "")
+
+
+def events_in(connection: Connection, batch_ids: Sequence[str]) -> Sequence[str]:
+    """Whoever they belong to."""
+    theirs = select(attempts.c.delivery_id).where(_IS_BATCHED, attempts.c.batch_id.in_(batch_ids))
+    return connection.scalars(select(deliveries.c.event_id).where(deliveries.c.id.in_(theirs))).all()
+
+
+def fill_in_ids(connection: Connection) -> bool:
+    """For attempts that a release before revision 0016 recorded. Returns whether to call again."""
+    lacking = select(*attempts.c["id", "request_headers", "packed_headers"]).where(
+        _IS_BATCHED, attempts.c.batch_id.is_(None)
+    )
+    rows = connection.execute(lacking.limit(_FILLED_AT_ONCE).with_for_update(skip_locked=True)).all()
+    filled = [
+        {"id": row_id, "batch_id": id_in(packed_headers.unpack(packed, row_id) if packed else plain)}
+        for row_id, plain, packed in rows
+    ]
+    update_many(connection, attempts, filled)
+    return len(rows) == _FILLED_AT_ONCE
+
+
+def body_of(connection: Connection, member_attempt_id: str, size: int) -> tuple[bytes, list[EventRow]] | None:
+    """With the events in it. None once any of its events has been erased or removed."""
+    together = (
+        select(*EventRow.columns())
+        .select_from(attempts.join(deliveries).join(events))
+        .where(_together(first_of(member_attempt_id), size))
+        .order_by(attempts.c.id)
+    )
+    members = EventRow.all(connection, together)
+    envelopes = [
+        wire.envelope(each.id, each.type, each.timestamp, each.customer_id, each.data, test=each.test)
+        for each in members
+        if isinstance(each.data, bytes)
+    ]
+    if len(envelopes) != size:
+        return None
+    first, batch_id = members[0], wire.batch_id(each.id for each in members)
+    body = wire.envelope(
+        batch_id,
+        wire.BATCH_TYPE,
+        first.timestamp,
+        first.customer_id,
+        wire.batch_data(envelopes),
+        test=all(each.test for each in members),
+    )
+    return body, members
+
+
+def erase_answers(connection: Connection, event_ids: Collection[str]) -> None:
+    """Those to any batch that held one of these events, since an answer may quote each of its events."""
+    theirs = (
+        select(*attempts.c["id", "batch_size"])
+        .join(deliveries)
+        .where(among(deliveries.c.event_id, event_ids), _IS_BATCHED)
+    )
+    for first_id, size in sorted({(first_of(row.id), row.batch_size) for row in connection.execute(theirs)}):
+        connection.execute(attempts.update().where(_together(first_id, size)), ERASED_RESPONSE)
+
+
+def _together(first_id: str, size: int) -> ColumnElement[bool]:
+    return (attempts.c.id >= first_id) & (attempts.c.id < attempt_id(first_id, size))

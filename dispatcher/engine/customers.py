@@ -1,0 +1,156 @@
+"""Customers: the product's tenants, named by the product's own ids."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from msgspec import UNSET
+from msgspec.structs import asdict
+from sqlalchemy import Connection, Row, select
+
+from dispatcher.common import clock
+from dispatcher.common.errors import Invalid, Locked
+from dispatcher.common.settings import Settings
+from dispatcher.contract import documents
+from dispatcher.contract.administration import Retention
+from dispatcher.contract.inputs import CustomerChange, ForCustomer, PageQuery
+from dispatcher.db import paging
+from dispatcher.db.rows import EXISTING_ENDPOINT, CustomerRow
+from dispatcher.db.statements import among, upsert
+from dispatcher.db.tables import customers, endpoints, erasures
+from dispatcher.engine import alerts, audit, unsubscribes
+from dispatcher.engine.access import Actor, find, not_erased, visible
+from dispatcher.engine.services import Services
+from dispatcher.views import Customer, Page
+
+_NAMED = select(*customers.c["id", "app_id", "uid"]).where(
+    among(customers.c.app_id, "names") | among(customers.c.uid, "names")
+)
+
+
+def ensure(connection: Connection, customer_ids: Iterable[str], made_at: datetime | None = None) -> None:
+    """A customer exists from its first use. `made_at` is the time on what is about to be stored for them."""
+    now = clock.now()
+    if wanted := sorted(customer_ids):
+        # An erasure that is dated later, as by a clock that runs ahead, would take the new rows with it.
+        later = select(erasures.c.at).where(
+            among(erasures.c.customer_id, wanted), erasures.c.at > (made_at or now)
+        )
+        if connection.scalar(later.limit(1)):
+            raise Locked("This customer has only just been erased. Try again shortly.")
+        _refuse_other_names(connection, wanted)
+        # One who is being erased keeps their row, and starts afresh in it.
+        connection.execute(
+            customers.update().where(among(customers.c.id, wanted), ~not_erased(customers)),
+            {"created_at": now},
+        )
+        rows = [{"id": customer_id, "created_at": now} for customer_id in wanted]
+        connection.execute(upsert(connection, customers).on_conflict_do_nothing(), rows)
+
+
+def get(services: Services, actor: Actor, customer_id: str) -> Customer:
+    with services.database.read() as connection:
+        return view(find(connection, actor, CustomerRow, customer_id))
+
+
+def list_customers(services: Services, actor: Actor, query: PageQuery) -> Page[Customer]:
+    statement = CustomerRow.select().where(visible(actor, customers))
+    with services.database.read() as connection:
+        return paging.page(
+            connection, CustomerRow, statement, [customers.c.created_at, customers.c.id], query, view
+        )
+
+
+def put(services: Services, actor: Actor, customer_id: str, change: CustomerChange) -> Customer:
+    documents.convert({"customer": customer_id}, ForCustomer)
+    actor.require_customer(customer_id)
+    actor.require("administer")
+    require_shorter_retention(services.settings, change)
+    with services.database.write() as connection:
+        ensure(connection, [customer_id])
+        before = find(connection, actor, CustomerRow, customer_id, lock=True)
+        customer, slowed = save(connection, actor, customer_id, asdict(change))
+        alerts.note_new_readers(connection, services.settings, before, customer)
+    services.queues.nudge(slowed, requeue=True)
+    return customer
+
+
+def save(
+    connection: Connection, actor: Actor, customer_id: str, given: Mapping[str, Any]
+) -> tuple[Customer, Sequence[str]]:
+    """Also returns the endpoints whose rate limit has changed, and whose queues must be filled afresh."""
+    its = customers.c.id == customer_id
+    before = CustomerRow.one(connection, CustomerRow.select().where(its).with_for_update(key_share=True))
+    if (addresses := given.get("alert_emails", UNSET)) is not UNSET:
+        listed = dict.fromkeys(map(str.lower, addresses or ()))
+        unsubscribed = unsubscribes.among(connection, customer_id, listed)
+        readers = [each for each in listed if each not in unsubscribed]
+        given = {**given, "alert_emails": readers or None, "unsubscribed_emails": unsubscribed or None}
+    values = {name: value for name, value in given.items() if value not in (UNSET, getattr(before, name))}
+    if not values:
+        return view(before), []
+    saving = customers.update().where(its).values(updated_at=clock.now(), **values)
+    after = view(CustomerRow.one(connection, saving.returning(*CustomerRow.columns())))
+    if audited := {name: values[name] for name in values.keys() - {"name"}}:
+        was = {name: getattr(before, name) for name in audited}
+        audit.record(
+            connection,
+            actor,
+            "customer.updated",
+            customer=after.id,
+            target=after.id,
+            before=was,
+            after=audited,
+        )
+    if "rate_limit" not in values:
+        return after, []
+    theirs = select(endpoints.c.id).where(endpoints.c.customer_id == customer_id, EXISTING_ENDPOINT)
+    locked = connection.scalars(theirs.order_by(endpoints.c.id).with_for_update(key_share=True)).all()
+    copying = endpoints.update().values(
+        customer_rate_limit=after.rate_limit, version=endpoints.c.version + 1, paced_until=None
+    )
+    connection.execute(copying.where(among(endpoints.c.id, locked)))
+    return after, locked
+
+
+def view(row: CustomerRow) -> Customer:
+    return row.to(
+        Customer,
+        metadata=row.metadata or {},
+        alert_emails=row.alert_emails or [],
+        unsubscribed_emails=row.unsubscribed_emails or [],
+    )
+
+
+class Kept(NamedTuple):
+    """In days."""
+
+    history: float
+    payloads: float
+
+
+def retention(settings: Settings, customer: Customer | CustomerRow | Row[Any] | None = None) -> Kept:
+    """What holds: the shorter of theirs and the installation's. No payload outlasts its event."""
+    history, payloads = [settings.retention_days], [settings.payload_retention_days]
+    if customer:
+        history.append(customer.retention_days or math.inf)
+        payloads.append(customer.payload_retention_days)
+    return Kept(min(history), min([*history, *filter(None, payloads)]))
+
+
+def require_shorter_retention(settings: Settings, wanted: CustomerChange | Retention) -> None:
+    for name, longest in zip(Retention.__struct_fields__, retention(settings), strict=True):
+        if (getattr(wanted, name) or 0) > longest:
+            raise Invalid(f"cannot be longer than the installation's {longest:g} days.", field=name)
+
+
+def _refuse_other_names(connection: Connection, wanted: Sequence[str]) -> None:
+    """A second customer under an application's name would get its events, and have none of its endpoints."""
+    for row in connection.execute(_NAMED, {"names": wanted}).all():
+        for name in {row.app_id, row.uid}.intersection(wanted) - {row.id}:
+            if not connection.scalar(select(customers.c.id).where(customers.c.id == name)):
+                raise Invalid(
+                    f"`{name}` is what Svix's API calls the customer `{row.id}`. Use that id.",
+                    field="customer",
+                )

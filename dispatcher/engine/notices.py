@@ -1,0 +1,38 @@
+"""The dispatcher's own events, emitted for the customer `_system`."""
+
+from typing import Any
+
+import msgspec
+
+from dispatcher.contract.inputs import SYSTEM_CUSTOMER
+from dispatcher.contract.masking import mask_url
+from dispatcher.db.rows import EndpointHealth, Loaded
+from dispatcher.engine import routing
+from dispatcher.engine.routing import Draft
+from dispatcher.engine.states import State
+
+
+def about_endpoint(event_type: str, endpoint: EndpointHealth, **details: Any) -> list[Draft]:
+    url = mask_url(endpoint.url)
+    return _notice(event_type, customer=endpoint.customer_id, endpoint=endpoint.id, url=url, **details)
+
+
+def about_failed_delivery(delivery: Loaded | State, cause: str | None, error: str | None) -> list[Draft]:
+    return _notice(
+        "delivery.failed",
+        customer=delivery.customer_id,
+        endpoint=delivery.endpoint_id,
+        delivery=delivery.id,
+        event=delivery.event_id,
+        type=delivery.type,
+        cause=cause,
+        error=error,
+    )
+
+
+def _notice(event_type: str, /, **data: Any) -> list[Draft]:
+    """Nothing about `_system`'s own endpoints and deliveries, so notices cannot feed on themselves."""
+    if data["customer"] == SYSTEM_CUSTOMER:
+        return []
+    event = routing.new_event(SYSTEM_CUSTOMER, event_type, references=[data["customer"], data["endpoint"]])
+    return [Draft(event, msgspec.json.encode(data), traceparent=None)]

@@ -1,0 +1,268 @@
+"""OAuth2 tokens, shared by all processes through SQL and kept in each one's memory.
+
+A grant's row has a lease, so one process asks at a time: a burst makes one request, and a refresh token
+that rotates is spent once. The row is named by the refresh token that was entered, not by an endpoint, so
+trying settings, saving them, changing their scopes and using them twice all follow the same rotation.
+
+Only a delivery that has no usable token waits for the token server. An early renewal runs in the background.
+"""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime, timedelta
+
+import msgspec
+import tenacity
+from cachetools import LRUCache
+from msgspec.structs import replace
+from sqlalchemy import Connection, select
+
+from dispatcher.common import clock, tokens
+from dispatcher.common.errors import Unavailable
+from dispatcher.contract import urls
+from dispatcher.db.group_commit import Batcher
+from dispatcher.db.statements import upsert
+from dispatcher.db.tables import customers, grants
+from dispatcher.destinations.credentials import OAuth2
+from dispatcher.destinations.http import token_server
+from dispatcher.destinations.http.transport import Transport
+from dispatcher.destinations.outcomes import TOKEN_ERROR, Outcome
+from dispatcher.destinations.trust import Identity
+from dispatcher.engine.services import Services
+
+# A token is renewed when this share of its life is left, or a minute.
+_LAST_SHARE, _LAST_SECONDS = 0.2, 60
+_POLL_SECONDS = 0.05
+# Longer than the wait between two tries to store a token.
+_GRACE_SECONDS = 3
+_REFUSED_FOR_SECONDS = 10
+# Token servers that hang time out together, and their grants must leave the pool to other work.
+_turns = threading.Semaphore(2)
+
+
+class Held(msgspec.Struct, kw_only=True):
+    """The token server last answered at `at`, for the settings whose digest is `settings`.
+
+    With an `error`, any `access_token` is from an earlier answer.
+    """
+
+    settings: str = ""
+    at: datetime = clock.EPOCH
+    access_token: str | None = None
+    renew_at: datetime = clock.EPOCH
+    expires_at: datetime = clock.EPOCH
+    refresh_token: str | None = None
+    error: str | None = None
+    retry_after: float = 0
+    # It took the place of one that was refused, and no refused request has succeeded with it yet.
+    is_doubtful: bool = False
+
+    def serves(self, rejected: str | None) -> bool:
+        return self.access_token not in (None, rejected) and self.expires_at > clock.now()
+
+    @property
+    def is_due(self) -> bool:
+        return self.renew_at <= clock.now()
+
+    def stays_despite(self, rejected: str | None) -> bool:
+        """Or an endpoint that refuses every token, or some events, would cost a token for each refusal."""
+        return (
+            self.is_doubtful
+            and rejected is not None
+            and self.access_token == rejected
+            and self.at > clock.after(-_REFUSED_FOR_SECONDS)
+        )
+
+    def outlasting(self, failed: "Held") -> "Held":
+        """A token outlasts a failed renewal. The next comes halfway through what is left of its life."""
+        if self.expires_at <= failed.at:
+            return failed
+        wait = max((self.expires_at - failed.at) / 2, timedelta(seconds=failed.retry_after))
+        renew_at = min(failed.at + wait, self.expires_at)
+        return replace(failed, access_token=self.access_token, renew_at=renew_at, expires_at=self.expires_at)
+
+    def failure(self) -> Outcome:
+        return Outcome("retry", TOKEN_ERROR, self.error, retry_after=self.retry_after)
+
+
+def name_of(customer_id: str, client: OAuth2) -> str:
+    parts: list[object] = [client.client_id, client.token_url, client.scopes, client.params]
+    if client.refresh_token:  # With its server, so that a rotated one is never taken to another.
+        parts = [urls.parse(client.token_url).origin, client.refresh_token]
+    return _digest([customer_id, parts])
+
+
+def _digest(parts: object) -> str:
+    return tokens.digest(msgspec.json.encode(parts, order="sorted").decode())
+
+
+def forget(connection: Connection, name: str) -> None:
+    connection.execute(grants.delete().where(grants.c.id == name))
+
+
+class Grants:
+    def __init__(self, services: Services, transport: Transport) -> None:
+        self._services, self._transport = services, transport
+        self._known: LRUCache[tuple[str, bytes, Identity | None], Grant] = LRUCache(5000)
+
+    def of(self, customer_id: str, client: OAuth2, identity: Identity | None) -> "Grant":
+        key = customer_id, msgspec.json.encode(client), identity
+        if (grant := self._known.get(key)) is None:
+            grant = self._known[key] = Grant(self._services, self._transport, customer_id, client, identity)
+        return grant
+
+
+class Grant:
+    def __init__(
+        self,
+        services: Services,
+        transport: Transport,
+        customer_id: str,
+        client: OAuth2,
+        identity: Identity | None,
+    ) -> None:
+        self._services, self._transport = services, transport
+        self._customer_id, self._client, self._identity = customer_id, client, identity
+        self._name = name_of(customer_id, client)
+        # A server may bind its token to the certificate that asked for it.
+        self._settings = _digest([client, identity and (identity.certificate, identity.ca)])
+        self._row = (
+            select(*grants.c["tokens", "lease_until"]).where(grants.c.id == self._name).with_for_update()
+        )
+        self._update = grants.update().where(grants.c.id == self._name)
+        self._held = Held()
+        self._one_at_a_time = Batcher(self._renew, limit=math.inf)
+        self._renewing_early = threading.Lock()
+
+    def token(self, rejected: str | None = None) -> Held:
+        held = self._held if self._held.serves(rejected) else self._one_at_a_time((rejected, clock.now()))
+        if not held.serves(rejected):
+            return replace(held, access_token=None) if held.error else held
+        if held.is_due and self._renewing_early.acquire(blocking=False):
+            # Not a daemon: a process that stops must first store the refresh token that is on its way.
+            threading.Thread(target=self._renew_early, daemon=False).start()
+        return held
+
+    def trial_token(self) -> Held:
+        """Asks the token server now, since a stored token says nothing of today's credentials."""
+        held = self._shared_or_new(lambda _: False, None, is_trial=True)
+        return replace(held, access_token=None) if held.error else held
+
+    def confirm(self, held: Held) -> None:
+        """The endpoint took a request with it that it had refused. That is stored for other processes."""
+        if not held.is_doubtful:
+            return
+        held.is_doubtful = False
+        with suppress(Unavailable), self._writing() as connection:
+            if (stored := self._lock(connection)[0]).access_token == held.access_token:
+                stored.is_doubtful = False
+                connection.execute(self._update, {"tokens": self._sealed(stored)})
+
+    def _renew(self, wishes: list[tuple[str | None, datetime]]) -> list[Held]:
+        """Those who came during a request share its result, even a failure."""
+        is_rejected = any(rejected and rejected == self._held.access_token for rejected, _ in wishes)
+        rejected = self._held.access_token if is_rejected else None
+        since = min(asked_at for _, asked_at in wishes)
+
+        def is_enough(held: Held) -> bool:
+            is_news = held.at >= since and (held.error is not None or held.access_token != rejected)
+            return held.serves(rejected) or is_news
+
+        if not is_enough(self._held):
+            self._held = self._shared_or_new(is_enough, rejected)
+        return [self._held] * len(wishes)
+
+    def _renew_early(self) -> None:
+        since = clock.now()
+        try:
+            with suppress(Unavailable):  # The next delivery tries again.
+                self._held = self._shared_or_new(lambda held: not held.is_due or held.at >= since, None)
+        finally:
+            self._renewing_early.release()
+
+    def _shared_or_new(
+        self, is_enough: Callable[[Held], bool], rejected: str | None, *, is_trial: bool = False
+    ) -> Held:
+        wait, abandoned_since = _POLL_SECONDS, math.inf
+        while True:
+            with self._writing() as connection:
+                held, lease_until = self._lock(connection)
+                if (held.settings == self._settings and is_enough(held)) or held.stays_despite(rejected):
+                    return held
+                # A lease that ran out may be that of a process which is about to store a new token.
+                has_run_out = lease_until is not None and lease_until < clock.now()
+                abandoned_since = min(abandoned_since, time.monotonic()) if has_run_out else math.inf
+                if is_ours := lease_until is None or time.monotonic() - abandoned_since > _GRACE_SECONDS:
+                    until = clock.after(self._services.settings.request_timeout + _GRACE_SECONDS)
+                    connection.execute(self._update, {"lease_until": until})
+            if is_ours:
+                return self._ask(held, until, rejected, is_trial)
+            time.sleep(wait := min(1.5 * wait, 1))
+
+    @contextmanager
+    def _writing(self) -> Iterator[Connection]:
+        with _turns, self._services.database.write() as connection:
+            yield connection
+
+    def _lock(self, connection: Connection) -> tuple[Held, datetime | None]:
+        if (row := connection.execute(self._row).first()) is None:
+            if not connection.scalar(select(customers.c.id).where(customers.c.id == self._customer_id)):
+                raise Unavailable("The customer has just been erased.")
+            adding = upsert(connection, grants).values(id=self._name, customer_id=self._customer_id)
+            connection.execute(adding.on_conflict_do_nothing())
+            row = connection.execute(self._row).one()
+        return self._unsealed(row.tokens), row.lease_until
+
+    def _ask(self, before: Held, lease_until: datetime, rejected: str | None, is_trial: bool) -> Held:
+        refresh_token = self._client.refresh_token and (before.refresh_token or self._client.refresh_token)
+        asked_at, held = clock.now(), before
+        try:
+            issued = token_server.ask(self._transport, self._client, refresh_token, self._identity)
+            lasts = issued.seconds - min(issued.seconds * _LAST_SHARE, _LAST_SECONDS)
+            held = Held(
+                settings=self._settings,
+                at=clock.now(),
+                access_token=issued.access_token,
+                renew_at=asked_at + timedelta(seconds=lasts),
+                expires_at=asked_at + timedelta(seconds=issued.seconds),
+                refresh_token=refresh_token and (issued.refresh_token or refresh_token),
+                error=issued.error,
+                retry_after=issued.retry_after,
+                is_doubtful=rejected is not None and not issued.error,
+            )
+            # Another endpoint with the same refresh token may have taken the stored token's place.
+            last = before if before.settings == self._settings else self._held
+            # Even one that was refused is kept, since the endpoint may have refused only that event.
+            if issued.error and last.access_token:
+                held = last.outlasting(held)
+        finally:
+            # Deliveries keep their token, unless the trial got one that serves them and may have ended it.
+            keeps_token = is_trial and (held.error or before.settings not in ("", self._settings))
+            stored = replace(before, refresh_token=held.refresh_token) if keeps_token else held
+            self._store(stored, refresh_token, lease_until)
+        return held
+
+    @tenacity.retry(retry=tenacity.retry_if_exception_type(Unavailable), wait=tenacity.wait_fixed(0.5))
+    def _store(self, held: Held, spent: str | None, lease_until: datetime) -> None:
+        """Through any outage: this may be the only copy of a rotated refresh token.
+
+        This process may have been frozen past its lease, while another followed the rotation further.
+        """
+        with self._writing() as connection:
+            if (row := connection.execute(self._row).first()) is None:
+                return
+            stored, is_ours = self._unsealed(row.tokens), row.lease_until == lease_until
+            newest = held.refresh_token if stored.refresh_token in (None, spent) else stored.refresh_token
+            sealed = self._sealed(replace(held if is_ours else stored, refresh_token=newest))
+            connection.execute(
+                self._update, {"tokens": sealed, "lease_until": None if is_ours else row.lease_until}
+            )
+
+    def _unsealed(self, sealed: str | None) -> Held:
+        return msgspec.json.decode(self._services.vault.unseal(sealed), type=Held) if sealed else Held()
+
+    def _sealed(self, held: Held) -> str:
+        return self._services.vault.seal(msgspec.json.encode(held))

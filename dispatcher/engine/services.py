@@ -1,0 +1,60 @@
+"""The connections that one process shares among all of its operations."""
+
+from dispatcher.common.encryption import Vault
+from dispatcher.common.errors import Misconfigured
+from dispatcher.common.settings import Settings
+from dispatcher.db import tables
+from dispatcher.db.buffered_counter import Tally
+from dispatcher.db.database import Database
+from dispatcher.db.encrypted import Cipher
+from dispatcher.db.metrics import Meter
+from dispatcher.queues.connection import unverified
+from dispatcher.queues.endpoint_queues import Queues
+from dispatcher.transform.transformer import Transformer
+
+_COUNTERS = {
+    "dispatcher_events": "Events submitted, by result: accepted, duplicate or rejected.",
+    "dispatcher_attempts": "Attempts, by outcome: succeeded, retry, failed or cancelled.",
+    "dispatcher_faults": "Errors in our own code while delivering.",
+    "dispatcher_shed": "Requests refused so that others are served: overloaded, locked or request_timeout.",
+    "dispatcher_stalled_seconds": "Seconds for which workers have made no progress.",
+}
+_HISTOGRAMS = {
+    "dispatcher_first_attempt_delay_seconds": "From accepting an event to a delivery's first attempt.",
+    "dispatcher_attempt_duration_seconds": "How long attempts take.",
+}
+
+
+class Services:
+    """Nothing connects until it is used."""
+
+    def __init__(self, settings: Settings, *, for_worker: bool = False) -> None:
+        if settings.database_url is None or settings.redis_url is None:
+            raise Misconfigured(
+                "is not set. Set it, or use `dispatcher serve`, which runs its own.",
+                field="REDIS_URL" if settings.database_url else "DATABASE_URL",
+            )
+        self.settings = settings
+        self.vault = Vault(settings.secret_keys)
+        self.cipher = Cipher(self.vault, settings.encrypt_payloads)
+        self.database = Database(
+            settings.database_url,
+            # A worker retries by itself.
+            check_connections=not for_worker,
+            prepared="all" if for_worker else "writers",
+            lock_wait=2,
+            # A process that freezes in a write must not keep others waiting past their leases.
+            max_idle_in_transaction=max(settings.lease / 2, 5),
+            cipher=self.cipher,
+        )
+        redis_url = settings.redis_url if settings.redis_tls_verify else unverified(settings.redis_url)
+        self.queues = Queues(redis_url, timeout=5 if for_worker else 0.5)
+        self.transformer = Transformer(settings.transformations)
+        self.meter = Meter(self.database, tables.metrics, _COUNTERS, _HISTOGRAMS)
+        self.traffic = Tally(self.database, tables.traffic)
+
+    def close(self) -> None:
+        self.meter.flush()
+        self.traffic.flush()
+        self.database.close()
+        self.queues.redis.close()

@@ -1,0 +1,84 @@
+"""Our own events in the shapes of Svix's operational webhooks, for `_system`'s endpoints on their channel."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection, select
+
+from dispatcher.common import ids
+from dispatcher.contract.inputs import SYSTEM_CUSTOMER
+from dispatcher.db.rows import EVENT_UID, EXISTING_ENDPOINT
+from dispatcher.db.statements import has_name
+from dispatcher.db.tables import customers, endpoints, events
+from dispatcher.engine import routing
+from dispatcher.engine.routing import Draft
+from dispatcher.engine.states import Settled
+
+CHANNEL = "svix"
+_FAILING_AFTER_TRIES = 4
+_ANY_LISTENER = (
+    select(endpoints.c.id)
+    .where(
+        endpoints.c.customer_id == SYSTEM_CUSTOMER, EXISTING_ENDPOINT, has_name(endpoints.c.channels, CHANNEL)
+    )
+    .limit(1)
+)
+_NAMES = select(endpoints.c.customer_id, customers.c.app_id, customers.c.uid, endpoints.c.uid).join(customers)
+
+
+def about_endpoint(connection: Connection, event_type: str, endpoint_id: str, **details: Any) -> list[Draft]:
+    return _about(connection, event_type, endpoint_id, details) if connection.scalar(_ANY_LISTENER) else []
+
+
+def about_attempts(connection: Connection, settled: Sequence[Settled]) -> list[Draft]:
+    notable = [(each, turn) for each in settled if (turn := _turn(each))]
+    if not (notable and connection.scalar(_ANY_LISTENER)):
+        return []
+    drafts = []
+    for each, turn in notable:
+        attempt, delivery = each.attempt, each.attempt.lease.delivery
+        details = {
+            "msgId": delivery.event_id,
+            "msgEventId": connection.scalar(select(EVENT_UID).where(events.c.id == delivery.event_id)),
+            "lastAttempt": {
+                "id": attempt.id,
+                "responseStatusCode": attempt.outcome.answer.status_code or 0,
+                "timestamp": ids.created_at(attempt.id),
+            },
+        }
+        drafts += _about(connection, f"message.attempt.{turn}", delivery.endpoint_id, details)
+    return drafts
+
+
+def about_task(connection: Connection, customer_id: str, **data: Any) -> list[Draft]:
+    return (
+        [_draft("background_task.finished", [customer_id], data)] if connection.scalar(_ANY_LISTENER) else []
+    )
+
+
+def _turn(settled: Settled) -> str | None:
+    tries = settled.attempt.lease.delivery.tries + 1
+    if settled.attempt.outcome.is_success:
+        return "recovered" if tries > _FAILING_AFTER_TRIES else None
+    if settled.has_just_failed:
+        return "exhausted"
+    return "failing" if tries == _FAILING_AFTER_TRIES and settled.status == "pending" else None
+
+
+def _about(connection: Connection, event_type: str, endpoint_id: str, details: dict[str, Any]) -> list[Draft]:
+    """Nothing about a deleted endpoint, whose customer may have been erased."""
+    row = connection.execute(_NAMES.where(endpoints.c.id == endpoint_id, EXISTING_ENDPOINT)).first()
+    if row is None or row.customer_id == SYSTEM_CUSTOMER:
+        return []
+    customer_id, app_id, app_uid, endpoint_uid = row
+    names = {"appId": app_id or customer_id, "appUid": app_uid if app_id else app_uid or customer_id}
+    data = names | {"endpointId": endpoint_id, "endpointUid": endpoint_uid} | details
+    return [_draft(event_type, [customer_id, endpoint_id], data)]
+
+
+def _draft(event_type: str, references: list[str], data: dict[str, Any]) -> Draft:
+    event = routing.new_event(
+        SYSTEM_CUSTOMER, event_type, references=references, id_prefix="msg", channels=[CHANNEL]
+    )
+    return Draft(event, msgspec.json.encode({"type": event_type, "data": data}), traceparent=None)

@@ -1,0 +1,154 @@
+"""Expiring links into one customer's portal. A visit lasts as long as the link that opened it."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+from sqlalchemy import select
+
+from dispatcher.common import clock, tokens
+from dispatcher.common.errors import Forbidden, Unauthenticated
+from dispatcher.contract import documents
+from dispatcher.contract.inputs import SYSTEM_CUSTOMER, ForCustomer, NewPortalLink
+from dispatcher.db.rows import CustomerRow
+from dispatcher.db.sign_in_tables import portal_links
+from dispatcher.db.tables import api_keys
+from dispatcher.engine import audit, customers
+from dispatcher.engine.access import SYSTEM, Actor, find
+from dispatcher.engine.services import Services
+from dispatcher.operations.accounts import makers
+from dispatcher.views import PortalLink
+
+PREFIX = "dpl"
+# An ended link is remembered for this long, so that its page can say when it ended.
+REMEMBERED_FOR = timedelta(days=1)
+_FORGET_AT_ONCE = 100
+
+
+class Visit(NamedTuple):
+    """What a link's token opens. `return_hint` finds the link's `return_url`, and grants nothing."""
+
+    visitor: Actor
+    return_hint: str | None
+    is_over: bool
+
+    def admit(self) -> Actor:
+        if self.is_over:
+            raise refusal("expired_link")
+        return self.visitor
+
+
+def create(
+    services: Services, actor: Actor, customer_id: str, new: NewPortalLink, session: str | None = None
+) -> PortalLink:
+    """Not for a customer's key: a link names any visitor that it likes."""
+    documents.convert({"customer": customer_id}, ForCustomer)
+    _require_links_of(actor, customer_id)
+    token, wanted_end = tokens.new(PREFIX), clock.after(new.expires_in)
+    optional = {"session": session, "feature_flags": new.feature_flags, "return_url": new.return_url}
+    link: dict[str, Any] = {"read_only": new.read_only, "actor": new.actor}
+    link |= {name: value for name, value in optional.items() if value}
+    forgotten = (
+        select(portal_links.c.digest)
+        .where(portal_links.c.expires_at < clock.now() - REMEMBERED_FOR)
+        .limit(_FORGET_AT_ONCE)
+        .with_for_update(skip_locked=True)
+        .correlate(None)
+    )
+    with services.database.write() as connection:
+        customers.ensure(connection, [customer_id])
+        connection.execute(portal_links.delete().where(portal_links.c.digest.in_(forgotten)))
+        key_end = connection.scalar(select(api_keys.c.expires_at).where(api_keys.c.id == actor.maker))
+        link["expires_at"] = expires_at = min(wanted_end, key_end or wanted_end)
+        row = {"digest": tokens.digest(token), "customer_id": customer_id, "maker": actor.maker, **link}
+        connection.execute(portal_links.insert(), row)
+        audit.record(connection, actor, "portal_link.created", customer=customer_id, after=link)
+    look = f"&theme={new.theme}" * (new.theme != "auto") + "&hide_header=true" * new.hide_header
+    return PortalLink(
+        url=f"{services.settings.public_url}/portal/open?token={token}{look}", expires_at=expires_at
+    )
+
+
+def end_all(
+    services: Services,
+    actor: Actor,
+    customer_id: str,
+    *,
+    after: float = 0,
+    sessions: Sequence[str] | None = None,
+) -> None:
+    """Within `after` seconds. With `sessions`, only the links that were made for one of them."""
+    end = clock.after(after)
+    live = portal_links.update().where(
+        portal_links.c.customer_id == customer_id, portal_links.c.expires_at > end
+    )
+    if sessions:
+        live = live.where(portal_links.c.session.in_(sessions))
+    _require_links_of(actor, customer_id)
+    with services.database.write() as connection:
+        find(connection, SYSTEM, CustomerRow, customer_id)  # A portal key reads nothing itself.
+        ended = {"count": connection.execute(live.values(expires_at=end)).rowcount}
+        audit.record(connection, actor, "portal_links.ended", customer=customer_id, after=ended)
+
+
+def _require_links_of(actor: Actor, customer_id: str) -> None:
+    actor.require_customer(customer_id)
+    actor.require("link")
+    if customer_id == SYSTEM_CUSTOMER and not actor.can("administer"):
+        raise Forbidden(f"`{SYSTEM_CUSTOMER}` holds notices about every customer, so it needs an admin key.")
+
+
+def end(services: Services, token: str) -> None:
+    """For the link's own holder."""
+    visitor = authenticate(services, token)
+    with services.database.write() as connection:
+        its = portal_links.update().where(portal_links.c.digest == tokens.digest(token))
+        connection.execute(its.values(expires_at=clock.now()))
+        audit.record(connection, visitor, "portal_links.ended", customer=visitor.customer, after={"count": 1})
+
+
+def refusal(code: str) -> Unauthenticated:
+    """By its code alone, so that a page can explain it once the token has left the address."""
+    details = {
+        "invalid_link": "It may have been cut short or changed, or have expired some time ago.",
+        "expired_link": "Links last for a limited time, and this one's is over.",
+    }
+    if code in details:
+        return Unauthenticated(details[code], code=code)
+    return Unauthenticated("The portal opens only through a link.", code="no_visit")
+
+
+def authenticate(services: Services, token: str) -> Actor:
+    return look_up(services, token).admit()
+
+
+def look_up(services: Services, token: str) -> Visit:
+    maker_is_live = makers.is_live(portal_links.c.maker, services.settings.api_key).label("maker_is_live")
+    its = select(portal_links, maker_is_live).where(portal_links.c.digest == tokens.digest(token))
+    with services.database.read() as connection:
+        link = connection.execute(its).first()
+    if link is None:
+        raise refusal("invalid_link")
+    visitor = Actor(
+        f"portal:{link.actor or link.customer_id}",
+        "customer_viewer" if link.read_only else "customer",
+        link.customer_id,
+        tuple(link.feature_flags or ()),
+        maker=link.maker,
+    )
+    is_over = link.expires_at <= clock.now() or not link.maker_is_live
+    return Visit(visitor, link.return_url and _hint(link.return_url), is_over)
+
+
+def return_url(services: Services, customer_id: str, hint: str) -> str | None:
+    """For a browser without a visit. Without the hint, anyone could ask for any customer's."""
+    if not customer_id.isprintable():
+        return None
+    theirs = select(portal_links.c.return_url).where(portal_links.c.customer_id == customer_id).distinct()
+    with services.database.read() as connection:
+        urls = connection.scalars(theirs).all()
+    return next((url for url in urls if url and _hint(url) == hint), None)
+
+
+def _hint(url: str) -> str:
+    return tokens.digest(url)[:12]

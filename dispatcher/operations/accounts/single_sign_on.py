@@ -1,0 +1,162 @@
+"""Signing staff in through the identity provider, and the accounts that follow from it.
+
+A sign-in that is under way is sealed into its `state`, so any process can finish it, and tabs do not
+disturb each other. It names the browser that began it, by a `guest` token from a cookie.
+"""
+
+import hmac
+import secrets
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple, cast, get_args
+
+import msgspec
+from sqlalchemy import Connection
+
+from dispatcher.common import tokens
+from dispatcher.common.errors import Forbidden, Invalid, Unauthenticated
+from dispatcher.common.logs import log
+from dispatcher.common.settings import Settings
+from dispatcher.contract.administration import NewAccount
+from dispatcher.contract.fields import StaffRole
+from dispatcher.contract.text import storable
+from dispatcher.engine import audit
+from dispatcher.engine.access import SYSTEM
+from dispatcher.engine.services import Services
+from dispatcher.operations.accounts import openid, staff, staff_sessions
+from dispatcher.operations.accounts.openid import Identity
+from dispatcher.operations.accounts.staff import AccountRow
+from dispatcher.operations.accounts.staff_sessions import Browser
+
+_PURPOSE, _SECONDS_TO_FINISH = "single sign-on", 900
+# The state travels in two URLs.
+_LONGEST_DESTINATION = 600
+_BY_ADDRESS = "email:"
+_MOST_GROUPS_NAMED = 10
+
+
+class _Flow(NamedTuple):
+    guest: str
+    nonce: str
+    verifier: str
+    destination: str
+
+
+def begin(services: Services, guest: str, destination: str) -> str:
+    """Where to send the browser."""
+    kept = destination if len(destination.encode()) <= _LONGEST_DESTINATION else ""
+    flow = _Flow(tokens.digest(guest), secrets.token_urlsafe(16), secrets.token_urlsafe(32), kept)
+    state = services.vault.seal(msgspec.json.encode(flow), _PURPOSE).rstrip("=")
+    return openid.authorization_url(services.settings, state, flow.nonce, flow.verifier)
+
+
+def finish(services: Services, guest: str, answer: Mapping[str, str], browser: Browser) -> tuple[str, str]:
+    """The session's token, and the destination. `answer` is the callback's query."""
+    email = None
+    try:
+        flow = _flow(services, guest, answer.get("state", ""))
+        if "error" in answer or not answer.get("code"):
+            said = answer.get("error_description") or answer.get("error") or "it gave no reason"
+            raise openid.refusal(f"did not sign you in: {said}", "provider_refused")
+        identity = openid.identify(services.settings, answer["code"], flow.nonce, flow.verifier)
+        email = _address(identity)
+        new = NewAccount(email=email, role=_role(services, identity))
+        return services.database.transact(partial(_admit, services, identity, new, browser)), flow.destination
+    except (Unauthenticated, Forbidden) as problem:
+        log.warning("sign_in_failed", code=problem.code)
+        staff_sessions.record_failure(services, browser, "sso", problem.code, email)
+        raise
+
+
+def _flow(services: Services, guest: str, state: str) -> _Flow:
+    plain = services.vault.unseal_recent(state, _PURPOSE, _SECONDS_TO_FINISH)
+    flow = msgspec.json.decode(plain, type=_Flow) if plain else None
+    if flow and hmac.compare_digest(flow.guest, tokens.digest(guest)):
+        return flow
+    raise Unauthenticated(
+        "That sign-in took too long, or was not begun in this browser at this address. Try again.",
+        code="wrong_state",
+    )
+
+
+def _address(identity: Identity) -> str:
+    try:
+        return staff.checked(identity.email).email
+    except Invalid:
+        raise Forbidden(
+            "The identity provider sent no e-mail address for you, which the audit log needs. Ask an admin.",
+            code="no_address",
+        ) from None
+
+
+def _role(services: Services, identity: Identity) -> StaffRole:
+    """The highest that they are given. Someone who has lost them all loses their sessions too."""
+    settings = services.settings
+    given = [role for name, role in settings.oidc_roles if _is_in(name, identity)]
+    if given:
+        return cast(StaffRole, max(given, key=get_args(StaffRole).index))
+    with services.database.write() as connection:
+        if account := _known(settings, connection, identity):
+            staff.shut_out(connection, account)
+            if account.role == "admin":  # Their invitations and poll tokens end with that role.
+                staff.update(connection, account, role="viewer")
+                roles: dict[str, Any] = {"before": {"role": "admin"}, "after": {"role": "viewer"}}
+                audit.record(connection, SYSTEM, "staff.updated", target=account.email, **roles)
+    if identity.has_too_many_groups:
+        sent = "The identity provider sent none, since you have too many. An admin can make it send only ours"
+    elif identity.groups:
+        names = ", ".join(storable(each, 80) for each in sorted(identity.groups)[:_MOST_GROUPS_NAMED])
+        sent = f"Yours include {names}. Ask an admin to add you to one that has"
+    else:
+        sent = f"The identity provider sent no `{settings.oidc_groups_claim}` for you. Ask an admin"
+    raise Forbidden(f"{identity.email} is in no group that has a role here. {sent}.", code="no_role")
+
+
+def _is_in(name: str, identity: Identity) -> bool:
+    if name.startswith(_BY_ADDRESS):
+        wanted = staff.normal_email(name.removeprefix(_BY_ADDRESS))
+        return identity.is_verified and staff.normal_email(identity.email) == wanted
+    return name in identity.groups
+
+
+def _known(settings: Settings, connection: Connection, identity: Identity) -> AccountRow | None:
+    return staff.locked(connection, issuer=settings.oidc_issuer or "", subject=identity.subject)
+
+
+def _admit(
+    services: Services, identity: Identity, new: NewAccount, browser: Browser, connection: Connection
+) -> str:
+    settings = services.settings
+    theirs = {"issuer": settings.oidc_issuer or "", "subject": identity.subject}
+    if account := staff.insert(connection, new, **theirs):
+        after = {"role": new.role, "email_verified": identity.is_verified, **theirs}
+        audit.record(connection, SYSTEM, "staff.added", target=new.email, after=after)
+        return staff_sessions.start(services, connection, account, "sso", browser)
+    account = _known(settings, connection, identity) or _adopt(settings, connection, identity, new.email)
+    wanted = {"role": new.role, **theirs}
+    if identity.is_verified and not staff.locked(connection, email=new.email):
+        wanted["email"] = new.email
+    if changed := {name: value for name, value in wanted.items() if getattr(account, name) != value}:
+        before = {name: getattr(account, name) for name in changed}
+        account = staff.update(connection, account, **changed)
+        audit.record(connection, SYSTEM, "staff.updated", target=account.email, before=before, after=changed)
+    return staff_sessions.start(services, connection, account, "sso", browser)
+
+
+def _adopt(settings: Settings, connection: Connection, identity: Identity, email: str) -> AccountRow:
+    """The account with their address. Its password goes, or leaving the groups would not shut them out."""
+    account = staff.find(connection, email)
+    if not identity.is_verified:
+        raise Forbidden(
+            f"{email} already has an account, and the identity provider does not confirm that this address is"
+            " yours. Verify it there, or ask an admin to remove that account.",
+            code="unverified_address",
+        )
+    if account.way_in(settings) == "sso":
+        raise Forbidden(
+            f"The account {email} belongs to another user of the identity provider."
+            " Ask an admin to remove it.",
+            code="address_taken",
+        )
+    staff.shut_out(connection, account)
+    return staff.update(connection, account, password_hash="")

@@ -1,0 +1,188 @@
+"""Staff's sessions and own passwords. The account is read on every request, so a change applies at once."""
+
+import math
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import Literal, NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, and_, func, select
+
+from dispatcher.common import clock, tokens
+from dispatcher.common.errors import Forbidden, Invalid, Overloaded, Throttled, Unauthenticated
+from dispatcher.common.settings import Settings
+from dispatcher.contract.text import plural, storable
+from dispatcher.db.sign_in_tables import staff_accounts, staff_sessions
+from dispatcher.engine import audit
+from dispatcher.engine.access import Actor
+from dispatcher.engine.services import Services
+from dispatcher.operations.accounts import passwords, staff
+from dispatcher.operations.accounts.staff import Account, AccountRow
+
+SESSION_LENGTH = timedelta(hours=12)
+_METHOD = func.coalesce(staff_sessions.c.method, "password")
+_FAILED = "staff.sign_in_failed"
+
+Method = Literal["password", "sso", "link"]
+
+
+class Browser(NamedTuple):
+    """Its IP address, and the token of the session that it may have already."""
+
+    ip: str
+    token: str = ""
+
+    @property
+    def shown_ip(self) -> str:
+        """Behind a proxy it comes from a header, and may be anything."""
+        return storable(self.ip, 64)
+
+
+class Session(NamedTuple):
+    method: Method
+    ip: str | None
+    started_at: datetime
+    is_this: bool
+
+
+def sign_in(services: Services, typed: str, password: str, browser: Browser) -> str:
+    """The session's token."""
+    require_passwords(services.settings)
+    email = staff.normal_email(typed)
+    with suppress(Invalid):  # It then fails, and is throttled, like any address that has no account.
+        email = staff.address_of(services, typed)
+    account = _prove(services, email, password, browser)
+    with services.database.write() as connection:
+        if account and staff.locked(connection, id=account.id, password_hash=account.password_hash):
+            staff.SIGN_IN_THROTTLE.forgive(connection, email=tokens.digest(account.email), address=browser.ip)
+            return start(services, connection, account, "password", browser)
+    raise Unauthenticated("The e-mail address or the password is wrong.")
+
+
+def start(
+    services: Services, connection: Connection, account: AccountRow, method: Method, browser: Browser
+) -> str:
+    """A browser that is signed in as them keeps its session, so that its other tabs' forms go on working."""
+    now, theirs = clock.now(), staff_sessions.c.account_id == account.id
+    actor = staff.update(connection, account, signed_in_at=now).as_actor()
+    how = {"method": method, "ip": browser.shown_ip}
+    audit.record(connection, actor, "staff.signed_in", target=account.email, after=how)
+    present = _holder(services.settings, connection, browser.token)
+    if present and present.id == account.id:
+        return browser.token
+    is_over = _has(browser.token) | (theirs & (staff_sessions.c.expires_at < now))
+    connection.execute(staff_sessions.delete().where(is_over))
+    token, session = tokens.new("dss"), {"account_id": account.id, "expires_at": now + SESSION_LENGTH}
+    connection.execute(staff_sessions.insert(), {"digest": tokens.digest(token), **session, **how})
+    return token
+
+
+def record_failure(
+    services: Services, browser: Browser, method: Method, reason: str, email: str | None = None
+) -> None:
+    """Without an address, anyone can repeat it at no cost, so it is recorded once in a while."""
+    who, how = email or browser.shown_ip, {"method": method, "ip": browser.shown_ip, "reason": reason}
+    stranger = Actor(f"anonymous:{who}", "viewer")
+    if email is None and method != "password":
+        audit.record_once(services, stranger, _FAILED, who, after=how)
+    elif reason == Throttled.code:
+        audit.record_once(services, stranger, "staff.sign_in_throttled", who, after=how)
+    else:
+        with services.database.write() as connection:
+            audit.record(connection, stranger, _FAILED, target=who, after=how)
+
+
+def authenticate(services: Services, token: str) -> Actor:
+    with services.database.read() as connection:
+        return _require_holder(services.settings, connection, token).as_actor()
+
+
+def sign_out(services: Services, token: str) -> None:
+    with services.database.write() as connection:
+        if account := _holder(services.settings, connection, token):
+            audit.record(connection, account.as_actor(), "staff.signed_out", target=account.email)
+        connection.execute(staff_sessions.delete().where(_has(token)))
+
+
+def own_account(services: Services, token: str) -> tuple[Account, list[Session]]:
+    columns = staff_sessions.c
+    live = select(_METHOD, columns.ip, columns.expires_at, _has(token)).where(_is_live(services.settings))
+    with services.database.read() as connection:
+        account = _require_holder(services.settings, connection, token)
+        theirs = live.where(columns.account_id == account.id).order_by(columns.expires_at.desc())
+        return account.view(services.settings), [
+            Session(method, ip, expires_at - SESSION_LENGTH, is_this)
+            for method, ip, expires_at, is_this in connection.execute(theirs)
+        ]
+
+
+def end_others(services: Services, token: str) -> None:
+    with services.database.write() as connection:
+        account = _require_holder(services.settings, connection, token)
+        if count := staff.shut_out(connection, account, but=token):
+            ended = {"count": count}
+            audit.record(
+                connection, account.as_actor(), "staff.sessions_ended", target=account.email, after=ended
+            )
+
+
+def change_password(services: Services, browser: Browser, present: str, wanted: str, repeated: str) -> None:
+    """Their other sessions end. The present password is asked for, since a screen may be left unlocked."""
+    require_passwords(services.settings)
+    password_hash = passwords.hashed(wanted, repeated)
+    with services.database.read() as connection:
+        holder = _require_holder(services.settings, connection, browser.token)
+    account = _prove(services, holder.email, present, browser)
+    with services.database.write() as connection:
+        if not (account and staff.locked(connection, id=account.id, password_hash=account.password_hash)):
+            raise Invalid("is wrong.", field="present_password")
+        staff.replace_password(connection, account.as_actor(), account, password_hash, but=browser.token)
+
+
+def require_passwords(settings: Settings) -> None:
+    if not settings.staff_passwords:
+        raise Forbidden("Passwords are turned off here. Use single sign-on.", code="passwords_off")
+
+
+def _prove(services: Services, email: str, password: str, browser: Browser) -> AccountRow | None:
+    """A failure names only an address that has an account, since people type passwords there too."""
+    theirs = AccountRow.select().where(staff_accounts.c.email == (email if email.isprintable() else ""))
+    traits = {"email": tokens.digest(email), "address": browser.ip}
+    wait = staff.SIGN_IN_THROTTLE.count(services.database, **traits)
+    with services.database.read() as connection:
+        account = AccountRow.first(connection, theirs)
+    known = account.email if account else None
+    if wait:
+        record_failure(services, browser, "password", Throttled.code, known)
+        raise Throttled(
+            f"Too many sign-ins have failed. Wait {plural(math.ceil(wait / 60), 'minute')}, then try again."
+        )
+    try:
+        if passwords.matches(password, account.password_hash if account else None):
+            return account
+    except Overloaded:
+        staff.SIGN_IN_THROTTLE.take_back(services.database, **traits)
+        raise
+    record_failure(services, browser, "password", "wrong_password" if account else "no_account", known)
+    return None
+
+
+def _has(token: str) -> ColumnElement[bool]:
+    return staff_sessions.c.digest == tokens.digest(token)
+
+
+def _is_live(settings: Settings) -> ColumnElement[bool]:
+    """Turning a way in off ends the sessions that came by it."""
+    methods = ["link", *["password"] * settings.staff_passwords, *["sso"] * bool(settings.oidc_issuer)]
+    return and_(staff_sessions.c.expires_at > clock.now(), _METHOD.in_(methods))
+
+
+def _holder(settings: Settings, connection: Connection, token: str) -> AccountRow | None:
+    return AccountRow.first(
+        connection, AccountRow.select().join(staff_sessions).where(_has(token), _is_live(settings))
+    )
+
+
+def _require_holder(settings: Settings, connection: Connection, token: str) -> AccountRow:
+    if account := _holder(settings, connection, token):
+        return account
+    raise Unauthenticated("Your session has ended.", code="signed_out")

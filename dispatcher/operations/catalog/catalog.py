@@ -1,0 +1,259 @@
+"""The event catalog: what each type means, an example of its data, and the schema that its data must fit."""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+from msgspec import Raw
+from msgspec.structs import asdict, replace
+from sqlalchemy import Connection, Select, or_, select
+
+from dispatcher.common import clock, patterns
+from dispatcher.common.errors import Invalid, NotFound
+from dispatcher.contract import documents
+from dispatcher.contract.inputs import EventTypeChange, EventTypeName, PageQuery
+from dispatcher.db import paging
+from dispatcher.db.records import Record
+from dispatcher.db.statements import among, has_name
+from dispatcher.db.tables import event_types
+from dispatcher.engine import audit
+from dispatcher.engine.access import Actor
+from dispatcher.engine.services import Services
+from dispatcher.operations.catalog import schemas
+from dispatcher.views import EventType, Page
+
+_DOCUMENTS = ("schema", "example", "versions")
+MISSING = "The catalog has no such event type."
+
+
+class _TypeRow(Record, frozen=True):
+    table = event_types
+
+    name: str
+    description: str
+    schema: bytes | None
+    example: bytes | None
+    created_at: datetime
+    updated_at: datetime
+    enforced: bool
+    archived: bool
+    deprecated: bool
+    group: str | None
+    feature_flags: list[str] | None
+    versions: bytes | None
+    hidden: bool
+    successor: str | None
+
+
+class Summary(Record, frozen=True):
+    """An entry without its documents, which for a whole catalog may come to many megabytes."""
+
+    table = event_types
+    computed = {
+        "has_example": event_types.c.example.is_not(None),
+        "is_checked": event_types.c.enforced & event_types.c.schema.is_not(None),
+    }
+
+    name: str
+    description: str
+    group: str | None
+    deprecated: bool
+    hidden: bool
+    successor: str | None
+    has_example: bool
+    is_checked: bool
+
+
+def list_summaries(services: Services, actor: Actor) -> list[Summary]:
+    """By name, without the archived ones."""
+    statement = _offered(actor).with_only_columns(*Summary.columns())
+    with services.database.read() as connection:
+        found = {
+            each.name: each for each in Summary.all(connection, statement.where(~event_types.c.archived))
+        }
+    return [
+        each if each.successor in found else replace(each, successor=None)
+        for _, each in sorted(found.items())
+    ]
+
+
+def list_types(
+    services: Services, actor: Actor, query: PageQuery, *, by_name: bool = False, with_archived: bool = True
+) -> Page[EventType]:
+    """The catalog belongs to no customer, so all of them can read what it offers them."""
+    order = [event_types.c.name] if by_name else [event_types.c.created_at, event_types.c.name]
+    statement = _offered(actor) if with_archived else _offered(actor).where(~event_types.c.archived)
+    with services.database.read() as connection:
+        page = paging.page(connection, _TypeRow, statement, order, query, _view)
+        _hide_unoffered_successors(connection, actor, page.data)
+    return page
+
+
+def list_published(services: Services, actor: Actor) -> list[EventType]:
+    """By name, and as a customer sees them, whoever asks."""
+    actor.require("read")
+    reader = Actor(actor.name, "customer_viewer", feature_flags=actor.feature_flags)
+    with services.database.read() as connection:
+        found = list(map(_view, _TypeRow.all(connection, _offered(reader).order_by(event_types.c.name))))
+        _hide_unoffered_successors(connection, reader, found)
+    return found
+
+
+def edition(services: Services) -> tuple[tuple[str, datetime], ...]:
+    """Changes whenever the catalog does, and is far cheaper to read."""
+    with services.database.read() as connection:
+        changes = connection.execute(
+            select(*event_types.c["name", "updated_at"]).order_by(event_types.c.name)
+        )
+        return tuple((name, updated_at) for name, updated_at in changes)
+
+
+def get(services: Services, actor: Actor, name: str) -> EventType:
+    with services.database.read() as connection:
+        row = _TypeRow.first(connection, _offered(actor).where(event_types.c.name == _checked(name)))
+        if row is None:
+            raise NotFound(MISSING)
+        _hide_unoffered_successors(connection, actor, [found := _view(row)])
+    return found
+
+
+def put(services: Services, actor: Actor, name: str, change: EventTypeChange) -> EventType:
+    """Replaces the whole entry. Events that were accepted earlier are not checked again."""
+    return revise(services, actor, name, lambda _: change)
+
+
+def revise(
+    services: Services,
+    actor: Actor,
+    name: str,
+    revised: Callable[[EventType | None], EventTypeChange],
+    *,
+    checked: EventTypeChange | None = None,
+) -> EventType:
+    """`revised` gets the present entry, if there is one, and returns what replaces it.
+
+    `checked` has passed `stored` already, which spares compiling a large schema again under the lock.
+    """
+    actor.require("administer")
+    its = event_types.c.name == _checked(name)
+
+    def work(connection: Connection) -> EventType:
+        row = _TypeRow.first(connection, _TypeRow.select().where(its).with_for_update())
+        change = revised(_view(row) if row else None)
+        values = _columns(change) if change == checked else stored(name, change)
+        if row and all(getattr(row, field) == value for field, value in values.items()):
+            return _view(row)
+        if values["successor"] not in (None, row and row.successor):
+            require_listed(connection, actor, values["successor"], "successor")
+        now = clock.now()
+        saving = (
+            event_types.update().where(its) if row else event_types.insert().values(name=name, created_at=now)
+        )
+        saved = _TypeRow.one(
+            connection, saving.values(updated_at=now, **values).returning(*_TypeRow.columns())
+        )
+        after = {"description": saved.description, "has_schema": bool(saved.schema)}
+        after |= {
+            each: values[each] for each in ("archived", "deprecated", "hidden", "successor") if values[each]
+        }
+        audit.record(connection, actor, "event_type.saved", target=name, after=after)
+        return _view(saved)
+
+    return services.database.transact(work)
+
+
+def stored(name: str, change: EventTypeChange) -> dict[str, Any]:
+    """Its columns, once it has passed the checks."""
+    values = _columns(change)
+    if values["versions"] and not values["versions"].startswith(b"{"):
+        raise Invalid("must be an object, with a schema for each version.", field="versions")
+    if change.successor and not change.deprecated:
+        raise Invalid("is only for a deprecated type. Set `deprecated` too.", field="successor")
+    if change.successor == name:
+        raise Invalid("must be another type than this one.", field="successor")
+    if values["schema"]:
+        schemas.compiled(values["schema"])
+        if values["example"] and change.enforced:
+            schemas.check(values["schema"], documents.parse_exactly(values["example"]), name, "example")
+    return values
+
+
+def _columns(change: EventTypeChange) -> dict[str, Any]:
+    values = asdict(change) | {field: _document(getattr(change, field), field) for field in _DOCUMENTS}
+    return values | {"feature_flags": change.feature_flags or None}
+
+
+def delete(services: Services, actor: Actor, name: str) -> None:
+    actor.require("administer")
+    with services.database.write() as connection:
+        if not connection.execute(event_types.delete().where(event_types.c.name == _checked(name))).rowcount:
+            raise NotFound(MISSING)
+        replaced = event_types.update().where(event_types.c.successor == name)
+        connection.execute(replaced.values(successor=None, updated_at=clock.now()))
+        audit.record(connection, actor, "event_type.deleted", target=name)
+
+
+def example_and_schema(connection: Connection, actor: Actor, name: str) -> tuple[bytes | None, bytes | None]:
+    """The schema only if it is enforced. A type that `actor` is not offered has neither."""
+    row = _TypeRow.first(connection, _offered(actor).where(event_types.c.name == name))
+    return (row.example, row.schema if row.enforced else None) if row else (None, None)
+
+
+def require_listed(connection: Connection, actor: Actor, name: str, field: str) -> None:
+    """Refuses a type that is archived or not in the catalog. It suggests only one that `actor` can see."""
+    is_archived = connection.scalar(select(event_types.c.archived).where(event_types.c.name == name))
+    if is_archived:
+        raise Invalid(f"`{name}` is archived.", code="unknown_event_type", field=field)
+    if is_archived is None:
+        offered = _offered(actor).with_only_columns(event_types.c.name).where(~event_types.c.archived)
+        nearest = patterns.nearest(name, connection.scalars(offered))
+        remedy = "Add it first." if actor.can("administer") else "Check its spelling."
+        remedy = f"Did you mean `{nearest}`?" if nearest else remedy
+        raise Invalid(f"`{name}` is not in the catalog. {remedy}", code="unknown_event_type", field=field)
+
+
+def _checked(name: str) -> str:
+    return documents.convert({"name": name}, EventTypeName).name
+
+
+def _document(given: Raw, field: str) -> bytes | None:
+    document = bytes(given)
+    documents.check_depth(document, field)
+    return None if document in (b"", b"null") else document
+
+
+def _offered(actor: Actor) -> Select[Any]:
+    actor.require("read")
+    if actor.can("audit"):
+        return _TypeRow.select()
+    flags = event_types.c.feature_flags
+    has_flag = (has_name(flags, each) for each in actor.feature_flags)
+    return _TypeRow.select().where(
+        ~event_types.c.archived, ~event_types.c.hidden, or_(flags.is_(None), *has_flag)
+    )
+
+
+def _hide_unoffered_successors(connection: Connection, actor: Actor, entries: list[EventType]) -> None:
+    if named := {each.successor for each in entries if each.successor}:
+        names = _offered(actor).with_only_columns(event_types.c.name).where(among(event_types.c.name, named))
+        offered = set(connection.scalars(names))
+        for each in entries:
+            each.successor = each.successor if each.successor in offered else None
+
+
+def _view(row: _TypeRow) -> EventType:
+    return row.to(
+        EventType, **{field: getattr(row, field) and Raw(getattr(row, field)) for field in _DOCUMENTS}
+    )
+
+
+def as_change(entry: EventType | None) -> EventTypeChange:
+    """What would save the entry as it is. Svix's schemas only describe, so a new type's is not enforced."""
+    if entry is None:
+        return EventTypeChange(enforced=False)
+    values = {name: getattr(entry, name) for name in EventTypeChange.__struct_fields__}
+    return EventTypeChange(**{name: value for name, value in values.items() if value is not None})
+
+
+def latest_version(versions: dict[str, Raw]) -> str:
+    return max(versions, key=lambda version: (len(version), version), default="1")

@@ -1,0 +1,80 @@
+"""Brings what a document states into the catalog, and leaves the rest of each entry as it is."""
+
+from contextlib import suppress
+from functools import partial
+
+import msgspec
+from msgspec import Raw
+from msgspec.structs import asdict, replace
+
+from dispatcher.common.errors import Invalid, NotFound, Problem
+from dispatcher.common.pacing import paced
+from dispatcher.contract import documents
+from dispatcher.contract.inputs import EventTypeChange
+from dispatcher.engine.access import Actor
+from dispatcher.engine.services import Services
+from dispatcher.operations.catalog import catalog
+from dispatcher.operations.catalog.catalog import as_change, latest_version
+from dispatcher.operations.catalog.importing.reading import Stated
+from dispatcher.views import EventType
+
+
+def check(services: Services, actor: Actor, types: dict[str, Stated]) -> dict[str, EventTypeChange]:
+    """The entries that saving would make. It changes nothing."""
+    actor.require("administer")
+    entries = {}
+    for name, stated in paced(types.items()):
+        current = None
+        with suppress(NotFound):
+            current = catalog.get(services, actor, name)
+        entries[name] = entry = _merged(stated, current)
+        try:
+            catalog.stored(name, entry)
+            if entry.successor and entry.successor not in (*types, current and current.successor):
+                with services.database.read() as connection:
+                    catalog.require_listed(connection, actor, entry.successor, "x-successor")
+        except Problem as problem:
+            if problem.code == "schema_violation" and stated.example is None:
+                detail = f"{problem.detail} It is the catalog's example: put one that fits in the document."
+                problem = Invalid(detail, code=problem.code, field=problem.field)
+            raise problem.within(f"webhooks.{name}") from None
+    return entries
+
+
+def save(
+    services: Services, actor: Actor, types: dict[str, Stated], checked: dict[str, EventTypeChange]
+) -> None:
+    """`checked` comes from `check`, so a fault in one type changes none. An edit made since then is kept."""
+    for name, stated in paced(types.items()):
+        merged = partial(_merged, replace(stated, successor=None))
+        catalog.revise(services, actor, name, merged, checked=checked[name])
+    # By now, each successor is in the catalog.
+    for name, stated in paced(types.items()):
+        if stated.successor:
+            catalog.revise(services, actor, name, partial(_merged, stated), checked=checked[name])
+
+
+def _merged(stated: Stated, current: EventType | None) -> EventTypeChange:
+    entry = as_change(current)
+    values = {name: value for name, value in asdict(stated).items() if value is not None}
+    values.setdefault("group", entry.group or stated.tag)
+    values.pop("tag", None)
+    for name in ("schema", "example"):
+        if (given := values.pop(name, None)) and not _is_same(given, bytes(getattr(entry, name))):
+            values[name] = Raw(given)
+    if "schema" in values and entry.versions:
+        versions = msgspec.json.decode(entry.versions, type=dict[str, Raw])
+        values["versions"] = Raw(msgspec.json.encode(versions | {latest_version(versions): values["schema"]}))
+    if stated.deprecated is False:
+        values["successor"] = None
+    return replace(entry, archived=False, **values)
+
+
+def _is_same(given: bytes, stored: bytes) -> bool:
+    """Spacing and the order of the outermost keys do not count. The order of fields shows on pages."""
+    return given == stored or (bool(stored) and _compact(given) == _compact(stored))
+
+
+def _compact(document: bytes) -> bytes:
+    value = documents.parse_exactly(document)
+    return documents.encode_exactly(dict(sorted(value.items())) if isinstance(value, dict) else value)

@@ -1,0 +1,69 @@
+"""Holds events and subscriptions to the catalog: to its schemas always, and in strict mode to its names."""
+
+from collections.abc import Collection, Sequence
+
+from sqlalchemy import Connection, case, select
+
+from dispatcher.common import patterns
+from dispatcher.common.pacing import paced
+from dispatcher.contract import documents
+from dispatcher.contract.inputs import SYSTEM_CUSTOMER
+from dispatcher.db.records import Record
+from dispatcher.db.statements import among, stamp
+from dispatcher.db.tables import event_types
+from dispatcher.engine.access import SYSTEM, Actor
+from dispatcher.engine.services import Services
+from dispatcher.operations.catalog import catalog, schemas
+
+_CURRENT = select(event_types.c.name).where(~event_types.c.archived)
+_STAMP = stamp(*event_types.c["name", "updated_at", "enforced", "archived"])
+_NAMED = among(event_types.c.name, "types")
+STAMPS = select(_STAMP).where(_NAMED)
+
+
+class TypeRule(Record, frozen=True):
+    table = event_types
+    computed = {"stamp": _STAMP, "schema": case((event_types.c.enforced, event_types.c.schema))}
+
+    name: str
+    archived: bool
+    schema: bytes | None
+    stamp: str
+
+
+_RULES = TypeRule.select().where(_NAMED)
+
+
+class EventChecks(dict[str, TypeRule | None]):
+    """What the catalog says of some types, if it has them."""
+
+    @classmethod
+    def read(cls, connection: Connection, types: set[str]) -> "EventChecks":
+        found = TypeRule.all(connection, _RULES, {"types": types})
+        return cls(dict.fromkeys(types) | {rule.name: rule for rule in found})
+
+    def check(self, connection: Connection, is_strict: bool, event_type: str, data: bytes) -> None:
+        rule = self[event_type]
+        if is_strict and (rule is None or rule.archived):
+            catalog.require_listed(connection, SYSTEM, event_type, "type")
+        if rule and rule.schema:
+            schemas.check(rule.schema, documents.parse_exactly(data), event_type, "data")
+
+
+def check_subscription(
+    services: Services,
+    actor: Actor,
+    customer: str,
+    wanted: Sequence[str] | None,
+    had: Collection[str] | None = None,
+) -> None:
+    """What the endpoint `had` may stay, so that a change to the catalog never blocks an edit."""
+    # Our own notices are not in the product's catalog.
+    if not services.settings.strict_event_types or not wanted or customer == SYSTEM_CUSTOMER:
+        return
+    with services.database.read() as connection:
+        names = connection.scalars(_CURRENT).all()
+    for index, each in paced(enumerate(wanted)):
+        if each not in ("*", *(had or ())) and not any(patterns.matches(each, name) for name in names):
+            with services.database.read() as connection:
+                catalog.require_listed(connection, actor, each, f"event_types[{index}]")

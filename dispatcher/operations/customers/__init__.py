@@ -1,0 +1,1 @@
+"""A customer's own settings, and erasing a customer."""

@@ -1,0 +1,142 @@
+"""Who is told about a customer's endpoints, and how long their events are kept."""
+
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from msgspec.structs import asdict
+from sqlalchemy import Connection
+
+from dispatcher.common.encryption import Vault
+from dispatcher.common.errors import Conflict, NotFound
+from dispatcher.common.settings import Settings
+from dispatcher.contract.administration import AlertEmails, Retention
+from dispatcher.db.maintenance_tables import letters
+from dispatcher.db.rows import CustomerRow
+from dispatcher.destinations import certificates
+from dispatcher.engine import alerts, customers, health, unsubscribes
+from dispatcher.engine.access import Actor, find
+from dispatcher.engine.alert_rules import expiry_warning
+from dispatcher.engine.services import Services
+from dispatcher.views import Customer
+
+_UNSUBSCRIBING = "unsubscribing"
+_LINK_LASTS = 10 * 365 * 86400
+
+
+class Subscription(NamedTuple):
+    customer: str
+    address: str
+
+
+class AlertTriggers(NamedTuple):
+    """The thresholds that decide when a customer gets an e-mail. All but the first are in seconds."""
+
+    failed_deliveries: int
+    failing_for: float
+    disabled_after: float
+    steady_for: float
+    before_certificate_expires: float
+    before_deliveries_expire: float
+
+
+def alert_triggers(settings: Settings, customer: Customer) -> AlertTriggers:
+    kept_for = timedelta(days=customers.retention(settings, customer).payloads)
+    return AlertTriggers(
+        failed_deliveries=health.DELIVERIES_TO_OPEN,
+        failing_for=health.announce_after(settings),
+        disabled_after=settings.disable_after,
+        steady_for=settings.mail_interval,
+        before_certificate_expires=certificates.WARNED_FOR.total_seconds(),
+        before_deliveries_expire=expiry_warning(kept_for).total_seconds(),
+    )
+
+
+def set_alert_emails(
+    services: Services, actor: Actor, customer_id: str, wanted: AlertEmails, seen: datetime | None = None
+) -> Customer:
+    actor.require_customer(customer_id)
+    actor.require("manage")
+    return _change(services, actor, customer_id, asdict(wanted), seen)
+
+
+def set_retention(
+    services: Services, actor: Actor, customer_id: str, wanted: Retention, seen: datetime | None = None
+) -> Customer:
+    actor.require("administer")
+    customers.require_shorter_retention(services.settings, wanted)
+    return _change(services, actor, customer_id, asdict(wanted), seen)
+
+
+def unsubscribe_url(settings: Settings, vault: Vault, subscription: Subscription) -> str:
+    """It does that, or undoes it, and nothing else."""
+    token = vault.seal(" ".join(subscription).encode(), _UNSUBSCRIBING)
+    # A mail program may take a last `=` for the end of a sentence.
+    return f"{settings.public_url}/portal/unsubscribe?token={token.rstrip('=')}"
+
+
+def subscription_of(services: Services, token: str) -> Subscription:
+    plain = services.vault.unseal_recent(token, _UNSUBSCRIBING, _LINK_LASTS)
+    if plain is None:
+        raise NotFound(
+            "This link was cut short, or is too old. Use the one in a newer e-mail,"
+            " or remove the address under Settings in the webhooks portal.",
+            code="invalid_link",
+        )
+    return Subscription(*plain.decode().split())
+
+
+def has_unsubscribed(services: Services, subscription: Subscription) -> bool:
+    with services.database.read() as connection:
+        return bool(unsubscribes.among(connection, subscription.customer, [subscription.address]))
+
+
+def unsubscribe(services: Services, subscription: Subscription) -> None:
+    """It holds whoever lists the address again. Repeating it is harmless, also after an erasure."""
+    with services.database.write() as connection:
+        unsubscribes.add(connection, *subscription)
+        readers = _save_list_again(connection, services.settings, subscription)
+        theirs = letters.delete().where(letters.c.customer_id == subscription.customer)
+        connection.execute(theirs.where(letters.c.address.not_in(readers)))
+
+
+def subscribe_again(services: Services, subscription: Subscription) -> bool:
+    """For the reader alone. Returns whether the customer still lists them, which it does not change."""
+    with services.database.write() as connection:
+        unsubscribes.remove(connection, *subscription)
+        readers = _save_list_again(connection, services.settings, subscription)
+    return unsubscribes.mailbox(subscription.address) in map(unsubscribes.mailbox, readers)
+
+
+def own_unsubscribe(actor: Actor, customer: Customer) -> Subscription | None:
+    """A portal visitor's, if their link names them by that address. They may have no e-mail left."""
+    kind, _, name = actor.name.lower().partition(":")
+    is_theirs = kind == "portal" and actor.can("manage") and name in customer.unsubscribed_emails
+    return Subscription(customer.id, name) if is_theirs else None
+
+
+def _save_list_again(connection: Connection, settings: Settings, subscription: Subscription) -> list[str]:
+    """Saving sets the unsubscribed addresses apart. Returns the others."""
+    reader = Actor(f"portal:{subscription.address}", "customer", subscription.customer)
+    try:
+        row = find(connection, reader, CustomerRow, subscription.customer, lock=True)
+    except NotFound:
+        return []
+    listed = [*(row.alert_emails or ()), *(row.unsubscribed_emails or ())]
+    after, _ = customers.save(connection, reader, row.id, {"alert_emails": listed})
+    alerts.note_new_readers(connection, settings, row, after)
+    return after.alert_emails
+
+
+def _change(
+    services: Services, actor: Actor, customer_id: str, values: dict[str, Any], seen: datetime | None
+) -> Customer:
+    """`seen` is when a form showed them. One that would change nothing is never out of date."""
+    with services.database.write() as connection:
+        before = find(connection, actor, CustomerRow, customer_id, lock=True)
+        after, _ = customers.save(connection, actor, customer_id, values)
+        if seen and before.updated_at and seen < before.updated_at != after.updated_at:
+            raise Conflict(
+                "These settings have changed since you opened the page, so nothing was saved.", code="changed"
+            )
+        alerts.note_new_readers(connection, services.settings, before, after)
+        return after

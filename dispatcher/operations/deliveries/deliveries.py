@@ -1,0 +1,239 @@
+"""Reading deliveries; resending, cancelling and dismissing one."""
+
+from datetime import datetime
+
+from msgspec.structs import asdict
+from sqlalchemy import ColumnElement, Connection, and_, literal, select, text, true
+
+from dispatcher.common import ids
+from dispatcher.common.errors import Conflict, Invalid
+from dispatcher.contract.inputs import DeliveryQuery, Resend
+from dispatcher.contract.masking import mask_url
+from dispatcher.db import paging
+from dispatcher.db.encrypted import require_readable
+from dispatcher.db.rows import DeliveryAtEndpoint, EndpointRow, EventRow
+from dispatcher.db.statements import has_name, of_types, sqlite_hint, unindexed
+from dispatcher.db.tables import IS_UNSUCCESSFUL, deliveries, endpoints, events, recovered
+from dispatcher.engine import audit, lifecycle, schedule
+from dispatcher.engine.access import Actor, find, not_erased, visible
+from dispatcher.engine.delivery_state import ShownDelivery
+from dispatcher.engine.recovered import OUTCOME
+from dispatcher.engine.services import Services
+from dispatcher.engine.states import Route
+from dispatcher.operations.deliveries import attempts
+from dispatcher.operations.events.events import view_event
+from dispatcher.operations.events.lookups import matches_of
+from dispatcher.views import Delivery, DeliveryDetail, Page
+
+_status = deliveries.c.status
+IS_TRIED = deliveries.c.attempt_count + deliveries.c.fault_count > 0
+
+
+class _Listed(ShownDelivery, frozen=True):
+    computed = {
+        **ShownDelivery.computed,
+        "references": select(events.c.references)
+        .where(events.c.id == deliveries.c.event_id)
+        .scalar_subquery(),
+    }
+
+    references: list[str] | None
+
+
+def has_status(status: str) -> ColumnElement[bool]:
+    """In the form that the partial indexes can serve."""
+    # A constant, so that a plan which is made once for all parameters can use them too.
+    condition = _status == literal(status, literal_execute=True)
+    hint = sqlite_hint(text(f"{deliveries.name}.{IS_UNSUCCESSFUL}"))
+    return condition if status == "succeeded" else and_(condition, hint)
+
+
+def get(services: Services, actor: Actor, delivery_id: str) -> DeliveryDetail:
+    with services.database.read() as connection:
+        delivery = _find(connection, actor, delivery_id)
+        made = attempts.of_delivery(services, connection, actor, delivery)
+    return DeliveryDetail(**asdict(delivery), attempts=made)
+
+
+def get_some(services: Services, actor: Actor, delivery_ids: list[str]) -> list[Delivery]:
+    with services.database.read() as connection:
+        return [_find(connection, actor, each) for each in dict.fromkeys(delivery_ids)]
+
+
+def list_deliveries(
+    services: Services, actor: Actor, query: DeliveryQuery, *others: ColumnElement[bool]
+) -> Page[Delivery]:
+    statement = _Listed.select().where(*matching(actor, query, *others))
+    with services.database.read() as connection:
+        return paging.page(connection, _Listed, statement, [deliveries.c.id], query, _view)
+
+
+def matching(actor: Actor, query: DeliveryQuery, *others: ColumnElement[bool]) -> list[ColumnElement[bool]]:
+    """The log's filters, and `others`, arranged so that the narrowest chooses the index."""
+    columns, matches = deliveries.c, matches_of(query)
+    if query.outcome and not query.recovery:
+        raise Invalid("goes with `recovery`, and only with it.", field="outcome")
+    broad: list[ColumnElement[bool]] = [
+        _in_sight(actor, query),
+        *paging.matching(query, endpoint=columns.endpoint_id, cause=columns.cause),
+        of_types(columns.type, matches.types),
+        *paging.made_between(columns.id, "dlv", query),
+        *([has_status(query.status)] if query.status else []),
+        *others,
+    ]
+    if query.channel:
+        its_channels = select(events.c.channels).where(events.c.id == columns.event_id).scalar_subquery()
+        broad.append(has_name(its_channels, query.channel))
+    narrow = [*matches.of_event(columns.event_id), *paging.matching(query, replay=columns.replay)]
+    if query.recovery:
+        members = select(recovered.c.delivery_id).where(recovered.c.recovery_id == query.recovery)
+        narrow.append(columns.id.in_(members))
+        if query.outcome:
+            its = members.with_only_columns(OUTCOME).where(recovered.c.delivery_id == columns.id)
+            broad.append(its.correlate(deliveries).scalar_subquery() == query.outcome)
+    # SQLite would rather walk a customer's whole log in order than sort one event's few deliveries.
+    return [unindexed(*broad), *narrow] if narrow else broad
+
+
+def _in_sight(actor: Actor, query: DeliveryQuery) -> ColumnElement[bool]:
+    if not query.endpoint:
+        return visible(actor, deliveries, query.customer)
+    # Asked once, of the endpoint. Given both columns of a delivery, PostgreSQL takes them to be
+    # independent, expects few matches, and reads and sorts the endpoint's whole log.
+    owned = select(endpoints.c.id).where(endpoints.c.id == query.endpoint)
+    return and_(
+        owned.where(visible(actor, endpoints, query.customer)).correlate(None).exists(),
+        not_erased(deliveries),
+    )
+
+
+def resend(
+    services: Services, actor: Actor, delivery_id: str, wanted: Resend, seen: datetime | None = None
+) -> Delivery:
+    """`seen` is when a page showed it."""
+
+    def work(connection: Connection) -> Delivery:
+        row = find(connection, actor, DeliveryAtEndpoint, delivery_id)
+        actor.require("manage")
+        if code := schedule.refusal(row.endpoint_status, row.erased):
+            raise Conflict(schedule.REFUSALS[code], code=code)
+        only_if = [schedule.is_unchanged_since(seen)] if seen else []
+        if wanted.if_attempt_count is not None:
+            only_if += [
+                deliveries.c.attempt_count == min(wanted.if_attempt_count, 2**31 - 1),
+                schedule.is_idle(),
+            ]
+        if not lifecycle.restart(connection, [row], "resend", actor.name, *only_if) and only_if:
+            reason = _find(connection, actor, row.id).busy or "It has been tried or changed since."
+            raise Conflict(f"{reason} Nothing more was sent.", code="changed")
+        return _audited(connection, actor, "delivery.resent", row)
+
+    resent = services.database.transact(work)
+    services.queues.nudge([resent.endpoint])
+    return resent
+
+
+def send_to(services: Services, actor: Actor, event_id: str, endpoint_id: str) -> None:
+    """A resend, even to an endpoint that did not want the event or did not exist yet."""
+
+    def work(connection: Connection) -> str | None:
+        event = find(connection, actor, EventRow, event_id, lock=True)
+        its = endpoints.c.customer_id == event.customer_id
+        endpoint = find(connection, actor, EndpointRow, endpoint_id, its, lock=True)
+        actor.require("manage")
+        if code := schedule.refusal(endpoint.status, event.data is None):
+            raise Conflict(schedule.REFUSALS[code], code=code)
+        pair = deliveries.c.event_id == event_id, unindexed(deliveries.c.endpoint_id == endpoint_id)
+        if earlier := connection.scalar(select(deliveries.c.id).where(*pair)):
+            return str(earlier)
+        require_readable(event.data)
+        route = Route(endpoint, view_event(event), len(event.data or b""))
+        [made] = lifecycle.create(connection, [route], "resend", actor.name)
+        after = {"status": "pending"}
+        audit.record(
+            connection, actor, "delivery.resent", customer=event.customer_id, target=made, after=after
+        )
+        return None
+
+    if earlier := services.database.transact(work):
+        resend(services, actor, earlier, Resend())
+    else:
+        services.queues.nudge([endpoint_id])
+
+
+def cancel(services: Services, actor: Actor, delivery_id: str, seen: datetime | None = None) -> Delivery:
+    with services.database.write() as connection:
+        row = find(connection, actor, DeliveryAtEndpoint, delivery_id, lock=True)
+        actor.require("manage")
+        if row.status == "cancelled":
+            return _find(connection, actor, row.id)
+        if row.next_attempt_at is None:
+            raise Conflict(
+                f"The delivery is already {row.status}, so nothing is left to cancel.", code="not_pending"
+            )
+        is_as_seen = unindexed(schedule.is_unchanged_since(seen)) if seen else true()
+        if not lifecycle.withdraw(
+            connection, (deliveries.c.id == delivery_id) & is_as_seen, schedule.CANCELLED
+        ):
+            raise Conflict(
+                "It has been resent since you opened the page, so it was not cancelled.", code="changed"
+            )
+        cancelled = _audited(connection, actor, "delivery.cancelled", row)
+    # On an ordered endpoint, the next in line may go now.
+    services.queues.nudge([row.endpoint_id], requeue=True)
+    return cancelled
+
+
+def dismiss(services: Services, actor: Actor, delivery_id: str) -> Delivery:
+    """It stays in the log as cancelled, and no longer counts as a dead letter."""
+    with services.database.write() as connection:
+        row = find(connection, actor, DeliveryAtEndpoint, delivery_id, lock=True)
+        actor.require("manage")
+        if row.cause == schedule.DISMISSED:
+            return _find(connection, actor, row.id)
+        if not lifecycle.dismiss(connection, [row]):
+            raise Conflict(
+                f"The delivery is {row.status}. Only a failed one can be dismissed.", code="not_failed"
+            )
+        return _audited(connection, actor, "delivery.dismissed", row)
+
+
+def record_change(connection: Connection, actor: Actor, action: str, before: DeliveryAtEndpoint) -> None:
+    after = connection.scalar(select(_status).where(deliveries.c.id == before.id))
+    audit.record(
+        connection,
+        actor,
+        action,
+        customer=before.customer_id,
+        target=before.id,
+        before={"status": before.status},
+        after={"status": after},
+    )
+
+
+def _audited(connection: Connection, actor: Actor, action: str, before: DeliveryAtEndpoint) -> Delivery:
+    record_change(connection, actor, action, before)
+    return _find(connection, actor, before.id)
+
+
+def _find(connection: Connection, actor: Actor, delivery_id: str) -> Delivery:
+    return _view(find(connection, actor, _Listed, delivery_id))
+
+
+def _view(row: _Listed) -> Delivery:
+    refusal = schedule.refusal(row.endpoint_status, row.erased)
+    return row.to(
+        Delivery,
+        customer=row.customer_id,
+        event=row.event_id,
+        endpoint=row.endpoint_id,
+        url=row.shown_url(row.url),
+        endpoint_url=mask_url(row.url),
+        last_error=row.shown_error,
+        next_attempt_at=row.due_at,
+        resend_refusal=refusal and schedule.REFUSALS[refusal],
+        created_at=ids.created_at(row.id),
+        references=row.references or [],
+        endpoint_deleted=row.endpoint_status == "deleted",
+        busy=schedule.busy(row),
+    )

@@ -1,0 +1,112 @@
+"""When an endpoint's waiting deliveries will be cancelled because their retention ends, and the warning."""
+
+from datetime import datetime, timedelta
+from functools import partial
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, case, func, select
+
+from dispatcher.common import clock
+from dispatcher.common.settings import Settings
+from dispatcher.db import tables
+from dispatcher.db.isolation import each_alone
+from dispatcher.db.rows import EndpointHealth
+from dispatcher.db.tables import deliveries, endpoints, events
+from dispatcher.engine import alerts, customers, notices, routing, schedule
+from dispatcher.engine.alert_rules import expiry_warning
+from dispatcher.engine.services import Services
+from dispatcher.operations.deliveries.deliveries import has_status
+
+# The first in line is the oldest, unless a recovery has put older events behind it.
+_LOOKED_AT = 2000
+_RETENTION_STARTS = case(
+    (events.c.deliver_at > events.c.created_at, events.c.deliver_at), else_=events.c.created_at
+)
+
+
+class Expiry(NamedTuple):
+    """Of an endpoint's oldest waiting delivery."""
+
+    waiting_since: datetime
+    kept_for: timedelta
+    not_before: datetime
+
+    @property
+    def at(self) -> datetime:
+        return max(self.waiting_since + self.kept_for, self.not_before)
+
+    @property
+    def is_near(self) -> bool:
+        return self.waiting_since + self.kept_for - expiry_warning(self.kept_for) <= clock.now()
+
+
+def earliest(connection: Connection) -> datetime:
+    """Migration 0013 sets this a week ahead, so that what was waiting then does not expire unannounced."""
+    value = connection.scalar(select(tables.state.c.value).filter_by(name="nothing_expires_before"))
+    return datetime.fromisoformat(value) if value else clock.EPOCH
+
+
+def of_endpoint(connection: Connection, settings: Settings, endpoint_id: str) -> Expiry | None:
+    return _find(connection, settings, endpoints.c.id == endpoint_id, _LOOKED_AT).get(endpoint_id)
+
+
+def warn(services: Services) -> None:
+    with_work = select(schedule.WITH_WORK.with_only_columns(endpoints.c.id).correlate(None).subquery())
+    with services.database.read() as connection:
+        found = _find(connection, services.settings, endpoints.c.id.in_(with_work), 1)
+        has_recovered = endpoints.c.customer_id.in_(select(tables.recoveries.c.customer_id))
+        found |= _find(
+            connection, services.settings, endpoints.c.id.in_(with_work) & has_recovered, _LOOKED_AT
+        )
+
+    def warn_one(endpoint_id: str) -> None:
+        services.database.transact(partial(_warn, services.settings, endpoint_id, found[endpoint_id]))
+
+    each_alone(warn_one, [each for each in found if found[each].is_near], "endpoint_id")
+
+
+def _find(
+    connection: Connection, settings: Settings, which: ColumnElement[bool], most: int
+) -> dict[str, Expiry]:
+    first = (
+        select(_RETENTION_STARTS.label("start"))
+        .select_from(deliveries.join(events))
+        .where(deliveries.c.endpoint_id == endpoints.c.id, has_status("pending"))
+        .order_by(deliveries.c.id)
+        .limit(most)
+        .correlate(endpoints)
+        .subquery()
+    )
+    # The first may be a scheduled event, and then those behind it have been due for longer.
+    times = (
+        select(func.min(first.c.start)).scalar_subquery().label("start"),
+        schedule.EARLIEST_DUE.label("due_at"),
+    )
+    theirs = select(endpoints.c.id, *times, *tables.customers.c["retention_days", "payload_retention_days"])
+    not_before = earliest(connection)
+    rows = connection.execute(
+        theirs.join(tables.customers).where(which, endpoints.c.status.in_(["active", "paused"]))
+    )
+    return {
+        row.id: Expiry(
+            min(row.start, row.due_at),
+            timedelta(days=customers.retention(settings, row).payloads),
+            not_before,
+        )
+        for row in rows
+        if row.start and row.due_at
+    }
+
+
+def _warn(settings: Settings, endpoint_id: str, expiry: Expiry, connection: Connection) -> None:
+    """One warning stands for all the deliveries that are waiting when it is given."""
+    warned_at = endpoints.c.expiry_warned_at
+    noting = endpoints.update().where(
+        endpoints.c.id == endpoint_id, warned_at.is_(None) | (warned_at < expiry.waiting_since)
+    )
+    noting = noting.values({warned_at: clock.now()}).returning(*EndpointHealth.columns())
+    if endpoint := EndpointHealth.first(connection, noting):
+        alerts.note_expiry(connection, settings, endpoint, expiry.at)
+        routing.store(
+            connection, notices.about_endpoint("endpoint.deliveries_expiring", endpoint, expires_at=expiry.at)
+        )

@@ -1,0 +1,107 @@
+"""The events that an endpoint wants now, and was never sent."""
+
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, Select, func, or_, select, tuple_
+
+from dispatcher.common import clock
+from dispatcher.common.pacing import paced
+from dispatcher.contract.inputs import SYSTEM_CUSTOMER, DeliveryQuery
+from dispatcher.db import paging
+from dispatcher.db.rows import EndpointRow, EventRow, has_url_of
+from dispatcher.db.statements import has_name, of_types, unindexed
+from dispatcher.db.tables import deliveries, endpoints, events
+from dispatcher.engine import endpoint_filters, lifecycle, routing
+from dispatcher.engine.access import not_erased
+from dispatcher.engine.filters import Payload
+from dispatcher.operations.events.events import view_event
+from dispatcher.operations.events.lookups import matches_of
+
+# It reads payloads, which may be 1 MiB each.
+_EVENTS_AT_ONCE = 50
+
+# An event's time in microseconds, and its id.
+Cursor = tuple[int, str] | None
+
+
+class Wanted(NamedTuple):
+    filters: DeliveryQuery
+    types: list[str] | None
+    before: datetime
+
+
+def count(connection: Connection, endpoint: EndpointRow, wanted: Wanted) -> int:
+    statement = _missed(endpoint, wanted)
+    if not (endpoint.filter or endpoint.channels or endpoint.customer_id == SYSTEM_CUSTOMER):
+        return connection.execute(statement.with_only_columns(func.count())).scalar_one()
+    total, cursor = 0, None
+    while True:
+        drafts, cursor = _passing(connection, statement, cursor, endpoint)
+        total += len(drafts)
+        if cursor is None:
+            return total
+
+
+def send_some(
+    connection: Connection, endpoint: EndpointRow, wanted: Wanted, cursor: Cursor, actor: str
+) -> tuple[list[str], Cursor]:
+    """Returns the new deliveries, and where to go on."""
+    # Two recoveries of one endpoint take turns, so that the second sees what the first has made.
+    connection.execute(
+        select(endpoints.c.id).where(endpoints.c.id == endpoint.id).with_for_update(key_share=True)
+    )
+    # The shared lock keeps a payload from being erased until its new delivery can be seen.
+    missed = _missed(endpoint, wanted).with_for_update(read=True, of=events)
+    drafts, cursor = _passing(connection, missed, cursor, endpoint)
+    return lifecycle.create(connection, [each.to(endpoint) for each in drafts], "recover", actor), cursor
+
+
+def _missed(endpoint: EndpointRow, wanted: Wanted) -> Select[Any]:
+    """An event that arrived through a deleted endpoint on the same URL was not missed."""
+    predecessors = select(endpoints.c.id).where(
+        endpoints.c.customer_id == endpoint.customer_id,
+        endpoints.c.status == "deleted",
+        has_url_of(endpoint),
+    )
+    arrived = (deliveries.c.status == "succeeded") & deliveries.c.endpoint_id.in_(predecessors)
+    routed = select(deliveries.c.id).where(
+        deliveries.c.event_id == events.c.id, unindexed(or_(deliveries.c.endpoint_id == endpoint.id, arrived))
+    )
+    filters, matches = wanted.filters, matches_of(wanted.filters)
+    statement = EventRow.select().where(
+        events.c.customer_id == endpoint.customer_id,
+        events.c.created_at >= (filters.since or clock.EPOCH),
+        events.c.created_at < min(filters.until or wanted.before, wanted.before),
+        ~events.c.test,
+        not_erased(events),
+        events.c.erased_at.is_(None),
+        of_types(events.c.type, wanted.types),
+        of_types(events.c.type, endpoint.event_types),
+        of_types(events.c.type, matches.types),
+        *matches.of_event(events.c.id),
+        routed.limit(1).scalar_subquery().is_(None),
+    )
+    if filters.channel:
+        statement = statement.where(has_name(events.c.channels, filters.channel))
+    return statement
+
+
+def _passing(
+    connection: Connection, statement: Select[Any], cursor: Cursor, endpoint: EndpointRow
+) -> tuple[list[routing.Draft], Cursor]:
+    """The events of a chunk that can be read and meet the endpoint's filter, and the next chunk's cursor."""
+    order = [events.c.created_at, events.c.id]
+    if cursor:
+        statement = statement.where(tuple_(*order) > (clock.from_microseconds(cursor[0]), cursor[1]))
+    found = paging.first(connection, statement, order, _EVENTS_AT_ONCE)
+    rows = [EventRow(*row[: -len(order)]) for row in found]
+    drafts = (routing.Draft(view_event(row), row.data) for row in rows if isinstance(row.data, bytes))
+    cursor = (
+        (clock.to_microseconds(rows[-1].created_at), rows[-1].id) if len(rows) == _EVENTS_AT_ONCE else None
+    )
+    passes_over = endpoint_filters.of(connection, [endpoint])[endpoint.id].reason_to_pass_over
+    customer_id = endpoint.customer_id
+    return [
+        each for each in paced(drafts) if not passes_over(customer_id, each.event, Payload(each.data))
+    ], cursor

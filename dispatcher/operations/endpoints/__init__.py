@@ -1,0 +1,1 @@
+"""Making, changing, testing and polling endpoints."""

@@ -1,0 +1,124 @@
+"""Trying settings before they are saved. Nothing here touches the log of deliveries."""
+
+from functools import lru_cache
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from dispatcher.common import ids
+from dispatcher.common.errors import Conflict
+from dispatcher.contract import documents, urls
+from dispatcher.contract.inputs import EndpointChange, Preview, TestEvent
+from dispatcher.db.encrypted import require_readable
+from dispatcher.db.rows import EXISTING_ENDPOINT, POLL, EndpointRow, EventRow, Loaded
+from dispatcher.destinations import credentials
+from dispatcher.destinations.outcomes import Outcome
+from dispatcher.engine import audit, batches, routing, schedule, send
+from dispatcher.engine.access import Actor, find
+from dispatcher.engine.send import Sender
+from dispatcher.engine.services import Services
+from dispatcher.operations.endpoints import dry_run_limit, endpoint_extras, endpoint_urls, test_events
+from dispatcher.views import Previewed
+
+_SENT_ELSEWHERE = (
+    "The transformation sent this event to another server, which gets no token or certificate,"
+    " so these settings were not tried."
+)
+_NO_ENDPOINT = {"kind": "http", "url": "https://example.com/webhooks", "credentials": "", "ordered": False}
+
+
+def preview(services: Services, actor: Actor, wanted: Preview, event_id: str | None = None) -> Previewed:
+    """With `event_id`, on that event rather than on the type and data of `wanted`."""
+    with services.database.read() as connection:
+        endpoint = (
+            find(connection, actor, EndpointRow, wanted.endpoint, EXISTING_ENDPOINT)
+            if wanted.endpoint
+            else None
+        )
+        actor.require("manage")
+        if event_id:
+            event = find(connection, actor, EventRow, event_id)
+        else:
+            data = bytes(wanted.data) or test_events.example_for(connection, actor, wanted.type)
+            # Any other type's example stands for a real event.
+            is_test = wanted.type == TestEvent().type
+            event = _sample(
+                endpoint.customer_id if endpoint else actor.customer, wanted.type, data, test=is_test
+            )
+    if event_id and event.data is not None:
+        audit.record_reading(services, actor, audit.PAYLOAD_READ, event.customer_id, event.id)
+    if endpoint:
+        url = credentials.unseal(services.vault, endpoint.credentials).whole_url(endpoint.url)
+        endpoint = replace(endpoint, url=endpoint_urls.shown(actor, url))
+    rendered, owner = send.render(_as_delivery(services, endpoint, event)), actor.customer or actor.name
+    with dry_run_limit.taken(owner):
+        webhook, logs = services.transformer.transform(
+            wanted.endpoint or owner, wanted.code, event.type, rendered
+        )
+    url, body, method, headers = webhook or rendered
+    return Previewed(
+        method=method,
+        url=urls.mask(url)[0],
+        headers=headers,
+        body=body.decode(),
+        cancelled=webhook is None,
+        logs=logs,
+    )
+
+
+def request(
+    services: Services, actor: Actor, endpoint_id: str, change: EndpointChange, test: TestEvent
+) -> Outcome:
+    """Sends a test event now, as the endpoint would with the OAuth2 and TLS settings of `change`."""
+    with services.database.write() as connection:
+        endpoint = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT)
+        actor.require("manage")
+        if endpoint.kind == POLL:
+            raise Conflict(
+                "A polling endpoint is not sent to, so there is nothing to try.", code="not_sent_to"
+            )
+        data = test_events.checked_data(connection, actor, test)
+        event = _sample(endpoint.customer_id, test.type, data, test=True)
+        audit.record(connection, actor, "endpoint.tried", customer=endpoint.customer_id, target=endpoint.id)
+    stored = credentials.unseal(services.vault, endpoint.credentials)
+    secrets = replace(stored, **endpoint_extras.checked(services, endpoint.customer_id, change, stored))
+    secrets.seal(services.vault)  # For its checks, so that what works here can be saved.
+    endpoint_extras.columns(secrets, asdict(endpoint), stored)
+    with dry_run_limit.taken(endpoint.customer_id):
+        sender = _sender(services)
+        delivery = _as_delivery(services, endpoint, event)
+        try:
+            outcome = sender.send(
+                batches.as_one([delivery]) if endpoint.batch else delivery, secrets, ids.new("att")
+            ).outcome
+        finally:  # A connection that was kept would pass the next trial without being checked again.
+            sender.destinations[endpoint.kind].tidy(0)
+    sent_to = outcome.transformed_url
+    if sent_to and urls.parse(sent_to).origin != urls.parse(endpoint.url).origin:
+        return Outcome("failed", error=_SENT_ELSEWHERE)
+    return outcome
+
+
+@lru_cache(1)
+def _sender(services: Services) -> Sender:
+    return Sender(services, is_for_trials=True)
+
+
+def _sample(customer_id: str | None, event_type: str, data: bytes, *, test: bool) -> EventRow:
+    documents.check_depth(data, "data")
+    event = asdict(routing.new_event(customer_id or "customer", event_type, test=test))
+    return EventRow(
+        customer_id=event.pop("customer"), passed_over=None, correlation_id=None, data=data, **event
+    )
+
+
+def _as_delivery(services: Services, endpoint: EndpointRow | None, event: EventRow) -> Loaded:
+    if event.data is None:
+        raise Conflict("The event's payload was erased.", code=schedule.PAYLOAD_ERASED)
+    require_readable(event.data)
+    settings = asdict(endpoint) if endpoint else services.settings.endpoint_defaults | _NO_ENDPOINT
+    known = (
+        settings | asdict(event) | {"tries": 0, "event_id": event.id, "endpoint_id": settings.get("id", "")}
+    )
+    values: list[Any] = [known.get(name) for name in Loaded.__struct_fields__]
+    return Loaded(*values)

@@ -1,0 +1,201 @@
+"""Checks an endpoint's OAuth2, TLS material and transformation, and shows them without their secrets."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec import UNSET
+from msgspec.structs import asdict, replace
+from sqlalchemy import Connection, select
+
+from dispatcher.common.errors import Invalid
+from dispatcher.contract import inputs, urls
+from dispatcher.contract.inputs import MASK, EndpointChange, NewEndpoint
+from dispatcher.contract.masking import mask_url, unmask_url
+from dispatcher.db.rows import EXISTING_ENDPOINT
+from dispatcher.db.tables import endpoints
+from dispatcher.destinations import certificates, credentials, egress, kinds
+from dispatcher.destinations.credentials import Credentials, OAuth2, Tls, Transformation
+from dispatcher.destinations.http import token_server
+from dispatcher.engine import oauth_tokens
+from dispatcher.engine.access import Actor
+from dispatcher.engine.services import Services
+from dispatcher.operations.endpoints import dry_run_limit, endpoint_kinds, endpoint_urls
+from dispatcher.views import Certificate, Endpoint
+
+NAMES = ("oauth2", "tls", "transformation")
+_OAUTH2_SECRETS = ("client_secret", "private_key", "refresh_token")
+_OWN_PARAMS = {"grant_type", "scope", "client_id", "client_secret", "client_assertion", "refresh_token"}
+FENCE = datetime(3000, 1, 1, tzinfo=UTC)
+
+
+def checked(
+    services: Services, customer_id: str, given: NewEndpoint | EndpointChange, stored: Credentials
+) -> dict[str, Any]:
+    """Those that `given` names, as they are stored. It may look up a name and run code, so hold no lock."""
+    values: dict[str, Any] = {name: None for name in NAMES if getattr(given, name) is not UNSET}
+    if given.oauth2:
+        values["oauth2"] = _oauth2(services, given.oauth2, stored.oauth2)
+    if given.tls:
+        values["tls"] = _tls(given.tls, stored.tls)
+    if given.transformation:
+        values["transformation"] = _transformation(
+            services, customer_id, given.transformation, stored.transformation
+        )
+    return values
+
+
+def columns(secrets: Credentials, settings: Mapping[str, Any], before: Credentials | None) -> dict[str, Any]:
+    """What follows in the endpoint's row from its secrets and its other `settings`, if those go together."""
+    endpoint_kinds.check_fit(secrets, settings)
+    has_svix_headers = settings["header_prefix"] == "svix"
+    if has_svix_headers and (own := [name for name in secrets.headers if name.lower().startswith("svix-")]):
+        raise Invalid(f"`{own[0]}` is set by the dispatcher and cannot be replaced.", field="headers")
+    is_newer = (
+        has_svix_headers
+        or settings["kind"] != kinds.DEFAULT
+        or settings["batch"]
+        or secrets.url
+        or any(getattr(secrets, name) for name in NAMES)
+    )
+    values: dict[str, Any] = {"fenced_until": FENCE if is_newer else None}
+    if before is None or secrets.tls != before.tls:
+        ends = [each.expires_at - certificates.WARNED_FOR for each in _certificates(secrets)]
+        values["warn_at"] = min(ends, default=None)
+    return values
+
+
+def shown(secrets: Credentials, reader: Actor) -> dict[str, Any]:
+    values: dict[str, Any] = dict.fromkeys(NAMES) | {
+        "certificates": _certificates(secrets),
+        "credentials": endpoint_kinds.shown(secrets),
+    }
+    if client := secrets.oauth2:
+        fields = {name: getattr(client, name) for name in inputs.OAuth2.__struct_fields__}
+        hidden: dict[str, Any] = {name: MASK if fields[name] else None for name in _OAUTH2_SECRETS}
+        if client.params and not reader.can("secrets"):
+            hidden["params"] = dict.fromkeys(client.params, MASK)
+        hidden["token_url"] = endpoint_urls.shown(reader, client.token_url)
+        values["oauth2"] = inputs.OAuth2(**fields | hidden)
+    if tls := secrets.tls:
+        values["tls"] = inputs.Tls(certificate=tls.certificate, key=tls.key and MASK, ca=tls.ca)
+    if code := secrets.transformation:
+        values["transformation"] = inputs.Transformation(
+            code=code.code if reader.can("secrets") else MASK, enabled=code.enabled
+        )
+    return values
+
+
+def audited(endpoint: Endpoint, name: str) -> Any:
+    """A setting as the audit log keeps it. Staff who may not see secrets read that log."""
+    value = getattr(endpoint, name)
+    if name == "url":
+        return mask_url(value)
+    if name == "tls":
+        return endpoint.certificates or None
+    if name == "transformation" and value:
+        return {"code": MASK, "enabled": value.enabled}
+    if name == "oauth2" and value:
+        return replace(
+            value,
+            token_url=mask_url(value.token_url),
+            params=value.params and dict.fromkeys(value.params, MASK),
+        )
+    return value
+
+
+def forget_unused_grant(
+    services: Services, connection: Connection, customer_id: str, before: Credentials
+) -> None:
+    """After an endpoint's row has changed. Another of theirs may follow the same refresh token."""
+    if before.oauth2 is None:
+        return
+    theirs = select(endpoints.c.credentials).where(endpoints.c.customer_id == customer_id, EXISTING_ENDPOINT)
+    clients = [credentials.unseal(services.vault, each).oauth2 for each in connection.scalars(theirs)]
+    name = oauth_tokens.name_of(customer_id, before.oauth2)
+    if name not in {oauth_tokens.name_of(customer_id, each) for each in clients if each}:
+        oauth_tokens.forget(connection, name)
+
+
+def _certificates(secrets: Credentials) -> list[Certificate]:
+    return list(certificates.described(secrets.tls.certificate, secrets.tls.ca)) if secrets.tls else []
+
+
+def _oauth2(services: Services, given: inputs.OAuth2, stored: OAuth2 | None) -> OAuth2:
+    values: dict[str, Any] = asdict(given) | {"scopes": " ".join(given.scopes or ()).split() or None}
+    try:
+        values["token_url"] = unmask_url(given.token_url.strip(), stored.token_url if stored else None)
+        origin = urls.parse(values["token_url"], example="https://login.example.com/oauth/token").origin
+        if urls.mask(values["token_url"])[1]:
+            raise Invalid("must not hold a password. The client's secret has a field of its own.")
+        if not stored or stored.token_url != values["token_url"]:
+            egress.check_at_registration(origin, services.settings)
+    except Invalid as problem:
+        raise Invalid(problem.detail, code=problem.code, field="oauth2.token_url") from None
+    # A kept secret never follows the URL to another server, where whoever may not see it could read it.
+    kept = asdict(stored) if stored and urls.parse(stored.token_url).origin == origin else {}
+    values |= {name: _kept(values[name], kept, name, "oauth2") for name in _OAUTH2_SECRETS}
+    params = {
+        name: _kept(value, kept.get("params") or {}, name, "oauth2.params")
+        for name, value in (given.params or {}).items()
+    }
+    if own := _OWN_PARAMS & params.keys():
+        raise Invalid(
+            f"must not hold `{min(own)}`, which has a field of its own or is set for you.",
+            field="oauth2.params",
+        )
+    method = given.auth_method or ("private_key_jwt" if given.private_key else "client_secret_basic")
+    needed, other = ("private_key", "client_secret")[:: 1 if method == "private_key_jwt" else -1]
+    if values[needed] is None:
+        raise Invalid("is required for this authentication method.", field=f"oauth2.{needed}")
+    if values[other] is not None:
+        raise Invalid(f"cannot be combined with a {other.replace('_', ' ')}.", field=f"oauth2.{needed}")
+    if values["private_key"] and given.private_key != MASK:
+        values["private_key"] = certificates.tidy(values["private_key"])
+        token_server.algorithm_for(
+            certificates.private_key(values["private_key"] or "", "oauth2.private_key", is_checked=False)
+        )
+    values.update(auth_method=method, params=params or None, unknown=stored.unknown if stored else {})
+    return OAuth2(**values)
+
+
+def _tls(given: inputs.Tls, stored: Tls | None) -> Tls | None:
+    certificate, ca = (
+        pem and certificates.only_certificates(pem, f"tls.{name}")
+        for name in ("certificate", "ca")
+        for pem in [certificates.tidy(getattr(given, name))]
+    )
+    before = stored or Tls()
+    key = certificates.tidy(_kept(given.key and given.key.strip(), asdict(before), "key", "tls"))
+    if bool(certificate) != bool(key):
+        raise Invalid(
+            "is required, since a certificate and its key go together.",
+            field="tls.key" if certificate else "tls.certificate",
+        )
+    # What is kept is not checked again, or an expired certificate would block every other change.
+    if certificate and key and (certificate, key) != (before.certificate, before.key):
+        certificate = certificates.checked_chain(certificate, key)
+    if ca and ca != before.ca:
+        certificates.check_authorities(ca)
+    return replace(before, certificate=certificate, key=key, ca=ca) if certificate or ca else None
+
+
+def _transformation(
+    services: Services, customer_id: str, given: inputs.Transformation, stored: Transformation | None
+) -> Transformation:
+    code = _kept(given.code, asdict(stored) if stored else {}, "code", "transformation") or ""
+    wanted = Transformation(code, given.enabled, unknown=stored.unknown if stored else {})
+    if wanted != stored and (given.enabled or not stored or code != stored.code):
+        try:
+            with dry_run_limit.taken(customer_id):
+                services.transformer.check(customer_id, code)
+        except Invalid as problem:
+            raise Invalid(problem.detail, code=problem.code, field="transformation.code") from None
+    return wanted
+
+
+def _kept(typed: str | None, stored: Mapping[str, Any], name: str, parent: str) -> str | None:
+    if typed == MASK and not stored.get(name):
+        where = " at this token server" if parent.startswith("oauth2") else ""
+        raise Invalid(f"has no stored value for {MASK} to keep{where}. Type it.", field=f"{parent}.{name}")
+    return stored[name] if typed == MASK else typed

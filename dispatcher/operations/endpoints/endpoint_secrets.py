@@ -1,0 +1,75 @@
+"""Revealing, rotating and ending an endpoint's signing secrets."""
+
+from datetime import datetime
+
+from msgspec.structs import replace
+from sqlalchemy import Connection
+
+from dispatcher.common import clock
+from dispatcher.contract import signing
+from dispatcher.contract.inputs import Rotation
+from dispatcher.db.rows import EXISTING_ENDPOINT, EndpointRow
+from dispatcher.db.tables import endpoints
+from dispatcher.destinations import credentials
+from dispatcher.destinations.credentials import Credentials
+from dispatcher.engine import audit
+from dispatcher.engine.access import Actor, find
+from dispatcher.engine.services import Services
+from dispatcher.operations.endpoints.endpoints import require_unchanged, view
+from dispatcher.views import Endpoint, EndpointSecret
+
+
+def reveal(
+    services: Services, actor: Actor, endpoint_id: str, *, is_recorded: bool = False
+) -> EndpointSecret:
+    """`is_recorded` is for a page that shows what its form has just revealed."""
+    with services.database.write() as connection:
+        row = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT)
+        actor.require("secrets")
+        if not is_recorded:
+            audit.record(connection, actor, "secret.revealed", customer=row.customer_id, target=row.id)
+    return EndpointSecret(
+        signing.verification_key(credentials.unseal(services.vault, row.credentials).secret)
+    )
+
+
+def rotate(
+    services: Services, actor: Actor, endpoint_id: str, rotation: Rotation, seen: datetime | None = None
+) -> EndpointSecret:
+    with services.database.write() as connection:
+        row = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT, lock=True)
+        actor.require("secrets" if rotation.secret else "manage")
+        require_unchanged(row, seen)
+        secrets = credentials.unseal(services.vault, row.credentials)
+        secrets = secrets.rotated(credentials.secret_for(secrets.scheme, rotation.secret), rotation.overlap)
+        _store(services, connection, row, secrets)
+        after = {"overlap": rotation.overlap}
+        audit.record(
+            connection, actor, "secret.rotated", customer=row.customer_id, target=row.id, after=after
+        )
+    return EndpointSecret(signing.verification_key(secrets.secret) if actor.can("secrets") else None)
+
+
+def expire(services: Services, actor: Actor, endpoint_id: str, seen: datetime | None = None) -> Endpoint:
+    """Ends a rotation's overlap now. The newest secret stays."""
+    with services.database.write() as connection:
+        row = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT, lock=True)
+        actor.require("manage")
+        secrets = credentials.unseal(services.vault, row.credentials)
+        if ended := len(secrets.still_retiring()):
+            require_unchanged(row, seen)
+            _store(services, connection, row, replace(secrets, retiring=()))
+            audit.record(
+                connection,
+                actor,
+                "secret.expired",
+                customer=row.customer_id,
+                target=row.id,
+                after={"count": ended},
+            )
+        return view(services, actor, find(connection, actor, EndpointRow, endpoint_id))
+
+
+def _store(services: Services, connection: Connection, row: EndpointRow, secrets: Credentials) -> None:
+    values = {"credentials": secrets.seal(services.vault), "updated_at": clock.now()}
+    connection.execute(endpoints.update().where(endpoints.c.id == row.id), values)

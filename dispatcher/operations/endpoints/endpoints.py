@@ -1,0 +1,338 @@
+"""Endpoints: making, reading, changing and deleting them."""
+
+import math
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+import tenacity
+from msgspec import UNSET
+from msgspec.structs import asdict, replace
+from sqlalchemy import Connection, func, select
+
+from dispatcher.common import clock, ids
+from dispatcher.common.errors import Conflict
+from dispatcher.contract import signing
+from dispatcher.contract.inputs import MASK, EndpointChange, EndpointQuery, NewEndpoint, NewRecovery
+from dispatcher.contract.masking import mask_url, mask_urls_in
+from dispatcher.db import paging
+from dispatcher.db.rows import EXISTING_ENDPOINT, POLL, CustomerRow, EndpointRow, has_uid
+from dispatcher.db.tables import deliveries, endpoints
+from dispatcher.destinations import credentials
+from dispatcher.engine import alerts, audit, customers, lifecycle, routing, schedule, svix_notices
+from dispatcher.engine.access import Actor, find, find_named, visible
+from dispatcher.engine.health import Health
+from dispatcher.engine.services import Services
+from dispatcher.operations.catalog import type_checks
+from dispatcher.operations.deliveries import recoveries
+from dispatcher.operations.endpoints import (
+    endpoint_changes,
+    endpoint_extras,
+    endpoint_kinds,
+    endpoint_settings,
+    endpoint_urls,
+    rechecking,
+)
+from dispatcher.views import CreatedEndpoint, Endpoint, LegacyHeader, Page
+
+MAX_PER_CUSTOMER = 100
+
+
+def create(
+    services: Services,
+    actor: Actor,
+    new: NewEndpoint,
+    idempotency_key: str | None = None,
+    *,
+    imported_id: str | None = None,
+    readable: Collection[str] = (),
+) -> tuple[CreatedEndpoint, bool]:
+    """The endpoint, and whether it is new rather than made earlier with this idempotency key.
+
+    `readable` names the headers whose values may be read back.
+    """
+    actor.require_customer(new.customer_id)
+    actor.require("manage")
+    if new.secret:
+        actor.require("secrets")
+    if not imported_id:
+        type_checks.check_subscription(services, actor, new.customer_id, new.event_types)
+    values, secrets = endpoint_settings.of_new(services, new, readable)
+    secrets = replace(secrets, request_digest=endpoint_settings.digest(new) if idempotency_key else None)
+    now, endpoint_id = clock.now(), imported_id or ids.short("ep")
+    values |= {
+        **asdict(Health()),
+        "id": endpoint_id,
+        "customer_id": new.customer_id,
+        "idempotency_key": idempotency_key,
+        "credentials": secrets.seal(services.vault),
+        "status_since": now,
+        "disabled_reason": "manual" if new.status == "disabled" else None,
+        "version": 0,
+        "last_position": 0,
+        "created_at": now,
+        "updated_at": now,
+    }
+    # Pages and programs tell endpoints apart by their URLs.
+    url = values["url"] or f"poll://{endpoint_id}"
+    with services.database.write() as connection:
+        values |= endpoint_urls.columns(connection, services.vault, url)
+        row = _insert_or_find_earlier(connection, actor, values)
+        is_new = row.id == values["id"]
+        stored = credentials.unseal(services.vault, row.credentials)
+        if stored.request_digest != secrets.request_digest:
+            raise Conflict(
+                "was already used for an endpoint with other settings. Use a new one.",
+                code="idempotency_conflict",
+                field="Idempotency-Key",
+            )
+        endpoint = view(services, actor, row)
+        if is_new:
+            settings = {
+                name: endpoint_extras.audited(endpoint, name)
+                for name in ("kind", *EndpointChange.__struct_fields__)
+            }
+            audit.record(
+                connection, actor, "endpoint.created", customer=row.customer_id, target=row.id, after=settings
+            )
+            routing.store(connection, svix_notices.about_endpoint(connection, "endpoint.created", row.id))
+    secret = signing.verification_key(stored.secret) if actor.can("secrets") else None
+    return CreatedEndpoint(**asdict(endpoint), secret=secret), is_new
+
+
+def get(services: Services, actor: Actor, endpoint_id: str) -> Endpoint:
+    with services.database.read() as connection:
+        return view(services, actor, find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT))
+
+
+def named(services: Services, actor: Actor, name: str) -> Endpoint:
+    """By id or by uid, within the actor's customer."""
+    with services.database.read() as connection:
+        return view(services, actor, find_named(connection, actor, EndpointRow, name, EXISTING_ENDPOINT))
+
+
+def list_endpoints(services: Services, actor: Actor, query: EndpointQuery) -> Page[Endpoint]:
+    statement = EndpointRow.select().where(
+        EXISTING_ENDPOINT,
+        visible(actor, endpoints, query.customer),
+        *paging.matching(query, status=endpoints.c.status),
+    )
+    with services.database.read() as connection:
+        return paging.page(
+            connection, EndpointRow, statement, [endpoints.c.id], query, partial(view, services, actor)
+        )
+
+
+def deleted_urls(services: Services, actor: Actor) -> dict[str, str]:
+    """By id, for the latest deleted endpoints, whose history is still in the log."""
+    gone = select(*endpoints.c["id", "url"]).where(visible(actor, endpoints), ~EXISTING_ENDPOINT)
+    with services.database.read() as connection:
+        rows = connection.execute(gone.order_by(endpoints.c.id.desc()).limit(MAX_PER_CUSTOMER))
+        return {row.id: mask_url(row.url) for row in rows}
+
+
+def successors(services: Services, actor: Actor) -> dict[str, str]:
+    """For each of the latest deleted endpoints whose URL has been added again, the one that has it now."""
+    latest = select(*endpoints.c["id", "url", "url_digest"]).where(visible(actor, endpoints))
+    latest = latest.order_by(endpoints.c.id.desc()).limit(MAX_PER_CUSTOMER)
+    with services.database.read() as connection:
+        gone = connection.execute(latest.where(~EXISTING_ENDPOINT)).all()
+        live = (
+            {row[1:]: row.id for row in connection.execute(latest.where(EXISTING_ENDPOINT))} if gone else {}
+        )
+    return {row.id: live[row[1:]] for row in gone if row[1:] in live}
+
+
+def update(
+    services: Services,
+    actor: Actor,
+    endpoint_id: str,
+    change: EndpointChange,
+    seen: datetime | None = None,
+    *,
+    readable: Collection[str] = (),
+) -> Endpoint:
+    """With `seen`, it is refused if the endpoint has been updated since, unless it would change nothing."""
+    with services.database.read() as connection:
+        current = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT)
+    actor.require("manage")
+    values = endpoint_settings.plain_values(change)
+    type_checks.check_subscription(
+        services, actor, current.customer_id, values.get("event_types"), current.event_types
+    )
+    stored, new_url = credentials.unseal(services.vault, current.credentials), None
+    url = stored.whole_url(current.url)
+    unchanged = (url, mask_url(url), "" if current.kind == POLL else None)
+    if change.url is not UNSET and change.url.strip() not in unchanged:
+        new_url = endpoint_kinds.checked_url(services.settings, current.kind, change.url, url)
+    extras = endpoint_extras.checked(services, current.customer_id, change, stored)
+    if current.status == "disabled" and change.status in ("active", "paused"):
+        # Enabling resends nothing, so a backlog that is still being skipped must be finished first.
+        _withdraw_backlog(services, endpoint_id, math.inf)
+
+    with services.database.write() as connection:
+        if change.uid:
+            find(connection, actor, CustomerRow, current.customer_id, lock=True)
+            _require_free_uid(connection, current.customer_id, change.uid, endpoint_id)
+        row = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT, lock=True)
+        old_secrets = credentials.unseal(services.vault, row.credentials)
+        secrets = endpoint_settings.relocated(actor, row, old_secrets, change, new_url)
+        secrets = replace(endpoint_settings.changed_secrets(secrets, change, readable), **extras)
+        if new_url:
+            values |= endpoint_urls.columns(connection, services.vault, new_url[0])
+        values |= endpoint_extras.columns(secrets, asdict(row) | values, old_secrets)
+        is_mended = "url" in values or any(
+            getattr(old_secrets, name) != getattr(secrets, name)
+            for name in (*extras, "login", "login_secrets")
+        )
+        values |= endpoint_changes.consequences(connection, row, values, is_mended)
+        if "failing_since" in values:
+            alerts.note_mending(connection, services.settings, row)
+        values |= {
+            "credentials": secrets.seal(services.vault),
+            "version": row.version + 1,
+            "updated_at": clock.now(),
+        }
+        changing = endpoints.update().where(endpoints.c.id == endpoint_id).values(values)
+        before, after = (
+            view(services, actor, row),
+            view(services, actor, EndpointRow.one(connection, changing.returning(*EndpointRow.columns()))),
+        )
+        if endpoint_changes.record(connection, actor, (before, old_secrets), (after, secrets)):
+            require_unchanged(row, seen)
+            endpoint_extras.forget_unused_grant(services, connection, row.customer_id, old_secrets)
+            routing.store(connection, endpoint_changes.notices(connection, before, after))
+        else:  # Or a double click would make every other open form out of date.
+            connection.execute(
+                endpoints.update().where(endpoints.c.id == row.id), {"updated_at": row.updated_at}
+            )
+            after = replace(after, updated_at=row.updated_at)
+    if after.status == "disabled":
+        _withdraw_backlog(services, endpoint_id)
+    services.queues.nudge([endpoint_id], requeue=True)
+    if "recheck_after" in values:  # The workers finish a longer backlog.
+        cancelling = partial(rechecking.cancel_some, actor, endpoint_id)
+        services.database.in_chunks(cancelling, rechecking.CHUNKS_WHILE_CALLER_WAITS)
+    if "disabled" == before.status != after.status:
+        recoveries.reschedule(services, actor, after)
+    if is_mended and after.status != "disabled":
+        _hurry_retries(services, actor, after)
+    return after
+
+
+@tenacity.retry(
+    retry=tenacity.retry_if_exception(lambda error: isinstance(error, Conflict) and error.code == "changed"),
+    stop=tenacity.stop_after_attempt(20),
+    wait=tenacity.wait_random(0, 0.05),
+    reraise=True,
+)
+def revise(
+    services: Services,
+    actor: Actor,
+    endpoint_id: str,
+    revised: Callable[[Endpoint], EndpointChange],
+    readable: Collection[str] = (),
+) -> None:
+    """For a change that follows from the present settings. It starts again if those change meanwhile."""
+    current = get(services, actor, endpoint_id)
+    update(services, actor, endpoint_id, revised(current), current.updated_at, readable=readable)
+
+
+def require_unchanged(row: EndpointRow, seen: datetime | None) -> None:
+    """`seen` is the `updated_at` that a form showed."""
+    if seen and seen != row.updated_at:
+        raise Conflict(
+            "This endpoint has changed since you opened the page, so nothing was saved.", code="changed"
+        )
+
+
+def delete(services: Services, actor: Actor, endpoint_id: str, seen: datetime | None = None) -> None:
+    """Its secrets are destroyed, and its row stays for the history that names it."""
+    with services.database.write() as connection:
+        row = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT, lock=True)
+        actor.require("manage")
+        require_unchanged(row, seen)
+        gone = {"status": "deleted", "status_since": clock.now(), "credentials": "", "idempotency_key": None}
+        routing.store(connection, svix_notices.about_endpoint(connection, "endpoint.deleted", row.id))
+        connection.execute(
+            endpoints.update().where(endpoints.c.id == row.id),
+            gone | {"uid": None, "poll_digest": None} | asdict(Health()),
+        )
+        secrets = credentials.unseal(services.vault, row.credentials)
+        endpoint_extras.forget_unused_grant(services, connection, row.customer_id, secrets)
+        before = {"url": mask_url(row.url), "status": row.status}
+        audit.record(
+            connection, actor, "endpoint.deleted", customer=row.customer_id, target=row.id, before=before
+        )
+    _withdraw_backlog(services, endpoint_id)
+    services.queues.forget([endpoint_id])
+
+
+def view(services: Services, reader: Actor, row: EndpointRow) -> Endpoint:
+    secrets = credentials.unseal(services.vault, row.credentials)
+    legacy = secrets.legacy
+    is_held = schedule.is_held(row.hold_reason, row.held_until)
+    return row.to(
+        Endpoint,
+        customer=row.customer_id,
+        url=endpoint_urls.shown(reader, secrets.whole_url(row.url)),
+        last_error=row.last_error and mask_urls_in(row.last_error),
+        metadata=row.metadata or {},
+        **endpoint_extras.shown(secrets, reader),
+        headers=dict.fromkeys(secrets.headers, MASK),
+        signature=secrets.scheme,
+        legacy_signature=legacy and LegacyHeader(style=legacy.style, header=legacy.header, secret=MASK),
+        rotation_ends_at=max((each.until for each in secrets.still_retiring()), default=None),
+        hold_reason=row.hold_reason if is_held else None,
+        held_until=row.held_until if is_held else None,
+    )
+
+
+def _insert_or_find_earlier(connection: Connection, actor: Actor, values: dict[str, Any]) -> EndpointRow:
+    customers.ensure(connection, [values["customer_id"]], values["created_at"])
+    # The customer's lock makes the key and the limit hold against concurrent requests.
+    customer = find(connection, actor, CustomerRow, values["customer_id"], lock=True)
+    theirs = EndpointRow.select().where(EXISTING_ENDPOINT, endpoints.c.customer_id == values["customer_id"])
+    key = values["idempotency_key"]
+    if key and (earlier := EndpointRow.first(connection, theirs.where(endpoints.c.idempotency_key == key))):
+        return earlier
+    if connection.execute(theirs.with_only_columns(func.count())).scalar_one() >= MAX_PER_CUSTOMER:
+        raise Conflict(
+            f"already has {MAX_PER_CUSTOMER} endpoints, the most allowed. Delete one first.",
+            code="too_many_endpoints",
+            field="customer",
+        )
+    if values["uid"]:
+        _require_free_uid(connection, customer.id, values["uid"], values["id"])
+    adding = endpoints.insert().returning(*EndpointRow.columns())
+    return EndpointRow.one(connection, adding, values | {"customer_rate_limit": customer.rate_limit})
+
+
+def _require_free_uid(connection: Connection, customer_id: str, uid: str, endpoint_id: str) -> None:
+    """The caller has locked the customer."""
+    holder = select(endpoints.c.id).where(has_uid(endpoints, [(uid, customer_id)]))
+    if connection.scalar(holder) not in (None, endpoint_id):
+        raise Conflict("already names another endpoint of this customer.", code="uid_taken", field="uid")
+
+
+def _hurry_retries(services: Services, actor: Actor, endpoint: Endpoint) -> None:
+    """The waits that an old URL earned or asked for do not bind the new one."""
+    later = select(deliveries.c.id).where(
+        deliveries.c.endpoint_id == endpoint.id, deliveries.c.next_attempt_at > clock.now()
+    )
+    with services.database.read() as connection:
+        if not connection.scalar(later.limit(1)):
+            return
+    with suppress(Conflict):  # It has just been disabled.
+        recoveries.recover_endpoint(
+            services, actor, endpoint.id, NewRecovery(since=clock.EPOCH, include=("pending",))
+        )
+
+
+def _withdraw_backlog(services: Services, endpoint_id: str, most_chunks: float = 4) -> None:
+    """The workers finish a longer one. None of it is sent meanwhile."""
+    services.database.in_chunks(
+        partial(lifecycle.withdraw_from_stopped, endpoint_id=endpoint_id), most_chunks
+    )

@@ -1,0 +1,210 @@
+"""Handing deliveries out under a lease, and taking their acknowledgements.
+
+An attempt is written as it is handed out, and counts as unacknowledged until its receipt comes back. So a
+consumer that vanishes needs nobody to clean up after it. The endpoint's lock keeps consumers apart.
+"""
+
+import math
+from collections.abc import Sequence
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from sqlalchemy import Connection, select
+
+from dispatcher.common import clock, ids, logs
+from dispatcher.common.errors import Conflict, Unavailable
+from dispatcher.common.logs import log
+from dispatcher.contract.consuming import Acknowledgement, Poll
+from dispatcher.db import packed_headers
+from dispatcher.db.rows import EXISTING_ENDPOINT, EndpointRow, Loaded
+from dispatcher.db.statements import among, insert_many, unindexed, update_many
+from dispatcher.db.tables import attempts, deliveries, endpoints
+from dispatcher.destinations import credentials
+from dispatcher.destinations.outcomes import UNACKNOWLEDGED
+from dispatcher.engine import (
+    endpoint_filters,
+    lifecycle,
+    notices,
+    routing,
+    schedule,
+    send,
+    sending,
+    states,
+    traffic,
+)
+from dispatcher.engine.access import Actor, find, for_polling
+from dispatcher.engine.schedule import Waiting
+from dispatcher.engine.services import Services
+from dispatcher.operations.endpoints.polling.tokens import require_polled
+from dispatcher.queues.endpoint_queues import Offer
+from dispatcher.views import Message
+
+_MOST_BYTES = 4 << 20
+
+
+def hand_out(services: Services, actor: Actor, endpoint_id: str, wanted: Poll) -> list[Message]:
+    """Whatever may be fetched now, which can be nothing."""
+    while True:
+        handed, spent, offer = services.database.transact(
+            partial(_hand_out, services, actor, endpoint_id, wanted)
+        )
+        services.queues.offer(offer)
+        for outcome in ["failed"] * spent + ["retry" for each, _ in handed or () if each.tries]:
+            services.meter.count("dispatcher_attempts", outcome=outcome)
+            traffic.count(services, endpoint_id, clock.now(), False, 0)
+        if handed is None:
+            continue
+        for delivery, message in handed:
+            log.info(
+                "handed_out",
+                attempt_id=message.receipt,
+                delivery_id=delivery.id,
+                event_id=delivery.event_id,
+                endpoint_id=endpoint_id,
+                customer=delivery.customer_id,
+                correlation_id=delivery.correlation_id,
+            )
+        return [message for _, message in handed]
+
+
+def acknowledge(services: Services, actor: Actor, endpoint_id: str, given: Acknowledgement) -> None:
+    """A receipt that has been used, or is not this endpoint's, is passed over."""
+    unused = (
+        select(*attempts.c["id", "delivery_id"])
+        .join(deliveries)
+        .where(
+            among(attempts.c.id, given.receipts),
+            unindexed(deliveries.c.endpoint_id == endpoint_id, attempts.c.error_code == UNACKNOWLEDGED),
+        )
+        .order_by(attempts.c.id)
+    )
+
+    def work(connection: Connection) -> tuple[EndpointRow, list[dict[str, Any]]]:
+        endpoint, now = _locked(connection, actor, endpoint_id), clock.now()
+        rows = connection.execute(unused).all()
+        lifecycle.acknowledge(connection, {row.delivery_id: ids.created_at(row.id) for row in rows}, now)
+        done = [
+            {
+                "id": row.id,
+                "error_code": None,
+                "error": None,
+                "duration_ms": states.milliseconds_between(ids.created_at(row.id), now),
+            }
+            for row in rows
+        ]
+        update_many(connection, attempts, done)
+        return endpoint, done
+
+    endpoint, done = services.database.transact(work)
+    for each in done:
+        services.meter.count("dispatcher_attempts", outcome="succeeded")
+        traffic.count(services, endpoint_id, clock.now(), True, each["duration_ms"])
+    if done and endpoint.ordered:  # Another consumer may be waiting for the rest of the line.
+        services.queues.offer(Offer([], [], [endpoint_id]))
+
+
+def refuse_if_stopped(status: str) -> None:
+    if code := schedule.refusal(status):
+        raise Conflict(schedule.REFUSALS[code], code=code)
+
+
+def _locked(connection: Connection, actor: Actor, endpoint_id: str) -> EndpointRow:
+    endpoint = find(
+        connection, for_polling(actor, endpoint_id), EndpointRow, endpoint_id, EXISTING_ENDPOINT, lock=True
+    )
+    require_polled(endpoint.kind)
+    return endpoint
+
+
+def _hand_out(
+    services: Services, actor: Actor, endpoint_id: str, wanted: Poll, connection: Connection
+) -> tuple[list[tuple[Loaded, Message]] | None, int, Offer]:
+    """None if it only cleared the way: of those that are unwanted, or have had all their tries (counted)."""
+    endpoint, now, nothing = _locked(connection, actor, endpoint_id), clock.now(), Offer([], [], [])
+    refuse_if_stopped(endpoint.status)
+    if endpoint.status != "active" or (endpoint.paced_until or now) > now or sending.paused_at(connection):
+        return [], 0, nothing
+    rate, most_tries = endpoint.rate_limit or endpoint.customer_rate_limit, services.settings.retry_attempts
+    limit = min(wanted.limit, math.ceil(rate)) if rate else wanted.limit
+    waiting = schedule.available(connection, endpoint.id, endpoint.ordered, limit, lock=True)
+    if spent := [each.id for each in waiting if each.tries >= most_tries]:
+        failed = lifecycle.give_up(connection, spent)
+        failure = {"last_failed_at": now, "last_cause": UNACKNOWLEDGED}
+        connection.execute(endpoints.update().where(endpoints.c.id == endpoint.id), failure)
+        drafts = [
+            draft
+            for each in failed
+            for draft in notices.about_failed_delivery(each, UNACKNOWLEDGED, states.NOT_ACKNOWLEDGED)
+        ]
+        return None, len(spent), routing.store(connection, drafts)
+    chosen = schedule.load(connection, [each.id for each in _together(waiting, most_tries)])
+    if lifecycle.cancel_unwanted(connection, endpoint_filters.no_longer_wanted(connection, chosen)):
+        return None, 0, nothing
+    handed = _record(services, connection, endpoint, chosen, clock.after(wanted.lease))
+    paced_until = clock.after(len(handed) / rate) if rate else None
+    connection.execute(
+        endpoints.update().where(endpoints.c.id == endpoint.id),
+        {"paced_until": paced_until, "polled_at": now},
+    )
+    return handed, 0, nothing
+
+
+def _together(waiting: Sequence[Waiting], most_tries: int) -> Sequence[Waiting]:
+    """A last try goes alone, or a message that crashes its consumer would fail those behind it too."""
+    last = next(
+        (index for index, each in enumerate(waiting) if 0 < each.tries == most_tries - 1), len(waiting)
+    )
+    return schedule.within(waiting[: last or 1], _MOST_BYTES)
+
+
+def _record(
+    services: Services, connection: Connection, endpoint: EndpointRow, chosen: list[Loaded], until: datetime
+) -> list[tuple[Loaded, Message]]:
+    secrets, handed, rows = credentials.unseal(services.vault, endpoint.credentials), [], []
+    if secrets.needs_newer_release:
+        raise Unavailable("The endpoint has credentials that need a newer release.")
+    for delivery in chosen:
+        receipt = ids.new("att")
+        try:
+            signed = send.sign(delivery, send.render(delivery), secrets, receipt, None)
+            body = signed.body.decode()
+        except (ValueError, TypeError) as error:
+            _note_fault(services, connection, delivery, error)
+            if endpoint.ordered:
+                break
+            continue
+        headers = {"content-type": signed.content_type, **signed.headers}
+        handed.append((delivery, Message(receipt=receipt, headers=headers, body=body)))
+        rows.append(
+            {
+                "id": receipt,
+                "delivery_id": delivery.id,
+                "trigger": delivery.trigger,
+                "actor": delivery.actor,
+                "url": delivery.url,
+                "method": "POLL",
+                "is_raw": delivery.body_format == "raw",
+                "packed_headers": packed_headers.pack(headers, receipt),
+                "duration_ms": 0,
+                "error_code": UNACKNOWLEDGED,
+                "error": states.NOT_ACKNOWLEDGED,
+                "response_truncated": False,
+            }
+        )
+    lifecycle.hand_out(
+        connection, services.settings, {delivery.id: message.receipt for delivery, message in handed}, until
+    )
+    insert_many(connection, attempts, rows)
+    return handed
+
+
+def _note_fault(services: Services, connection: Connection, delivery: Loaded, error: Exception) -> None:
+    """A row that cannot be read fails alone after a few of these, as it would in a worker."""
+    log.error("delivery_fault", delivery_id=delivery.id, **logs.fault(error))
+    services.meter.count("dispatcher_faults")
+    _, failed = lifecycle.give_back(connection, services.settings, delivery.id, None, is_fault=True)
+    if failed:
+        routing.store(
+            connection, notices.about_failed_delivery(failed, schedule.INTERNAL_ERROR, lifecycle.OUR_ERROR)
+        )

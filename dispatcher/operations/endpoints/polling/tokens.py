@@ -1,0 +1,72 @@
+"""The key that can only poll and acknowledge at one endpoint."""
+
+from datetime import datetime
+
+from sqlalchemy import ColumnElement, Connection, select
+
+from dispatcher.common import clock, tokens
+from dispatcher.common.errors import Conflict
+from dispatcher.db.rows import EXISTING_ENDPOINT, POLL, EndpointRow
+from dispatcher.db.statements import among
+from dispatcher.db.tables import endpoints
+from dispatcher.engine import audit
+from dispatcher.engine.access import Actor, find, visible
+from dispatcher.engine.services import Services
+from dispatcher.operations.accounts import makers
+from dispatcher.operations.endpoints.endpoints import require_unchanged
+from dispatcher.views import PollToken
+
+PREFIX = "dpt"
+_HOLDERS = select(*endpoints.c["id", "customer_id", "poll_digest"]).where(
+    among(endpoints.c.poll_digest, "digests"), endpoints.c.poll_digest.is_not(None), EXISTING_ENDPOINT
+)
+
+
+def require_polled(kind: str) -> None:
+    if kind != POLL:
+        raise Conflict(f"This endpoint's kind is `{kind}`. Add one of the kind `poll`.", code="not_polled")
+
+
+def create(
+    services: Services, actor: Actor, endpoint_id: str, token: str | None = None, seen: datetime | None = None
+) -> PollToken:
+    """It ends the one before. Giving the present `token` again changes nothing."""
+    token = token or tokens.new(PREFIX)
+    with services.database.write() as connection:
+        row = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT, lock=True)
+        actor.require("secrets")
+        require_polled(row.kind)
+        if _holders(services, connection, [token]) == [None]:
+            require_unchanged(row, seen)
+            values = {
+                "poll_digest": tokens.digest(token),
+                "poll_maker": actor.maker,
+                "updated_at": clock.now(),
+            }
+            connection.execute(endpoints.update().where(endpoints.c.id == row.id), values)
+            audit.record(connection, actor, "poll_token.created", customer=row.customer_id, target=row.id)
+    return PollToken(token)
+
+
+def holders(services: Services, given: list[str]) -> list[Actor | None]:
+    with services.database.read() as connection:
+        return _holders(services, connection, given)
+
+
+def _holders(services: Services, connection: Connection, given: list[str]) -> list[Actor | None]:
+    digests = list(map(tokens.digest, given))
+    found = {
+        row.poll_digest: Actor(f"poller:{row.id}", "poller", row.customer_id, endpoint=row.id)
+        for row in connection.execute(_HOLDERS.where(_maker_is_live(services)), {"digests": digests})
+    }
+    return list(map(found.get, digests))
+
+
+def exists(services: Services, actor: Actor, endpoint_id: str) -> bool:
+    its = select(endpoints.c.poll_digest).where(visible(actor, endpoints), endpoints.c.id == endpoint_id)
+    with services.database.read() as connection:
+        return connection.scalar(its.where(_maker_is_live(services))) is not None
+
+
+def _maker_is_live(services: Services) -> ColumnElement[bool]:
+    return makers.is_live(endpoints.c.poll_maker, services.settings.api_key)

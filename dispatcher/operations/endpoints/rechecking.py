@@ -1,0 +1,91 @@
+"""Checks an endpoint's waiting deliveries after its event types, channels or filter have changed.
+
+Each is also checked when it is taken, so none is sent meanwhile. This keeps the log true without waiting
+for that, as at a paused endpoint.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+from sqlalchemy import Connection, select, text, tuple_
+
+from dispatcher.contract.inputs import EndpointChange
+from dispatcher.db.rows import EXISTING_ENDPOINT, EndpointRow, Loaded
+from dispatcher.db.tables import IS_WAITING, deliveries, endpoints
+from dispatcher.engine import audit, endpoint_filters, lifecycle, schedule
+from dispatcher.engine.access import Actor, find
+from dispatcher.engine.endpoint_filters import Interest
+from dispatcher.engine.schedule import Waiting
+from dispatcher.engine.services import Services
+from dispatcher.operations.endpoints import endpoint_settings
+
+SUBSCRIPTION = ("event_types", "channels", "filter")
+CHUNKS_WHILE_CALLER_WAITS = 20
+
+
+class Dropped(NamedTuple):
+    number: int
+    # The backlog was too long to count to its end.
+    may_be_more: bool
+
+
+def is_changed(row: EndpointRow, values: Mapping[str, Any]) -> bool:
+    """By `repr`, since a filter on `true` is not one on `1`."""
+    return any(repr(values[each]) != repr(getattr(row, each)) for each in values.keys() & SUBSCRIPTION)
+
+
+def count_dropped(services: Services, actor: Actor, endpoint_id: str, change: EndpointChange) -> Dropped:
+    """How many waiting deliveries the change would cancel."""
+    values = endpoint_settings.plain_values(change)
+    with services.database.read() as connection:
+        row = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT)
+        actor.require("manage")
+        if not is_changed(row, values):
+            return Dropped(0, False)
+        types, channels, conditions = (values.get(each, getattr(row, each)) for each in SUBSCRIPTION)
+        interest = Interest(types, channels, msgspec.json.encode(conditions or []).decode())
+        number, cursor = 0, ""
+        for _ in range(CHUNKS_WHILE_CALLER_WAITS):
+            chunk, following = _waiting_after(connection, row.id, cursor, interest)
+            number += len(interest.unwanted(chunk))
+            if following is None:
+                return Dropped(number, False)
+            cursor = following
+        return Dropped(number, True)
+
+
+def unfinished(connection: Connection) -> list[str]:
+    return list(connection.scalars(select(endpoints.c.id).where(endpoints.c.recheck_after.is_not(None))))
+
+
+def cancel_some(actor: Actor, endpoint_id: str, connection: Connection) -> bool:
+    """Returns whether to call again. Safe from any number of processes."""
+    its = endpoints.c.id == endpoint_id
+    locking = EndpointRow.select().where(its, endpoints.c.recheck_after.is_not(None))
+    if not (row := EndpointRow.first(connection, locking.with_for_update(key_share=True))):
+        return False
+    interest = endpoint_filters.of(connection, [row])[row.id]
+    chunk, cursor = _waiting_after(connection, row.id, row.recheck_after or "", interest)
+    if count := lifecycle.cancel_unwanted(connection, endpoint_filters.no_longer_wanted(connection, chunk)):
+        action, after = "deliveries.unsubscribed", {"count": count}
+        audit.record(connection, actor, action, customer=row.customer_id, target=row.id, after=after)
+    connection.execute(endpoints.update().where(its), {"recheck_after": cursor})
+    return cursor is not None
+
+
+def _waiting_after(
+    connection: Connection, endpoint_id: str, cursor: str, interest: Interest
+) -> tuple[list[Loaded], str | None]:
+    """A chunk of the endpoint's line, and the cursor for the next unless that was the end."""
+    order, (position, _, delivery_id) = deliveries.c["position", "id"], cursor.partition(" ")
+    later = Waiting.select().where(
+        deliveries.c.endpoint_id == endpoint_id,
+        text(IS_WAITING),
+        tuple_(*order) > (int(position or 0), delivery_id),
+    )
+    found = Waiting.all(connection, later.order_by(*order).limit(lifecycle.CHUNK))
+    chunk = next(interest.chunks((each, each.size) for each in found), [])
+    loaded = schedule.load(connection, [each.id for each in chunk], with_data=bool(interest.tests))
+    is_last = len(chunk) == len(found) < lifecycle.CHUNK
+    return loaded, None if is_last else f"{chunk[-1].position} {chunk[-1].id}"

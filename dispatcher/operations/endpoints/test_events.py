@@ -1,0 +1,70 @@
+"""Sends a test event to one endpoint, whatever it subscribes to."""
+
+from sqlalchemy import Connection
+
+from dispatcher.common.errors import Conflict, Invalid
+from dispatcher.contract import documents
+from dispatcher.contract.inputs import TestEvent
+from dispatcher.db.rows import EXISTING_ENDPOINT, EndpointRow, EventHead
+from dispatcher.db.statements import unindexed
+from dispatcher.db.tables import events
+from dispatcher.engine import audit, routing, schedule
+from dispatcher.engine.access import Actor, find
+from dispatcher.engine.services import Services
+from dispatcher.operations.catalog import catalog, schemas
+from dispatcher.operations.events.events import view_event
+from dispatcher.views import Event
+
+_DEFAULT_DATA = b'{"message":"This is a test event."}'
+
+
+def send(
+    services: Services,
+    actor: Actor,
+    endpoint_id: str,
+    test: TestEvent,
+    once: str | None = None,
+    id_prefix: str = "evt",
+) -> Event:
+    """A second call with the same `once` returns the first one's event."""
+    with services.database.write() as connection:
+        endpoint = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT, lock=True)
+        actor.require("manage")
+        if code := schedule.refusal(endpoint.status):
+            raise Conflict(schedule.REFUSALS[code], code=code)
+        earlier = EventHead.select().where(
+            events.c.idempotency_key == once, unindexed(events.c.customer_id == endpoint.customer_id)
+        )
+        if once and (first := EventHead.first(connection, earlier)):
+            return view_event(first)
+        data = checked_data(connection, actor, test)
+        event = routing.new_event(
+            endpoint.customer_id, test.type, idempotency_key=once, test=True, id_prefix=id_prefix
+        )
+        offer = routing.store(connection, [routing.Draft(event, data, only_to=endpoint_id)])
+        after = {"event": event.id, "type": event.type}
+        audit.record(
+            connection, actor, "endpoint.tested", customer=event.customer, target=endpoint_id, after=after
+        )
+    services.queues.offer(offer)
+    return event
+
+
+def example_for(connection: Connection, actor: Actor, event_type: str) -> bytes:
+    return catalog.example_and_schema(connection, actor, event_type)[0] or _DEFAULT_DATA
+
+
+def checked_data(connection: Connection, actor: Actor, test: TestEvent) -> bytes:
+    example, schema = catalog.example_and_schema(connection, actor, test.type)
+    given = bytes(test.data) or example
+    data = given or _DEFAULT_DATA
+    documents.check_depth(data, "data")
+    if schema:
+        try:
+            schemas.check(schema, documents.parse_exactly(data), test.type, "data")
+        except Invalid as problem:
+            if given:
+                raise
+            detail = "has a schema but no example in the catalog, so its test needs `data`."
+            raise Invalid(detail, code=problem.code, field="type") from None
+    return data

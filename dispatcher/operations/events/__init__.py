@@ -1,0 +1,1 @@
+"""Emitting, finding, explaining and erasing events."""

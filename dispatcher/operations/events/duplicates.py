@@ -1,0 +1,47 @@
+"""Finds the stored events that new ones may repeat, by their ids, idempotency keys and uids."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import Connection
+
+from dispatcher.contract.idempotency import Ledger
+from dispatcher.contract.inputs import NewEvent
+from dispatcher.db.rows import UID_KEY, EventRow
+from dispatcher.db.statements import among
+from dispatcher.db.tables import events
+from dispatcher.engine.access import not_erased
+from dispatcher.operations.events.events import view_event
+from dispatcher.views import Event
+
+# Each by the name of its parameter.
+CONDITIONS = {
+    "own_ids": among(events.c.id, "own_ids"),
+    # The concatenation keeps the planner off the customer's index, which holds their whole log.
+    "keys": among(events.c.idempotency_key, "keys") & among(events.c.customer_id + "", "key_owners"),
+    "uids": events.c.uid.is_not(None) & among(UID_KEY, "uids"),
+}
+_LOOKUPS = {
+    name: EventRow.select().add_columns(not_erased(events)).where(each) for name, each in CONDITIONS.items()
+}
+
+
+def values_of(submitted: Sequence[NewEvent]) -> dict[str, set[str]]:
+    return {
+        "own_ids": {event.id for event in submitted if event.id},
+        "keys": {event.idempotency_key for event in submitted if event.idempotency_key},
+        "key_owners": {event.customer_id for event in submitted if event.idempotency_key},
+        "uids": {f"{event.uid} {event.customer_id}" for event in submitted if event.uid},
+    }
+
+
+def find(connection: Connection, submitted: Sequence[NewEvent]) -> Ledger[Event]:
+    known: Ledger[Event] = Ledger()
+    values = values_of(submitted)
+    for statement in (each for name, each in _LOOKUPS.items() if values[name]):
+        for *fields, is_kept in connection.execute(statement, values).all():
+            row = EventRow(*fields)
+            if is_kept:
+                known.add(view_event(row), row.data)
+            else:  # Its id and key are free again, though a worker has yet to remove it.
+                connection.execute(events.delete().where(events.c.id == row.id))
+    return known

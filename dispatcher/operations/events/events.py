@@ -1,0 +1,163 @@
+"""Reading events, and erasing their payloads."""
+
+from collections.abc import Collection, Sequence
+
+from msgspec import Raw, structs
+from sqlalchemy import Connection, func, null, select
+
+from dispatcher.common import clock, pacing
+from dispatcher.contract.inputs import SYSTEM_CUSTOMER, EventQuery
+from dispatcher.contract.masking import mask_urls_in
+from dispatcher.db import paging
+from dispatcher.db.encrypted import require_readable
+from dispatcher.db.rows import ERASED_RESPONSE, EventHead, EventRow, has_uid
+from dispatcher.db.statements import among, has_name, of_types, rarely_false, unindexed
+from dispatcher.db.tables import attempts, deliveries, event_references, events
+from dispatcher.engine import audit, batches, lifecycle
+from dispatcher.engine.access import Actor, find, find_named, visible
+from dispatcher.engine.services import Services
+from dispatcher.operations.events import verdicts
+from dispatcher.operations.events.lookups import Matches
+from dispatcher.views import Event, EventDetail, Page
+
+_BYTES_AT_ONCE = 4 << 20
+_ERASE_AT_ONCE = 20
+
+
+def get(services: Services, actor: Actor, event_id: str) -> EventDetail:
+    with services.database.read() as connection:
+        row = find(connection, actor, EventRow, event_id)
+        require_readable(row.data)
+        data = row.data or b"null"
+        if row.customer_id == SYSTEM_CUSTOMER:  # An old notice may have yet to be masked.
+            data = mask_urls_in(data.decode()).encode()
+        detail = EventDetail(
+            **structs.asdict(view_event(row)),
+            data=Raw(data),
+            correlation_id=row.correlation_id,
+            verdicts=verdicts.explain(connection, row),
+        )
+    if row.data is not None:
+        audit.record_reading(services, actor, audit.PAYLOAD_READ, row.customer_id, row.id)
+    return detail
+
+
+def list_events(
+    services: Services,
+    actor: Actor,
+    query: EventQuery,
+    *,
+    with_notices: bool = True,
+    types: Sequence[str] | None = None,
+    matches: Matches | None = None,
+) -> Page[Event]:
+    """`matches` stands in for the query's exact `type` and `reference`."""
+    matches = matches or Matches.exactly(query)
+    statement, order = EventHead.select(), [events.c.created_at, events.c.id]
+    broad = [visible(actor, events, query.customer), of_types(events.c.type, matches.types)]
+    narrow = matches.of_event(events.c.id)
+    if matches.events is None and matches.references and len(matches.references) == 1:
+        # Its index has them in order, however many there are.
+        statement, narrow = statement.join(event_references), []
+        broad.append(event_references.c.reference == matches.references[0])
+        order = [event_references.c.created_at, event_references.c.event_id]
+    if not with_notices:
+        broad.append(rarely_false(events.c.customer_id != SYSTEM_CUSTOMER))
+    if types:
+        broad.append(events.c.type.in_(types))
+    if query.channel:
+        broad.append(has_name(events.c.channels, query.channel))
+    if query.since:
+        broad.append(order[0] >= query.since)
+    if query.until:
+        broad.append(order[0] < query.until)
+    statement = statement.where(*([unindexed(*broad), *narrow] if narrow else broad))
+    with services.database.read() as connection:
+        return paging.page(connection, EventHead, statement, order, query, view_event)
+
+
+def named(services: Services, actor: Actor, name: str) -> Event:
+    """By id or by uid, within the actor's customer."""
+    with services.database.read() as connection:
+        return view_event(find_named(connection, actor, EventHead, name))
+
+
+def read_many(
+    services: Services, actor: Actor, event_ids: Sequence[str], *, with_data: bool
+) -> dict[str, tuple[Event, bytes | None]]:
+    """With data, it stops once the first of them add up to a few MiB."""
+    theirs = unindexed(visible(actor, events))
+    with services.database.read() as connection:
+        if with_data:
+            sizing = select(events.c.id, func.length(events.c.data)).where(
+                among(events.c.id, event_ids), theirs
+            )
+            sizes = dict(connection.execute(sizing).all())
+            weighed = ((each, sizes.get(each) or 0) for each in event_ids)
+            event_ids = next(pacing.chunks(weighed, _BYTES_AT_ONCE), [])
+        reading = EventHead.select().add_columns(events.c.data if with_data else null())
+        rows = connection.execute(reading.where(among(events.c.id, event_ids), theirs))
+        return {row.id: (view_event(EventHead(*row[:-1])), row[-1]) for row in rows}
+
+
+def first_with_key(
+    services: Services, actor: Actor, key: str, within: float
+) -> tuple[Event, bytes | None] | None:
+    """The event of the actor's customer that has this idempotency key. An older one gives the key up."""
+    actor.require("emit")
+    its = events.c.idempotency_key == key, events.c.customer_id + "" == actor.customer
+    with services.database.write() as connection:
+        older = events.update().where(*its, unindexed(events.c.created_at < clock.after(-within)))
+        connection.execute(older, {"idempotency_key": None})
+        row = EventRow.first(connection, EventRow.select().where(*its))
+    return (view_event(row), row.data) if row else None
+
+
+def free_uid(services: Services, actor: Actor, uid: str, after: float) -> bool:
+    """Lets a new event take the uid of a message from Svix's API that is `after` seconds old."""
+    actor.require("emit")
+    its = (
+        has_uid(events, [(uid, actor.customer or "")]),
+        unindexed(events.c.created_at < clock.after(-after), events.c.id.startswith("msg_", autoescape=True)),
+    )
+    with services.database.write() as connection:
+        return bool(connection.execute(events.update().where(*its).values(uid=None, former_uid=uid)).rowcount)
+
+
+def erase(services: Services, actor: Actor, event_id: str) -> None:
+    """Removes the payload and all that may quote it, such as responses. The history stays."""
+    with services.database.write() as connection:
+        event = find(connection, actor, EventHead, event_id, lock=True)
+        actor.require("administer")
+        if not event.erased_at:
+            erase_payloads(connection, [event_id])
+            audit.record(connection, actor, "event.erased", customer=event.customer_id, target=event_id)
+
+
+def erase_due(connection: Connection) -> bool:
+    """Returns whether to call again."""
+    due = select(events.c.id).where(events.c.erase_at <= clock.now()).order_by(events.c.erase_at)
+    found = connection.scalars(
+        due.limit(_ERASE_AT_ONCE).with_for_update(key_share=True, skip_locked=True)
+    ).all()
+    if found:
+        erase_payloads(connection, found)
+    return len(found) == _ERASE_AT_ONCE
+
+
+def erase_payloads(connection: Connection, event_ids: Collection[str]) -> None:
+    """The caller has locked the events."""
+    gone = {"data": None, "erased_at": clock.now(), "erase_at": None}
+    connection.execute(events.update().where(among(events.c.id, event_ids)), gone)
+    # First, so that an attempt being recorded either sees the flag or is wiped below.
+    lifecycle.erase(connection, event_ids)
+    its = select(deliveries.c.id).where(among(deliveries.c.event_id, event_ids))
+    transformed = dict.fromkeys(["request_body", "transformed_url", "transformed_headers"])
+    connection.execute(
+        attempts.update().where(attempts.c.delivery_id.in_(its)), transformed | ERASED_RESPONSE
+    )
+    batches.erase_answers(connection, event_ids)
+
+
+def view_event(row: EventHead) -> Event:
+    return row.to(Event, customer=row.customer_id, references=row.references or [])

@@ -1,0 +1,1 @@
+"""What applies to the whole installation."""

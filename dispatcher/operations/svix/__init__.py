@@ -1,0 +1,1 @@
+"""What only Svix's API needs, and importing an account from Svix."""

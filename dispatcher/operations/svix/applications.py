@@ -1,0 +1,150 @@
+"""Customers as Svix's API names them: by an `app_id` that never changes, or by a `uid` that may.
+
+An application's first uid becomes its customer's id, so our own API takes the product's name for it.
+A customer that our own API made has no `app_id`, and its id serves as both names.
+"""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
+from itertools import chain
+from typing import Any
+
+from sqlalchemy import Connection, or_, select
+
+from dispatcher.common import ids
+from dispatcher.common.errors import Conflict, NotFound
+from dispatcher.contract.inputs import SYSTEM_CUSTOMER, PageQuery
+from dispatcher.db import paging, tables
+from dispatcher.db.group_commit import Batcher
+from dispatcher.db.rows import EXISTING_ENDPOINT, CustomerRow
+from dispatcher.db.statements import among
+from dispatcher.engine import customers
+from dispatcher.engine.access import Actor, find, not_erased, visible
+from dispatcher.engine.services import Services
+from dispatcher.views import Customer, Page
+
+_table = tables.customers
+_POSSIBLE_NAME = re.compile(r"[!-~]{1,256}")
+APP_ID = re.compile(r"app_([0-9A-Za-z]{27}|[0-9a-f]{33})")
+_LONGEST_CUSTOMER_ID = 128
+_NAMED = CustomerRow.select().where(
+    or_(*(among(column, "names") for column in _table.c["id", "app_id", "uid"])), not_erased(_table)
+)
+
+
+class Directory:
+    """Concurrent lookups share a statement, so that naming an application adds little to an emit."""
+
+    def __init__(self, services: Services, gather: Callable[[], object] = lambda: None) -> None:
+        self._services = services
+        self._look_up = Batcher(self._read, gather=gather)
+
+    def find(self, actor: Actor, name: str) -> Customer:
+        row = self._look_up([name]).get(name) if _POSSIBLE_NAME.fullmatch(name) else None
+        if row is None or row.id == SYSTEM_CUSTOMER or actor.customer not in (None, row.id):
+            raise NotFound("There is no such application.")
+        return customers.view(row)
+
+    def customer_ids(self, given: Iterable[object]) -> dict[str, str]:
+        """By application id, which our own API takes too. Any other name costs no lookup."""
+        names = {each for each in given if isinstance(each, str) and APP_ID.fullmatch(each)}
+        rows = self._look_up(names) if names else {}
+        return {name: rows[name].id for name in names & rows.keys()}
+
+    def _read(self, calls: list[Collection[str]]) -> list[dict[str | None, CustomerRow]]:
+        with self._services.database.read() as connection:
+            rows = CustomerRow.all(connection, _NAMED, {"names": set(chain.from_iterable(calls))})
+        by_name = {row.uid: row for row in rows} | {row.app_id or row.id: row for row in rows}
+        return [by_name] * len(calls)
+
+
+def create(
+    services: Services, actor: Actor, values: Mapping[str, Any], imported_id: str | None = None
+) -> Customer:
+    """With an `imported_id`, it takes over a customer that our own API made under its uid."""
+    actor.require("emit")  # As a customer exists from its first event.
+    customer, slowed = services.database.transact(partial(_create, actor, values, imported_id))
+    services.queues.nudge(slowed, requeue=True)
+    return customer
+
+
+def revise(
+    services: Services, actor: Actor, customer_id: str, revised: Callable[[Customer], Mapping[str, Any]]
+) -> Customer:
+    """`revised` gets the customer as they are, and returns the values to change."""
+
+    def work(connection: Connection) -> tuple[Customer, Sequence[str]]:
+        row = find(connection, actor, CustomerRow, customer_id, lock=True)
+        actor.require("administer")
+        values = revised(customers.view(row))
+        if (holder := _holder(connection, values.get("uid"))) and holder.id != customer_id:
+            raise _taken(holder)
+        return customers.save(connection, actor, customer_id, values)
+
+    customer, slowed = services.database.transact(work)
+    services.queues.nudge(slowed, requeue=True)
+    return customer
+
+
+def list_applications(
+    services: Services,
+    actor: Actor,
+    query: PageQuery,
+    *,
+    with_endpoints: bool,
+    with_enabled: bool,
+    not_only_at: str | None,
+) -> Page[Customer]:
+    """`not_only_at` is a server's URL. It leaves out those whose endpoints are all there."""
+    statement = CustomerRow.select().where(visible(actor, _table), _table.c.id != SYSTEM_CUSTOMER)
+    theirs = select(tables.endpoints.c.id).where(
+        tables.endpoints.c.customer_id == _table.c.id, EXISTING_ENDPOINT
+    )
+    if with_endpoints:
+        statement = statement.where(theirs.exists())
+    if with_enabled:
+        statement = statement.where(
+            ~theirs.exists() | theirs.where(tables.endpoints.c.status != "disabled").exists()
+        )
+    if not_only_at:
+        elsewhere = theirs.where(~tables.endpoints.c.url.startswith(not_only_at))
+        statement = statement.where(~theirs.exists() | elsewhere.exists())
+    with services.database.read() as connection:
+        order = [_table.c.created_at, _table.c.id]
+        return paging.page(connection, CustomerRow, statement, order, query, customers.view)
+
+
+def _create(
+    actor: Actor, values: Mapping[str, Any], imported_id: str | None, connection: Connection
+) -> tuple[Customer, Sequence[str]]:
+    app_id, uid = imported_id or ids.new("app"), values["uid"]
+    holder = adoptable(connection, uid) if imported_id else _holder(connection, uid)
+    if holder and not imported_id:
+        raise _taken(holder)
+    customer_id = uid if uid and len(uid) <= _LONGEST_CUSTOMER_ID else app_id
+    customer_id = holder.id if holder else customer_id
+    customers.ensure(connection, [customer_id])
+    its = select(_table.c.app_id).where(_table.c.id == customer_id)
+    if connection.scalar(its.with_for_update(key_share=True)):  # The same request, a moment sooner.
+        raise _taken()
+    return customers.save(connection, actor, customer_id, {**values, "app_id": app_id})
+
+
+def adoptable(connection: Connection, uid: str | None) -> CustomerRow | None:
+    """The customer that an imported application with this uid would become."""
+    if (holder := _holder(connection, uid)) and holder.app_id:
+        raise _taken(holder)
+    return holder
+
+
+def _holder(connection: Connection, uid: str | None) -> CustomerRow | None:
+    """An earlier uid that is still a customer's id is taken too, or it would mean another in each API."""
+    if uid == SYSTEM_CUSTOMER:
+        raise _taken()
+    return CustomerRow.first(connection, _NAMED, {"names": [uid]}) if uid else None
+
+
+def _taken(holder: CustomerRow | None = None) -> Conflict:
+    detail = f"already names the customer `{holder.id}`." if holder else "already names another application."
+    return Conflict(detail, code="uid_taken", field="uid")

@@ -1,0 +1,127 @@
+"""Reads a live account through Svix's API. It only ever sends GET."""
+
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+import requests
+import tenacity
+
+from dispatcher.common import clock, tokens
+from dispatcher.common.errors import Forbidden, Misconfigured, NotFound, Unavailable
+from dispatcher.destinations.http.statuses import retry_after
+
+_TIMEOUT = 30
+_TRIES_IN_AN_OUTAGE = 6
+_LONGEST_WAIT = 300
+# Routes that Svix keeps for its own pages may answer 401 to a token that reads all the rest.
+_REFUSED = (Forbidden, Misconfigured)
+
+
+class _List(msgspec.Struct):
+    data: list[dict[str, Any]]
+    done: bool
+    iterator: str | None = None
+
+
+class Account:
+    """Threads may share it, and a 429 to one holds them all."""
+
+    def __init__(self, url: str, token: str) -> None:
+        self._url, self._token = url.rstrip("/").removesuffix("/api/v1"), token
+        self.token_id = "token:" + tokens.digest(f"{self._url} {token}")
+        # By route, for the optional ones that the token may not read.
+        self.refused: dict[str, str] = {}
+        self._local = threading.local()
+        self._quiet_until = 0.0
+
+    def every(self, path: str, **query: str) -> Iterator[dict[str, Any]]:
+        while True:
+            try:
+                page = self.get(path, _List, limit="250", **query)
+            except NotFound as error:
+                if "iterator" in query:  # Or half a list would pass for a server that has none.
+                    raise Forbidden(str(error)) from None
+                raise
+            yield from page.data
+            if page.done or not page.iterator or page.iterator == query.get("iterator"):
+                return
+            query["iterator"] = page.iterator
+
+    def optional(self, owner: str, route: str = "") -> dict[str, Any] | None:
+        """For what not every server, plan or token has. Empty if there is none, and None if it is refused."""
+        try:
+            return dict(self.get(owner + route) or {})
+        except NotFound:
+            return {}
+        except _REFUSED as refusal:
+            self._note(route or owner, refusal)
+            return None
+
+    def optional_list(self, owner: str, route: str = "") -> Iterator[dict[str, Any]]:
+        try:
+            yield from self.every(owner + route)
+        except NotFound:
+            pass
+        except _REFUSED as refusal:
+            self._note(route or owner, refusal)
+
+    def _note(self, route: str, refusal: Exception) -> None:
+        self.refused.setdefault(
+            route, str(refusal) if isinstance(refusal, Forbidden) else "Svix did not show it."
+        )
+
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception_type(Unavailable),
+        wait=tenacity.wait_exponential(multiplier=0.25),
+        stop=tenacity.stop_after_attempt(_TRIES_IN_AN_OUTAGE),
+        reraise=True,
+    )
+    def get(self, path: str, kind: Any = dict[str, Any], **query: str) -> Any:
+        """NotFound stands for anything that this server does not have."""
+        response = self._unthrottled(path, query)
+        if response.status_code == 401:
+            raise Misconfigured(
+                "was refused. Check it, and that --url is its region's.", field="SVIX_AUTH_TOKEN"
+            )
+        if response.status_code in (400, 404, 405, 501):
+            raise NotFound(f"Svix answered {response.status_code} for {path}.")
+        if 400 <= response.status_code < 500:
+            raise Forbidden(f"Svix refused to show {path} ({response.status_code}).")
+        if response.status_code >= 500:
+            raise Unavailable(f"Svix answered {response.status_code} for {path}. Run the import again later.")
+        try:
+            return msgspec.json.decode(response.content, type=kind)
+        except msgspec.DecodeError:
+            raise Misconfigured(f"does not answer as Svix's API does, at {path}.", field="--url") from None
+
+    def _unthrottled(self, path: str, query: dict[str, str]) -> requests.Response:
+        session: requests.Session = vars(self._local).setdefault("session", requests.Session())
+        wait = 0.5
+        while True:
+            while (left := self._quiet_until - time.monotonic()) > 0:
+                time.sleep(left)
+            try:
+                response = session.get(
+                    self._url + (path if "/api/v1/" in path else f"/api/v1{path}"),
+                    params=query,
+                    auth=self._authorize,
+                    timeout=_TIMEOUT,
+                    allow_redirects=False,
+                )
+            except requests.RequestException as error:
+                raise Unavailable(
+                    f"Svix did not answer ({type(error).__name__}). Check --url, and run it again."
+                ) from None
+            if response.status_code != 429:
+                return response
+            wait = min(
+                retry_after(response.headers.get("Retry-After", ""), clock.now()) or wait * 2, _LONGEST_WAIT
+            )
+            self._quiet_until = max(self._quiet_until, time.monotonic() + wait)
+
+    def _authorize(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        request.headers["Authorization"] = f"Bearer {self._token}"
+        return request

@@ -1,1 +1,0 @@
-"""Floor 1: what protects a page, for the sender's sites and the receiver's inbox alike."""

@@ -1,1 +1,0 @@
-"""Floor 1: running as processes on a machine."""

@@ -1,1 +1,0 @@
-"""Floor 2: decisions that need no database and no network."""

@@ -1,0 +1,1 @@
+"""Layer 2: serving HTTP and pages, for the sender and the receiver alike."""

@@ -1,1 +1,0 @@
-"""The SQL database: tables, connections and batching."""

@@ -1,0 +1,170 @@
+"""Runs a transformation within its limits, so that code which loops or crashes delays only its like.
+
+Code that has proved quick has a process to itself. New code is tried in a second, with as little time.
+What needs more moves on to a third, and then to a fourth, each with more time and a lower priority.
+"""
+
+import hashlib
+import threading
+from importlib.util import find_spec
+from itertools import zip_longest
+from typing import NamedTuple
+
+import msgspec
+from cachetools import LRUCache
+
+from dispatcher.common.errors import Invalid
+from dispatcher.contract import urls
+from dispatcher.contract.fields import Headers, Url
+from dispatcher.contract.inputs import MAX_EVENT_BYTES
+from dispatcher.contract.text import storable
+from dispatcher.destinations import credentials
+from dispatcher.destinations.outcomes import TRANSFORMATION_FAILED
+from dispatcher.transform import sandbox
+from dispatcher.transform.sandbox_process import CRASHED, INTERRUPTED, Answer, Lane, Result
+
+MOST_SECONDS = 0.5
+_QUICK_SECONDS, _MEDIUM_SECONDS = 0.005, 0.1
+_LEAST_SECONDS, _SECONDS_A_BYTE = 1e-4, 5e-8
+_METHODS = ("POST", "PUT", "PATCH")
+_ENGINE = ("quickjs", "tree_sitter", "tree_sitter_javascript")
+# Errors that have words of our own. Any other may quote the payload.
+_OWN_WORDS = {
+    CRASHED: CRASHED,
+    sandbox.TOO_LARGE: sandbox.TOO_LARGE,
+    "RangeError: a long number would lose digits": (
+        "a long number would lose digits there. Use BigInt(n) to compute with whole numbers,"
+        " or Number(n.toPrecision(15)) to round it"
+    ),
+    INTERRUPTED: f"it ran for more than {MOST_SECONDS:g} s",
+    "InternalError: out of memory": f"it needed more than {sandbox.MOST_MEMORY >> 20} MiB of memory",
+    # The engine throws this when it has no room left for an error.
+    "null": f"it needed more than {sandbox.MOST_MEMORY >> 20} MiB of memory, or threw null",
+}
+
+
+class Webhook(NamedTuple):
+    url: str
+    body: bytes
+    method: str = "POST"
+    # Those that code set, and the content type of a body that is not JSON.
+    headers: dict[str, str] = {}
+
+
+class Transformed(NamedTuple):
+    """Without a `webhook`, the code cancelled it."""
+
+    webhook: Webhook | None
+    logs: list[str]
+
+
+class Failed(Invalid):
+    code = TRANSFORMATION_FAILED
+    line: int | None = None
+    logs: list[str] = []
+    # Only words of our own and the number of a line of the code, so nothing of the payload.
+    without_quotes = ""
+
+
+class Transformer:
+    def __init__(self, is_allowed: bool) -> None:
+        self.refusal = None
+        if not is_allowed:
+            self.refusal = (
+                "Transformations are turned off. The operator can set DISPATCHER_TRANSFORMATIONS=true."
+            )
+        elif not all(map(find_spec, _ENGINE)):
+            self.refusal = (
+                'Transformations need their engine. The operator can run `pip install ".[transform]"`.'
+            )
+        self._quick, self._new = Lane(_QUICK_SECONDS), Lane(_QUICK_SECONDS)
+        self._medium, self._slow = Lane(_MEDIUM_SECONDS, 5), Lane(MOST_SECONDS, 10)
+        self._costs: LRUCache[bytes, float] = LRUCache(20_000)
+        self._lock = threading.Lock()
+
+    def check(self, owner: str, code: str) -> None:
+        """Raises Failed unless the code loads and declares a handler."""
+        self._run(owner, code, {"only_declares": True}, b"")
+
+    def transform(self, owner: str, code: str, event_type: str, webhook: Webhook) -> Transformed:
+        """Only runs that have the same `owner` and code can ever share an engine."""
+        head = {"url": webhook.url, "type": event_type, "is_text": bool(webhook.headers)}
+        answer, body = self._run(owner, code, head, webhook.body)
+        if answer.cancel:
+            return Transformed(None, answer.logs)
+        try:
+            return Transformed(_checked(answer, body, webhook), answer.logs)
+        except Invalid as problem:
+            raise _failed(Answer(error=str(problem), logs=answer.logs)) from None
+
+    def _run(self, owner: str, code: str, head: dict[str, object], body: bytes) -> Result:
+        if self.refusal:
+            raise Invalid(self.refusal, code="transformations_off")
+        key = hashlib.sha256(f"{owner} {code}".encode()).digest()
+        frames = sandbox.framed(key, code.encode(), msgspec.json.encode(head), body)
+        with self._lock:
+            known = self._costs.get(key)
+        expected = max(known or _QUICK_SECONDS / 2, _LEAST_SECONDS, len(body) * _SECONDS_A_BYTE)
+        sooner = (self._quick if known else self._new, self._medium)
+        lanes = [*(each for each in sooner if each.seconds > expected), self._slow]
+        for lane, following in zip_longest(lanes, lanes[1:]):
+            result = lane.run(frames, expected)
+            spent = min(result.answer.seconds, MOST_SECONDS)
+            if not (following and result.answer.error and spent >= lane.seconds):
+                break
+            # It may be endless, so it waits behind those that are known to end.
+            self._note(key, expected := 0.99 * following.seconds)
+        self._note(key, max(spent, 0.8 * (known or 0)))
+        if result.answer.error is not None:
+            raise _failed(result.answer)
+        return result
+
+    def _note(self, key: bytes, seconds: float) -> None:
+        with self._lock:
+            self._costs[key] = seconds
+
+
+def _failed(answer: Answer) -> Failed:
+    reason = storable(_OWN_WORDS.get(answer.error or "", answer.error or ""), 300).removesuffix(".")
+    start = f"The transformation failed{f' at line {answer.line}' if answer.line else ''}"
+    failed, is_ours = Failed(f"{start}: {reason}."), answer.error in _OWN_WORDS
+    failed.without_quotes = failed.detail if is_ours else f"{start}."
+    failed.line, failed.logs = answer.line, answer.logs
+    return failed
+
+
+def _checked(answer: Answer, body: bytes, before: Webhook) -> Webhook:
+    if len(body) > MAX_EVENT_BYTES:
+        raise Invalid(sandbox.TOO_LARGE)
+    if (method := str(answer.method or "POST").upper()) not in _METHODS:
+        raise Invalid(f"must be one of {', '.join(_METHODS)}", field="method")
+    url, headers = before.url, before.headers
+    try:
+        if answer.url not in (None, url):
+            url = msgspec.convert(answer.url, Url)
+            urls.parse(url)
+        if answer.headers:
+            headers = _checked_headers(msgspec.convert(answer.headers, dict[str, str | bool | None]), headers)
+    except msgspec.ValidationError:
+        raise Invalid(
+            "`url` must be text of up to 2,048 characters, and `headers` up to 20 texts by name"
+        ) from None
+    return Webhook(url, body if answer.is_changed else before.body, method, headers)
+
+
+def _checked_headers(given: dict[str, str | bool | None], before: dict[str, str]) -> dict[str, str]:
+    texts = {
+        name: value if isinstance(value, str) else str(value).lower()
+        for name, value in given.items()
+        if value is not None
+    }
+    by_name = {name: (name, value) for name, value in before.items()}
+    for name, value in msgspec.convert(texts, Headers).items():
+        if name.lower() != "content-type":
+            credentials.check_header_name(name, "headers")
+        if name.lower().startswith("svix-") or not credentials.HEADER_VALUE.fullmatch(value):
+            raise Invalid(
+                "must not be a `svix-` header, and must be ASCII on one line", field=f"headers.{name}"
+            )
+        by_name[name.lower()] = (name, value.strip())
+    return dict(by_name.values())

@@ -1,1 +1,0 @@
-"""Runs customers' JavaScript, in processes that hold nothing and can be killed."""

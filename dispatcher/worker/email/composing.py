@@ -1,0 +1,75 @@
+"""Makes a letter's message: its headers, and the same words as text and as HTML."""
+
+from collections.abc import Sequence
+from email import policy
+from email.headerregistry import Address
+from email.message import EmailMessage
+from email.utils import parseaddr
+from functools import cache
+from urllib.parse import quote
+
+import jinja2
+
+from dispatcher.common import ids
+from dispatcher.common.encryption import Vault
+from dispatcher.common.settings import Settings
+from dispatcher.contract.text import storable
+from dispatcher.engine.alert_rules import News
+from dispatcher.operations.customers.customer_settings import Subscription, unsubscribe_url
+from dispatcher.worker.email import wording
+
+# Mail programs cut a long letter short, and its link to unsubscribe with it.
+_MOST_SECTIONS = 20
+_POLICY = policy.SMTP.clone(cte_type="7bit")
+# At 78 characters, a long link would be folded into encoded words, which mail programs do not follow.
+_UNFOLDED = _POLICY.clone(max_line_length=998)
+
+
+def sender(settings: Settings) -> Address:
+    name, address = parseaddr(settings.mail_from or "")
+    return Address(storable(name or settings.product_name or "", 200), *address.rsplit("@", 1))
+
+
+def compose(
+    settings: Settings, vault: Vault, letter_id: str, reader: Subscription, account: str, news: Sequence[News]
+) -> bytes:
+    """`account` is the customer's name. A letter that is tried again keeps its id and its date."""
+    subject, leaving = wording.subject(news), unsubscribe_url(settings, vault, reader)
+    product, author = settings.product_name, sender(settings)
+    message = EmailMessage(_POLICY)
+    message["Subject"] = storable(f"{product}: {subject}" if product else subject, 500)
+    message["From"] = author
+    message["To"] = reader.address
+    message["Date"] = ids.created_at(letter_id)
+    message["Message-ID"] = f"<{letter_id}@{author.domain}>"
+    message["Auto-Submitted"] = "auto-generated"
+    message["List-Unsubscribe"] = f"<{leaving}>"
+    message["List-Unsubscribe-Post"] = "List-Unsubscribe=One-Click"
+    values = {
+        "subject": subject,
+        "product": product,
+        "logo": settings.product_logo_url,
+        "color": settings.product_color,
+        "account": storable(account, 200),
+        "address": reader.address,
+        "sections": [wording.section(settings, each) for each in wording.in_order(news)[:_MOST_SECTIONS]],
+        "left_out": max(0, len(news) - _MOST_SECTIONS),
+        "link": settings.mail_link
+        and settings.mail_link.replace("{customer}", quote(reader.customer, safe="")),
+        "unsubscribe": leaving,
+    }
+    text, html = (_templates().get_template(f"letter.{kind}").render(values) for kind in ("txt", "html"))
+    message.set_content(text, cte="quoted-printable")
+    message.add_alternative(html, subtype="html", cte="quoted-printable")
+    return message.as_bytes(policy=_UNFOLDED)
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=jinja2.select_autoescape(),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )

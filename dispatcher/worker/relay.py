@@ -1,0 +1,176 @@
+"""Fills endpoints' queues from SQL: first tries, retries and resends alike.
+
+It only reads SQL, so SQL never has to know what Redis holds.
+"""
+
+import math
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from sqlalchemy import Connection, Text, bindparam, cast, func, or_, select, text
+
+from dispatcher.common import clock
+from dispatcher.contract.consuming import MOST_AT_ONCE, Batch
+from dispatcher.db.columns import Timestamp
+from dispatcher.db.database import Database
+from dispatcher.db.isolation import isolating, successes
+from dispatcher.db.records import Record
+from dispatcher.db.rows import IS_SENT_TO, RATE_LIMIT
+from dispatcher.db.statements import among
+from dispatcher.db.tables import IS_WAITING, deliveries, endpoints, events
+from dispatcher.engine import batches, schedule, sending
+from dispatcher.engine.schedule import Waiting
+from dispatcher.engine.services import Services
+from dispatcher.queues.endpoint_queues import WINDOW, Window
+
+_ENDPOINTS_AT_ONCE = 25
+
+_now = bindparam("now", type_=Timestamp())
+_its = deliveries.c.endpoint_id == endpoints.c.id
+_first_due = (
+    select((deliveries.c.id + " " + cast(deliveries.c.size, Text)).label("entry"))
+    .where(_its, schedule.IS_AVAILABLE)
+    .order_by(deliveries.c.next_attempt_at, deliveries.c.position)
+    .limit(WINDOW)
+    .correlate(endpoints)
+    .subquery()
+)
+_next_later = (
+    select(deliveries.c.next_attempt_at)
+    .where(_its, deliveries.c.next_attempt_at > _now)
+    .order_by(deliveries.c.next_attempt_at)
+    .limit(1)
+)
+
+
+class _Line(Record, frozen=True):
+    table = endpoints
+    computed = {
+        # One string for each endpoint, since SQLite has no lateral join.
+        "due": select(func.aggregate_strings(_first_due.c.entry, " ")).scalar_subquery(),
+        "next_at": _next_later.scalar_subquery(),
+        "rate_limit": RATE_LIMIT,
+    }
+
+    id: str
+    customer_id: str
+    version: int
+    rate_limit: float | None
+    max_concurrency: int
+    ordered: bool
+    failed_probes: int | None
+    held_until: datetime | None
+    batch: dict[str, Any] | None
+    batch_limit: int | None
+    batch_limit_ends_at: datetime | None
+    due: str | None
+    next_at: datetime | None
+
+
+class _Head(Waiting, frozen=True):
+    endpoint_id: str
+
+
+_LINES = _Line.select().where(
+    among(endpoints.c.id, "endpoints"), endpoints.c.status == "active", IS_SENT_TO, ~sending.IS_PAUSED
+)
+_HEADS = (
+    select(*_Head.columns())
+    .select_from(endpoints.join(deliveries, deliveries.c.id == schedule.FIRST_IN_LINE))
+    .where(among(endpoints.c.id, "endpoints"))
+)
+_is_test = select(events.c.test).where(events.c.id == deliveries.c.event_id).scalar_subquery()
+_ANY_TEST = select(deliveries.c.id).where(among(deliveries.c.id, "deliveries"), _is_test).limit(1)
+_NEWEST_UNTRIED = (
+    _Head.select()
+    .where(deliveries.c.endpoint_id == bindparam("endpoint"), text(IS_WAITING), deliveries.c.tries == 0)
+    .where(or_(deliveries.c.deliver_at.is_(None), deliveries.c.deliver_at <= _now))
+    .order_by(deliveries.c.position.desc(), deliveries.c.id.desc())
+    .limit(1)
+)
+
+
+def fill_due_queues(services: Services) -> tuple[bool, float | None]:
+    """Returns whether it queued anything, and the seconds until it is needed again, if known."""
+    endpoint_ids, wait = services.queues.take_due(_ENDPOINTS_AT_ONCE)
+    if not endpoint_ids:
+        return False, wait
+    found = isolating(partial(_read_windows, services.database), endpoint_ids)
+    windows = [each for each in successes(found, endpoint_ids, "endpoint_id") if each]
+    if windows:
+        services.queues.enqueue(windows)
+    waits = [window.next_in / 1000 for window in windows if window.next_in is not None]
+    return any(window.due for window in windows), min(waits + ([] if wait is None else [wait]), default=None)
+
+
+def _read_windows(database: Database, endpoint_ids: list[str]) -> list[Window | None]:
+    """None for an endpoint that may not be sent to."""
+    now = clock.now()
+    with database.read() as connection:
+        lines = _Line.all(connection, _LINES, {"endpoints": endpoint_ids, "now": now})
+        heads = {}
+        if ordered := [line.id for line in lines if line.ordered]:
+            heads = {head.endpoint_id: head for head in _Head.all(connection, _HEADS, {"endpoints": ordered})}
+        for line in lines:
+            # Every other probe is the newest event or resend, so a run of rejected events holds up no other.
+            if not line.ordered and line.failed_probes is not None and line.failed_probes % 2:
+                newest = _Head.first(connection, _NEWEST_UNTRIED, {"endpoint": line.id, "now": now})
+                if newest and newest.available_at <= now:
+                    heads[line.id] = newest
+        windows = {line.id: _window(line, heads.get(line.id), now) for line in lines}
+        for line in lines:
+            if line.batch and windows[line.id].due and line.failed_probes is None:
+                _batch_up(connection, line, Batch(**line.batch), windows[line.id])
+    return [windows.get(each) for each in endpoint_ids]
+
+
+def _window(endpoint: _Line, head: _Head | None, now: datetime) -> Window:
+    """With a `head`, that delivery alone may go next."""
+    probing = endpoint.failed_probes is not None
+    due: list[tuple[str, int]] = []
+    size, next_at = WINDOW, None
+    if endpoint.held_until and endpoint.held_until > now:
+        next_at = endpoint.held_until
+    elif head:
+        available_at = head.available_at
+        due, next_at = ([(head.id, head.size)], None) if available_at <= now else ([], available_at)
+    elif not endpoint.ordered:
+        words = (endpoint.due or "").split()
+        due = list(zip(words[::2], map(int, words[1::2]), strict=True))
+        next_at = endpoint.next_at
+        # About two seconds' worth: a longer window would only go stale while it waits.
+        size = 1 if probing else min(WINDOW, math.ceil(2 * (endpoint.rate_limit or WINDOW)))
+    return Window(
+        endpoint=endpoint.id,
+        customer=endpoint.customer_id,
+        version=endpoint.version,
+        interval=1000 / endpoint.rate_limit if endpoint.rate_limit else 0,
+        concurrency=1 if probing or endpoint.ordered else endpoint.max_concurrency,
+        due=due[:size],
+        more=len(due) >= size,
+        probing=probing,
+        next_in=(next_at - now).total_seconds() * 1000 if next_at else None,
+    )
+
+
+def _batch_up(connection: Connection, endpoint: _Line, batch: Batch, window: Window) -> None:
+    """Leaves in the window only the first delivery of each batch that is ripe. Its job takes the rest."""
+    most = batch.max_events * min(window.concurrency, WINDOW, MOST_AT_ONCE // batch.max_events)
+    waiting = schedule.available(connection, endpoint.id, endpoint.ordered, most)
+    window.due, window.more = [], len(waiting) == most
+    while waiting and len(window.due) < window.concurrency:
+        group = batches.fitting(waiting[: batch.max_events], batches.limit_of(endpoint)) or waiting[:1]
+        waiting = waiting[len(group) :]
+        is_full = bool(waiting) or len(group) == batch.max_events
+        wait = batch.max_wait - (clock.now() - min(each.next_attempt_at for each in group)).total_seconds()
+        # A retry or a resend goes when the log says that it will, and someone is watching a test.
+        if (
+            is_full
+            or wait <= 0
+            or any(each.trigger != "first" for each in group)
+            or connection.scalar(_ANY_TEST, {"deliveries": [each.id for each in group]})
+        ):
+            window.due.append((group[0].id, sum(each.size for each in group)))
+        else:
+            window.next_in = min(wait * 1000, window.next_in or math.inf)

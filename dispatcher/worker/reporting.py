@@ -1,0 +1,41 @@
+"""An attempt's one log line, its span, and its share of the metrics and charts."""
+
+from opentelemetry.trace import Span, StatusCode
+
+from dispatcher.common import ids
+from dispatcher.common.logs import log
+from dispatcher.engine import traffic
+from dispatcher.engine.services import Services
+from dispatcher.engine.states import Attempt
+from dispatcher.worker.results import Recorded
+
+
+def report(services: Services, attempt: Attempt, recorded: Recorded | None, span: Span) -> None:
+    delivery, outcome, started = attempt.lease.delivery, attempt.outcome, ids.created_at(attempt.id)
+    fields: dict[str, str | int | None] = {
+        "attempt_id": attempt.id,
+        "delivery_id": delivery.id,
+        "event_id": delivery.event_id,
+        "endpoint_id": delivery.endpoint_id,
+        "customer": delivery.customer_id,
+        "correlation_id": delivery.correlation_id,
+        "type": delivery.type,
+        "trigger": delivery.trigger,
+        "number": delivery.attempt_count + 1,
+        "status_code": outcome.answer.status_code,
+        "error_code": outcome.error_code,
+        "duration_ms": attempt.duration_ms,
+        "delivery_status": recorded.status if recorded else "superseded",
+    }
+    log.info("attempt", **fields)
+    if span.is_recording():
+        span.set_attributes({f"webhook.{name}": value for name, value in fields.items() if value is not None})
+        span.set_status(StatusCode.OK if outcome.is_success else StatusCode.ERROR)
+
+    services.meter.count("dispatcher_attempts", outcome=attempt.decision.result)
+    services.meter.observe("dispatcher_attempt_duration_seconds", attempt.duration_ms / 1000)
+    if delivery.trigger == "first":
+        delay = started - max(delivery.accepted_at, delivery.deliver_at or delivery.accepted_at)
+        services.meter.observe("dispatcher_first_attempt_delay_seconds", delay.total_seconds())
+    if outcome.result != "cancelled":
+        traffic.count(services, delivery.endpoint_id, started, outcome.is_success, attempt.duration_ms)
