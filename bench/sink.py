@@ -30,7 +30,7 @@ _SENT = re.compile(rb'"sent": *([\d.]+)')
 
 
 @dataclass
-class Tally:
+class BufferedCounter:
     count: int = 0
     first: float = 0
     last: float = 0
@@ -39,7 +39,7 @@ class Tally:
     delays: list[float] = field(default_factory=list)
 
 
-tally = Tally()
+tally = BufferedCounter()
 
 
 class Endpoint(asyncio.Protocol):
@@ -60,7 +60,7 @@ class Endpoint(asyncio.Protocol):
         global tally
         kind = path[0]
         if kind == "control":
-            tally = Tally() if path[1] == "reset" else tally
+            tally = BufferedCounter() if path[1] == "reset" else tally
             tally.hanging |= path[1] == "hang"
             body = json.dumps(
                 asdict(tally) if path[1] == "all" else {**vars(tally), "delays": len(tally.delays)}

@@ -21,7 +21,7 @@ from dispatcher.common import clock, ids
 from dispatcher.common.errors import Invalid
 from dispatcher.contract import documents, signing, wire
 from dispatcher.contract.fields import BodyFormat
-from dispatcher.contract.idempotency import Ledger
+from dispatcher.contract.idempotency import IdempotencyIndex
 from dispatcher.contract.inputs import EVENT_OPTIONS, EventBatch, ForCustomer, NewEvent, NewPortalLink
 from dispatcher.outbox import rows, transactions
 from dispatcher.outbox.transactions import Transaction
@@ -69,7 +69,7 @@ def capture() -> Iterator[list[Emitted]]:
     the test.
     """
     emitted: list[Emitted] = []
-    ledger: Ledger[Emitted] = Ledger()
+    ledger: IdempotencyIndex[Emitted] = IdempotencyIndex()
 
     def call(_self: Connection, method: str, path: str, *_: Any, body: bytes = b"", **__: Any) -> Any:
         if (method, path) == ("POST", "/v1/events"):
@@ -90,7 +90,7 @@ def outbox_events(session: Transaction) -> list[Emitted]:
     """The events in the outbox table as `session` sees it, oldest first, with repeats merged."""
     requests = [msgspec.json.encode(rows.read(*row)) for row in transactions.stored(session)]
     emitted: list[Emitted] = []
-    ledger: Ledger[Emitted] = Ledger()
+    ledger: IdempotencyIndex[Emitted] = IdempotencyIndex()
     for event in (documents.decode(each, NewEvent) for each in requests):
         # As in the forwarder, a repeat may have been written at another time.
         if not ledger.repeated_by(msgspec.structs.replace(event, timestamp=None)):
@@ -165,7 +165,9 @@ def _portal_link(customer: str, body: bytes) -> PortalLink:
     return PortalLink(url=f"https://dispatcher.invalid/portal/open?{query}", expires_at=expires_at)
 
 
-def _accept(submitted: list[NewEvent], emitted: list[Emitted], ledger: Ledger[Emitted]) -> list[Event]:
+def _accept(
+    submitted: list[NewEvent], emitted: list[Emitted], ledger: IdempotencyIndex[Emitted]
+) -> list[Event]:
     """All or nothing, like a batch."""
     fresh, accepted = [], []
     with ledger.all_or_nothing():

@@ -6,14 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from dispatcher.common.errors import Unavailable
-from dispatcher.db.group_commit import Batcher
+from dispatcher.db.group_commit import GroupCommit
 from tests.support.waiting import wait_for
 
 
 def run_together(handle, items):
     """Calls a batcher from one thread for each item, holding the first until all are in line."""
     everyone_waits = threading.Event()
-    batcher = Batcher(handle, gather=everyone_waits.wait)
+    batcher = GroupCommit(handle, gather=everyone_waits.wait)
     with ThreadPoolExecutor(len(items)) as pool:
         futures = [pool.submit(batcher, item) for item in items]
         wait_for(lambda: len(batcher._line) == len(items))
@@ -53,10 +53,10 @@ def test_an_outage_fails_the_batch_without_splitting_it():
 INTERRUPTING = """
 from gevent import monkey; monkey.patch_all()
 import gevent, gevent.event, sys
-from dispatcher.db.group_commit import Batcher
+from dispatcher.db.group_commit import GroupCommit
 
 may_finish = gevent.event.Event()
-batcher = Batcher(lambda items: may_finish.wait() and items, limit=1)
+batcher = GroupCommit(lambda items: may_finish.wait() and items, limit=1)
 callers = [gevent.spawn(batcher, number) for number in range(4)]
 gevent.idle()
 callers.pop(int(sys.argv[1])).kill()

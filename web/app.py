@@ -9,10 +9,10 @@ from werkzeug.middleware.proxy_fix import ProxyFix
 
 from dispatcher.common import tracing
 from dispatcher.engine.services import Services
-from dispatcher.operations.accounts.keys import Keyring
+from dispatcher.operations.accounts.keys import ApiKeyAuth
 from dispatcher.operations.endpoints.polling.waiting import Polls
 from dispatcher.operations.events.emitting import Emitter
-from dispatcher.operations.svix.applications import Directory
+from dispatcher.operations.svix.applications import AppLookup
 from dispatcher.web import api, portal, public_catalog, staff, svix
 from dispatcher.web.api import reference
 from dispatcher.web.pages import protection, rendering
@@ -23,8 +23,8 @@ def create_app(services: Services, gather: Callable[[], object] = lambda: None) 
     app = Flask(__package__)
     app.extensions["dispatcher"] = services
     app.extensions["emitter"] = Emitter(services, gather)
-    app.extensions["keyring"] = Keyring(services, gather)
-    app.extensions["directory"] = Directory(services, gather)
+    app.extensions["keyring"] = ApiKeyAuth(services, gather)
+    app.extensions["directory"] = AppLookup(services, gather)
     app.extensions["polls"] = Polls(services, gather)
     if proxies := services.settings.trusted_proxies:
         app.wsgi_app = ProxyFix(app.wsgi_app, x_for=proxies, x_proto=proxies)  # type: ignore[method-assign]
@@ -37,7 +37,7 @@ def create_app(services: Services, gather: Callable[[], object] = lambda: None) 
     app.register_blueprint(public_catalog.blueprint)
     app.register_blueprint(staff.blueprint)
     rendering.install(app)
-    protection.install(app, services.vault)
+    protection.install(app, services.encryptor)
     app.register_error_handler(Exception, rendering.render_problem)
 
     @app.before_request

@@ -5,10 +5,10 @@ from typing import cast
 from flask import current_app
 
 from dispatcher.engine.services import Services
-from dispatcher.operations.accounts.keys import Keyring
+from dispatcher.operations.accounts.keys import ApiKeyAuth
 from dispatcher.operations.endpoints.polling.waiting import Polls
 from dispatcher.operations.events.emitting import Emitter
-from dispatcher.operations.svix.applications import Directory
+from dispatcher.operations.svix.applications import AppLookup
 
 
 def services() -> Services:
@@ -19,12 +19,12 @@ def emitter() -> Emitter:
     return cast(Emitter, current_app.extensions["emitter"])
 
 
-def directory() -> Directory:
-    return cast(Directory, current_app.extensions["directory"])
+def directory() -> AppLookup:
+    return cast(AppLookup, current_app.extensions["directory"])
 
 
-def keyring() -> Keyring:
-    return cast(Keyring, current_app.extensions["keyring"])
+def keyring() -> ApiKeyAuth:
+    return cast(ApiKeyAuth, current_app.extensions["keyring"])
 
 
 def polls() -> Polls:

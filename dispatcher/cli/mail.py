@@ -14,7 +14,7 @@ def mail() -> None:
 def test(address: str) -> None:
     """Send ADDRESS a sample e-mail now, and say what the mail server made of it."""
     from dispatcher.common import clock, ids, tokens
-    from dispatcher.common.encryption import Vault
+    from dispatcher.common.encryption import Encryptor
     from dispatcher.contract import addresses, documents
     from dispatcher.contract.administration import AlertEmails
     from dispatcher.engine.alert_rules import News
@@ -36,8 +36,8 @@ def test(address: str) -> None:
         description="Only a sample: nothing is broken",
     )
     # Under a key of its own, so that the sample's link unsubscribes nobody.
-    vault, reader = Vault([tokens.new("sample")]), Subscription("sample", address)
-    message = composing.compose(settings, vault, ids.new("ltr"), reader, "a sample customer", [news])
+    encryptor, reader = Encryptor([tokens.new("sample")]), Subscription("sample", address)
+    message = composing.compose(settings, encryptor, ids.new("ltr"), reader, "a sample customer", [news])
     with smtp.connected(settings) as server:
         smtp.send(server, settings, address, message)
     click.echo(f"The mail server took an e-mail for {address}.")

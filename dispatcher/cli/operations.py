@@ -70,7 +70,7 @@ def reencrypt() -> None:
     from dispatcher.operations.installation import secret_key
 
     services, actor = operate()
-    done = secret_key.reseal_all(services, actor)
+    done = secret_key.reencrypt_all(services, actor)
     click.echo(
         f"Encrypted the secrets of {done.endpoints:,} endpoints with the first key."
         " The others can be dropped."

@@ -84,7 +84,9 @@ def migrate() -> None:
         with closing(Services(settings)) as services:
             secret_key.require_right_key(services)
             # Briefly, so that a long log does not hold up a release.
-            has_old_rows = not services.database.in_chunks(partial(old_rows.rewrite_some, services.vault), 30)
+            has_old_rows = not services.database.in_chunks(
+                partial(old_rows.rewrite_some, services.encryptor), 30
+            )
     click.echo("The database is up to date." + " Workers will finish masking its old URLs." * has_old_rows)
 
 

@@ -51,7 +51,7 @@ def running(given: Settings) -> Iterator[tuple[Services, Supervisor]]:
             supervisor.start("worker", [*DISPATCHER, "worker"], environment | {"DISPATCHER_WORKER_PORT": ""})
         supervisor.wait_until(lambda: _web_answers(settings))
         if redis_program:
-            supervisor.wait_until(lambda: services.queues.survey().workers == WORKERS)
+            supervisor.wait_until(lambda: services.queues.redis_status().workers == WORKERS)
         yield services, supervisor
 
 

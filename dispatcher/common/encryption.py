@@ -11,7 +11,7 @@ from dispatcher.common.errors import Misconfigured
 _STORAGE = "storage"
 
 
-class Vault:
+class Encryptor:
     def __init__(self, secret_keys: Sequence[str]) -> None:
         self._secret_keys = secret_keys
 
@@ -24,10 +24,10 @@ class Vault:
             )
         return [hmac.digest(key.encode(), purpose.encode(), "sha256") for key in self._secret_keys]
 
-    def seal(self, plain: bytes, purpose: str = _STORAGE) -> str:
+    def encrypt(self, plain: bytes, purpose: str = _STORAGE) -> str:
         return self._cipher(purpose).encrypt(plain).decode()
 
-    def unseal(self, sealed: str) -> bytes:
+    def decrypt(self, sealed: str) -> bytes:
         try:
             return self._cipher(_STORAGE).decrypt(sealed)
         except InvalidToken:
@@ -36,7 +36,7 @@ class Vault:
                 field="DISPATCHER_SECRET_KEY",
             ) from None
 
-    def unseal_recent(self, sealed: str, purpose: str, seconds: int) -> bytes | None:
+    def decrypt_recent(self, sealed: str, purpose: str, seconds: int) -> bytes | None:
         """For what comes back from a browser. None if it is not ours, or is older than `seconds`."""
         padded = sealed + "=" * (-len(sealed) % 4)  # A link does better without.
         try:

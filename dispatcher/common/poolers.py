@@ -26,7 +26,7 @@ def is_in_front(connection: psycopg.Connection[Any]) -> bool:
     return answer != (connection.info.backend_pid,)
 
 
-class Borrower:
+class PooledConnection:
     """Takes over a connection's cursors. `settings` are calls of `set_config` for one transaction."""
 
     def __init__(self, connection: psycopg.Connection[Any], settings: Sequence[str]) -> None:
@@ -59,7 +59,9 @@ class Borrower:
 
 
 class _Cursor(psycopg.Cursor[Any]):
-    def __init__(self, borrower: Borrower, connection: psycopg.Connection[Any], **options: Any) -> None:
+    def __init__(
+        self, borrower: PooledConnection, connection: psycopg.Connection[Any], **options: Any
+    ) -> None:
         super().__init__(connection, **options)
         self._borrower = borrower
 

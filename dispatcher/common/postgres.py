@@ -48,7 +48,7 @@ def _configure(
     if calls and not is_pooled:
         connection.execute(f"SELECT {', '.join(calls)}".encode())
     connection.commit()
-    record.info["borrower"] = poolers.Borrower(connection, calls) if is_pooled else None
+    record.info["borrower"] = poolers.PooledConnection(connection, calls) if is_pooled else None
 
 
 def _leave_standby(connection: Connection[Any] | None, record: ConnectionPoolEntry) -> None:

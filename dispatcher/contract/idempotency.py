@@ -41,7 +41,7 @@ class _Accepted(Protocol):
 E = TypeVar("E", bound=_Accepted)
 
 
-class Ledger(Generic[E]):
+class IdempotencyIndex(Generic[E]):
     """Accepted events, by their keys."""
 
     def __init__(self) -> None:

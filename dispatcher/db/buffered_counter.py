@@ -15,7 +15,7 @@ from dispatcher.db.statements import add_many
 
 FLUSH_SECONDS = 1.0
 # One with counts is kept alive by its timer.
-_ALL: "WeakSet[Tally]" = WeakSet()
+_ALL: "WeakSet[BufferedCounter]" = WeakSet()
 
 
 @atexit.register
@@ -25,7 +25,7 @@ def _flush_all() -> None:
         each.flush()
 
 
-class Tally:
+class BufferedCounter:
     """`table` has a primary key and numeric columns. A killed process loses its last second."""
 
     def __init__(self, database: Database, table: Table) -> None:

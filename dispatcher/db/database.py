@@ -67,12 +67,12 @@ class Database:
             yield connection
 
     @contextmanager
-    def write(self, *, impatient: bool = False) -> Iterator[Connection]:
+    def write(self, *, short_lock_timeout: bool = False) -> Iterator[Connection]:
         """One transaction, synced to disk when the block ends. On SQLite it is the only writer.
 
         On PostgreSQL an `impatient` one hardly waits for a lock, as suits work for many customers at once.
         """
-        with self._outages(), self._begin(impatient) as connection:
+        with self._outages(), self._begin(short_lock_timeout) as connection:
             yield connection
             connection.commit()
 
@@ -80,11 +80,11 @@ class Database:
         """For a write that is one statement on PostgreSQL, where it then needs no BEGIN and no COMMIT."""
         return self.write() if self.is_sqlite else self.read()
 
-    def transact(self, work: Callable[[Connection], T], *, impatient: bool = False) -> T:
+    def transact(self, work: Callable[[Connection], T], *, short_lock_timeout: bool = False) -> T:
         """`write`, run again if it loses a race: `work` must look before it inserts."""
 
         def once() -> T:
-            with self.write(impatient=impatient) as connection:
+            with self.write(short_lock_timeout=short_lock_timeout) as connection:
                 return work(connection)
 
         try:
@@ -130,8 +130,8 @@ class Database:
         for pool in self._pools:
             pool.dispose()
 
-    def _begin(self, impatient: bool) -> Connection:
-        pool = self._impatient if impatient else self._writers
+    def _begin(self, short_lock_timeout: bool) -> Connection:
+        pool = self._impatient if short_lock_timeout else self._writers
         return _lock_sqlite(pool) if self.is_sqlite else pool.connect()
 
     @contextmanager

@@ -26,7 +26,7 @@ from sqlalchemy import (
     func,
 )
 
-from dispatcher.common.encryption import Vault
+from dispatcher.common.encryption import Encryptor
 from dispatcher.common.errors import Conflict
 from dispatcher.common.logs import log
 
@@ -62,24 +62,24 @@ def if_readable(value: T) -> T | None:
 class Cipher:
     """AES-256-GCM. Each value has a key of its own, so no number of them can wear one out."""
 
-    def __init__(self, vault: Vault, is_on: bool) -> None:
-        self._vault, self.is_on = vault, is_on
+    def __init__(self, encryptor: Encryptor, is_on: bool) -> None:
+        self._encryptor, self.is_on = encryptor, is_on
 
     @cached_property
     def _keys(self) -> dict[bytes, bytes]:
         """By header, newest first."""
-        keys = self._vault.keys_for("payloads")
+        keys = self._encryptor.keys_for("payloads")
         return {_MARK + hmac.digest(key, b"name", "sha256")[:3]: key for key in keys}
 
     @cached_property
     def header(self) -> bytes:
         return next(iter(self._keys))
 
-    def seal(self, plain: bytes) -> bytes:
+    def encrypt(self, plain: bytes) -> bytes:
         head = self.header + os.urandom(_SALT_BYTES)
         return head + self._for_value(head).encrypt(_NONCE, plain, None)
 
-    def unseal(self, sealed: bytes) -> bytes:
+    def decrypt(self, sealed: bytes) -> bytes:
         start = _HEADER_BYTES + _SALT_BYTES
         return self._for_value(sealed[:start]).decrypt(_NONCE, memoryview(sealed)[start:], None)
 
@@ -91,7 +91,7 @@ class Cipher:
 CIPHERS: WeakKeyDictionary[Dialect, Cipher] = WeakKeyDictionary()
 
 
-class Sealed(TypeDecorator[Any]):
+class Encrypted(TypeDecorator[Any]):
     impl: Any = LargeBinary
     cache_ok = True
 
@@ -101,14 +101,14 @@ class Sealed(TypeDecorator[Any]):
         cipher = CIPHERS.get(dialect)
         # What only looks encrypted is encrypted too, or reading it would decrypt a stranger's text.
         if value is not None and cipher and (cipher.is_on or self._is_marked(value)):
-            return self._seal(cipher, value)
+            return self._encrypt(cipher, value)
         return value
 
     def process_result_value(self, value: Any, dialect: Dialect) -> Any:
         if value is None or not self._is_marked(value):
             return value
         try:
-            return self._unseal(CIPHERS[dialect], value)
+            return self._decrypt(CIPHERS[dialect], value)
         except (KeyError, ValueError, InvalidTag):
             log.error("value_undecryptable")
             return Unreadable(value)
@@ -116,45 +116,45 @@ class Sealed(TypeDecorator[Any]):
     def _is_marked(self, value: Any) -> bool:
         return isinstance(value, bytes) and value.startswith(_MARK)
 
-    def _seal(self, cipher: Cipher, value: Any) -> Any:
-        return cipher.seal(value)
+    def _encrypt(self, cipher: Cipher, value: Any) -> Any:
+        return cipher.encrypt(value)
 
-    def _unseal(self, cipher: Cipher, value: Any) -> Any:
-        return cipher.unseal(value)
+    def _decrypt(self, cipher: Cipher, value: Any) -> Any:
+        return cipher.decrypt(value)
 
 
-class SealedText(Sealed):
+class EncryptedText(Encrypted):
     impl: Any = Text
     cache_ok = True
 
     def _is_marked(self, value: Any) -> bool:
         return isinstance(value, str) and value.startswith(_TEXT_MARK)
 
-    def _seal(self, cipher: Cipher, value: Any) -> str:
-        return _as_text(cipher.seal(value.encode()))
+    def _encrypt(self, cipher: Cipher, value: Any) -> str:
+        return _as_text(cipher.encrypt(value.encode()))
 
-    def _unseal(self, cipher: Cipher, value: Any) -> Any:
-        return cipher.unseal(base64.b64decode(value.removeprefix(_TEXT_MARK))).decode()
+    def _decrypt(self, cipher: Cipher, value: Any) -> Any:
+        return cipher.decrypt(base64.b64decode(value.removeprefix(_TEXT_MARK))).decode()
 
 
-class SealedJson(SealedText):
+class EncryptedJson(EncryptedText):
     """An object, which is stored as a string while it is encrypted."""
 
     impl = JSON(none_as_null=True)
     cache_ok = True
 
-    def _seal(self, cipher: Cipher, value: Any) -> str:
-        return _as_text(cipher.seal(msgspec.json.encode(value)))
+    def _encrypt(self, cipher: Cipher, value: Any) -> str:
+        return _as_text(cipher.encrypt(msgspec.json.encode(value)))
 
-    def _unseal(self, cipher: Cipher, value: Any) -> Any:
-        return msgspec.json.decode(super()._unseal(cipher, value))
+    def _decrypt(self, cipher: Cipher, value: Any) -> Any:
+        return msgspec.json.decode(super()._decrypt(cipher, value))
 
 
-def is_sealed(column: Column[Any], header: bytes = _MARK) -> ColumnElement[bool]:
+def is_encrypted(column: Column[Any], header: bytes = _MARK) -> ColumnElement[bool]:
     """With a cipher's `header`, by its newest key. Null for a null."""
-    if not isinstance(column.type, SealedText):
+    if not isinstance(column.type, EncryptedText):
         return func.substr(column, 1, len(header), type_=LargeBinary) == header
-    start = '"' * isinstance(column.type, SealedJson) + _as_text(header)
+    start = '"' * isinstance(column.type, EncryptedJson) + _as_text(header)
     return func.substr(cast(column, Text), 1, len(start), type_=Text) == start
 
 

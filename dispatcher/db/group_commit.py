@@ -19,7 +19,7 @@ class _Call(Generic[Item, Result]):
     wake: threading.Lock = field(default_factory=lambda: threading.Lock())
 
 
-class Batcher(Generic[Item, Result]):
+class GroupCommit(Generic[Item, Result]):
     """Calls `handle` with the items that are waiting; it returns a result or an exception for each.
 
     There is no timer and no thread: the first caller in line runs the batch for those behind it, and

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Generic, Protocol, TypeVar
 
 from dispatcher.common.errors import Locked, Overloaded
-from dispatcher.db.group_commit import Batcher
+from dispatcher.db.group_commit import GroupCommit
 
 Item = TypeVar("Item")
 Result = TypeVar("Result", covariant=True)
@@ -28,11 +28,11 @@ class Heavy(Exception):
 
 class Handler(Protocol[Item, Result]):
     def __call__(self, items: list[Item], /, *, is_shared: bool) -> Sequence[Result | Exception]:
-        """In the shared lane it must be impatient with locks, and may answer Heavy."""
+        """In the shared lane it must hardly wait for a lock, and may answer Heavy."""
 
 
 class Lanes(Generic[Item, Result]):
-    """Like Batcher. An item that is heavy or meets a lock goes to its owner's lane, and owners take turns."""
+    """Like GroupCommit. An item that is heavy or meets a lock goes to its owner's lane, and owners take turns."""
 
     def __init__(
         self,
@@ -44,9 +44,9 @@ class Lanes(Generic[Item, Result]):
         weigh: Callable[[Item], float] = lambda _: 1,
     ) -> None:
         self._handle, self._owner, self._weigh = handle, owner, weigh
-        self._shared = Batcher(partial(handle, is_shared=True), limit=limit, weigh=weigh, gather=gather)
+        self._shared = GroupCommit(partial(handle, is_shared=True), limit=limit, weigh=weigh, gather=gather)
         self._lock = threading.Lock()
-        self._own: dict[Hashable, Batcher[Item, Result]] = {}
+        self._own: dict[Hashable, GroupCommit[Item, Result]] = {}
         self._callers: Counter[Hashable] = Counter()
         self._turns = threading.Semaphore(_OWN_LANES_AT_ONCE)
 
@@ -57,7 +57,7 @@ class Lanes(Generic[Item, Result]):
                 return self._shared(item)
         with self._lock:
             if owner not in self._own:
-                self._own[owner] = Batcher(self._take_turn, limit=_OWN_BATCH, weigh=self._weigh)
+                self._own[owner] = GroupCommit(self._take_turn, limit=_OWN_BATCH, weigh=self._weigh)
             self._callers[owner] += 1
         try:
             return self._own[owner](item)

@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.registry import Collector
 from sqlalchemy import Column, Double, MetaData, Table
 
-from dispatcher.db.buffered_counter import Tally
+from dispatcher.db.buffered_counter import BufferedCounter
 from dispatcher.db.columns import Key
 from dispatcher.db.database import Database
 
@@ -30,7 +30,7 @@ def samples_table(name: str, metadata: MetaData) -> Table:
     )
 
 
-class Meter:
+class Metrics:
     """`counters` and `histograms` map each metric's name, without `_total`, to its help text."""
 
     def __init__(
@@ -40,7 +40,7 @@ class Meter:
         self._table = table
         self._counters = counters
         self._histograms = histograms
-        self._tally = Tally(database, table)
+        self._tally = BufferedCounter(database, table)
 
     def count(self, name: str, amount: int = 1, /, **labels: str) -> None:
         """An amount of 0 makes the series exist, so that its first rise shows in a `rate`."""

@@ -35,7 +35,7 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 from sqlalchemy.types import NullType
 
-from dispatcher.db.encrypted import Sealed
+from dispatcher.db.encrypted import Encrypted
 
 # Every row has the same keys.
 Rows = Sequence[Mapping[str, Any]]
@@ -99,8 +99,8 @@ def _sealed(connection: Connection, table: Table, rows: Rows) -> Rows:
 
 
 @cache
-def _sealed_types(table: Table) -> dict[str, Sealed]:
-    return {each.key: each.type for each in table.c if isinstance(each.type, Sealed)}
+def _sealed_types(table: Table) -> dict[str, Encrypted]:
+    return {each.key: each.type for each in table.c if isinstance(each.type, Encrypted)}
 
 
 def _recordset(

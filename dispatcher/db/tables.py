@@ -24,7 +24,7 @@ from sqlalchemy import (
 
 from dispatcher.db.columns import NAMING_CONVENTION, Json, Key, Timestamp, partial_index
 from dispatcher.db.compatibility import compatibility_table
-from dispatcher.db.encrypted import Sealed, SealedJson, SealedText
+from dispatcher.db.encrypted import Encrypted, EncryptedJson, EncryptedText
 from dispatcher.db.metrics import samples_table
 
 metadata = MetaData(naming_convention=NAMING_CONVENTION)
@@ -193,7 +193,7 @@ events = Table(
     Column("created_at", Timestamp, nullable=False),
     Column("erased_at", Timestamp),
     # After those, so that SQLite reads them without walking a large payload. A null is read without that.
-    Column("data", Sealed),
+    Column("data", Encrypted),
     Column("uid", Key),
     Column("channels", Json),
     Column("content_type", Text),
@@ -303,21 +303,21 @@ attempts = Table(
     Column("status_code", Integer),
     Column("error_code", Text),
     Column("error", Text),
-    Column("response_headers", SealedJson),
+    Column("response_headers", EncryptedJson),
     Column("response_truncated", Boolean, nullable=False),
-    Column("response_body", SealedText),
+    Column("response_body", EncryptedText),
     # Whether the body was the event's data alone. Null in rows from revision 0002.
     Column("is_raw", Boolean),
     # Only where a transformation changed them.
     Column("method", Text),
-    Column("request_body", Sealed),
+    Column("request_body", Encrypted),
     # See engine/batches.py.
     Column("batch_size", Integer),
     Column("packed_headers", LargeBinary),
     # These may quote the payload, so they are encrypted and erased with it. The plain columns quote nothing.
-    Column("error_detail", SealedText),
-    Column("transformed_url", SealedText),
-    Column("transformed_headers", SealedJson),
+    Column("error_detail", EncryptedText),
+    Column("transformed_url", EncryptedText),
+    Column("transformed_headers", EncryptedJson),
     # The `webhook-id` of its batch, or empty if that came to no request. See `batches.fill_in_ids`.
     Column("batch_id", Key),
     Index("webhook_attempts_by_delivery", "delivery_id"),

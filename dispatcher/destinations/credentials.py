@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from dispatcher.common import clock
-from dispatcher.common.encryption import Vault
+from dispatcher.common.encryption import Encryptor
 from dispatcher.common.errors import Conflict, Invalid
 from dispatcher.contract import signing
 from dispatcher.contract.fields import AuthMethod
@@ -178,7 +178,7 @@ class Credentials(_Stored, frozen=True, kw_only=True):
             self, legacy=Legacy(given.style, given.header, given.secret, unknown=unknown) if given else None
         )
 
-    def seal(self, vault: Vault) -> str:
+    def encrypt(self, encryptor: Encryptor) -> str:
         names = [name.lower() for name in self.headers]
         names += ["authorization"] if self.userinfo else []
         names += ["authorization"] if self.oauth2 else []
@@ -190,22 +190,22 @@ class Credentials(_Stored, frozen=True, kw_only=True):
             )
         stored = self.together() | {"retiring": [each.together() for each in self.retiring]}
         parts = {name: part.together() for name in _PARTS if (part := getattr(self, name))}
-        return vault.seal(msgspec.json.encode(stored | parts))
+        return encryptor.encrypt(msgspec.json.encode(stored | parts))
 
 
-def unseal(vault: Vault, sealed: str) -> Credentials:
-    return (_unseal_small if len(sealed) < _SMALL else _unseal_large)(vault, sealed)
+def decrypt(encryptor: Encryptor, sealed: str) -> Credentials:
+    return (_unseal_small if len(sealed) < _SMALL else _unseal_large)(encryptor, sealed)
 
 
-def _unseal(vault: Vault, sealed: str) -> Credentials:
-    stored = msgspec.json.decode(vault.unseal(sealed))
+def _decrypt(encryptor: Encryptor, sealed: str) -> Credentials:
+    stored = msgspec.json.decode(encryptor.decrypt(sealed))
     stored["retiring"] = [Retiring.apart(each) for each in stored.get("retiring", ())]
     stored |= {name: kind.apart(stored[name]) for name, kind in _PARTS.items() if stored.get(name)}
     return msgspec.convert(Credentials.apart(stored), Credentials)
 
 
 # Certificates and code can make one 100 kB.
-_unseal_small, _unseal_large = lru_cache(20_000)(_unseal), lru_cache(500)(_unseal)
+_unseal_small, _unseal_large = lru_cache(20_000)(_decrypt), lru_cache(500)(_decrypt)
 
 
 def secret_for(scheme: signing.Scheme, imported: str | None) -> str:

@@ -54,10 +54,10 @@ def permitted(
     scheme: str, answers: tuple[str, ...], allowed: tuple[Network, ...], allow_http: bool
 ) -> Sequence[str]:
     """Those of a name's addresses that may be connected to. Raises Blocked if there are none."""
-    addresses = {answer: ip_address(answer) for answer in answers}
+    addresses = {response: ip_address(response) for response in answers}
     exempt = [
-        answer
-        for answer, address in addresses.items()
+        response
+        for response, address in addresses.items()
         if any((getattr(address, "ipv4_mapped", None) or address) in network for network in allowed)
     ]
     if exempt:

@@ -12,7 +12,7 @@ TRANSFORMATION_CANCELLED = "transformation_cancelled"
 
 
 @dataclass(slots=True)
-class Answer:
+class Response:
     """What the other side said. It is kept for the log, and decides nothing."""
 
     status_code: int | None = None
@@ -46,7 +46,7 @@ class Outcome:
     asks_to_disable: bool = False
     # As the log may show them. Without any, it did not come to a request.
     sent_headers: Mapping[str, str] = field(default_factory=dict)
-    answer: Answer = field(default_factory=Answer)
+    response: Response = field(default_factory=Response)
     # What the log calls the request, unless it was a POST.
     method: str | None = None
     # What a transformation changed, as the log may show it. It is erased with the payload too.

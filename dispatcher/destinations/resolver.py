@@ -27,22 +27,22 @@ def resolve(host: str, timeout: float | None = None) -> tuple[str, ...]:
     if (lookup := _in_progress.get((hub, host))) is None:
         lookup = _in_progress[hub, host] = AsyncResult()
         gevent.spawn(_share_lookup, hub, host)
-    answer = lookup.wait(timeout)
-    if answer is None:
+    response = lookup.wait(timeout)
+    if response is None:
         raise TimeoutError(host)
-    if isinstance(answer, OSError):
-        raise type(answer)(*answer.args)
-    return answer
+    if isinstance(response, OSError):
+        raise type(response)(*response.args)
+    return response
 
 
 def _share_lookup(hub: Hub, host: str) -> None:
     if hub.threadpool.maxsize < MOST_LOOKUPS:
         hub.threadpool.maxsize = MOST_LOOKUPS
-    answer: _Answer = OSError("the look-up could not be started")
+    response: _Answer = OSError("the look-up could not be started")
     try:
-        answer = hub.threadpool.apply(_look_up, (host,))
+        response = hub.threadpool.apply(_look_up, (host,))
     finally:
-        _in_progress.pop((hub, host)).set(answer)
+        _in_progress.pop((hub, host)).set(response)
 
 
 def _look_up(host: str) -> _Answer:

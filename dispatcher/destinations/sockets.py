@@ -70,17 +70,17 @@ def _tunnel(address: str, port: int, settings: Settings, timeout: float | None) 
     try:
         connection.settimeout(timeout)
         connection.sendall("\r\n".join([*lines, "", ""]).encode())
-        with BoundedResponse(connection, method="CONNECT") as answer:
+        with BoundedResponse(connection, method="CONNECT") as response:
             try:
-                answer.begin()
+                response.begin()
             except (ConnectionError, http.client.HTTPException):
                 raise Unavailable("The egress proxy hung up, or does not speak HTTP.") from None
         # Only a challenge is about our credentials. Smokescreen denies a destination with a bare 407.
-        if answer.status == 407 and "proxy-authenticate" in answer.headers:
+        if response.status == 407 and "proxy-authenticate" in response.headers:
             raise Unavailable("The egress proxy refused our credentials.")
-        if answer.status in (403, 407):
-            raise DeniedByProxy(answer.headers.get("x-smokescreen-error") or answer.reason)
-        if answer.status != 200:
+        if response.status in (403, 407):
+            raise DeniedByProxy(response.headers.get("x-smokescreen-error") or response.reason)
+        if response.status != 200:
             raise OSError(errno.EHOSTUNREACH, "the proxy could not connect")
     except BaseException:
         connection.close()

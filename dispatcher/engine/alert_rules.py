@@ -43,7 +43,7 @@ class News(Struct, frozen=True, kw_only=True):
     destination: str = ""
 
 
-class Story(Struct, frozen=True, kw_only=True):
+class AlertState(Struct, frozen=True, kw_only=True):
     condition: Condition = "well"
     changed_at: datetime = clock.EPOCH
     since: datetime = clock.EPOCH
@@ -70,8 +70,13 @@ def expiry_warning(kept_for: timedelta) -> timedelta:
 
 
 def observe(
-    story: Story, condition: Condition, since: datetime, cause: str | None, now: datetime, interval: timedelta
-) -> Story:
+    story: AlertState,
+    condition: Condition,
+    since: datetime,
+    cause: str | None,
+    now: datetime,
+    interval: timedelta,
+) -> AlertState:
     after = replace(story, condition=condition, changed_at=now, since=since, cause=cause or story.cause)
     if condition == "well":
         return after
@@ -88,7 +93,7 @@ def observe(
     )
 
 
-def due_at(story: Story, interval: timedelta) -> datetime:
+def due_at(story: AlertState, interval: timedelta) -> datetime:
     if not story.is_flapping:
         return story.changed_at + moment(interval)
     steady_at = story.changed_at + interval
@@ -96,7 +101,9 @@ def due_at(story: Story, interval: timedelta) -> datetime:
     return min(steady_at, summary_at) if story.outages > 1 else steady_at
 
 
-def tell(story: Story, now: datetime, interval: timedelta) -> tuple[News | None, Story, datetime | None]:
+def tell(
+    story: AlertState, now: datetime, interval: timedelta
+) -> tuple[News | None, AlertState, datetime | None]:
     """For a story that is due: what to write, the story after that, and when it is due again."""
     if story.condition == "mended":
         return None, story, None

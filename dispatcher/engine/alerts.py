@@ -15,12 +15,12 @@ from dispatcher.db.rows import CustomerRow, EndpointHealth, EndpointRow
 from dispatcher.db.statements import upsert
 from dispatcher.db.tables import customers, endpoints
 from dispatcher.engine import alert_rules as rules
-from dispatcher.engine.alert_rules import Condition, News, Story
+from dispatcher.engine.alert_rules import AlertState, Condition, News
 from dispatcher.engine.health import Health
 from dispatcher.engine.states import Attempt
 from dispatcher.views import Certificate, Customer
 
-# Its `state` is a Story. That of any other topic is News, which is told once.
+# Its `state` is a AlertState. That of any other topic is News, which is told once.
 HEALTH = "health"
 # An address follows it. The news is for that reader alone, who was added after the others were told.
 FOR_NEW_READER = "for "
@@ -90,7 +90,14 @@ def note_new_readers(
         cause = None if story.condition == "mended" else story.cause  # Which is from before the change.
         news = News(kind=kind, since=since, at=endpoint.status_since, cause=cause)
         # It has no story if it broke before there was a mail server, and its recovery will need one.
-        _add(connection, after.id, endpoint.id, HEALTH, Story(condition=kind, since=since, told=kind), None)
+        _add(
+            connection,
+            after.id,
+            endpoint.id,
+            HEALTH,
+            AlertState(condition=kind, since=since, told=kind),
+            None,
+        )
         for address in added:
             _add(connection, after.id, endpoint.id, FOR_NEW_READER + address, news, due_at)
 
@@ -125,7 +132,7 @@ def _add(
     customer_id: str,
     endpoint_id: str,
     topic: str,
-    state: News | Story,
+    state: News | AlertState,
     due_at: datetime | None,
 ) -> None:
     """Unless the endpoint has that topic already."""
@@ -135,16 +142,16 @@ def _add(
     )
 
 
-def story_of(connection: Connection, endpoint_id: str, lock: bool = True) -> Story:
+def story_of(connection: Connection, endpoint_id: str, lock: bool = True) -> AlertState:
     its = select(alerts.c.state).filter_by(endpoint_id=endpoint_id, topic=HEALTH)
-    return msgspec.convert(connection.scalar(its.with_for_update() if lock else its) or {}, Story)
+    return msgspec.convert(connection.scalar(its.with_for_update() if lock else its) or {}, AlertState)
 
 
 def _note(
     connection: Connection,
     settings: Settings,
     endpoint: EndpointHealth | EndpointRow,
-    story: Story,
+    story: AlertState,
     condition: Condition,
     since: datetime | None,
     cause: str | None = None,

@@ -72,7 +72,7 @@ def put(services: Services, actor: Actor, customer_id: str, change: CustomerChan
         before = find(connection, actor, CustomerRow, customer_id, lock=True)
         customer, slowed = save(connection, actor, customer_id, asdict(change))
         alerts.note_new_readers(connection, services.settings, before, customer)
-    services.queues.nudge(slowed, requeue=True)
+    services.queues.mark_due(slowed, requeue=True)
     return customer
 
 

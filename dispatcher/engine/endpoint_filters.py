@@ -32,7 +32,7 @@ _STORED = select(
 ).where(among(endpoints.c.id, "endpoints"))
 
 
-class Interest:
+class EndpointFilter:
     def __init__(
         self,
         event_types: list[str] | None = None,
@@ -75,12 +75,12 @@ class Interest:
         ]
 
 
-_EVERYTHING = Interest()
-_known: LRUCache[tuple[str, datetime], Interest] = LRUCache(_KEPT_BYTES, lambda interest: interest.size)
+_EVERYTHING = EndpointFilter()
+_known: LRUCache[tuple[str, datetime], EndpointFilter] = LRUCache(_KEPT_BYTES, lambda interest: interest.size)
 _lock = threading.Lock()
 
 
-def known(endpoint: Subscriber) -> Interest | None:
+def known(endpoint: Subscriber) -> EndpointFilter | None:
     """The key holds the time of the last change, so no process routes by older settings."""
     if not endpoint.is_selective:
         return _EVERYTHING
@@ -88,7 +88,7 @@ def known(endpoint: Subscriber) -> Interest | None:
         return _known.get((endpoint.id, endpoint.updated_at))
 
 
-def of(connection: Connection, subscribers: Iterable[Subscriber]) -> dict[str, Interest]:
+def of(connection: Connection, subscribers: Iterable[Subscriber]) -> dict[str, EndpointFilter]:
     found, missing = {}, []
     for endpoint in subscribers:
         if interest := known(endpoint):
@@ -110,12 +110,12 @@ def no_longer_wanted(connection: Connection, waiting: Iterable[Loaded]) -> list[
     return (interest or _read(connection, [endpoint_id])[endpoint_id]).unwanted(suspects)
 
 
-def _read(connection: Connection, endpoint_ids: Sequence[str]) -> dict[str, Interest]:
+def _read(connection: Connection, endpoint_ids: Sequence[str]) -> dict[str, EndpointFilter]:
     found = dict.fromkeys(endpoint_ids, _EVERYTHING)  # For one whose customer has just been erased.
     for endpoint_id, updated_at, *stored in pacing.paced(
         connection.execute(_STORED, {"endpoints": endpoint_ids}).all()
     ):
-        found[endpoint_id] = Interest(*stored)
+        found[endpoint_id] = EndpointFilter(*stored)
         with _lock:
             _known[endpoint_id, updated_at] = found[endpoint_id]
     return found

@@ -23,7 +23,7 @@ from sqlalchemy import Connection, select
 from dispatcher.common import clock, tokens
 from dispatcher.common.errors import Unavailable
 from dispatcher.contract import urls
-from dispatcher.db.group_commit import Batcher
+from dispatcher.db.group_commit import GroupCommit
 from dispatcher.db.statements import upsert
 from dispatcher.db.tables import customers, grants
 from dispatcher.destinations.credentials import OAuth2
@@ -103,7 +103,7 @@ def forget(connection: Connection, name: str) -> None:
     connection.execute(grants.delete().where(grants.c.id == name))
 
 
-class Grants:
+class OAuthTokens:
     def __init__(self, services: Services, transport: Transport) -> None:
         self._services, self._transport = services, transport
         self._known: LRUCache[tuple[str, bytes, Identity | None], Grant] = LRUCache(5000)
@@ -134,7 +134,7 @@ class Grant:
         )
         self._update = grants.update().where(grants.c.id == self._name)
         self._held = Held()
-        self._one_at_a_time = Batcher(self._renew, limit=math.inf)
+        self._one_at_a_time = GroupCommit(self._renew, limit=math.inf)
         self._renewing_early = threading.Lock()
 
     def token(self, rejected: str | None = None) -> Held:
@@ -146,7 +146,7 @@ class Grant:
             threading.Thread(target=self._renew_early, daemon=False).start()
         return held
 
-    def trial_token(self) -> Held:
+    def dry_run_token(self) -> Held:
         """Asks the token server now, since a stored token says nothing of today's credentials."""
         held = self._shared_or_new(lambda _: False, None, is_trial=True)
         return replace(held, access_token=None) if held.error else held
@@ -262,7 +262,7 @@ class Grant:
             )
 
     def _unsealed(self, sealed: str | None) -> Held:
-        return msgspec.json.decode(self._services.vault.unseal(sealed), type=Held) if sealed else Held()
+        return msgspec.json.decode(self._services.encryptor.decrypt(sealed), type=Held) if sealed else Held()
 
     def _sealed(self, held: Held) -> str:
-        return self._services.vault.seal(msgspec.json.encode(held))
+        return self._services.encryptor.encrypt(msgspec.json.encode(held))

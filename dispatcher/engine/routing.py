@@ -97,11 +97,11 @@ def new_event(
     )
 
 
-class Audience(dict[str, list[Subscription]]):
+class Subscribers(dict[str, list[Subscription]]):
     """The endpoints of some customers, as one statement saw them."""
 
     @classmethod
-    def read(cls, connection: Connection, customer_ids: set[str]) -> "Audience":
+    def read(cls, connection: Connection, customer_ids: set[str]) -> "Subscribers":
         audience = cls({each: [] for each in customer_ids})
         if customer_ids:
             values = {"customers": customer_ids, "now": clock.now()}
@@ -120,7 +120,7 @@ class Audience(dict[str, list[Subscription]]):
 class _Router:
     """Gives the rows of events, and gathers which endpoint gets which."""
 
-    def __init__(self, connection: Connection, audience: Audience, customer_ids: set[str]) -> None:
+    def __init__(self, connection: Connection, audience: Subscribers, customer_ids: set[str]) -> None:
         self._audience = audience
         self._interest_of = endpoint_filters.of(
             connection, (one for each in customer_ids for one in audience[each])
@@ -150,12 +150,12 @@ class _Router:
         return passed_over
 
 
-def store(connection: Connection, drafts: Sequence[Draft], audience: Audience | None = None) -> Offer:
+def store(connection: Connection, drafts: Sequence[Draft], audience: Subscribers | None = None) -> Offer:
     """Returns what to offer the queues once the transaction has committed."""
     if not drafts:
         return Offer([], [], [])
     customer_ids = {draft.event.customer for draft in drafts}
-    audience = audience or Audience.read(connection, customer_ids)
+    audience = audience or Subscribers.read(connection, customer_ids)
     made_at = min(draft.event.created_at for draft in drafts)
     customers.ensure(connection, [each for each in customer_ids if not audience[each]], made_at)
     router = _Router(connection, audience, customer_ids)
@@ -168,7 +168,7 @@ def store(connection: Connection, drafts: Sequence[Draft], audience: Audience | 
 def store_at_once(
     connection: Connection,
     drafts: Sequence[Draft],
-    audience: Audience,
+    audience: Subscribers,
     only_if: ColumnElement[bool],
     values: Mapping[str, Any],
 ) -> Offer | None:

@@ -21,7 +21,7 @@ from dispatcher.destinations.interface import Message
 from dispatcher.destinations.kinds import Destinations
 from dispatcher.destinations.outcomes import TRANSFORMATION_CANCELLED, TRANSFORMATION_FAILED, Outcome
 from dispatcher.destinations.trust import Identity
-from dispatcher.engine.oauth_tokens import Grants
+from dispatcher.engine.oauth_tokens import OAuthTokens
 from dispatcher.engine.services import Services
 from dispatcher.transform.transformer import Failed, Webhook
 
@@ -36,12 +36,12 @@ class Sent(NamedTuple):
 
 
 class Sender:
-    def __init__(self, services: Services, *, is_for_trials: bool = False) -> None:
-        self._is_for_trials = is_for_trials
+    def __init__(self, services: Services, *, is_dry_run: bool = False) -> None:
+        self._is_dry_run = is_dry_run
         self.destinations = Destinations(services.settings)
         http = self.destinations[kinds.DEFAULT]
         assert isinstance(http, Http)
-        self._grants = Grants(services, http.transport)
+        self._grants = OAuthTokens(services, http.transport)
         self._transformer = services.transformer
 
     def send(self, delivery: Loaded, secrets: Credentials, attempt_id: str) -> Sent:
@@ -86,10 +86,10 @@ class Sender:
         assert secrets.oauth2
         identity = Identity.of(delivery.endpoint_id, secrets.tls)
         grant = self._grants.of(delivery.customer_id, secrets.oauth2, identity)
-        held = grant.trial_token() if self._is_for_trials else grant.token()
+        held = grant.dry_run_token() if self._is_dry_run else grant.token()
         if held.access_token is None:
             return held.failure()
-        if self._is_for_trials:  # Its token is new, so another would fare no better.
+        if self._is_dry_run:  # Its token is new, so another would fare no better.
             return send(held.access_token)
         for tries_left in (2, 1, 0):
             outcome = send(held.access_token)
@@ -100,7 +100,7 @@ class Sender:
             rejected, held = held, grant.token(held.access_token)
             if held.access_token is None:  # The log must still show the request that was made.
                 return dataclasses.replace(
-                    held.failure(), sent_headers=outcome.sent_headers, answer=outcome.answer
+                    held.failure(), sent_headers=outcome.sent_headers, response=outcome.response
                 )
             if held.access_token == rejected.access_token:
                 # We did not ask for another so soon, so this token may be at fault and not the event.
@@ -147,7 +147,7 @@ def _note_changes(outcome: Outcome, rendered: Webhook, sent: Webhook) -> None:
     if outcome.disables:  # Its own URL may be well.
         outcome.result, outcome.asks_to_disable = "succeeded" if outcome.is_success else "failed", False
     is_elsewhere = urls.parse(sent.url).origin != urls.parse(rendered.url).origin
-    if outcome.error and is_elsewhere and not outcome.answer.status_code:  # The sentence names the host.
+    if outcome.error and is_elsewhere and not outcome.response.status_code:  # The sentence names the host.
         outcome.error_detail, outcome.error = outcome.error_detail or outcome.error, UNREACHED
 
 
@@ -190,11 +190,11 @@ def redact(outcome: Outcome, message: Message) -> Outcome:
     if message.token:
         private.add(message.token)
     if hidden := private and redaction.never_stored(frozenset(private)):
-        answer = outcome.answer
-        answer.body, outcome.error = (
-            redaction.masked(answer.body, hidden),
+        response = outcome.response
+        response.body, outcome.error = (
+            redaction.masked(response.body, hidden),
             redaction.masked(outcome.error, hidden),
         )
-        answer.headers = redaction.masked_headers(answer.headers, hidden)
+        response.headers = redaction.masked_headers(response.headers, hidden)
         outcome.error_detail = redaction.masked(outcome.error_detail, hidden)
     return outcome

@@ -1,13 +1,13 @@
 """The connections that one process shares among all of its operations."""
 
-from dispatcher.common.encryption import Vault
+from dispatcher.common.encryption import Encryptor
 from dispatcher.common.errors import Misconfigured
 from dispatcher.common.settings import Settings
 from dispatcher.db import tables
-from dispatcher.db.buffered_counter import Tally
+from dispatcher.db.buffered_counter import BufferedCounter
 from dispatcher.db.database import Database
 from dispatcher.db.encrypted import Cipher
-from dispatcher.db.metrics import Meter
+from dispatcher.db.metrics import Metrics
 from dispatcher.queues.connection import unverified
 from dispatcher.queues.endpoint_queues import Queues
 from dispatcher.transform.transformer import Transformer
@@ -35,8 +35,8 @@ class Services:
                 field="REDIS_URL" if settings.database_url else "DATABASE_URL",
             )
         self.settings = settings
-        self.vault = Vault(settings.secret_keys)
-        self.cipher = Cipher(self.vault, settings.encrypt_payloads)
+        self.encryptor = Encryptor(settings.secret_keys)
+        self.cipher = Cipher(self.encryptor, settings.encrypt_payloads)
         self.database = Database(
             settings.database_url,
             # A worker retries by itself.
@@ -50,11 +50,11 @@ class Services:
         redis_url = settings.redis_url if settings.redis_tls_verify else unverified(settings.redis_url)
         self.queues = Queues(redis_url, timeout=5 if for_worker else 0.5)
         self.transformer = Transformer(settings.transformations)
-        self.meter = Meter(self.database, tables.metrics, _COUNTERS, _HISTOGRAMS)
-        self.traffic = Tally(self.database, tables.traffic)
+        self.metrics = Metrics(self.database, tables.metrics, _COUNTERS, _HISTOGRAMS)
+        self.traffic = BufferedCounter(self.database, tables.traffic)
 
     def close(self) -> None:
-        self.meter.flush()
+        self.metrics.flush()
         self.traffic.flush()
         self.database.close()
         self.queues.redis.close()

@@ -121,7 +121,7 @@ def after_attempt(state: State, attempt: Attempt, now: datetime) -> dict[str, An
         "lease_id": None,
         "lease_until": None,
         "last_attempt_at": ids.created_at(attempt.id),
-        "last_status_code": outcome.answer.status_code,
+        "last_status_code": outcome.response.status_code,
         "last_duration_ms": attempt.duration_ms,
         "last_error": outcome.error,
         "replay": state.replay,

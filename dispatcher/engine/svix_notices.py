@@ -43,7 +43,7 @@ def about_attempts(connection: Connection, settled: Sequence[Settled]) -> list[D
             "msgEventId": connection.scalar(select(EVENT_UID).where(events.c.id == delivery.event_id)),
             "lastAttempt": {
                 "id": attempt.id,
-                "responseStatusCode": attempt.outcome.answer.status_code or 0,
+                "responseStatusCode": attempt.outcome.response.status_code or 0,
                 "timestamp": ids.created_at(attempt.id),
             },
         }

@@ -34,7 +34,7 @@ from dispatcher.common import clock
 from dispatcher.common.logs import log
 from dispatcher.contract.inputs import MAX_EVENT_BYTES
 from dispatcher.queues import connection, redis_status
-from dispatcher.queues.redis_status import Survey
+from dispatcher.queues.redis_status import RedisStatus
 
 PREFIX = "webhook-"
 # Always empty. `rq info` finds workers through their queues, and ours serve every endpoint's.
@@ -139,7 +139,7 @@ class Queues:
         }
         self._quiet_until = 0.0
 
-    def nudge(self, endpoint_ids: Iterable[str], *, requeue: bool = False) -> None:
+    def mark_due(self, endpoint_ids: Iterable[str], *, requeue: bool = False) -> None:
         """Tells the relay of new work."""
         if wakes := [Wake(endpoint_id, 0, requeue) for endpoint_id in endpoint_ids]:
             self._tell("wake", wakes)
@@ -167,7 +167,7 @@ class Queues:
         with suppress(RedisError):  # What is left behind is small, and its jobs are dropped when claimed.
             self._run("forget", endpoint_ids)
 
-    def survey(self) -> Survey:
+    def redis_status(self) -> RedisStatus:
         return redis_status.take(self.redis, WORKERS_QUEUE)
 
     def wake(self, wakes: Sequence[Wake]) -> None:

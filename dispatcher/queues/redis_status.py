@@ -13,13 +13,13 @@ from dispatcher.views import RedisFault
 STALLED = "stalled"
 
 
-class Survey(NamedTuple):
+class RedisStatus(NamedTuple):
     workers: int | None = None
     stalled_workers: int = 0
     redis_fault: RedisFault | None = None
 
 
-def take(redis: Redis, workers_queue: str) -> Survey:
+def take(redis: Redis, workers_queue: str) -> RedisStatus:
     registry = WORKERS_BY_QUEUE_KEY % workers_queue
     try:
         # A replica or a full Redis still answers reads, with no workers since none can check in.
@@ -33,6 +33,6 @@ def take(redis: Redis, workers_queue: str) -> Survey:
     except RedisError as error:
         start_afresh(redis)
         if isinstance(error, OutOfMemoryError):
-            return Survey(redis_fault="full")
-        return Survey(redis_fault="read_only" if isinstance(error, ResponseError) else "unreachable")
-    return Survey(len(records) - len(dead), sum(fields[1] == b"1" for fields in records.values()))
+            return RedisStatus(redis_fault="full")
+        return RedisStatus(redis_fault="read_only" if isinstance(error, ResponseError) else "unreachable")
+    return RedisStatus(len(records) - len(dead), sum(fields[1] == b"1" for fields in records.values()))

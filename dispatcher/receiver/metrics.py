@@ -6,7 +6,7 @@ from prometheus_client.core import GaugeMetricFamily
 
 from dispatcher.common import clock
 from dispatcher.db.database import Database
-from dispatcher.db.metrics import Meter
+from dispatcher.db.metrics import Metrics
 from dispatcher.receiver.inbox import Inbox
 from dispatcher.receiver.tables import samples
 
@@ -31,32 +31,32 @@ _BACKLOGS = {"pending": ("backlog", "events that wait"), "dead": ("dead_letters"
 _MAX_TYPES = 200
 
 
-class Metrics:
+class ReceiverMetrics:
     def __init__(self, database: Database, inbox: Inbox, sources: Iterable[str]) -> None:
         counters = {_PREFIX + name: text for name, text in _COUNTERS.items()}
         histograms = {_PREFIX + name: text for name, text in _HISTOGRAMS.items()}
-        self._meter = Meter(database, samples, counters, histograms)
+        self._metrics = Metrics(database, samples, counters, histograms)
         self._inbox = inbox
         self._sources = set(sources)
         self._types: set[str] = set()
 
     def count(self, name: str, source: str, **labels: str) -> None:
-        self._meter.count(_PREFIX + name, source=source, **labels)
+        self._metrics.count(_PREFIX + name, source=source, **labels)
 
     def observe(self, name: str, seconds: float, source: str, event_type: str) -> None:
         if len(self._types) < _MAX_TYPES:
             self._types.add(event_type)
         label = event_type if event_type in self._types else "other"
-        self._meter.observe(_PREFIX + name, seconds, source=source, type=label)
+        self._metrics.observe(_PREFIX + name, seconds, source=source, type=label)
 
     def flush(self) -> None:
-        self._meter.flush()
+        self._metrics.flush()
 
     def render(self) -> bytes:
         for source in self._sources:
             for name in _COUNTERS.keys() - {"rejected"}:
-                self._meter.count(_PREFIX + name, 0, source=source)
-        return self._meter.render(list(self._gauges()))
+                self._metrics.count(_PREFIX + name, 0, source=source)
+        return self._metrics.render(list(self._gauges()))
 
     def _gauges(self) -> Iterator[GaugeMetricFamily]:
         backlogs = self._inbox.backlogs()

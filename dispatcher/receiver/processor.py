@@ -21,7 +21,7 @@ from dispatcher.db.database import Database
 from dispatcher.receiver import failures, rounds, timeouts
 from dispatcher.receiver.claims import Claimed, Claims
 from dispatcher.receiver.inbox import Inbox, insert_new
-from dispatcher.receiver.metrics import Metrics
+from dispatcher.receiver.metrics import ReceiverMetrics
 from dispatcher.receiver.rounds import Round
 from dispatcher.receiver.router import Event, PermanentFailure, Router
 from dispatcher.receiver.settings import InboxSettings
@@ -57,7 +57,7 @@ class Processor:
         self,
         router: Router,
         database: Database,
-        metrics: Metrics,
+        metrics: ReceiverMetrics,
         sources: Iterable[str],
         settings: Settings,
         name: str | None = None,

@@ -21,11 +21,11 @@ from dispatcher.common.logs import fault, log
 from dispatcher.contract.text import storable
 from dispatcher.db import failures
 from dispatcher.db.database import Database
-from dispatcher.db.group_commit import Batcher
+from dispatcher.db.group_commit import GroupCommit
 from dispatcher.receiver import verification
 from dispatcher.receiver.inbox import ID_PREFIX, insert_new
 from dispatcher.receiver.messages import JSON, Rejected, Reply, Request, media_type
-from dispatcher.receiver.metrics import Metrics
+from dispatcher.receiver.metrics import ReceiverMetrics
 from dispatcher.receiver.refusals import Refusals
 from dispatcher.receiver.schemes.base import ANY_TYPE, Limits, derived_id
 from dispatcher.receiver.settings import InboxSettings
@@ -78,7 +78,7 @@ class Route:
         self,
         sources: Mapping[str, Source],
         database: Database,
-        metrics: Metrics,
+        metrics: ReceiverMetrics,
         public_url: str | None,
         watcher: Watcher | None = None,
     ) -> None:
@@ -88,7 +88,7 @@ class Route:
         self._public_url = public_url
         self._watcher = watcher
         self._refusals = Refusals(database)
-        self._store: Batcher[list[Row], set[str]] = Batcher(
+        self._store: GroupCommit[list[Row], set[str]] = GroupCommit(
             self._insert_new,
             limit=64,
             weigh=lambda rows: len(rows) + sum(len(row["body"]) for row in rows) // _BYTES_A_ROW,

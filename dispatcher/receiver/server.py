@@ -14,7 +14,7 @@ from dispatcher.common.settings import Settings
 from dispatcher.db import metrics, migrate
 from dispatcher.receiver import page
 from dispatcher.receiver.inbox import Inbox
-from dispatcher.receiver.metrics import Metrics
+from dispatcher.receiver.metrics import ReceiverMetrics
 from dispatcher.receiver.password import Password
 from dispatcher.receiver.route import Route, Watcher
 from dispatcher.receiver.sources import Source
@@ -32,7 +32,7 @@ class Server:
         self._database = InboxDatabase(None, settings, is_prepared=True)
         self._password = Password(settings.api_key, self._database)
         self._inbox = Inbox(self._database)
-        self._metrics = Metrics(self._database, self._inbox, sources)
+        self._metrics = ReceiverMetrics(self._database, self._inbox, sources)
 
     def run(self) -> None:
         listener = server.listen(self._settings.host, self._settings.port)

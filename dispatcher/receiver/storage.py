@@ -33,9 +33,9 @@ class InboxDatabase(Database):
             yield connection
 
     @contextmanager
-    def write(self, *, impatient: bool = False) -> Iterator[Connection]:
+    def write(self, *, short_lock_timeout: bool = False) -> Iterator[Connection]:
         self.prepare()
-        with super().write(impatient=impatient) as connection:
+        with super().write(short_lock_timeout=short_lock_timeout) as connection:
             yield connection
 
     def prepare(self) -> None:

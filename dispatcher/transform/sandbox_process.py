@@ -27,7 +27,7 @@ _SILENT_SECONDS = 60
 _BATCH_SECONDS = 0.01
 
 
-class Answer(msgspec.Struct, kw_only=True):
+class SandboxReply(msgspec.Struct, kw_only=True):
     """Code can bend the runner, so nothing in it is trusted."""
 
     seconds: float = 0
@@ -42,7 +42,7 @@ class Answer(msgspec.Struct, kw_only=True):
 
 
 class Result(NamedTuple):
-    answer: Answer
+    answer: SandboxReply
     body: bytes = b""
 
 
@@ -55,7 +55,7 @@ class Job:
     result: Result | None = None
 
 
-class Lane:
+class SandboxProcess:
     """`seconds` is the CPU time that a job may have."""
 
     def __init__(self, seconds: float, niceness: int = 0) -> None:
@@ -112,11 +112,11 @@ class Lane:
         while batch:
             try:
                 head, body = (sandbox.read_frame(source, 2 * sandbox.LONGEST_ANSWER) for _ in range(2))
-                batch[0].result = Result(msgspec.json.decode(head, type=Answer), body)
+                batch[0].result = Result(msgspec.json.decode(head, type=SandboxReply), body)
             except (EOFError, ConnectionError, msgspec.DecodeError):
                 process.kill()
                 error = INTERRUPTED if process.wait() == -signal.SIGPROF else CRASHED
-                batch[0].result = Result(Answer(error=error, seconds=math.inf))
+                batch[0].result = Result(SandboxReply(error=error, seconds=math.inf))
                 batch.pop(0).done.release()
                 self._put_back(batch)
                 return False

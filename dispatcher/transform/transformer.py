@@ -21,7 +21,7 @@ from dispatcher.contract.text import storable
 from dispatcher.destinations import credentials
 from dispatcher.destinations.outcomes import TRANSFORMATION_FAILED
 from dispatcher.transform import sandbox
-from dispatcher.transform.sandbox_process import CRASHED, INTERRUPTED, Answer, Lane, Result
+from dispatcher.transform.sandbox_process import CRASHED, INTERRUPTED, Result, SandboxProcess, SandboxReply
 
 MOST_SECONDS = 0.5
 _QUICK_SECONDS, _MEDIUM_SECONDS = 0.005, 0.1
@@ -77,8 +77,8 @@ class Transformer:
             self.refusal = (
                 'Transformations need their engine. The operator can run `pip install ".[transform]"`.'
             )
-        self._quick, self._new = Lane(_QUICK_SECONDS), Lane(_QUICK_SECONDS)
-        self._medium, self._slow = Lane(_MEDIUM_SECONDS, 5), Lane(MOST_SECONDS, 10)
+        self._quick, self._new = SandboxProcess(_QUICK_SECONDS), SandboxProcess(_QUICK_SECONDS)
+        self._medium, self._slow = SandboxProcess(_MEDIUM_SECONDS, 5), SandboxProcess(MOST_SECONDS, 10)
         self._costs: LRUCache[bytes, float] = LRUCache(20_000)
         self._lock = threading.Lock()
 
@@ -95,7 +95,7 @@ class Transformer:
         try:
             return Transformed(_checked(answer, body, webhook), answer.logs)
         except Invalid as problem:
-            raise _failed(Answer(error=str(problem), logs=answer.logs)) from None
+            raise _failed(SandboxReply(error=str(problem), logs=answer.logs)) from None
 
     def _run(self, owner: str, code: str, head: dict[str, object], body: bytes) -> Result:
         if self.refusal:
@@ -124,7 +124,7 @@ class Transformer:
             self._costs[key] = seconds
 
 
-def _failed(answer: Answer) -> Failed:
+def _failed(answer: SandboxReply) -> Failed:
     reason = storable(_OWN_WORDS.get(answer.error or "", answer.error or ""), 300).removesuffix(".")
     start = f"The transformation failed{f' at line {answer.line}' if answer.line else ''}"
     failed, is_ours = Failed(f"{start}: {reason}."), answer.error in _OWN_WORDS
@@ -133,7 +133,7 @@ def _failed(answer: Answer) -> Failed:
     return failed
 
 
-def _checked(answer: Answer, body: bytes, before: Webhook) -> Webhook:
+def _checked(answer: SandboxReply, body: bytes, before: Webhook) -> Webhook:
     if len(body) > MAX_EVENT_BYTES:
         raise Invalid(sandbox.TOO_LARGE)
     if (method := str(answer.method or "POST").upper()) not in _METHODS:

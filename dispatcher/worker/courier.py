@@ -13,10 +13,10 @@ from sqlalchemy import exc
 
 from dispatcher.common import ids, pacing, tracing
 from dispatcher.common.errors import Unavailable, outage_reason
-from dispatcher.db.group_commit import Batcher
+from dispatcher.db.group_commit import GroupCommit
 from dispatcher.db.lanes import Lanes
 from dispatcher.destinations import credentials, outcomes
-from dispatcher.destinations.outcomes import Answer
+from dispatcher.destinations.outcomes import Response
 from dispatcher.engine import batches, endpoint_filters, lifecycle, retry_policy
 from dispatcher.engine.send import Sender
 from dispatcher.engine.services import Services
@@ -49,7 +49,7 @@ class Courier:
         self.sender = Sender(services)
         self._progress = progress
         self._unloadable: set[str] = set()
-        self._load = Batcher(
+        self._load = GroupCommit(
             partial(lifecycle.take, services.database, services.settings.lease), gather=gevent.sleep
         )
         record = partial(results.record, services)
@@ -107,7 +107,7 @@ class Courier:
                 else delivery
             )
             sent = self.sender.send(
-                outgoing, credentials.unseal(services.vault, delivery.credentials), attempt_id
+                outgoing, credentials.decrypt(services.encryptor, delivery.credentials), attempt_id
             )
             outcome = sent.outcome
             if outcome.too_large and lease.companions:
@@ -131,12 +131,12 @@ class Courier:
 
     def _shared_with_companions(self, first: Attempt) -> list[Attempt]:
         """Those with as many tries wait as long, and so go together again."""
-        answer, decisions = first.outcome.answer, {first.lease.delivery.tries: first.decision}
-        body = answer.body and answer.body[:_ANSWER_KEPT_BY_COMPANIONS]
-        brief = Answer(
-            answer.status_code, answer.headers and {}, body, answer.truncated or body != answer.body
+        response, decisions = first.outcome.response, {first.lease.delivery.tries: first.decision}
+        body = response.body and response.body[:_ANSWER_KEPT_BY_COMPANIONS]
+        brief = Response(
+            response.status_code, response.headers and {}, body, response.truncated or body != response.body
         )
-        outcome, shared = replace(first.outcome, answer=brief), []
+        outcome, shared = replace(first.outcome, response=brief), []
         for number, lease in enumerate(first.lease.companions, 1):
             if (tries := lease.delivery.tries) not in decisions:
                 decisions[tries] = retry_policy.decide(outcome, tries + 1, self.services.settings)

@@ -39,7 +39,7 @@ class DeliveryJob(Job):
             is_fault = False
         except Exception as error:
             log.error("delivery_fault", delivery_id=self.claim.delivery, **logs.fault(error))
-            self.courier.services.meter.count("dispatcher_faults")
+            self.courier.services.metrics.count("dispatcher_faults")
             is_fault = True
         finally:
             self.finish_loading()

@@ -80,7 +80,7 @@ def rewrite_old_rows(services: Services) -> float:
     with services.database.read() as connection:
         is_due = old_rows.is_due(connection)
     if is_due:
-        services.database.in_chunks(partial(old_rows.rewrite_some, services.vault))
+        services.database.in_chunks(partial(old_rows.rewrite_some, services.encryptor))
     services.database.in_chunks(batches.fill_in_ids)
     return _RETENTION_EVERY
 

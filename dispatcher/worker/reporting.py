@@ -22,7 +22,7 @@ def report(services: Services, attempt: Attempt, recorded: Recorded | None, span
         "type": delivery.type,
         "trigger": delivery.trigger,
         "number": delivery.attempt_count + 1,
-        "status_code": outcome.answer.status_code,
+        "status_code": outcome.response.status_code,
         "error_code": outcome.error_code,
         "duration_ms": attempt.duration_ms,
         "delivery_status": recorded.status if recorded else "superseded",
@@ -32,10 +32,10 @@ def report(services: Services, attempt: Attempt, recorded: Recorded | None, span
         span.set_attributes({f"webhook.{name}": value for name, value in fields.items() if value is not None})
         span.set_status(StatusCode.OK if outcome.is_success else StatusCode.ERROR)
 
-    services.meter.count("dispatcher_attempts", outcome=attempt.decision.result)
-    services.meter.observe("dispatcher_attempt_duration_seconds", attempt.duration_ms / 1000)
+    services.metrics.count("dispatcher_attempts", outcome=attempt.decision.result)
+    services.metrics.observe("dispatcher_attempt_duration_seconds", attempt.duration_ms / 1000)
     if delivery.trigger == "first":
         delay = started - max(delivery.accepted_at, delivery.deliver_at or delivery.accepted_at)
-        services.meter.observe("dispatcher_first_attempt_delay_seconds", delay.total_seconds())
+        services.metrics.observe("dispatcher_first_attempt_delay_seconds", delay.total_seconds())
     if outcome.result != "cancelled":
         traffic.count(services, delivery.endpoint_id, started, outcome.is_success, attempt.duration_ms)

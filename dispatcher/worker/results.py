@@ -36,7 +36,7 @@ def record(
     """For each, the results by attempt, which lack any whose lease has passed to another."""
     work = partial(_record, services.settings, made)
     try:
-        recorded, offer = services.database.transact(work, impatient=is_shared)
+        recorded, offer = services.database.transact(work, short_lock_timeout=is_shared)
     except exc.DBAPIError as error:
         if len(made) > 1 or not failures.is_of_storage(error):
             raise
@@ -113,15 +113,15 @@ def _record(
 
 def _attempt_row(settled: Settled, is_erased: bool) -> dict[str, Any]:
     attempt = settled.attempt
-    delivery, outcome, answer = attempt.lease.delivery, attempt.outcome, attempt.outcome.answer
+    delivery, outcome, response = attempt.lease.delivery, attempt.outcome, attempt.outcome.response
     url = mask_url(delivery.url)
     with_payload = {
         "request_body": outcome.transformed_body,
         "transformed_url": outcome.transformed_url,
         "transformed_headers": outcome.transformed_headers,
         "error_detail": outcome.error_detail,
-        "response_headers": answer.headers,
-        "response_body": answer.body,
+        "response_headers": response.headers,
+        "response_body": response.body,
     }
     return {
         "id": attempt.id,
@@ -135,9 +135,9 @@ def _attempt_row(settled: Settled, is_erased: bool) -> dict[str, Any]:
         "is_raw": delivery.body_format == "raw",
         "packed_headers": packed_headers.pack(outcome.sent_headers, attempt.id),
         "duration_ms": attempt.duration_ms,
-        "status_code": answer.status_code,
+        "status_code": response.status_code,
         "error_code": outcome.error_code,
         "error": outcome.error,
-        "response_truncated": answer.truncated,
+        "response_truncated": response.truncated,
         **(dict.fromkeys(with_payload) if is_erased else with_payload),
     }

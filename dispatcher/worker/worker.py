@@ -96,9 +96,9 @@ class Worker(BaseWorker):
         steps: list[Callable[[], float]] = [partial(chore, self._services) for chore in chores]
         steps += [self._listen, self._renew_leases, self._report_stalls]
         if self._services.settings.smtp_url:
-            from dispatcher.worker.email.sender import Postman
+            from dispatcher.worker.email.sender import EmailSender
 
-            steps.append(Postman(self._services).do_round)
+            steps.append(EmailSender(self._services).do_round)
         loops = [self._claiming, self._relaying, *(Loop(step, self._on_redis_error) for step in steps)]
         loops.append(self._watched_loop("reconcile", partial(maintenance.reconcile, self._services)))
         loops.append(self._watched_loop("database", self._check_database))
@@ -265,7 +265,7 @@ class Worker(BaseWorker):
         """In SQL too, since a worker that cannot reach Redis cannot say so there."""
         before, self._stalled = self._stalled, self.progress.stalled()
         if self._stalled:
-            self._services.meter.count("dispatcher_stalled_seconds")
+            self._services.metrics.count("dispatcher_stalled_seconds")
         if self._stalled != before:
             self._beaten_at = -math.inf
             log.warning(

@@ -11,7 +11,7 @@ from sqlalchemy import select
 from dispatcher.common import clock
 from dispatcher.db import tables
 from dispatcher.destinations.credentials import OAuth2
-from dispatcher.engine.oauth_tokens import Grants
+from dispatcher.engine.oauth_tokens import OAuthTokens
 from dispatcher.engine.send import Sender
 from tests.extras.issuer import Issuer, statuses
 from tests.integration import ONE_DATABASE
@@ -44,7 +44,7 @@ def test_a_burst_asks_once_and_once_more_after_a_401(customer, sink, fields):
 def test_a_token_is_renewed_before_it_expires(stack, customer, sink, monkeypatch):
     issuer, start = Issuer(sink), clock.now()
     customer.endpoint(issuer.hook)
-    grants = Grants(stack.services, Sender(stack.services).destinations["http"].transport)
+    grants = OAuthTokens(stack.services, Sender(stack.services).destinations["http"].transport)
     grant = grants.of(customer.id, OAuth2(**issuer.settings, auth_method="client_secret_basic"), None)
     grant.token()
     monkeypatch.setattr(clock, "now", lambda: start + timedelta(seconds=3590))
@@ -56,7 +56,7 @@ def test_a_token_is_renewed_before_it_expires(stack, customer, sink, monkeypatch
 def test_a_token_serves_until_its_end_while_renewals_fail(stack, customer, sink, monkeypatch):
     issuer, start = Issuer(sink), clock.now()
     customer.endpoint(issuer.hook)
-    grants = Grants(stack.services, Sender(stack.services).destinations["http"].transport)
+    grants = OAuthTokens(stack.services, Sender(stack.services).destinations["http"].transport)
     saved = issuer.settings | {"auth_method": "client_secret_basic", "refresh_token": issuer.refresh_token}
 
     def token_after(seconds, rejected=None, **changed):
@@ -127,11 +127,11 @@ def test_a_token_that_dies_just_after_a_refused_event_fails_nothing(start_stack,
 
 def make_due(stack, customer):
     """Brings the stored token to the last part of its life, for workers that start afterwards."""
-    vault, theirs = stack.services.vault, tables.grants.c.customer_id == customer.id
+    encryptor, theirs = stack.services.encryptor, tables.grants.c.customer_id == customer.id
     with stack.services.database.write() as connection:
-        held = json.loads(vault.unseal(connection.scalar(select(tables.grants.c.tokens).where(theirs))))
+        held = json.loads(encryptor.decrypt(connection.scalar(select(tables.grants.c.tokens).where(theirs))))
         due = json.dumps(held | {"renew_at": clock.now().isoformat()}).encode()
-        connection.execute(tables.grants.update().where(theirs).values(tokens=vault.seal(due)))
+        connection.execute(tables.grants.update().where(theirs).values(tokens=encryptor.encrypt(due)))
 
 
 def test_deliveries_do_not_wait_for_an_early_renewal_but_a_stopping_worker_does(start_stack, sink):

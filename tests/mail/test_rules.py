@@ -9,7 +9,7 @@ START, INTERVAL, MINUTE = datetime(2026, 1, 1, tzinfo=UTC), timedelta(minutes=30
 
 def letters(*changes):
     """Each change is a minute and a condition. Each letter is its minute, kind and count of outages."""
-    story, due_at, told = alert_rules.Story(), None, []
+    story, due_at, told = alert_rules.AlertState(), None, []
     for minute, condition in [*changes, (10**6, None)]:
         now = START + minute * MINUTE
         while due_at and due_at <= now:

@@ -13,7 +13,9 @@ from tests.support.waiting import wait_for
 
 
 def leaving(stack, customer, address):
-    url = unsubscribe_url(stack.services.settings, stack.services.vault, Subscription(customer.id, address))
+    url = unsubscribe_url(
+        stack.services.settings, stack.services.encryptor, Subscription(customer.id, address)
+    )
     return url.removeprefix(stack.url)
 
 

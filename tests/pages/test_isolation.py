@@ -134,7 +134,9 @@ def test_read_only_visitors_see_pages_but_change_nothing(site, stack, staff_as, 
 def csrf_token_of(stack, customer):
     """A read-only page has no form, so this is the token that one would carry."""
     session = tokens.digest(f"forms of {customer.id} customer_viewer portal:{customer.id}")
-    return URLSafeTimedSerializer(stack.services.vault.keys_for("csrf")[0], "wtf-csrf-token").dumps(session)
+    return URLSafeTimedSerializer(stack.services.encryptor.keys_for("csrf")[0], "wtf-csrf-token").dumps(
+        session
+    )
 
 
 def test_a_stranger_gets_into_no_page_and_every_answer_has_a_strict_policy(stack, customer, sink, rules):

@@ -113,7 +113,7 @@ def queries(stack):
         deliveries.get(services, SYSTEM, known.id)
         stats.of_endpoint(services, SYSTEM, known.endpoint, StatsQuery())
         Emitter(services).emit(SYSTEM, NewEvent(customer="c7", type="a", data=Raw(b"1"), idempotency_key="k"))
-        services.queues.nudge([known.endpoint], requeue=True)
+        services.queues.mark_due([known.endpoint], requeue=True)
         reconciler.sweep(services)
         relay.fill_due_queues(services)
         lifecycle.take(services.database, 60, [known.id])

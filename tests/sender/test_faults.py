@@ -103,7 +103,7 @@ def test_losing_redis_loses_nothing_and_keeps_the_limits(start_stack, sink, faul
         stack.api.get("/readyz", expect=200)
         stack.redis.start()
     bystander.delivery(bystander.emit(), status="succeeded")
-    wait_for(lambda: stack.services.queues.survey().workers == 2)
+    wait_for(lambda: stack.services.queues.redis_status().workers == 2)
     later.set()
     all_arrived_once(customer, hook, events)
     assert hook.most_in_flight == 2
@@ -164,7 +164,7 @@ def test_sigterm_drains_without_a_duplicate(start_stack, sink):
     hook.release()
     assert stack.workers[0].popen.wait(30) == 0
     assert len(hook.requests) == len(customer.deliveries(status="succeeded")) == 4
-    assert stack.services.queues.survey().workers == 0
+    assert stack.services.queues.redis_status().workers == 0
     stack.add_workers()
     all_arrived_once(customer, hook, events)
 

@@ -49,7 +49,9 @@ def test_what_a_newer_release_stored_is_kept_and_never_sent_without(start_stack,
     def stored():
         with services.database.read() as connection:
             return json.loads(
-                services.vault.unseal(connection.scalar(select(tables.endpoints.c.credentials).where(its)))
+                services.encryptor.decrypt(
+                    connection.scalar(select(tables.endpoints.c.credentials).where(its))
+                )
             )
 
     future = {
@@ -57,7 +59,7 @@ def test_what_a_newer_release_stored_is_kept_and_never_sent_without(start_stack,
         "legacy": {"style": "github", "header": "X", "secret": "s", "new": 1},
     }
     retiring = {"secret": with_token["secret"] + "old", "until": "2999-01-01T00:00:00Z", "new": 2}
-    sealed = services.vault.seal(json.dumps(stored() | future | {"retiring": [retiring]}).encode())
+    sealed = services.encryptor.encrypt(json.dumps(stored() | future | {"retiring": [retiring]}).encode())
     with services.database.write() as connection:
         connection.execute(tables.endpoints.update().where(its), {"credentials": sealed})
         connection.execute(

@@ -62,5 +62,5 @@ def _count_rejection(response: Response) -> Response:
         "api.emit_batch",
         "svix.create_message",
     ):
-        services().meter.count("dispatcher_events", result="rejected")
+        services().metrics.count("dispatcher_events", result="rejected")
     return response

@@ -24,7 +24,7 @@ class ProblemDocument(msgspec.Struct, kw_only=True, omit_defaults=True):
 def as_problem(error: Exception) -> Problem:
     """Whatever a request raised. A bug is logged, and the caller learns only its id."""
     if isinstance(error, SHED):
-        services().meter.count("dispatcher_shed", reason=error.code)
+        services().metrics.count("dispatcher_shed", reason=error.code)
     if isinstance(error, Problem) and error.status != 500:
         return error
     if isinstance(error, HTTPException) and error.code and error.code < 500:

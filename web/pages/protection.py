@@ -9,7 +9,7 @@ from flask.sessions import SecureCookieSession, SessionInterface, SessionMixin
 from itsdangerous import BadData, URLSafeTimedSerializer
 
 from dispatcher.common import tokens
-from dispatcher.common.encryption import Vault
+from dispatcher.common.encryption import Encryptor
 from dispatcher.common.errors import Forbidden
 from dispatcher.serving import csrf, headers
 from dispatcher.web.context import services
@@ -29,10 +29,10 @@ class _Unsaved(SessionInterface):
         pass
 
 
-def install(app: Flask, vault: Vault) -> None:
+def install(app: Flask, encryptor: Encryptor) -> None:
     app.session_interface = _Unsaved()
     # itsdangerous signs with its last key. A form lasts as long as its session.
-    app.config.update(WTF_CSRF_SECRET_KEY=vault.keys_for("csrf")[::-1], WTF_CSRF_TIME_LIMIT=None)
+    app.config.update(WTF_CSRF_SECRET_KEY=encryptor.keys_for("csrf")[::-1], WTF_CSRF_TIME_LIMIT=None)
     app.after_request(_add_headers)
 
 
@@ -43,7 +43,7 @@ def bind_forms_to(visitor: str) -> None:
 
 def session_secret(purpose: str) -> str:
     """The same whenever it is asked with one cookie, in any process, and unguessable to anyone else."""
-    key = services().vault.keys_for("session secrets")[0]
+    key = services().encryptor.keys_for("session secrets")[0]
     return hmac.digest(key, f"{g.session_token} {purpose}".encode(), "sha256").hex()
 
 

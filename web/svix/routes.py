@@ -18,7 +18,7 @@ from dispatcher.operations.accounts import portal_links
 from dispatcher.operations.endpoints import endpoints
 from dispatcher.operations.events import events
 from dispatcher.operations.svix import idempotent_responses
-from dispatcher.operations.svix.idempotent_responses import Answer
+from dispatcher.operations.svix.idempotent_responses import StoredResponse
 from dispatcher.operations.svix.shapes.inputs import ApplicationIn, ApplicationPatch, EndpointUpdate
 from dispatcher.views import Endpoint
 from dispatcher.web.api.routes import bearer_token, idempotency_key, read_body, read_query
@@ -105,7 +105,7 @@ def _serve(declared: _Route, **names: Any) -> Response:
     return Response(answer.body, answer.status, content_type="application/json")
 
 
-def _answer(declared: _Route, actor: Actor, names: dict[str, Any]) -> Answer:
+def _answer(declared: _Route, actor: Actor, names: dict[str, Any]) -> StoredResponse:
     hints = declared.hints
     if "app" in names:
         names["app"] = directory().find(actor, names["app"])
@@ -130,7 +130,7 @@ def _answer(declared: _Route, actor: Actor, names: dict[str, Any]) -> Answer:
         names["key"] = idempotency_key()
     result = declared.view(actor, **{name: value for name, value in names.items() if name in hints})
     body = b"" if result is None else msgspec.json.encode(result)
-    return Answer(g.get("status", declared.status), body, g.concerns)
+    return StoredResponse(g.get("status", declared.status), body, g.concerns)
 
 
 @blueprint.get("/health", strict_slashes=False)

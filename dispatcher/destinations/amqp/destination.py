@@ -63,7 +63,7 @@ class _Link:
         self._published += len(messages)
         returned = set()
         while unconfirmed:
-            answer = self._receive()
+            response = self._receive()
             if self._blockage:
                 said = f"{self._blockage}; this message may still arrive"
                 yield from (
@@ -71,15 +71,15 @@ class _Link:
                     for each in unconfirmed.values()
                 )
                 return
-            if isinstance(answer, ContentHeader):  # Of a message that comes back, before its confirmation.
-                returned.add(answer.properties.message_id)
-            elif isinstance(answer, Basic.Ack | Basic.Nack):
-                last = answer.delivery_tag
+            if isinstance(response, ContentHeader):  # Of a message that comes back, before its confirmation.
+                returned.add(response.properties.message_id)
+            elif isinstance(response, Basic.Ack | Basic.Nack):
+                last = response.delivery_tag
                 for tag in [
-                    each for each in unconfirmed if each == last or (answer.multiple and each < last)
+                    each for each in unconfirmed if each == last or (response.multiple and each < last)
                 ]:
                     event_id = unconfirmed.pop(tag)
-                    yield event_id, _outcome(answer, is_returned=event_id in returned)
+                    yield event_id, _outcome(response, is_returned=event_id in returned)
 
     def close(self) -> None:
         if self._wire:
@@ -127,29 +127,31 @@ class _Link:
         self._wire.send(b"".join(frame.marshal(each, channel) for each in frames))
 
     def _expect(self, kind: type[T]) -> T:
-        while isinstance(answer := self._receive(), Heartbeat):
+        while isinstance(response := self._receive(), Heartbeat):
             pass
-        if not isinstance(answer, kind):
+        if not isinstance(response, kind):
             raise Unintelligible
-        return answer
+        return response
 
     def _receive(self) -> Any:
         assert self._wire
         head = self._wire.read(_FRAME_HEAD)
         rest = self._wire.read((frame.frame_parts(head)[2] or 0) + _FRAME_END)
         with decoding():
-            answer = frame.unmarshal(head + rest)[2]
-        if isinstance(answer, Connection.Close | Channel.Close):
-            raise _refused(answer)
-        if isinstance(answer, Connection.Blocked | Connection.Unblocked):
-            self._blockage = (answer.reason or "blocked") if isinstance(answer, Connection.Blocked) else ""
-        return answer
+            response = frame.unmarshal(head + rest)[2]
+        if isinstance(response, Connection.Close | Channel.Close):
+            raise _refused(response)
+        if isinstance(response, Connection.Blocked | Connection.Unblocked):
+            self._blockage = (
+                (response.reason or "blocked") if isinstance(response, Connection.Blocked) else ""
+            )
+        return response
 
 
-def _outcome(answer: Any, *, is_returned: bool) -> Outcome:
+def _outcome(response: Any, *, is_returned: bool) -> Outcome:
     if is_returned:
         return rejections.outcome(rejections.UNROUTABLE, "exchange", "")
-    if isinstance(answer, Basic.Nack):
+    if isinstance(response, Basic.Nack):
         return rejections.outcome(rejections.THROTTLED, "queue", "the broker rejected the message")
     return confirmed("The broker confirmed it.")
 

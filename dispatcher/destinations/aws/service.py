@@ -19,7 +19,7 @@ from dispatcher.destinations.failures import Failure
 from dispatcher.destinations.http.request import USUAL_HEADERS, Request
 from dispatcher.destinations.http.transport import Reply, Transport
 from dispatcher.destinations.interface import Message
-from dispatcher.destinations.outcomes import Answer, Outcome
+from dispatcher.destinations.outcomes import Outcome, Response
 from dispatcher.destinations.trust import Identity
 
 # Errors come as JSON or as XML.
@@ -61,7 +61,7 @@ class Service(ABC):
         else:
             is_stored = reply.status == 200 and self.confirms(reply, message)
             outcome = Outcome("succeeded") if is_stored else self._refusal(reply)
-            outcome.answer = Answer(*reply)
+            outcome.response = Response(*reply)
         outcome.method, outcome.sent_headers = signed.method, signed.logged_headers
         return outcome
 

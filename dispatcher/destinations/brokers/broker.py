@@ -8,12 +8,12 @@ from typing import Protocol
 import gevent
 
 from dispatcher.common.settings import Settings
-from dispatcher.db.group_commit import Batcher
+from dispatcher.db.group_commit import GroupCommit
 from dispatcher.destinations import failures, rejections
 from dispatcher.destinations.brokers.wire import Dialer, Unintelligible
 from dispatcher.destinations.egress import Blocked
 from dispatcher.destinations.interface import Message
-from dispatcher.destinations.outcomes import Answer, Outcome
+from dispatcher.destinations.outcomes import Outcome, Response
 from dispatcher.destinations.trust import Contexts, Identity
 
 _MOST_IDLE = 500
@@ -42,7 +42,7 @@ class Link(Protocol):
 
 
 def confirmed(words: str) -> Outcome:
-    return Outcome("succeeded", answer=Answer(headers={}, body=words))
+    return Outcome("succeeded", response=Response(headers={}, body=words))
 
 
 class Broker:
@@ -74,7 +74,7 @@ class Broker:
         # A copy, since a failure is shared by all who were in the same batch.
         return dataclasses.replace(
             outcome,
-            answer=dataclasses.replace(outcome.answer),
+            response=dataclasses.replace(outcome.response),
             method=self.method,
             sent_headers=message.attributes,
         )
@@ -90,7 +90,7 @@ class _Line:
     def __init__(self, broker: Broker, dialer: Dialer) -> None:
         self._broker, self._dialer = broker, dialer
         self._link: Link | None = None
-        self._together = Batcher(self._send_all, limit=_BYTES_AT_ONCE, weigh=_size, gather=gevent.sleep)
+        self._together = GroupCommit(self._send_all, limit=_BYTES_AT_ONCE, weigh=_size, gather=gevent.sleep)
         self._opened_at = self.used_at = time.monotonic()
         self.users = 0
 

@@ -106,16 +106,18 @@ class _Guarded(HTTPConnection):
             self.is_broken = True
 
     def getresponse(self) -> HTTPResponse:  # type: ignore[override]
-        answer = BoundedResponse(self.sock)
+        response = BoundedResponse(self.sock)
         try:
-            answer.begin()
+            response.begin()
         except BaseException:
-            answer.close()
+            response.close()
             raise
-        if answer.will_close:
+        if response.will_close:
             self.close()  # The socket stays open until the answer has been read.
-        fields = HTTPHeaderDict(answer.headers.raw_items())
-        return HTTPResponse(answer, fields, answer.status, preload_content=False, original_response=answer)
+        fields = HTTPHeaderDict(response.headers.raw_items())
+        return HTTPResponse(
+            response, fields, response.status, preload_content=False, original_response=response
+        )
 
     @cached_property
     def _authority(self) -> str:

@@ -6,7 +6,7 @@ from dispatcher.destinations.failures import Failure
 from dispatcher.destinations.http import request, statuses
 from dispatcher.destinations.http.transport import Transport
 from dispatcher.destinations.interface import Message
-from dispatcher.destinations.outcomes import Answer, Outcome
+from dispatcher.destinations.outcomes import Outcome, Response
 
 
 class Http:
@@ -22,7 +22,7 @@ class Http:
             outcome = statuses.outcome_of(
                 reply.status, reply.headers, message.retry_client_errors, clock.now()
             )
-            outcome.answer = Answer(*reply)
+            outcome.response = Response(*reply)
         outcome.sent_headers = outgoing.logged_headers
         return outcome
 

@@ -48,9 +48,9 @@ class _Link:
             assert leader
             session = self._session(leader, secrets)
             session.send(self._request(topic, by_partition))
-            answer = session.receive(ProduceResponse)
+            response = session.receive(ProduceResponse)
             with decoding():
-                results = {each.index: each for each in answer.responses[0].partition_responses}
+                results = {each.index: each for each in response.responses[0].partition_responses}
                 stored = [(results[index], its) for index, its in by_partition.items()]
             for result, its in stored:
                 faults += [result.error_code] if result.error_code else []
@@ -82,11 +82,11 @@ class _Link:
         session = self._session(origin, secrets)
         wanted = [MetadataRequest.MetadataRequestTopic(name=topic)]
         session.send(MetadataRequest(version=_VERSION, topics=wanted, allow_auto_topic_creation=False))
-        answer = session.receive(MetadataResponse)
+        response = session.receive(MetadataResponse)
         with decoding():
-            [found] = answer.topics
+            [found] = response.topics
             brokers = {
-                each.node_id: _advertised(origin.scheme, each.host, each.port) for each in answer.brokers
+                each.node_id: _advertised(origin.scheme, each.host, each.port) for each in response.brokers
             }
             leaders = {each.partition_index: brokers.get(each.leader_id) for each in found.partitions}
         if found.error_code or not leaders:

@@ -80,6 +80,6 @@ class Session:
 
     def _prove(self, step: bytes) -> bytes:
         self.send(SaslAuthenticateRequest(version=0, auth_bytes=step))
-        if (answer := self.receive(SaslAuthenticateResponse)).error_code:
-            raise refused(answer.error_code, answer.error_message)
-        return bytes(answer.auth_bytes or b"")
+        if (response := self.receive(SaslAuthenticateResponse)).error_code:
+            raise refused(response.error_code, response.error_message)
+        return bytes(response.auth_bytes or b"")

@@ -14,7 +14,7 @@ from dispatcher.common.errors import Conflict, Invalid, Unauthenticated, Unavail
 from dispatcher.contract.administration import NewKey
 from dispatcher.contract.inputs import PageQuery
 from dispatcher.db import paging
-from dispatcher.db.group_commit import Batcher
+from dispatcher.db.group_commit import GroupCommit
 from dispatcher.db.records import Record
 from dispatcher.db.statements import among, unindexed
 from dispatcher.db.tables import api_keys, audit_log, endpoints, events
@@ -151,12 +151,12 @@ def revoke(services: Services, actor: Actor, key_id: str) -> int:
     return ended
 
 
-class Keyring:
+class ApiKeyAuth:
     """Nothing is cached, so a revoked key stops at once everywhere. Concurrent checks share a statement."""
 
     def __init__(self, services: Services, gather: Callable[[], object] = lambda: None) -> None:
         self._services = services
-        self._look_up = Batcher(self._read, gather=gather)
+        self._look_up = GroupCommit(self._read, gather=gather)
         self._noted: TTLCache[str, bool] = TTLCache(100_000, _NOTE_USE_EVERY)
 
     def authenticate(self, token: str) -> Actor:

@@ -46,7 +46,7 @@ def begin(services: Services, guest: str, destination: str) -> str:
     """Where to send the browser."""
     kept = destination if len(destination.encode()) <= _LONGEST_DESTINATION else ""
     flow = _Flow(tokens.digest(guest), secrets.token_urlsafe(16), secrets.token_urlsafe(32), kept)
-    state = services.vault.seal(msgspec.json.encode(flow), _PURPOSE).rstrip("=")
+    state = services.encryptor.encrypt(msgspec.json.encode(flow), _PURPOSE).rstrip("=")
     return openid.authorization_url(services.settings, state, flow.nonce, flow.verifier)
 
 
@@ -69,7 +69,7 @@ def finish(services: Services, guest: str, answer: Mapping[str, str], browser: B
 
 
 def _flow(services: Services, guest: str, state: str) -> _Flow:
-    plain = services.vault.unseal_recent(state, _PURPOSE, _SECONDS_TO_FINISH)
+    plain = services.encryptor.decrypt_recent(state, _PURPOSE, _SECONDS_TO_FINISH)
     flow = msgspec.json.decode(plain, type=_Flow) if plain else None
     if flow and hmac.compare_digest(flow.guest, tokens.digest(guest)):
         return flow

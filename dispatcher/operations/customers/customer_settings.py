@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import asdict
 from sqlalchemy import Connection
 
-from dispatcher.common.encryption import Vault
+from dispatcher.common.encryption import Encryptor
 from dispatcher.common.errors import Conflict, NotFound
 from dispatcher.common.settings import Settings
 from dispatcher.contract.administration import AlertEmails, Retention
@@ -67,15 +67,15 @@ def set_retention(
     return _change(services, actor, customer_id, asdict(wanted), seen)
 
 
-def unsubscribe_url(settings: Settings, vault: Vault, subscription: Subscription) -> str:
+def unsubscribe_url(settings: Settings, encryptor: Encryptor, subscription: Subscription) -> str:
     """It does that, or undoes it, and nothing else."""
-    token = vault.seal(" ".join(subscription).encode(), _UNSUBSCRIBING)
+    token = encryptor.encrypt(" ".join(subscription).encode(), _UNSUBSCRIBING)
     # A mail program may take a last `=` for the end of a sentence.
     return f"{settings.public_url}/portal/unsubscribe?token={token.rstrip('=')}"
 
 
 def subscription_of(services: Services, token: str) -> Subscription:
-    plain = services.vault.unseal_recent(token, _UNSUBSCRIBING, _LINK_LASTS)
+    plain = services.encryptor.decrypt_recent(token, _UNSUBSCRIBING, _LINK_LASTS)
     if plain is None:
         raise NotFound(
             "This link was cut short, or is too old. Use the one in a newer e-mail,"

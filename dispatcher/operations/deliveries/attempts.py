@@ -12,7 +12,7 @@ from dispatcher.contract.inputs import PageQuery
 from dispatcher.contract.masking import mask_url, mask_urls_in, secret_parts
 from dispatcher.contract.wire import bare, envelope
 from dispatcher.db import packed_headers, paging
-from dispatcher.db.encrypted import Unreadable, if_readable, is_sealed, require_readable
+from dispatcher.db.encrypted import Unreadable, if_readable, is_encrypted, require_readable
 from dispatcher.db.records import Record
 from dispatcher.db.rows import ERASED_RESPONSE, DeliveryRow, EndpointRow, EventRow
 from dispatcher.db.statements import unindexed
@@ -159,7 +159,7 @@ def bodies(services: Services, actor: Actor, delivery_id: str, whole: str | None
     """
     stored, most = attempts.c.request_body, None if whole else SHOWN_BYTES + 1
     # An encrypted one can only be read whole.
-    kept = stored if whole else case((is_sealed(stored), stored), else_=func.substr(stored, 1, most))
+    kept = stored if whole else case((is_encrypted(stored), stored), else_=func.substr(stored, 1, most))
     theirs = select(kept, *_Request.columns()).where(
         attempts.c.id == whole if whole else attempts.c.delivery_id == delivery_id,
         attempts.c.batch_size.is_(None),
@@ -208,7 +208,7 @@ def _hidden(
     private = {part for row in rows for part in secret_parts(row.url)}
     its = select(endpoints.c.credentials).where(endpoints.c.id == endpoint_id)
     if sealed := connection.scalar(its):
-        secrets = credentials.unseal(services.vault, sealed)
+        secrets = credentials.decrypt(services.encryptor, sealed)
         private |= redaction.of_credentials(secrets) | secret_parts(secrets.url or "")
     return redaction.spellings(private, _SHORTEST_HIDDEN)
 

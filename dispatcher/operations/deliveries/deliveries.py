@@ -129,7 +129,7 @@ def resend(
         return _audited(connection, actor, "delivery.resent", row)
 
     resent = services.database.transact(work)
-    services.queues.nudge([resent.endpoint])
+    services.queues.mark_due([resent.endpoint])
     return resent
 
 
@@ -158,7 +158,7 @@ def send_to(services: Services, actor: Actor, event_id: str, endpoint_id: str) -
     if earlier := services.database.transact(work):
         resend(services, actor, earlier, Resend())
     else:
-        services.queues.nudge([endpoint_id])
+        services.queues.mark_due([endpoint_id])
 
 
 def cancel(services: Services, actor: Actor, delivery_id: str, seen: datetime | None = None) -> Delivery:
@@ -180,7 +180,7 @@ def cancel(services: Services, actor: Actor, delivery_id: str, seen: datetime | 
             )
         cancelled = _audited(connection, actor, "delivery.cancelled", row)
     # On an ordered endpoint, the next in line may go now.
-    services.queues.nudge([row.endpoint_id], requeue=True)
+    services.queues.mark_due([row.endpoint_id], requeue=True)
     return cancelled
 
 

@@ -33,7 +33,7 @@ def _announce(services: Services, endpoint_id: str, connection: Connection) -> N
     due = due.where(its, endpoints.c.warn_at <= clock.now()).with_for_update(key_share=True)
     for *fields, sealed, warn_at in connection.execute(due).all():
         endpoint, later = EndpointHealth(*fields), []
-        tls = credentials.unseal(services.vault, sealed).tls if sealed else None
+        tls = credentials.decrypt(services.encryptor, sealed).tls if sealed else None
         for each in certificates.described(tls.certificate, tls.ca) if tls else ():
             if (its_time := each.expires_at - certificates.WARNED_FOR) > clock.now():
                 later.append(its_time)
@@ -69,7 +69,7 @@ def _warn_sooner(services: Services, endpoint_id: str, connection: Connection) -
     its = endpoints.c.id == endpoint_id
     stored = select(*endpoints.c["credentials", "warn_at"]).where(its, EXISTING_ENDPOINT)
     for sealed, warn_at in connection.execute(stored.with_for_update(key_share=True)).all():
-        tls = credentials.unseal(services.vault, sealed).tls
+        tls = credentials.decrypt(services.encryptor, sealed).tls
         if tls and (end := certificates.early_end(tls.certificate, tls.ca)):
             sooner = end - certificates.WARNED_FOR
             connection.execute(endpoints.update().where(its), {"warn_at": min(sooner, warn_at or sooner)})

@@ -48,7 +48,7 @@ def preview(services: Services, actor: Actor, wanted: Preview, event_id: str | N
     if event_id and event.data is not None:
         audit.record_reading(services, actor, audit.PAYLOAD_READ, event.customer_id, event.id)
     if endpoint:
-        url = credentials.unseal(services.vault, endpoint.credentials).whole_url(endpoint.url)
+        url = credentials.decrypt(services.encryptor, endpoint.credentials).whole_url(endpoint.url)
         endpoint = replace(endpoint, url=endpoint_urls.shown(actor, url))
     rendered, owner = send.render(_as_delivery(services, endpoint, event)), actor.customer or actor.name
     with dry_run_limit.taken(owner):
@@ -80,9 +80,9 @@ def request(
         data = test_events.checked_data(connection, actor, test)
         event = _sample(endpoint.customer_id, test.type, data, test=True)
         audit.record(connection, actor, "endpoint.tried", customer=endpoint.customer_id, target=endpoint.id)
-    stored = credentials.unseal(services.vault, endpoint.credentials)
+    stored = credentials.decrypt(services.encryptor, endpoint.credentials)
     secrets = replace(stored, **endpoint_extras.checked(services, endpoint.customer_id, change, stored))
-    secrets.seal(services.vault)  # For its checks, so that what works here can be saved.
+    secrets.encrypt(services.encryptor)  # For its checks, so that what works here can be saved.
     endpoint_extras.columns(secrets, asdict(endpoint), stored)
     with dry_run_limit.taken(endpoint.customer_id):
         sender = _sender(services)
@@ -101,7 +101,7 @@ def request(
 
 @lru_cache(1)
 def _sender(services: Services) -> Sender:
-    return Sender(services, is_for_trials=True)
+    return Sender(services, is_dry_run=True)
 
 
 def _sample(customer_id: str | None, event_type: str, data: bytes, *, test: bool) -> EventRow:

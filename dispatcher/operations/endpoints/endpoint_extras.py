@@ -111,7 +111,7 @@ def forget_unused_grant(
     if before.oauth2 is None:
         return
     theirs = select(endpoints.c.credentials).where(endpoints.c.customer_id == customer_id, EXISTING_ENDPOINT)
-    clients = [credentials.unseal(services.vault, each).oauth2 for each in connection.scalars(theirs)]
+    clients = [credentials.decrypt(services.encryptor, each).oauth2 for each in connection.scalars(theirs)]
     name = oauth_tokens.name_of(customer_id, before.oauth2)
     if name not in {oauth_tokens.name_of(customer_id, each) for each in clients if each}:
         oauth_tokens.forget(connection, name)

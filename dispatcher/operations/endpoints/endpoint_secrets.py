@@ -29,7 +29,7 @@ def reveal(
         if not is_recorded:
             audit.record(connection, actor, "secret.revealed", customer=row.customer_id, target=row.id)
     return EndpointSecret(
-        signing.verification_key(credentials.unseal(services.vault, row.credentials).secret)
+        signing.verification_key(credentials.decrypt(services.encryptor, row.credentials).secret)
     )
 
 
@@ -40,7 +40,7 @@ def rotate(
         row = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT, lock=True)
         actor.require("secrets" if rotation.secret else "manage")
         require_unchanged(row, seen)
-        secrets = credentials.unseal(services.vault, row.credentials)
+        secrets = credentials.decrypt(services.encryptor, row.credentials)
         secrets = secrets.rotated(credentials.secret_for(secrets.scheme, rotation.secret), rotation.overlap)
         _store(services, connection, row, secrets)
         after = {"overlap": rotation.overlap}
@@ -55,7 +55,7 @@ def expire(services: Services, actor: Actor, endpoint_id: str, seen: datetime | 
     with services.database.write() as connection:
         row = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT, lock=True)
         actor.require("manage")
-        secrets = credentials.unseal(services.vault, row.credentials)
+        secrets = credentials.decrypt(services.encryptor, row.credentials)
         if ended := len(secrets.still_retiring()):
             require_unchanged(row, seen)
             _store(services, connection, row, replace(secrets, retiring=()))
@@ -71,5 +71,5 @@ def expire(services: Services, actor: Actor, endpoint_id: str, seen: datetime | 
 
 
 def _store(services: Services, connection: Connection, row: EndpointRow, secrets: Credentials) -> None:
-    values = {"credentials": secrets.seal(services.vault), "updated_at": clock.now()}
+    values = {"credentials": secrets.encrypt(services.encryptor), "updated_at": clock.now()}
     connection.execute(endpoints.update().where(endpoints.c.id == row.id), values)

@@ -10,7 +10,7 @@ import os
 from msgspec.structs import replace
 from sqlalchemy import Connection, select
 
-from dispatcher.common.encryption import Vault
+from dispatcher.common.encryption import Encryptor
 from dispatcher.contract.masking import mask_url
 from dispatcher.db.statements import upsert
 from dispatcher.db.tables import state
@@ -26,17 +26,17 @@ def with_url(secrets: Credentials, url: str) -> Credentials:
     return replace(secrets, url=None if mask_url(url) == url else url)
 
 
-def columns(connection: Connection, vault: Vault, url: str) -> dict[str, str | None]:
+def columns(connection: Connection, encryptor: Encryptor, url: str) -> dict[str, str | None]:
     if mask_url(url) != url and not connection.scalar(_STORED_KEY):
-        row = {"name": DIGEST_KEY, "value": vault.seal(os.urandom(32))}
+        row = {"name": DIGEST_KEY, "value": encryptor.encrypt(os.urandom(32))}
         connection.execute(upsert(connection, state).on_conflict_do_nothing(), row)
-    return {"url": mask_url(url), "url_digest": digest(connection, vault, url)}
+    return {"url": mask_url(url), "url_digest": digest(connection, encryptor, url)}
 
 
-def digest(connection: Connection, vault: Vault, url: str) -> str | None:
+def digest(connection: Connection, encryptor: Encryptor, url: str) -> str | None:
     """None if the URL has nothing to mask."""
     key = mask_url(url) != url and connection.scalar(_STORED_KEY)
-    return hmac.new(vault.unseal(key), url.encode(), "sha256").hexdigest()[:32] if key else None
+    return hmac.new(encryptor.decrypt(key), url.encode(), "sha256").hexdigest()[:32] if key else None
 
 
 def shown(reader: Actor, url: str) -> str:

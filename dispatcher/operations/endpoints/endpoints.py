@@ -67,7 +67,7 @@ def create(
         "id": endpoint_id,
         "customer_id": new.customer_id,
         "idempotency_key": idempotency_key,
-        "credentials": secrets.seal(services.vault),
+        "credentials": secrets.encrypt(services.encryptor),
         "status_since": now,
         "disabled_reason": "manual" if new.status == "disabled" else None,
         "version": 0,
@@ -78,10 +78,10 @@ def create(
     # Pages and programs tell endpoints apart by their URLs.
     url = values["url"] or f"poll://{endpoint_id}"
     with services.database.write() as connection:
-        values |= endpoint_urls.columns(connection, services.vault, url)
+        values |= endpoint_urls.columns(connection, services.encryptor, url)
         row = _insert_or_find_earlier(connection, actor, values)
         is_new = row.id == values["id"]
-        stored = credentials.unseal(services.vault, row.credentials)
+        stored = credentials.decrypt(services.encryptor, row.credentials)
         if stored.request_digest != secrets.request_digest:
             raise Conflict(
                 "was already used for an endpoint with other settings. Use a new one.",
@@ -162,7 +162,7 @@ def update(
     type_checks.check_subscription(
         services, actor, current.customer_id, values.get("event_types"), current.event_types
     )
-    stored, new_url = credentials.unseal(services.vault, current.credentials), None
+    stored, new_url = credentials.decrypt(services.encryptor, current.credentials), None
     url = stored.whole_url(current.url)
     unchanged = (url, mask_url(url), "" if current.kind == POLL else None)
     if change.url is not UNSET and change.url.strip() not in unchanged:
@@ -177,11 +177,11 @@ def update(
             find(connection, actor, CustomerRow, current.customer_id, lock=True)
             _require_free_uid(connection, current.customer_id, change.uid, endpoint_id)
         row = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT, lock=True)
-        old_secrets = credentials.unseal(services.vault, row.credentials)
+        old_secrets = credentials.decrypt(services.encryptor, row.credentials)
         secrets = endpoint_settings.relocated(actor, row, old_secrets, change, new_url)
         secrets = replace(endpoint_settings.changed_secrets(secrets, change, readable), **extras)
         if new_url:
-            values |= endpoint_urls.columns(connection, services.vault, new_url[0])
+            values |= endpoint_urls.columns(connection, services.encryptor, new_url[0])
         values |= endpoint_extras.columns(secrets, asdict(row) | values, old_secrets)
         is_mended = "url" in values or any(
             getattr(old_secrets, name) != getattr(secrets, name)
@@ -191,7 +191,7 @@ def update(
         if "failing_since" in values:
             alerts.note_mending(connection, services.settings, row)
         values |= {
-            "credentials": secrets.seal(services.vault),
+            "credentials": secrets.encrypt(services.encryptor),
             "version": row.version + 1,
             "updated_at": clock.now(),
         }
@@ -211,7 +211,7 @@ def update(
             after = replace(after, updated_at=row.updated_at)
     if after.status == "disabled":
         _withdraw_backlog(services, endpoint_id)
-    services.queues.nudge([endpoint_id], requeue=True)
+    services.queues.mark_due([endpoint_id], requeue=True)
     if "recheck_after" in values:  # The workers finish a longer backlog.
         cancelling = partial(rechecking.cancel_some, actor, endpoint_id)
         services.database.in_chunks(cancelling, rechecking.CHUNKS_WHILE_CALLER_WAITS)
@@ -260,7 +260,7 @@ def delete(services: Services, actor: Actor, endpoint_id: str, seen: datetime | 
             endpoints.update().where(endpoints.c.id == row.id),
             gone | {"uid": None, "poll_digest": None} | asdict(Health()),
         )
-        secrets = credentials.unseal(services.vault, row.credentials)
+        secrets = credentials.decrypt(services.encryptor, row.credentials)
         endpoint_extras.forget_unused_grant(services, connection, row.customer_id, secrets)
         before = {"url": mask_url(row.url), "status": row.status}
         audit.record(
@@ -271,7 +271,7 @@ def delete(services: Services, actor: Actor, endpoint_id: str, seen: datetime | 
 
 
 def view(services: Services, reader: Actor, row: EndpointRow) -> Endpoint:
-    secrets = credentials.unseal(services.vault, row.credentials)
+    secrets = credentials.decrypt(services.encryptor, row.credentials)
     legacy = secrets.legacy
     is_held = schedule.is_held(row.hold_reason, row.held_until)
     return row.to(

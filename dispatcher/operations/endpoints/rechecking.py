@@ -15,7 +15,7 @@ from dispatcher.db.rows import EXISTING_ENDPOINT, EndpointRow, Loaded
 from dispatcher.db.tables import IS_WAITING, deliveries, endpoints
 from dispatcher.engine import audit, endpoint_filters, lifecycle, schedule
 from dispatcher.engine.access import Actor, find
-from dispatcher.engine.endpoint_filters import Interest
+from dispatcher.engine.endpoint_filters import EndpointFilter
 from dispatcher.engine.schedule import Waiting
 from dispatcher.engine.services import Services
 from dispatcher.operations.endpoints import endpoint_settings
@@ -44,7 +44,7 @@ def count_dropped(services: Services, actor: Actor, endpoint_id: str, change: En
         if not is_changed(row, values):
             return Dropped(0, False)
         types, channels, conditions = (values.get(each, getattr(row, each)) for each in SUBSCRIPTION)
-        interest = Interest(types, channels, msgspec.json.encode(conditions or []).decode())
+        interest = EndpointFilter(types, channels, msgspec.json.encode(conditions or []).decode())
         number, cursor = 0, ""
         for _ in range(CHUNKS_WHILE_CALLER_WAITS):
             chunk, following = _waiting_after(connection, row.id, cursor, interest)
@@ -75,7 +75,7 @@ def cancel_some(actor: Actor, endpoint_id: str, connection: Connection) -> bool:
 
 
 def _waiting_after(
-    connection: Connection, endpoint_id: str, cursor: str, interest: Interest
+    connection: Connection, endpoint_id: str, cursor: str, interest: EndpointFilter
 ) -> tuple[list[Loaded], str | None]:
     """A chunk of the endpoint's line, and the cursor for the next unless that was the end."""
     order, (position, _, delivery_id) = deliveries.c["position", "id"], cursor.partition(" ")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection
 
-from dispatcher.contract.idempotency import Ledger
+from dispatcher.contract.idempotency import IdempotencyIndex
 from dispatcher.contract.inputs import NewEvent
 from dispatcher.db.rows import UID_KEY, EventRow
 from dispatcher.db.statements import among
@@ -34,8 +34,8 @@ def values_of(submitted: Sequence[NewEvent]) -> dict[str, set[str]]:
     }
 
 
-def find(connection: Connection, submitted: Sequence[NewEvent]) -> Ledger[Event]:
-    known: Ledger[Event] = Ledger()
+def find(connection: Connection, submitted: Sequence[NewEvent]) -> IdempotencyIndex[Event]:
+    known: IdempotencyIndex[Event] = IdempotencyIndex()
     values = values_of(submitted)
     for statement in (each for name, each in _LOOKUPS.items() if values[name]):
         for *fields, is_kept in connection.execute(statement, values).all():

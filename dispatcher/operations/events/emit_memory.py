@@ -16,7 +16,7 @@ from dispatcher.contract.inputs import NewEvent
 from dispatcher.db.statements import among
 from dispatcher.db.tables import customers, erasures, events
 from dispatcher.engine import routing
-from dispatcher.engine.routing import Audience, Subscription
+from dispatcher.engine.routing import Subscribers, Subscription
 from dispatcher.operations.catalog import type_checks
 from dispatcher.operations.catalog.type_checks import EventChecks, TypeRule
 from dispatcher.operations.events import duplicates
@@ -40,7 +40,7 @@ IS_UNCHANGED = select(
 
 
 class Recalled(NamedTuple):
-    audience: Audience
+    audience: Subscribers
     checks: EventChecks
 
     def values_for(self, submitted: Sequence[NewEvent]) -> dict[str, Any]:
@@ -66,7 +66,7 @@ class Memory:
             _KEPT_SCHEMA_BYTES, lambda rule: 1000 + len((rule and rule.schema) or b"")
         )
 
-    def note(self, audience: Audience, checks: EventChecks) -> None:
+    def note(self, audience: Subscribers, checks: EventChecks) -> None:
         with self._lock:
             self._endpoints.update(audience)
             self._rules.update(checks)
@@ -75,7 +75,7 @@ class Memory:
         """None also for a customer with an ordered endpoint, whose line must be locked first."""
         with self._lock:
             try:
-                audience = Audience({each: self._endpoints[each] for each in customer_ids})
+                audience = Subscribers({each: self._endpoints[each] for each in customer_ids})
                 checks = EventChecks({each: self._rules[each] for each in types})
             except KeyError:
                 return None

@@ -10,12 +10,12 @@ from sqlalchemy import Connection
 
 from dispatcher.common.errors import Problem
 from dispatcher.common.pacing import paced
-from dispatcher.contract.idempotency import Ledger
+from dispatcher.contract.idempotency import IdempotencyIndex
 from dispatcher.contract.inputs import NewEvent
 from dispatcher.db.lanes import LIGHT, Heavy, Lanes
 from dispatcher.engine import routing
 from dispatcher.engine.access import Actor
-from dispatcher.engine.routing import Audience, Draft
+from dispatcher.engine.routing import Draft, Subscribers
 from dispatcher.engine.services import Services
 from dispatcher.operations.catalog.type_checks import EventChecks
 from dispatcher.operations.events import duplicates
@@ -83,15 +83,15 @@ class Emitter:
         if is_shared and not database.is_sqlite:
             stored = self._store_from_memory(submissions)
         storing = partial(self._store, submissions, is_shared)
-        outcomes, offer = stored or database.transact(storing, impatient=is_shared)
+        outcomes, offer = stored or database.transact(storing, short_lock_timeout=is_shared)
         self._services.queues.offer(offer)
         accepted = [each.is_new for outcome in outcomes if isinstance(outcome, list) for each in outcome]
-        self._services.meter.count("dispatcher_events", sum(accepted), result="accepted")
-        self._services.meter.count("dispatcher_events", len(accepted) - sum(accepted), result="duplicate")
+        self._services.metrics.count("dispatcher_events", sum(accepted), result="accepted")
+        self._services.metrics.count("dispatcher_events", len(accepted) - sum(accepted), result="duplicate")
         return outcomes
 
     def _store(self, submissions: list[_Submission], is_shared: bool, connection: Connection) -> _Stored:
-        audience = Audience.read(
+        audience = Subscribers.read(
             connection, {customer for each in submissions for customer in each.customers}
         )
         heavy = _too_heavy_to_share(submissions, audience) if is_shared else set()
@@ -120,7 +120,7 @@ class Emitter:
             return None
 
         def store(connection: Connection) -> _Stored | None:
-            known: Ledger[Event] = Ledger()
+            known: IdempotencyIndex[Event] = IdempotencyIndex()
             check = partial(recalled.checks.check, connection, self._services.settings.strict_event_types)
             try:
                 outcomes: list[list[Accepted] | Exception] = [
@@ -158,7 +158,7 @@ def _submission(given: Sequence[NewEvent], drafts: list[Draft], *, is_batch: boo
     return _Submission(given, drafts, is_batch, frozenset(weights), owner, sum(weights.values()))
 
 
-def _too_heavy_to_share(submissions: list[_Submission], audience: Audience) -> set[str]:
+def _too_heavy_to_share(submissions: list[_Submission], audience: Subscribers) -> set[str]:
     """Only now is it known how many endpoints each event may go to."""
     routing_of = {customer: audience.weight(customer) for each in submissions for customer in each.customers}
     weights: defaultdict[str, float] = defaultdict(float)
@@ -168,7 +168,7 @@ def _too_heavy_to_share(submissions: list[_Submission], audience: Audience) -> s
 
 
 def _accept(
-    submission: _Submission, known: Ledger[Event], check: Callable[[str, bytes], None]
+    submission: _Submission, known: IdempotencyIndex[Event], check: Callable[[str, bytes], None]
 ) -> list[Accepted]:
     accepted = []
     for index, (new, draft) in enumerate(paced(zip(submission.events, submission.drafts, strict=True))):

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from sqlalchemy import Connection, Row, select, tuple_
 
 from dispatcher.common import clock, ids
-from dispatcher.common.encryption import Vault
+from dispatcher.common.encryption import Encryptor
 from dispatcher.common.errors import Invalid, Misconfigured
 from dispatcher.common.logs import log
 from dispatcher.contract.inputs import MASK, SYSTEM_CUSTOMER
@@ -55,14 +55,14 @@ def is_due(connection: Connection) -> bool:
     return _due(connection.scalar(_PROGRESS)) is not None
 
 
-def rewrite_some(vault: Vault, connection: Connection) -> bool:
+def rewrite_some(encryptor: Encryptor, connection: Connection) -> bool:
     """Returns whether to call again. Safe from any number of processes."""
     if not (progress := _due(connection.scalar(_PROGRESS.with_for_update(skip_locked=True)))):
         return False
     start = ids.floor("att", progress.migrated_at - _SECOND_PASS_AFTER) if progress.is_second_pass else ""
     # Each takes where its last chunk ended, and returns where this one did, or None at its end.
     stages: list[Callable[[Connection, Any], Any]] = [
-        partial(_endpoints, vault),
+        partial(_endpoints, encryptor),
         _audit,
         _notices,
         partial(_attempts, start),
@@ -92,7 +92,7 @@ def _without_quotes(error: str | None) -> str | None:
     return error
 
 
-def _endpoints(vault: Vault, connection: Connection, cursor: str | None) -> str | None:
+def _endpoints(encryptor: Encryptor, connection: Connection, cursor: str | None) -> str | None:
     chunk = select(*endpoints.c["id", "url", "credentials", "last_error", "filter"])
     chunk = chunk.where(endpoints.c.id > (cursor or "")).order_by(endpoints.c.id).limit(_ROWS_AT_ONCE)
     rows = connection.execute(chunk.with_for_update(key_share=True)).all()
@@ -103,7 +103,7 @@ def _endpoints(vault: Vault, connection: Connection, cursor: str | None) -> str 
         if row.filter and (respelt := [_respelt(each) for each in row.filter]) != row.filter:
             values |= {"filter": respelt, "updated_at": clock.now()}
         if mask_url(row.url) != row.url:
-            values |= _masked_url(vault, connection, row)
+            values |= _masked_url(encryptor, connection, row)
         if values:
             connection.execute(endpoints.update().where(endpoints.c.id == row.id), values)
     return rows[-1].id if rows else None
@@ -116,16 +116,16 @@ def _respelt(condition: dict[str, Any]) -> dict[str, Any]:
         return condition
 
 
-def _masked_url(vault: Vault, connection: Connection, row: Row[Any]) -> dict[str, Any]:
-    values: dict[str, Any] = endpoint_urls.columns(connection, vault, row.url)
+def _masked_url(encryptor: Encryptor, connection: Connection, row: Row[Any]) -> dict[str, Any]:
+    values: dict[str, Any] = endpoint_urls.columns(connection, encryptor, row.url)
     if not row.credentials:  # It was deleted.
         return values
     try:
-        secrets = replace(credentials.unseal(vault, row.credentials), url=row.url)
+        secrets = replace(credentials.decrypt(encryptor, row.credentials), url=row.url)
     except Misconfigured:  # Its column has the only copy of the URL.
         log.error("value_undecryptable", endpoint_id=row.id)
         return {}
-    return values | {"credentials": secrets.seal(vault), "fenced_until": endpoint_extras.FENCE}
+    return values | {"credentials": secrets.encrypt(encryptor), "fenced_until": endpoint_extras.FENCE}
 
 
 def _audit(connection: Connection, cursor: str | None) -> str | None:

@@ -10,7 +10,7 @@ from sqlalchemy import Column, Connection, func, or_, select
 from dispatcher.common import pacing
 from dispatcher.common.errors import Conflict
 from dispatcher.contract.text import plural
-from dispatcher.db.encrypted import Unreadable, is_sealed
+from dispatcher.db.encrypted import Unreadable, is_encrypted
 from dispatcher.db.import_tables import imports
 from dispatcher.db.statements import among, update_many, upsert
 from dispatcher.db.tables import attempts, endpoints, events, grants, state
@@ -24,7 +24,7 @@ _RESEAL_AT_ONCE = 200
 _BYTES_AT_ONCE = 4 << 20
 
 
-class Resealed(NamedTuple):
+class Reencrypted(NamedTuple):
     endpoints: int
     events: int
     attempts: int
@@ -33,31 +33,31 @@ class Resealed(NamedTuple):
 def require_right_key(services: Services) -> None:
     """Stops a process whose key opens nothing, before it can fail deliveries for that reason."""
     with services.database.write() as connection:
-        row = {"name": _KEY_CHECK, "value": services.vault.seal(b"")}
+        row = {"name": _KEY_CHECK, "value": services.encryptor.encrypt(b"")}
         connection.execute(upsert(connection, state).on_conflict_do_nothing(), row)
-        services.vault.unseal(
+        services.encryptor.decrypt(
             connection.scalars(select(state.c.value).where(state.c.name == _KEY_CHECK)).one()
         )
         if services.settings.encrypt_payloads:
             sending.keep_older_workers_off(connection)
 
 
-def reseal_all(services: Services, actor: Actor) -> Resealed:
+def reencrypt_all(services: Services, actor: Actor) -> Reencrypted:
     """Encrypts everything again with the first key, after which the others can be dropped.
 
     Plain payloads and responses are encrypted if the setting is on. None is ever decrypted.
     """
     actor.require("administer")
     require_right_key(services)
-    vault = services.vault
+    encryptor = services.encryptor
     count = _reseal(services, endpoints.c.credentials)
     _reseal(services, grants.c.tokens)
     _reseal(services, imports.c.state)
     with closing(Services(replace(services.settings, encrypt_payloads=True))) as sealing:
-        reseal_log = partial(_reseal_log, sealing, services.settings.encrypt_payloads)
-        payloads = reseal_log(events.c.data)
+        reencrypt_log = partial(_reseal_log, sealing, services.settings.encrypt_payloads)
+        payloads = reencrypt_log(events.c.data)
         responses = attempts.c["response_body", "response_headers", "error_detail"]
-        exchanges = reseal_log(
+        exchanges = reencrypt_log(
             *attempts.c["request_body", "transformed_url", "transformed_headers"], *responses
         )
     if unreadable := [row_id for done in (payloads, exchanges) for row_id in done.unreadable]:
@@ -66,32 +66,36 @@ def reseal_all(services: Services, actor: Actor) -> Resealed:
             f" {unreadable[0]}. Add the key that wrote them and run this again, or erase their events' data."
             " The rest is done."
         )
-    done = Resealed(count, payloads.rewritten, exchanges.rewritten)
+    done = Reencrypted(count, payloads.rewritten, exchanges.rewritten)
     with services.database.write() as connection:
-        connection.execute(state.update().where(state.c.name == _KEY_CHECK), {"value": vault.seal(b"")})
+        connection.execute(
+            state.update().where(state.c.name == _KEY_CHECK), {"value": encryptor.encrypt(b"")}
+        )
         digest_key = state.c.name == DIGEST_KEY
         if sealed := connection.scalar(select(state.c.value).where(digest_key)):
-            connection.execute(state.update().where(digest_key), {"value": vault.seal(vault.unseal(sealed))})
+            connection.execute(
+                state.update().where(digest_key), {"value": encryptor.encrypt(encryptor.decrypt(sealed))}
+            )
         audit.record(connection, actor, "secret_key.rotated", after=done._asdict())
     return done
 
 
 def _reseal(services: Services, sealed: Column[str]) -> int:
-    vault, key = services.vault, sealed.table.c.id
+    encryptor, key = services.encryptor, sealed.table.c.id
     done: list[str] = []
 
-    def reseal_chunk(connection: Connection) -> int:
+    def reencrypt_chunk(connection: Connection) -> int:
         chunk = select(key, sealed).where(sealed != "", key > (done[-1] if done else "")).order_by(key)
         rows = connection.execute(chunk.limit(_RESEAL_AT_ONCE).with_for_update(key_share=True)).all()
         update_many(
             connection,
             sealed.table,
-            [{"id": row_id, sealed.key: vault.seal(vault.unseal(text))} for row_id, text in rows],
+            [{"id": row_id, sealed.key: encryptor.encrypt(encryptor.decrypt(text))} for row_id, text in rows],
         )
         done.extend(row.id for row in rows)
         return len(rows)
 
-    services.database.in_chunks(reseal_chunk)
+    services.database.in_chunks(reencrypt_chunk)
     return len(done)
 
 
@@ -103,7 +107,7 @@ class _Progress(NamedTuple):
 def _reseal_log(sealing: Services, with_plain: bool, *columns: Column[Any]) -> _Progress:
     """Reading decrypts and writing encrypts. Rows that are done are passed over, so it can be interrupted."""
     key, header = columns[0].table.c.id, sealing.cipher.header
-    is_stale = or_(*(~is_sealed(each, header) & (is_sealed(each) | with_plain) for each in columns))
+    is_stale = or_(*(~is_encrypted(each, header) & (is_encrypted(each) | with_plain) for each in columns))
     stale = select(key, func.coalesce(func.length(columns[0]), 0)).where(is_stale).order_by(key)
     count, unreadable, cursor = 0, list[str](), ""
     while True:

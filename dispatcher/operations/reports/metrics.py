@@ -22,17 +22,17 @@ def render(services: Services, actor: Actor) -> bytes:
     if sent := stats.without_polled(services):  # A consumer that is away is no outage of ours.
         awaiting_poll, status.backlog = status.backlog.count - sent.count, sent
     for result in ("accepted", "duplicate", "rejected"):
-        services.meter.count("dispatcher_events", 0, result=result)
+        services.metrics.count("dispatcher_events", 0, result=result)
     for outcome in ("succeeded", "retry", "failed"):
-        services.meter.count("dispatcher_attempts", 0, outcome=outcome)
+        services.metrics.count("dispatcher_attempts", 0, outcome=outcome)
     for kind in SHED:
-        services.meter.count("dispatcher_shed", 0, reason=kind.code)
+        services.metrics.count("dispatcher_shed", 0, reason=kind.code)
     for name in ("dispatcher_faults", "dispatcher_stalled_seconds"):
-        services.meter.count(name, 0)
+        services.metrics.count(name, 0)
     # A full disk still answers reads, and stops the counters that would show it. So each scrape writes.
-    services.meter.count("dispatcher_scrapes")
-    gauges = _gauges(status, max(awaiting_poll, 0), is_writable=services.meter.flush())
-    return services.meter.render([*gauges, *_letters(services)])
+    services.metrics.count("dispatcher_scrapes")
+    gauges = _gauges(status, max(awaiting_poll, 0), is_writable=services.metrics.flush())
+    return services.metrics.render([*gauges, *_letters(services)])
 
 
 def _letters(services: Services) -> Iterator[GaugeMetricFamily]:

@@ -14,7 +14,7 @@ from dispatcher.engine.access import Actor, not_erased, visible
 from dispatcher.engine.services import Services
 from dispatcher.operations.deliveries.deliveries import has_status
 from dispatcher.operations.reports import backlogs, health
-from dispatcher.queues.redis_status import Survey
+from dispatcher.queues.redis_status import RedisStatus
 
 MOST_LISTED = 20
 
@@ -27,7 +27,7 @@ class DeadLetters(Struct, kw_only=True):
 
 
 class Overview(Struct, kw_only=True):
-    survey: Survey
+    redis_status: RedisStatus
     sending_paused_at: datetime | None
     waiting: int
     oldest_waiting: backlogs.Waiting | None
@@ -45,11 +45,11 @@ class Load(Struct):
 
 def of_installation(services: Services, actor: Actor) -> Overview:
     actor.require("audit")
-    survey, found = services.queues.survey(), health.by_customer(services, actor, None)
+    redis_status, found = services.queues.redis_status(), health.by_customer(services, actor, None)
     troubled = {each: theirs for each, theirs in found.items() if theirs[0].health.state != "unchecked"}
     with services.database.read() as connection:
         return Overview(
-            survey=survey,
+            redis_status=redis_status,
             sending_paused_at=sending.paused_at(connection),
             waiting=connection.execute(select(_count(has_status("pending")))).scalar_one(),
             oldest_waiting=backlogs.oldest(connection, has_status("pending"), visible(actor, deliveries)),

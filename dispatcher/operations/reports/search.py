@@ -9,7 +9,7 @@ from msgspec import Struct
 from sqlalchemy import Connection, Select, Text, literal_column, or_, select
 
 from dispatcher.common import clock
-from dispatcher.common.encryption import Vault
+from dispatcher.common.encryption import Encryptor
 from dispatcher.common.pacing import paced
 from dispatcher.contract import urls
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER
@@ -83,7 +83,7 @@ def search(services: Services, actor: Actor, text: str) -> Results:
         references, referring = _referring_events(connection, actor, typed)
         rows = list({row.id: row for row in named + referring}.values())
         delivery = _delivery(connection, actor, terms)
-        found = _endpoints(connection, services.vault, actor, terms)
+        found = _endpoints(connection, services.encryptor, actor, terms)
         owners = [] if actor.customer else _customers(connection, actor, typed)
         is_exact = (
             bool(named or references.same or delivery)
@@ -139,7 +139,9 @@ def _delivery(connection: Connection, actor: Actor, terms: list[str]) -> FoundDe
     return FoundDelivery(*row) if row else None
 
 
-def _endpoints(connection: Connection, vault: Vault, actor: Actor, terms: list[str]) -> list[FoundEndpoint]:
+def _endpoints(
+    connection: Connection, encryptor: Encryptor, actor: Actor, terms: list[str]
+) -> list[FoundEndpoint]:
     """By id, or by the start of the URL with or without its scheme. Deleted ones have a history too."""
     theirs = select(*endpoints.c["id", "customer_id", "url", "status", "uid"]).where(
         visible(actor, endpoints)
@@ -154,7 +156,7 @@ def _endpoints(connection: Connection, vault: Vault, actor: Actor, terms: list[s
         )
         if mask_url(url) != url:  # Many URLs are masked alike.
             spellings = (url, url.removesuffix("/"), f"{url}/")
-            digests = [endpoint_urls.digest(connection, vault, each) for each in spellings]
+            digests = [endpoint_urls.digest(connection, encryptor, each) for each in spellings]
             starting = starting.where(endpoints.c.url_digest.in_(digests))
         statements.append(starting.order_by(_URL_START))
     rows = (row for each in statements for row in connection.execute(each.limit(MOST)))

@@ -60,12 +60,12 @@ def all_traffic(services: Services, actor: Actor, query: StatsQuery) -> Traffic:
 def status(services: Services, actor: Actor) -> Status:
     actor.require("audit")
     by_status = select(endpoints.c.status, func.count()).where(EXISTING_ENDPOINT).group_by(endpoints.c.status)
-    survey = services.queues.survey()
+    redis_status = services.queues.redis_status()
     with services.database.read() as connection:
         counted = {name: count for name, count in connection.execute(by_status)}  # noqa: C416
         return Status(
             sending_paused_at=sending.paused_at(connection),
-            **survey._asdict(),
+            **redis_status._asdict(),
             endpoints={name: counted.get(name, 0) for name in ("active", "paused", "disabled")},
             backlog=backlogs.measure(connection, has_status("pending")),
             dead_letters=backlogs.measure(connection, has_status("failed")),

@@ -16,7 +16,7 @@ from dispatcher.common import ids
 from dispatcher.common.errors import Conflict, NotFound
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER, PageQuery
 from dispatcher.db import paging, tables
-from dispatcher.db.group_commit import Batcher
+from dispatcher.db.group_commit import GroupCommit
 from dispatcher.db.rows import EXISTING_ENDPOINT, CustomerRow
 from dispatcher.db.statements import among
 from dispatcher.engine import customers
@@ -33,12 +33,12 @@ _NAMED = CustomerRow.select().where(
 )
 
 
-class Directory:
+class AppLookup:
     """Concurrent lookups share a statement, so that naming an application adds little to an emit."""
 
     def __init__(self, services: Services, gather: Callable[[], object] = lambda: None) -> None:
         self._services = services
-        self._look_up = Batcher(self._read, gather=gather)
+        self._look_up = GroupCommit(self._read, gather=gather)
 
     def find(self, actor: Actor, name: str) -> Customer:
         row = self._look_up([name]).get(name) if _POSSIBLE_NAME.fullmatch(name) else None
@@ -65,7 +65,7 @@ def create(
     """With an `imported_id`, it takes over a customer that our own API made under its uid."""
     actor.require("emit")  # As a customer exists from its first event.
     customer, slowed = services.database.transact(partial(_create, actor, values, imported_id))
-    services.queues.nudge(slowed, requeue=True)
+    services.queues.mark_due(slowed, requeue=True)
     return customer
 
 
@@ -83,7 +83,7 @@ def revise(
         return customers.save(connection, actor, customer_id, values)
 
     customer, slowed = services.database.transact(work)
-    services.queues.nudge(slowed, requeue=True)
+    services.queues.mark_due(slowed, requeue=True)
     return customer
 
 

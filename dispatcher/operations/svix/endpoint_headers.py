@@ -22,7 +22,7 @@ def read(services: Services, actor: Actor, endpoint_id: str) -> dict[str, str | 
     """None for a hidden value. One that our own API or pages stored was promised never to be shown again."""
     with services.database.read() as connection:
         row = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT)
-    stored = credentials.unseal(services.vault, row.credentials)
+    stored = credentials.decrypt(services.encryptor, row.credentials)
     shown = stored.readable_headers if actor.can("secrets") else ()
     return {name: value if name in shown else None for name, value in stored.headers.items()}
 

@@ -22,7 +22,7 @@ _FORGET_AT_ONCE = 500
 _PURPOSE = "answers"
 
 
-class Answer(NamedTuple):
+class StoredResponse(NamedTuple):
     status: int
     body: bytes
     # Erasing this customer erases the answer.
@@ -33,7 +33,7 @@ class _Unfinished(Locked):
     pass
 
 
-def once(services: Services, request: str, work: Callable[[], Answer]) -> Answer:
+def once(services: Services, request: str, work: Callable[[], StoredResponse]) -> StoredResponse:
     """`request` holds its caller, path and key. A refusal is not kept, so the key can be tried again."""
     digest = tokens.digest(request)
     if earlier := _earlier_or_claim(services, digest):
@@ -47,7 +47,7 @@ def once(services: Services, request: str, work: Callable[[], Answer]) -> Answer
         raise
     # Sealed, since it may hold a portal's token. The work is done even if this cannot be written.
     kept = {
-        "answer": services.vault.seal(msgspec.json.encode(answer), _PURPOSE),
+        "answer": services.encryptor.encrypt(msgspec.json.encode(answer), _PURPOSE),
         "customer_id": answer.customer,
     }
     with suppress(Unavailable), services.database.write() as connection:
@@ -68,7 +68,7 @@ def forget_old(connection: Connection) -> bool:
     stop=tenacity.stop_after_delay(_WAIT_SECONDS),
     reraise=True,
 )
-def _earlier_or_claim(services: Services, digest: str) -> Answer | None:
+def _earlier_or_claim(services: Services, digest: str) -> StoredResponse | None:
     fresh = {"created_at": clock.now(), "answer": None, "customer_id": None}
     is_abandoned = answers.c.answer.is_(None) & (answers.c.created_at < clock.after(-_ABANDONED_AFTER))
     is_over = is_abandoned | (answers.c.created_at < clock.after(-KEPT_SECONDS))
@@ -81,5 +81,5 @@ def _earlier_or_claim(services: Services, digest: str) -> Answer | None:
     if sealed is None:
         raise _Unfinished("A request with this idempotency key is still being served. Try again shortly.")
     # Once the key that sealed it has been dropped, it is as good as expired.
-    plain = services.vault.unseal_recent(sealed, _PURPOSE, KEPT_SECONDS)
-    return msgspec.json.decode(plain, type=Answer) if plain else None
+    plain = services.encryptor.decrypt_recent(sealed, _PURPOSE, KEPT_SECONDS)
+    return msgspec.json.decode(plain, type=StoredResponse) if plain else None

@@ -11,7 +11,7 @@ from urllib.parse import quote
 import jinja2
 
 from dispatcher.common import ids
-from dispatcher.common.encryption import Vault
+from dispatcher.common.encryption import Encryptor
 from dispatcher.common.settings import Settings
 from dispatcher.contract.text import storable
 from dispatcher.engine.alert_rules import News
@@ -31,10 +31,15 @@ def sender(settings: Settings) -> Address:
 
 
 def compose(
-    settings: Settings, vault: Vault, letter_id: str, reader: Subscription, account: str, news: Sequence[News]
+    settings: Settings,
+    encryptor: Encryptor,
+    letter_id: str,
+    reader: Subscription,
+    account: str,
+    news: Sequence[News],
 ) -> bytes:
     """`account` is the customer's name. A letter that is tried again keeps its id and its date."""
-    subject, leaving = wording.subject(news), unsubscribe_url(settings, vault, reader)
+    subject, leaving = wording.subject(news), unsubscribe_url(settings, encryptor, reader)
     product, author = settings.product_name, sender(settings)
     message = EmailMessage(_POLICY)
     message["Subject"] = storable(f"{product}: {subject}" if product else subject, 500)

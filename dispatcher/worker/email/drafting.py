@@ -17,7 +17,7 @@ from dispatcher.db.records import Record
 from dispatcher.db.tables import customers, endpoints
 from dispatcher.destinations import kinds
 from dispatcher.engine import alert_rules as rules
-from dispatcher.engine.alert_rules import News, Story
+from dispatcher.engine.alert_rules import AlertState, News
 from dispatcher.engine.alerts import FOR_NEW_READER, HEALTH, interval, story_of
 from dispatcher.engine.services import Services
 
@@ -97,7 +97,7 @@ def _advance(connection: Connection, alert: _Alert, now: datetime, period: timed
         is_kept = not alert.topic.startswith(FOR_NEW_READER)
         connection.execute(its.values(due_at=None) if is_kept else alerts.delete().filter_by(**key))
         return None if alert.status == "deleted" else msgspec.convert(alert.state, News)
-    story = msgspec.convert(alert.state, Story)
+    story = msgspec.convert(alert.state, AlertState)
     if alert.status == "disabled" and story.condition != "disabled":  # By hand, so they know.
         connection.execute(its.values(due_at=None))
         return None

@@ -45,7 +45,7 @@ class _Letter(Record, frozen=True):
     tries: int
 
 
-class Postman:
+class EmailSender:
     """One worker's chore. It runs beside the deliveries, and holds no lock while it talks to the server."""
 
     def __init__(self, services: Services) -> None:
@@ -86,7 +86,9 @@ class Postman:
                 Subscription(letter.customer_id, letter.address),
                 msgspec.convert(letter.news, list[News]),
             )
-            message = composing.compose(services.settings, services.vault, letter.id, reader, account, news)
+            message = composing.compose(
+                services.settings, services.encryptor, letter.id, reader, account, news
+            )
         except Exception as error:  # It is tried again when its lease ends, and holds up no other address.
             log.error("worker_fault", letter_id=letter.id, **logs.fault(error))
             return

@@ -51,7 +51,7 @@ def hand_out(services: Services, actor: Actor, endpoint_id: str, wanted: Poll) -
         )
         services.queues.offer(offer)
         for outcome in ["failed"] * spent + ["retry" for each, _ in handed or () if each.tries]:
-            services.meter.count("dispatcher_attempts", outcome=outcome)
+            services.metrics.count("dispatcher_attempts", outcome=outcome)
             traffic.count(services, endpoint_id, clock.now(), False, 0)
         if handed is None:
             continue
@@ -98,7 +98,7 @@ def acknowledge(services: Services, actor: Actor, endpoint_id: str, given: Ackno
 
     endpoint, done = services.database.transact(work)
     for each in done:
-        services.meter.count("dispatcher_attempts", outcome="succeeded")
+        services.metrics.count("dispatcher_attempts", outcome="succeeded")
         traffic.count(services, endpoint_id, clock.now(), True, each["duration_ms"])
     if done and endpoint.ordered:  # Another consumer may be waiting for the rest of the line.
         services.queues.offer(Offer([], [], [endpoint_id]))
@@ -161,7 +161,7 @@ def _together(waiting: Sequence[Waiting], most_tries: int) -> Sequence[Waiting]:
 def _record(
     services: Services, connection: Connection, endpoint: EndpointRow, chosen: list[Loaded], until: datetime
 ) -> list[tuple[Loaded, Message]]:
-    secrets, handed, rows = credentials.unseal(services.vault, endpoint.credentials), [], []
+    secrets, handed, rows = credentials.decrypt(services.encryptor, endpoint.credentials), [], []
     if secrets.needs_newer_release:
         raise Unavailable("The endpoint has credentials that need a newer release.")
     for delivery in chosen:
@@ -202,7 +202,7 @@ def _record(
 def _note_fault(services: Services, connection: Connection, delivery: Loaded, error: Exception) -> None:
     """A row that cannot be read fails alone after a few of these, as it would in a worker."""
     log.error("delivery_fault", delivery_id=delivery.id, **logs.fault(error))
-    services.meter.count("dispatcher_faults")
+    services.metrics.count("dispatcher_faults")
     _, failed = lifecycle.give_back(connection, services.settings, delivery.id, None, is_fault=True)
     if failed:
         routing.store(

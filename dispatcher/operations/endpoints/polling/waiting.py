@@ -16,7 +16,7 @@ from dispatcher.common.errors import NotFound, Overloaded, Throttled, Unauthenti
 from dispatcher.common.logs import log
 from dispatcher.contract.consuming import Poll
 from dispatcher.db.columns import Timestamp
-from dispatcher.db.group_commit import Batcher
+from dispatcher.db.group_commit import GroupCommit
 from dispatcher.db.isolation import isolating, successes
 from dispatcher.db.records import Record
 from dispatcher.db.rows import EXISTING_ENDPOINT, Subscriber
@@ -79,8 +79,8 @@ class Polls:
 
     def __init__(self, services: Services, gather: Callable[[], object]) -> None:
         self._services = services
-        self._holder_of = Batcher(partial(tokens.holders, services), gather=gather)
-        self._glance_at = Batcher(self._glance, gather=gather)
+        self._holder_of = GroupCommit(partial(tokens.holders, services), gather=gather)
+        self._glance_at = GroupCommit(self._glance, gather=gather)
         self._lock = threading.Lock()
         # By endpoint, the longest waiting first.
         self._bells: dict[str, dict[threading.Event, None]] = {}

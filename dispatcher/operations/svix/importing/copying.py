@@ -78,7 +78,7 @@ class _ApplicationCopier:
     ) -> None:
         self._services, self._actor, self._account = services, actor, account
         self._records, self._copier, self._dry_run = records, copier, dry_run
-        self._directory = applications.Directory(services)
+        self._directory = applications.AppLookup(services)
 
     def steps(self, live: set[str]) -> Iterator[Step]:
         yield from self._gone(live)

@@ -101,7 +101,7 @@ class EndpointCopier:
         with self._services.database.read() as connection:
             row = find(connection, self._actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT)
         endpoint = endpoints.view(self._services, self._actor, row)
-        stored = credentials.unseal(self._services.vault, row.credentials)
+        stored = credentials.decrypt(self._services.encryptor, row.credentials)
         settings = comparable(endpoint, endpoint.url, stored.userinfo, stored.secret, stored.headers)
         record = self._records.get(endpoint_id)
         changed = set() if record else history.endpoint_changes(self._services, endpoint_id)
@@ -186,7 +186,7 @@ class EndpointCopier:
     def _create(self, endpoint_id: str, new: NewEndpoint) -> None:
         readable = endpoint_headers.readable(new.headers or {})
         if self._dry_run:
-            endpoint_settings.of_new(self._services, new, readable)[1].seal(self._services.vault)
+            endpoint_settings.of_new(self._services, new, readable)[1].encrypt(self._services.encryptor)
         else:
             actor = replace(self._actor, customer=new.customer_id)
             endpoints.create(self._services, actor, new, imported_id=endpoint_id, readable=readable)

@@ -47,7 +47,7 @@ class Records:
             row = connection.execute(select(imports).where(imports.c.id == svix_id)).first()
         if row is None:
             return None
-        stored = self._services.vault.unseal(row.state) if row.state else b"{}"
+        stored = self._services.encryptor.decrypt(row.state) if row.state else b"{}"
         return Record(row.account, msgspec.json.decode(stored, type=State))
 
     def ids(self, prefix: str) -> list[str]:
@@ -60,7 +60,7 @@ class Records:
         """It comes after the change. If it is lost, the next import finds both sides equal."""
         if self._dry_run or self.get(svix_id) == Record(self.account, state):
             return
-        sealed = self._services.vault.seal(msgspec.json.encode(state))
+        sealed = self._services.encryptor.encrypt(msgspec.json.encode(state))
         values = {"account": self.account, "customer_id": customer_id, "state": sealed}
         with self._services.database.write() as connection:
             saving = upsert(connection, imports).values(id=svix_id, **values)
