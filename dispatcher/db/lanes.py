@@ -32,7 +32,7 @@ class Handler(Protocol[Item, Result]):
 
 
 class Lanes(Generic[Item, Result]):
-    """Like GroupCommit. An item that is heavy or meets a lock goes to its owner's lane, and owners take turns."""
+    """Like GroupCommit. A heavy item, or one that meets a lock, goes to the lane of its owner."""
 
     def __init__(
         self,
