@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 # It needs no table of ours, and has to make a file and write to the log.
 _TRIAL_WRITE = "CREATE TEMPORARY TABLE webhook_trial ON COMMIT DROP AS SELECT 1"
-_IMPATIENT_SECONDS = 0.05
+_SHORT_LOCK_TIMEOUT = 0.05
 
 
 class Database:
@@ -47,16 +47,13 @@ class Database:
             self._readers = engines.for_sqlite(self.url, busy_timeout=engines.LOCK_WAIT_SECONDS)
             # SQLite's own wait would block a whole gevent process, so writers wait in Python.
             self._writers = engines.for_sqlite(self.url, busy_timeout=0)
-            self._impatient = self._one_shots = self._writers
+            self._shared_writers = self._writers
         else:
             pool = partial(engines.for_postgres, self.url, check_connections)
             self._readers = pool(prepared == "all", lock_wait, isolation_level="AUTOCOMMIT")
             self._writers = pool(prepared != "none", lock_wait, max_idle_in_transaction)
-            self._impatient = pool(prepared != "none", _IMPATIENT_SECONDS, max_idle_in_transaction)
-            self._one_shots = pool(
-                prepared != "none", _IMPATIENT_SECONDS, max_idle_in_transaction, isolation_level="AUTOCOMMIT"
-            )
-        self._pools = self._readers, self._writers, self._impatient, self._one_shots
+            self._shared_writers = pool(prepared != "none", _SHORT_LOCK_TIMEOUT, max_idle_in_transaction)
+        self._pools = self._readers, self._writers, self._shared_writers
         if cipher:
             encrypted.CIPHERS.update({each.dialect: cipher for each in self._pools})
 
@@ -70,7 +67,7 @@ class Database:
     def write(self, *, short_lock_timeout: bool = False) -> Iterator[Connection]:
         """One transaction, synced to disk when the block ends. On SQLite it is the only writer.
 
-        On PostgreSQL an `impatient` one hardly waits for a lock, as suits work for many customers at once.
+        With `short_lock_timeout` it hardly waits for a lock, as suits work for many customers at once.
         """
         with self._outages(), self._begin(short_lock_timeout) as connection:
             yield connection
@@ -94,18 +91,8 @@ class Database:
                 raise
         return _after_lost_races(once)
 
-    def try_once(self, work: Callable[[Connection], T]) -> T | None:
-        """Like an impatient `transact` whose one write commits by itself. None if it loses a race."""
-        try:
-            with self._outages(), self._one_shots.connect() as connection:
-                return work(connection)
-        except Exception as error:
-            if not failures.lost_race(error):
-                raise
-        return None
-
     def in_chunks(self, work: Callable[[Connection], object], most: float = math.inf) -> bool:
-        """Repeats `work` while it returns something true, resting so that other writers get turns.
+        """Repeats `work` while it returns something true, resting so that other writers can run.
 
         Returns whether it finished within `most` chunks.
         """
@@ -131,7 +118,7 @@ class Database:
             pool.dispose()
 
     def _begin(self, short_lock_timeout: bool) -> Connection:
-        pool = self._impatient if short_lock_timeout else self._writers
+        pool = self._shared_writers if short_lock_timeout else self._writers
         return _lock_sqlite(pool) if self.is_sqlite else pool.connect()
 
     @contextmanager

@@ -1,7 +1,7 @@
 """The few statements that SQLite and PostgreSQL spell differently."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache, reduce
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -12,7 +12,6 @@ from sqlalchemy import (
     Connection,
     Dialect,
     LargeBinary,
-    Select,
     Table,
     Text,
     TypeDecorator,
@@ -51,20 +50,7 @@ def insert_many(connection: Connection, table: Table, rows: Rows) -> None:
     if rows and connection.dialect.name == "sqlite":
         connection.execute(table.insert(), rows)
     elif rows:
-        connection.execute(_bulk_insert(table, tuple(rows[0])), {"rows": _sealed(connection, table, rows)})
-
-
-def insert_together(
-    connection: Connection,
-    rows: Mapping[Table, Rows],
-    only_if: ColumnElement[bool],
-    values: Mapping[str, Any],
-) -> bool:
-    """On PostgreSQL, in one statement. Returns whether `only_if` held, whose parameters are `values`."""
-    filled = {table: each for table, each in rows.items() if each}
-    statement = _joint_insert(only_if, *((table, tuple(each[0])) for table, each in filled.items()))
-    documents = {table.name: _sealed(connection, table, each) for table, each in filled.items()}
-    return bool(connection.scalar(statement, {**values, **documents}))
+        connection.execute(_bulk_insert(table, tuple(rows[0])), {"rows": _encrypted(connection, table, rows)})
 
 
 def update_many(connection: Connection, table: Table, rows: Rows) -> None:
@@ -73,7 +59,7 @@ def update_many(connection: Connection, table: Table, rows: Rows) -> None:
         values = [{"row_id" if name == "id" else name: value for name, value in row.items()} for row in rows]
         connection.execute(table.update().where(table.c.id == bindparam("row_id")), values)
     elif rows:
-        given = {"rows": _sealed(connection, table, rows), "ids": [row["id"] for row in rows]}
+        given = {"rows": _encrypted(connection, table, rows), "ids": [row["id"] for row in rows]}
         connection.execute(_bulk_update(table, tuple(rows[0])), given)
 
 
@@ -86,9 +72,9 @@ def add_many(connection: Connection, table: Table, rows: Rows) -> None:
     connection.execute(adding, rows if is_sqlite else {"rows": rows})
 
 
-def _sealed(connection: Connection, table: Table, rows: Rows) -> Rows:
+def _encrypted(connection: Connection, table: Table, rows: Rows) -> Rows:
     """Values inside a document do not pass through their columns' types by themselves."""
-    kinds = {name: kind for name, kind in _sealed_types(table).items() if name in rows[0]}
+    kinds = {name: kind for name, kind in _encrypted_types(table).items() if name in rows[0]}
     if not kinds:
         return rows
     dialect = connection.dialect
@@ -99,22 +85,20 @@ def _sealed(connection: Connection, table: Table, rows: Rows) -> Rows:
 
 
 @cache
-def _sealed_types(table: Table) -> dict[str, Encrypted]:
+def _encrypted_types(table: Table) -> dict[str, Encrypted]:
     return {each.key: each.type for each in table.c if isinstance(each.type, Encrypted)}
 
 
-def _recordset(
-    table: Table, names: tuple[str, ...], parameter: str = "rows"
-) -> dict[str, ColumnElement[Any]]:
+def _recordset(table: Table, names: tuple[str, ...]) -> dict[str, ColumnElement[Any]]:
     """The columns of a parameter that goes to PostgreSQL as one JSON document.
 
     That is one statement and one call to a C encoder, where executemany pays for each row and value.
     """
-    stored = {name: kind.impl_instance for name, kind in _sealed_types(table).items()}
+    stored = {name: kind.impl_instance for name, kind in _encrypted_types(table).items()}
     kinds = {name: stored.get(name, table.c[name].type) for name in names}
     is_binary = {name: isinstance(kinds[name], LargeBinary) for name in names}
     declared = (column(name, Text if is_binary[name] else kinds[name]) for name in names)
-    rows = func.json_to_recordset(bindparam(parameter, type_=JSON)).table_valued(*declared)
+    rows = func.json_to_recordset(bindparam("rows", type_=JSON)).table_valued(*declared)
     given = rows.render_derived("given", with_types=True).c
     return {name: func.decode(given[name], "base64") if is_binary[name] else given[name] for name in names}
 
@@ -125,26 +109,10 @@ def _bulk_insert(table: Table, names: tuple[str, ...]) -> postgresql.Insert:
 
 
 @cache
-def _joint_insert(only_if: ColumnElement[bool], *shapes: tuple[Table, tuple[str, ...]]) -> Select[bool]:
-    holds = select(select(only_if.label("holds")).cte("checked"))
-    inserts = []
-    for table, names in shapes:
-        given = select(*_recordset(table, names, table.name).values()).where(holds.scalar_subquery())
-        inserts.append(postgresql.insert(table).from_select(names, given).cte())
-    return holds.add_cte(*inserts)
-
-
-@cache
 def _bulk_update(table: Table, names: tuple[str, ...]) -> Update:
     given = _recordset(table, names)
     # The ids are repeated because the planner cannot see into the document to choose the index.
     return table.update().where(table.c.id == given.pop("id"), among(table.c.id, "ids")).values(given)
-
-
-def stamp(*columns: ColumnElement[Any]) -> ColumnElement[str]:
-    """One text that changes whenever any of these does. None may be null."""
-    space = literal_column("' '", Text)
-    return reduce(lambda left, right: left + space + right, (cast(each, Text) for each in columns))
 
 
 def unindexed(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:

@@ -1,4 +1,7 @@
-"""Which events an endpoint wants. Its types and filter may be 1 MiB, so each version is read only once."""
+"""Which events an endpoint wants. Its types and filter may be 1 MiB, so each version is compiled once.
+
+Without that cache, the rows of `scripts/bench fairness` with 100 filters miss their goal.
+"""
 
 import threading
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,7 +27,7 @@ NOT_SUBSCRIBED = "not_subscribed"
 OTHER_CHANNEL = "other_channel"
 FILTERED = "filtered:"
 
-READ_AT_ONCE = 3
+_READ_AT_ONCE = 3
 _BYTES_AT_ONCE = 4 << 20
 _KEPT_BYTES = 128 << 20
 _STORED = select(
@@ -76,26 +79,26 @@ class EndpointFilter:
 
 
 _EVERYTHING = EndpointFilter()
-_known: LRUCache[tuple[str, datetime], EndpointFilter] = LRUCache(_KEPT_BYTES, lambda interest: interest.size)
+_cache: LRUCache[tuple[str, datetime], EndpointFilter] = LRUCache(_KEPT_BYTES, lambda compiled: compiled.size)
 _lock = threading.Lock()
 
 
-def known(endpoint: Subscriber) -> EndpointFilter | None:
+def cached(endpoint: Subscriber) -> EndpointFilter | None:
     """The key holds the time of the last change, so no process routes by older settings."""
     if not endpoint.is_selective:
         return _EVERYTHING
     with _lock:
-        return _known.get((endpoint.id, endpoint.updated_at))
+        return _cache.get((endpoint.id, endpoint.updated_at))
 
 
 def of(connection: Connection, subscribers: Iterable[Subscriber]) -> dict[str, EndpointFilter]:
     found, missing = {}, []
     for endpoint in subscribers:
-        if interest := known(endpoint):
-            found[endpoint.id] = interest
+        if compiled := cached(endpoint):
+            found[endpoint.id] = compiled
         else:
             missing.append(endpoint.id)
-    for some in pacing.chunks(((each, 1) for each in missing), READ_AT_ONCE):
+    for some in pacing.chunks(((each, 1) for each in missing), _READ_AT_ONCE):
         found |= _read(connection, some)
     return found
 
@@ -106,8 +109,8 @@ def no_longer_wanted(connection: Connection, waiting: Iterable[Loaded]) -> list[
         return []
     endpoint_id = suspects[0].endpoint_id
     with _lock:
-        interest = _known.get((endpoint_id, suspects[0].updated_at))
-    return (interest or _read(connection, [endpoint_id])[endpoint_id]).unwanted(suspects)
+        compiled = _cache.get((endpoint_id, suspects[0].updated_at))
+    return (compiled or _read(connection, [endpoint_id])[endpoint_id]).unwanted(suspects)
 
 
 def _read(connection: Connection, endpoint_ids: Sequence[str]) -> dict[str, EndpointFilter]:
@@ -117,5 +120,5 @@ def _read(connection: Connection, endpoint_ids: Sequence[str]) -> dict[str, Endp
     ):
         found[endpoint_id] = EndpointFilter(*stored)
         with _lock:
-            _known[endpoint_id, updated_at] = found[endpoint_id]
+            _cache[endpoint_id, updated_at] = found[endpoint_id]
     return found

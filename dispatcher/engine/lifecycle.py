@@ -17,7 +17,7 @@ from datetime import datetime, timedelta
 from itertools import takewhile
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Table, bindparam, case, exc, func, select, text
+from sqlalchemy import ColumnElement, Connection, bindparam, case, exc, func, select, text
 
 from dispatcher.common import clock, ids, pacing
 from dispatcher.common.logs import log
@@ -25,7 +25,7 @@ from dispatcher.common.settings import Settings
 from dispatcher.db import failures
 from dispatcher.db.database import Database
 from dispatcher.db.rows import DeliveryAtEndpoint, Loaded
-from dispatcher.db.statements import Rows, among, insert_many, insert_together, unindexed, update_many
+from dispatcher.db.statements import among, insert_many, unindexed, update_many
 from dispatcher.db.tables import IS_WAITING, attempts, deliveries, endpoints, events
 from dispatcher.destinations.outcomes import UNACKNOWLEDGED
 from dispatcher.engine import batches, recovered, retry_policy, schedule, states
@@ -62,21 +62,6 @@ def create(
         insert_many(connection, deliveries, rows)
         made += [row["id"] for row in rows]
     return made
-
-
-def create_with(
-    connection: Connection,
-    routes: Sequence[Route],
-    others: Mapping[Table, Rows],
-    only_if: ColumnElement[bool],
-    values: Mapping[str, Any],
-) -> list[str] | None:
-    """`create` for unordered endpoints, in one statement with their events. None unless `only_if` holds."""
-    now, lines = clock.now(), [(route.endpoint.id, False) for route in routes]
-    placed = zip(routes, schedule.take_positions(connection, lines), strict=True)
-    rows = [states.new_row(*each, now, "first", None) for each in placed]
-    is_stored = insert_together(connection, {**others, deliveries: rows}, only_if, values)
-    return [row["id"] for row in rows] if is_stored else None
 
 
 def take(database: Database, seconds: float, delivery_ids: Sequence[str]) -> list[Lease | None]:

@@ -1,31 +1,33 @@
 """Decides which endpoints get an event, and writes the event with its deliveries."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Table, and_, bindparam, or_, select
+from sqlalchemy import Connection, and_, bindparam, or_
 
 from dispatcher.common import clock, ids, pacing, tracing
 from dispatcher.contract.inputs import EVENT_OPTIONS
 from dispatcher.db.columns import Timestamp
 from dispatcher.db.rows import EXISTING_ENDPOINT, POLL, RATE_LIMIT, Subscriber
-from dispatcher.db.statements import Rows, among, insert_many, stamp
+from dispatcher.db.statements import among, insert_many
 from dispatcher.db.tables import endpoints, event_references, events
 from dispatcher.engine import customers, endpoint_filters, lifecycle, sending
+from dispatcher.engine.endpoint_filters import EndpointFilter
 from dispatcher.engine.filters import Payload
 from dispatcher.engine.states import Route
 from dispatcher.queues.endpoint_queues import WINDOW, Offer, Window
 from dispatcher.views import Event
 
-# Large writes go in statements of about this many rows, between which other requests get their turns.
+# Large writes go in statements of about this many rows, between which other requests can run.
 _ROWS_AT_ONCE = 200
 _BYTES_A_ROW = 2048
+# A filter that is not cached yet may be 1 MiB.
+_ROWS_TO_READ_A_FILTER = 10
 
 # Nothing decides when this endpoint's next delivery may go, so a new one need not wait for the relay.
-_IS_UNRESTRAINED = and_(
+_MAY_SKIP_RELAY = and_(
     ~endpoints.c.ordered,
     endpoints.c.batch.is_(None),
     RATE_LIMIT.is_(None),
@@ -35,19 +37,13 @@ _IS_UNRESTRAINED = and_(
 )
 
 
-_STAMP = stamp(*Subscriber.columns(), _IS_UNRESTRAINED)
-_THEIRS = among(endpoints.c.customer_id, "customers"), EXISTING_ENDPOINT
-
-
 class Subscription(Subscriber, frozen=True):
-    computed = {**Subscriber.computed, "is_unrestrained": _IS_UNRESTRAINED, "stamp": _STAMP}
+    computed = {**Subscriber.computed, "may_skip_relay": _MAY_SKIP_RELAY}
 
-    is_unrestrained: bool
-    stamp: str
+    may_skip_relay: bool
 
 
-_SUBSCRIPTIONS = Subscription.select().where(*_THEIRS)
-STAMPS = select(_STAMP).where(*_THEIRS)
+_SUBSCRIPTIONS = Subscription.select().where(among(endpoints.c.customer_id, "customers"), EXISTING_ENDPOINT)
 
 
 @dataclass
@@ -61,12 +57,9 @@ class Draft:
     only_to: str | None = None
 
     @property
-    def weight(self) -> float:
-        """The work of storing it, in rows."""
+    def rows(self) -> float:
+        """The work of storing it, in small rows."""
         return 1 + len(self.data) / _BYTES_A_ROW + len(self.event.references)
-
-    def to(self, endpoint: Subscriber) -> Route:
-        return Route(endpoint, self.event, len(self.data))
 
 
 def new_event(
@@ -102,81 +95,54 @@ class Subscribers(dict[str, list[Subscription]]):
 
     @classmethod
     def read(cls, connection: Connection, customer_ids: set[str]) -> "Subscribers":
-        audience = cls({each: [] for each in customer_ids})
-        if customer_ids:
-            values = {"customers": customer_ids, "now": clock.now()}
-            for endpoint in Subscription.all(connection, _SUBSCRIPTIONS, values):
-                audience[endpoint.customer_id].append(endpoint)
-        return audience
+        subscribers = cls({each: [] for each in customer_ids})
+        values = {"customers": customer_ids, "now": clock.now()}
+        for endpoint in Subscription.all(connection, _SUBSCRIPTIONS, values):
+            subscribers[endpoint.customer_id].append(endpoint)
+        return subscribers
 
-    def weight(self, customer_id: str) -> float:
-        """The most work that routing one of their events can be, in rows."""
-        found = [endpoint_filters.known(endpoint) for endpoint in self[customer_id]]
-        if found.count(None) > endpoint_filters.READ_AT_ONCE:
-            return math.inf
-        return sum(1 + (len(each.tests) / 20 if each else 1) for each in found)
-
-
-class _Router:
-    """Gives the rows of events, and gathers which endpoint gets which."""
-
-    def __init__(self, connection: Connection, audience: Subscribers, customer_ids: set[str]) -> None:
-        self._audience = audience
-        self._interest_of = endpoint_filters.of(
-            connection, (one for each in customer_ids for one in audience[each])
+    def rows_to_route(self, drafts: Sequence[Draft]) -> int:
+        """The most work that routing these can be, in small rows."""
+        return sum(
+            1 if endpoint_filters.cached(endpoint) else _ROWS_TO_READ_A_FILTER
+            for draft in drafts
+            for endpoint in self[draft.event.customer]
         )
-        self.pairs: list[tuple[Subscription, Draft]] = []
-
-    def rows_of(self, drafts: Sequence[Draft]) -> dict[Table, Rows]:
-        return {
-            events: [_event_row(draft, self._route(draft)) for draft in pacing.paced(drafts)],
-            event_references: [row for draft in drafts for row in _reference_rows(draft)],
-        }
-
-    def routes(self) -> list[Route]:
-        return [draft.to(endpoint) for endpoint, draft in pacing.paced(self.pairs)]
-
-    def _route(self, draft: Draft) -> dict[str, str]:
-        """Returns why each other endpoint was passed over."""
-        passed_over, payload = {}, Payload(draft.data)
-        for endpoint in self._audience[draft.event.customer]:
-            if draft.only_to not in (None, endpoint.id):
-                continue
-            passes_over = self._interest_of[endpoint.id].reason_to_pass_over
-            if not draft.only_to and (reason := passes_over(endpoint.customer_id, draft.event, payload)):
-                passed_over[endpoint.id] = reason
-            else:
-                self.pairs.append((endpoint, draft))
-        return passed_over
 
 
-def store(connection: Connection, drafts: Sequence[Draft], audience: Subscribers | None = None) -> Offer:
-    """Returns what to offer the queues once the transaction has committed."""
+def store(connection: Connection, drafts: Sequence[Draft], subscribers: Subscribers | None = None) -> Offer:
+    """Writes the events and their deliveries. Returns what to offer the queues after the commit."""
     if not drafts:
         return Offer([], [], [])
     customer_ids = {draft.event.customer for draft in drafts}
-    audience = audience or Subscribers.read(connection, customer_ids)
+    subscribers = subscribers or Subscribers.read(connection, customer_ids)
     made_at = min(draft.event.created_at for draft in drafts)
-    customers.ensure(connection, [each for each in customer_ids if not audience[each]], made_at)
-    router = _Router(connection, audience, customer_ids)
-    for some in pacing.chunks(((draft, draft.weight) for draft in drafts), _ROWS_AT_ONCE):
-        for table, rows in router.rows_of(some).items():
-            insert_many(connection, table, rows)
-    return _offer(router.pairs, lifecycle.create(connection, router.routes()))
+    customers.ensure(connection, [each for each in customer_ids if not subscribers[each]], made_at)
+    filters = endpoint_filters.of(connection, (one for each in customer_ids for one in subscribers[each]))
+    pairs: list[tuple[Subscription, Draft]] = []
+    for some in pacing.chunks(((draft, draft.rows) for draft in drafts), _ROWS_AT_ONCE):
+        rows = []
+        for draft in pacing.paced(some):
+            wanting, passed_over = _route(draft, subscribers[draft.event.customer], filters)
+            pairs += ((endpoint, draft) for endpoint in wanting)
+            rows.append(_event_row(draft, passed_over))
+        insert_many(connection, events, rows)
+        insert_many(connection, event_references, [row for draft in some for row in _reference_rows(draft)])
+    routes = [Route(endpoint, draft.event, len(draft.data)) for endpoint, draft in pacing.paced(pairs)]
+    return _offer(pairs, lifecycle.create(connection, routes))
 
 
-def store_at_once(
-    connection: Connection,
-    drafts: Sequence[Draft],
-    audience: Subscribers,
-    only_if: ColumnElement[bool],
-    values: Mapping[str, Any],
-) -> Offer | None:
-    """`store` in one statement, for customers who exist and have no ordered endpoint."""
-    router = _Router(connection, audience, set(audience))
-    rows = router.rows_of(drafts)
-    delivery_ids = lifecycle.create_with(connection, router.routes(), rows, only_if, values)
-    return None if delivery_ids is None else _offer(router.pairs, delivery_ids)
+def _route(
+    draft: Draft, theirs: list[Subscription], filters: Mapping[str, EndpointFilter]
+) -> tuple[list[Subscription], dict[str, str]]:
+    """Returns the endpoints that get the event, and why each of the others does not."""
+    if draft.only_to:
+        return [each for each in theirs if each.id == draft.only_to], {}
+    payload, passed_over = Payload(draft.data), {}
+    for endpoint in theirs:
+        if reason := filters[endpoint.id].reason_to_pass_over(endpoint.customer_id, draft.event, payload):
+            passed_over[endpoint.id] = reason
+    return [each for each in theirs if each.id not in passed_over], passed_over
 
 
 def _offer(routes: Sequence[tuple[Subscription, Draft]], delivery_ids: list[str]) -> Offer:
@@ -198,7 +164,7 @@ def _offer(routes: Sequence[tuple[Subscription, Draft]], delivery_ids: list[str]
                 due=[],
             )
         windows[endpoint.id].due.append((delivery_id, len(draft.data)))
-        if not endpoint.is_unrestrained or draft.event.deliver_at or len(windows[endpoint.id].due) >= WINDOW:
+        if not endpoint.may_skip_relay or draft.event.deliver_at or len(windows[endpoint.id].due) >= WINDOW:
             wakes.add(windows.pop(endpoint.id).endpoint)
     return Offer(list(windows.values()), list(wakes), list(polled))
 

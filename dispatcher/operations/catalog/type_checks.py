@@ -6,46 +6,42 @@ from sqlalchemy import Connection, case, select
 
 from dispatcher.common import patterns
 from dispatcher.common.pacing import paced
+from dispatcher.common.settings import Settings
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER
 from dispatcher.db.records import Record
-from dispatcher.db.statements import among, stamp
+from dispatcher.db.statements import among
 from dispatcher.db.tables import event_types
 from dispatcher.engine.access import SYSTEM, Actor
 from dispatcher.engine.services import Services
 from dispatcher.operations.catalog import catalog, schemas
 
 _CURRENT = select(event_types.c.name).where(~event_types.c.archived)
-_STAMP = stamp(*event_types.c["name", "updated_at", "enforced", "archived"])
-_NAMED = among(event_types.c.name, "types")
-STAMPS = select(_STAMP).where(_NAMED)
 
 
-class TypeRule(Record, frozen=True):
+class _TypeRule(Record, frozen=True):
     table = event_types
-    computed = {"stamp": _STAMP, "schema": case((event_types.c.enforced, event_types.c.schema))}
+    computed = {"schema": case((event_types.c.enforced, event_types.c.schema))}
 
     name: str
     archived: bool
     schema: bytes | None
-    stamp: str
 
 
-_RULES = TypeRule.select().where(_NAMED)
+_RULES = _TypeRule.select().where(among(event_types.c.name, "types"))
 
 
-class EventChecks(dict[str, TypeRule | None]):
-    """What the catalog says of some types, if it has them."""
+class EventChecks:
+    """What the catalog demands of events of these types."""
 
-    @classmethod
-    def read(cls, connection: Connection, types: set[str]) -> "EventChecks":
-        found = TypeRule.all(connection, _RULES, {"types": types})
-        return cls(dict.fromkeys(types) | {rule.name: rule for rule in found})
+    def __init__(self, connection: Connection, settings: Settings, types: set[str]) -> None:
+        self._connection, self._is_strict = connection, settings.strict_event_types
+        self._rules = {rule.name: rule for rule in _TypeRule.all(connection, _RULES, {"types": types})}
 
-    def check(self, connection: Connection, is_strict: bool, event_type: str, data: bytes) -> None:
-        rule = self[event_type]
-        if is_strict and (rule is None or rule.archived):
-            catalog.require_listed(connection, SYSTEM, event_type, "type")
+    def check(self, event_type: str, data: bytes) -> None:
+        rule = self._rules.get(event_type)
+        if self._is_strict and (rule is None or rule.archived):
+            catalog.require_listed(self._connection, SYSTEM, event_type, "type")
         if rule and rule.schema:
             schemas.check(rule.schema, documents.parse_exactly(data), event_type, "data")
 

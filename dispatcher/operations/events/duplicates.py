@@ -1,4 +1,4 @@
-"""Finds the stored events that new ones may repeat, by their ids, idempotency keys and uids."""
+"""Finds the stored events that new ones may duplicate, by their ids, idempotency keys and uids."""
 
 from collections.abc import Sequence
 
@@ -13,30 +13,26 @@ from dispatcher.engine.access import not_erased
 from dispatcher.operations.events.events import view_event
 from dispatcher.views import Event
 
+_EVENTS = EventRow.select().add_columns(not_erased(events))
 # Each by the name of its parameter.
-CONDITIONS = {
-    "own_ids": among(events.c.id, "own_ids"),
-    # The concatenation keeps the planner off the customer's index, which holds their whole log.
-    "keys": among(events.c.idempotency_key, "keys") & among(events.c.customer_id + "", "key_owners"),
-    "uids": events.c.uid.is_not(None) & among(UID_KEY, "uids"),
-}
 _LOOKUPS = {
-    name: EventRow.select().add_columns(not_erased(events)).where(each) for name, each in CONDITIONS.items()
+    "own_ids": _EVENTS.where(among(events.c.id, "own_ids")),
+    # The concatenation keeps the planner off the customer's index, which holds their whole log.
+    "keys": _EVENTS.where(
+        among(events.c.idempotency_key, "keys"), among(events.c.customer_id + "", "owners")
+    ),
+    "uids": _EVENTS.where(events.c.uid.is_not(None), among(UID_KEY, "uids")),
 }
-
-
-def values_of(submitted: Sequence[NewEvent]) -> dict[str, set[str]]:
-    return {
-        "own_ids": {event.id for event in submitted if event.id},
-        "keys": {event.idempotency_key for event in submitted if event.idempotency_key},
-        "key_owners": {event.customer_id for event in submitted if event.idempotency_key},
-        "uids": {f"{event.uid} {event.customer_id}" for event in submitted if event.uid},
-    }
 
 
 def find(connection: Connection, submitted: Sequence[NewEvent]) -> IdempotencyIndex[Event]:
     known: IdempotencyIndex[Event] = IdempotencyIndex()
-    values = values_of(submitted)
+    values = {
+        "own_ids": {event.id for event in submitted if event.id},
+        "keys": {event.idempotency_key for event in submitted if event.idempotency_key},
+        "owners": {event.customer_id for event in submitted if event.idempotency_key},
+        "uids": {f"{event.uid} {event.customer_id}" for event in submitted if event.uid},
+    }
     for statement in (each for name, each in _LOOKUPS.items() if values[name]):
         for *fields, is_kept in connection.execute(statement, values).all():
             row = EventRow(*fields)
