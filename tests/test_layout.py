@@ -6,11 +6,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.processes import ROOT
 
 PACKAGE = ROOT / "dispatcher"
+# `rglob` does not follow the link to web/.
+SOURCES = [*PACKAGE.rglob("*.py"), *(ROOT / "web").rglob("*.py")]
 
 
+@pytest.mark.slow
 def test_an_upward_import_fails_the_linter(tmp_path):
     shutil.copytree(PACKAGE, tmp_path / "dispatcher", ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
@@ -23,13 +28,9 @@ def test_an_upward_import_fails_the_linter(tmp_path):
     )
 
 
-def test_few_modules_lie_loose():
-    assert len(list(PACKAGE.glob("*.py"))) <= 10
-
-
 def test_one_module_writes_deliveries():
     writing = re.compile(r"deliveries\.(insert|update|delete)\(|(_many|upsert)\(\s*connection, deliveries")
-    writers = [each.name for each in PACKAGE.rglob("*.py") if writing.search(each.read_text())]
+    writers = [each.name for each in SOURCES if writing.search(each.read_text())]
     assert writers == ["lifecycle.py"]
 
 

@@ -86,6 +86,10 @@ class Locked(Unavailable):
     code = "locked"
 
 
+class Damaged(Unavailable):
+    """The database cannot read or write some of its data. That may be one row, or the whole disk."""
+
+
 class Misconfigured(Problem):
     """A setting or the installation is wrong, so the process cannot start."""
 

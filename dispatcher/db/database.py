@@ -11,14 +11,12 @@ import tenacity
 from sqlalchemy import URL, Connection, Engine, exc
 
 from dispatcher.common import database_urls
-from dispatcher.common.errors import Locked, Misconfigured, Unavailable, outage_reason
+from dispatcher.common.errors import Damaged, Locked, Misconfigured, Unavailable, outage_reason
 from dispatcher.common.logs import log
 from dispatcher.db import encrypted, engines, failures
 
 T = TypeVar("T")
 
-# It needs no table of ours, and has to make a file and write to the log.
-_TRIAL_WRITE = "CREATE TEMPORARY TABLE webhook_trial ON COMMIT DROP AS SELECT 1"
 _SHORT_LOCK_TIMEOUT = 0.05
 
 
@@ -84,12 +82,12 @@ class Database:
             with self.write(short_lock_timeout=short_lock_timeout) as connection:
                 return work(connection)
 
-        try:
-            return once()  # The first try is spared the cost of setting up retries.
-        except Exception as error:
-            if not failures.lost_race(error):
-                raise
-        return _after_lost_races(once)
+        return tenacity.Retrying(
+            retry=tenacity.retry_if_exception(failures.lost_race),
+            stop=tenacity.stop_after_attempt(10),
+            wait=tenacity.wait_random(0, 0.01),
+            reraise=True,
+        )(once)
 
     def in_chunks(self, work: Callable[[Connection], object], most: float = math.inf) -> bool:
         """Repeats `work` while it returns something true, resting so that other writers can run.
@@ -126,7 +124,10 @@ class Database:
         try:
             yield
         except exc.SQLAlchemyError as error:
-            if not (failures.is_outage(error) or (failures.is_of_storage(error) and self._fails_any_write())):
+            if failures.is_damage(error):
+                log.error("database_damaged", reason=outage_reason(error))
+                raise Damaged("The database cannot read or write some of its data.") from error
+            if not failures.is_outage(error):
                 raise
             if failures.code_of(error) == failures.LOCK_TIMEOUT:
                 raise Locked("Another connection holds a lock in the database. Try again shortly.") from error
@@ -134,23 +135,6 @@ class Database:
                 self.close()
             log.warning("database_unavailable", reason=outage_reason(error))
             raise Unavailable("The database is unavailable. Try again shortly.") from error
-
-    def _fails_any_write(self) -> bool:
-        try:
-            with self._writers.begin() as connection:
-                connection.exec_driver_sql(_TRIAL_WRITE)
-        except exc.SQLAlchemyError as error:
-            return failures.is_outage(error) or failures.is_of_storage(error)
-        return False
-
-
-def _after_lost_races(once: Callable[[], T]) -> T:
-    return tenacity.Retrying(
-        retry=tenacity.retry_if_exception(failures.lost_race),
-        stop=tenacity.stop_after_attempt(10),
-        wait=tenacity.wait_random(0, 0.01),
-        reraise=True,
-    )(once)
 
 
 def _parse(url: str, setting: str) -> URL:

@@ -27,15 +27,14 @@ def lost_race(error: BaseException) -> bool:
     return code_of(error) in _UNIQUE_OR_FOREIGN_KEY or code_of(error.__cause__) == _DEADLOCK
 
 
-def is_of_storage(error: exc.SQLAlchemyError) -> bool:
-    """PostgreSQL's internal and I/O errors, which one damaged page raises and a failing disk does too."""
-    return code_of(error).startswith(("XX", "58"))
+def is_damage(error: exc.SQLAlchemyError) -> bool:
+    """One damaged page raises these, and a failing disk does too."""
+    return code_of(error).startswith(("XX", "58", "SQLITE_CORRUPT"))
 
 
 def is_outage(error: exc.SQLAlchemyError) -> bool:
-    """If it `is_of_storage`, only another write can tell."""
     if getattr(error, "connection_invalidated", False) or code_of(error) in (READ_ONLY, _IDLE_TOO_LONG):
         return True
-    if code_of(error).startswith(_OUR_MISTAKES) or is_of_storage(error):
+    if code_of(error).startswith(_OUR_MISTAKES) or is_damage(error):
         return False
     return isinstance(error, exc.OperationalError | exc.InterfaceError | exc.TimeoutError)

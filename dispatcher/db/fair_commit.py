@@ -38,7 +38,7 @@ class FairCommit(Generic[Item, Result]):
         gather: Callable[[], object],
     ) -> None:
         self._write, self._rows = write, rows
-        self._shared = GroupCommit(lambda items: write(items, True), weigh=rows, gather=gather)
+        self._shared = GroupCommit[Item, Result](lambda items: write(items, True), weigh=rows, gather=gather)
         self._own_transactions = threading.Semaphore(_OWN_TRANSACTIONS)
         self._of_customer: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
 

@@ -22,7 +22,7 @@ class _Call(Generic[Item, Result]):
 class GroupCommit(Generic[Item, Result]):
     """Calls `handle` with the items that are waiting; it returns a result or an exception for each.
 
-    There is no timer and no thread: the first caller in line runs the batch for those behind it, and
+    There is no timer and no thread: the first caller runs the batch for those behind it, and
     whoever arrives meanwhile makes up the next. Under gevent, `gather` lets other greenlets join first.
     A batch is full once its items weigh `limit`.
     """
@@ -40,21 +40,21 @@ class GroupCommit(Generic[Item, Result]):
         self._weigh = weigh
         self._gather = gather
         self._lock = threading.Lock()
-        self._line: dict[_Call[Item, Result], None] = {}
+        self._waiting: dict[_Call[Item, Result], None] = {}
 
     def __call__(self, item: Item) -> Result:
         call: _Call[Item, Result] = _Call(item)
         call.wake.acquire()
         try:
             with self._lock:
-                self._line[call] = None
-                is_first = len(self._line) == 1
+                self._waiting[call] = None
+                is_first = len(self._waiting) == 1
             if not is_first:
                 call.wake.acquire()
             if not call.outcome:
                 self._lead()
         finally:
-            self._leave([call])  # A caller that is interrupted would never take its turn to lead.
+            self._leave([call])  # A caller that is interrupted would never lead the next batch.
         if isinstance(outcome := call.outcome[0], Exception):
             raise outcome
         return outcome
@@ -63,11 +63,11 @@ class GroupCommit(Generic[Item, Result]):
         self._gather()
         with self._lock:
             batch, weight = [], 0.0
-            for call in self._line:
+            for call in self._waiting:
                 batch.append(call)
                 if (weight := weight + self._weigh(call.item)) >= self._limit:
                     break
-        # What the others hear if the leader is interrupted, since their work may or may not be done.
+        # What the others get if the leader is interrupted, since their work may or may not be done.
         outcomes: Sequence[Result | Exception] = [Unavailable("The work was interrupted.")] * len(batch)
         try:
             outcomes = isolating(self._handle, [call.item for call in batch])
@@ -77,13 +77,13 @@ class GroupCommit(Generic[Item, Result]):
             self._leave(batch)
 
     def _leave(self, calls: list[_Call[Item, Result]]) -> None:
-        """Wakes these callers, and whoever comes to the front of the line by it."""
+        """Wakes these callers, and whoever comes to the front of the queue by it."""
         with self._lock:
-            was_first = next(iter(self._line), None)
-            leaving = [call for call in calls if call in self._line]
+            was_first = next(iter(self._waiting), None)
+            leaving = [call for call in calls if call in self._waiting]
             for call in leaving:
-                del self._line[call]
+                del self._waiting[call]
                 if call is not was_first:
                     call.wake.release()
-            if self._line and (first := next(iter(self._line))) is not was_first:
+            if self._waiting and (first := next(iter(self._waiting))) is not was_first:
                 first.wake.release()

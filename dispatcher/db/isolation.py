@@ -1,14 +1,25 @@
-"""Keeps one bad row from failing the work that it was batched with."""
+"""Tells the two kinds of failure apart: a bad row fails alone, and an outage is waited out."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
+import tenacity
+
 from dispatcher.common import logs
-from dispatcher.common.errors import Locked, Unavailable
+from dispatcher.common.errors import Damaged, Locked, Unavailable
 from dispatcher.common.logs import log
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+def _is_outage(error: BaseException) -> bool:
+    return isinstance(error, Unavailable) and not isinstance(error, Damaged)
+
+
+_BACKOFF = tenacity.wait_exponential(multiplier=0.05, max=0.9) + tenacity.wait_random(0, 0.1)
+retry_on_outage = tenacity.retry(retry=tenacity.retry_if_exception(_is_outage), wait=_BACKOFF)
+retry_on_outage_or_damage = tenacity.retry(retry=tenacity.retry_if_exception_type(Unavailable), wait=_BACKOFF)
 
 
 def isolating(
@@ -18,7 +29,7 @@ def isolating(
     try:
         return handle(items)
     except Exception as error:
-        if len(items) <= 1 or isinstance(error, Unavailable):
+        if len(items) <= 1 or _is_outage(error):
             return [error] * len(items)
     middle = len(items) // 2
     return [*isolating(handle, items[:middle]), *isolating(handle, items[middle:])]
@@ -29,7 +40,7 @@ def successes(results: Sequence[Result | Exception], row_ids: Sequence[str], fie
     for row_id, result in zip(row_ids, results, strict=True):
         if isinstance(result, Locked):
             log.warning("row_locked", **{field: row_id})
-        elif isinstance(result, Unavailable):
+        elif isinstance(result, Unavailable) and _is_outage(result):
             raise result
         elif isinstance(result, Exception):
             log.error("worker_fault", **{field: row_id}, **logs.fault(result))

@@ -25,8 +25,8 @@ from dispatcher.common.settings import Settings
 from dispatcher.db import failures
 from dispatcher.db.database import Database
 from dispatcher.db.rows import DeliveryAtEndpoint, Loaded
-from dispatcher.db.statements import among, insert_many, unindexed, update_many
-from dispatcher.db.tables import IS_WAITING, attempts, deliveries, endpoints, events
+from dispatcher.db.statements import Rows, among, insert_many, unindexed, update_many
+from dispatcher.db.tables import IS_WAITING, deliveries, endpoints
 from dispatcher.destinations.outcomes import UNACKNOWLEDGED
 from dispatcher.engine import batches, recovered, retry_policy, schedule, states
 from dispatcher.engine.states import Attempt, Lease, Route, Settled, State
@@ -78,7 +78,7 @@ def take(database: Database, seconds: float, delivery_ids: Sequence[str]) -> lis
     return [Lease(lease_id, until, found.pop(each)) if each in found else None for each in delivery_ids]
 
 
-def take_companions(database: Database, head: Lease, most: int) -> list[Lease]:
+def take_batch_members(database: Database, head: Lease, most: int) -> list[Lease]:
     """Up to `most` of its endpoint's next deliveries, as many as fit in its batch, under the same lease."""
     endpoint, is_ordered = head.delivery.endpoint_id, head.delivery.ordered
     with database.write() as connection:
@@ -87,7 +87,7 @@ def take_companions(database: Database, head: Lease, most: int) -> list[Lease]:
         )
         fitting = batches.fitting(chosen, batches.limit_of(head.delivery), beside=len(head.delivery.data))
         loaded = schedule.load(connection, [each.id for each in fitting])
-        # A payload that no key opens waits for a turn of its own, where it fails alone.
+        # A payload that no key opens waits for a job of its own, where it fails alone.
         readable = list(
             (takewhile if is_ordered else filter)(lambda each: isinstance(each.data, bytes), loaded)
         )
@@ -139,9 +139,7 @@ def renew(database: Database, seconds: float, leases: Sequence[Lease]) -> list[d
     return [until if lease.delivery.id in renewed else lease.until for lease in leases]
 
 
-def settle(
-    connection: Connection, made: Sequence[Attempt], now: datetime, *, is_damaged: bool = False
-) -> list[Settled]:
+def settle(connection: Connection, made: Sequence[Attempt], now: datetime) -> list[Settled]:
     """Leaves out an attempt whose lease has passed to another: its result is late and changes nothing."""
     locked = State.all(connection, _LOCK, {"deliveries": [each.lease.delivery.id for each in made]})
     leased = {(state.id, state.lease_id): state for state in locked}
@@ -156,10 +154,7 @@ def settle(
                 Settled(attempt, after["status"], after["next_attempt_at"], has_just_failed, state.erased)
             )
     recovered.keep_past_states(connection, arrived_after_stop, now)
-    if is_damaged:
-        _change(connection, changes)
-    else:
-        update_many(connection, deliveries, changes)
+    _change(connection, changes)
     return settled
 
 
@@ -279,29 +274,28 @@ def _locked(connection: Connection, chosen: Sequence[DeliveryAtEndpoint], *only_
 
 
 def withdraw(connection: Connection, which: ColumnElement[bool], cause: str) -> int:
-    """Ends the wait of up to CHUNK deliveries, and returns how many. A success stays one."""
+    """Ends the wait of up to CHUNK deliveries, and returns how many it found. A success stays one."""
     waiting = State.all(connection, _LOCKING.where(which, text(IS_WAITING)).limit(CHUNK))
     status = "skipped" if cause == schedule.ENDPOINT_DISABLED else "cancelled"
     ended = {"status": status, "cause": cause, "finished_at": clock.now()}
     # A success has a cause only if someone stopped its replay, which an earlier count must respect.
     by_request = cause if cause == schedule.CANCELLED else None
     not_replayed = {"replay": "failed", "cause": by_request, "changed_at": clock.now()}
+    damaged = 0
     for was, after in (("pending", ended), ("succeeded", not_replayed)):
-        _change(
-            connection,
+        changes = [
             # A polling consumer's lease has no owner, and could keep a recovery away for hours.
-            [
-                {
-                    "id": each.id,
-                    "next_attempt_at": None,
-                    "lease_until": each.lease_id and each.lease_until,
-                    **after,
-                }
-                for each in waiting
-                if each.status == was
-            ],
-        )
-    return len(waiting)
+            {
+                "id": each.id,
+                "next_attempt_at": None,
+                "lease_until": each.lease_id and each.lease_until,
+                **after,
+            }
+            for each in waiting
+            if each.status == was
+        ]
+        damaged += _change_undamaged(connection, changes)
+    return len(waiting) if damaged < len(waiting) else 0
 
 
 def cancel_unwanted(connection: Connection, unwanted: Sequence[Loaded]) -> int:
@@ -337,32 +331,23 @@ def reword_error(connection: Connection, delivery_id: str, old: str, new: str) -
     connection.execute(deliveries.update().where(*its), {"last_error": new})
 
 
-def _change(connection: Connection, changes: Sequence[Mapping[str, Any]]) -> None:
-    """Gets past a damaged row. That costs a savepoint, so taking and settling first try without."""
+def _change(connection: Connection, changes: Rows) -> None:
+    update_many(connection, deliveries, changes)
+
+
+def _change_undamaged(connection: Connection, changes: Rows) -> int:
+    """Leaves each row that cannot be updated, so that its endpoint can still be stopped. Returns how many."""
     if not changes:
-        return
+        return 0
     try:
         with connection.begin_nested():
-            update_many(connection, deliveries, changes)
+            _change(connection, changes)
+        return 0
     except exc.DBAPIError as error:
         if failures.is_outage(error):
             raise
-        if len(changes) == 1:
-            _replace(connection, changes[0])
-        else:
-            _change(connection, changes[: len(changes) // 2])
-            _change(connection, changes[len(changes) // 2 :])
-
-
-def _replace(connection: Connection, change: Mapping[str, Any]) -> None:
-    """A row that cannot be updated gives way to a changed copy."""
-    log.error("delivery_row_damaged", delivery_id=change["id"])
-    # Retention and erasure lock the event first. Waiting for the old row instead, they would miss the copy.
-    its_event = select(events.c.id).join(deliveries).where(deliveries.c.id == change["id"])
-    connection.execute(its_event.with_for_update(read=True, of=events))
-    history = (
-        connection.execute(select(attempts).where(attempts.c.delivery_id == change["id"])).mappings().all()
-    )
-    removing = deliveries.delete().where(deliveries.c.id == change["id"]).returning(deliveries)
-    insert_many(connection, deliveries, [{**connection.execute(removing).mappings().one(), **change}])
-    insert_many(connection, attempts, [dict(each) for each in history])
+    if len(changes) == 1:
+        log.error("delivery_row_damaged", delivery_id=changes[0]["id"])
+        return 1
+    middle = len(changes) // 2
+    return _change_undamaged(connection, changes[:middle]) + _change_undamaged(connection, changes[middle:])

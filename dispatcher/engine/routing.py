@@ -61,6 +61,9 @@ class Draft:
         """The work of storing it, in small rows."""
         return 1 + len(self.data) / _BYTES_A_ROW + len(self.event.references)
 
+    def to(self, endpoint: Subscriber) -> Route:
+        return Route(endpoint, self.event, len(self.data))
+
 
 def new_event(
     customer: str,
@@ -128,7 +131,7 @@ def store(connection: Connection, drafts: Sequence[Draft], subscribers: Subscrib
             rows.append(_event_row(draft, passed_over))
         insert_many(connection, events, rows)
         insert_many(connection, event_references, [row for draft in some for row in _reference_rows(draft)])
-    routes = [Route(endpoint, draft.event, len(draft.data)) for endpoint, draft in pacing.paced(pairs)]
+    routes = [draft.to(endpoint) for endpoint, draft in pacing.paced(pairs)]
     return _offer(pairs, lifecycle.create(connection, routes))
 
 

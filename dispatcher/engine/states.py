@@ -30,7 +30,11 @@ class Lease:
     until: datetime
     delivery: Loaded
     # The others in its batch.
-    companions: Sequence["Lease"] = ()
+    batch_members: Sequence["Lease"] = ()
+
+    @property
+    def all(self) -> Sequence["Lease"]:
+        return self, *self.batch_members
 
 
 @dataclass(slots=True)
@@ -41,7 +45,7 @@ class Attempt:
     outcome: Outcome
     duration_ms: int
     batch_size: int | None = None
-    companions: Sequence["Attempt"] = ()
+    batch_members: Sequence["Attempt"] = ()
 
 
 class Settled(NamedTuple):

@@ -10,7 +10,7 @@ Each endpoint has an RQ queue that holds a window of its due deliveries. Beside 
     webhook:crowded:<id> one customer's endpoints that were, by since when
     webhook:state:<id>   an endpoint's limits, and the concurrency that it has earned
     webhook:slots:<id>   its deliveries in flight, by when their leases end
-    webhook:bell:<step>  what idle workers wait on, until there is something to relay or to claim
+    webhook:wakeup:<loop> what idle workers wait on, until there is something to relay or to claim
     webhook:polled       a channel that names the polling endpoints which have something new
 
 All of it can be rebuilt from SQL. The scripts in lua/ are the only writers.
@@ -43,7 +43,7 @@ WORKERS_QUEUE = f"{PREFIX}workers"
 # The most jobs that a queue holds.
 WINDOW = 50
 
-_BELLS = {"relay": "webhook:bell:relay", "claim": "webhook:bell:claim"}
+_WAKEUPS = {"relay": "webhook:wakeup:relay", "claim": "webhook:wakeup:claim"}
 _REBUILT = "webhook:rebuilt"
 _POLLED = "webhook:polled"
 _NAMES = {
@@ -61,8 +61,8 @@ _NAMES = {
     "READY": "webhook:ready:",
     "STATE": "webhook:state:",
     "SLOTS": "webhook:slots:",
-    "RELAY_BELL": _BELLS["relay"],
-    "CLAIM_BELL": _BELLS["claim"],
+    "RELAY_WAKEUP": _WAKEUPS["relay"],
+    "CLAIM_WAKEUP": _WAKEUPS["claim"],
     "POLLED": _POLLED,
     "WINDOW": WINDOW,
     "MAX_EVENT_BYTES": MAX_EVENT_BYTES,
@@ -114,9 +114,8 @@ class Claim(NamedTuple):
     endpoint: str
     delivery: str
     weight: int
-    job_data: str
     # The endpoint has no backlog and slots to spare, so keeping this one a little longer delays nothing.
-    is_unhurried: bool
+    may_wait: bool
 
 
 class Claimed(NamedTuple):
@@ -173,10 +172,10 @@ class Queues:
     def wake(self, wakes: Sequence[Wake]) -> None:
         self._run("wake", wakes)
 
-    def wait_for_bell(self, seconds: int) -> str | None:
-        """The step that has work: `relay` or `claim`."""
-        rung = cast(list[bytes] | None, self.redis.blpop(list(_BELLS.values()), seconds))
-        return rung[0].decode().rpartition(":")[2] if rung else None
+    def wait_for_wakeup(self, seconds: float) -> str | None:
+        """The loop that has work: `relay` or `claim`."""
+        popped = cast(list[bytes] | None, self.redis.blpop(list(_WAKEUPS.values()), seconds))
+        return popped[0].decode().rpartition(":")[2] if popped else None
 
     def hear_of_polled(self, seconds: float) -> Iterator[list[str]]:
         """Endpoints that have something new, after an empty list once it listens. Some may be missed."""
@@ -186,8 +185,8 @@ class Queues:
             # Until Sentinels name another primary: the old one may have frozen, and would never say so.
             is_current = partial(self.redis.connection_pool.owns_connection, cast(Any, channel.connection))
             while (left := end - time.monotonic()) > 0 and is_current():
-                if heard := channel.get_message(timeout=min(left, 2)):
-                    yield heard["data"].decode().split() if heard["type"] == "message" else []
+                if message := channel.get_message(timeout=min(left, 2)):
+                    yield message["data"].decode().split() if message["type"] == "message" else []
 
     def take_due(self, most: int) -> tuple[list[str], float | None]:
         endpoint_ids, wait = self._run("take_due", most)
@@ -218,12 +217,12 @@ class Queues:
     def mark_rebuilt(self) -> None:
         self.redis.set(_REBUILT, 1)
 
-    def take_turn(self, chore: str, seconds: float) -> bool:
-        """True for one caller in each period, so that workers share a chore rather than repeat it."""
-        return bool(self.redis.set(f"webhook:turn:{chore}", 1, nx=True, px=max(1, int(seconds * 1000))))
+    def try_lock(self, task: str, seconds: float) -> bool:
+        """True for one caller in each period, so that workers share a task rather than repeat it."""
+        return bool(self.redis.set(f"webhook:lock:{task}", 1, nx=True, px=max(1, int(seconds * 1000))))
 
-    def extend_turn(self, chore: str, seconds: float) -> None:
-        self.redis.set(f"webhook:turn:{chore}", 1, px=max(1, int(seconds * 1000)))
+    def extend_lock(self, task: str, seconds: float) -> None:
+        self.redis.set(f"webhook:lock:{task}", 1, px=max(1, int(seconds * 1000)))
 
     def _run(self, script: str, request: object) -> Any:
         return self._scripts[script](args=[msgspec.json.encode(request)])

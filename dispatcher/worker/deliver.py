@@ -1,82 +1,70 @@
-"""One claimed delivery as an RQ job, and what its queue is told afterwards."""
+"""The RQ job that delivers: take the lease, send, record."""
 
-from collections.abc import Callable
 from typing import cast
 
+from opentelemetry.trace import SpanKind
 from rq import get_current_job
 from rq.job import Job
-from rq.serializers import JSONSerializer
 
-from dispatcher.common import clock, logs
-from dispatcher.common.errors import Unavailable
+from dispatcher.common import ids, logs, tracing
+from dispatcher.common.errors import Damaged, Unavailable
 from dispatcher.common.logs import log
+from dispatcher.destinations import credentials
+from dispatcher.engine import batches, retry_policy
+from dispatcher.engine.send import Sender
+from dispatcher.engine.services import Services
 from dispatcher.engine.states import Attempt, Lease
 from dispatcher.queues.endpoint_queues import PREFIX, Claim, Release
-from dispatcher.worker.courier import Courier
-from dispatcher.worker.results import Recorded
+from dispatcher.worker.leases import Leases
+from dispatcher.worker.recorder import Recorder
 
 _LOOK_AGAIN_MS = 20
 
 
 class DeliveryJob(Job):
-    """`on_loaded` is told when the job has left its first step."""
+    """A claimed job, with what all jobs of its worker share. `perform()` calls `deliver`."""
 
-    def __init__(self, claim: Claim, courier: Courier, on_loaded: Callable[[], None]) -> None:
-        super().__init__(PREFIX + claim.delivery, courier.services.queues.redis)
-        self.serializer = JSONSerializer  # As an argument, RQ would inspect it again for every job.
-        self.data = claim.job_data.encode()
-        self.claim = claim
-        self.courier = courier
+    def __init__(
+        self, claim: Claim, services: Services, leases: Leases, sender: Sender, recorder: Recorder
+    ) -> None:
+        super().__init__(PREFIX + claim.delivery, services.queues.redis)
+        self.func_name, self.instance = f"{deliver.__module__}.{deliver.__name__}", None
+        self.args, self.kwargs = [claim.delivery], {}
+        self.claim, self.services = claim, services
+        self.leases, self.sender, self.recorder = leases, sender, recorder
         self.lease: Lease | None = None
-        self._on_loaded: Callable[[], None] | None = on_loaded
-
-    def run(self) -> Release:
-        """A fault in our code is counted against this delivery alone. Raises only if that fails too."""
-        try:
-            return cast(Release, self.perform())
-        except Unavailable as outage:
-            log.warning("delivery_postponed", delivery_id=self.claim.delivery, reason=str(outage))
-            is_fault = False
-        except Exception as error:
-            log.error("delivery_fault", delivery_id=self.claim.delivery, **logs.fault(error))
-            self.courier.services.metrics.count("dispatcher_faults")
-            is_fault = True
-        finally:
-            self.finish_loading()
-        wait = self.courier.give_back(self.claim.delivery, self.lease, is_fault=is_fault)
-        return Release(self.claim.endpoint, self.claim.delivery, wake_in=wait * 1000)
-
-    def finish_loading(self) -> None:
-        if on_loaded := self._on_loaded:
-            self._on_loaded = None
-            on_loaded()
 
 
 def deliver(delivery_id: str) -> Release:
-    """Queued jobs name this function."""
+    """Returns what to tell the endpoint's queue. Raises only if not even an error could be recorded."""
     job = cast(DeliveryJob, get_current_job())
-    job.lease = lease = job.courier.load(delivery_id)
-    job.finish_loading()
-    # An expired lease means that this process was frozen, and another may have sent it since.
-    if lease is None or lease.until <= clock.now():
-        return Release(job.claim.endpoint, delivery_id, wake_in=_LOOK_AGAIN_MS)
-    if job.courier.cancel_unwanted([lease]):
-        return Release(job.claim.endpoint, delivery_id, wake_in=0)
-    job.courier.fill_batch(lease)
-    if attempted := job.courier.attempt(lease, job.claim.is_unhurried):
-        return _release(*attempted)
-    return Release(job.claim.endpoint, delivery_id, wake_in=0)
+    try:
+        job.lease = lease = job.leases.take(delivery_id)
+        if lease is None or not job.leases.prepare(lease):
+            return Release(job.claim.endpoint, delivery_id, wake_in=_LOOK_AGAIN_MS)
+        with tracing.span("webhook attempt", SpanKind.CONSUMER, lease.delivery.traceparent) as span:
+            attempt = _send(job, lease)
+            return job.recorder.record(attempt, span, may_wait=job.claim.may_wait)
+    except Exception as error:
+        return _give_back(job, error)
 
 
-def _release(attempt: Attempt, recorded: Recorded | None) -> Release:
-    delivery = attempt.lease.delivery
-    release = Release(delivery.endpoint_id, delivery.id, requeue=bool(recorded and recorded.requeue))
-    if attempt.outcome.is_success:
-        release.signal = "faster"
-    elif attempt.outcome.overloaded:
-        release.signal = "slower"
-    if delivery.ordered or delivery.batch:
-        release.wake_in = 0
-    elif recorded and recorded.next_attempt_at:
-        release.wake_in = max(0, (recorded.next_attempt_at - clock.now()).total_seconds() * 1000)
-    return release
+def _send(job: DeliveryJob, lease: Lease) -> Attempt:
+    delivery, attempt_id = lease.delivery, ids.new("att")
+    outgoing = batches.as_one([each.delivery for each in lease.all]) if delivery.batch else delivery
+    secrets = credentials.decrypt(job.services.encryptor, delivery.credentials)
+    outcome, duration_ms = job.sender.send(outgoing, secrets, attempt_id)
+    decision = retry_policy.decide(outcome, delivery.tries + 1, job.services.settings)
+    return Attempt(attempt_id, lease, decision, outcome, duration_ms)
+
+
+def _give_back(job: DeliveryJob, error: Exception) -> Release:
+    """It uses no attempt. Only a bug in our code counts against the delivery, and against no other."""
+    delivery_id, is_bug = job.claim.delivery, not isinstance(error, Unavailable)
+    if is_bug or isinstance(error, Damaged):
+        log.error("delivery_fault", delivery_id=delivery_id, **logs.fault(error))
+        job.services.metrics.count("dispatcher_faults")
+    else:
+        log.warning("delivery_postponed", delivery_id=delivery_id, reason=str(error))
+    wait = job.recorder.give_back(delivery_id, job.lease, is_bug=is_bug)
+    return Release(job.claim.endpoint, delivery_id, wake_in=wait * 1000)

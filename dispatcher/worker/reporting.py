@@ -7,10 +7,9 @@ from dispatcher.common.logs import log
 from dispatcher.engine import traffic
 from dispatcher.engine.services import Services
 from dispatcher.engine.states import Attempt
-from dispatcher.worker.results import Recorded
 
 
-def report(services: Services, attempt: Attempt, recorded: Recorded | None, span: Span) -> None:
+def report(services: Services, attempt: Attempt, delivery_status: str, span: Span) -> None:
     delivery, outcome, started = attempt.lease.delivery, attempt.outcome, ids.created_at(attempt.id)
     fields: dict[str, str | int | None] = {
         "attempt_id": attempt.id,
@@ -25,7 +24,7 @@ def report(services: Services, attempt: Attempt, recorded: Recorded | None, span
         "status_code": outcome.response.status_code,
         "error_code": outcome.error_code,
         "duration_ms": attempt.duration_ms,
-        "delivery_status": recorded.status if recorded else "superseded",
+        "delivery_status": delivery_status,
     }
     log.info("attempt", **fields)
     if span.is_recording():

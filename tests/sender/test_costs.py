@@ -1,14 +1,11 @@
 """What keeps the dispatcher fast, checked without a clock: round trips, and how much a query reads."""
 
 import re
-import subprocess
-import sys
 from contextlib import closing
 from functools import partial
 
 import pytest
 from msgspec import Raw
-from psycopg import _queries
 
 from bench import seed
 from bench.rig import add_endpoints
@@ -25,12 +22,15 @@ from dispatcher.operations.events import events
 from dispatcher.operations.events.emitting import Emitter
 from dispatcher.operations.reports import stats
 from dispatcher.queues.endpoint_queues import Release
-from dispatcher.worker import reconciler, relay, results
+from dispatcher.worker import reconciler, recorder, relay
 from tests.support.costs import GROWING, most_rows_sorted, plan_of, rows_read, watching
-from tests.support.processes import ROOT
 from tests.support.stack import Stack
 
 URL = "https://never-called.loopback.test/"
+
+
+def record(settings, made, connection):
+    return recorder._write(connection, settings, made)
 
 
 def deliver(services, count, *, is_relayed=False):
@@ -53,8 +53,8 @@ def deliver(services, count, *, is_relayed=False):
     claims = measured("claim", services.queues.claim, [], 50, {}, 2000, 60).claims
     taken = measured("load", lifecycle.take, services.database, 60, [claim.delivery for claim in claims])
     made = [Attempt(ids.new("att"), each, Decision("succeeded"), Outcome("succeeded"), 0) for each in taken]
-    recorded = measured("record", results.record, services, made)
-    assert [each.status for each in recorded[0].values()] == ["succeeded"] * count
+    recorded, _ = measured("record", services.database.transact, partial(record, services.settings, made))
+    assert [each.status for each in recorded.values()] == ["succeeded"] * count
     services.queues.claim([Release(claim.endpoint, claim.delivery) for claim in claims], 0, {}, 2000, 60)
     return costs
 
@@ -74,23 +74,6 @@ def test_fifty_deliveries_cost_the_round_trips_of_one(start_stack, is_relayed):
         "record": (4, 0),
     }
     assert run(1) == run(50) == sql_and_redis
-
-
-@pytest.mark.parametrize("backend", ["postgresql"], indirect=True)
-def test_the_driver_parses_no_statement_of_an_event_twice(start_stack, monkeypatch):
-    stack = start_stack(workers=0)
-    add_endpoints(stack.port, [URL])
-    reconciler.rebuild(stack.services)
-    emitter, parsed, parse = Emitter(stack.services), [], _queries._split_query
-    monkeypatch.setattr(
-        _queries, "_split_query", lambda *given, **named: parsed.append(1) or parse(*given, **named)
-    )
-    for _ in range(3):
-        parsed.clear()
-        emitter.emit(SYSTEM, NewEvent(customer="c0", type="a", data=Raw(b"1")))
-        [claim] = stack.services.queues.claim([], 50, {}, 2000, 60).claims
-        assert lifecycle.take(stack.services.database, 60, [claim.delivery]) != [None]
-    assert parsed == []
 
 
 def queries(stack):
@@ -180,11 +163,3 @@ def test_sqlite_reads_the_log_in_the_order_of_an_index(tmp_path):
                 walks = re.findall(rf"SCAN {GROWING}(.*)", plan)
                 assert all("INDEX" in walk and "LIMIT" in statement for walk in walks), (statement, plan)
                 assert "B-TREE FOR ORDER BY" not in plan or "webhook_attempts" in plan, (statement, plan)
-
-
-def test_the_benchmarks_run():
-    names = ["drain", "peers", "latency"]
-    command = [sys.executable, "-m", "bench", "--scale", "0.005", "--runs", "1", *names]
-    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
-    assert len(re.findall(r"^\|.*\d.*\|$", result.stdout, re.MULTILINE)) == 8

@@ -4,13 +4,10 @@ import json
 import ssl
 import subprocess
 import sys
-from contextlib import closing
 
 import pytest
 import requests
 
-from dispatcher.common.errors import Unavailable
-from dispatcher.db.database import Database
 from tests.pages.visitors import staff_visitor, words
 from tests.support.faults import Address, damage_row, damaged_table, replica_of
 from tests.support.processes import ROOT, environment, free_port, run_cli
@@ -38,57 +35,44 @@ def metrics(stack):
     }
 
 
-def test_a_damaged_row_fails_alone_as_our_error_and_keeps_its_history(start_stack, sink):
-    stack = start_stack(workers=0, DISPATCHER_RETRY_BASE=0.01)
-    unlucky, other, hook = stack.customer(), stack.customer(), sink.hook(400, 200)
-    endpoint = unlucky.endpoint(hook, ordered=True)
-    other.endpoint(sink.hook())
-    stack.add_workers()
-    damaged = unlucky.delivery(event := unlucky.emit(), status="failed")
-    unlucky.change(endpoint, status="paused")
+def test_a_damaged_row_is_reported_and_left_and_holds_up_no_other(start_stack, sink):
+    stack = start_stack(workers=0)
+    customer, hook = stack.customer(), sink.hook()
+    endpoint, (first, *others) = customer.endpoint(hook), customer.emit_many(10)
+    damaged = customer.delivery(first)
     damage_row(stack.services.database, damaged["id"])
-    stack.api.post(f"/v1/deliveries/{damaged['id']}/resend")
-    behind = unlucky.emit()
-    unlucky.change(endpoint, status="active")
-    other.emit_many(20)
-
-    assert {each["status"] for each in other.settle()} == {"succeeded"}
-    assert unlucky.delivery(event, status="failed", cause="internal_error")["attempts"] == damaged["attempts"]
-    unlucky.delivery(behind, status="succeeded")
-    assert not stack.logged("database_unavailable")
-
-
-def test_a_damaged_row_does_not_keep_its_endpoint_from_being_disabled(start_stack, sink):
-    stack = start_stack(workers=0)
-    customer = stack.customer()
-    endpoint, events = customer.endpoint(sink.hook()), customer.emit_many(5)
-    damage_row(stack.services.database, customer.delivery(events[2])["id"])
-    customer.change(endpoint, status="disabled")
-    assert [each["status"] for each in customer.deliveries()] == ["skipped"] * 5
-
-
-def test_a_row_that_cannot_even_be_replaced_holds_up_no_other(start_stack, sink):
-    stack = start_stack(workers=0)
-    customer = stack.customer()
-    customer.endpoint(sink.hook())
-    first, *others = customer.emit_many(10)
-    damage_row(stack.services.database, customer.delivery(first)["id"], ["UPDATE", "DELETE"])
     stack.add_workers()
     for event in [*others, customer.emit()]:
         customer.delivery(event, status="succeeded")
-    assert len(wait_for(lambda: stack.logged("delivery_fault"))) == 1
+    assert [line["delivery_id"] for line in wait_for(lambda: stack.logged("delivery_fault"))] == [
+        damaged["id"]
+    ]
+    wait_for(lambda: metrics(stack)["faults_total"] == 1)
+    assert not stack.logged("database_unavailable")
+
+    customer.change(endpoint, status="paused")
+    customer.emit_many(4)
+    customer.change(endpoint, status="disabled")
+    assert [each["status"] for each in customer.deliveries()] == ["skipped"] * 4 + ["succeeded"] * 10 + [
+        "pending"
+    ]
+    assert first["id"] not in hook.event_ids
 
 
 @pytest.mark.parametrize("backend", ["postgresql"], indirect=True)
-def test_a_row_that_is_damaged_in_flight_keeps_its_result(start_stack, sink):
+def test_a_row_that_is_damaged_in_flight_keeps_its_result_until_it_is_repaired(start_stack, sink):
     stack = start_stack()
     customer, hook = stack.customer(), sink.hook().hold()
     customer.endpoint(hook)
-    event = customer.emit()
-    hook.wait()
+    event, other = customer.emit_many(2)
+    hook.wait(2)
     damage_row(stack.services.database, customer.delivery(event)["id"])
     hook.release()
-    assert len(customer.delivery(event, status="succeeded")["attempts"]) == len(hook.requests) == 1
+    customer.delivery(other, status="succeeded")
+    wait_for(lambda: stack.logged("database_damaged"))
+    with stack.services.database.write() as connection:
+        connection.exec_driver_sql("DROP FUNCTION damaged CASCADE")
+    assert (len(customer.delivery(event, status="succeeded")["attempts"]), len(hook.requests)) == (1, 2)
 
 
 @pytest.mark.parametrize("backend", ["postgresql"], indirect=True)
@@ -107,22 +91,6 @@ def test_a_damaged_table_is_an_outage_that_the_worker_reports(start_stack, sink,
         == ["succeeded"] * len(hook.requests)
         == ["succeeded"] * 6
     )
-
-
-def test_an_internal_error_is_an_outage_only_if_every_write_fails(postgres):
-    failing = "DO $$ BEGIN RAISE internal_error; END $$"
-    with closing(Database(postgres.create_database())) as database:
-        with pytest.raises(Exception, match="internal_error") as raised:
-            database.transact(lambda connection: connection.exec_driver_sql(failing))
-        assert not isinstance(raised.value, Unavailable)
-        with database.write() as connection:
-            connection.exec_driver_sql(
-                "CREATE FUNCTION broken() RETURNS event_trigger LANGUAGE plpgsql"
-                " AS $$ BEGIN RAISE io_error; END $$;"
-                "CREATE EVENT TRIGGER broken ON ddl_command_start EXECUTE FUNCTION broken()"
-            )
-        with pytest.raises(Unavailable):
-            database.transact(lambda connection: connection.exec_driver_sql(failing))
 
 
 def test_work_resumes_after_postgresql_fails_over_and_the_probes_tell_meanwhile(tmp_path, sink):

@@ -21,8 +21,8 @@ SHORT_LEASE = {"DISPATCHER_LEASE": 2, "DISPATCHER_REQUEST_TIMEOUT": 60}
 FAULTY_WORKER = """
 from gevent import monkey; monkey.patch_all()
 from dispatcher.cli import main
-from dispatcher.engine import lifecycle, steps
-from dispatcher.worker import results
+from dispatcher.engine import lifecycle, send
+from dispatcher.worker import recorder
 
 def fail_on(module, name, is_poisoned):
     real = getattr(module, name)
@@ -33,8 +33,8 @@ def fail_on(module, name, is_poisoned):
     setattr(module, name, faulty)
 
 fail_on(lifecycle, "take", lambda *arguments: __import__("os").environ["UNLOADABLE"] in arguments[-1])
-fail_on(steps, "sign", lambda delivery, *_: delivery.data == b'{"n": 5}')
-fail_on(results, "record", lambda _, made: any(each.lease.delivery.data == b'{"n": 7}' for each in made))
+fail_on(send, "sign", lambda delivery, *_: delivery.data == b'{"n": 5}')
+fail_on(recorder, "_write", lambda _, __, made: any(each.lease.delivery.data == b'{"n": 7}' for each in made))
 main(["worker"])
 """
 
@@ -146,7 +146,7 @@ def test_a_disk_that_takes_no_more_costs_503s_and_nothing_is_half_written(tmp_pa
         assert len(stack.api.every("/v1/events")) == 21
 
 
-@pytest.mark.parametrize("state", ["disk_full", "read_only_sql_transaction"])
+@pytest.mark.parametrize("state", ["disk_full", "read_only_sql_transaction", "io_error", "data_corrupted"])
 def test_a_write_that_postgresql_cannot_make_is_an_outage(postgres, state):
     failing = f"DO $$ BEGIN RAISE {state}; END $$"
     with closing(Database(postgres.url())) as database, pytest.raises(Unavailable):

@@ -75,7 +75,7 @@ def test_what_restrains_an_endpoint_sends_new_deliveries_through_the_relay(line,
 
     set_health(held_until=clock.after(-1))
     line.emit("a")
-    assert (queues.redis.llen(queue), queues.wait_for_bell(1)) == (1, "claim")
+    assert (queues.redis.llen(queue), queues.wait_for_wakeup(1)) == (1, "claim")
     line.claim()
     if restraint == "backlog":
         line.emit("a", 60)
@@ -91,9 +91,9 @@ def test_what_restrains_an_endpoint_sends_new_deliveries_through_the_relay(line,
         line.api.patch(f"/v1/endpoints/{endpoint_id}", {"max_concurrency": 1})
         queues.take_due(10)
     queued = queues.redis.llen(queue)
-    queues.redis.delete("webhook:bell:relay")
+    queues.redis.delete("webhook:wakeup:relay")
     line.emit("a")
-    assert (queues.redis.llen(queue), queues.wait_for_bell(1)) == (queued, "relay")
+    assert (queues.redis.llen(queue), queues.wait_for_wakeup(1)) == (queued, "relay")
 
 
 @pytest.mark.parametrize(

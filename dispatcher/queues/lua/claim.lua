@@ -120,8 +120,8 @@ local function claim_from(customer, endpoint)
       redis.call('HSET', state, 'last_at', now - next_at <= RATE_SLACK and next_at or now)
     end
     used, claimed, held[customer] = used + weight, claimed + weight, (held[customer] or 0) + weight
-    local is_unhurried = not has_more and in_use + 3 < math.min(allowed, share(is_keeping_up))
-    claims[#claims + 1] = {customer, endpoint, delivery, weight, job.data, is_unhurried}
+    local may_wait = not has_more and in_use + 3 < math.min(allowed, share(is_keeping_up))
+    claims[#claims + 1] = {customer, endpoint, delivery, weight, may_wait}
   end
   if not is_empty then return now end
   if has_more then wake(endpoint, 0) end
@@ -222,5 +222,5 @@ while has_room() do
 end
 
 local next_claim_in = first_in(CUSTOMERS)
-if next_claim_in == 0 then ring(CLAIM_BELL) end -- Calls an idle worker to help.
+if next_claim_in == 0 then send_wakeup(CLAIM_WAKEUP) end -- Calls an idle worker to help.
 return {cjson.encode(claims), next_claim_in, first_in(DUE)}

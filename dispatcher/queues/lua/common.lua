@@ -6,7 +6,7 @@ local HEAD_START = 500
 local STATE_KEPT = 86400
 local LONG_QUEUE = 30
 
--- Jobs that an older release queued name no customer.
+-- An endpoint's state expires, and may be gone.
 local function customer_of(endpoint)
   return redis.call('HGET', STATE .. endpoint, 'customer') or endpoint
 end
@@ -41,8 +41,8 @@ local function wake(endpoint, delay)
 end
 
 -- Ends one worker's wait on this list.
-local function ring(bell)
-  if redis.call('EXISTS', bell) == 0 then redis.call('RPUSH', bell, 1) end
+local function send_wakeup(list)
+  if redis.call('EXISTS', list) == 0 then redis.call('RPUSH', list, 1) end
 end
 
 local function empty_queue(endpoint)

@@ -14,12 +14,12 @@ end
 for _, window in ipairs(input.windows) do
   if may_skip_relay(window) then
     push(window, input.created_at)
-    ring(CLAIM_BELL)
+    send_wakeup(CLAIM_WAKEUP)
   else
     table.insert(input.wakes, window.endpoint)
   end
 end
 for _, endpoint in ipairs(input.wakes) do wake(endpoint, 0) end
-if #input.wakes > 0 then ring(RELAY_BELL) end
+if #input.wakes > 0 then send_wakeup(RELAY_WAKEUP) end
 -- A Redis user may be denied channels, and long polls then look by themselves.
 if #input.polled > 0 then redis.pcall('PUBLISH', POLLED, table.concat(input.polled, ' ')) end

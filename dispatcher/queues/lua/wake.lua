@@ -13,4 +13,4 @@ for _, each in ipairs(input) do
   end
   wake(endpoint, each.delay)
 end
-ring(RELAY_BELL)
+send_wakeup(RELAY_WAKEUP)

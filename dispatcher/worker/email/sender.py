@@ -54,6 +54,14 @@ class EmailSender:
         self._failed_connections = 0
         self._connects_from = 0.0
 
+    @property
+    def interval(self) -> float:
+        return self._moment / 2
+
+    def send_due(self) -> None:
+        while not self.do_round():
+            pass
+
     def do_round(self) -> float:
         """Returns the seconds to rest."""
         drafting.draft_due(self._services)

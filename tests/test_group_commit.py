@@ -11,12 +11,12 @@ from tests.support.waiting import wait_for
 
 
 def run_together(handle, items):
-    """Calls a batcher from one thread for each item, holding the first until all are in line."""
+    """Calls a GroupCommit from one thread for each item, holding the first until all are waiting."""
     everyone_waits = threading.Event()
-    batcher = GroupCommit(handle, gather=everyone_waits.wait)
+    group = GroupCommit(handle, gather=everyone_waits.wait)
     with ThreadPoolExecutor(len(items)) as pool:
-        futures = [pool.submit(batcher, item) for item in items]
-        wait_for(lambda: len(batcher._line) == len(items))
+        futures = [pool.submit(group, item) for item in items]
+        wait_for(lambda: len(group._waiting) == len(items))
         everyone_waits.set()
     return [future.exception() or future.result() for future in futures]
 
@@ -56,13 +56,13 @@ import gevent, gevent.event, sys
 from dispatcher.db.group_commit import GroupCommit
 
 may_finish = gevent.event.Event()
-batcher = GroupCommit(lambda items: may_finish.wait() and items, limit=1)
-callers = [gevent.spawn(batcher, number) for number in range(4)]
+group = GroupCommit(lambda items: may_finish.wait() and items, limit=1)
+callers = [gevent.spawn(group, number) for number in range(4)]
 gevent.idle()
 callers.pop(int(sys.argv[1])).kill()
 may_finish.set()
 gevent.idle()
-print(*(caller.value for caller in callers), batcher(4))
+print(*(caller.value for caller in callers), group(4))
 """
 
 

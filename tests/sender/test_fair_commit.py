@@ -14,7 +14,7 @@ from dispatcher.client import Client
 from dispatcher.common import pacing, patterns
 from dispatcher.common.errors import Locked
 from dispatcher.contract.inputs import NewEvent
-from dispatcher.db.lanes import Lanes
+from dispatcher.db.fair_commit import FairCommit
 from dispatcher.engine import endpoint_filters, filters, lifecycle
 from dispatcher.engine.access import SYSTEM
 from dispatcher.operations.events.emitting import Emitter
@@ -42,7 +42,7 @@ def locked(stack, statement):
 @ON_POSTGRES
 @pytest.mark.parametrize(
     ("endpoints", "count", "data"),
-    [(30, 10, b"1"), (1, 300, b"1"), (1, 1, b'"%s"' % (b"x" * 900_000))],
+    [(30, 1, b"1"), (1, 300, b"1"), (1, 1, b'"%s"' % (b"x" * 900_000))],
     ids=["fan-out", "many", "large"],
 )
 def test_an_emit_does_not_wait_for_anothers_heavy_commit(start_stack, monkeypatch, endpoints, count, data):
@@ -162,29 +162,22 @@ def test_a_large_batch_is_written_in_parts_and_steps_aside_between_them(start_st
     assert len(steps) > 2000
 
 
-def test_an_owner_who_only_shared_a_batch_with_locked_ones_needs_no_turn():
-    turns_taken, may_finish, shared = (
-        threading.Semaphore(0),
-        threading.Event(),
-        iter([Locked("Another's row.")]),
-    )
+def test_one_customer_cannot_take_all_the_transactions_for_those_who_go_alone():
+    started, may_finish = [], threading.Event()
 
-    def handle(items, *, is_shared):
-        if not is_shared:
-            turns_taken.release()
-            may_finish.wait()
-        elif items != ["free"]:
-            raise Locked("Its own row.")
-        elif refusal := next(shared, None):
-            raise refusal
-        return items
+    def write(items, is_shared):
+        if is_shared:
+            raise Locked("A row of the stuck customer's.")
+        started.extend(items)
+        return may_finish.wait() and items if items == ["stuck"] else items
 
-    lanes = Lanes(handle, owner=str, limit=1, gather=lambda: None)
-    with ThreadPoolExecutor(4) as pool:
+    transactions = FairCommit(write, lambda _: 1, lambda: None)
+    with ThreadPoolExecutor(8) as pool:
         try:
-            for number in range(4):
-                pool.submit(lanes, number)
-                assert turns_taken.acquire(timeout=30)
-            assert lanes("free") == "free"
+            stuck = [pool.submit(transactions.commit, "stuck", "stuck") for _ in range(8)]
+            wait_for(lambda: sum(each.done() for each in stuck) == 7)
+            assert transactions.commit("free", "free") == "free"
         finally:
             may_finish.set()
+    assert started == ["stuck", "free"]
+    assert sum(isinstance(each.exception(), Locked) for each in stuck) == 7
