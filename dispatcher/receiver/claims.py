@@ -50,15 +50,11 @@ class Claimed(Record, frozen=True):
 
     def ended(self, outcome: str, error: str | None = None) -> dict[str, Any]:
         """The columns that tell of this attempt."""
-        # Revision 0001 kept only the last error.
-        earlier = self.history or [{"at": None, "outcome": "failed", "error": self.last_error}] * bool(
-            self.last_error
-        )
         latest = {"at": clock.rfc3339(clock.now()), "outcome": outcome, "error": error}
         return {
             "changed_at": clock.now(),
             "last_error": error,
-            "history": [*earlier, latest][-_ATTEMPTS_KEPT:],
+            "history": [*(self.history or ()), latest][-_ATTEMPTS_KEPT:],
         }
 
     def abandoned_attempts(self) -> str:
@@ -213,7 +209,7 @@ class Claims:
     def _record_abandoned(self, connection: Connection, row: Claimed) -> Claimed:
         """Adds the attempt before this one to the history, which its own processor could not."""
         if error := timeouts.error_of(self._database, row.id, row.last_error):
-            ended = replace(row, last_error=None).ended(_TIMED_OUT, error)
+            ended = row.ended(_TIMED_OUT, error)
         else:
             ended = row.ended(_CRASHED, _CRASH)
         self._change(connection, row.id, **ended)

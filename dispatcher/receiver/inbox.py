@@ -11,7 +11,6 @@ from sqlalchemy import ColumnElement, Connection, Row, delete, func, or_, select
 from dispatcher.common import clock, ids
 from dispatcher.common.errors import Conflict, Invalid, NotFound, Unavailable
 from dispatcher.common.logs import log
-from dispatcher.contract import wire
 from dispatcher.contract.text import storable
 from dispatcher.db.database import Database
 from dispatcher.db.isolation import isolating
@@ -226,19 +225,6 @@ class Inbox:
         with self._database.read() as connection:
             return set(connection.scalars(running)).union(*connection.scalars(alive))
 
-    def requeue_ignored_batches(self) -> None:
-        """Those that an earlier release stored whole. Its processors may still be ignoring more."""
-        ignored = events.c.status == "ignored", ~events.c.discarded, events.c.type == wire.BATCH_TYPE
-        after_id = ""
-        while chunk := self._ids(*ignored, events.c.id > after_id):
-            for after_id in chunk:
-                with self._database.read() as connection:
-                    row = connection.execute(
-                        select(*events.c["event_id", "body"]).filter_by(id=after_id)
-                    ).first()
-                if row and wire.batch_members(*row):
-                    self.replay(Selection(inbox_id=after_id, status="ignored"))
-
     def expire(self, before: datetime, after_id: str = "") -> str:
         """Deletes one chunk of the finished events received before then. Dead letters stay.
 
@@ -292,5 +278,4 @@ def _text(typed: str) -> str:
 def _entry_fields(row: Row[Any]) -> dict[str, Any]:
     stored = {name: value for name, value in row._mapping.items() if name in Entry.__dataclass_fields__}
     stored["is_running"] = row.claimed_by is not None and row.next_attempt_at > clock.now()
-    stored["discarded"] = row.discarded and row.status == "ignored"
     return {**stored, "inbox_id": row.id, "tenant": row.tenant or None, "received_at": ids.created_at(row.id)}

@@ -14,7 +14,7 @@ from werkzeug.routing import BuildError
 
 from dispatcher.common import clock
 from dispatcher.common.errors import Conflict, Invalid, Problem
-from dispatcher.contract import times, wire
+from dispatcher.contract import times
 from dispatcher.contract.text import plural, readable
 from dispatcher.db.database import Database
 from dispatcher.receiver.inbox import STATUSES, Inbox, Selection
@@ -95,7 +95,6 @@ def blueprint(
             seen=seen.isoformat(),
             body=readable(entry.body[:_MAX_SHOWN_BYTES]),
             is_cut=len(entry.body) > _MAX_SHOWN_BYTES,
-            is_batch=bool(wire.batch_members(entry.event_id, entry.body)),
             is_paused=inbox.paused_since(entry.source) is not None,
             is_served=entry.source in inbox.served_sources(),
         )

@@ -16,11 +16,10 @@ from dispatcher.common import backoff, clock, ids, tracing
 from dispatcher.common.errors import Unavailable
 from dispatcher.common.logs import fault, log
 from dispatcher.common.settings import Settings
-from dispatcher.contract import wire
 from dispatcher.db.database import Database
 from dispatcher.receiver import failures, rounds, timeouts
 from dispatcher.receiver.claims import Claimed, Claims
-from dispatcher.receiver.inbox import Inbox, insert_new
+from dispatcher.receiver.inbox import Inbox
 from dispatcher.receiver.metrics import ReceiverMetrics
 from dispatcher.receiver.rounds import Round
 from dispatcher.receiver.router import Event, PermanentFailure, Router
@@ -31,7 +30,6 @@ _POLL_SECONDS = 0.1
 _OUTAGE_SECONDS = 0.5
 _NOTE_SECONDS = 5
 _EXPIRY_SECONDS = 60
-_REQUEUE_SECONDS = 3600
 
 
 class _LostClaim(Exception):
@@ -74,7 +72,6 @@ class Processor:
         self._running: tuple[str, float] | None = None
         self._locks_out_others = False
         self._next_expiry, self._expired_up_to = 0.0, ""
-        self._next_requeue = 0.0
         self._round_size = 1
 
     def run(self, should_stop: Callable[[], bool], burst: bool = False) -> None:
@@ -106,10 +103,6 @@ class Processor:
     def _step(self, should_stop: Callable[[], bool]) -> bool:
         if time.monotonic() >= self._next_expiry:
             self._expire()
-        if time.monotonic() >= self._next_requeue:
-            self._next_requeue = time.monotonic() + _REQUEUE_SECONDS
-            with _maintenance("ignored_batches"):
-                Inbox(self._database).requeue_ignored_batches()
         current = Round(self._claims, self._round_size)
         if not current:
             return False
@@ -182,8 +175,7 @@ class Processor:
 
     def _handle(self, row: Claimed, event: Event) -> tuple[str, bool]:
         """The new status, and whether it is stored: with the handlers' writes, if any, in one commit."""
-        members = wire.batch_members(row.event_id, row.body)
-        handlers = [partial(_split, row, members)] if members else self._router.handlers(event)
+        handlers = self._router.handlers(event)
         status = "processed" if handlers else "ignored"
         with ExitStack() as transaction:
 
@@ -272,17 +264,6 @@ def _maintenance(task: str) -> Iterator[None]:
         pass
     except Exception as error:
         log.error("webhook_maintenance_failed", task=task, **fault(error))
-
-
-def _split(batch: Claimed, members: list[wire.BatchMember], _event: Event, session: Session) -> None:
-    """Handles a batch that an earlier release stored whole. Its events keep its time and place in line."""
-    names = ("source", "tenant", "delivery_id", "correlation_id", "traceparent", "next_attempt_at", "headers")
-    shared = {name: getattr(batch, name) for name in names}
-    rows = [
-        {"id": f"{batch.id}-{number:03}", "event_id": each.id, "type": each.type, "body": each.body, **shared}
-        for number, each in enumerate(members)
-    ]
-    insert_new(session.connection(), rows)
 
 
 def _outlasting_outage(write: Callable[[], object], should_stop: Callable[[], bool]) -> None:

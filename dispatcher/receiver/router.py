@@ -7,7 +7,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, TypeVar
 
-from sqlalchemy import func, tuple_
+from sqlalchemy import tuple_
 from sqlalchemy.orm import Session
 
 from dispatcher.common import patterns
@@ -91,12 +91,11 @@ def is_stale(event: Event, session: Session, resource: str, version: datetime | 
     remainder = number - int(rounded) if isinstance(number, int) else 0
     insert = upsert(connection, resources).values(**row, version=rounded, remainder=remainder)
     new = insert.excluded
-    applied = tuple_(resources.c.version, func.coalesce(resources.c.remainder, new.remainder))
     advance = insert.on_conflict_do_update(
         index_elements=resources.primary_key,
         set_={"version": new.version, "remainder": new.remainder},
         # Equal versions pass: providers that count in seconds give two changes the same one.
-        where=applied <= tuple_(new.version, new.remainder),
+        where=tuple_(resources.c.version, resources.c.remainder) <= tuple_(new.version, new.remainder),
     )
     return connection.scalar(advance.returning(resources.c.version)) is None
 

@@ -5,17 +5,11 @@ import logging
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from alembic import command
 
 from dispatcher import testing
-from dispatcher.common import clock, ids
 from dispatcher.contract import wire
-from dispatcher.db import migrate
-from dispatcher.db.database import Database
 from dispatcher.receiver import Router, verify
-from dispatcher.receiver.tables import events
 from tests.receiver import handlers, providers
-from tests.receiver.harness import Harness
 from tests.receiver.providers import SECRET
 
 
@@ -112,56 +106,3 @@ def test_a_test_suite_can_make_a_batch():
     first, second = verify(*testing.signed_batch(SECRET, wanted, customer="acme"), SECRET).events
     assert (first.id, first.payload["customer"]) == ("a", "acme")
     assert (second.type, second.payload["data"]) == ("invoice.sent", 2)
-
-
-def test_batches_that_an_earlier_release_stored_whole_reach_their_handlers(database_url, monkeypatch):
-    def stored(sent, status, **more):
-        return {
-            "id": ids.new("in"),
-            "source": "standard",
-            "tenant": "",
-            "correlation_id": "req_1",
-            "event_id": sent.headers["webhook-id"],
-            "type": wire.BATCH_TYPE,
-            "body": sent.body,
-            "status": status,
-            "attempts": 1,
-            "crashes": 0,
-            "headers": {},
-            "discarded": False,
-            "next_attempt_at": None,
-            **more,
-        }
-
-    own = providers.standard(envelope("own", wire.BATCH_TYPE), "own")
-    rows = [
-        stored(batch("a", "b"), "ignored"),
-        stored(batch("b", "c"), "pending", next_attempt_at=clock.now()),
-        stored(batch("handled"), "processed"),
-        stored(batch("unwanted"), "ignored", discarded=True),
-        stored(batch("dead"), "dead"),
-        stored(own, "ignored"),
-    ]
-    earlier = Database(database_url)
-    with monkeypatch.context() as patch:
-        upgrade = command.upgrade
-        patch.setattr(command, "upgrade", lambda config, _: upgrade(config, "0003"))
-        migrate.upgrade(earlier, "receiver")
-    with earlier.write() as connection:
-        connection.execute(events.insert(), rows)
-    earlier.close()
-
-    with Harness(database_url, monkeypatch) as harness:
-        harness.drain(handlers.router)
-        assert harness.effects() == ["a", "b", "c"]
-        member = harness.inbox.get("a")
-        assert (member.body, member.received_at) == (envelope("a"), ids.created_at(rows[0]["id"]))
-        assert (harness.status("own"), harness.inbox.get("own").attempts) == ("ignored", 1)
-        harness.app.secret_key = "for the page"
-        harness.app.register_blueprint(harness.receiver.inbox_page(lambda: True))
-        assert "It is a whole batch" in harness.client.get(f"/inbox/events/{rows[0]['id']}").text
-        assert "Its handlers have committed" in harness.client.get(f"/inbox/events/{member.inbox_id}").text
-        for again in (rows[0], rows[4]):
-            harness.inbox.replay_one(again["id"])
-        harness.drain(handlers.router)
-        assert harness.effects() == ["a", "b", "c", "dead"]
