@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import accumulate, takewhile
 from queue import Empty, SimpleQueue
-from typing import NamedTuple, Protocol, cast
+from typing import cast
 
 from dispatcher.client import Client, fields
 from dispatcher.common import backoff
@@ -25,47 +25,20 @@ from dispatcher.common.logs import log
 from dispatcher.contract.batches import submit_around_refusals
 from dispatcher.contract.inputs import MAX_BATCH_BYTES, MAX_BATCH_EVENTS
 from dispatcher.outbox import rows
+from dispatcher.outbox.storage import Outbox, Row
 
 # SQL counts characters, each of up to four bytes; the rest is room for the ids.
 _BATCH_CHARACTERS = MAX_BATCH_BYTES // 5
 
 
-class Waiting(NamedTuple):
-    position: int
-    id: str
-    event: str | bytes
-
-
-class Outbox(Protocol):
-    """The table, through SQLAlchemy or through Django. No call leaves a transaction open.
-
-    A change matches ids as well as positions, in case another forwarder deleted a row and the table gave
-    its position to a new one.
-    """
-
-    outages: tuple[type[Exception], ...]
-
-    def sizes(self, limit: int) -> Sequence[tuple[int, int]]:
-        """The position and the length of the oldest rows that wait."""
-
-    def read(self, positions: Sequence[int]) -> Sequence[Waiting]: ...
-    def delete(self, some: Sequence[Waiting]) -> None: ...
-    def reject(self, row: Waiting, reason: str) -> None: ...
-    def disconnect(self) -> None: ...
-
-
-def catch_stop_signals() -> SimpleQueue[int]:
+def run(outbox: Outbox, interval: float) -> None:
+    """Waits out outages on both sides. Only a signal or an error in its own settings ends it."""
     # Not an Event, whose `set` deadlocks if the signal comes while `wait` holds its lock.
-    caught: SimpleQueue[int] = SimpleQueue()
+    stop_signals: SimpleQueue[int] = SimpleQueue()
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda received, _: caught.put(received))
-    return caught
-
-
-def run(outbox: Outbox, interval: float, stop_signals: SimpleQueue[int]) -> None:
-    """Outlasts outages on both sides. Only a signal or a fault in its own settings ends it."""
+        signal.signal(number, lambda received, _: stop_signals.put(received))
     failures, is_checked = 0, False
-    passing: tuple[type[Exception], ...] = (Problem, *outbox.outages)
+    temporary: tuple[type[Exception], ...] = (Problem, *outbox.outages)
     with Client(timeout=20, retries=0) as client:
         while True:
             try:
@@ -76,7 +49,7 @@ def run(outbox: Outbox, interval: float, stop_signals: SimpleQueue[int]) -> None
                 pause, failures = 0 if any(forward_batch(outbox, client)) else interval, 0
             except (Misconfigured, Unauthenticated, Forbidden):
                 raise
-            except passing as error:
+            except temporary as error:
                 outbox.disconnect()  # After a failover, the kept connection may lead to a standby.
                 failures += 1
                 pause = backoff.delay(min(failures, 10), base=0.25, factor=2, cap=10)
@@ -86,22 +59,13 @@ def run(outbox: Outbox, interval: float, stop_signals: SimpleQueue[int]) -> None
                 return
 
 
-def forward_all(outbox: Outbox) -> tuple[int, int]:
-    """Batch after batch, until none waits."""
-    forwarded = set_aside = 0
-    with Client() as client:
-        while any(counts := forward_batch(outbox, client)):
-            forwarded, set_aside = forwarded + counts[0], set_aside + counts[1]
-    return forwarded, set_aside
-
-
 def forward_batch(outbox: Outbox, client: Client) -> tuple[int, int]:
-    """How many rows were forwarded, and how many set aside. No transaction is open while the API works."""
+    """How many rows were forwarded, and how many rejected. No transaction is open while the API works."""
     batch = _next_batch(outbox)
     if not batch:
         return 0, 0
 
-    def submit(some: Sequence[Waiting]) -> None:
+    def submit(some: Sequence[Row]) -> None:
         events = [cast(fields.NewEvent, rows.read(row.id, row.event)) for row in some]
         try:
             client.emit_batch(events)
@@ -123,7 +87,7 @@ def forward_batch(outbox: Outbox, client: Client) -> tuple[int, int]:
     return len(batch) - rejected, rejected
 
 
-def _next_batch(outbox: Outbox) -> Sequence[Waiting]:
+def _next_batch(outbox: Outbox) -> Sequence[Row]:
     sizes = outbox.sizes(MAX_BATCH_EVENTS)
     if not sizes:
         return []

@@ -148,7 +148,7 @@ def test_the_command_runs_until_a_signal_and_sets_bad_rows_aside(shop, customer,
         assert f"refused-{customer.id}  schema_violation" in shop.manage("webhook_outbox", "rejected")
 
         customer.api.delete(f"/v1/event-types/{kind}")
-        assert "back in line: 1." in shop.manage("webhook_outbox", "retry", f"refused-{customer.id}")
+        assert "forwarded again: 1." in shop.manage("webhook_outbox", "retry", f"refused-{customer.id}")
         assert hook.wait(2)[1].event_id == f"refused-{customer.id}"
         assert forwarder.stop() == 0
     engine.dispose()

@@ -14,13 +14,15 @@ from sqlalchemy.orm import Session
 from dispatcher import outbox
 from dispatcher.cli import main
 from dispatcher.client import Client, Invalid, Problem, TooLarge
-from dispatcher.outbox.by_url import OUTBOX, SqlOutbox
+from dispatcher.outbox.by_url import SqlOutbox
 from dispatcher.outbox.forwarder import forward_batch
 from tests.integration import ONE_DATABASE
 from tests.integration.gateway import lose_answer
 from tests.support.processes import DISPATCHER, Process, environment, run_cli
 from tests.support.sink import Answer
 from tests.support.waiting import wait_for
+
+OUTBOX = outbox.table(MetaData())
 
 
 @pytest.fixture
@@ -157,7 +159,7 @@ def test_large_events_are_split_into_batches_that_fit(product_database, gateway,
     "answer",
     [Answer(200, b"{}"), Answer(200, b'{"data": []}'), Answer(400, b"<html>"), Answer(500), lose_answer],
 )
-def test_a_row_stays_in_line_unless_the_api_has_judged_it(product_database, gateway, api, customer, answer):
+def test_a_row_keeps_waiting_unless_the_api_has_judged_it(product_database, gateway, api, customer, answer):
     with product_database.begin() as connection:
         event_id = outbox.emit(connection, **customer.event())
     gateway.script += [answer]
