@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from dispatcher.cli.output import printable
-from dispatcher.common import clock, settings
+from dispatcher.common import clock, url_checks
 from dispatcher.common.errors import NotFound, Problem, Throttled, Unavailable
 from dispatcher.contract import urls
 from dispatcher.contract.masking import mask_url
@@ -26,7 +26,7 @@ _FORWARD_SECONDS, _LEASE_SECONDS = 10, 15
 
 
 def _forward_url(text: str) -> str:
-    return settings.url("http", "https")(text if "://" in text else f"http://{text}")
+    return url_checks.url("http", "https")(text if "://" in text else f"http://{text}")
 
 
 @click.command()
@@ -48,7 +48,8 @@ def listen(customer: str, forward: str, types: tuple[str, ...], secret: str | No
     """
     from dispatcher.client import Client
 
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    # SIGINT too, which Python leaves ignored if it was so at the start, as in a script's background job.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     with Client(retries=1) as client, suppress(KeyboardInterrupt):
         _delete_abandoned(client, customer)

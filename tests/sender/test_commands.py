@@ -166,3 +166,15 @@ def test_the_secret_key_rotates_without_losing_a_secret(start_stack, sink):
     [request] = hook.wait()
     assert Webhook(endpoint["secret"]).verify(request.body, request.headers)
     assert request.headers["x-key"] == "kept"
+
+
+def test_listen_stops_at_sigint_even_as_a_background_job(stack, customer, sink):
+    """A script's background job starts with SIGINT ignored."""
+    listen = [*DISPATCHER, "listen", "--customer", customer.id, "--forward", sink.hook().url]
+    command = ["sh", "-c", 'trap "" INT; exec "$@"', "sh", *listen]
+    listening = stack.spawn(
+        customer.id, command, DISPATCHER_URL=stack.url, DISPATCHER_CLIENT_KEY=stack.api.key
+    )
+    listening.wait_until(lambda: "whsec_" in listening.output)
+    assert listening.stop(signal.SIGINT) == 0
+    assert stack.api.every("/v1/endpoints", customer=customer.id) == []
