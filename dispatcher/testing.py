@@ -69,15 +69,18 @@ def capture() -> Iterator[list[Emitted]]:
     the test.
     """
     emitted: list[Emitted] = []
-    ledger: IdempotencyIndex[Emitted] = IdempotencyIndex()
+    index: IdempotencyIndex[Emitted] = IdempotencyIndex()
 
-    def call(_self: Connection, method: str, path: str, *_: Any, body: bytes = b"", **__: Any) -> Any:
+    def call(
+        _self: Connection, method: str, path: str, _result: Any = None, body: Any = None, **_: Any
+    ) -> Any:
+        sent = values.encode(body or {})
         if (method, path) == ("POST", "/v1/events"):
-            return _accept([documents.decode(body, NewEvent)], emitted, ledger)[0]
+            return _accept([documents.decode(sent, NewEvent)], emitted, index)[0]
         if (method, path) == ("POST", "/v1/events/batch"):
-            return AcceptedBatch(_accept(documents.decode(body, EventBatch).events, emitted, ledger))
+            return AcceptedBatch(_accept(documents.decode(sent, EventBatch).events, emitted, index))
         if method == "POST" and (asked := re.fullmatch("/v1/customers/([^/]+)/portal-links", path)):
-            return _portal_link(unquote(asked[1]), body or b"{}")
+            return _portal_link(unquote(asked[1]), sent)
         raise AssertionError(
             f"capture() stands in for emitting and making portal links, not for {method} {path}."
         )
@@ -90,11 +93,11 @@ def outbox_events(session: Transaction) -> list[Emitted]:
     """The events in the outbox table as `session` sees it, oldest first, with repeats merged."""
     requests = [msgspec.json.encode(rows.read(*row)) for row in transactions.stored(session)]
     emitted: list[Emitted] = []
-    ledger: IdempotencyIndex[Emitted] = IdempotencyIndex()
+    index: IdempotencyIndex[Emitted] = IdempotencyIndex()
     for event in (documents.decode(each, NewEvent) for each in requests):
         # As in the forwarder, a repeat may have been written at another time.
-        if not ledger.repeated_by(msgspec.structs.replace(event, timestamp=None)):
-            _accept([event], emitted, ledger)
+        if not index.repeated_by(msgspec.structs.replace(event, timestamp=None)):
+            _accept([event], emitted, index)
     return emitted
 
 
@@ -166,16 +169,16 @@ def _portal_link(customer: str, body: bytes) -> PortalLink:
 
 
 def _accept(
-    submitted: list[NewEvent], emitted: list[Emitted], ledger: IdempotencyIndex[Emitted]
+    submitted: list[NewEvent], emitted: list[Emitted], index: IdempotencyIndex[Emitted]
 ) -> list[Event]:
     """All or nothing, like a batch."""
     fresh, accepted = [], []
-    with ledger.all_or_nothing():
+    with index.all_or_nothing():
         for new in submitted:
             new.check()
-            if (event := ledger.repeated_by(new)) is None:
+            if (event := index.repeated_by(new)) is None:
                 event = _emitted(new)
-                ledger.add(event, bytes(new.data))
+                index.add(event, bytes(new.data))
                 fresh.append(event)
             accepted.append(_view(event))
     emitted += fresh

@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, Self, TypeVar, Unpack, cast
+from typing import Any, Self, TypeVar, Unpack
 from urllib.parse import quote
 
 import msgspec
@@ -33,28 +33,23 @@ class Client:
     def __init__(
         self, url: str | None = None, key: str | None = None, *, timeout: float = 30, retries: int = 4
     ) -> None:
-        self._connection = Connection(url, key, timeout, retries)
+        self._api = Connection(url, key, timeout, retries)
 
     def emit(self, **event: Unpack[fields.NewEvent]) -> views.Event:
         """Returns once the event is committed. Without an `id` or a key, it gets a key for the retries."""
-        body = _keyed(event)
-        return cast(
-            views.Event, self._connection.call("POST", "/v1/events", views.Event, body=body, has_key=True)
-        )
+        return self._api.call("POST", "/v1/events", views.Event, _keyed(event), has_key=True)
 
     def emit_batch(self, events: Iterable[fields.NewEvent]) -> list[views.Event]:
         """Up to 500 events, all or nothing."""
         encoded = []
         for index, event in enumerate(events):
             try:
-                encoded.append(msgspec.Raw(_keyed(event)))
+                encoded.append(msgspec.Raw(values.encode(_keyed(event))))
             except Problem as problem:
                 raise problem.within(f"events[{index}]") from None
-        body = msgspec.json.encode({"events": encoded})
-        accepted: views.AcceptedBatch = self._connection.call(
-            "POST", "/v1/events/batch", views.AcceptedBatch, body=body, has_key=True
-        )
-        if len(accepted.data) != len(encoded):  # Many an API answers `{"data": []}`.
+        batch = {"events": encoded}
+        accepted = self._api.call("POST", "/v1/events/batch", views.AcceptedBatch, batch, has_key=True)
+        if len(accepted.data) != len(encoded):  # Many other APIs respond with `{"data": []}`.
             raise Problem(
                 "The answer does not list the events that were sent. Check DISPATCHER_URL.",
                 code="unexpected_answer",
@@ -65,10 +60,10 @@ class Client:
         return self._list("/v1/events", views.Event, query)
 
     def get_event(self, event_id: str) -> views.EventDetail:
-        return self._call("GET", _path("events", event_id), views.EventDetail)
+        return self._api.call("GET", _path("events", event_id), views.EventDetail)
 
     def erase_event_data(self, event_id: str) -> None:
-        self._connection.call("DELETE", _path("events", event_id, "data"))
+        self._api.call("DELETE", _path("events", event_id, "data"))
 
     def create_endpoint(
         self, *, idempotency_key: str | None = None, **endpoint: Unpack[fields.NewEndpoint]
@@ -76,57 +71,49 @@ class Client:
         key = str(idempotency_key or _new_key()).strip()
         if not key.isprintable():
             raise Invalid("must not hold a control character.", field="idempotency_key")
-        created = self._connection.call(
-            "POST",
-            "/v1/endpoints",
-            views.CreatedEndpoint,
-            body=values.encode(endpoint),
-            headers={"Idempotency-Key": key.encode()},
-            has_key=True,
+        headers = {"Idempotency-Key": key.encode()}
+        return self._api.call(
+            "POST", "/v1/endpoints", views.CreatedEndpoint, endpoint, headers=headers, has_key=True
         )
-        return cast(views.CreatedEndpoint, created)
 
     def list_endpoints(self, **query: Unpack[fields.EndpointQuery]) -> Iterator[views.Endpoint]:
         return self._list("/v1/endpoints", views.Endpoint, query)
 
     def get_endpoint(self, endpoint_id: str) -> views.Endpoint:
-        return self._call("GET", _path("endpoints", endpoint_id), views.Endpoint)
+        return self._api.call("GET", _path("endpoints", endpoint_id), views.Endpoint)
 
     def update_endpoint(self, endpoint_id: str, **change: Unpack[fields.EndpointChange]) -> views.Endpoint:
         """What is not named stays as it is; `None` clears a setting."""
-        return self._call("PATCH", _path("endpoints", endpoint_id), views.Endpoint, change)
+        return self._api.call("PATCH", _path("endpoints", endpoint_id), views.Endpoint, change)
 
     def delete_endpoint(self, endpoint_id: str) -> None:
-        self._connection.call("DELETE", _path("endpoints", endpoint_id))
+        self._api.call("DELETE", _path("endpoints", endpoint_id))
 
     def get_endpoint_secret(self, endpoint_id: str) -> views.EndpointSecret:
-        return self._call("GET", _path("endpoints", endpoint_id, "secret"), views.EndpointSecret)
+        return self._api.call("GET", _path("endpoints", endpoint_id, "secret"), views.EndpointSecret)
 
     def rotate_endpoint_secret(
         self, endpoint_id: str, **rotation: Unpack[fields.Rotation]
     ) -> views.EndpointSecret:
         path = _path("endpoints", endpoint_id, "rotate-secret")
-        return self._call("POST", path, views.EndpointSecret, rotation)
+        return self._api.call("POST", path, views.EndpointSecret, rotation)
 
     def expire_endpoint_secrets(self, endpoint_id: str) -> views.Endpoint:
-        return self._call("POST", _path("endpoints", endpoint_id, "expire-secrets"), views.Endpoint)
+        return self._api.call("POST", _path("endpoints", endpoint_id, "expire-secrets"), views.Endpoint)
 
     def test_endpoint(self, endpoint_id: str, **event: Unpack[fields.TestEvent]) -> views.Event:
-        return self._call("POST", _path("endpoints", endpoint_id, "test"), views.Event, event)
+        return self._api.call("POST", _path("endpoints", endpoint_id, "test"), views.Event, event)
 
     def poll(self, endpoint_id: str, **wanted: Unpack[fields.Poll]) -> list[views.Message]:
-        path, body = _path("endpoints", endpoint_id, "poll"), values.encode(wanted)
-        found: views.Messages = self._connection.call(
-            "POST", path, views.Messages, body=body, held_for=wanted.get("wait", 0)
-        )
-        return found.data
+        path = _path("endpoints", endpoint_id, "poll")
+        return self._api.call("POST", path, views.Messages, wanted, held_for=wanted.get("wait", 0)).data
 
     def acknowledge(self, endpoint_id: str, receipts: Iterable[str]) -> None:
-        body = values.encode({"receipts": [receipts] if isinstance(receipts, str) else list(receipts)})
-        self._connection.call("POST", _path("endpoints", endpoint_id, "acknowledge"), body=body, has_key=True)
+        body = {"receipts": [receipts] if isinstance(receipts, str) else list(receipts)}
+        self._api.call("POST", _path("endpoints", endpoint_id, "acknowledge"), body=body, has_key=True)
 
     def create_poll_token(self, endpoint_id: str) -> views.PollToken:
-        return self._call("POST", _path("endpoints", endpoint_id, "poll-token"), views.PollToken)
+        return self._api.call("POST", _path("endpoints", endpoint_id, "poll-token"), views.PollToken)
 
     def messages(self, endpoint_id: str, *, limit: int = 50, lease: float = 60) -> Iterator[views.Message]:
         """Polls for ever, through outages. A message is acknowledged once the loop asks for the next one."""
@@ -144,44 +131,45 @@ class Client:
                 wanted = max(1, min(limit, 4 * wanted, int(fitting)))
 
     def preview_transformation(self, **preview: Unpack[fields.Preview]) -> views.Previewed:
-        return self._call("POST", "/v1/transformations/preview", views.Previewed, preview)
+        return self._api.call("POST", "/v1/transformations/preview", views.Previewed, preview)
 
     def get_endpoint_stats(self, endpoint_id: str, **query: Unpack[fields.StatsQuery]) -> views.EndpointStats:
-        path = _path("endpoints", endpoint_id, "stats")
-        return cast(views.EndpointStats, self._connection.call("GET", path, views.EndpointStats, query=query))
+        return self._api.call(
+            "GET", _path("endpoints", endpoint_id, "stats"), views.EndpointStats, query=query
+        )
 
     def recover_endpoint(self, endpoint_id: str, **recovery: Unpack[fields.NewRecovery]) -> views.Recovery:
-        return self._call("POST", _path("endpoints", endpoint_id, "recover"), views.Recovery, recovery)
+        return self._api.call("POST", _path("endpoints", endpoint_id, "recover"), views.Recovery, recovery)
 
-    def list_recoveries(self, **query: Unpack[fields.RecoveryQuery]) -> Iterator[views.Recovery]:
+    def list_recoveries(self, **query: Unpack[fields.LogQuery]) -> Iterator[views.Recovery]:
         return self._list("/v1/recoveries", views.Recovery, query)
 
     def get_recovery(self, recovery_id: str) -> views.Recovery:
-        return self._call("GET", _path("recoveries", recovery_id), views.Recovery)
+        return self._api.call("GET", _path("recoveries", recovery_id), views.Recovery)
 
     def list_deliveries(self, **query: Unpack[fields.DeliveryQuery]) -> Iterator[views.Delivery]:
         return self._list("/v1/deliveries", views.Delivery, query)
 
     def get_delivery(self, delivery_id: str) -> views.DeliveryDetail:
-        return self._call("GET", _path("deliveries", delivery_id), views.DeliveryDetail)
+        return self._api.call("GET", _path("deliveries", delivery_id), views.DeliveryDetail)
 
     def resend_delivery(self, delivery_id: str, **condition: Unpack[fields.Resend]) -> views.Delivery:
-        return self._call("POST", _path("deliveries", delivery_id, "resend"), views.Delivery, condition)
+        return self._api.call("POST", _path("deliveries", delivery_id, "resend"), views.Delivery, condition)
 
     def dismiss_delivery(self, delivery_id: str) -> views.Delivery:
-        return self._call("POST", _path("deliveries", delivery_id, "dismiss"), views.Delivery)
+        return self._api.call("POST", _path("deliveries", delivery_id, "dismiss"), views.Delivery)
 
     def get_attempt_body(self, attempt_id: str) -> bytes:
-        return self._call("GET", _path("attempts", attempt_id, "body"), bytes)
+        return self._api.call("GET", _path("attempts", attempt_id, "body"), bytes)
 
     def cancel_delivery(self, delivery_id: str) -> views.Delivery:
-        return self._call("POST", _path("deliveries", delivery_id, "cancel"), views.Delivery)
+        return self._api.call("POST", _path("deliveries", delivery_id, "cancel"), views.Delivery)
 
     def list_customers(self) -> Iterator[views.Customer]:
         return self._list("/v1/customers", views.Customer, {})
 
     def get_customer(self, customer: CustomerId) -> views.Customer:
-        return self._call("GET", _path("customers", customer), views.Customer)
+        return self._api.call("GET", _path("customers", customer), views.Customer)
 
     def put_customer(
         self,
@@ -191,57 +179,57 @@ class Client:
         **change: Unpack[fields.CustomerChange],
     ) -> views.Customer:
         named = {} if name is UNSET else {"name": name}
-        return self._call("PUT", _path("customers", customer), views.Customer, {**named, **change})
+        return self._api.call("PUT", _path("customers", customer), views.Customer, {**named, **change})
 
     def put_alert_emails(self, customer: CustomerId, *, alert_emails: Sequence[str]) -> views.Customer:
         path = _path("customers", customer, "alert-emails")
-        return self._call("PUT", path, views.Customer, {"alert_emails": alert_emails})
+        return self._api.call("PUT", path, views.Customer, {"alert_emails": alert_emails})
 
     def delete_customer(self, customer: CustomerId) -> None:
-        self._connection.call("DELETE", _path("customers", customer))
+        self._api.call("DELETE", _path("customers", customer))
 
     def create_portal_link(
         self, customer: CustomerId, **link: Unpack[fields.NewPortalLink]
     ) -> views.PortalLink:
-        return self._call("POST", _path("customers", customer, "portal-links"), views.PortalLink, link)
+        return self._api.call("POST", _path("customers", customer, "portal-links"), views.PortalLink, link)
 
     def delete_portal_links(self, customer: CustomerId) -> None:
-        self._connection.call("DELETE", _path("customers", customer, "portal-links"))
+        self._api.call("DELETE", _path("customers", customer, "portal-links"))
 
     def list_event_types(self) -> Iterator[views.EventType]:
         return self._list("/v1/event-types", views.EventType, {})
 
     def get_event_type(self, name: str) -> views.EventType:
-        return self._call("GET", _path("event-types", name), views.EventType)
+        return self._api.call("GET", _path("event-types", name), views.EventType)
 
     def put_event_type(self, name: str, **entry: Unpack[fields.EventTypeChange]) -> views.EventType:
-        return self._call("PUT", _path("event-types", name), views.EventType, entry)
+        return self._api.call("PUT", _path("event-types", name), views.EventType, entry)
 
     def delete_event_type(self, name: str) -> None:
-        self._connection.call("DELETE", _path("event-types", name))
+        self._api.call("DELETE", _path("event-types", name))
 
     def export_event_types(self) -> dict[str, Any]:
         """The types that every customer is offered, as an OpenAPI document of `webhooks`."""
-        return self._call("GET", "/v1/catalog/openapi.json", dict)
+        return self._api.call("GET", "/v1/catalog/openapi.json", dict)
 
     def create_key(self, **key: Unpack[fields.NewKey]) -> views.CreatedKey:
         """Give a `scope`, or a `customer`, which implies the scope of that name."""
-        return self._call("POST", "/v1/keys", views.CreatedKey, key)
+        return self._api.call("POST", "/v1/keys", views.CreatedKey, key)
 
     def list_keys(self) -> Iterator[views.ApiKey]:
         return self._list("/v1/keys", views.ApiKey, {})
 
     def revoke_key(self, key_id: str) -> None:
-        self._connection.call("DELETE", _path("keys", key_id))
+        self._api.call("DELETE", _path("keys", key_id))
 
     def list_audit_log(self, **query: Unpack[fields.AuditQuery]) -> Iterator[views.AuditEntry]:
         return self._list("/v1/audit-log", views.AuditEntry, query)
 
     def list_cleanups(self) -> Iterator[views.Cleanup]:
-        return iter(self._call("GET", "/v1/cleanups", views.Cleanups).data)
+        return iter(self._api.call("GET", "/v1/cleanups", views.Cleanups).data)
 
     def close(self) -> None:
-        self._connection.close()
+        self._api.close()
 
     def __enter__(self) -> Self:
         return self
@@ -249,18 +237,13 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _call(self, method: str, path: str, result: type[T], body: Mapping[str, Any] | None = None) -> T:
-        return cast(
-            T, self._connection.call(method, path, result, body=values.encode(body) if body else None)
-        )
-
     def _list(self, path: str, item: type[T], filters: Mapping[str, Any]) -> Iterator[T]:
         if filters.get("customer", ...) is None:
             # Dropping the filter, as for any other None, would list every customer's things.
             raise Invalid("is None. Name a customer, or leave the argument out.", field="customer")
         query = {**msgspec.json.decode(values.encode(filters)), "limit": _PAGE_SIZE}
         while True:
-            page = self._connection.call("GET", path, views.Page[item], query=query)  # type: ignore[valid-type]
+            page = self._api.call("GET", path, views.Page[item], query=query)  # type: ignore[valid-type]
             yield from page.data
             if page.next_cursor is None:
                 return
@@ -293,9 +276,9 @@ def _acknowledging(
         flush()
 
 
-def _keyed(event: fields.NewEvent) -> bytes:
+def _keyed(event: fields.NewEvent) -> fields.NewEvent:
     has_key = event.get("id") is not None or event.get("idempotency_key") is not None
-    return values.encode(event if has_key else {**event, "idempotency_key": _new_key()})
+    return event if has_key else {**event, "idempotency_key": _new_key()}
 
 
 def _new_key() -> str:

@@ -1,9 +1,9 @@
-"""One API call over HTTP: its retries, and its refusal as a typed error."""
+"""One API call over HTTP: its retries, and its rejection as a typed error."""
 
 import os
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import msgspec
 import requests
@@ -12,6 +12,8 @@ import tenacity
 from dispatcher.client import values
 from dispatcher.common import errors, settings
 from dispatcher.common.errors import Misconfigured, NotFound, Problem, Throttled, TooLarge, Unavailable
+
+T = TypeVar("T")
 
 _BY_STATUS: dict[int, type[Problem]] = {
     400: errors.Malformed,
@@ -25,7 +27,7 @@ _BY_STATUS: dict[int, type[Problem]] = {
     429: Throttled,
     503: Unavailable,
 }
-# Any other answer from a proxy or a stranger says nothing about the request itself.
+# Any other response from a proxy or another server says nothing about the request itself.
 _BY_PROXY_STATUS: dict[int, type[Problem]] = {
     413: TooLarge,
     429: Throttled,
@@ -36,7 +38,7 @@ _LONGEST_WAIT = 5
 _BACKOFF = tenacity.wait_exponential(multiplier=0.25, max=_LONGEST_WAIT) + tenacity.wait_random(0, 0.1)
 
 
-class _Refusal(msgspec.Struct):
+class _ErrorBody(msgspec.Struct):
     code: str
     detail: str
     field: str | None = None
@@ -54,15 +56,16 @@ class Connection:
         self,
         method: str,
         path: str,
-        result: Any = None,
+        result: type[T] | None = None,
+        body: Mapping[str, Any] | None = None,
         *,
-        body: bytes | None = None,
         query: Mapping[str, Any] | None = None,
         headers: Mapping[str, bytes] | None = None,
         has_key: bool = False,
         held_for: float = 0,
-    ) -> Any:
-        """A POST may have taken effect, so it is retried only if it `has_key` or was turned away unread."""
+    ) -> T:
+        """A POST may have taken effect, so it is retried only if it `has_key` or was rejected unread."""
+        data = values.encode(body) if body else None
         self._check_settings()
         asked_wait = 0.0
         retrying = tenacity.Retrying(
@@ -79,17 +82,17 @@ class Connection:
 
         def once() -> Any:
             nonlocal asked_wait
-            response = self._send(method, path, body, query, headers or {}, self._timeout + held_for)
+            response = self._send(method, path, data, query, headers or {}, self._timeout + held_for)
             retry_after = response.headers.get("Retry-After", "")
             asked_wait = float(retry_after) if retry_after.isdecimal() else 0
             try:
                 return _read(response, result)
             except NotFound:
                 if method == "DELETE" and retrying.statistics["attempt_number"] > 1:
-                    return None  # An earlier try deleted it, and its answer was lost.
+                    return None  # An earlier try deleted it, and its response was lost.
                 raise
 
-        return retrying(once)
+        return cast(T, retrying(once))
 
     def close(self) -> None:
         self._session.close()
@@ -113,7 +116,7 @@ class Connection:
         timeout: float,
     ) -> requests.Response:
         if self._session_pid != os.getpid():
-            # After a fork, a kept connection would be shared with the parent and mix their answers.
+            # After a fork, a kept connection would be shared with the parent and mix their responses.
             self._session, self._session_pid = requests.Session(), os.getpid()
         try:
             return self._session.request(
@@ -143,14 +146,14 @@ def _read(response: requests.Response, result: Any) -> Any:
             return None
         if 200 <= status < 300 and result is not None:
             return values.decode(response.content, result)
-        refusal = msgspec.json.decode(response.content, type=_Refusal)
+        error = msgspec.json.decode(response.content, type=_ErrorBody)
     except (ValueError, KeyError, TypeError, msgspec.DecodeError):
         problem = _BY_PROXY_STATUS.get(status, Problem)(
             f"The answer ({status}) is not the dispatcher's. Check DISPATCHER_URL and any proxy on the way.",
             code="unexpected_answer",
         )
     else:
-        detail = refusal.detail.removeprefix(f"{refusal.field}: ")
-        problem = _BY_STATUS.get(status, Problem)(detail, code=refusal.code, field=refusal.field)
+        detail = error.detail.removeprefix(f"{error.field}: ")
+        problem = _BY_STATUS.get(status, Problem)(detail, code=error.code, field=error.field)
     problem.status = status
     raise problem

@@ -153,17 +153,13 @@ class EndpointQuery(TypedDict, total=False):
     status: EndpointStatus | None
 
 
-class _LogQuery(TypedDict, total=False):
+class LogQuery(TypedDict, total=False):
     customer: CustomerId
     since: datetime | None
     until: datetime | None
 
 
-class RecoveryQuery(_LogQuery, total=False):
-    pass
-
-
-class EventQuery(_LogQuery, total=False):
+class EventQuery(LogQuery, total=False):
     type: str | None
     reference: str | None
     channel: str | None
@@ -179,7 +175,7 @@ class DeliveryQuery(EventQuery, total=False):
     outcome: Progress | None
 
 
-class AuditQuery(_LogQuery, total=False):
+class AuditQuery(LogQuery, total=False):
     actor: str | None
     action: str | None
     target: str | None
