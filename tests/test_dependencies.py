@@ -1,6 +1,7 @@
 """Each distribution declares what it imports. Being another package's dependency does not count."""
 
 import ast
+import runpy
 import sys
 import tomllib
 from functools import cache
@@ -11,6 +12,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from tests.integration.installing import package_files
 from tests.support.processes import ROOT
 
 LIGHT_CLIENT = ROOT / "packaging/client"
@@ -49,17 +51,23 @@ def declared_in(folder):
 
 
 def all_sources():
-    return (ROOT / "dispatcher").rglob("*.py")
+    return [path for path in package_files() if path.suffix == ".py"]
 
 
 def sources_of_the_light_client():
-    """Its public modules and all that they lead to."""
+    parts = [ROOT / "dispatcher" / each for each in runpy.run_path(LIGHT_CLIENT / "sources.py")["PARTS"]]
+    assert [part for part in parts if not part.exists()] == []
+    return [path for path in all_sources() if any(map(path.is_relative_to, parts))]
+
+
+def test_the_light_client_ships_its_public_modules_and_exactly_what_they_import():
     graph = grimp.build_graph("dispatcher", cache_dir=None)
-    public = tuple(f"dispatcher.{name}" for name in ("client", "outbox", "testing", "views"))
-    modules = {each for each in graph.modules if each.startswith(public)}
-    modules |= {reached for each in modules for reached in graph.find_upstream_modules(each)}
-    paths = (ROOT / each.replace(".", "/") for each in modules)
-    return [each / "__init__.py" if each.is_dir() else each.with_suffix(".py") for each in paths]
+    public = {f"dispatcher.{name}" for name in ("client", "outbox", "outbox.django", "testing", "views")}
+    public |= graph.find_descendants("dispatcher.outbox.django")  # Django finds these by itself.
+    needed = public.union(*map(graph.find_upstream_modules, public))
+    packages = {each.rpartition(".")[0] for each in needed}
+    shipped = (path.relative_to(ROOT).with_suffix("").parts for path in sources_of_the_light_client())
+    assert {".".join(parts).removesuffix(".__init__") for parts in shipped} == needed | packages
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,8 @@ from dispatcher.cli.common import load_settings
 from dispatcher.cli.output import printable
 from dispatcher.common import clock
 from dispatcher.common.errors import Misconfigured
-from dispatcher.common.settings import Settings, url
+from dispatcher.common.settings import Settings
+from dispatcher.common.url_checks import url
 
 if TYPE_CHECKING:
     from dispatcher.receiver import Router, Source

@@ -10,7 +10,7 @@ import requests
 import tenacity
 
 from dispatcher.client import values
-from dispatcher.common import errors, settings
+from dispatcher.common import errors, url_checks
 from dispatcher.common.errors import Misconfigured, NotFound, Problem, Throttled, TooLarge, Unavailable
 
 T = TypeVar("T")
@@ -100,7 +100,7 @@ class Connection:
     def _check_settings(self) -> None:
         """On use, not on creation, so that a module with a client in it can be imported anywhere."""
         try:
-            settings.url("https", "http")(self._url)
+            url_checks.url("https", "http")(self._url)
         except ValueError as error:
             raise Misconfigured(f"{error}. Set it, or pass `url`.", field="DISPATCHER_URL") from None
         if not re.fullmatch(r"[!-~]+", self._key):

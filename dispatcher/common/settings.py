@@ -15,6 +15,7 @@ import msgspec
 
 from dispatcher.common import redis_urls
 from dispatcher.common.errors import Misconfigured
+from dispatcher.common.url_checks import url
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
@@ -80,22 +81,6 @@ def secret_list(text: str, form: str | None) -> tuple[str, ...]:
     if "," in text and not (form and all(re.fullmatch(form, piece) for piece in pieces)):
         raise ValueError(f"has a comma, which could be part of a secret or separate two. {_AS_JSON}")
     return pieces
-
-
-def url(*schemes: str) -> Callable[[str], str]:
-    def parse(text: str) -> str:
-        # The value is never quoted back: it may hold a password.
-        remedy = "must be a URL that starts with " + " or ".join(f"{scheme}://" for scheme in schemes)
-        try:
-            parts = urlsplit(text)
-            _ = parts.port
-        except ValueError:
-            raise ValueError(f"{remedy}, with a valid host and port") from None
-        if parts.scheme not in schemes or (parts.scheme.startswith("http") and not parts.hostname):
-            raise ValueError(remedy)
-        return text
-
-    return parse
 
 
 def _redis_url(text: str) -> str:

@@ -5,7 +5,40 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-PARTS = ["__init__.py", "py.typed", "common", "contract", "client", "outbox", "testing.py", "views.py"]
+# The public modules, and all that they import. tests/test_dependencies.py checks that it is exactly those.
+PARTS = [
+    "__init__.py",
+    "client",
+    "common/__init__.py",
+    "common/backoff.py",
+    "common/clock.py",
+    "common/errors.py",
+    "common/ids.py",
+    "common/logs.py",
+    "common/url_checks.py",
+    "contract/__init__.py",
+    "contract/batches.py",
+    "contract/consuming.py",
+    "contract/documents.py",
+    "contract/fields.py",
+    "contract/idempotency.py",
+    "contract/inputs.py",
+    "contract/labels.py",
+    "contract/messages.py",
+    "contract/signing.py",
+    "contract/text.py",
+    "contract/wire.py",
+    "outbox/__init__.py",
+    "outbox/commands.py",
+    "outbox/django",
+    "outbox/forwarder.py",
+    "outbox/rows.py",
+    "outbox/storage.py",
+    "outbox/transactions.py",
+    "py.typed",
+    "testing.py",
+    "views.py",
+]
 
 
 class Sources(BuildHookInterface):

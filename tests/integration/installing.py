@@ -1,6 +1,7 @@
 """Tries an installed copy as a new user would. As a program, it is the body of scripts/check-install."""
 
 import argparse
+import os
 import re
 import subprocess
 import sys
@@ -28,6 +29,13 @@ def run(*command, **options):
     ran = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
     assert ran.returncode == 0, ran.stdout + ran.stderr
     return ran.stdout
+
+
+def package_files():
+    """With web/ and migrations/, which are behind links that `rglob` would not follow."""
+    for folder, _, names in os.walk(ROOT / "dispatcher", followlinks=True):
+        if Path(folder).name != "__pycache__":
+            yield from (Path(folder, name) for name in names if not name.startswith("."))
 
 
 def build_wheel(source, folder):
