@@ -4,7 +4,6 @@ import base64
 import hashlib
 import hmac
 import os
-from functools import lru_cache
 from typing import TYPE_CHECKING, Literal
 
 from dispatcher.common.errors import Misconfigured
@@ -56,9 +55,7 @@ def sign(secret: str, content: bytes, endpoint_id: str = "") -> str:
     """One entry of the `webhook-signature` header; the secret's prefix decides the scheme."""
     if secret.startswith(PRIVATE_KEY_PREFIX):
         return encode_key("v2a,", _private_key(secret).sign(asymmetric_digest(endpoint_id, content)))
-    signature = _keyed(secret).copy()
-    signature.update(content)
-    return encode_key("v1,", signature.digest())
+    return encode_key("v1,", hmac.digest(decode_key(SECRET_PREFIX, secret), content, "sha256"))
 
 
 def signed_headers(
@@ -85,12 +82,6 @@ def legacy_signature(style: LegacyStyle, secret: str, timestamp: int, body: byte
     if style == "stripe":
         return f"t={timestamp},v1={stripe_digest(secret, timestamp, body)}"
     return f"sha256={github_digest(secret, body)}"
-
-
-@lru_cache(20_000)
-def _keyed(secret: str) -> hmac.HMAC:
-    """Setting one up costs more than signing a small body."""
-    return hmac.new(decode_key(SECRET_PREFIX, secret), digestmod="sha256")
 
 
 def _private_key(secret: str) -> "Ed25519PrivateKey":
