@@ -3,7 +3,6 @@
 import ipaddress
 import re
 import string
-from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 
@@ -55,7 +54,6 @@ def check_password(typed: str) -> None:
         )
 
 
-@lru_cache(maxsize=20_000)
 def parse(url: str, example: str = "https://example.com/webhooks") -> Target:
     if not url.isprintable():
         raise Invalid("holds a control or invisible character. Remove it.", field="url")
