@@ -156,9 +156,9 @@ class Processor:
                 if not self._running:  # It timed out, but has ended after all.
                     timeouts.remove_note(self._database, row.id)
                 self._running, self._locks_out_others = None, False
-            if span.is_recording():
-                facts = _facts(event, state)
-                span.set_attributes({f"webhook.{name}": str(value) for name, value in facts.items()})
+            span.set_attributes(
+                {f"webhook.{name}": str(value) for name, value in _facts(event, state).items()}
+            )
         report = partial(self._report, event, time.perf_counter() - started, failure)
         if is_stored:
             report(state)

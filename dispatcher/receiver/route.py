@@ -104,17 +104,15 @@ class Route:
 
     def _view(self, name: str, tenant: str | None = None) -> flask.Response:
         started = time.perf_counter()
-        http: flask.Request = flask.request._get_current_object()  # type: ignore[attr-defined]
-        request = Request(b"", http.headers)
-        receipt = Receipt(tracing.correlation_id(http.headers))
+        request = Request(b"", flask.request.headers)
+        receipt = Receipt(tracing.correlation_id(flask.request.headers))
         stored: list[tuple[Receipt, bytes]] = []
         with tracing.span("receive webhook", SpanKind.SERVER, request.header("traceparent")) as span:
             try:
-                reply, stored = self._receive(http, request, self._source(name, tenant, receipt), receipt)
+                reply, stored = self._receive(request, self._source(name, tenant, receipt), receipt)
             except Exception as error:
                 reply = self._refuse(_as_rejection(error, receipt), request, receipt)
-            if span.is_recording():
-                span.set_attributes({f"webhook.{key}": value for key, value in _facts(receipt).items()})
+            span.set_attributes({f"webhook.{key}": value for key, value in _facts(receipt).items()})
         self._count_request(receipt)
         seconds = time.perf_counter() - started
         for each, body in stored or [(receipt, b"")]:
@@ -135,13 +133,13 @@ class Route:
         return source
 
     def _receive(
-        self, http: flask.Request, request: Request, source: Source, receipt: Receipt
+        self, request: Request, source: Source, receipt: Receipt
     ) -> tuple[Reply, list[tuple[Receipt, bytes]]]:
         """The reply, and a receipt and the body for each event that is now stored."""
         scheme, limits = source.scheme, source.limits(request)
-        _check_method_and_type(http, request, limits)
-        request.body = _read_body(http, limits.max_bytes)
-        request.url = self._url(http, request)
+        _check_method_and_type(request, limits)
+        request.body = _read_body(limits.max_bytes)
+        request.url = self._url(request)
         secrets = _look_up(source, receipt)
         answer = scheme.probe(request)
         if not answer and secrets and not scheme.handshake_is_signed:
@@ -205,8 +203,9 @@ class Route:
         with self._database.read() as connection:
             return connection.scalar(select(events.c.body).where(*same_id)) not in (None, row["body"])
 
-    def _url(self, http: flask.Request, request: Request) -> str:
+    def _url(self, request: Request) -> str:
         """With the query exactly as sent, which Flask's own `url` does not keep."""
+        http = flask.request
         origin = self._public_url or f"{http.scheme}://{request.header('host')}{quote(http.root_path)}"
         query = http.query_string.decode(errors="replace")
         return origin + quote(http.path, safe="/:@") + (f"?{query}" if query else "")
@@ -238,24 +237,24 @@ def _facts(receipt: Receipt) -> dict[str, Any]:
     return {key: value for key, value in vars(receipt).items() if value is not None}
 
 
-def _check_method_and_type(http: flask.Request, request: Request, limits: Limits) -> None:
-    if http.method not in limits.methods:
+def _check_method_and_type(request: Request, limits: Limits) -> None:
+    if flask.request.method not in limits.methods:
         raise Rejected("method_not_allowed", f"Webhooks must be sent with {' or '.join(limits.methods)}.")
     given, types = media_type(request.headers), limits.content_types
     is_json = given.endswith("+json") and JSON in types
     # A handshake may have no body, and so no type.
-    is_empty = not http.content_length and "transfer-encoding" not in request.headers
+    is_empty = not flask.request.content_length and "transfer-encoding" not in request.headers
     if not (given in types or ANY_TYPE in types or is_json or is_empty):
         detail = f"The content type must be {' or '.join(types)}."
         raise Rejected("unsupported_content_type", detail, f"It was {storable(given, 100) or 'missing'}.")
 
 
-def _read_body(http: flask.Request, limit: int) -> bytes:
-    declared = http.content_length or 0
+def _read_body(limit: int) -> bytes:
+    declared = flask.request.content_length or 0
     # One byte more shows that a chunked body goes on; Werkzeug would only cut it short.
-    http.max_content_length = limit + 1
+    flask.request.max_content_length = limit + 1
     try:
-        if declared > limit or len(body := http.get_data()) > limit:
+        if declared > limit or len(body := flask.request.get_data()) > limit:
             raise RequestEntityTooLarge
         if len(body) < declared:
             raise ClientDisconnected
