@@ -1,4 +1,5 @@
 import string
+import time
 from random import Random
 
 import pytest
@@ -60,3 +61,10 @@ def test_masking_twice_changes_nothing_and_the_mask_stands_for_the_url(path):
     url = f"https://example.com/{path}"
     assert mask_url(mask_url(url)) == mask_url(url)
     assert unmask_url(mask_url(url), url) == url
+
+
+def test_the_costliest_url_does_not_hold_up_the_recording_of_other_attempts():
+    url, started = "https://example.com" + "/a" * 1000, time.thread_time()
+    for _ in range(1000):
+        mask_url(url)
+    assert time.thread_time() - started < 0.25

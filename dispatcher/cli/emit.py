@@ -8,7 +8,7 @@ import click
 from dispatcher.cli.common import operate
 from dispatcher.cli.output import printable
 
-_MOST_FAULTS_SHOWN = 20
+_MOST_ERRORS_SHOWN = 20
 
 
 @click.command()
@@ -75,18 +75,18 @@ def _emit_file(given: IO[bytes]) -> None:
 
 
 def _check_lines(file: IO[bytes]) -> int:
-    """Counts the events. Nothing is emitted from a file with a faulty line, so it can be fixed and rerun."""
+    """Counts the events. Nothing is emitted from a file with a bad line, so it can be fixed and rerun."""
     from dispatcher.contract import event_files
 
-    count = faults = 0
+    count = errors = 0
     for line in event_files.read(file):
         if isinstance(line, event_files.Line):
             count += 1
             continue
         click.echo(printable(line), err=True)
-        if (faults := faults + 1) == _MOST_FAULTS_SHOWN:
+        if (errors := errors + 1) == _MOST_ERRORS_SHOWN:
             break
-    if faults:
+    if errors:
         raise click.ClickException("Nothing was emitted. Fix these lines and run it again.")
     return count
 
@@ -96,7 +96,7 @@ def _emit_lines(file: IO[bytes], total: int) -> None:
     from rich.progress import MofNCompleteColumn, Progress
 
     from dispatcher.contract import event_files
-    from dispatcher.contract.batches import submit_around_refusals
+    from dispatcher.contract.batches import submit_isolating_rejections
     from dispatcher.contract.event_files import Line
     from dispatcher.operations.events.emitting import Emitter
 
@@ -118,7 +118,7 @@ def _emit_lines(file: IO[bytes], total: int) -> None:
             task = progress.add_task("Emitting", total=total)
             lines = (line for line in event_files.read(file) if isinstance(line, Line))
             for batch in event_files.in_batches(lines):
-                for line, problem in submit_around_refusals(batch, submit):
+                for line, problem in submit_isolating_rejections(batch, submit):
                     counts["refused"] += 1
                     console.print(printable(event_files.at_line(line.number, problem)))
                 progress.advance(task, len(batch))

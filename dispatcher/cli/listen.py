@@ -118,7 +118,7 @@ def _forward(local: "requests.Session", url: str, message: "Message") -> bool:
             status = post().status_code
             result = f"{status} in {(time.monotonic() - started) * 1000:.0f} ms"
         except requests.RequestException as error:
-            # It stays in hand, so that a stopped server uses no tries.
+            # The message is kept and not fetched again, so that a stopped server uses no attempts.
             if error.args and isinstance(getattr(error.args[0], "reason", None), NewConnectionError):
                 if not tries:
                     _say("Your server is not running. Events wait until it is.")

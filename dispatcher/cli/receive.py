@@ -124,7 +124,6 @@ def _serve(sources: tuple[str, ...], is_printing: bool) -> None:
 
 def _process(name: str, router: "Router", sources: list[str], settings: Settings) -> None:
     from dispatcher.common import tracing
-    from dispatcher.receiver.inbox import Inbox
     from dispatcher.receiver.metrics import ReceiverMetrics
     from dispatcher.receiver.processor import Processor
     from dispatcher.receiver.storage import InboxDatabase
@@ -139,7 +138,7 @@ def _process(name: str, router: "Router", sources: list[str], settings: Settings
     )
     tracing.configure("dispatcher-receiver")
     database = InboxDatabase(None, settings, is_prepared=True)
-    metrics = ReceiverMetrics(database, Inbox(database), sources)
+    metrics = ReceiverMetrics(database, sources)
     # A thread cannot be stopped, so a handler that overruns takes its process with it.
     processor = Processor(router, database, metrics, sources, settings, name, on_overrun=give_up)
     processor.run(lambda: bool(stop_signals))

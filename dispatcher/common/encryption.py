@@ -27,18 +27,18 @@ class Encryptor:
     def encrypt(self, plain: bytes, purpose: str = _STORAGE) -> str:
         return self._cipher(purpose).encrypt(plain).decode()
 
-    def decrypt(self, sealed: str) -> bytes:
+    def decrypt(self, encrypted: str) -> bytes:
         try:
-            return self._cipher(_STORAGE).decrypt(sealed)
+            return self._cipher(_STORAGE).decrypt(encrypted)
         except InvalidToken:
             raise Misconfigured(
                 "does not open this database's secrets. Add the key that it had before to the list.",
                 field="DISPATCHER_SECRET_KEY",
             ) from None
 
-    def decrypt_recent(self, sealed: str, purpose: str, seconds: int) -> bytes | None:
+    def decrypt_recent(self, encrypted: str, purpose: str, seconds: int) -> bytes | None:
         """For what comes back from a browser. None if it is not ours, or is older than `seconds`."""
-        padded = sealed + "=" * (-len(sealed) % 4)  # A link does better without.
+        padded = encrypted + "=" * (-len(encrypted) % 4)  # A link does better without.
         try:
             return self._cipher(purpose).decrypt(padded.encode(), ttl=seconds)
         except InvalidToken:

@@ -17,7 +17,7 @@ class Problem(Exception):
         return f"{self.field}: {self.detail}" if self.field else self.detail
 
     def within(self, parent: str) -> "Problem":
-        """The same problem, seen from the document that holds the faulty one at `parent`."""
+        """The same problem, seen from the document that holds the invalid one at `parent`."""
         field = f"{parent}.{self.field}" if self.field else parent
         return type(self)(self.detail, code=self.code, field=field)
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 _SLICE_SECONDS = 0.003
-_stepping_aside, _next_in_line = threading.Lock(), threading.Lock()
+_yielding, _next_to_yield = threading.Lock(), threading.Lock()
 
 
 def let_others_run() -> None:
@@ -17,12 +17,14 @@ def let_others_run() -> None:
 
 def step_aside() -> None:
     """They come back one at a time, so short work waits for one slice however many there are."""
-    with _next_in_line:  # With one lock, whoever has just come back would get it again before those who wait.
-        _stepping_aside.acquire()
+    with (
+        _next_to_yield
+    ):  # With one lock, whoever has just come back would get it again before those who wait.
+        _yielding.acquire()
     try:
         let_others_run()
     finally:
-        _stepping_aside.release()
+        _yielding.release()
 
 
 def paced(items: Iterable[T]) -> Iterator[T]:

@@ -8,7 +8,7 @@ from dispatcher.common.errors import Conflict, Invalid, Malformed, Problem, TooL
 T = TypeVar("T")
 
 
-def submit_around_refusals(
+def submit_isolating_rejections(
     items: Sequence[T], submit: Callable[[Sequence[T]], object]
 ) -> Iterator[tuple[T, Problem]]:
     """Submits the items in order, halving a refused batch, and yields those that are refused alone."""
@@ -22,5 +22,5 @@ def submit_around_refusals(
     else:
         return
     middle = len(items) // 2
-    yield from submit_around_refusals(items[:middle], submit)
-    yield from submit_around_refusals(items[middle:], submit)
+    yield from submit_isolating_rejections(items[:middle], submit)
+    yield from submit_isolating_rejections(items[middle:], submit)

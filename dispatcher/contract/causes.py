@@ -5,7 +5,7 @@ An attempt's `error_code` uses the same codes.
 
 import http.client
 
-# Not a delivery's cause: the endpoint took it, and asked in its answer to be disabled.
+# Not a delivery's cause: the endpoint took it, and asked in its response to be disabled.
 ASKED_TO_DISABLE = "asked"
 
 CAUSES = {
@@ -73,7 +73,7 @@ _REMEDIES = {
     ("proxy_denied",): "Check the endpoint's URL, and ask us to allow it if it is right.",
     ("",): "Read the last attempt's error in the delivery log, and correct its cause.",
 }
-# These come first for a queue, a bucket or a broker, where no code of the customer's answers.
+# These come first for a queue, a bucket or a broker, where no code of the customer's responds.
 _DESTINATION_REMEDIES = {
     ("credentials_refused",): "Give the endpoint new credentials.",
     ("not_permitted",): "Let the endpoint's credentials write there.",

@@ -7,7 +7,7 @@ from msgspec import Meta
 
 # Python's `$` alone also matches before a last newline.
 END = r"(?!\n)$"
-# A refusal names a number's unit. For a text that breaks its pattern, it quotes the description.
+# An error message names a number's unit. For a text that breaks its pattern, it quotes the description.
 SECONDS = Meta(extra={"unit": "seconds"})
 
 

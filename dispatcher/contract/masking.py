@@ -24,7 +24,11 @@ _DIGITS_OF_A_DATE = 8
 
 @lru_cache(maxsize=20_000)
 def mask_url(url: str) -> str:
-    """Query values, and each segment of the path that does not read as words. Masking twice is harmless."""
+    """Query values, and each segment of the path that does not read as words. Masking twice is harmless.
+
+    It is cached so that no endpoint can delay another: every attempt is masked while others wait to be
+    recorded, and a URL of 1,000 segments takes over a millisecond.
+    """
     start, path, query, fragment = _split(url)
     segments = pairwise(["", *path.split("/")])
     shown = "/".join(MASK if _is_token(previous, each) else each for previous, each in segments)

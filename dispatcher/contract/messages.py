@@ -1,6 +1,6 @@
 """Says in plain words why input was refused. The APIs, the pages, the CLI and the client all show these.
 
-msgspec's message gives only the place and the kind of the fault. What the field needs comes from its type.
+msgspec's message gives only the place and the kind of the error. What the field needs comes from its type.
 A message continues the field's name, as in "`limit` must be a whole number", and never quotes the value.
 """
 
@@ -16,7 +16,7 @@ from msgspec import inspect
 from dispatcher.common.errors import Invalid
 from dispatcher.contract.text import either, numeral, plural
 
-_PLACE = re.compile(r"(?P<fault>.*?)(?: - at (?P<key>`key` in )?`\$\.?(?P<path>[^`]*)`)?", re.DOTALL)
+_PLACE = re.compile(r"(?P<reason>.*?)(?: - at (?P<key>`key` in )?`\$\.?(?P<path>[^`]*)`)?", re.DOTALL)
 _NAMED_FIELD = re.compile(r"Object (missing required|contains unknown) field `(.*)`", re.DOTALL)
 _LENGTH = re.compile(r"Expected `(str|array|object)` of length ([<>])= (\d+)")
 _ANY_KEY = "[...]"
@@ -25,7 +25,7 @@ _UNITS = {"str": "character", "array": "item", "object": "item"}
 _SYNTAX = re.compile(r"JSON is malformed: (.*) \(byte (\d+)\)")
 _HALF_PAIR = re.compile(rb"\\ud[89ab]..(?!\\ud[c-f])|(?<!\\ud[89ab]..)\\ud[c-f]", re.IGNORECASE)
 # By a part of msgspec's reason.
-_SYNTAX_FAULTS = {
+_SYNTAX_ERRORS = {
     "expected ','": "a comma or a closing bracket is missing",
     "expected ':'": "a colon is missing",
     "expected '\"'": "a name needs double quotes",
@@ -43,9 +43,9 @@ def invalid(error: msgspec.ValidationError, kind: Any, *, is_json: bool) -> Inva
     """`kind` is what was to be read: from a JSON body, or else from values in which numbers may be text."""
     place = _PLACE.fullmatch(str(error))
     assert place
-    fault, path = place["fault"], place["path"] or ""
+    reason, path = place["reason"], place["path"] or ""
     types = _types_at(_type_info(kind), path)
-    if named := _NAMED_FIELD.fullmatch(fault):
+    if named := _NAMED_FIELD.fullmatch(reason):
         name = named[2][:100]
         field = f"{path}.{name}".replace(_ANY_KEY, "").removeprefix(".")
         fields = _fields(types)
@@ -60,7 +60,7 @@ def invalid(error: msgspec.ValidationError, kind: Any, *, is_json: bool) -> Inva
     elif _ANY_KEY in path:  # msgspec does not say which key.
         detail = f"has a value that is not valid. {_advice(types)}"
     else:
-        detail = _detail(fault, types, is_json)
+        detail = _detail(reason, types, is_json)
     if is_json and not path:
         return Invalid(f"The body {detail}")
     return Invalid(detail, field=path.partition(_ANY_KEY)[0] or None)
@@ -71,7 +71,7 @@ def not_json(error: msgspec.DecodeError, document: bytes) -> str:
     if _HALF_PAIR.search(document.replace(b"\\\\", b"")):
         reason = "a \\u escape is half of a surrogate pair, as when text is cut in the middle of an emoji"
     elif found := _SYNTAX.fullmatch(str(error)):
-        plain = (words for part, words in _SYNTAX_FAULTS.items() if part in found[1])
+        plain = (words for part, words in _SYNTAX_ERRORS.items() if part in found[1])
         before = document[: int(found[2])].decode(errors="replace")
         line, column = before.count("\n") + 1, len(before.rpartition("\n")[2]) + 1
         where = f"line {line}, column {column}" if b"\n" in document.strip() else f"character {column}"
@@ -81,20 +81,20 @@ def not_json(error: msgspec.DecodeError, document: bytes) -> str:
     return f"is not valid JSON: {reason}."
 
 
-def _detail(fault: str, types: list[inspect.Type], is_json: bool) -> str:
-    if length := _LENGTH.fullmatch(fault):
+def _detail(reason: str, types: list[inspect.Type], is_json: bool) -> str:
+    if length := _LENGTH.fullmatch(reason):
         limit, unit = int(length[3]), _UNITS[length[1]]
         if length[2] == ">":
             return "cannot be empty." if limit == 1 else f"needs at least {plural(limit, unit)}."
         if not limit:
             return "is not supported. Leave it out."
         return f"is too long. Use at most {plural(limit, unit)}."
-    if fault == "Number out of range":
+    if reason == "Number out of range":
         return "holds a number that is too large."
-    if "matching regex" in fault or not types:
+    if "matching regex" in reason or not types:
         return f"is not valid. {_advice(types)}".strip()
     detail = f"must be {_needs(types)}"
-    if fault.endswith("got `str`"):
+    if reason.endswith("got `str`"):
         if is_json and _of(types, inspect.IntType, inspect.FloatType, inspect.BoolType):
             detail += ", without quotes"
         elif _of(types, inspect.FloatType):

@@ -1,4 +1,4 @@
-"""Text for people: a stranger's made safe to store, a body made fit to read, a count with its noun."""
+"""Text for people: untrusted text made safe to store, a body made fit to read, a count with its noun."""
 
 import sys
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""What a webhook's body looks like, and which refusals of it are worth another try."""
+"""What a webhook's body looks like, and which rejections of it are worth another try."""
 
 import hashlib
 from collections.abc import Iterable

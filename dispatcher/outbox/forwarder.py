@@ -22,7 +22,7 @@ from dispatcher.common.errors import (
     outage_reason,
 )
 from dispatcher.common.logs import log
-from dispatcher.contract.batches import submit_around_refusals
+from dispatcher.contract.batches import submit_isolating_rejections
 from dispatcher.contract.inputs import MAX_BATCH_BYTES, MAX_BATCH_EVENTS
 from dispatcher.outbox import rows
 from dispatcher.outbox.storage import Outbox, Row
@@ -78,7 +78,7 @@ def forward_batch(outbox: Outbox, client: Client) -> tuple[int, int]:
         outbox.delete(some)
 
     rejected = 0
-    for row, problem in submit_around_refusals(batch, submit):
+    for row, problem in submit_isolating_rejections(batch, submit):
         # The reason may quote a field's name, which may hold a NUL that PostgreSQL would refuse.
         outbox.reject(row, f"{problem.code}: {problem}".replace("\0", "\\0"))
         log.warning("outbox_row_rejected", position=row.position, event_id=row.id, code=problem.code)

@@ -1,4 +1,4 @@
-"""One processor's hold on its events. Every change checks that the hold is still its own."""
+"""One processor's claims on events. Every change checks that the claim is still its own."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
@@ -41,7 +41,7 @@ class Claimed(Record, frozen=True):
     traceparent: str | None
     attempts: int
     crashes: int
-    # As it was before the claim: its place in line.
+    # As it was before the claim, so that an event that is given back keeps its order.
     next_attempt_at: datetime
     last_error: str | None
     history: list[dict[str, Any]] | None
@@ -49,7 +49,7 @@ class Claimed(Record, frozen=True):
     body: bytes
 
     def ended(self, outcome: str, error: str | None = None) -> dict[str, Any]:
-        """The columns that tell of this attempt."""
+        """The columns that record this attempt."""
         latest = {"at": clock.rfc3339(clock.now()), "outcome": outcome, "error": error}
         return {
             "changed_at": clock.now(),
@@ -102,7 +102,7 @@ _BY_INDEX = "SET LOCAL enable_seqscan = off; SET LOCAL enable_sort = off"
 
 
 def _first_due(sources: list[str]) -> Executable:
-    """Each source's first are looked up apart, so a paused one's backlog is never read."""
+    """Each source has a subquery of its own, so a paused source's backlog is never read."""
 
     def of(source: str) -> Select[Any]:
         is_paused = exists().where(pauses.c.scope.in_([pause_scope(None), pause_scope(source)]))
@@ -115,7 +115,7 @@ def _first_due(sources: list[str]) -> Executable:
     return union_all(*map(of, sources))
 
 
-def _together(due: list[_Due]) -> Iterator[_Due]:
+def _claimable_together(due: list[_Due]) -> Iterator[_Due]:
     """An event that a processor died with goes alone, so that the next crash is blamed on the right one."""
     first, *others = due
     yield first
@@ -147,15 +147,15 @@ class Claims:
                 connection.exec_driver_sql(_BY_INDEX)
             if not (due := _Due.all(connection, self._first_due, {"now": clock.now(), "most": most})):
                 return []
-            places = {each.id: each.next_attempt_at for each in _together(sorted(due)[:most])}
+            due_times = {each.id: each.next_attempt_at for each in _claimable_together(sorted(due)[:most])}
             claim = {"claimed_by": self._holder, "next_attempt_at": clock.after(self._lease)}
-            taken = {row.id: row for row in Claimed.all(connection, _TAKE, {"inbox_ids": places, **claim})}
+            taken = {row.id: row for row in Claimed.all(connection, _TAKE, {"inbox_ids": due_times, **claim})}
             abandoned = [each.id for each in due if each.is_abandoned and each.id in taken]
             for inbox_id in abandoned:
                 taken[inbox_id] = self._record_abandoned(connection, taken[inbox_id])
         for inbox_id in abandoned:
             timeouts.remove_note(self._database, inbox_id)
-        return [replace(taken[inbox_id], next_attempt_at=place) for inbox_id, place in places.items()]
+        return [replace(taken[inbox_id], next_attempt_at=due_at) for inbox_id, due_at in due_times.items()]
 
     def settle(self, finished: Sequence[tuple[Claimed, str]], not_begun: Sequence[Claimed]) -> set[str]:
         """Each of `finished` comes with its status. Returns the ids that were still ours."""

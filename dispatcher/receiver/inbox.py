@@ -192,8 +192,8 @@ class Inbox:
         )
         with self._database.write() as connection:
             if not connection.execute(discarding).rowcount:
-                refusal = f"Only a dead letter can be discarded, and this event is {entry.state}."
-                raise Conflict(_CHANGED if entry.status == "dead" else refusal)
+                detail = f"Only a dead letter can be discarded, and this event is {entry.state}."
+                raise Conflict(_CHANGED if entry.status == "dead" else detail)
 
     def pause(self, source: str | None = None) -> None:
         with self._database.write() as connection:

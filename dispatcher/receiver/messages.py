@@ -1,4 +1,4 @@
-"""A request, a reply and a refusal, in a form that belongs to no web framework."""
+"""A request, a reply and a rejection, in a form that belongs to no web framework."""
 
 import gzip
 import io
@@ -35,7 +35,7 @@ _STATUSES = {
 
 
 class Rejected(Problem):
-    """The request is not accepted. Answer with `status`; `hint` is for the operator, not the caller."""
+    """The request is not accepted. Respond with `status`; `hint` is for the operator, not the caller."""
 
     def __init__(self, code: str, detail: str, hint: str = "") -> None:
         super().__init__(detail, code=code)

@@ -32,11 +32,11 @@ _MAX_TYPES = 200
 
 
 class ReceiverMetrics:
-    def __init__(self, database: Database, inbox: Inbox, sources: Iterable[str]) -> None:
+    def __init__(self, database: Database, sources: Iterable[str]) -> None:
         counters = {_PREFIX + name: text for name, text in _COUNTERS.items()}
         histograms = {_PREFIX + name: text for name, text in _HISTOGRAMS.items()}
         self._metrics = Metrics(database, samples, counters, histograms)
-        self._inbox = inbox
+        self._inbox = Inbox(database)
         self._sources = set(sources)
         self._types: set[str] = set()
 

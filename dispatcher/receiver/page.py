@@ -18,7 +18,7 @@ from dispatcher.contract import times
 from dispatcher.contract.text import plural, readable
 from dispatcher.db.database import Database
 from dispatcher.receiver.inbox import STATUSES, Inbox, Selection
-from dispatcher.receiver.refusals import Refusals
+from dispatcher.receiver.rejections import RejectionLog
 from dispatcher.receiver.sources import Source
 from dispatcher.serving import auto_refresh, csrf, headers
 
@@ -45,10 +45,10 @@ def blueprint(
 
     @page.before_request
     def guard() -> ResponseReturnValue | None:
-        verdict = authorize()
-        if isinstance(verdict, Response):
-            return verdict
-        if verdict is not True:
+        decision = authorize()
+        if isinstance(decision, Response):
+            return decision
+        if decision is not True:
             return flask.Response("You may not see this inbox.\n", 403, mimetype="text/plain")
         csrf.require_token()
         return None
@@ -64,17 +64,17 @@ def blueprint(
 
     @page.get("/")
     def index() -> ResponseReturnValue:
-        entries, fault = [], None
+        entries, filter_error = [], None
         try:
             entries = inbox.entries(_selection(), _PAGE_SIZE + 1, request.args.get("before"))
         except Invalid as problem:
-            fault = problem
+            filter_error = problem
         backlogs = inbox.backlogs()
         rendered = _render(
             "index",
             entries=entries[:_PAGE_SIZE],
             has_more=len(entries) > _PAGE_SIZE,
-            fault=fault,
+            filter_error=filter_error,
             filters=_filters(),
             statuses=STATUSES,
             totals={status: sum(b.count for b in backlogs if b.status == status) for status in STATUSES},
@@ -82,9 +82,9 @@ def blueprint(
             paused=inbox.paused_sources(),
             served=inbox.served_sources(),
             urls={name: _url_of(source, public_url) for name, source in sources.items()},
-            refusals=Refusals(database).recent(),
+            rejections=RejectionLog(database).recent(),
         )
-        return rendered, fault.status if fault else 200
+        return rendered, filter_error.status if filter_error else 200
 
     @page.get("/events/<inbox_id>")
     def show(inbox_id: str) -> str:
@@ -161,11 +161,11 @@ def _seen() -> datetime | None:
 
 
 def _change(inbox_id: str, action: Callable[[], None], notice: str) -> Response:
-    """A refusal leads to the event as it is now, since it may only be a second click."""
+    """A conflict leads to the event as it is now, since it may only be a second click."""
     try:
         action()
-    except Conflict as refused:
-        notice = refused.detail
+    except Conflict as conflict:
+        notice = conflict.detail
     return _done(notice, ".show", inbox_id=inbox_id)
 
 

@@ -17,11 +17,11 @@ from dispatcher.common.errors import Unavailable
 from dispatcher.common.logs import fault, log
 from dispatcher.common.settings import Settings
 from dispatcher.db.database import Database
-from dispatcher.receiver import failures, rounds, timeouts
+from dispatcher.receiver import failures, prefetch, timeouts
 from dispatcher.receiver.claims import Claimed, Claims
 from dispatcher.receiver.inbox import Inbox
 from dispatcher.receiver.metrics import ReceiverMetrics
-from dispatcher.receiver.rounds import Round
+from dispatcher.receiver.prefetch import Prefetch
 from dispatcher.receiver.router import Event, PermanentFailure, Router
 from dispatcher.receiver.settings import InboxSettings
 
@@ -65,14 +65,14 @@ class Processor:
         self._database = database
         self._metrics = metrics
         self._settings = settings
-        self._limits = InboxSettings.from_env()
+        self._inbox_settings = InboxSettings.from_env()
         self._on_overrun = on_overrun
         self._name = name or ids.new("proc")
         self._claims = Claims(database, self._name, sources, settings.lease)
         self._running: tuple[str, float] | None = None
-        self._locks_out_others = False
+        self._holds_sqlite_lock = False
         self._next_expiry, self._expired_up_to = 0.0, ""
-        self._round_size = 1
+        self._prefetch_size = 1
 
     def run(self, should_stop: Callable[[], bool], burst: bool = False) -> None:
         finished = threading.Event()
@@ -103,39 +103,39 @@ class Processor:
     def _step(self, should_stop: Callable[[], bool]) -> bool:
         if time.monotonic() >= self._next_expiry:
             self._expire()
-        current = Round(self._claims, self._round_size)
-        if not current:
+        prefetched = Prefetch(self._claims, self._prefetch_size)
+        if not prefetched:
             return False
-        # A handler that turns out slow must not keep the rest of its round waiting.
-        timer = threading.Timer(rounds.SECONDS, self._settle_meanwhile, [current])
+        # A handler that turns out slow must not keep the other prefetched events waiting.
+        timer = threading.Timer(prefetch.SECONDS, self._settle_meanwhile, [prefetched])
         timer.daemon = True
-        if len(current) > 1:
+        if len(prefetched) > 1:
             timer.start()
         try:
-            for row in current:
-                self._attempt(row, current, should_stop)
+            for row in prefetched:
+                self._attempt(row, prefetched, should_stop)
                 if should_stop():
                     break
-            self._round_size = current.next_size()
+            self._prefetch_size = prefetched.next_size()
         finally:
             timer.cancel()
-            _outlasting_outage(current.settle, should_stop)
+            _retry_on_outage(prefetched.settle, should_stop)
         return True
 
     def _expire(self) -> None:
-        """One chunk between two rounds, until none is left."""
+        """One chunk between two prefetches, until none is left."""
         after_id, self._expired_up_to = self._expired_up_to, ""
         with _maintenance("retention"):
-            before = clock.after(-self._limits.retention_days * 86400)
+            before = clock.after(-self._inbox_settings.retention_days * 86400)
             self._expired_up_to = Inbox(self._database).expire(before, after_id)
         self._next_expiry = time.monotonic() + (0 if self._expired_up_to else _EXPIRY_SECONDS)
 
-    def _settle_meanwhile(self, current: Round) -> None:
-        if not self._locks_out_others:
-            with suppress(Exception):  # The round's end tries again, and raises.
-                current.settle()
+    def _settle_meanwhile(self, prefetched: Prefetch) -> None:
+        if not self._holds_sqlite_lock:
+            with suppress(Exception):  # `_step` tries again, and raises.
+                prefetched.settle()
 
-    def _attempt(self, row: Claimed, current: Round, should_stop: Callable[[], bool]) -> None:
+    def _attempt(self, row: Claimed, prefetched: Prefetch, should_stop: Callable[[], bool]) -> None:
         event, started = _event(row), time.perf_counter()
         failure: dict[str, Any] = {}
         is_stored = True
@@ -155,15 +155,15 @@ class Processor:
             finally:
                 if not self._running:  # It timed out, but has ended after all.
                     timeouts.remove_note(self._database, row.id)
-                self._running, self._locks_out_others = None, False
+                self._running, self._holds_sqlite_lock = None, False
             span.set_attributes(
-                {f"webhook.{name}": str(value) for name, value in _facts(event, state).items()}
+                {f"webhook.{name}": str(value) for name, value in _log_fields(event, state).items()}
             )
         report = partial(self._report, event, time.perf_counter() - started, failure)
         if is_stored:
             report(state)
         else:
-            current.note(row, state, report)
+            prefetched.record(row, state, report)
 
     def _report(self, event: Event, seconds: float, failure: dict[str, Any], state: str) -> None:
         if state in ("processed", "ignored", "retried", "dead"):
@@ -171,7 +171,7 @@ class Processor:
         if state == "processed":
             self._metrics.observe("process_seconds", seconds, event.source, event.type)
         write = log.warning if failure else log.info
-        write("webhook_processed", **_facts(event, state), duration_ms=round(seconds * 1000), **failure)
+        write("webhook_processed", **_log_fields(event, state), duration_ms=round(seconds * 1000), **failure)
 
     def _handle(self, row: Claimed, event: Event) -> tuple[str, bool]:
         """The new status, and whether it is stored: with the handlers' writes, if any, in one commit."""
@@ -182,7 +182,7 @@ class Processor:
             @cache
             def connect() -> Connection:
                 connection = transaction.enter_context(self._database.write())
-                self._locks_out_others = self._database.is_sqlite
+                self._holds_sqlite_lock = self._database.is_sqlite
                 if not connection.in_transaction():
                     connection.begin()  # Or the session would begin it, and then own the commit.
                 return connection
@@ -213,22 +213,24 @@ class Processor:
                 is_ours = self._claims.postpone(connection, event.inbox_id, wait, **failed)
                 return "retried" if is_ours else "superseded"
         except Unavailable:
-            self._hand_back(event, should_stop)
+            self._undo_attempt(event, should_stop)
             return "interrupted"
 
-    def _hand_back(self, event: Event, should_stop: Callable[[], bool]) -> None:
-        """The database is down, which is not the event's fault: once it is back, the attempt is undone."""
+    def _undo_attempt(self, event: Event, should_stop: Callable[[], bool]) -> None:
+        """The database is down, through no error of the event's. Once it is back, the attempt is undone."""
         self._running = None
 
         def undo() -> None:
             with self._database.write() as connection:
                 self._claims.postpone(connection, event.inbox_id, 0, attempts=event.attempt - 1)
 
-        _outlasting_outage(undo, should_stop)
+        _retry_on_outage(undo, should_stop)
 
     def _keep_lease(self, finished: threading.Event) -> None:
-        while not finished.wait(min(self._settings.lease, self._limits.handler_timeout) / 4):
-            if self._locks_out_others:  # Then nobody can write: neither a rival's claim nor this.
+        while not finished.wait(min(self._settings.lease, self._inbox_settings.handler_timeout) / 4):
+            if (
+                self._holds_sqlite_lock
+            ):  # Then nobody can write: neither another processor's claim nor this renewal.
                 continue
             with _maintenance("heartbeat"):
                 self._claims.report_alive()
@@ -238,8 +240,10 @@ class Processor:
 
     def _watch_handler(self, thread_id: int, finished: threading.Event) -> None:
         """In a thread that never writes, since a write may be waiting for the stuck handler's own lock."""
-        while not finished.wait(min(self._settings.lease, self._limits.handler_timeout) / 4):
-            if (running := self._running) and time.monotonic() - running[1] > self._limits.handler_timeout:
+        while not finished.wait(min(self._settings.lease, self._inbox_settings.handler_timeout) / 4):
+            if (running := self._running) and time.monotonic() - running[
+                1
+            ] > self._inbox_settings.handler_timeout:
                 log.error("webhook_handler_timed_out", inbox_id=running[0])
                 self._running = None
                 noting = threading.Thread(
@@ -252,7 +256,9 @@ class Processor:
     def _note_timeout(self, thread_id: int, inbox_id: str) -> None:
         with _maintenance("note_timeout"):
             place = failures.where_stuck(thread_id, Processor._handle)
-            timeouts.leave_note(self._database, self._name, inbox_id, self._limits.handler_timeout, place)
+            timeouts.leave_note(
+                self._database, self._name, inbox_id, self._inbox_settings.handler_timeout, place
+            )
 
 
 @contextmanager
@@ -266,7 +272,7 @@ def _maintenance(task: str) -> Iterator[None]:
         log.error("webhook_maintenance_failed", task=task, **fault(error))
 
 
-def _outlasting_outage(write: Callable[[], object], should_stop: Callable[[], bool]) -> None:
+def _retry_on_outage(write: Callable[[], object], should_stop: Callable[[], bool]) -> None:
     while True:
         with suppress(Unavailable):
             write()
@@ -276,7 +282,7 @@ def _outlasting_outage(write: Callable[[], object], should_stop: Callable[[], bo
         time.sleep(_OUTAGE_SECONDS)
 
 
-def _facts(event: Event, state: str) -> dict[str, Any]:
+def _log_fields(event: Event, state: str) -> dict[str, Any]:
     names = ("source", "tenant", "delivery_id", "type", "inbox_id", "correlation_id")
     known = {name: value for name in names if (value := getattr(event, name))}
     return {"state": state, "event_id": event.id, "attempt": event.attempt, **known}

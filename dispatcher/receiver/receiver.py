@@ -7,7 +7,6 @@ from flask import Blueprint
 
 from dispatcher.common.errors import Misconfigured
 from dispatcher.receiver import page
-from dispatcher.receiver.inbox import Inbox
 from dispatcher.receiver.metrics import ReceiverMetrics
 from dispatcher.receiver.processor import Processor
 from dispatcher.receiver.route import Route
@@ -24,8 +23,7 @@ class Receiver:
         self._sources = by_name(sources)
         self._settings = shared_settings()
         self._database = InboxDatabase(database_url, self._settings)
-        self._inbox = Inbox(self._database)
-        self._metrics = ReceiverMetrics(self._database, self._inbox, self._sources)
+        self._metrics = ReceiverMetrics(self._database, self._sources)
 
     def blueprint(self) -> Blueprint:
         """Receives under `/webhooks`, unless it is registered with another `url_prefix`."""

@@ -26,7 +26,7 @@ from dispatcher.receiver import verification
 from dispatcher.receiver.inbox import ID_PREFIX, insert_new
 from dispatcher.receiver.messages import JSON, Rejected, Reply, Request, media_type
 from dispatcher.receiver.metrics import ReceiverMetrics
-from dispatcher.receiver.refusals import Refusals
+from dispatcher.receiver.rejections import RejectionLog
 from dispatcher.receiver.schemes.base import ANY_TYPE, Limits, derived_id
 from dispatcher.receiver.settings import InboxSettings
 from dispatcher.receiver.sources import Source
@@ -87,7 +87,7 @@ class Route:
         self._metrics = metrics
         self._public_url = public_url
         self._watcher = watcher
-        self._refusals = Refusals(database)
+        self._rejections = RejectionLog(database)
         self._store: GroupCommit[list[Row], set[str]] = GroupCommit(
             self._insert_new,
             limit=64,
@@ -97,7 +97,7 @@ class Route:
 
     def blueprint(self) -> flask.Blueprint:
         blueprint = flask.Blueprint("webhooks", __name__, url_prefix="/webhooks")
-        # Every method, so that a wrong one is counted and explained like any other refusal.
+        # Every method, so that a wrong one is counted and explained like any other rejection.
         for rule in ("/<name>", "/<name>/<tenant>"):
             blueprint.add_url_rule(rule, "receive", self._view, methods=_METHODS, strict_slashes=False)
         return blueprint
@@ -111,8 +111,8 @@ class Route:
             try:
                 reply, stored = self._receive(request, self._source(name, tenant, receipt), receipt)
             except Exception as error:
-                reply = self._refuse(_as_rejection(error, receipt), request, receipt)
-            span.set_attributes({f"webhook.{key}": value for key, value in _facts(receipt).items()})
+                reply = self._reject(_as_rejection(error, receipt), request, receipt)
+            span.set_attributes({f"webhook.{key}": value for key, value in _log_fields(receipt).items()})
         self._count_request(receipt)
         seconds = time.perf_counter() - started
         for each, body in stored or [(receipt, b"")]:
@@ -141,12 +141,12 @@ class Route:
         request.body = _read_body(limits.max_bytes)
         request.url = self._url(request)
         secrets = _look_up(source, receipt)
-        answer = scheme.probe(request)
-        if not answer and secrets and not scheme.handshake_is_signed:
-            answer = scheme.handshake(request, secrets[0])
-        if answer:
+        reply = scheme.probe(request)
+        if not reply and secrets and not scheme.handshake_is_signed:
+            reply = scheme.handshake(request, secrets[0])
+        if reply:
             receipt.outcome = "handshake"
-            return answer, []
+            return reply, []
 
         receipt.signature = "invalid"
         plain, receipt.secret_index = verification.authenticate(
@@ -186,11 +186,13 @@ class Route:
             return store([first])
         return new_ids
 
-    def _refuse(self, rejection: Rejected, request: Request, receipt: Receipt) -> Reply:
+    def _reject(self, rejection: Rejected, request: Request, receipt: Receipt) -> Reply:
         receipt.reason, receipt.detail = rejection.code, f"{rejection.detail} {rejection.hint}".strip()
         status, headers = rejection.status, {"content-type": "application/problem+json"}
         if status < 500:
-            self._refusals.note(receipt.source, rejection.code, storable(receipt.detail, _MAX_KEPT_HEADER))
+            self._rejections.record(
+                receipt.source, rejection.code, storable(receipt.detail, _MAX_KEPT_HEADER)
+            )
         if status == 405:
             headers["allow"] = ", ".join(self._sources[receipt.source].limits(request).methods)
         elif status == 503:
@@ -227,13 +229,13 @@ class Route:
             self._metrics.count(receipt.outcome, receipt.source)
             self._metrics.observe("acknowledge_seconds", seconds, receipt.source, receipt.type)
         (log.warning if receipt.reason else log.info)(
-            "webhook_received", status_code=status, **_facts(receipt)
+            "webhook_received", status_code=status, **_log_fields(receipt)
         )
         if self._watcher:
             self._watcher(receipt, body)
 
 
-def _facts(receipt: Receipt) -> dict[str, Any]:
+def _log_fields(receipt: Receipt) -> dict[str, Any]:
     return {key: value for key, value in vars(receipt).items() if value is not None}
 
 

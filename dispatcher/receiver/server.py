@@ -13,7 +13,6 @@ from dispatcher.common.errors import TooSlow, Unavailable
 from dispatcher.common.settings import Settings
 from dispatcher.db import metrics, migrate
 from dispatcher.receiver import page
-from dispatcher.receiver.inbox import Inbox
 from dispatcher.receiver.metrics import ReceiverMetrics
 from dispatcher.receiver.password import Password
 from dispatcher.receiver.route import Route, Watcher
@@ -31,8 +30,7 @@ class Server:
         self._watcher = watcher
         self._database = InboxDatabase(None, settings, is_prepared=True)
         self._password = Password(settings.api_key, self._database)
-        self._inbox = Inbox(self._database)
-        self._metrics = ReceiverMetrics(self._database, self._inbox, sources)
+        self._metrics = ReceiverMetrics(self._database, sources)
 
     def run(self) -> None:
         listener = server.listen(self._settings.host, self._settings.port)
@@ -74,8 +72,8 @@ class Server:
         return _plain("ok")
 
     def _render_metrics(self) -> ResponseReturnValue:
-        if isinstance(refusal := self._password.authorize(), flask.Response):
-            return refusal
+        if isinstance(rejection := self._password.authorize(), flask.Response):
+            return rejection
         return flask.Response(self._metrics.render(), content_type=metrics.CONTENT_TYPE)
 
 

@@ -1,4 +1,4 @@
-"""A source: one provider's way in, with its scheme, secrets and limits."""
+"""A source: the URL at which one provider's webhooks arrive, with its scheme, secrets and limits."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence

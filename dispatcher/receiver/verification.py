@@ -77,8 +77,8 @@ def usable_secrets(scheme: Scheme, secrets: Secrets, name: str) -> list[str]:
     if len(live) > MAX_SECRETS:
         raise Misconfigured(f"holds {len(live)} secrets. Keep at most {MAX_SECRETS}.", field=name)
     for number, secret in enumerate(live, 1):
-        if fault := scheme.secret_fault(secret) if secret.isprintable() else "it has a control character":
-            raise Misconfigured(f"secret {number} is in the wrong form: {fault}.", field=name)
+        if error := scheme.secret_error(secret) if secret.isprintable() else "it has a control character":
+            raise Misconfigured(f"secret {number} is in the wrong form: {error}.", field=name)
     return live
 
 

@@ -203,7 +203,7 @@ def test_an_empty_inbox_shows_each_sources_url_and_why_requests_were_refused(har
     harness.post(providers.stripe(secret=providers.OTHER_SECRET))
     harness.post(providers.stripe(), "strpie")
     client = browser(harness)
-    wait_for(lambda: client.get("/inbox/").text.count("Refused <") == 2)
+    wait_for(lambda: client.get("/inbox/").text.count("Rejected <") == 2)
     page = client.get("/inbox/").text
     assert "Nothing has arrived yet" not in page
     for wanted in (

@@ -16,7 +16,7 @@ ANY_TYPE = "*/*"
 
 @dataclass(frozen=True)
 class Identity:
-    """A request whose `event_id` is None is answered with 400."""
+    """A request whose `event_id` is None gets a 400."""
 
     event_id: str | None
     type: str | None = None
@@ -72,11 +72,11 @@ class Scheme(ABC):
         return None
 
     def handshake(self, request: Request, secret: str) -> Reply | None:
-        """The answer, if the request tests the endpoint and carries no event."""
+        """The reply, if the request tests the endpoint and carries no event."""
         return None
 
     def probe(self, request: Request) -> Reply | None:
-        """The answer, if the request is a check that the provider does not sign. Anyone can get it."""
+        """The reply, if the request is a check that the provider does not sign. Anyone can get it."""
         return None
 
     def content(self, request: Request) -> Request:
@@ -86,7 +86,7 @@ class Scheme(ABC):
     def matches(self, request: Request, secret: str) -> bool:
         return is_among(self.sign(request, secret), self.signatures(request))
 
-    def secret_fault(self, secret: str) -> str | None:
+    def secret_error(self, secret: str) -> str | None:
         """What is wrong with a secret that can never match. It must not quote the secret."""
         return None
 

@@ -54,7 +54,7 @@ class Slack(Scheme):
         # Commands and interactions have no id, but each carries a trigger id of its own in the body.
         return Identity(derived_id(request.body), kind)
 
-    def secret_fault(self, secret: str) -> str | None:
+    def secret_error(self, secret: str) -> str | None:
         if secret.startswith(("xoxb-", "xoxp-", "xapp-")):
             return "it is an API token. Use the app's signing secret"
         return None

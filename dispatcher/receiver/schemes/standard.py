@@ -18,7 +18,7 @@ from dispatcher.receiver.schemes.github import GitHub
 # Entries are separated by spaces, so two joined by a comma came from two headers.
 _JOINED_ENTRIES = re.compile(r"v\d[a-z]?,[^ ,]+, ?v\d[a-z]?,")
 _ASYMMETRIC_ENTRY = re.compile(r"v[12]a,[A-Za-z0-9+/]{86}==")
-# Each costs a curve operation, which a stranger must not be able to order by the hundred.
+# Each costs a curve operation, so an unverified request must not be able to cause hundreds.
 _MAX_ASYMMETRIC_ENTRIES = 10
 _PUBLIC_KEY_FORM = f"<endpoint id>:{PUBLIC_KEY_PREFIX}<base64>"
 
@@ -82,12 +82,12 @@ class Standard(Scheme):
         endpoint_id, key = _split(secret)
         if endpoint_id:
             key += f".{endpoint_id}".encode()
-        # A key of its own, so that the answer is never a valid signature of a webhook.
-        answer = hmac.digest(hmac.digest(key, b"wev-v1", "sha256"), challenge.encode(), "sha256")
-        response = signing.encode_key("v2a," if endpoint_id else "v1,", answer)
+        # A key of its own, so that the digest is never a valid signature of a webhook.
+        digest = hmac.digest(hmac.digest(key, b"wev-v1", "sha256"), challenge.encode(), "sha256")
+        response = signing.encode_key("v2a," if endpoint_id else "v1,", digest)
         return Reply(204, headers={"webhook-challenge-response": response})
 
-    def secret_fault(self, secret: str) -> str | None:
+    def secret_error(self, secret: str) -> str | None:
         if PRIVATE_KEY_PREFIX in secret:
             return f"it is the sender's private key. Use the public one, as {_PUBLIC_KEY_FORM}"
         with suppress(ValueError):

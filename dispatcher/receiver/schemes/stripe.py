@@ -32,7 +32,7 @@ class Stripe(Scheme):
     def identify(self, request: Request) -> Identity:
         return Identity(request.field("id"), request.field("type"))
 
-    def secret_fault(self, secret: str) -> str | None:
+    def secret_error(self, secret: str) -> str | None:
         if secret.startswith(_API_KEY_PREFIXES):
             return "it is an API key. Use the endpoint's signing secret, which starts with whsec_"
         return None

@@ -1,4 +1,7 @@
-"""Events that one commit claimed, and one more settles, so that quick handlers do not each pay for both."""
+"""Claims several events in one commit and stores their outcomes in another, for handlers that are quick.
+
+It is for the benchmark row `processor` with a trivial handler: without it, each event costs two commits.
+"""
 
 import threading
 import time
@@ -19,7 +22,7 @@ class _Outcome(NamedTuple):
     on_settled: Callable[[str], object]
 
 
-class Round:
+class Prefetch:
     """Yields its events until its time is up. Another thread may settle it while a handler runs."""
 
     def __init__(self, claims: Claims, size: int) -> None:
@@ -43,7 +46,7 @@ class Round:
             self._begun += 1
             yield row
 
-    def note(self, row: Claimed, status: str, on_settled: Callable[[str], object]) -> None:
+    def record(self, row: Claimed, status: str, on_settled: Callable[[str], object]) -> None:
         """For an event whose handlers wrote nothing. `on_settled` gets the status, or `superseded`."""
         with self._lock:
             self._outcomes.append(_Outcome(row, status, on_settled))

@@ -1,4 +1,4 @@
-"""The latest refusal of each kind at each source, so that the page can say why nothing arrives."""
+"""The latest rejection of each kind at each source, so that the page can say why nothing arrives."""
 
 import threading
 import time
@@ -13,11 +13,11 @@ from dispatcher.db.statements import upsert
 from dispatcher.receiver.tables import refusals
 
 _RECENT_SECONDS = 7 * 86400
-# Strangers cause these, so they must not be able to order writes.
+# Anyone can cause a rejection, so rejections must not be able to keep the database writing.
 _SECONDS_BETWEEN_WRITES = 5
 
 
-class Refusal(Record, frozen=True):
+class Rejection(Record, frozen=True):
     table = refusals
 
     source: str
@@ -26,12 +26,12 @@ class Refusal(Record, frozen=True):
     at: datetime
 
 
-class Refusals:
+class RejectionLog:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._next_write: dict[tuple[str, str], float] = {}
 
-    def note(self, source: str, code: str, detail: str) -> None:
+    def record(self, source: str, code: str, detail: str) -> None:
         if time.monotonic() < self._next_write.get((source, code), 0):
             return
         self._next_write[source, code] = time.monotonic() + _SECONDS_BETWEEN_WRITES
@@ -44,11 +44,11 @@ class Refusals:
             adding = upsert(connection, refusals).values(source=source, code=code, **latest)
             connection.execute(adding.on_conflict_do_update(index_elements=refusals.primary_key, set_=latest))
 
-    def recent(self) -> list[Refusal]:
+    def recent(self) -> list[Rejection]:
         newest_first = (
-            Refusal.select()
+            Rejection.select()
             .where(refusals.c.at > clock.after(-_RECENT_SECONDS))
             .order_by(refusals.c.at.desc())
         )
         with self._database.read() as connection:
-            return Refusal.all(connection, newest_first)
+            return Rejection.all(connection, newest_first)

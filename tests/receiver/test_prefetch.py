@@ -1,11 +1,11 @@
-"""Quick handlers share commits, and a slow or dying one costs the rest of its round nothing."""
+"""Quick handlers share commits, and a slow or dying one costs the other prefetched events nothing."""
 
 import threading
 from collections import Counter
 
 from sqlalchemy import Engine, event
 
-from dispatcher.receiver import Router, rounds
+from dispatcher.receiver import Router, prefetch
 from dispatcher.receiver.claims import Claims
 from tests.receiver import handlers
 from tests.support.waiting import wait_for
@@ -25,7 +25,7 @@ def routing(handler):
 
 
 def test_quick_handlers_share_commits_and_run_once_each_in_order(harness, monkeypatch):
-    monkeypatch.setattr(rounds, "SECONDS", 600)
+    monkeypatch.setattr(prefetch, "SECONDS", 600)
     names, seen, commits = fill(harness, 127), [], []
 
     def count(_connection):
@@ -41,8 +41,8 @@ def test_quick_handlers_share_commits_and_run_once_each_in_order(harness, monkey
     assert Counter((each.status, each.attempts) for each in harness.entries()) == {("processed", 1): 127}
 
 
-def test_a_slow_handler_gives_the_rest_of_its_round_to_others(harness, monkeypatch):
-    monkeypatch.setattr(rounds.Round, "next_size", lambda _: 10)
+def test_a_slow_handler_gives_the_other_prefetched_events_to_others(harness, monkeypatch):
+    monkeypatch.setattr(prefetch.Prefetch, "next_size", lambda _: 10)
     names, is_slow, release = fill(harness, 6), threading.Event(), threading.Event()
 
     def handle(event, session):
@@ -59,9 +59,9 @@ def test_a_slow_handler_gives_the_rest_of_its_round_to_others(harness, monkeypat
     assert {each.attempts for each in harness.entries()} == {1}
 
 
-def test_after_a_crash_the_rounds_events_go_one_at_a_time(harness):
+def test_after_a_crash_the_prefetched_events_go_one_at_a_time(harness):
     names = fill(harness, 4)
-    assert len(Claims(harness.database, "died in a round", ["standard"], lease=0).take(10)) == 4
+    assert len(Claims(harness.database, "died with several", ["standard"], lease=0).take(10)) == 4
     dying = Claims(harness.database, "dies again", ["standard"], lease=0)
     assert [len(dying.take(10)) for _ in range(4)] == [1] * 4
     harness.drain(handlers.router)
