@@ -10,7 +10,7 @@ import requests
 from tests.support.sink import Answer
 
 
-def lose_answer(forward):
+def lose_response(forward):
     forward()
 
 

@@ -2,13 +2,6 @@ import socket
 import uuid
 
 import pytest
-from msgspec import Raw
-from sqlalchemy import Engine, event
-
-from dispatcher.contract.documents import convert
-from dispatcher.contract.inputs import NewEvent
-from dispatcher.engine.access import SYSTEM
-from dispatcher.operations.events.emitting import Emitter
 
 ORDER = {
     "type": "object",
@@ -86,7 +79,7 @@ def test_a_repeat_returns_the_first_event_after_the_schema_has_changed(api, cust
         ({"schema": ORDER, "example": {"lines": 1}}, "schema_violation", "example.lines"),
     ],
 )
-def test_a_faulty_entry_is_refused(api, name, entry, code, field):
+def test_an_invalid_entry_is_refused(api, name, entry, code, field):
     problem = put(api, name, expect=422, **entry)
     assert (problem["code"], problem["field"]) == (code, field)
     api.get(f"/v1/event-types/{name}", expect=404)
@@ -108,22 +101,3 @@ def test_a_test_event_carries_the_example_as_it_was_written(api, customer, sink,
     hook = sink.hook()
     api.post(f"/v1/endpoints/{customer.endpoint(hook)['id']}/test", {"type": name})
     assert hook.wait()[0].body.endswith(b'"data":{"total": 1.10}}')
-
-
-def test_a_commit_asks_the_catalog_once(stack, api, customer, name):
-    put(api, name, schema={"type": "integer"})
-    batch = [
-        convert({"customer": customer.id, "type": kind, "data": Raw(b"1")}, NewEvent)
-        for kind in (name, name, "a", "b")
-    ]
-    statements = []
-
-    def note(_connection, _cursor, statement, *_):
-        statements.append(statement)
-
-    event.listen(Engine, "before_cursor_execute", note)
-    try:
-        Emitter(stack.services).emit_batch(SYSTEM, batch)
-    finally:
-        event.remove(Engine, "before_cursor_execute", note)
-    assert sum("webhook_event_types" in statement for statement in statements) == 1

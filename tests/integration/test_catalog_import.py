@@ -280,6 +280,7 @@ def test_our_own_export_comes_back_as_it_went(start_stack, body_format):
 
 
 @ONE_DATABASE
+@pytest.mark.slow
 def test_a_document_of_several_megabytes_is_accepted(api, name):
     unused = {f"Unused{n}": {"description": "Some words. " * 100} for n in range(5000)}
     spec = document(name, schema=TEXT) | {"components": {"schemas": COMPONENTS["schemas"] | unused}}
@@ -347,7 +348,7 @@ FAULTS = {
 
 @ONE_DATABASE
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_faulty_document_is_refused_with_the_cause(api, fault):
+def test_an_invalid_document_is_refused_with_the_cause(api, fault):
     spec, status, cause = FAULTS[fault]
     detail = load(api, spec, expect=status)["detail"]
     assert cause in (detail if status == 413 else detail[0]["msg"])

@@ -14,7 +14,7 @@ from dispatcher import client as errors
 from dispatcher.client import Client
 from dispatcher.web.api import ROUTES
 from tests.integration import ONE_DATABASE
-from tests.integration.gateway import lose_answer
+from tests.integration.gateway import lose_response
 from tests.support.processes import free_port
 from tests.support.sink import Answer
 from tests.support.waiting import wait_for
@@ -157,24 +157,24 @@ def test_errors_are_typed(stack, client, customer):
 
 
 @ONE_DATABASE
-def test_a_lost_answer_doubles_nothing(proxied, gateway, client, customer, sink):
-    gateway.script += [lose_answer, Answer(502, b"<html>")]
+def test_a_lost_response_doubles_nothing(proxied, gateway, client, customer, sink):
+    gateway.script += [lose_response, Answer(502, b"<html>")]
     event = proxied.emit(**customer.event())
-    gateway.script += [lose_answer]
+    gateway.script += [lose_response]
     batch = proxied.emit_batch([customer.event(), customer.event()])
     assert list(client.list_events(customer=customer.id))[::-1] == [event, *batch]
 
-    gateway.script += [lose_answer]
+    gateway.script += [lose_response]
     endpoint = proxied.create_endpoint(customer=customer.id, url=sink.hook().url)
     assert [each.id for each in client.list_endpoints(customer=customer.id)] == [endpoint.id]
-    gateway.script += [lose_answer]
+    gateway.script += [lose_response]
     proxied.delete_endpoint(endpoint.id)
     assert len(gateway.requests) == 9
 
 
 @ONE_DATABASE
 def test_what_is_unsafe_to_repeat_is_tried_once(proxied, gateway, customer, sink):
-    gateway.script += [lose_answer]
+    gateway.script += [lose_response]
     with pytest.raises(errors.Unavailable):
         proxied.rotate_endpoint_secret(customer.endpoint(sink.hook())["id"])
     assert len(gateway.requests) == 1
@@ -184,7 +184,7 @@ def test_what_is_unsafe_to_repeat_is_tried_once(proxied, gateway, customer, sink
 @pytest.mark.parametrize(
     "answer", [Answer(200, b"{}"), Answer(200, b"<html>"), Answer(204), Answer(302), Answer(400, b"<html>")]
 )
-def test_a_strangers_answer_is_neither_success_nor_refusal(proxied, gateway, customer, answer):
+def test_another_servers_response_is_neither_success_nor_rejection(proxied, gateway, customer, answer):
     gateway.script += [answer]
     with pytest.raises(errors.Problem) as caught:
         proxied.emit_batch([customer.event()])

@@ -15,6 +15,7 @@ from tests.integration.django_shop import DjangoShop
 from tests.integration.installing import run
 from tests.support.processes import ROOT, Process, environment, run_cli
 
+pytestmark = pytest.mark.slow  # It builds and installs a wheel.
 LIGHT, FULL = (
     tomllib.loads((folder / "pyproject.toml").read_text())["project"]
     for folder in (ROOT / "packaging/client", ROOT)

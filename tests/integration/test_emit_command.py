@@ -45,7 +45,7 @@ def test_files_as_people_save_them(backend, tmp_path, encoding, newline):
     ],
     ids=range(6),
 )
-def test_a_fault_is_explained(backend, tmp_path, content, message):
+def test_an_error_is_explained(backend, tmp_path, content, message):
     [problem] = read(tmp_path, content)
     assert message in str(problem)
 

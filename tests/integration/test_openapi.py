@@ -79,35 +79,34 @@ def outline(value, name=None):
     return value if name in ("status", "code", "cause", "type") else type(value)
 
 
-def test_every_route_has_a_request_that_runs_and_gets_the_answer_that_is_shown(tmp_path):
+def test_every_route_has_a_request_that_runs_and_gets_the_response_that_is_shown(tmp_path):
     shown = {name: each["answer"] for name, each in examples.load().items()}
     assert shown.keys() >= {route.view.__name__ for route in ROUTES}
     assert outline(walkthrough.answers(tmp_path)) == outline(shown)
 
 
-def test_the_requests_work_when_pasted_at_once_and_again_whatever_the_endpoint_answers(sink, tmp_path):
-    with Stack(f"sqlite:///{tmp_path}/test.db", tmp_path) as stack:
-        for hook in (sink.hook(200), sink.hook(500)):
-            with walkthrough.Shell(stack) as shell:
-                shell.run("\n".join(walkthrough.commands(stack, hook).values()))
+@pytest.fixture(scope="module")
+def own_stack(tmp_path_factory):
+    """Not the shared one, since the requests change the catalog."""
+    folder = tmp_path_factory.mktemp("reference")
+    with Stack(f"sqlite:///{folder}/test.db", folder) as running:
+        yield running
 
 
-def test_the_requests_leave_what_the_quick_start_made(sink, tmp_path):
-    with Stack(f"sqlite:///{tmp_path}/test.db", tmp_path) as stack, walkthrough.Shell(stack) as shell:
-        theirs = {
-            "/v1/customers/acme": {"name": "Ours"},
-            "/v1/event-types/invoice.paid": {"description": "Ours"},
-        }
-        for path, body in theirs.items():
-            stack.api.call("PUT", path, body)
-        shell.run("\n".join(walkthrough.commands(stack, sink.hook()).values()))
-        for path, body in theirs.items():
-            assert stack.api.get(path).items() >= body.items()
+def test_the_requests_can_be_pasted_twice_and_leave_what_the_quick_start_made(own_stack, sink):
+    theirs = {"/v1/customers/acme": {"name": "Ours"}, "/v1/event-types/invoice.paid": {"description": "Ours"}}
+    for path, body in theirs.items():
+        own_stack.api.call("PUT", path, body)
+    for hook in (sink.hook(200), sink.hook(500)):
+        with walkthrough.Shell(own_stack) as shell:
+            shell.run("\n".join(walkthrough.commands(own_stack, hook).values()))
+    for path, body in theirs.items():
+        assert own_stack.api.get(path).items() >= body.items()
 
 
-def test_each_copy_of_the_first_emit_arrives(sink, tmp_path):
-    with Stack(f"sqlite:///{tmp_path}/test.db", tmp_path) as stack, walkthrough.Shell(stack) as shell:
-        shown = walkthrough.commands(stack, hook := sink.hook())
+def test_each_copy_of_the_first_emit_arrives(own_stack, sink):
+    with walkthrough.Shell(own_stack) as shell:
+        shown = walkthrough.commands(own_stack, hook := sink.hook())
         for name in [*takewhile("emit_event".__ne__, shown), "emit_event", "emit_event"]:
             shell.run(shown[name])
         wait_for(lambda: len({each.json["id"] for each in hook.requests if not each.json.get("test")}) == 2)
@@ -137,7 +136,8 @@ def idle_stack(postgres, tmp_path):
         yield running
 
 
-def test_schemathesis_finds_no_fault(idle_stack, sink, tmp_path):
+@pytest.mark.slow
+def test_schemathesis_finds_no_error(idle_stack, sink, tmp_path):
     stack = idle_stack
     customer = stack.customer()
     endpoint, event = customer.endpoint(sink.hook()), customer.emit()

@@ -17,7 +17,7 @@ from dispatcher.client import Client, Invalid, Problem, TooLarge
 from dispatcher.outbox.by_url import SqlOutbox
 from dispatcher.outbox.forwarder import forward_batch
 from tests.integration import ONE_DATABASE
-from tests.integration.gateway import lose_answer
+from tests.integration.gateway import lose_response
 from tests.support.processes import DISPATCHER, Process, environment, run_cli
 from tests.support.sink import Answer
 from tests.support.waiting import wait_for
@@ -157,7 +157,7 @@ def test_large_events_are_split_into_batches_that_fit(product_database, gateway,
 @ONE_DATABASE
 @pytest.mark.parametrize(
     "answer",
-    [Answer(200, b"{}"), Answer(200, b'{"data": []}'), Answer(400, b"<html>"), Answer(500), lose_answer],
+    [Answer(200, b"{}"), Answer(200, b'{"data": []}'), Answer(400, b"<html>"), Answer(500), lose_response],
 )
 def test_a_row_keeps_waiting_unless_the_api_has_judged_it(product_database, gateway, api, customer, answer):
     with product_database.begin() as connection:
@@ -185,7 +185,7 @@ def test_a_row_that_commits_after_a_later_one_is_not_missed(postgres_outbox, cli
 def test_two_forwarders_outlast_an_outage_and_double_nothing(
     product_database, forwarder_settings, gateway, customer, tmp_path
 ):
-    gateway.script += [Answer(503), Answer(502), lose_answer]
+    gateway.script += [Answer(503), Answer(502), lose_response]
     env = environment(**forwarder_settings | {"DISPATCHER_URL": gateway.url})
     with (
         Process([*DISPATCHER, "outbox", "--interval", 0.01], tmp_path / "one", env=env) as one,

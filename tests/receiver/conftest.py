@@ -1,3 +1,4 @@
+import shutil
 import sys
 
 import pytest
@@ -31,9 +32,17 @@ def harness(empty_url, monkeypatch):
         yield made
 
 
+@pytest.fixture(scope="session")
+def migrated_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("inbox") / "inbox.db"
+    Stored(f"sqlite:///{path}").database.close()
+    return path
+
+
 @pytest.fixture
-def lite(tmp_path, monkeypatch):
+def lite(migrated_file, tmp_path, monkeypatch):
     """The same on SQLite alone, for what never depends on the database."""
+    shutil.copy(migrated_file, tmp_path)
     with Harness(f"sqlite:///{tmp_path}/inbox.db", monkeypatch) as made:
         yield made
 

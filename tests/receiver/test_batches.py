@@ -62,13 +62,6 @@ def test_logs_and_metrics_tell_of_each_event_and_count_one_request(lite, caplog)
     assert counts == [2, 2, 3, 1]
 
 
-def test_the_command_prints_each_event(serve):
-    served = serve()
-    served.post(batch("first", "second"))
-    assert "ours received invoice.paid first" in served.process.output
-    assert "ours received invoice.paid second" in served.process.output
-
-
 @pytest.mark.parametrize(
     "change",
     [

@@ -12,6 +12,7 @@ import pytest
 import requests
 from standardwebhooks import Webhook
 
+from dispatcher import testing
 from dispatcher.contract import signing
 from tests.receiver import providers
 from tests.receiver.providers import OTHER_SECRET, SECRET
@@ -57,6 +58,11 @@ def test_without_handlers_it_prints_events_and_explains_rejections(serve, comman
     ]
     assert listed == [("ours", "evt_2", "pending"), ("ours", "evt_1", "pending")]
 
+    batch = testing.signed_batch(SECRET, [{"type": "a.b", "data": 1, "id": each} for each in ("one", "two")])
+    served.post(batch)
+    assert "ours received a.b one" in served.process.output
+    assert "ours received a.b two" in served.process.output
+
     guess = {"Authorization": "Bearer guess", "X-Forwarded-For": "127.0.0.2"}
     guesses = [requests.get(f"{served.url}/inbox/", headers=guess, timeout=30) for _ in range(11)]
     assert [each.status_code for each in guesses] == [401] * 10 + [429]
@@ -81,6 +87,7 @@ def test_fifty_simultaneous_duplicates_have_one_effect_and_every_process_counts(
     assert served.get("/metrics", key="wrong").status_code == 401
 
 
+@pytest.mark.slow
 def test_a_processor_killed_mid_handler_leaves_one_effect(serve, database_url, tmp_path):
     served, pid_file = serve(*HANDLERS, DATABASE_URL=database_url), tmp_path / "pid"
     served.send("evt_1", "hang", pid_file=str(pid_file))
@@ -91,6 +98,7 @@ def test_a_processor_killed_mid_handler_leaves_one_effect(serve, database_url, t
     assert (event.attempts, [each["outcome"] for each in event.history]) == (2, ["crashed", "processed"])
 
 
+@pytest.mark.slow
 def test_an_event_that_keeps_killing_its_processor_becomes_a_dead_letter(serve, database_url):
     served = serve(
         *HANDLERS, DATABASE_URL=database_url, DISPATCHER_RETRY_ATTEMPTS=13, DISPATCHER_HANDLER_TIMEOUT=1
@@ -124,7 +132,7 @@ def test_a_killed_command_takes_a_stuck_processor_with_it(serve, tmp_path):
     assert served.status("evt_1") == "pending"
 
 
-def test_forwarding_signs_each_event_and_retries_or_gives_up_by_the_answer(serve, sink):
+def test_forwarding_signs_each_event_and_retries_or_gives_up_by_the_response(serve, sink):
     hook = sink.hook(503, 200, 422)
     served = serve(
         *("--source", "git-hub:github", "--forward", f"{hook.url}?token=hush"),

@@ -26,6 +26,7 @@ def crash(process):
 
 
 @pytest.mark.parametrize("backend", ["sqlite"], indirect=True)
+@pytest.mark.slow
 def test_a_thousand_events_have_one_effect_each_through_a_rotation_and_a_crash(start_stack, serve, postgres):
     stack = start_stack(DISPATCHER_RETRY_ATTEMPTS=100, DISPATCHER_RETRY_CAP=0.5)
     settings = {

@@ -51,6 +51,7 @@ def test_the_signed_type_wins_over_the_header(lite):
     assert providers.standard(b"{}").with_headers(header).verify().type == "invoice.sent"
 
 
+@pytest.mark.slow
 def test_the_command_takes_several_of_githubs_largest_events_at_once(serve):
     served = serve("--source", "git:github", DISPATCHER_SOURCE_GIT_SECRETS=SECRET)
     sent = providers.github(padded(25_000_000))

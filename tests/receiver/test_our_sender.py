@@ -12,7 +12,6 @@ from dispatcher.receiver import Source
 from tests.integration import ONE_DATABASE
 from tests.receiver import handlers, providers
 from tests.receiver.providers import OTHER_SECRET, SECRET
-from tests.receiver.test_command import HANDLERS
 from tests.support.processes import DISPATCHER
 from tests.support.stack import ADMIN_KEY
 from tests.support.waiting import wait_for
@@ -40,20 +39,22 @@ def outcomes(customer):
     return {(each["status"], each["attempt_count"]) for each in customer.settle()}
 
 
-def test_each_event_of_a_batch_reaches_its_handler_with_the_bytes_it_has_alone(customer, serve, sink):
-    served, alone = serve(*HANDLERS), sink.hook()
-    customer.endpoint(f"{served.url}/webhooks/ours", secret=SECRET, batch={"max_events": 3, "max_wait": 3600})
+def test_each_event_of_a_batch_reaches_its_handler_with_the_bytes_it_has_alone(customer, lite, url, sink):
+    alone = sink.hook()
+    customer.endpoint(f"{url}/standard", secret=SECRET, batch={"max_events": 3, "max_wait": 3600})
     customer.endpoint(alone)
     emitted = [emit_bytes(customer, AWKWARD)["id"] for _ in range(3)]
     assert outcomes(customer) == {("succeeded", 1)}
-    assert [each.event_id for each in reversed(served.entries())] == emitted
+    assert [each.event_id for each in reversed(lite.entries())] == emitted
     for request in alone.wait(3):
         assert AWKWARD in request.body
-        assert served.inbox.get(request.event_id).body == request.body
-    wait_for(lambda: served.effects() == emitted)
+        assert lite.inbox.get(request.event_id).body == request.body
+    lite.drain(handlers.router)
+    assert lite.effects() == emitted
 
 
 @pytest.mark.parametrize(("scheme", "prefix"), [("standard", "webhook"), ("svix", "svix")])
+@pytest.mark.slow
 def test_the_largest_batch_and_the_largest_event_are_taken(api, customer, lite, url, scheme, prefix):
     customer.id = customer.id.ljust(128, "c")
     batch = {"max_events": MOST_AT_ONCE, "max_wait": 3600}

@@ -14,6 +14,7 @@ from tests.support.servers import Postgres
 from tests.support.waiting import wait_for
 
 
+@pytest.mark.slow
 def test_postgres_crashing_under_a_handler(monkeypatch, caplog):
     router, attempts = Router(), []
     with Postgres() as server, Harness(server.url(), monkeypatch) as harness:

@@ -122,7 +122,7 @@ def test_filters_survive_paging(client, lite):
     assert re.findall(r'<code title="(.*?)"', older.text) == ["order_0"]
 
 
-def test_empty_and_faulty_views_say_what_to_do(lite):
+def test_empty_and_invalid_views_say_what_to_do(lite):
     client = browser(lite)
     for path, status, advice in [
         ("", 200, "Nothing has arrived yet"),

@@ -24,8 +24,8 @@ def handled(harness):
 
 def test_two_github_apps_share_a_delivery_id_and_a_repeat_is_still_one(harness):
     first, second = (providers.github(json.dumps({"installation": n}).encode()) for n in (1, 2))
-    answers = [harness.post(each).json["status"] for each in (first, second, second, first)]
-    assert answers == ["accepted", "accepted", "duplicate", "duplicate"]
+    statuses = [harness.post(each).json["status"] for each in (first, second, second, first)]
+    assert statuses == ["accepted", "accepted", "duplicate", "duplicate"]
     one, two = handled(harness)
     assert (one.id, two.delivery_id, two.payload) == ("guid-1", "guid-1", {"installation": 2})
     assert two.id != one.id
