@@ -69,16 +69,19 @@ def capture() -> Iterator[list[Emitted]]:
     the test.
     """
     emitted: list[Emitted] = []
-    index: IdempotencyIndex[Emitted] = IdempotencyIndex()
+    index: IdempotencyIndex[Event] = IdempotencyIndex()
 
     def call(
         _self: Connection, method: str, path: str, _result: Any = None, body: Any = None, **_: Any
     ) -> Any:
         sent = values.encode(body or {})
         if (method, path) == ("POST", "/v1/events"):
-            return _accept([documents.decode(sent, NewEvent)], emitted, index)[0]
+            return _accept(documents.decode(sent, NewEvent), emitted, index)
         if (method, path) == ("POST", "/v1/events/batch"):
-            return AcceptedBatch(_accept(documents.decode(sent, EventBatch).events, emitted, index))
+            batch, dry_run = documents.decode(sent, EventBatch).events, index.copy()
+            for new in batch:  # All or nothing: a batch that fails does so here, and leaves no trace.
+                _accept(new, [], dry_run)
+            return AcceptedBatch([_accept(new, emitted, index) for new in batch])
         if method == "POST" and (asked := re.fullmatch("/v1/customers/([^/]+)/portal-links", path)):
             return _portal_link(unquote(asked[1]), sent)
         raise AssertionError(
@@ -93,11 +96,11 @@ def outbox_events(session: Transaction) -> list[Emitted]:
     """The events in the outbox table as `session` sees it, oldest first, with repeats merged."""
     requests = [msgspec.json.encode(rows.read(*row)) for row in transactions.stored(session)]
     emitted: list[Emitted] = []
-    index: IdempotencyIndex[Emitted] = IdempotencyIndex()
+    index: IdempotencyIndex[Event] = IdempotencyIndex()
     for event in (documents.decode(each, NewEvent) for each in requests):
         # As in the forwarder, a repeat may have been written at another time.
         if not index.repeated_by(msgspec.structs.replace(event, timestamp=None)):
-            _accept([event], emitted, index)
+            _accept(event, emitted, index)
     return emitted
 
 
@@ -168,21 +171,13 @@ def _portal_link(customer: str, body: bytes) -> PortalLink:
     return PortalLink(url=f"https://dispatcher.invalid/portal/open?{query}", expires_at=expires_at)
 
 
-def _accept(
-    submitted: list[NewEvent], emitted: list[Emitted], index: IdempotencyIndex[Emitted]
-) -> list[Event]:
-    """All or nothing, like a batch."""
-    fresh, accepted = [], []
-    with index.all_or_nothing():
-        for new in submitted:
-            new.check()
-            if (event := index.repeated_by(new)) is None:
-                event = _emitted(new)
-                index.add(event, bytes(new.data))
-                fresh.append(event)
-            accepted.append(_view(event))
-    emitted += fresh
-    return accepted
+def _accept(new: NewEvent, emitted: list[Emitted], index: IdempotencyIndex[Event]) -> Event:
+    new.check()
+    if first := index.repeated_by(new):
+        return first
+    emitted.append(_emitted(new))
+    index.add(event := _view(emitted[-1]), bytes(new.data))
+    return event
 
 
 def _emitted(new: NewEvent) -> Emitted:

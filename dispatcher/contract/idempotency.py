@@ -16,26 +16,18 @@ _Key = tuple[str, str | None, str]
 
 
 class _Accepted(Protocol):
-    @property
-    def id(self) -> str: ...
-    @property
-    def customer(self) -> str: ...
-    @property
-    def type(self) -> str: ...
-    @property
-    def idempotency_key(self) -> str | None: ...
-    @property
-    def uid(self) -> str | None: ...
-    @property
-    def timestamp(self) -> str | datetime: ...
-    @property
-    def channels(self) -> list[str] | None: ...
-    @property
-    def deliver_at(self) -> datetime | None: ...
-    @property
-    def erase_at(self) -> datetime | None: ...
-    @property
-    def content_type(self) -> str | None: ...
+    """A `views.Event`, which this package cannot import."""
+
+    id: str
+    customer: str
+    type: str
+    idempotency_key: str | None
+    uid: str | None
+    timestamp: str
+    channels: list[str] | None
+    deliver_at: datetime | None
+    erase_at: datetime | None
+    content_type: str | None
 
 
 E = TypeVar("E", bound=_Accepted)
@@ -71,6 +63,11 @@ class IdempotencyIndex(Generic[E]):
             raise Conflict("already names another event of this customer.", code="uid_taken", field="uid")
         return first
 
+    def copy(self) -> "IdempotencyIndex[E]":
+        copied: IdempotencyIndex[E] = IdempotencyIndex()
+        copied._known.update(self._known)
+        return copied
+
     @contextmanager
     def all_or_nothing(self) -> Iterator[None]:
         """Forgets what the block added if it raises."""
@@ -89,12 +86,11 @@ def _keys(event_id: str | None, customer: str, idempotency_key: str | None) -> l
 
 def _difference(earlier: _Accepted, data: bytes | None, new: NewEvent) -> str | None:
     """The first field that differs. Only `references` may, since they change nothing that is sent."""
-    timestamp = earlier.timestamp if isinstance(earlier.timestamp, str) else clock.rfc3339(earlier.timestamp)
     is_same = {
         "customer": earlier.customer == new.customer_id,
         # These two are ours to choose if they are left out.
         "id": new.id in (None, earlier.id),
-        "timestamp": new.timestamp is None or clock.rfc3339(new.timestamp) == timestamp,
+        "timestamp": new.timestamp is None or clock.rfc3339(new.timestamp) == earlier.timestamp,
         **{
             name: getattr(earlier, name) == getattr(new, name)
             for name in ("type", "uid", "deliver_at", "content_type")

@@ -98,6 +98,7 @@ _TAKE = (
     .returning(*Claimed.columns())
 )
 # Statistics lag behind a burst, and the planner would then read and sort the whole backlog each time.
+# It is for the benchmark row `processor` on PostgreSQL.
 _BY_INDEX = "SET LOCAL enable_seqscan = off; SET LOCAL enable_sort = off"
 
 

@@ -7,11 +7,13 @@ from datetime import datetime
 
 from dispatcher.common import clock
 from dispatcher.common.errors import Misconfigured, Unavailable
+from dispatcher.contract.text import storable
 from dispatcher.db.database import Database
 from dispatcher.db.records import Record
 from dispatcher.db.statements import upsert
 from dispatcher.receiver.tables import refusals
 
+_MAX_DETAIL = 1024
 _RECENT_SECONDS = 7 * 86400
 # Anyone can cause a rejection, so rejections must not be able to keep the database writing.
 _SECONDS_BETWEEN_WRITES = 5
@@ -39,7 +41,7 @@ class RejectionLog:
         threading.Thread(target=self._write, args=[source, code, detail], daemon=True).start()
 
     def _write(self, source: str, code: str, detail: str) -> None:
-        latest = {"detail": detail, "at": clock.now()}
+        latest = {"detail": storable(detail, _MAX_DETAIL), "at": clock.now()}
         with suppress(Unavailable, Misconfigured), self._database.write() as connection:
             adding = upsert(connection, refusals).values(source=source, code=code, **latest)
             connection.execute(adding.on_conflict_do_update(index_elements=refusals.primary_key, set_=latest))

@@ -35,7 +35,7 @@ from dispatcher.receiver.verification import Verified
 
 _TENANT = re.compile(r"[A-Za-z0-9_.:@|-]{1,128}")
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
-# Long enough for the requests that are already here to share the commit.
+# Long enough for the requests that are already here to share the commit, for the benchmark row `receiver`.
 _GATHER_SECONDS = 0.001
 _BYTES_A_ROW = 65536
 _MAX_KEPT_HEADER = 1024
@@ -190,9 +190,7 @@ class Route:
         receipt.reason, receipt.detail = rejection.code, f"{rejection.detail} {rejection.hint}".strip()
         status, headers = rejection.status, {"content-type": "application/problem+json"}
         if status < 500:
-            self._rejections.record(
-                receipt.source, rejection.code, storable(receipt.detail, _MAX_KEPT_HEADER)
-            )
+            self._rejections.record(receipt.source, rejection.code, receipt.detail)
         if status == 405:
             headers["allow"] = ", ".join(self._sources[receipt.source].limits(request).methods)
         elif status == 503:
