@@ -1,6 +1,6 @@
 FROM python:3.13-slim AS build
 WORKDIR /source
-COPY pyproject.toml constraints.txt README.md ./
+COPY pyproject.toml setup.py constraints.txt README.md ./
 COPY dispatcher dispatcher
 COPY migrations migrations
 COPY web web

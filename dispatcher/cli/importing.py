@@ -8,7 +8,7 @@ import click
 
 from dispatcher.cli.common import operate
 from dispatcher.cli.output import printable
-from dispatcher.common import settings
+from dispatcher.common import url_checks
 from dispatcher.common.errors import Misconfigured
 from dispatcher.contract.text import plural
 
@@ -24,7 +24,7 @@ def importing() -> None:
 @click.option(
     "--url",
     required=True,
-    type=settings.url("https", "http"),
+    type=url_checks.url("https", "http"),
     metavar="URL",
     help="Its API, such as https://api.eu.svix.com.",
 )

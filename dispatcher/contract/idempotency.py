@@ -1,8 +1,5 @@
 """When an event repeats an earlier one, and when it clashes with it. The API and `testing` both ask."""
 
-from collections import ChainMap
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import datetime
 from typing import Generic, Protocol, TypeVar
 
@@ -37,7 +34,7 @@ class IdempotencyIndex(Generic[E]):
     """Accepted events, by their keys."""
 
     def __init__(self) -> None:
-        self._known: ChainMap[_Key, tuple[E, bytes | None]] = ChainMap()
+        self._known: dict[_Key, tuple[E, bytes | None]] = {}
 
     def add(self, event: E, data: bytes | None) -> None:
         """`data` is None once it has been erased, and any data then counts as the same."""
@@ -67,16 +64,6 @@ class IdempotencyIndex(Generic[E]):
         copied: IdempotencyIndex[E] = IdempotencyIndex()
         copied._known.update(self._known)
         return copied
-
-    @contextmanager
-    def all_or_nothing(self) -> Iterator[None]:
-        """Forgets what the block added if it raises."""
-        before, self._known = self._known, self._known.new_child()
-        try:
-            yield
-            before.update(self._known.maps[0])
-        finally:
-            self._known = before
 
 
 def _keys(event_id: str | None, customer: str, idempotency_key: str | None) -> list[_Key]:

@@ -1,5 +1,6 @@
 """Accepts events: validate, commit them with their deliveries, and tell Redis."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -33,7 +34,8 @@ class _Request(NamedTuple):
     is_batch: bool
 
     def rows(self) -> float:
-        return sum(draft.rows for draft in self.drafts)
+        """A batch shares no transaction, so that nobody sees its first events if a later one is rejected."""
+        return math.inf if self.is_batch else self.drafts[0].rows
 
 
 _Result = list[Accepted] | Exception
@@ -92,8 +94,7 @@ class Emitter:
                 results.append(TooLargeToShare())
                 continue
             try:
-                with known.all_or_nothing():
-                    accepted = _accept(request, known, checks)
+                accepted = _accept(request, known, checks)
             except Problem as problem:
                 results.append(problem)
             else:
