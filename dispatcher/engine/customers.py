@@ -39,8 +39,8 @@ def ensure(connection: Connection, customer_ids: Iterable[str], made_at: datetim
         )
         if connection.scalar(later.limit(1)):
             raise Locked("This customer has only just been erased. Try again shortly.")
-        _refuse_other_names(connection, wanted)
-        # One who is being erased keeps their row, and starts afresh in it.
+        _reject_svix_aliases(connection, wanted)
+        # A customer who is still being erased has a row, which is reused.
         connection.execute(
             customers.update().where(among(customers.c.id, wanted), ~not_erased(customers)),
             {"created_at": now},
@@ -69,29 +69,27 @@ def put(services: Services, actor: Actor, customer_id: str, change: CustomerChan
     require_shorter_retention(services.settings, change)
     with services.database.write() as connection:
         ensure(connection, [customer_id])
-        before = find(connection, actor, CustomerRow, customer_id, lock=True)
-        customer, slowed = save(connection, actor, customer_id, asdict(change))
-        alerts.note_new_readers(connection, services.settings, before, customer)
-    services.queues.mark_due(slowed, requeue=True)
+        row = find(connection, actor, CustomerRow, customer_id, lock=True)
+        customer, to_requeue = save(connection, services.settings, actor, row, asdict(change))
+    services.queues.mark_due(to_requeue, requeue=True)
     return customer
 
 
 def save(
-    connection: Connection, actor: Actor, customer_id: str, given: Mapping[str, Any]
+    connection: Connection, settings: Settings, actor: Actor, before: CustomerRow, given: Mapping[str, Any]
 ) -> tuple[Customer, Sequence[str]]:
-    """Also returns the endpoints whose rate limit has changed, and whose queues must be filled afresh."""
-    its = customers.c.id == customer_id
-    before = CustomerRow.one(connection, CustomerRow.select().where(its).with_for_update(key_share=True))
+    """The caller has locked the row. Also returns the endpoints to requeue, whose rate limit has changed."""
     if (addresses := given.get("alert_emails", UNSET)) is not UNSET:
         listed = dict.fromkeys(map(str.lower, addresses or ()))
-        unsubscribed = unsubscribes.among(connection, customer_id, listed)
-        readers = [each for each in listed if each not in unsubscribed]
-        given = {**given, "alert_emails": readers or None, "unsubscribed_emails": unsubscribed or None}
+        unsubscribed = unsubscribes.among(connection, before.id, listed)
+        recipients = [each for each in listed if each not in unsubscribed]
+        given = {**given, "alert_emails": recipients or None, "unsubscribed_emails": unsubscribed or None}
     values = {name: value for name, value in given.items() if value not in (UNSET, getattr(before, name))}
     if not values:
         return view(before), []
-    saving = customers.update().where(its).values(updated_at=clock.now(), **values)
+    saving = customers.update().where(customers.c.id == before.id).values(updated_at=clock.now(), **values)
     after = view(CustomerRow.one(connection, saving.returning(*CustomerRow.columns())))
+    alerts.note_new_readers(connection, settings, before, after)
     if audited := {name: values[name] for name in values.keys() - {"name"}}:
         was = {name: getattr(before, name) for name in audited}
         audit.record(
@@ -105,7 +103,7 @@ def save(
         )
     if "rate_limit" not in values:
         return after, []
-    theirs = select(endpoints.c.id).where(endpoints.c.customer_id == customer_id, EXISTING_ENDPOINT)
+    theirs = select(endpoints.c.id).where(endpoints.c.customer_id == after.id, EXISTING_ENDPOINT)
     locked = connection.scalars(theirs.order_by(endpoints.c.id).with_for_update(key_share=True)).all()
     copying = endpoints.update().values(
         customer_rate_limit=after.rate_limit, version=endpoints.c.version + 1, paced_until=None
@@ -123,20 +121,18 @@ def view(row: CustomerRow) -> Customer:
     )
 
 
-class Kept(NamedTuple):
-    """In days."""
-
+class RetentionDays(NamedTuple):
     history: float
     payloads: float
 
 
-def retention(settings: Settings, customer: Customer | CustomerRow | Row[Any] | None = None) -> Kept:
-    """What holds: the shorter of theirs and the installation's. No payload outlasts its event."""
+def retention(settings: Settings, customer: Customer | CustomerRow | Row[Any] | None = None) -> RetentionDays:
+    """The shorter of the customer's and the installation's. A payload is never kept beyond its event."""
     history, payloads = [settings.retention_days], [settings.payload_retention_days]
     if customer:
         history.append(customer.retention_days or math.inf)
         payloads.append(customer.payload_retention_days)
-    return Kept(min(history), min([*history, *filter(None, payloads)]))
+    return RetentionDays(min(history), min([*history, *filter(None, payloads)]))
 
 
 def require_shorter_retention(settings: Settings, wanted: CustomerChange | Retention) -> None:
@@ -145,7 +141,7 @@ def require_shorter_retention(settings: Settings, wanted: CustomerChange | Reten
             raise Invalid(f"cannot be longer than the installation's {longest:g} days.", field=name)
 
 
-def _refuse_other_names(connection: Connection, wanted: Sequence[str]) -> None:
+def _reject_svix_aliases(connection: Connection, wanted: Sequence[str]) -> None:
     """A second customer under an application's name would get its events, and have none of its endpoints."""
     for row in connection.execute(_NAMED, {"names": wanted}).all():
         for name in {row.app_id, row.uid}.intersection(wanted) - {row.id}:

@@ -13,14 +13,14 @@ from dispatcher.contract.administration import AlertEmails, Retention
 from dispatcher.db.maintenance_tables import letters
 from dispatcher.db.rows import CustomerRow
 from dispatcher.destinations import certificates
-from dispatcher.engine import alerts, customers, health, unsubscribes
+from dispatcher.engine import customers, health, unsubscribes
 from dispatcher.engine.access import Actor, find
 from dispatcher.engine.alert_rules import expiry_warning
 from dispatcher.engine.services import Services
 from dispatcher.views import Customer
 
 _UNSUBSCRIBING = "unsubscribing"
-_LINK_LASTS = 10 * 365 * 86400
+_LINK_SECONDS = 10 * 365 * 86400
 
 
 class Subscription(NamedTuple):
@@ -28,27 +28,17 @@ class Subscription(NamedTuple):
     address: str
 
 
-class AlertTriggers(NamedTuple):
-    """The thresholds that decide when a customer gets an e-mail. All but the first are in seconds."""
-
-    failed_deliveries: int
-    failing_for: float
-    disabled_after: float
-    steady_for: float
-    before_certificate_expires: float
-    before_deliveries_expire: float
-
-
-def alert_triggers(settings: Settings, customer: Customer) -> AlertTriggers:
+def alert_triggers(settings: Settings, customer: Customer) -> dict[str, float]:
+    """The thresholds for e-mails, which the settings page shows. All but the first are in seconds."""
     kept_for = timedelta(days=customers.retention(settings, customer).payloads)
-    return AlertTriggers(
-        failed_deliveries=health.DELIVERIES_TO_OPEN,
-        failing_for=health.announce_after(settings),
-        disabled_after=settings.disable_after,
-        steady_for=settings.mail_interval,
-        before_certificate_expires=certificates.WARNED_FOR.total_seconds(),
-        before_deliveries_expire=expiry_warning(kept_for).total_seconds(),
-    )
+    return {
+        "failed_deliveries": health.DELIVERIES_TO_OPEN,
+        "failing_for": health.announce_after(settings),
+        "disabled_after": settings.disable_after,
+        "steady_for": settings.mail_interval,
+        "before_certificate_expires": certificates.WARNED_FOR.total_seconds(),
+        "before_deliveries_expire": expiry_warning(kept_for).total_seconds(),
+    }
 
 
 def set_alert_emails(
@@ -68,14 +58,14 @@ def set_retention(
 
 
 def unsubscribe_url(settings: Settings, encryptor: Encryptor, subscription: Subscription) -> str:
-    """It does that, or undoes it, and nothing else."""
+    """Its token can unsubscribe the address or subscribe it again, and nothing else."""
     token = encryptor.encrypt(" ".join(subscription).encode(), _UNSUBSCRIBING)
     # A mail program may take a last `=` for the end of a sentence.
     return f"{settings.public_url}/portal/unsubscribe?token={token.rstrip('=')}"
 
 
 def subscription_of(services: Services, token: str) -> Subscription:
-    plain = services.encryptor.decrypt_recent(token, _UNSUBSCRIBING, _LINK_LASTS)
+    plain = services.encryptor.decrypt_recent(token, _UNSUBSCRIBING, _LINK_SECONDS)
     if plain is None:
         raise NotFound(
             "This link was cut short, or is too old. Use the one in a newer e-mail,"
@@ -91,39 +81,38 @@ def has_unsubscribed(services: Services, subscription: Subscription) -> bool:
 
 
 def unsubscribe(services: Services, subscription: Subscription) -> None:
-    """It holds whoever lists the address again. Repeating it is harmless, also after an erasure."""
+    """It lasts even if the address is listed again. Repeating it is harmless, also after an erasure."""
     with services.database.write() as connection:
         unsubscribes.add(connection, *subscription)
-        readers = _save_list_again(connection, services.settings, subscription)
+        recipients = _save_list_again(connection, services.settings, subscription)
         theirs = letters.delete().where(letters.c.customer_id == subscription.customer)
-        connection.execute(theirs.where(letters.c.address.not_in(readers)))
+        connection.execute(theirs.where(letters.c.address.not_in(recipients)))
 
 
 def subscribe_again(services: Services, subscription: Subscription) -> bool:
-    """For the reader alone. Returns whether the customer still lists them, which it does not change."""
+    """Undoes `unsubscribe`. Returns whether the customer still lists the address."""
     with services.database.write() as connection:
         unsubscribes.remove(connection, *subscription)
-        readers = _save_list_again(connection, services.settings, subscription)
-    return unsubscribes.mailbox(subscription.address) in map(unsubscribes.mailbox, readers)
+        recipients = _save_list_again(connection, services.settings, subscription)
+    return unsubscribes.mailbox(subscription.address) in map(unsubscribes.mailbox, recipients)
 
 
 def own_unsubscribe(actor: Actor, customer: Customer) -> Subscription | None:
-    """A portal visitor's, if their link names them by that address. They may have no e-mail left."""
+    """Lets a portal user who has unsubscribed undo it without an e-mail, if their link names the address."""
     kind, _, name = actor.name.lower().partition(":")
     is_theirs = kind == "portal" and actor.can("manage") and name in customer.unsubscribed_emails
     return Subscription(customer.id, name) if is_theirs else None
 
 
 def _save_list_again(connection: Connection, settings: Settings, subscription: Subscription) -> list[str]:
-    """Saving sets the unsubscribed addresses apart. Returns the others."""
-    reader = Actor(f"portal:{subscription.address}", "customer", subscription.customer)
+    """Sorts the customer's addresses into subscribed and unsubscribed again. Returns the subscribed."""
+    actor = Actor(f"portal:{subscription.address}", "customer", subscription.customer)
     try:
-        row = find(connection, reader, CustomerRow, subscription.customer, lock=True)
+        row = find(connection, actor, CustomerRow, subscription.customer, lock=True)
     except NotFound:
         return []
     listed = [*(row.alert_emails or ()), *(row.unsubscribed_emails or ())]
-    after, _ = customers.save(connection, reader, row.id, {"alert_emails": listed})
-    alerts.note_new_readers(connection, settings, row, after)
+    after, _ = customers.save(connection, settings, actor, row, {"alert_emails": listed})
     return after.alert_emails
 
 
@@ -133,10 +122,9 @@ def _change(
     """`seen` is when a form showed them. One that would change nothing is never out of date."""
     with services.database.write() as connection:
         before = find(connection, actor, CustomerRow, customer_id, lock=True)
-        after, _ = customers.save(connection, actor, customer_id, values)
+        after, _ = customers.save(connection, services.settings, actor, before, values)
         if seen and before.updated_at and seen < before.updated_at != after.updated_at:
             raise Conflict(
                 "These settings have changed since you opened the page, so nothing was saved.", code="changed"
             )
-        alerts.note_new_readers(connection, services.settings, before, after)
         return after

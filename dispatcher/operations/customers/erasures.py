@@ -82,7 +82,7 @@ def _notices_about(customer_id: str, before: datetime) -> Select[str]:
 
 
 def _start(actor: Actor, customer_id: str, connection: Connection) -> list[str]:
-    """Returns their endpoints."""
+    """Hides all of the customer's data at once, and returns the ids of their endpoints."""
     customer = find(connection, actor, CustomerRow, customer_id, lock=True)
     actor.require("administer")
     stopped = {
@@ -97,7 +97,7 @@ def _start(actor: Actor, customer_id: str, connection: Connection) -> list[str]:
     }
     stopping = endpoints.update().where(endpoints.c.customer_id == customer_id).values(stopped)
     theirs = connection.execute(stopping.returning(*endpoints.c["id", "created_at"])).all()
-    # After all that they have, whatever the clocks of the machines that made it.
+    # The erasure is dated after every row of theirs, even if another machine's clock runs ahead.
     newest = connection.scalar(
         select(func.max(events.c.created_at)).where(events.c.customer_id == customer_id)
     )
@@ -105,10 +105,7 @@ def _start(actor: Actor, customer_id: str, connection: Connection) -> list[str]:
     at = {"at": max(made) + timedelta(microseconds=1)}
     marking = upsert(connection, erasures).values(customer_id=customer_id, **at)
     connection.execute(marking.on_conflict_do_update(index_elements=[erasures.c.customer_id], set_=at))
-    blank = dict.fromkeys(
-        ["name", "app_id", "uid", "metadata", "rate_limit", "updated_at", "unsubscribed_emails"]
-    )
-    blank |= dict.fromkeys(["alert_emails", "retention_days", "payload_retention_days", "payloads_swept_to"])
+    blank = {column.name: None for column in customers.c if column.nullable}
     connection.execute(customers.update().where(customers.c.id == customer_id), blank)
     for table in (api_keys, portal_links, recoveries, answers, grants, alerts, letters):
         connection.execute(table.delete().where(table.c.customer_id == customer_id))

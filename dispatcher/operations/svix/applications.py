@@ -6,7 +6,6 @@ A customer that our own API made has no `app_id`, and its id serves as both name
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -34,7 +33,7 @@ _NAMED = CustomerRow.select().where(
 
 
 class AppLookup:
-    """Concurrent lookups share a statement, so that naming an application adds little to an emit."""
+    """Finds customers by their names in Svix's API. Concurrent lookups share a query, for `bench svix`."""
 
     def __init__(self, services: Services, gather: Callable[[], object] = lambda: None) -> None:
         self._services = services
@@ -64,8 +63,23 @@ def create(
 ) -> Customer:
     """With an `imported_id`, it takes over a customer that our own API made under its uid."""
     actor.require("emit")  # As a customer exists from its first event.
-    customer, slowed = services.database.transact(partial(_create, actor, values, imported_id))
-    services.queues.mark_due(slowed, requeue=True)
+    app_id, uid = imported_id or ids.new("app"), values["uid"]
+
+    def work(connection: Connection) -> tuple[Customer, Sequence[str]]:
+        holder = adoptable(connection, uid)
+        if holder and not imported_id:
+            raise _taken(holder)
+        customer_id = uid if uid and len(uid) <= _LONGEST_CUSTOMER_ID else app_id
+        customer_id = holder.id if holder else customer_id
+        customers.ensure(connection, [customer_id])
+        its = CustomerRow.select().where(_table.c.id == customer_id)
+        row = CustomerRow.one(connection, its.with_for_update(key_share=True))
+        if row.app_id:  # A concurrent request has just created it.
+            raise _taken()
+        return customers.save(connection, services.settings, actor, row, {**values, "app_id": app_id})
+
+    customer, to_requeue = services.database.transact(work)
+    services.queues.mark_due(to_requeue, requeue=True)
     return customer
 
 
@@ -80,10 +94,10 @@ def revise(
         values = revised(customers.view(row))
         if (holder := _holder(connection, values.get("uid"))) and holder.id != customer_id:
             raise _taken(holder)
-        return customers.save(connection, actor, customer_id, values)
+        return customers.save(connection, services.settings, actor, row, values)
 
-    customer, slowed = services.database.transact(work)
-    services.queues.mark_due(slowed, requeue=True)
+    customer, to_requeue = services.database.transact(work)
+    services.queues.mark_due(to_requeue, requeue=True)
     return customer
 
 
@@ -113,22 +127,6 @@ def list_applications(
     with services.database.read() as connection:
         order = [_table.c.created_at, _table.c.id]
         return paging.page(connection, CustomerRow, statement, order, query, customers.view)
-
-
-def _create(
-    actor: Actor, values: Mapping[str, Any], imported_id: str | None, connection: Connection
-) -> tuple[Customer, Sequence[str]]:
-    app_id, uid = imported_id or ids.new("app"), values["uid"]
-    holder = adoptable(connection, uid) if imported_id else _holder(connection, uid)
-    if holder and not imported_id:
-        raise _taken(holder)
-    customer_id = uid if uid and len(uid) <= _LONGEST_CUSTOMER_ID else app_id
-    customer_id = holder.id if holder else customer_id
-    customers.ensure(connection, [customer_id])
-    its = select(_table.c.app_id).where(_table.c.id == customer_id)
-    if connection.scalar(its.with_for_update(key_share=True)):  # The same request, a moment sooner.
-        raise _taken()
-    return customers.save(connection, actor, customer_id, {**values, "app_id": app_id})
 
 
 def adoptable(connection: Connection, uid: str | None) -> CustomerRow | None:
