@@ -12,6 +12,7 @@ from dispatcher.contract.inputs import AuditQuery
 from dispatcher.contract.masking import mask_url
 from dispatcher.db import paging
 from dispatcher.db.records import Record
+from dispatcher.db.rows import EndpointRow
 from dispatcher.db.statements import unindexed
 from dispatcher.db.tables import audit_log, deliveries, recovered, recoveries
 from dispatcher.engine.access import SYSTEM, Actor, visible
@@ -19,7 +20,7 @@ from dispatcher.engine.services import Services
 from dispatcher.views import AuditEntry, Page
 
 PAYLOAD_READ = "payload.read"
-_REPEATS_FOR_SECONDS = 600
+_DUPLICATE_WITHIN_SECONDS = 600
 # What comes before the colon of an actor's name. `anonymous` is someone who failed to sign in.
 _KINDS = ("staff", "anonymous", "portal", "key", "cli")
 
@@ -59,22 +60,29 @@ def record(
     connection.execute(audit_log.insert(), entry)
 
 
+def record_endpoint(
+    connection: Connection, actor: Actor, action: str, endpoint: EndpointRow, **states: Mapping[str, Any]
+) -> None:
+    """`states` are `before` and `after`."""
+    record(connection, actor, action, customer=endpoint.customer_id, target=endpoint.id, **states)
+
+
 def record_reading(services: Services, actor: Actor, action: str, customer: str, *targets: str) -> None:
-    """For staff alone. It comes before they are shown anything, so what cannot be recorded is not read."""
+    """Only staff's reads are recorded. Call it before showing the data, so that no read goes unrecorded."""
     if actor.staff_email:
         record_once(services, actor, action, *targets, customer=customer)
 
 
 def record_once(services: Services, actor: Actor, action: str, *targets: str, **others: Any) -> None:
-    """Unless they did the same within minutes, as a page that refreshes itself or a stranger's loop does."""
+    """Skips a duplicate of a recent entry, so that a page that refreshes itself cannot flood the log."""
     columns = audit_log.c
-    lately = select(columns.target).where(
+    recent = select(columns.target).where(
         columns.target.in_(targets),
-        columns.id >= ids.floor("aud", clock.after(-_REPEATS_FOR_SECONDS)),
+        columns.id >= ids.floor("aud", clock.after(-_DUPLICATE_WITHIN_SECONDS)),
         unindexed(columns.actor == actor.name, columns.action == action),
     )
     with services.database.read() as connection:
-        unrecorded = set(targets) - set(connection.scalars(lately))
+        unrecorded = set(targets) - set(connection.scalars(recent))
     if unrecorded:
         with services.database.write() as connection:
             for target in sorted(unrecorded):

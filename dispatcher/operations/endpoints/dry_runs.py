@@ -79,7 +79,7 @@ def request(
             )
         data = test_events.checked_data(connection, actor, test)
         event = _sample(endpoint.customer_id, test.type, data, test=True)
-        audit.record(connection, actor, "endpoint.tried", customer=endpoint.customer_id, target=endpoint.id)
+        audit.record_endpoint(connection, actor, "endpoint.tried", endpoint)
     stored = credentials.decrypt(services.encryptor, endpoint.credentials)
     secrets = replace(stored, **endpoint_extras.checked(services, endpoint.customer_id, change, stored))
     secrets.encrypt(services.encryptor)  # For its checks, so that what works here can be saved.

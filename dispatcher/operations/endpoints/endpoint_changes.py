@@ -1,4 +1,4 @@
-"""What follows from a change to an endpoint: other columns, the audit entry and the notices."""
+"""What follows from a change to an endpoint: other columns, the fields to audit, and the notices."""
 
 from typing import Any
 
@@ -9,8 +9,7 @@ from dispatcher.common import clock
 from dispatcher.contract.inputs import EndpointChange
 from dispatcher.db.rows import EndpointRow
 from dispatcher.destinations.credentials import Credentials
-from dispatcher.engine import audit, routing, sending, svix_notices
-from dispatcher.engine.access import Actor
+from dispatcher.engine import routing, sending, svix_notices
 from dispatcher.engine.health import Health, paused_while_failing
 from dispatcher.operations.endpoints import endpoint_extras, rechecking
 from dispatcher.views import Endpoint
@@ -26,7 +25,7 @@ def notices(connection: Connection, before: Endpoint, after: Endpoint) -> list[r
 
 
 def consequences(
-    connection: Connection, row: EndpointRow, values: dict[str, Any], is_mended: bool
+    connection: Connection, row: EndpointRow, values: dict[str, Any], is_reconfigured: bool
 ) -> dict[str, Any]:
     """What else changes with the status, or with where and how requests go."""
     status = values.get("status", row.status)
@@ -45,18 +44,16 @@ def consequences(
         changes["paced_until"] = None
     if rechecking.is_changed(row, values):
         changes |= {"subscription_changed_at": clock.now(), "recheck_after": ""}
-    if is_mended or values.get("batch", row.batch) != row.batch:
+    if is_reconfigured or values.get("batch", row.batch) != row.batch:
         changes |= {"batch_limit": None, "batch_limit_ends_at": None}
-    if is_mended or (row.status == "disabled" and status != "disabled"):
+    if is_reconfigured or (row.status == "disabled" and status != "disabled"):
         changes |= asdict(Health())
     return changes
 
 
-def record(
-    connection: Connection, actor: Actor, old: tuple[Endpoint, Credentials], new: tuple[Endpoint, Credentials]
-) -> bool:
-    """Writes the audit entry, and returns whether anything changed."""
-    (before, old_secrets), (after, secrets) = old, new
+def changed_fields(
+    before: Endpoint, after: Endpoint, old_secrets: Credentials, secrets: Credentials
+) -> list[str]:
     # Masks hide a change of value alone, so the secrets are compared too.
     hidden = {
         "url": "userinfo",
@@ -65,7 +62,7 @@ def record(
         "credentials": "login_secrets",
     }
     hidden |= {name: name for name in endpoint_extras.NAMES}
-    changed = [
+    return [
         name
         for name in EndpointChange.__struct_fields__
         if getattr(before, name) != getattr(after, name)
@@ -73,14 +70,3 @@ def record(
         or (name == "url" and old_secrets.url != secrets.url)
         or (name in hidden and getattr(old_secrets, hidden[name]) != getattr(secrets, hidden[name]))
     ]
-    if changed:
-        audit.record(
-            connection,
-            actor,
-            "endpoint.updated",
-            customer=after.customer,
-            target=after.id,
-            before={name: endpoint_extras.audited(before, name) for name in changed},
-            after={name: endpoint_extras.audited(after, name) for name in changed},
-        )
-    return bool(changed)

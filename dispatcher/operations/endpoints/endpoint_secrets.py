@@ -27,7 +27,7 @@ def reveal(
         row = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT)
         actor.require("secrets")
         if not is_recorded:
-            audit.record(connection, actor, "secret.revealed", customer=row.customer_id, target=row.id)
+            audit.record_endpoint(connection, actor, "secret.revealed", row)
     return EndpointSecret(
         signing.verification_key(credentials.decrypt(services.encryptor, row.credentials).secret)
     )
@@ -43,10 +43,7 @@ def rotate(
         secrets = credentials.decrypt(services.encryptor, row.credentials)
         secrets = secrets.rotated(credentials.secret_for(secrets.scheme, rotation.secret), rotation.overlap)
         _store(services, connection, row, secrets)
-        after = {"overlap": rotation.overlap}
-        audit.record(
-            connection, actor, "secret.rotated", customer=row.customer_id, target=row.id, after=after
-        )
+        audit.record_endpoint(connection, actor, "secret.rotated", row, after={"overlap": rotation.overlap})
     return EndpointSecret(signing.verification_key(secrets.secret) if actor.can("secrets") else None)
 
 
@@ -59,14 +56,7 @@ def expire(services: Services, actor: Actor, endpoint_id: str, seen: datetime | 
         if ended := len(secrets.still_retiring()):
             require_unchanged(row, seen)
             _store(services, connection, row, replace(secrets, retiring=()))
-            audit.record(
-                connection,
-                actor,
-                "secret.expired",
-                customer=row.customer_id,
-                target=row.id,
-                after={"count": ended},
-            )
+            audit.record_endpoint(connection, actor, "secret.expired", row, after={"count": ended})
         return view(services, actor, find(connection, actor, EndpointRow, endpoint_id))
 
 

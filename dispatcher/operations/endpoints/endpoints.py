@@ -90,13 +90,8 @@ def create(
             )
         endpoint = view(services, actor, row)
         if is_new:
-            settings = {
-                name: endpoint_extras.audited(endpoint, name)
-                for name in ("kind", *EndpointChange.__struct_fields__)
-            }
-            audit.record(
-                connection, actor, "endpoint.created", customer=row.customer_id, target=row.id, after=settings
-            )
+            settings = _audited(endpoint, ["kind", *EndpointChange.__struct_fields__])
+            audit.record_endpoint(connection, actor, "endpoint.created", row, after=settings)
             routing.store(connection, svix_notices.about_endpoint(connection, "endpoint.created", row.id))
     secret = signing.verification_key(stored.secret) if actor.can("secrets") else None
     return CreatedEndpoint(**asdict(endpoint), secret=secret), is_new
@@ -183,11 +178,11 @@ def update(
         if new_url:
             values |= endpoint_urls.columns(connection, services.encryptor, new_url[0])
         values |= endpoint_extras.columns(secrets, asdict(row) | values, old_secrets)
-        is_mended = "url" in values or any(
+        is_reconfigured = "url" in values or any(
             getattr(old_secrets, name) != getattr(secrets, name)
             for name in (*extras, "login", "login_secrets")
         )
-        values |= endpoint_changes.consequences(connection, row, values, is_mended)
+        values |= endpoint_changes.consequences(connection, row, values, is_reconfigured)
         if "failing_since" in values:
             alerts.note_mending(connection, services.settings, row)
         values |= {
@@ -196,12 +191,12 @@ def update(
             "updated_at": clock.now(),
         }
         changing = endpoints.update().where(endpoints.c.id == endpoint_id).values(values)
-        before, after = (
-            view(services, actor, row),
-            view(services, actor, EndpointRow.one(connection, changing.returning(*EndpointRow.columns()))),
-        )
-        if endpoint_changes.record(connection, actor, (before, old_secrets), (after, secrets)):
+        before = view(services, actor, row)
+        after = view(services, actor, EndpointRow.one(connection, changing.returning(*EndpointRow.columns())))
+        if changed := endpoint_changes.changed_fields(before, after, old_secrets, secrets):
             require_unchanged(row, seen)
+            was, now = _audited(before, changed), _audited(after, changed)
+            audit.record_endpoint(connection, actor, "endpoint.updated", row, before=was, after=now)
             endpoint_extras.forget_unused_grant(services, connection, row.customer_id, old_secrets)
             routing.store(connection, endpoint_changes.notices(connection, before, after))
         else:  # Or a double click would make every other open form out of date.
@@ -217,8 +212,8 @@ def update(
         services.database.in_chunks(cancelling, rechecking.CHUNKS_WHILE_CALLER_WAITS)
     if "disabled" == before.status != after.status:
         recoveries.reschedule(services, actor, after)
-    if is_mended and after.status != "disabled":
-        _hurry_retries(services, actor, after)
+    if is_reconfigured and after.status != "disabled":
+        _retry_now(services, actor, after)
     return after
 
 
@@ -263,9 +258,7 @@ def delete(services: Services, actor: Actor, endpoint_id: str, seen: datetime | 
         secrets = credentials.decrypt(services.encryptor, row.credentials)
         endpoint_extras.forget_unused_grant(services, connection, row.customer_id, secrets)
         before = {"url": mask_url(row.url), "status": row.status}
-        audit.record(
-            connection, actor, "endpoint.deleted", customer=row.customer_id, target=row.id, before=before
-        )
+        audit.record_endpoint(connection, actor, "endpoint.deleted", row, before=before)
     _withdraw_backlog(services, endpoint_id)
     services.queues.forget([endpoint_id])
 
@@ -288,6 +281,10 @@ def view(services: Services, reader: Actor, row: EndpointRow) -> Endpoint:
         hold_reason=row.hold_reason if is_held else None,
         held_until=row.held_until if is_held else None,
     )
+
+
+def _audited(endpoint: Endpoint, names: list[str]) -> dict[str, Any]:
+    return {name: endpoint_extras.audited(endpoint, name) for name in names}
 
 
 def _insert_or_find_earlier(connection: Connection, actor: Actor, values: dict[str, Any]) -> EndpointRow:
@@ -317,8 +314,8 @@ def _require_free_uid(connection: Connection, customer_id: str, uid: str, endpoi
         raise Conflict("already names another endpoint of this customer.", code="uid_taken", field="uid")
 
 
-def _hurry_retries(services: Services, actor: Actor, endpoint: Endpoint) -> None:
-    """The waits that an old URL earned or asked for do not bind the new one."""
+def _retry_now(services: Services, actor: Actor, endpoint: Endpoint) -> None:
+    """Backoff and Retry-After came from the old URL or credentials, so they do not apply to the new ones."""
     later = select(deliveries.c.id).where(
         deliveries.c.endpoint_id == endpoint.id, deliveries.c.next_attempt_at > clock.now()
     )

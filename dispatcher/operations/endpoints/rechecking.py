@@ -1,7 +1,7 @@
 """Checks an endpoint's waiting deliveries after its event types, channels or filter have changed.
 
-Each is also checked when it is taken, so none is sent meanwhile. This keeps the log true without waiting
-for that, as at a paused endpoint.
+A worker also checks each delivery before sending it, so none is sent by mistake meanwhile. Checking here
+updates the log at once, even if the endpoint is paused.
 """
 
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ from dispatcher.engine.schedule import Waiting
 from dispatcher.engine.services import Services
 from dispatcher.operations.endpoints import endpoint_settings
 
-SUBSCRIPTION = ("event_types", "channels", "filter")
+_SUBSCRIPTION = ("event_types", "channels", "filter")
 CHUNKS_WHILE_CALLER_WAITS = 20
 
 
@@ -32,7 +32,7 @@ class Dropped(NamedTuple):
 
 def is_changed(row: EndpointRow, values: Mapping[str, Any]) -> bool:
     """By `repr`, since a filter on `true` is not one on `1`."""
-    return any(repr(values[each]) != repr(getattr(row, each)) for each in values.keys() & SUBSCRIPTION)
+    return any(repr(values[each]) != repr(getattr(row, each)) for each in values.keys() & _SUBSCRIPTION)
 
 
 def count_dropped(services: Services, actor: Actor, endpoint_id: str, change: EndpointChange) -> Dropped:
@@ -43,12 +43,12 @@ def count_dropped(services: Services, actor: Actor, endpoint_id: str, change: En
         actor.require("manage")
         if not is_changed(row, values):
             return Dropped(0, False)
-        types, channels, conditions = (values.get(each, getattr(row, each)) for each in SUBSCRIPTION)
-        interest = EndpointFilter(types, channels, msgspec.json.encode(conditions or []).decode())
+        types, channels, conditions = (values.get(each, getattr(row, each)) for each in _SUBSCRIPTION)
+        wanted = EndpointFilter(types, channels, msgspec.json.encode(conditions or []).decode())
         number, cursor = 0, ""
         for _ in range(CHUNKS_WHILE_CALLER_WAITS):
-            chunk, following = _waiting_after(connection, row.id, cursor, interest)
-            number += len(interest.unwanted(chunk))
+            chunk, following = _waiting_after(connection, row.id, cursor, wanted)
+            number += len(wanted.unwanted(chunk))
             if following is None:
                 return Dropped(number, False)
             cursor = following
@@ -65,19 +65,18 @@ def cancel_some(actor: Actor, endpoint_id: str, connection: Connection) -> bool:
     locking = EndpointRow.select().where(its, endpoints.c.recheck_after.is_not(None))
     if not (row := EndpointRow.first(connection, locking.with_for_update(key_share=True))):
         return False
-    interest = endpoint_filters.of(connection, [row])[row.id]
-    chunk, cursor = _waiting_after(connection, row.id, row.recheck_after or "", interest)
+    wanted = endpoint_filters.of(connection, [row])[row.id]
+    chunk, cursor = _waiting_after(connection, row.id, row.recheck_after or "", wanted)
     if count := lifecycle.cancel_unwanted(connection, endpoint_filters.no_longer_wanted(connection, chunk)):
-        action, after = "deliveries.unsubscribed", {"count": count}
-        audit.record(connection, actor, action, customer=row.customer_id, target=row.id, after=after)
+        audit.record_endpoint(connection, actor, "deliveries.unsubscribed", row, after={"count": count})
     connection.execute(endpoints.update().where(its), {"recheck_after": cursor})
     return cursor is not None
 
 
 def _waiting_after(
-    connection: Connection, endpoint_id: str, cursor: str, interest: EndpointFilter
+    connection: Connection, endpoint_id: str, cursor: str, wanted: EndpointFilter
 ) -> tuple[list[Loaded], str | None]:
-    """A chunk of the endpoint's line, and the cursor for the next unless that was the end."""
+    """A chunk of the endpoint's waiting deliveries, and the cursor for the next chunk, if there is one."""
     order, (position, _, delivery_id) = deliveries.c["position", "id"], cursor.partition(" ")
     later = Waiting.select().where(
         deliveries.c.endpoint_id == endpoint_id,
@@ -85,7 +84,7 @@ def _waiting_after(
         tuple_(*order) > (int(position or 0), delivery_id),
     )
     found = Waiting.all(connection, later.order_by(*order).limit(lifecycle.CHUNK))
-    chunk = next(interest.chunks((each, each.size) for each in found), [])
-    loaded = schedule.load(connection, [each.id for each in chunk], with_data=bool(interest.tests))
+    chunk = next(wanted.chunks((each, each.size) for each in found), [])
+    loaded = schedule.load(connection, [each.id for each in chunk], with_data=bool(wanted.tests))
     is_last = len(chunk) == len(found) < lifecycle.CHUNK
     return loaded, None if is_last else f"{chunk[-1].position} {chunk[-1].id}"

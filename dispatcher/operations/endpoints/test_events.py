@@ -43,9 +43,7 @@ def send(
         )
         offer = routing.store(connection, [routing.Draft(event, data, only_to=endpoint_id)])
         after = {"event": event.id, "type": event.type}
-        audit.record(
-            connection, actor, "endpoint.tested", customer=event.customer, target=endpoint_id, after=after
-        )
+        audit.record_endpoint(connection, actor, "endpoint.tested", endpoint, after=after)
     services.queues.offer(offer)
     return event
 

@@ -44,7 +44,7 @@ def create(
                 "updated_at": clock.now(),
             }
             connection.execute(endpoints.update().where(endpoints.c.id == row.id), values)
-            audit.record(connection, actor, "poll_token.created", customer=row.customer_id, target=row.id)
+            audit.record_endpoint(connection, actor, "poll_token.created", row)
     return PollToken(token)
 
 
