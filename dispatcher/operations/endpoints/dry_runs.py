@@ -1,6 +1,5 @@
-"""Trying settings before they are saved. Nothing here touches the log of deliveries."""
+"""Dry runs of an endpoint's settings before they are saved. Nothing here writes to the delivery log."""
 
-from functools import lru_cache
 from typing import Any
 
 from msgspec.structs import asdict, replace
@@ -30,11 +29,9 @@ _NO_ENDPOINT = {"kind": "http", "url": "https://example.com/webhooks", "credenti
 def preview(services: Services, actor: Actor, wanted: Preview, event_id: str | None = None) -> Previewed:
     """With `event_id`, on that event rather than on the type and data of `wanted`."""
     with services.database.read() as connection:
-        endpoint = (
-            find(connection, actor, EndpointRow, wanted.endpoint, EXISTING_ENDPOINT)
-            if wanted.endpoint
-            else None
-        )
+        endpoint = None
+        if wanted.endpoint:
+            endpoint = find(connection, actor, EndpointRow, wanted.endpoint, EXISTING_ENDPOINT)
         actor.require("manage")
         if event_id:
             event = find(connection, actor, EventRow, event_id)
@@ -85,23 +82,18 @@ def request(
     secrets.encrypt(services.encryptor)  # For its checks, so that what works here can be saved.
     endpoint_extras.columns(secrets, asdict(endpoint), stored)
     with dry_run_limit.taken(endpoint.customer_id):
-        sender = _sender(services)
+        sender = Sender(services, is_dry_run=True)
         delivery = _as_delivery(services, endpoint, event)
         try:
             outcome = sender.send(
                 batches.as_one([delivery]) if endpoint.batch else delivery, secrets, ids.new("att")
             ).outcome
-        finally:  # A connection that was kept would pass the next trial without being checked again.
-            sender.destinations[endpoint.kind].tidy(0)
+        finally:
+            sender.destinations[endpoint.kind].tidy(0)  # Closes its connection.
     sent_to = outcome.transformed_url
     if sent_to and urls.parse(sent_to).origin != urls.parse(endpoint.url).origin:
         return Outcome("failed", error=_SENT_ELSEWHERE)
     return outcome
-
-
-@lru_cache(1)
-def _sender(services: Services) -> Sender:
-    return Sender(services, is_dry_run=True)
 
 
 def _sample(customer_id: str | None, event_type: str, data: bytes, *, test: bool) -> EventRow:
