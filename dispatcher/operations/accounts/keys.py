@@ -1,34 +1,41 @@
-"""API keys: making, listing, revoking and checking them."""
+"""API keys: creating, listing, revoking and checking them."""
 
+import hashlib
 import hmac
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cache
 
 from cachetools import TTLCache
-from sqlalchemy import Connection, exists, func, select
+from sqlalchemy import Column, ColumnElement, Connection, bindparam, exists, func, or_, select
 
 from dispatcher.common import clock, ids, tokens
 from dispatcher.common.errors import Conflict, Invalid, Unauthenticated, Unavailable
 from dispatcher.contract.administration import NewKey
 from dispatcher.contract.inputs import PageQuery
 from dispatcher.db import paging
+from dispatcher.db.columns import Timestamp
 from dispatcher.db.group_commit import GroupCommit
 from dispatcher.db.records import Record
+from dispatcher.db.sign_in_tables import staff_accounts
 from dispatcher.db.statements import among, unindexed
 from dispatcher.db.tables import api_keys, audit_log, endpoints, events
 from dispatcher.engine import audit, customers
 from dispatcher.engine.access import Actor, find
 from dispatcher.engine.services import Services
-from dispatcher.operations.accounts import makers
 from dispatcher.views import ApiKey, Page
 
 PREFIX = "dsk"
-_NOTE_USE_EVERY = 60
+_RECORD_USE_EVERY = 60
 _LATEST_EXPIRY_YEARS = 100
+_IS_LIVE = api_keys.c.revoked_at.is_(None) & or_(
+    api_keys.c.expires_at.is_(None),
+    api_keys.c.expires_at > bindparam("checked_at", callable_=clock.now, type_=Timestamp()),
+)
 _LIVE_KEYS = select(*api_keys.c["id", "digest", "name", "scope", "customer_id"]).where(
-    among(api_keys.c.digest, "digests"), makers.KEY_IS_LIVE
+    among(api_keys.c.digest, "digests"), _IS_LIVE
 )
 _CREATOR = select(audit_log.c.actor).where(
     audit_log.c.target == api_keys.c.id, unindexed(audit_log.c.action == "key.created")
@@ -108,10 +115,9 @@ def warning(services: Services, actor: Actor, token: str) -> str | None:
 
 def list_keys(services: Services, actor: Actor) -> list[ApiKey]:
     actor.require("administer")
+    newest_first = _KeyRow.select().order_by(api_keys.c.id.desc())
     with services.database.read() as connection:
-        return [
-            _view(row) for row in _KeyRow.all(connection, _KeyRow.select().order_by(api_keys.c.id.desc()))
-        ]
+        return [_view(row) for row in _KeyRow.all(connection, newest_first)]
 
 
 def page(services: Services, actor: Actor, query: PageQuery) -> Page[ApiKey]:
@@ -124,10 +130,9 @@ def names_by_creator(services: Services, actor: Actor) -> dict[str | None, list[
     """The keys that still work. They outlast whoever made them, who may have kept a copy."""
     actor.require("administer")
     names: dict[str | None, list[str]] = {}
+    live = _KeyRow.select().where(_IS_LIVE).order_by(api_keys.c.id)
     with services.database.read() as connection:
-        for key in _KeyRow.all(
-            connection, _KeyRow.select().where(makers.KEY_IS_LIVE).order_by(api_keys.c.id)
-        ):
+        for key in _KeyRow.all(connection, live):
             names.setdefault(key.created_by, []).append(key.name)
     return names
 
@@ -151,18 +156,35 @@ def revoke(services: Services, actor: Actor, key_id: str) -> int:
     return ended
 
 
+@cache
+def creator_is_live(creator: Column[str], configured_key: str | None) -> ColumnElement[bool]:
+    """A link or a poll token works only while its creator does, so revoking a key ends all that it created.
+
+    The column holds a key's id, a staff account's id, or a hash of DISPATCHER_API_KEY. A portal session
+    passes on its link's creator. What a command created has none. Keys have none either, since a key must be
+    able to create its successor.
+    """
+    admins = staff_accounts.alias()
+    return or_(
+        creator.is_(None),
+        *([creator == _configured_key_id(configured_key)] if configured_key else []),
+        exists().where(api_keys.c.id == creator, _IS_LIVE),
+        exists().where(admins.c.id == creator, admins.c.role == "admin"),
+    )
+
+
 class ApiKeyAuth:
-    """Nothing is cached, so a revoked key stops at once everywhere. Concurrent checks share a statement."""
+    """Keys are not cached, so a revoked one stops at once. Checks share a query, for `bench svix`."""
 
     def __init__(self, services: Services, gather: Callable[[], object] = lambda: None) -> None:
         self._services = services
         self._look_up = GroupCommit(self._read, gather=gather)
-        self._noted: TTLCache[str, bool] = TTLCache(100_000, _NOTE_USE_EVERY)
+        self._recently_used: TTLCache[str, bool] = TTLCache(100_000, _RECORD_USE_EVERY)
 
     def authenticate(self, token: str) -> Actor:
         digest, configured = tokens.digest(token), self._services.settings.api_key
         if configured and hmac.compare_digest(digest, tokens.digest(configured)):
-            return Actor("key:DISPATCHER_API_KEY", "admin", maker=makers.of_configured_key(configured))
+            return Actor("key:DISPATCHER_API_KEY", "admin", maker=_configured_key_id(configured))
         if actor := self._look_up(digest):
             return actor
         raise Unauthenticated(
@@ -175,19 +197,25 @@ class ApiKeyAuth:
             found = {
                 row.digest: Actor(f"key:{row.name}", row.scope, row.customer_id, maker=row.id) for row in rows
             }
-        if unnoted := [each for each in found if each not in self._noted]:
-            self._noted.update(dict.fromkeys(unnoted, True))
-            # Aside, so that no request waits for a write or fails with it.
-            threading.Thread(target=self._note_use, args=[unnoted], daemon=True).start()
+        if unrecorded := [each for each in found if each not in self._recently_used]:
+            self._recently_used.update(dict.fromkeys(unrecorded, True))
+            # In a thread, so that no request waits for a write or fails with it.
+            threading.Thread(target=self._record_use, args=[unrecorded], daemon=True).start()
         return [found.get(each) for each in digests]
 
-    def _note_use(self, digests: list[str]) -> None:
+    def _record_use(self, digests: list[str]) -> None:
         free = select(api_keys.c.id).where(among(api_keys.c.digest, digests))
         free = free.with_for_update(key_share=True, skip_locked=True).correlate(None)
         with suppress(Unavailable), self._services.database.write() as connection:
             connection.execute(
                 api_keys.update().where(api_keys.c.id.in_(free)), {"last_used_at": clock.now()}
             )
+
+
+@cache
+def _configured_key_id(key: str) -> str:
+    """A slow hash, since a person chose this key and it may be guessable."""
+    return hashlib.scrypt(key.encode(), salt=b"DISPATCHER_API_KEY", n=1 << 14, r=8, p=1, dklen=16).hex()
 
 
 def _record(connection: Connection, actor: Actor, action: str, key: _KeyRow, **details: object) -> None:

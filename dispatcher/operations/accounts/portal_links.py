@@ -1,4 +1,4 @@
-"""Expiring links into one customer's portal. A visit lasts as long as the link that opened it."""
+"""Expiring links into one customer's portal. A portal session lasts as long as the link that opened it."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -16,16 +16,16 @@ from dispatcher.db.tables import api_keys
 from dispatcher.engine import audit, customers
 from dispatcher.engine.access import SYSTEM, Actor, find
 from dispatcher.engine.services import Services
-from dispatcher.operations.accounts import makers
+from dispatcher.operations.accounts import keys
 from dispatcher.views import PortalLink
 
 PREFIX = "dpl"
 # An ended link is remembered for this long, so that its page can say when it ended.
-REMEMBERED_FOR = timedelta(days=1)
+_REMEMBERED_FOR = timedelta(days=1)
 _FORGET_AT_ONCE = 100
 
 
-class Visit(NamedTuple):
+class PortalSession(NamedTuple):
     """What a link's token opens. `return_hint` finds the link's `return_url`, and grants nothing."""
 
     visitor: Actor
@@ -41,7 +41,7 @@ class Visit(NamedTuple):
 def create(
     services: Services, actor: Actor, customer_id: str, new: NewPortalLink, session: str | None = None
 ) -> PortalLink:
-    """Not for a customer's key: a link names any visitor that it likes."""
+    """A customer's key cannot create one, since a link can give its user any name in the audit log."""
     documents.convert({"customer": customer_id}, ForCustomer)
     _require_links_of(actor, customer_id)
     token, wanted_end = tokens.new(PREFIX), clock.after(new.expires_in)
@@ -50,7 +50,7 @@ def create(
     link |= {name: value for name, value in optional.items() if value}
     forgotten = (
         select(portal_links.c.digest)
-        .where(portal_links.c.expires_at < clock.now() - REMEMBERED_FOR)
+        .where(portal_links.c.expires_at < clock.now() - _REMEMBERED_FOR)
         .limit(_FORGET_AT_ONCE)
         .with_for_update(skip_locked=True)
         .correlate(None)
@@ -63,9 +63,9 @@ def create(
         row = {"digest": tokens.digest(token), "customer_id": customer_id, "maker": actor.maker, **link}
         connection.execute(portal_links.insert(), row)
         audit.record(connection, actor, "portal_link.created", customer=customer_id, after=link)
-    look = f"&theme={new.theme}" * (new.theme != "auto") + "&hide_header=true" * new.hide_header
+    appearance = f"&theme={new.theme}" * (new.theme != "auto") + "&hide_header=true" * new.hide_header
     return PortalLink(
-        url=f"{services.settings.public_url}/portal/open?token={token}{look}", expires_at=expires_at
+        url=f"{services.settings.public_url}/portal/open?token={token}{appearance}", expires_at=expires_at
     )
 
 
@@ -122,9 +122,9 @@ def authenticate(services: Services, token: str) -> Actor:
     return look_up(services, token).admit()
 
 
-def look_up(services: Services, token: str) -> Visit:
-    maker_is_live = makers.is_live(portal_links.c.maker, services.settings.api_key).label("maker_is_live")
-    its = select(portal_links, maker_is_live).where(portal_links.c.digest == tokens.digest(token))
+def look_up(services: Services, token: str) -> PortalSession:
+    has_creator = keys.creator_is_live(portal_links.c.maker, services.settings.api_key).label("has_creator")
+    its = select(portal_links, has_creator).where(portal_links.c.digest == tokens.digest(token))
     with services.database.read() as connection:
         link = connection.execute(its).first()
     if link is None:
@@ -136,12 +136,12 @@ def look_up(services: Services, token: str) -> Visit:
         tuple(link.feature_flags or ()),
         maker=link.maker,
     )
-    is_over = link.expires_at <= clock.now() or not link.maker_is_live
-    return Visit(visitor, link.return_url and _hint(link.return_url), is_over)
+    is_over = link.expires_at <= clock.now() or not link.has_creator
+    return PortalSession(visitor, link.return_url and _hint(link.return_url), is_over)
 
 
 def return_url(services: Services, customer_id: str, hint: str) -> str | None:
-    """For a browser without a visit. Without the hint, anyone could ask for any customer's."""
+    """For a browser without a session. Without the hint, anyone could ask for any customer's."""
     if not customer_id.isprintable():
         return None
     theirs = select(portal_links.c.return_url).where(portal_links.c.customer_id == customer_id).distinct()

@@ -15,7 +15,7 @@ from dispatcher.db.sign_in_tables import staff_accounts, staff_links
 from dispatcher.engine import audit
 from dispatcher.engine.access import Actor
 from dispatcher.engine.services import Services
-from dispatcher.operations.accounts import makers, passwords, staff, staff_sessions
+from dispatcher.operations.accounts import keys, passwords, staff, staff_sessions
 from dispatcher.operations.accounts.staff import AccountRow
 from dispatcher.operations.accounts.staff_sessions import Browser
 
@@ -104,9 +104,8 @@ def refusal() -> Unauthenticated:
 def _live(settings: Settings, connection: Connection, token: str) -> Link | None:
     its = select(*staff_accounts.c["id", "email", "role"], staff_links.c.purpose).join(staff_links)
     is_live = staff_links.c.digest == tokens.digest(token), staff_links.c.expires_at > clock.now()
-    row = connection.execute(
-        its.where(*is_live, makers.is_live(staff_links.c.maker, settings.api_key))
-    ).first()
+    has_creator = keys.creator_is_live(staff_links.c.maker, settings.api_key)
+    row = connection.execute(its.where(*is_live, has_creator)).first()
     return Link._make(row) if row else None
 
 

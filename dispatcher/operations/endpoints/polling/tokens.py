@@ -12,7 +12,7 @@ from dispatcher.db.tables import endpoints
 from dispatcher.engine import audit
 from dispatcher.engine.access import Actor, find, visible
 from dispatcher.engine.services import Services
-from dispatcher.operations.accounts import makers
+from dispatcher.operations.accounts import keys
 from dispatcher.operations.endpoints.endpoints import require_unchanged
 from dispatcher.views import PollToken
 
@@ -57,7 +57,7 @@ def _holders(services: Services, connection: Connection, given: list[str]) -> li
     digests = list(map(tokens.digest, given))
     found = {
         row.poll_digest: Actor(f"poller:{row.id}", "poller", row.customer_id, endpoint=row.id)
-        for row in connection.execute(_HOLDERS.where(_maker_is_live(services)), {"digests": digests})
+        for row in connection.execute(_HOLDERS.where(_creator_is_live(services)), {"digests": digests})
     }
     return list(map(found.get, digests))
 
@@ -65,8 +65,8 @@ def _holders(services: Services, connection: Connection, given: list[str]) -> li
 def exists(services: Services, actor: Actor, endpoint_id: str) -> bool:
     its = select(endpoints.c.poll_digest).where(visible(actor, endpoints), endpoints.c.id == endpoint_id)
     with services.database.read() as connection:
-        return connection.scalar(its.where(_maker_is_live(services))) is not None
+        return connection.scalar(its.where(_creator_is_live(services))) is not None
 
 
-def _maker_is_live(services: Services) -> ColumnElement[bool]:
-    return makers.is_live(endpoints.c.poll_maker, services.settings.api_key)
+def _creator_is_live(services: Services) -> ColumnElement[bool]:
+    return keys.creator_is_live(endpoints.c.poll_maker, services.settings.api_key)
