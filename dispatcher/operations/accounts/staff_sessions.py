@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, and_, func, select
+from sqlalchemy import ColumnElement, Connection, and_, select
 
 from dispatcher.common import clock, tokens
 from dispatcher.common.errors import Forbidden, Invalid, Overloaded, Throttled, Unauthenticated
@@ -19,7 +19,6 @@ from dispatcher.operations.accounts import passwords, staff
 from dispatcher.operations.accounts.staff import Account, AccountRow
 
 SESSION_LENGTH = timedelta(hours=12)
-_METHOD = func.coalesce(staff_sessions.c.method, "password")
 _FAILED = "staff.sign_in_failed"
 
 Method = Literal["password", "sso", "link"]
@@ -105,7 +104,7 @@ def sign_out(services: Services, token: str) -> None:
 
 def own_account(services: Services, token: str) -> tuple[Account, list[Session]]:
     columns = staff_sessions.c
-    live = select(_METHOD, columns.ip, columns.expires_at, _has(token)).where(_is_live(services.settings))
+    live = select(*columns["method", "ip", "expires_at"], _has(token)).where(_is_live(services.settings))
     with services.database.read() as connection:
         account = _require_holder(services.settings, connection, token)
         theirs = live.where(columns.account_id == account.id).order_by(columns.expires_at.desc())
@@ -173,7 +172,7 @@ def _has(token: str) -> ColumnElement[bool]:
 def _is_live(settings: Settings) -> ColumnElement[bool]:
     """Turning a way in off ends the sessions that came by it."""
     methods = ["link", *["password"] * settings.staff_passwords, *["sso"] * bool(settings.oidc_issuer)]
-    return and_(staff_sessions.c.expires_at > clock.now(), _METHOD.in_(methods))
+    return and_(staff_sessions.c.expires_at > clock.now(), staff_sessions.c.method.in_(methods))
 
 
 def _holder(settings: Settings, connection: Connection, token: str) -> AccountRow | None:
