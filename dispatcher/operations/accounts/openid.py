@@ -34,7 +34,7 @@ class Identity(NamedTuple):
     has_too_many_groups: bool
 
 
-class _Trusting(HTTPAdapter):
+class _AdapterWithContext(HTTPAdapter):
     def __init__(self, context: ssl.SSLContext) -> None:
         self._context = context
         super().__init__()
@@ -48,7 +48,7 @@ class _Session(OAuth2Session):
     def __init__(self, *, ca_bundle: str | None, **options: Any) -> None:
         super().__init__(default_timeout=_TIMEOUT_SECONDS, **options)
         if ca_bundle:
-            self.mount("https://", _Trusting(trust.for_own_servers(ca_bundle)))
+            self.mount("https://", _AdapterWithContext(trust.for_own_servers(ca_bundle)))
 
 
 class _Provider(base_client.OAuth2Mixin[Response], base_client.OpenIDMixin, base_client.BaseApp[Response]):
@@ -75,7 +75,7 @@ def identify(settings: Settings, code: str, nonce: str, verifier: str) -> Identi
         )
         signed = provider.parse_id_token(token, nonce, leeway=_CLOCKS_DIFFER_BY)
         if signed is None:
-            raise refusal("sent no ID token", "invalid_token")
+            raise rejection("sent no ID token", "invalid_token")
         sources = [signed]
         is_whole = name in signed and "email" in signed and {"email_verified", "xms_edov"} & signed.keys()
         if not is_whole and provider.server_metadata.get("userinfo_endpoint"):
@@ -86,21 +86,21 @@ def identify(settings: Settings, code: str, nonce: str, verifier: str) -> Identi
 
     subject, email, groups = signed["sub"], claim("email"), claim(name) or []
     if not (isinstance(subject, str) and subject.isprintable() and 0 < len(subject) <= 255):
-        raise refusal("sent an ID token without a usable subject", "invalid_token")
+        raise rejection("sent an ID token without a usable subject", "invalid_token")
     return Identity(
         subject,
         str(email or claim("preferred_username") or ""),
-        bool(email) and any(each.get("email") == email and _vouches(each) for each in sources),
+        bool(email) and any(each.get("email") == email and _says_verified(each) for each in sources),
         frozenset(map(str, groups if isinstance(groups, list) else [groups])),
         not groups and name in (signed.get("_claim_names") or ()),
     )
 
 
-def refusal(what: str, code: str) -> Unauthenticated:
+def rejection(what: str, code: str = "provider_error") -> Unauthenticated:
     return Unauthenticated(f"The identity provider {storable(what, 400).removesuffix('.')}.", code=code)
 
 
-def _vouches(claims: dict[str, Any]) -> bool:
+def _says_verified(claims: dict[str, Any]) -> bool:
     """Entra ID has a claim of its own for this, and some providers write booleans as strings."""
     return str(claims.get("email_verified", claims.get("xms_edov"))).lower() in ("true", "1")
 
@@ -111,7 +111,7 @@ def _callback(settings: Settings) -> str:
 
 @contextmanager
 def _provider(settings: Settings) -> Iterator[_Provider]:
-    """Discovers it, and words whatever goes wrong with it. No sentence quotes a token."""
+    """Runs discovery, and turns any failure into a message that quotes no token."""
     provider = _Provider(
         base_client.FrameworkIntegration("staff"),
         client_id=settings.oidc_client_id,
@@ -125,24 +125,20 @@ def _provider(settings: Settings) -> Iterator[_Provider]:
             provider.client_kwargs["token_endpoint_auth_method"] = "client_secret_post"
         yield provider
     except base_client.MismatchingIssuerError:
-        raise refusal("names another issuer than DISPATCHER_OIDC_ISSUER", "provider_error") from None
+        raise rejection("names another issuer than DISPATCHER_OIDC_ISSUER") from None
     except (base_client.InvalidIDTokenError, JoseError) as error:
-        raise refusal(f"sent an ID token that is not valid ({_said(error)})", "invalid_token") from None
+        raise rejection(f"sent an ID token that is not valid ({_reason(error)})", "invalid_token") from None
     except AuthlibBaseError as error:
-        raise refusal(f"refused ({_said(error)})", "provider_refused") from None
+        raise rejection(f"refused ({_reason(error)})", "provider_refused") from None
     except SSLError:
-        raise refusal(
-            "has a TLS certificate that is not trusted; see DISPATCHER_CA_BUNDLE", "provider_error"
-        ) from None
+        raise rejection("has a TLS certificate that is not trusted; see DISPATCHER_CA_BUNDLE") from None
     except HTTPError as error:
-        raise refusal(
-            f"answered {error.response.status_code} at {error.response.url}", "provider_error"
-        ) from None
+        raise rejection(f"answered {error.response.status_code} at {error.response.url}") from None
     except (JSONDecodeError, ValueError, TypeError, KeyError, AttributeError, RuntimeError):
-        raise refusal("gave an answer that is not OpenID Connect", "provider_error") from None
+        raise rejection("gave an answer that is not OpenID Connect") from None
     except RequestException:
-        raise refusal("cannot be reached. Try again shortly", "provider_error") from None
+        raise rejection("cannot be reached. Try again shortly") from None
 
 
-def _said(error: AuthlibBaseError | JoseError) -> str:
+def _reason(error: AuthlibBaseError | JoseError) -> str:
     return ": ".join(str(each) for each in (error.error, error.description) if each)

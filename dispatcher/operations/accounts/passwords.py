@@ -24,14 +24,14 @@ def hashed(password: str, repeated: str | None = None) -> str:
         raise Invalid(f"needs {SHORTEST} or more characters.", field="password")
     if repeated is not None and repeated.strip() != password.strip():
         raise Invalid("was not typed the same way twice.", field="password")
-    return _apart(lambda: generate_password_hash(password.strip()))
+    return _in_thread(lambda: generate_password_hash(password.strip()))
 
 
 def matches(password: str, password_hash: str | None) -> bool:
-    return _apart(lambda: check_password_hash(password_hash or _decoy(), password.strip()))
+    return _in_thread(lambda: check_password_hash(password_hash or _decoy(), password.strip()))
 
 
-def _apart(hashing: Callable[[], T]) -> T:
+def _in_thread(hashing: Callable[[], T]) -> T:
     """One at a time and in a real thread, so the process serves others meanwhile."""
     if not _turn.acquire(timeout=_WAIT_FOR_TURN):
         raise Overloaded("Too many passwords are waiting to be checked. Try again shortly.")

@@ -1,6 +1,6 @@
 """Signing staff in through the identity provider, and the accounts that follow from it.
 
-A sign-in that is under way is sealed into its `state`, so any process can finish it, and tabs do not
+A sign-in that is under way is encrypted into its `state`, so any process can finish it, and tabs do not
 disturb each other. It names the browser that began it, by a `guest` token from a cookie.
 """
 
@@ -8,7 +8,7 @@ import hmac
 import secrets
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, NamedTuple, cast, get_args
+from typing import NamedTuple, cast, get_args
 
 import msgspec
 from sqlalchemy import Connection
@@ -50,18 +50,20 @@ def begin(services: Services, guest: str, destination: str) -> str:
     return openid.authorization_url(services.settings, state, flow.nonce, flow.verifier)
 
 
-def finish(services: Services, guest: str, answer: Mapping[str, str], browser: Browser) -> tuple[str, str]:
-    """The session's token, and the destination. `answer` is the callback's query."""
+def finish(services: Services, guest: str, query: Mapping[str, str], browser: Browser) -> tuple[str, str]:
+    """The session's token, and the destination. `query` is the callback's."""
     email = None
     try:
-        flow = _flow(services, guest, answer.get("state", ""))
-        if "error" in answer or not answer.get("code"):
-            said = answer.get("error_description") or answer.get("error") or "it gave no reason"
-            raise openid.refusal(f"did not sign you in: {said}", "provider_refused")
-        identity = openid.identify(services.settings, answer["code"], flow.nonce, flow.verifier)
+        flow = _flow(services, guest, query.get("state", ""))
+        if "error" in query or not query.get("code"):
+            reason = query.get("error_description") or query.get("error") or "it gave no reason"
+            raise openid.rejection(f"did not sign you in: {reason}", "provider_refused")
+        identity = openid.identify(services.settings, query["code"], flow.nonce, flow.verifier)
         email = _address(identity)
         new = NewAccount(email=email, role=_role(services, identity))
-        return services.database.transact(partial(_admit, services, identity, new, browser)), flow.destination
+        return services.database.transact(
+            partial(_start_session, services, identity, new, browser)
+        ), flow.destination
     except (Unauthenticated, Forbidden) as problem:
         log.warning("sign_in_failed", code=problem.code)
         staff_sessions.record_failure(services, browser, "sso", problem.code, email)
@@ -97,11 +99,9 @@ def _role(services: Services, identity: Identity) -> StaffRole:
         return cast(StaffRole, max(given, key=get_args(StaffRole).index))
     with services.database.write() as connection:
         if account := _known(settings, connection, identity):
-            staff.shut_out(connection, account)
+            staff.end_sessions(connection, account)
             if account.role == "admin":  # Their invitations and poll tokens end with that role.
-                staff.update(connection, account, role="viewer")
-                roles: dict[str, Any] = {"before": {"role": "admin"}, "after": {"role": "viewer"}}
-                audit.record(connection, SYSTEM, "staff.updated", target=account.email, **roles)
+                staff.change(connection, SYSTEM, account, role="viewer")
     if identity.has_too_many_groups:
         sent = "The identity provider sent none, since you have too many. An admin can make it send only ours"
     elif identity.groups:
@@ -123,7 +123,7 @@ def _known(settings: Settings, connection: Connection, identity: Identity) -> Ac
     return staff.locked(connection, issuer=settings.oidc_issuer or "", subject=identity.subject)
 
 
-def _admit(
+def _start_session(
     services: Services, identity: Identity, new: NewAccount, browser: Browser, connection: Connection
 ) -> str:
     settings = services.settings
@@ -131,20 +131,16 @@ def _admit(
     if account := staff.insert(connection, new, **theirs):
         after = {"role": new.role, "email_verified": identity.is_verified, **theirs}
         audit.record(connection, SYSTEM, "staff.added", target=new.email, after=after)
-        return staff_sessions.start(services, connection, account, "sso", browser)
-    account = _known(settings, connection, identity) or _adopt(settings, connection, identity, new.email)
-    wanted = {"role": new.role, **theirs}
-    if identity.is_verified and not staff.locked(connection, email=new.email):
-        wanted["email"] = new.email
-    if changed := {name: value for name, value in wanted.items() if getattr(account, name) != value}:
-        before = {name: getattr(account, name) for name in changed}
-        account = staff.update(connection, account, **changed)
-        audit.record(connection, SYSTEM, "staff.updated", target=account.email, before=before, after=changed)
+    else:
+        account = _known(settings, connection, identity) or _adopt(settings, connection, identity, new.email)
+        if identity.is_verified and not staff.locked(connection, email=new.email):
+            theirs["email"] = new.email
+        account = staff.change(connection, SYSTEM, account, role=new.role, **theirs)
     return staff_sessions.start(services, connection, account, "sso", browser)
 
 
 def _adopt(settings: Settings, connection: Connection, identity: Identity, email: str) -> AccountRow:
-    """The account with their address. Its password goes, or leaving the groups would not shut them out."""
+    """The account with their address. Its password is removed, or it would outlast their groups."""
     account = staff.find(connection, email)
     if not identity.is_verified:
         raise Forbidden(
@@ -152,11 +148,11 @@ def _adopt(settings: Settings, connection: Connection, identity: Identity, email
             " yours. Verify it there, or ask an admin to remove that account.",
             code="unverified_address",
         )
-    if account.way_in(settings) == "sso":
+    if account.sign_in_method(settings) == "sso":
         raise Forbidden(
             f"The account {email} belongs to another user of the identity provider."
             " Ask an admin to remove it.",
             code="address_taken",
         )
-    staff.shut_out(connection, account)
+    staff.end_sessions(connection, account)
     return staff.update(connection, account, password_hash="")

@@ -32,17 +32,15 @@ SIGN_IN_THROTTLE = Throttle(
     sign_in_tries, timedelta(minutes=15), {("email", "address"): 5, ("email",): 50, ("address",): 50}
 )
 
-Way = Literal["sso", "password"]
-
 
 class Account(Struct, kw_only=True):
-    """`signs_in_by` is None for one that has no way in, as before it accepts its invitation."""
+    """`signs_in_by` is None for an account that cannot sign in, as before it accepts its invitation."""
 
     email: str
     role: StaffRole
     created_at: datetime
     signed_in_at: datetime | None
-    signs_in_by: Way | None
+    signs_in_by: Literal["sso", "password"] | None
 
 
 class AccountRow(Record, frozen=True):
@@ -57,13 +55,13 @@ class AccountRow(Record, frozen=True):
     created_at: datetime
     signed_in_at: datetime | None
 
-    def way_in(self, settings: Settings) -> Way | None:
+    def sign_in_method(self, settings: Settings) -> Literal["sso", "password"] | None:
         if self.subject and self.issuer == settings.oidc_issuer:
             return "sso"
         return "password" if self.password_hash and settings.staff_passwords else None
 
     def view(self, settings: Settings) -> Account:
-        return self.to(Account, signs_in_by=self.way_in(settings))
+        return self.to(Account, signs_in_by=self.sign_in_method(settings))
 
     def as_actor(self) -> Actor:
         return Actor(f"staff:{self.email}", self.role, maker=self.id)
@@ -124,12 +122,10 @@ def set_role(services: Services, actor: Actor, email: str, role: str, seen: str 
         if account.role == wanted.role:
             return
         require_role_unchanged(account, seen)
-        if actor.staff_email and account.way_in(services.settings) == "sso":
+        if actor.staff_email and account.sign_in_method(services.settings) == "sso":
             raise Conflict(f"The role of {account.email} comes from their groups. Change those instead.")
         _require_another_admin(services.settings, actor, account, admins)
-        update(connection, account, role=wanted.role)
-        before, after = {"role": account.role}, {"role": wanted.role}
-        audit.record(connection, actor, "staff.updated", target=account.email, before=before, after=after)
+        change(connection, actor, account, role=wanted.role)
 
 
 def set_password(services: Services, actor: Actor, email: str, password: str) -> None:
@@ -154,10 +150,10 @@ def why_must_stay(own_email: str | None, accounts: Sequence[Account]) -> str | N
 
     Only a password is sure to work. The identity provider may have dropped anyone since their last sign-in.
     """
-    ways = {each.signs_in_by for each in accounts if each.role == "admin" and each.email != own_email}
-    if "password" in ways:
+    methods = {each.signs_in_by for each in accounts if each.role == "admin" and each.email != own_email}
+    if "password" in methods:
         return None
-    if "sso" in ways:
+    if "sso" in methods:
         return (
             "You may be the last admin who can sign in, since single sign-on can refuse the others."
             " Ask one of them to make this change."
@@ -185,6 +181,15 @@ def update(connection: Connection, account: AccountRow, **values: Any) -> Accoun
     return AccountRow.one(connection, changing.returning(*AccountRow.columns()))
 
 
+def change(connection: Connection, actor: Actor, account: AccountRow, **wanted: str) -> AccountRow:
+    """An `update` that the audit log shows."""
+    if changed := {name: value for name, value in wanted.items() if getattr(account, name) != value}:
+        before = {name: getattr(account, name) for name in changed}
+        account = update(connection, account, **changed)
+        audit.record(connection, actor, "staff.updated", target=account.email, before=before, after=changed)
+    return account
+
+
 def locked(connection: Connection, **columns: str) -> AccountRow | None:
     having = (staff_accounts.c[name] == value for name, value in columns.items())
     return AccountRow.first(connection, AccountRow.select().where(*having).with_for_update())
@@ -198,19 +203,19 @@ def find(connection: Connection, email: str) -> AccountRow:
 
 
 def replace_password(
-    connection: Connection, actor: Actor, account: AccountRow, password_hash: str, but: str = ""
+    connection: Connection, actor: Actor, account: AccountRow, password_hash: str, except_token: str = ""
 ) -> None:
-    """Also shuts the account out, `but` for one session, and forgives its failed sign-ins."""
+    """Also ends the account's sessions, and resets the throttle on its failed sign-ins."""
     update(connection, account, password_hash=password_hash)
-    shut_out(connection, account, but)
+    end_sessions(connection, account, except_token)
     SIGN_IN_THROTTLE.forgive(connection, email=tokens.digest(account.email))
     audit.record(connection, actor, "staff.password_changed", target=account.email)
 
 
-def shut_out(connection: Connection, account: AccountRow, but: str = "") -> int:
-    """Ends its links, and its sessions `but` the one with that token. Returns how many sessions."""
+def end_sessions(connection: Connection, account: AccountRow, except_token: str = "") -> int:
+    """Also ends the account's invitation and sign-in links. Returns how many sessions ended."""
     connection.execute(staff_links.delete().where(staff_links.c.account_id == account.id))
-    others = staff_sessions.c.account_id == account.id, staff_sessions.c.digest != tokens.digest(but)
+    others = staff_sessions.c.account_id == account.id, staff_sessions.c.digest != tokens.digest(except_token)
     return connection.execute(staff_sessions.delete().where(*others)).rowcount
 
 
@@ -221,7 +226,7 @@ def _reads_as(stored: str, address: str) -> bool:
 
 
 def _lock_admins(connection: Connection) -> list[AccountRow]:
-    """All of them and in one order, so that two who remove each other at once take turns."""
+    """Locks every admin in a fixed order, so that two admins cannot remove each other at once."""
     admins = AccountRow.select().where(staff_accounts.c.role == "admin").order_by(staff_accounts.c.id)
     return AccountRow.all(connection, admins.with_for_update())
 

@@ -21,7 +21,7 @@ from dispatcher.operations.accounts.staff_sessions import Browser
 
 PREFIX = "dsl"
 Purpose = Literal["invitation", "sign_in"]
-_LASTS: dict[Purpose, timedelta] = {"invitation": timedelta(days=7), "sign_in": timedelta(minutes=15)}
+_LIFETIMES: dict[Purpose, timedelta] = {"invitation": timedelta(days=7), "sign_in": timedelta(minutes=15)}
 
 
 class Link(NamedTuple):
@@ -37,7 +37,7 @@ def invite(services: Services, actor: Actor, typed: str, role: str, token: str) 
     new = staff.checked(staff.address_of(services, typed), role)
     with services.database.write() as connection:
         account = staff.insert(connection, new) or staff.find(connection, new.email)
-        if account.role != new.role and not account.way_in(services.settings):
+        if account.role != new.role and not account.sign_in_method(services.settings):
             raise Conflict(
                 f"{new.email} is already invited as {account.role}. Change their role in the list."
             )
@@ -69,7 +69,7 @@ def url(settings: Settings, token: str) -> str:
 
 
 def look_up(services: Services, token: str) -> Link | None:
-    """It uses nothing up, since chat programs open the links that are pasted into them."""
+    """This does not use the link up, since chat programs open the links that are pasted into them."""
     with services.database.read() as connection:
         return _live(services.settings, connection, token)
 
@@ -117,7 +117,7 @@ def _invite(
         raise Conflict(
             "Passwords are turned off here. Add them to a group at your identity provider instead."
         )
-    if account.way_in(settings):
+    if account.sign_in_method(settings):
         raise Conflict(f"{account.email} already has an account.")
     if earlier := _live(settings, connection, token):
         if earlier.account_id != account.id:
@@ -130,7 +130,7 @@ def _invite(
 def _issue(connection: Connection, actor: Actor, account: AccountRow, purpose: Purpose, token: str) -> None:
     link = {"account_id": account.id, "purpose": purpose}
     connection.execute(staff_links.delete().filter_by(**link))
-    expires_at = clock.now() + _LASTS[purpose]
+    expires_at = clock.now() + _LIFETIMES[purpose]
     connection.execute(
         staff_links.insert(),
         {"digest": tokens.digest(token), "expires_at": expires_at, "maker": actor.maker, **link},

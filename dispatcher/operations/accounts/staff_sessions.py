@@ -49,7 +49,7 @@ def sign_in(services: Services, typed: str, password: str, browser: Browser) -> 
     email = staff.normal_email(typed)
     with suppress(Invalid):  # It then fails, and is throttled, like any address that has no account.
         email = staff.address_of(services, typed)
-    account = _prove(services, email, password, browser)
+    account = _check_password(services, email, password, browser)
     with services.database.write() as connection:
         if account and staff.locked(connection, id=account.id, password_hash=account.password_hash):
             staff.SIGN_IN_THROTTLE.forgive(connection, email=tokens.digest(account.email), address=browser.ip)
@@ -65,7 +65,7 @@ def start(
     actor = staff.update(connection, account, signed_in_at=now).as_actor()
     how = {"method": method, "ip": browser.shown_ip}
     audit.record(connection, actor, "staff.signed_in", target=account.email, after=how)
-    present = _holder(services.settings, connection, browser.token)
+    present = _account_of(services.settings, connection, browser.token)
     if present and present.id == account.id:
         return browser.token
     is_over = _has(browser.token) | (theirs & (staff_sessions.c.expires_at < now))
@@ -80,24 +80,24 @@ def record_failure(
 ) -> None:
     """Without an address, anyone can repeat it at no cost, so it is recorded once in a while."""
     who, how = email or browser.shown_ip, {"method": method, "ip": browser.shown_ip, "reason": reason}
-    stranger = Actor(f"anonymous:{who}", "viewer")
+    anonymous = Actor(f"anonymous:{who}", "viewer")
     if email is None and method != "password":
-        audit.record_once(services, stranger, _FAILED, who, after=how)
+        audit.record_once(services, anonymous, _FAILED, who, after=how)
     elif reason == Throttled.code:
-        audit.record_once(services, stranger, "staff.sign_in_throttled", who, after=how)
+        audit.record_once(services, anonymous, "staff.sign_in_throttled", who, after=how)
     else:
         with services.database.write() as connection:
-            audit.record(connection, stranger, _FAILED, target=who, after=how)
+            audit.record(connection, anonymous, _FAILED, target=who, after=how)
 
 
 def authenticate(services: Services, token: str) -> Actor:
     with services.database.read() as connection:
-        return _require_holder(services.settings, connection, token).as_actor()
+        return _require_account(services.settings, connection, token).as_actor()
 
 
 def sign_out(services: Services, token: str) -> None:
     with services.database.write() as connection:
-        if account := _holder(services.settings, connection, token):
+        if account := _account_of(services.settings, connection, token):
             audit.record(connection, account.as_actor(), "staff.signed_out", target=account.email)
         connection.execute(staff_sessions.delete().where(_has(token)))
 
@@ -106,7 +106,7 @@ def own_account(services: Services, token: str) -> tuple[Account, list[Session]]
     columns = staff_sessions.c
     live = select(*columns["method", "ip", "expires_at"], _has(token)).where(_is_live(services.settings))
     with services.database.read() as connection:
-        account = _require_holder(services.settings, connection, token)
+        account = _require_account(services.settings, connection, token)
         theirs = live.where(columns.account_id == account.id).order_by(columns.expires_at.desc())
         return account.view(services.settings), [
             Session(method, ip, expires_at - SESSION_LENGTH, is_this)
@@ -116,12 +116,10 @@ def own_account(services: Services, token: str) -> tuple[Account, list[Session]]
 
 def end_others(services: Services, token: str) -> None:
     with services.database.write() as connection:
-        account = _require_holder(services.settings, connection, token)
-        if count := staff.shut_out(connection, account, but=token):
-            ended = {"count": count}
-            audit.record(
-                connection, account.as_actor(), "staff.sessions_ended", target=account.email, after=ended
-            )
+        account = _require_account(services.settings, connection, token)
+        if count := staff.end_sessions(connection, account, except_token=token):
+            actor, ended = account.as_actor(), {"count": count}
+            audit.record(connection, actor, "staff.sessions_ended", target=account.email, after=ended)
 
 
 def change_password(services: Services, browser: Browser, present: str, wanted: str, repeated: str) -> None:
@@ -129,12 +127,14 @@ def change_password(services: Services, browser: Browser, present: str, wanted: 
     require_passwords(services.settings)
     password_hash = passwords.hashed(wanted, repeated)
     with services.database.read() as connection:
-        holder = _require_holder(services.settings, connection, browser.token)
-    account = _prove(services, holder.email, present, browser)
+        signed_in = _require_account(services.settings, connection, browser.token)
+    account = _check_password(services, signed_in.email, present, browser)
     with services.database.write() as connection:
         if not (account and staff.locked(connection, id=account.id, password_hash=account.password_hash)):
             raise Invalid("is wrong.", field="present_password")
-        staff.replace_password(connection, account.as_actor(), account, password_hash, but=browser.token)
+        staff.replace_password(
+            connection, account.as_actor(), account, password_hash, except_token=browser.token
+        )
 
 
 def require_passwords(settings: Settings) -> None:
@@ -142,7 +142,7 @@ def require_passwords(settings: Settings) -> None:
         raise Forbidden("Passwords are turned off here. Use single sign-on.", code="passwords_off")
 
 
-def _prove(services: Services, email: str, password: str, browser: Browser) -> AccountRow | None:
+def _check_password(services: Services, email: str, password: str, browser: Browser) -> AccountRow | None:
     """A failure names only an address that has an account, since people type passwords there too."""
     theirs = AccountRow.select().where(staff_accounts.c.email == (email if email.isprintable() else ""))
     traits = {"email": tokens.digest(email), "address": browser.ip}
@@ -170,18 +170,18 @@ def _has(token: str) -> ColumnElement[bool]:
 
 
 def _is_live(settings: Settings) -> ColumnElement[bool]:
-    """Turning a way in off ends the sessions that came by it."""
+    """Turning a sign-in method off ends the sessions that it opened."""
     methods = ["link", *["password"] * settings.staff_passwords, *["sso"] * bool(settings.oidc_issuer)]
     return and_(staff_sessions.c.expires_at > clock.now(), staff_sessions.c.method.in_(methods))
 
 
-def _holder(settings: Settings, connection: Connection, token: str) -> AccountRow | None:
+def _account_of(settings: Settings, connection: Connection, token: str) -> AccountRow | None:
     return AccountRow.first(
         connection, AccountRow.select().join(staff_sessions).where(_has(token), _is_live(settings))
     )
 
 
-def _require_holder(settings: Settings, connection: Connection, token: str) -> AccountRow:
-    if account := _holder(settings, connection, token):
+def _require_account(settings: Settings, connection: Connection, token: str) -> AccountRow:
+    if account := _account_of(settings, connection, token):
         return account
     raise Unauthenticated("Your session has ended.", code="signed_out")
