@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
-from functools import cached_property, lru_cache
+from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -208,7 +208,6 @@ class Merged:
         return self.reader.merged(self.each("items"))
 
 
-@lru_cache(maxsize=1000)
 def _matches(pattern: str, name: str) -> bool:
     """By the validator's own regular expressions, which differ from Python's."""
     try:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from decimal import Decimal
-from functools import lru_cache, reduce
+from functools import reduce
 from operator import getitem
 from typing import Any
 
@@ -58,9 +58,6 @@ _SIZES = {
 # Where a schema is `false`, by the keyword that holds it.
 _NOTHING_ALLOWED = {"additionalProperties": "must have no fields", "propertyNames": "must have no fields"}
 
-# One message may look into a large schema once for each of its forms.
-_parsed = lru_cache(maxsize=1)(parse_exactly)
-
 
 def broken_rule(error: ValidationError, schema: bytes, depth: int = 0) -> str:
     """Continues "it", as in "must be at most 10". `schema` is the one that has the rule."""
@@ -100,7 +97,7 @@ def broken_rule(error: ValidationError, schema: bytes, depth: int = 0) -> str:
         case Kind.AnyOf(forms) | Kind.OneOfNotValid(forms):
             return _any_form(error, forms, schema, depth)
         case Kind.OneOfMultipleValid(forms):
-            fitting = [number for number, faults in enumerate(forms, 1) if not faults]
+            fitting = [number for number, errors in enumerate(forms, 1) if not errors]
             return f"must fit only one of the allowed forms, but fits forms {_listed(fitting)}"
         case Kind.Not(ruled_out):
             return _not(ruled_out)
@@ -120,17 +117,17 @@ def path(root: str, steps: Iterable[str | int]) -> str:
 
 
 def _any_form(error: ValidationError, forms: list[list[ValidationError]], schema: bytes, depth: int) -> str:
-    """Names the first fault under each form, since mending any one of them may be enough."""
+    """Names the first error under each form, since fixing any one of them may be enough."""
     if depth > 1:
         return "must fit one of the forms that the schema allows"
-    faults: dict[tuple[str, str], None] = {}
+    errors: dict[tuple[str, str], None] = {}
     for first, *_ in filter(None, forms[:_MOST_FORMS]):
         inside = path("", first.instance_path[len(error.instance_path) :]).removeprefix(".")
-        faults[inside, broken_rule(first, schema, depth + 1)] = None
+        errors[inside, broken_rule(first, schema, depth + 1)] = None
     others = [f"fit another of the {len(forms)} allowed forms"] * (len(forms) > _MOST_FORMS)
-    if all(not inside and rule.startswith("must ") for inside, rule in faults):
-        return "must " + ", or ".join([*(rule.removeprefix("must ") for _, rule in faults), *others])
-    choices = [f"`{inside}` {rule}" if inside else f"it {rule}" for inside, rule in faults]
+    if all(not inside and rule.startswith("must ") for inside, rule in errors):
+        return "must " + ", or ".join([*(rule.removeprefix("must ") for _, rule in errors), *others])
+    choices = [f"`{inside}` {rule}" if inside else f"it {rule}" for inside, rule in errors]
     choices += [f"it may {each}" for each in others]
     return f"fits none of the allowed forms: {'; or '.join(choices)}"
 
@@ -165,7 +162,7 @@ def _holder(error: ValidationError, schema: bytes) -> dict[Any, Any]:
     """The part of the schema that has the broken keyword. Below an `$id` it may not be found."""
     *steps, keyword = error.schema_path
     try:
-        found = reduce(getitem, steps, _parsed(schema))
+        found = reduce(getitem, steps, parse_exactly(schema))
         rule = found[keyword]
     except (LookupError, TypeError):
         return {}
