@@ -123,24 +123,15 @@ def put(services: Services, actor: Actor, name: str, change: EventTypeChange) ->
 
 
 def revise(
-    services: Services,
-    actor: Actor,
-    name: str,
-    revised: Callable[[EventType | None], EventTypeChange],
-    *,
-    checked: EventTypeChange | None = None,
+    services: Services, actor: Actor, name: str, revised: Callable[[EventType | None], EventTypeChange]
 ) -> EventType:
-    """`revised` gets the present entry, if there is one, and returns what replaces it.
-
-    `checked` has passed `stored` already, which spares compiling a large schema again under the lock.
-    """
+    """`revised` gets the present entry, if there is one, and returns what replaces it."""
     actor.require("administer")
     its = event_types.c.name == _checked(name)
 
     def work(connection: Connection) -> EventType:
         row = _TypeRow.first(connection, _TypeRow.select().where(its).with_for_update())
-        change = revised(_view(row) if row else None)
-        values = _columns(change) if change == checked else stored(name, change)
+        values = checked_columns(name, revised(_view(row) if row else None))
         if row and all(getattr(row, field) == value for field, value in values.items()):
             return _view(row)
         if values["successor"] not in (None, row and row.successor):
@@ -162,9 +153,9 @@ def revise(
     return services.database.transact(work)
 
 
-def stored(name: str, change: EventTypeChange) -> dict[str, Any]:
-    """Its columns, once it has passed the checks."""
-    values = _columns(change)
+def checked_columns(name: str, change: EventTypeChange) -> dict[str, Any]:
+    values = asdict(change) | {field: _document(getattr(change, field), field) for field in _DOCUMENTS}
+    values["feature_flags"] = change.feature_flags or None
     if values["versions"] and not values["versions"].startswith(b"{"):
         raise Invalid("must be an object, with a schema for each version.", field="versions")
     if change.successor and not change.deprecated:
@@ -176,11 +167,6 @@ def stored(name: str, change: EventTypeChange) -> dict[str, Any]:
         if values["example"] and change.enforced:
             schemas.check(values["schema"], documents.parse_exactly(values["example"]), name, "example")
     return values
-
-
-def _columns(change: EventTypeChange) -> dict[str, Any]:
-    values = asdict(change) | {field: _document(getattr(change, field), field) for field in _DOCUMENTS}
-    return values | {"feature_flags": change.feature_flags or None}
 
 
 def delete(services: Services, actor: Actor, name: str) -> None:

@@ -29,7 +29,7 @@ def check(services: Services, actor: Actor, types: dict[str, Stated]) -> dict[st
             current = catalog.get(services, actor, name)
         entries[name] = entry = _merged(stated, current)
         try:
-            catalog.stored(name, entry)
+            catalog.checked_columns(name, entry)
             if entry.successor and entry.successor not in (*types, current and current.successor):
                 with services.database.read() as connection:
                     catalog.require_listed(connection, actor, entry.successor, "x-successor")
@@ -41,17 +41,14 @@ def check(services: Services, actor: Actor, types: dict[str, Stated]) -> dict[st
     return entries
 
 
-def save(
-    services: Services, actor: Actor, types: dict[str, Stated], checked: dict[str, EventTypeChange]
-) -> None:
-    """`checked` comes from `check`, so a fault in one type changes none. An edit made since then is kept."""
+def save(services: Services, actor: Actor, types: dict[str, Stated]) -> None:
+    """Call `check` first, so that an error in one type changes none. An edit made in between is kept."""
     for name, stated in paced(types.items()):
-        merged = partial(_merged, replace(stated, successor=None))
-        catalog.revise(services, actor, name, merged, checked=checked[name])
+        catalog.revise(services, actor, name, partial(_merged, replace(stated, successor=None)))
     # By now, each successor is in the catalog.
     for name, stated in paced(types.items()):
         if stated.successor:
-            catalog.revise(services, actor, name, partial(_merged, stated), checked=checked[name])
+            catalog.revise(services, actor, name, partial(_merged, stated))
 
 
 def _merged(stated: Stated, current: EventType | None) -> EventTypeChange:

@@ -71,7 +71,7 @@ class TypeCopier:
             return _changed(current, wanted, merge) if current else wanted
 
         if self._dry_run:
-            catalog.stored(new.name, revised(self._current(new.name)))
+            catalog.checked_columns(new.name, revised(self._current(new.name)))
         else:
             catalog.revise(self._services, self._actor, new.name, revised)
         if is_foreign:
