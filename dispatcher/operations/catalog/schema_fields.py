@@ -57,7 +57,7 @@ def listing(schema: bytes) -> Listing:
             if len(found) == _MOST_FIELDS or characters > _MOST_CHARACTERS:
                 raise TooLarge
             found.append(field)
-        return Listing(found, reader.has_given_up)
+        return Listing(found, reader.is_cut)
     return Listing(found, True)
 
 
@@ -68,7 +68,7 @@ def _fields(schema: Merged, path: str, above: tuple[object, ...], where: list[Ru
     if not identity or identity in above:
         return
     if len(above) > DEEPEST:
-        schema.reader.has_given_up = True
+        schema.reader.is_cut = True
         return
     above = (*above, identity)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import jsonschema_rs
 
-from dispatcher.operations.catalog.schema_references import Resolver
+from dispatcher.operations.catalog.schemas import Resolver
 
 Node = dict[str, Any]
 
@@ -42,7 +42,7 @@ class Reader:
         self.root = root
         dialect = str(root.get("$schema")) if isinstance(root, dict) else ""
         self.draft = next((number for name, number in _DRAFTS.items() if name in dialect), 2020)
-        self.has_given_up = False
+        self.is_cut = False
         self._steps = 0
         self._keywords: dict[int, Node] = {}
 
@@ -54,7 +54,7 @@ class Reader:
         """What its `$ref` and `allOf` lead to, and then itself."""
         self.spend(1)
         if depth > DEEPEST:
-            self.has_given_up = True
+            self.is_cut = True
         elif node is False:
             yield {"enum": []}
         elif isinstance(node, dict):
@@ -101,7 +101,7 @@ class Merged:
         self.reader, self.parts, self._choices = reader, parts, choices
 
     def each(self, keyword: str) -> list[Any]:
-        """What the parts say, with a schema's own word after those that it refers to."""
+        """What the parts say, with a schema's own value after those of the schemas that it refers to."""
         return [part[keyword] for part in self.parts if keyword in part]
 
     def numbers(self, keyword: str) -> list[Decimal]:
@@ -114,7 +114,7 @@ class Merged:
         Where there are too many ways, only what they share is left.
         """
         if prod(sorted(map(len, self._choices))[:-1]) > _MOST_COMBINATIONS:
-            self.reader.has_given_up = True
+            self.reader.is_cut = True
             return Merged(self.reader, self.parts, []).forms
         return list(self._forms(0))
 
@@ -122,7 +122,7 @@ class Merged:
         if self.types == []:
             return
         if depth > DEEPEST:
-            self.reader.has_given_up = True
+            self.reader.is_cut = True
         elif not self._choices:
             yield self
         else:

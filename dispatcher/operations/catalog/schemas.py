@@ -1,9 +1,10 @@
-"""JSON Schema checks. A schema never fetches anything, and a fault never quotes the value."""
+"""JSON Schemas: checking data against one, and following its references. Nothing is ever fetched."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urldefrag, urljoin
 
 import jsonschema_rs
 
@@ -17,6 +18,8 @@ BY_NAME = (*DEFINITIONS, "properties", "patternProperties", "dependentSchemas", 
 _LITERAL = ("const", "enum", "default", "examples", "example")
 _LONGEST_RULE = 1000
 _NO_SCHEMA = b"{}"
+# For a schema without an `$id`. urljoin resolves only against schemes that it knows.
+_BASE = "file:///"
 
 
 def compiled(schema: bytes) -> jsonschema_rs.Validator:
@@ -34,7 +37,7 @@ def compiled(schema: bytes) -> jsonschema_rs.Validator:
         raise Invalid(detail, code="invalid_schema", field=path("schema", error.instance_path)) from None
 
 
-# Only schemas that check something are kept, since a large one takes megabytes.
+# Or every emit would compile its type's schema. Only enforced ones are cached, since one may take megabytes.
 _validator = lru_cache(maxsize=1000)(compiled)
 
 
@@ -72,3 +75,59 @@ def pointer(*steps: str) -> str:
 
 def pointer_steps(reference: str) -> list[str]:
     return [each.replace("~1", "/").replace("~0", "~") for each in unquote(reference).split("/")[1:]]
+
+
+def find(root: Any, reference: str) -> Any:
+    """What a reference such as `#/a/0` points at, or None."""
+    if reference.partition("/")[0] != "#":
+        return None
+    for step in pointer_steps(reference):
+        if isinstance(root, list) and step.isdecimal() and len(step) < 10 and int(step) < len(root):
+            root = root[int(step)]
+        else:
+            root = root.get(step) if isinstance(root, dict) else None
+    return root
+
+
+class Resolver:
+    """Follows `$id` and `$anchor` as well as pointers. `spend` is told of work that nesting multiplies.
+
+    jsonschema_rs has a resolver, but it returns copies whose properties have lost their order.
+    """
+
+    def __init__(self, root: Any, id_keyword: str, spend: Callable[[int], None]) -> None:
+        self._named: dict[tuple[str, str], Any] = {(_BASE, ""): root}
+        self._root_base = _BASE
+        self._inner_bases: dict[int, str] = {}
+        for node in subschemas(root):  # A parent comes before its children.
+            anchors = [node.get("$anchor"), node.get("$dynamicAnchor")]
+            if isinstance(node.get(id_keyword), str):
+                # Before 2019-09, an anchor was written as an id of the form `#name`.
+                base, anchor = self._absolute(node, node[id_keyword])
+                anchors.append(anchor)
+                if node is root:
+                    self._root_base = base
+                elif base != self._base_of(node):
+                    inner = dict.fromkeys(map(id, subschemas(node)), base)
+                    spend(len(inner))
+                    self._inner_bases |= inner
+            for name in ("", *anchors):
+                if isinstance(name, str):
+                    self._named.setdefault((self._base_of(node), name), node)
+
+    def target(self, node: dict[str, Any]) -> Any:
+        """What its `$ref` refers to, or None."""
+        base, fragment = self._absolute(node, node["$ref"])
+        if fragment.startswith("/"):
+            return find(self._named.get((base, "")), f"#{fragment}")
+        return self._named.get((base, unquote(fragment)))
+
+    def _base_of(self, node: dict[str, Any]) -> str:
+        return self._inner_bases.get(id(node), self._root_base)
+
+    def _absolute(self, node: dict[str, Any], reference: str) -> tuple[str, str]:
+        """The address and the fragment."""
+        address, _, fragment = reference.partition("#")
+        with suppress(ValueError):
+            address = urldefrag(urljoin(self._base_of(node), address)).url
+        return address, fragment

@@ -84,13 +84,13 @@ class _Yaml:
         starts = (each for each in self._events if isinstance(each, yaml.DocumentStartEvent))
         value = self._value(next(self._events)) if next(starts, None) else None
         if another := next(starts, None):
-            raise _fault(another, "a second document starts")
+            raise _invalid_at(another, "a second document starts")
         return value
 
     def _value(self, event: Any, is_key: bool = False) -> Any:
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
-                raise _fault(event, f"the alias *{event.anchor} has no finished anchor before it")
+                raise _invalid_at(event, f"the alias *{event.anchor} has no finished anchor before it")
             anchored = self._anchors[event.anchor]
             self._count(anchored.values, anchored.characters)
             return anchored.value
@@ -100,7 +100,7 @@ class _Yaml:
             # OpenAPI says that keys are strings, whatever they look like.
             value = event.value if is_key else self._scalar(event)
         elif event.tag not in (None, "!", _TAG + "seq", _TAG + "map"):
-            raise _fault(event, f"JSON has nothing like {event.tag}")
+            raise _invalid_at(event, f"JSON has nothing like {event.tag}")
         elif isinstance(event, yaml.SequenceStartEvent):
             value = [self._value(each) for each in self._inside()]
         else:
@@ -120,16 +120,16 @@ class _Yaml:
         for event in self._inside():
             key, value = self._value(event, is_key=True), self._value(next(self._events))
             if not isinstance(key, str):
-                raise _fault(event, "a key is not a string")
+                raise _invalid_at(event, "a key is not a string")
             if key in own:
-                raise _fault(event, f"the key `{key[:100]}` is repeated")
+                raise _invalid_at(event, f"the key `{key[:100]}` is repeated")
             if key != "<<" or getattr(event, "style", None):
                 own[key] = value
                 continue
             # Merging is not in YAML 1.2, but documents rely on it, and as a plain key it would lose fields.
             for source in value if isinstance(value, list) else [value]:
                 if not isinstance(source, dict):
-                    raise _fault(event, "`<<` is not given a mapping")
+                    raise _invalid_at(event, "`<<` is not given a mapping")
                 merged.update({name: each for name, each in source.items() if name not in merged})
         return merged | own if merged else own
 
@@ -139,13 +139,13 @@ class _Yaml:
             return text
         tag = self._loader.resolve(yaml.ScalarNode, text, (True, False) if event.tag else event.implicit)
         if event.tag not in (None, tag) and (event.tag, tag) != (_TAG + "float", _TAG + "int"):
-            raise _fault(event, f"`{text[:100]}` cannot be read as {event.tag}")
+            raise _invalid_at(event, f"`{text[:100]}` cannot be read as {event.tag}")
         if tag == _TAG + "str":
             return text
         if tag != _TAG + "float":
             return self._loader.yaml_constructors[tag](self._loader, yaml.ScalarNode(tag, text))
         if text[-1].isalpha():
-            raise _fault(event, f"JSON has no number `{text}`")
+            raise _invalid_at(event, f"JSON has no number `{text}`")
         return Decimal(text)
 
     def _count(self, values: int, characters: int) -> None:
@@ -155,5 +155,5 @@ class _Yaml:
             raise TooLarge(_TOO_LARGE)
 
 
-def _fault(event: Any, what: str) -> Invalid:
+def _invalid_at(event: Any, what: str) -> Invalid:
     return Invalid(f"cannot be read at line {event.start_mark.line + 1}: {what}.")

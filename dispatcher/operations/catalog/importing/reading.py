@@ -11,9 +11,7 @@ from dispatcher.contract.fields import EventType, FeatureFlags, Line, Markdown, 
 from dispatcher.contract.inputs import EventTypeName
 from dispatcher.operations.catalog import schemas
 from dispatcher.operations.catalog.importing import parsing
-from dispatcher.operations.catalog.importing.bundling import Bundler
-from dispatcher.operations.catalog.importing.references import Document
-from dispatcher.operations.catalog.schema_references import find
+from dispatcher.operations.catalog.importing.bundling import Bundler, Document
 
 _MAX_TYPES = 5000
 _METHODS = ("post", "put", "patch", "get", "delete")
@@ -185,7 +183,7 @@ def _examples(document: Document, media: _Media) -> list[Any]:
 def _is_empty(document: Document, schema: Any) -> bool:
     """As is the one that our export gives to a type that has none."""
     if isinstance(schema, dict) and schema.keys() == {"$ref"}:
-        schema = find(document.root, str(schema["$ref"]))
+        schema = schemas.find(document.root, str(schema["$ref"]))
     return bool(schema == {})
 
 
