@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, select
 
 from dispatcher.common import clock, tokens
 from dispatcher.common.errors import Conflict
@@ -32,33 +32,27 @@ def create(
 ) -> PollToken:
     """It ends the one before. Giving the present `token` again changes nothing."""
     token = token or tokens.new(PREFIX)
+    digest = tokens.digest(token)
     with services.database.write() as connection:
         row = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT, lock=True)
         actor.require("secrets")
         require_polled(row.kind)
-        if _holders(services, connection, [token]) == [None]:
+        if not connection.scalar(_HOLDERS.where(_creator_is_live(services)), {"digests": [digest]}):
             require_unchanged(row, seen)
-            values = {
-                "poll_digest": tokens.digest(token),
-                "poll_maker": actor.maker,
-                "updated_at": clock.now(),
-            }
+            values = {"poll_digest": digest, "poll_maker": actor.maker, "updated_at": clock.now()}
             connection.execute(endpoints.update().where(endpoints.c.id == row.id), values)
             audit.record_endpoint(connection, actor, "poll_token.created", row)
     return PollToken(token)
 
 
 def holders(services: Services, given: list[str]) -> list[Actor | None]:
-    with services.database.read() as connection:
-        return _holders(services, connection, given)
-
-
-def _holders(services: Services, connection: Connection, given: list[str]) -> list[Actor | None]:
+    """Who each token authenticates."""
     digests = list(map(tokens.digest, given))
-    found = {
-        row.poll_digest: Actor(f"poller:{row.id}", "poller", row.customer_id, endpoint=row.id)
-        for row in connection.execute(_HOLDERS.where(_creator_is_live(services)), {"digests": digests})
-    }
+    with services.database.read() as connection:
+        found = {
+            row.poll_digest: Actor(f"poller:{row.id}", "poller", row.customer_id, endpoint=row.id)
+            for row in connection.execute(_HOLDERS.where(_creator_is_live(services)), {"digests": digests})
+        }
     return list(map(found.get, digests))
 
 

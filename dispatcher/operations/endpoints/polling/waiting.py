@@ -9,7 +9,7 @@ from datetime import datetime
 from functools import partial
 
 from redis import RedisError
-from sqlalchemy import and_, bindparam, case, or_, select
+from sqlalchemy import and_, bindparam, case, select
 
 from dispatcher.common import clock, logs
 from dispatcher.common.errors import NotFound, Overloaded, Throttled, Unauthenticated, Unavailable
@@ -30,12 +30,13 @@ from dispatcher.serving import server, shutdown
 from dispatcher.views import Messages
 
 _MOST_OF_A_CUSTOMER = 250
+_STOPPED = ("disabled", "deleted")
 _SWEEP_SECONDS, _SWEEP_SECONDS_WITHOUT_REDIS = 2.0, 0.25
-# Then it subscribes afresh, since a connection can die without a word.
+# The subscription is renewed this often, since a connection can die silently.
 _LISTENING_SECONDS = 60
-_NOTE_ASKING_EVERY = 1.9
-# Long waits end on a common beat. Idle consumers then come again together, and share their queries.
-_LONG_SECONDS, _BEAT_SECONDS = 10, 2.5
+_RECORD_POLLS_EVERY = 1.9
+# Long waits end at the same moments, so that idle consumers return together and share their queries.
+_LONG_SECONDS, _ALIGN_SECONDS = 10, 2.5
 
 _now = bindparam("now", type_=Timestamp())
 _any_due = select(deliveries.c.id).where(schedule.IS_AVAILABLE).correlate(endpoints).limit(1)
@@ -51,7 +52,7 @@ _HAS_MESSAGE = and_(
 )
 
 
-class _Glance(Record, frozen=True):
+class _EndpointState(Record, frozen=True):
     table = endpoints
     computed = {"has_message": _HAS_MESSAGE}
 
@@ -61,36 +62,32 @@ class _Glance(Record, frozen=True):
     has_message: bool
 
 
-_GLANCE = _Glance.select().where(among(endpoints.c.id, "endpoints"), EXISTING_ENDPOINT)
-_WITH_NEWS = select(endpoints.c.id).where(
-    among(endpoints.c.id, "endpoints"), or_(endpoints.c.status.in_(["disabled", "deleted"]), _HAS_MESSAGE)
-)
-# Not a row that is locked: it is being polled this very moment, and will be noted again.
+_STATES = _EndpointState.select().where(among(endpoints.c.id, "endpoints"))
+# A locked row is skipped: it is being polled right now, and that poll is recorded later.
 _unlocked = (
     select(endpoints.c.id)
     .where(among(endpoints.c.id, "endpoints"))
     .with_for_update(key_share=True, skip_locked=True)
 )
-_NOTE_ASKING = endpoints.update().where(endpoints.c.id.in_(_unlocked.correlate(None))).values(polled_at=_now)
+_RECORD_POLLS = endpoints.update().where(endpoints.c.id.in_(_unlocked.correlate(None))).values(polled_at=_now)
 
 
 class Polls:
-    """One for each web process. Its two threads start with the first poll."""
+    """One for each web process. Concurrent polls share their queries, for `bench polls`."""
 
     def __init__(self, services: Services, gather: Callable[[], object]) -> None:
         self._services = services
-        self._holder_of = GroupCommit(partial(tokens.holders, services), gather=gather)
-        self._glance_at = GroupCommit(self._glance, gather=gather)
+        self._actor_of = GroupCommit(partial(tokens.holders, services), gather=gather)
+        self._state_of = GroupCommit(self._read_states, gather=gather)
         self._lock = threading.Lock()
         # By endpoint, the longest waiting first.
-        self._bells: dict[str, dict[threading.Event, None]] = {}
+        self._wakeups: dict[str, dict[threading.Event, None]] = {}
         self._counts: Counter[str] = Counter()
-        self._waiting = 0
-        self._asked: set[str] = set()
+        self._polled: set[str] = set()
         self._is_started = self._is_listening = False
 
     def authenticate(self, token: str) -> Actor:
-        if actor := self._holder_of(token):
+        if actor := self._actor_of(token):
             return actor
         raise Unauthenticated(
             "This poll token is unknown or has been replaced, its endpoint was deleted, or the API key or"
@@ -101,24 +98,21 @@ class Polls:
         """After a wait, `is_awaited` says whether the caller is still there, or raises for a dead key."""
         reader, end = for_polling(actor, endpoint_id), time.monotonic() + wanted.wait
         if wanted.wait >= _LONG_SECONDS:
-            end -= end % _BEAT_SECONDS
+            end -= end % _ALIGN_SECONDS
         customer = actor.customer if actor.endpoint else self._owner(reader, endpoint_id)
-        with self._in_line(endpoint_id, customer or "") as bell:
+        with self._waiting_at(endpoint_id, customer or "") as wakeup:
             while True:
-                bell.clear()
-                pause = self._pause_before_message(endpoint_id)
+                wakeup.clear()
+                pause = self._seconds_until_message(endpoint_id)
                 if pause == 0 and (found := messages.hand_out(self._services, actor, endpoint_id, wanted)):
-                    bell.set()  # There may be more, for the next in line.
+                    wakeup.set()  # There may be more, for the next poll.
                     return Messages(found)
                 left = end - time.monotonic()
                 is_paced = bool(pause and pause < left)
-                if (
-                    shutdown.stopping.is_set()
-                    or left <= 0
-                    or not (bell.wait(pause if is_paced else left) or is_paced)
-                ):
+                if shutdown.stopping.is_set() or left <= 0:
                     return Messages([])
-                if not is_awaited():
+                is_woken = wakeup.wait(pause if is_paced else left)
+                if not (is_woken or is_paced) or not is_awaited():
                     return Messages([])
 
     def _owner(self, reader: Actor, endpoint_id: str) -> str:
@@ -127,94 +121,88 @@ class Polls:
         tokens.require_polled(endpoint.kind)
         return endpoint.customer_id
 
-    def _pause_before_message(self, endpoint_id: str) -> float | None:
-        """None if there is no message. It takes no lock, and most looks end here."""
-        seen, now = self._glance_at(endpoint_id), clock.now()
-        if seen is None:
+    def _seconds_until_message(self, endpoint_id: str) -> float | None:
+        """None if there is no message. It takes no lock, so an idle poll is cheap."""
+        state, now = self._state_of(endpoint_id), clock.now()
+        if state is None or state.status == "deleted":
             raise NotFound("There is no such endpoint.")
-        messages.refuse_if_stopped(seen.status)
-        return max(((seen.paced_until or now) - now).total_seconds(), 0) if seen.has_message else None
+        messages.refuse_if_stopped(state.status)
+        return max(((state.paced_until or now) - now).total_seconds(), 0) if state.has_message else None
 
-    def _glance(self, endpoint_ids: list[str]) -> list[_Glance | None]:
+    def _read_states(self, endpoint_ids: list[str]) -> list[_EndpointState | None]:
         with self._services.database.read() as connection:
-            found = _Glance.all(connection, _GLANCE, {"endpoints": endpoint_ids, "now": clock.now()})
+            found = _EndpointState.all(connection, _STATES, {"endpoints": endpoint_ids, "now": clock.now()})
         return list(map({each.id: each for each in found}.get, endpoint_ids))
 
     @contextmanager
-    def _in_line(self, endpoint_id: str, customer: str) -> Iterator[threading.Event]:
-        bell = threading.Event()
+    def _waiting_at(self, endpoint_id: str, customer: str) -> Iterator[threading.Event]:
+        wakeup = threading.Event()
         with self._lock:
             if self._counts[customer] >= _MOST_OF_A_CUSTOMER:
                 raise Throttled(
                     f"{_MOST_OF_A_CUSTOMER} polls of this customer are waiting already. Use fewer consumers."
                 )
-            if self._waiting >= server.MOST_LONG_POLLS:
+            if self._counts.total() >= server.MOST_LONG_POLLS:
                 raise Overloaded("Too many polls are waiting. Try again shortly.")
-            self._bells.setdefault(endpoint_id, {})[bell] = None
+            self._wakeups.setdefault(endpoint_id, {})[wakeup] = None
             self._counts[customer] += 1
-            self._waiting += 1
-            self._asked.add(endpoint_id)
-            starts, self._is_started = not self._is_started, True
-        for loop in (self._listen, self._sweep) if starts else ():
+            self._polled.add(endpoint_id)
+            is_first_poll, self._is_started = not self._is_started, True
+        for loop in (self._listen, self._sweep) if is_first_poll else ():
             threading.Thread(target=loop, daemon=True).start()
         try:
-            yield bell
+            yield wakeup
         finally:
             with self._lock:
-                del self._bells[endpoint_id][bell]
-                if not self._bells[endpoint_id]:
-                    del self._bells[endpoint_id]
+                del self._wakeups[endpoint_id][wakeup]
+                if not self._wakeups[endpoint_id]:
+                    del self._wakeups[endpoint_id]
                 self._counts[customer] -= 1
                 if not self._counts[customer]:
                     del self._counts[customer]
-                self._waiting -= 1
-                self._asked.add(endpoint_id)
-            if bell.is_set():
-                self._ring([endpoint_id])
+                self._polled.add(endpoint_id)
+            if wakeup.is_set():
+                self._wake([endpoint_id])
 
-    def _ring(self, endpoint_ids: list[str], *, for_all: bool = False) -> None:
-        """For the first in each line, who passes it on. Or all would queue for the endpoint's lock."""
+    def _wake(self, endpoint_ids: list[str], *, for_all: bool = False) -> None:
+        """Only each endpoint's oldest poll, which wakes the next. Or all would queue for its row lock."""
         with self._lock:
-            for line in filter(None, map(self._bells.get, endpoint_ids)):
-                for bell in line if for_all else [next(iter(line))]:
-                    bell.set()
+            for waiting in filter(None, map(self._wakeups.get, endpoint_ids)):
+                for wakeup in waiting if for_all else [next(iter(waiting))]:
+                    wakeup.set()
 
     def _listen(self) -> None:
         while True:
             try:
                 for endpoint_ids in self._services.queues.hear_of_polled(_LISTENING_SECONDS):
                     self._is_listening = True
-                    self._ring(endpoint_ids)
+                    self._wake(endpoint_ids)
             except RedisError:
                 self._is_listening = False
                 time.sleep(1)
 
     def _sweep(self) -> None:
-        noted_at = 0.0
+        recorded_at = 0.0
         while True:
             time.sleep(_SWEEP_SECONDS if self._is_listening else _SWEEP_SECONDS_WITHOUT_REDIS)
             try:
                 with suppress(Unavailable):
-                    self._ring_for_news(list(self._bells))
-                    if self._asked and time.monotonic() - noted_at > _NOTE_ASKING_EVERY:
-                        noted_at = time.monotonic()
-                        self._note_asking()
+                    self._wake_ready(list(self._wakeups))
+                    if self._polled and time.monotonic() - recorded_at > _RECORD_POLLS_EVERY:
+                        recorded_at = time.monotonic()
+                        self._record_polls()
             except Exception as error:
                 log.error("request_fault", route="poll", **logs.fault(error))
 
-    def _ring_for_news(self, watched: list[str]) -> None:
-        def look(endpoint_ids: list[str]) -> list[str | None]:
-            with self._services.database.read() as connection:
-                found = set(connection.scalars(_WITH_NEWS, {"endpoints": endpoint_ids, "now": clock.now()}))
-            return [each if each in found else None for each in endpoint_ids]
-
+    def _wake_ready(self, watched: list[str]) -> None:
         if shutdown.stopping.is_set():
-            self._ring(watched, for_all=True)
+            self._wake(watched, for_all=True)
         elif watched:
-            self._ring(list(filter(None, successes(isolating(look, watched), watched, "endpoint_id"))))
+            states = filter(None, successes(isolating(self._read_states, watched), watched, "endpoint_id"))
+            self._wake([each.id for each in states if each.has_message or each.status in _STOPPED])
 
-    def _note_asking(self) -> None:
+    def _record_polls(self) -> None:
         with self._lock:
-            asked, self._asked = self._asked, set()
+            polled, self._polled = self._polled, set()
         with self._services.database.write_once() as connection:
-            connection.execute(_NOTE_ASKING, {"endpoints": asked, "now": clock.now()})
+            connection.execute(_RECORD_POLLS, {"endpoints": polled, "now": clock.now()})
