@@ -1,6 +1,6 @@
 """What has taken effect already, and is still being finished by the workers."""
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import func, select
 
 from dispatcher.db import tables
 from dispatcher.db.tables import deliveries, endpoints
@@ -18,6 +18,7 @@ def list_cleanups(services: Services, actor: Actor) -> list[Cleanup]:
     stopped = schedule.WITH_WORK.add_columns(endpoints.c.customer_id, waiting.label("waiting")).where(
         visible(actor, endpoints), endpoints.c.status.in_(["disabled", "deleted"])
     )
+    erasing = select(tables.erasures).order_by(tables.erasures.c.at)
     with services.database.read() as connection:
         found = [
             Cleanup(
@@ -28,14 +29,8 @@ def list_cleanups(services: Services, actor: Actor) -> list[Cleanup]:
             )
             for row in connection.execute(stopped)
         ]
-        return found + (_erasures(connection) if actor.can("audit") else [])
-
-
-def _erasures(connection: Connection) -> list[Cleanup]:
-    found = []
-    for customer_id, at in connection.execute(select(tables.erasures).order_by(tables.erasures.c.at)).all():
-        left = connection.execute(
-            erasures.events_of(customer_id, at).with_only_columns(func.count())
-        ).scalar_one()
-        found.append(Cleanup(kind="erasing", customer=customer_id, endpoint=None, remaining=left))
+        for customer_id, at in connection.execute(erasing).all() if actor.can("audit") else ():
+            counting = erasures.events_of(customer_id, at).with_only_columns(func.count())
+            left = connection.execute(counting).scalar_one()
+            found.append(Cleanup(kind="erasing", customer=customer_id, endpoint=None, remaining=left))
     return found

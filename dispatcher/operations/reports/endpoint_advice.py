@@ -1,4 +1,4 @@
-"""Settings that are allowed, but are more often a slip than meant."""
+"""Warnings about an endpoint's settings that are allowed, but are usually mistakes."""
 
 from collections.abc import Iterator
 from itertools import islice

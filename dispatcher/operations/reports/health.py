@@ -29,9 +29,9 @@ from dispatcher.views import Health
 
 _LATEST = 50
 _FEWEST_FAILURES = 3
-_LATELY_SECONDS = 86400
+_RECENT_SECONDS = 86400
 _BEHIND_SECONDS = 60
-# This bounds the cost of a page about many customers, who take turns for these places.
+# Bounds the cost of a page about many customers. Their endpoints are chosen round-robin.
 _MOST_MEASURED = 200
 
 
@@ -66,16 +66,16 @@ class _Endpoint(Record, frozen=True):
     due_at: datetime | None
 
     @property
-    def has_failed_lately(self) -> bool:
-        if self.kind == POLL and self.due_at:  # A consumer fails by silence, which sets no time.
+    def has_failed_recently(self) -> bool:
+        if self.kind == POLL and self.due_at:  # A consumer that stops polling records no failure.
             return True
-        return (self.last_failed_at or clock.EPOCH) > clock.after(-_LATELY_SECONDS)
+        return (self.last_failed_at or clock.EPOCH) > clock.after(-_RECENT_SECONDS)
 
     @property
     def needs_measuring(self) -> bool:
         if self.status != "active":
             return self.status == "paused" and self.due_at is not None
-        return not self.failing_since and (self.has_failed_lately or bool(_delay(self, COUNT_UP_TO)))
+        return not self.failing_since and (self.has_failed_recently or bool(_delay(self, COUNT_UP_TO)))
 
     @property
     def remedy(self) -> str:
@@ -137,7 +137,7 @@ def _may_be_unhealthy() -> ColumnElement[bool]:
     return or_(
         endpoints.c.status != "active",
         endpoints.c.failing_since.is_not(None),
-        endpoints.c.last_failed_at > clock.after(-_LATELY_SECONDS),
+        endpoints.c.last_failed_at > clock.after(-_RECENT_SECONDS),
         endpoints.c.id.in_(select(with_work)),
     )
 
@@ -190,7 +190,7 @@ def _measured(endpoint: _Endpoint, measure: _Measure) -> Health:
         )
     elif measure.stuck >= _FEWEST_FAILURES:
         summary = f"{_waiting(measure.stuck)} after failing more than once."
-    if summary and endpoint.has_failed_lately:
+    if summary and endpoint.has_failed_recently:
         summary += f" {causes.describe(endpoint.last_cause)}" * bool(endpoint.last_cause)
         next_step = f"{endpoint.remedy} Then recover what it missed."
         state: HealthState = "failing" if measure.unsuccessful == measure.latest else "partly_failing"
@@ -207,8 +207,8 @@ def _delay(endpoint: _Endpoint, waiting: int) -> tuple[str, str] | None:
     """Why it is behind if that many are waiting, and what to do."""
     if endpoint.due_at is None:
         return None
-    patience = _BEHIND_SECONDS + (endpoint.batch["max_wait"] if endpoint.batch else 0)
-    is_late = endpoint.due_at < clock.after(-patience)
+    allowed = _BEHIND_SECONDS + (endpoint.batch["max_wait"] if endpoint.batch else 0)
+    is_late = endpoint.due_at < clock.after(-allowed)
     if is_late and endpoint.kind == POLL:
         return "to be fetched, the oldest for over a minute", "Start its consumer, or add more."
     if endpoint.rate_limit and (is_late or waiting / endpoint.rate_limit > _BEHIND_SECONDS):

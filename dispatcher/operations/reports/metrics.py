@@ -9,18 +9,16 @@ from sqlalchemy import func, select
 from dispatcher.common import clock, ids
 from dispatcher.common.errors import SHED
 from dispatcher.db.maintenance_tables import letters
+from dispatcher.db.rows import IS_SENT_TO
+from dispatcher.db.tables import deliveries, endpoints
 from dispatcher.engine.access import SYSTEM, Actor
 from dispatcher.engine.services import Services
-from dispatcher.operations.reports import stats
-from dispatcher.views import Status
+from dispatcher.operations.deliveries.deliveries import has_status
+from dispatcher.operations.reports import backlogs, stats
 
 
 def render(services: Services, actor: Actor) -> bytes:
     actor.require("measure")
-    status = stats.status(services, SYSTEM)
-    awaiting_poll = 0
-    if sent := stats.without_polled(services):  # A consumer that is away is no outage of ours.
-        awaiting_poll, status.backlog = status.backlog.count - sent.count, sent
     for result in ("accepted", "duplicate", "rejected"):
         services.metrics.count("dispatcher_events", 0, result=result)
     for outcome in ("succeeded", "retry", "failed"):
@@ -31,22 +29,22 @@ def render(services: Services, actor: Actor) -> bytes:
         services.metrics.count(name, 0)
     # A full disk still answers reads, and stops the counters that would show it. So each scrape writes.
     services.metrics.count("dispatcher_scrapes")
-    gauges = _gauges(status, max(awaiting_poll, 0), is_writable=services.metrics.flush())
-    return services.metrics.render([*gauges, *_letters(services)])
+    return services.metrics.render(list(_gauges(services, is_writable=services.metrics.flush())))
 
 
-def _letters(services: Services) -> Iterator[GaugeMetricFamily]:
-    count, oldest = 0, None
-    if services.settings.smtp_url:
-        with services.database.read() as connection:
-            count, oldest = connection.execute(select(func.count(), func.min(letters.c.id))).one()
-    yield GaugeMetricFamily("dispatcher_letters", "Letters that the mail server has not taken.", value=count)
-    age = _age(ids.created_at(oldest) if oldest else None)
-    yield GaugeMetricFamily("dispatcher_letter_age_seconds", "Age of the oldest such letter.", value=age)
-
-
-def _gauges(status: Status, awaiting_poll: int, is_writable: bool) -> Iterator[GaugeMetricFamily]:
+def _gauges(services: Services, is_writable: bool) -> Iterator[GaugeMetricFamily]:
+    status = stats.status(services, SYSTEM)
     backlog, dead = status.backlog, status.dead_letters
+    polled = select(endpoints.c.id).where(~IS_SENT_TO).correlate(None)
+    with services.database.read() as connection:
+        if connection.scalar(polled.limit(1)):  # A consumer that is away is not an outage of ours.
+            is_sent = deliveries.c.endpoint_id.not_in(polled)
+            backlog = backlogs.measure(connection, has_status("pending"), is_sent)
+        emails, oldest_email = 0, None
+        if services.settings.smtp_url:
+            emails, oldest_email = connection.execute(select(func.count(), func.min(letters.c.id))).one()
+    awaiting_poll = max(status.backlog.count - backlog.count, 0)
+    email_age = _age(oldest_email and ids.created_at(oldest_email))
     for name, text, value in (
         ("backlog", "Pending deliveries, except those of polling endpoints.", backlog.count),
         ("awaiting_poll", "Pending deliveries of polling endpoints.", awaiting_poll),
@@ -60,12 +58,14 @@ def _gauges(status: Status, awaiting_poll: int, is_writable: bool) -> Iterator[G
         ("redis_writable", "Whether Redis takes writes.", status.redis_fault is None),
         ("redis_full", "Whether Redis has reached its maxmemory.", status.redis_fault == "full"),
         ("sending_paused", "Whether all sending is paused.", status.sending_paused_at is not None),
+        ("letters", "Letters that the mail server has not taken.", emails),
+        ("letter_age_seconds", "Age of the oldest such letter.", email_age),
     ):
         yield GaugeMetricFamily(f"dispatcher_{name}", text, value=value)
-    endpoints = GaugeMetricFamily("dispatcher_endpoints", "Endpoints, by status.", labels=["status"])
+    by_status = GaugeMetricFamily("dispatcher_endpoints", "Endpoints, by status.", labels=["status"])
     for name, count in status.endpoints.items():
-        endpoints.add_metric([name], count)
-    yield endpoints
+        by_status.add_metric([name], count)
+    yield by_status
 
 
 def _age(moment: datetime | None) -> float:

@@ -32,7 +32,7 @@ class Overview(Struct, kw_only=True):
     waiting: int
     oldest_waiting: backlogs.Waiting | None
     troubled: dict[str, list[health.Checked]]
-    # Customers whose endpoints may be in trouble, beyond those that are measured at once.
+    # Customers whose endpoints may be unhealthy, but were too many to measure.
     unchecked: int
     dead_letters: list[DeadLetters]
 

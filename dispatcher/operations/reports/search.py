@@ -111,7 +111,7 @@ def _named_events(connection: Connection, actor: Actor, typed: Typed) -> list[Ev
 def _referring_events(
     connection: Connection, actor: Actor, typed: Typed
 ) -> tuple[lookups.References, list[EventHead]]:
-    """The references take turns, so that one with many events hides no other."""
+    """The references' events are interleaved, so that one with many events hides no other."""
     # Our own notices refer to customers and endpoints, and would bury the ones that were asked for.
     only = [] if actor.customer else [events.c.customer_id != SYSTEM_CUSTOMER]
     references = lookups.references(connection, actor, typed, *only)

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, func, select
 
 from dispatcher.common import clock
 from dispatcher.contract.inputs import StatsQuery
-from dispatcher.db.rows import EXISTING_ENDPOINT, IS_SENT_TO, EndpointRow
+from dispatcher.db.rows import EXISTING_ENDPOINT, EndpointRow
 from dispatcher.db.tables import deliveries, endpoints, traffic
 from dispatcher.engine import sending
 from dispatcher.engine.access import Actor, find
@@ -16,7 +16,7 @@ from dispatcher.engine.traffic import ALL_ENDPOINTS, minute_of
 from dispatcher.operations.deliveries import expiry
 from dispatcher.operations.deliveries.deliveries import has_status
 from dispatcher.operations.reports import backlogs, health
-from dispatcher.views import Backlog, EndpointStats, Status, Traffic, TrafficPoint
+from dispatcher.views import EndpointStats, Status, Traffic, TrafficPoint
 
 # Minutes in a step, and steps in the period.
 _PERIODS = {"hour": (1, 60), "day": (30, 48), "week": (180, 56)}
@@ -62,7 +62,7 @@ def status(services: Services, actor: Actor) -> Status:
     by_status = select(endpoints.c.status, func.count()).where(EXISTING_ENDPOINT).group_by(endpoints.c.status)
     redis_status = services.queues.redis_status()
     with services.database.read() as connection:
-        counted = {name: count for name, count in connection.execute(by_status)}  # noqa: C416
+        counted = dict(connection.execute(by_status).all())
         return Status(
             sending_paused_at=sending.paused_at(connection),
             **redis_status._asdict(),
@@ -70,15 +70,6 @@ def status(services: Services, actor: Actor) -> Status:
             backlog=backlogs.measure(connection, has_status("pending")),
             dead_letters=backlogs.measure(connection, has_status("failed")),
         )
-
-
-def without_polled(services: Services) -> Backlog | None:
-    """The backlog that workers have to send, if some endpoints poll."""
-    polled = select(endpoints.c.id).where(~IS_SENT_TO).correlate(None)
-    with services.database.read() as connection:
-        if not connection.scalar(polled.limit(1)):
-            return None
-        return backlogs.measure(connection, has_status("pending"), deliveries.c.endpoint_id.not_in(polled))
 
 
 def _traffic(connection: Connection, endpoint_id: str, query: StatsQuery) -> Traffic:
