@@ -1,4 +1,4 @@
-"""Where a delivery stands now. The log, the verdicts and the API all read it here."""
+"""A delivery's present state. The log, the verdicts and the API all read it here."""
 
 from datetime import datetime
 from typing import Any, cast

@@ -22,14 +22,14 @@ class Health(msgspec.Struct, frozen=True, kw_only=True):
     """These are columns of the endpoint's row. The defaults describe a healthy one."""
 
     failing_since: datetime | None = None
-    # The two that outlast a success.
+    # A success resets every field but these two.
     last_failed_at: datetime | None = None
     last_cause: str | None = None
     failing_paused_seconds: float = 0
     failing_announced: bool = False
-    # The different deliveries that failed in a way that may pass, since the endpoint last coped.
+    # The distinct deliveries that failed with a transient error, since the last response of another kind.
     failed_deliveries: tuple[str, ...] = ()
-    # Failures that will not pass, since the last success.
+    # Permanent failures, such as a 4xx, since the last success.
     refusals: int = 0
     # None while the breaker is closed.
     failed_probes: int | None = None
@@ -46,10 +46,10 @@ class Observation(NamedTuple):
 
 def observe(health: Health, seen: Observation, settings: Settings, now: datetime) -> Health:
     outcome = seen.outcome
-    may_pass = outcome.result == "retry"
+    is_transient = outcome.result == "retry"
     # A success that was in flight when the endpoint asked for a wait does not cancel that wait.
     if not (health.hold_reason == "retry_after" and health.held_until and health.held_until > now):
-        if not may_pass:
+        if not is_transient:
             health = replace(health, hold_reason=None, held_until=None)
         elif health.failed_probes is not None:
             health = replace(health, hold_reason="circuit_open")
@@ -66,10 +66,10 @@ def observe(health: Health, seen: Observation, settings: Settings, now: datetime
     if health.failing_since is None or silence > max(settings.disable_after, 2 * settings.retry_cap):
         health = replace(health, failing_since=now, failing_paused_seconds=0)
     health = replace(health, last_failed_at=now, last_error=outcome.error, last_cause=outcome.error_code)
-    if may_pass:
-        health = _trip(health, seen, settings, now)
+    if is_transient:
+        health = _count_toward_breaker(health, seen, settings, now)
     else:
-        refusals = health.refusals + (outcome.result == "failed")  # It is up, if unwilling.
+        refusals = health.refusals + (outcome.result == "failed")  # The server itself is up.
         health = replace(health, failed_deliveries=(), failed_probes=None, refusals=refusals)
     if hold_for := retry_policy.hold_for(outcome, settings):
         health = _hold(health, "retry_after", now + timedelta(seconds=hold_for))
@@ -96,7 +96,7 @@ def paused_while_failing(failing_since: datetime | None, start: datetime, end: d
     return max(0, (end - max(start, failing_since)).total_seconds()) if failing_since else 0
 
 
-def _trip(health: Health, seen: Observation, settings: Settings, now: datetime) -> Health:
+def _count_toward_breaker(health: Health, seen: Observation, settings: Settings, now: datetime) -> Health:
     if health.failed_probes is None:
         failed = tuple(dict.fromkeys((*health.failed_deliveries, seen.delivery_id)))
         if len(failed) < DELIVERIES_TO_OPEN:

@@ -31,7 +31,7 @@ def about_failed_delivery(delivery: Loaded | State, cause: str | None, error: st
 
 
 def _notice(event_type: str, /, **data: Any) -> list[Draft]:
-    """Nothing about `_system`'s own endpoints and deliveries, so notices cannot feed on themselves."""
+    """Nothing about `_system`'s own endpoints and deliveries, or each notice could cause another."""
     if data["customer"] == SYSTEM_CUSTOMER:
         return []
     event = routing.new_event(SYSTEM_CUSTOMER, event_type, references=[data["customer"], data["endpoint"]])

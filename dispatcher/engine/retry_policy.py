@@ -7,8 +7,8 @@ from dispatcher.common import backoff
 from dispatcher.common.settings import Settings
 from dispatcher.destinations.outcomes import Outcome
 
-MOST_FAULTS = 5
-_LONGEST_WAIT_AFTER_FAULT = 60.0
+_MOST_INTERNAL_ERRORS = 5
+_LONGEST_WAIT_AFTER_ERROR = 60.0
 
 
 @dataclass(slots=True)
@@ -29,12 +29,12 @@ def decide(outcome: Outcome, tries: int, settings: Settings) -> Decision:
     return Decision("retry", max(wait, hold_for(outcome, settings)))
 
 
-def decide_after_faults(faults: int, settings: Settings) -> Decision:
+def decide_after_faults(errors: int, settings: Settings) -> Decision:
     """For a delivery that our own outage or error kept back. Neither uses an attempt."""
-    if faults >= MOST_FAULTS:
+    if errors >= _MOST_INTERNAL_ERRORS:
         return Decision("failed")
-    cap = min(settings.retry_cap, _LONGEST_WAIT_AFTER_FAULT)
-    return Decision("retry", backoff.delay(max(faults, 1), settings.retry_base, settings.retry_factor, cap))
+    cap = min(settings.retry_cap, _LONGEST_WAIT_AFTER_ERROR)
+    return Decision("retry", backoff.delay(max(errors, 1), settings.retry_base, settings.retry_factor, cap))
 
 
 def hold_for(outcome: Outcome, settings: Settings) -> float:

@@ -32,11 +32,11 @@ def about_endpoint(connection: Connection, event_type: str, endpoint_id: str, **
 
 
 def about_attempts(connection: Connection, settled: Sequence[Settled]) -> list[Draft]:
-    notable = [(each, turn) for each in settled if (turn := _turn(each))]
+    notable = [(each, milestone) for each in settled if (milestone := _milestone(each))]
     if not (notable and connection.scalar(_ANY_LISTENER)):
         return []
     drafts = []
-    for each, turn in notable:
+    for each, milestone in notable:
         attempt, delivery = each.attempt, each.attempt.lease.delivery
         details = {
             "msgId": delivery.event_id,
@@ -47,7 +47,7 @@ def about_attempts(connection: Connection, settled: Sequence[Settled]) -> list[D
                 "timestamp": ids.created_at(attempt.id),
             },
         }
-        drafts += _about(connection, f"message.attempt.{turn}", delivery.endpoint_id, details)
+        drafts += _about(connection, f"message.attempt.{milestone}", delivery.endpoint_id, details)
     return drafts
 
 
@@ -57,7 +57,7 @@ def about_task(connection: Connection, customer_id: str, **data: Any) -> list[Dr
     )
 
 
-def _turn(settled: Settled) -> str | None:
+def _milestone(settled: Settled) -> str | None:
     tries = settled.attempt.lease.delivery.tries + 1
     if settled.attempt.outcome.is_success:
         return "recovered" if tries > _FAILING_AFTER_TRIES else None

@@ -1,4 +1,4 @@
-"""Bounds what one customer can have a web process wait for: their code, and their servers."""
+"""Limits each customer's concurrent dry runs, in which a web process waits for their code or server."""
 
 import threading
 from collections import Counter
@@ -8,20 +8,20 @@ from contextlib import contextmanager
 from dispatcher.common.errors import Throttled
 
 _AT_ONCE = 4
-_taken: Counter[str] = Counter()
+_running: Counter[str] = Counter()
 _lock = threading.Lock()
 
 
 @contextmanager
 def taken(owner: str) -> Iterator[None]:
     with _lock:
-        if _taken[owner] >= _AT_ONCE:
+        if _running[owner] >= _AT_ONCE:
             raise Throttled("Several previews or trials of yours are running already. Try again shortly.")
-        _taken[owner] += 1
+        _running[owner] += 1
     try:
         yield
     finally:
         with _lock:
-            _taken[owner] -= 1
-            if not _taken[owner]:
-                del _taken[owner]
+            _running[owner] -= 1
+            if not _running[owner]:
+                del _running[owner]

@@ -16,7 +16,7 @@ from dispatcher.db.tables import REFERENCE_KEY, event_references, events
 from dispatcher.engine import batches
 from dispatcher.engine.access import Actor, visible
 from dispatcher.engine.services import Services
-from dispatcher.operations.events.spellings import Numbered, Typed, folded, key_start
+from dispatcher.operations.events.search_terms import Numbered, SearchTerm, folded, key_start
 
 # Of the events with one name, of the references with one number, and of the types that patterns stand for.
 MOST_MATCHES = 1000
@@ -100,13 +100,13 @@ def resolve(
     with services.database.read() as connection:
         meant = References([], [])
         if reference:
-            meant = references(connection, actor, Typed.read(reference, "reference"))
+            meant = references(connection, actor, SearchTerm.read(reference, "reference"))
         if not meant.fit_a_filter:
             raise Invalid(
                 "has a number that too many references share. Type the whole of one.", field="reference"
             )
         found = Matches(
-            _all_events(connection, actor, Typed.read(event, "event")) if event else None,
+            _all_events(connection, actor, SearchTerm.read(event, "event")) if event else None,
             meant.for_filter if reference else None,
             _stored_types(connection, types) if types else None,
         )
@@ -115,7 +115,7 @@ def resolve(
         return Resolved(found, meant)
 
 
-def event_ids(connection: Connection, actor: Actor, typed: Typed) -> list[str]:
+def event_ids(connection: Connection, actor: Actor, typed: SearchTerm) -> list[str]:
     """By id, short id, idempotency key or uid, or by the id of a batch that they went in."""
     names = typed.spellings
     lookups = [*(each.in_(names) for each in events.c["id", "idempotency_key"]), *uids(events, actor, names)]
@@ -133,14 +133,16 @@ def uids(table: Table, actor: Actor, names: list[str]) -> list[ColumnElement[boo
     return [table.c.uid.is_not(None) & starts_with(UID_KEY, f"{name} ") for name in names]
 
 
-def references(connection: Connection, actor: Actor, typed: Typed, *only: ColumnElement[bool]) -> References:
+def references(
+    connection: Connection, actor: Actor, typed: SearchTerm, *only: ColumnElement[bool]
+) -> References:
     """Those of the events that the actor sees, and that meet `only`."""
 
     def stored(start: str) -> list[str]:
         keys = distinct_values(connection, event_references, _REFERENCE_KEY, start, MOST_MATCHES)
         return [key.split(" ", 2)[2] for key in keys]
 
-    def in_sight(candidates: Iterable[str]) -> list[str]:
+    def only_visible(candidates: Iterable[str]) -> list[str]:
         if not (candidates := list(candidates)):
             return []
         each = each_of(connection, candidates)
@@ -154,7 +156,7 @@ def references(connection: Connection, actor: Actor, typed: Typed, *only: Column
     # Other customers' spellings may have filled that list.
     alike = list(dict.fromkeys(alike + typed.spellings))
     if not (wanted := typed.numbered):
-        return References(in_sight(alike), [])
+        return References(only_visible(alike), [])
     sharing = stored(f"{wanted.number} ")
     if is_cut := len(sharing) == MOST_MATCHES:
         # They may all be other customers', so the likeliest and the customer's own are looked up apart.
@@ -164,9 +166,9 @@ def references(connection: Connection, actor: Actor, typed: Typed, *only: Column
             sharing += own
     numbered = {name: parts for name in sharing if (parts := Numbered.split(name)).is_meaningful}
     meant = [name for name, parts in numbered.items() if wanted.may_mean(parts)]
-    found = in_sight(dict.fromkeys(alike + meant))
+    found = only_visible(dict.fromkeys(alike + meant))
     if is_guess := not found and wanted.is_labelled:
-        found = in_sight(numbered)
+        found = only_visible(numbered)
     same = [name for name in found if name in alike or folded(name) == folded(typed.bare)]
     return References(same, [name for name in found if name not in same], is_cut, is_guess)
 
@@ -183,7 +185,7 @@ def _own_references(connection: Connection, actor: Actor, number: str) -> tuple[
     return found[:MOST_MATCHES], has_older or len(found) > MOST_MATCHES
 
 
-def _all_events(connection: Connection, actor: Actor, typed: Typed) -> list[str]:
+def _all_events(connection: Connection, actor: Actor, typed: SearchTerm) -> list[str]:
     if len(found := event_ids(connection, actor, typed)) > MOST_MATCHES:
         raise Invalid(f"names more than {MOST_MATCHES:,} events. Choose a customer first.", field="event")
     return found

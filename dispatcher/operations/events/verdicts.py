@@ -1,4 +1,4 @@
-"""Explains an event's fate at each of its customer's endpoints, in words that can be sent to them."""
+"""Explains what happened to an event at each of its customer's endpoints, in words for that customer."""
 
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
@@ -19,27 +19,23 @@ from dispatcher.views import Verdict
 
 _COUNT_AHEAD_UP_TO = 10_000
 # A little longer than a long poll.
-_POLLED_LATELY_SECONDS = 35
+_POLLED_RECENTLY_SECONDS = 35
 _AUTOMATIC = "Nothing to do: it will be sent automatically."
 _BACKFILL = "To get it now, recover the endpoint with events that were never sent to it included."
 _ELSEWHERE = "Add an endpoint and recover it there."
-_LIFT = "To try now, recover the endpoint's waiting deliveries."
+_TRY_NOW = "To try now, recover the endpoint's waiting deliveries."
+_RESEND = "Resend it if it is wanted after all."
+_EMIT_AGAIN = "Nothing can be sent; emit it again if needed."
 _CANCELLATIONS = {
-    schedule.CANCELLED: ("on request", "Resend it if it is wanted after all."),
+    schedule.CANCELLED: ("on request", _RESEND),
     schedule.ENDPOINT_DELETED: ("because the endpoint was deleted", _ELSEWHERE),
     schedule.UNSUBSCRIBED: (
         "because the endpoint's event types, channels or filter had changed to leave it out",
-        "Resend it if it is wanted after all.",
+        _RESEND,
     ),
-    schedule.EXPIRED: (
-        "because it was still waiting when the event's retention ended",
-        "Nothing can be sent; emit it again if needed.",
-    ),
-    schedule.DISMISSED: ("when its failure was dismissed", "Resend it if it is wanted after all."),
-    schedule.PAYLOAD_ERASED: (
-        "because its payload was erased",
-        "Nothing can be sent; emit it again if needed.",
-    ),
+    schedule.EXPIRED: ("because it was still waiting when the event's retention ended", _EMIT_AGAIN),
+    schedule.DISMISSED: ("when its failure was dismissed", _RESEND),
+    schedule.PAYLOAD_ERASED: ("because its payload was erased", _EMIT_AGAIN),
 }
 
 
@@ -194,24 +190,24 @@ def _waiting(connection: Connection, delivery: ShownDelivery, endpoint: Endpoint
             summary = f"Retrying, next at {_at(delivery.due_at)}, because {_clause(delivery.last_error)}."
             last = _last_attempt(connection, delivery)
             # During a hold, a resend would wait like the rest.
-            then = f"Then wait. {_LIFT}" if delivery.is_held else "Then wait, or resend to try sooner."
+            then = f"Then wait. {_TRY_NOW}" if delivery.is_held else "Then wait, or resend to try sooner."
             return _Finding(state, summary, f"{_remedy(last and last.error_code, endpoint)} {then}")
         case "held" if delivery.hold_reason == "circuit_open":
             since = _at(endpoint.failing_since or clock.now())
             summary = f"Held: the endpoint has been failing since {since}. {schedule.ON_HOLD}"
-            return _Finding(state, summary, f"{_remedy(endpoint.last_cause, endpoint)} {_LIFT}")
+            return _Finding(state, summary, f"{_remedy(endpoint.last_cause, endpoint)} {_TRY_NOW}")
         case "held":
             summary = f"Held: the endpoint asked us to wait until {_at(delivery.held_until)}."
-            return _Finding(state, summary, f"{_AUTOMATIC} {_LIFT}")
-    return _in_line(connection, delivery, endpoint)
+            return _Finding(state, summary, f"{_AUTOMATIC} {_TRY_NOW}")
+    return _queued(connection, delivery, endpoint)
 
 
-def _in_line(connection: Connection, delivery: ShownDelivery, endpoint: EndpointRow) -> _Finding:
+def _queued(connection: Connection, delivery: ShownDelivery, endpoint: EndpointRow) -> _Finding:
     if endpoint.batch and delivery.trigger == "first" and delivery.next_attempt_at:
-        ripe_at = delivery.next_attempt_at + timedelta(seconds=endpoint.batch["max_wait"])
-        if ripe_at > clock.now():
+        send_at = delivery.next_attempt_at + timedelta(seconds=endpoint.batch["max_wait"])
+        if send_at > clock.now():
             summary = (
-                f"Waiting for a batch of {endpoint.batch['max_events']} to fill, or until {_at(ripe_at)}."
+                f"Waiting for a batch of {endpoint.batch['max_events']} to fill, or until {_at(send_at)}."
             )
             return _Finding("batching", summary, _AUTOMATIC)
     ahead = _others_ahead(connection, delivery, endpoint.ordered)
@@ -232,14 +228,11 @@ def _awaiting_poll(connection: Connection, delivery: ShownDelivery, endpoint: En
             summary = f"{tried}. It can be fetched again from {_at(delivery.next_attempt_at)}."
             return _Finding("retrying", summary, "Fix the consumer and wait, or resend to offer it sooner.")
         waiting = f"{tried}. A poll will get it again, or fail it if that was its last try"
-    if (
-        endpoint.paced_until
-        and endpoint.paced_until > clock.now()
-        and (rate := endpoint.rate_limit or endpoint.customer_rate_limit)
-    ):
+    rate = endpoint.rate_limit or endpoint.customer_rate_limit
+    if rate and endpoint.paced_until and endpoint.paced_until > clock.now():
         summary = f"{waiting}. It is held to the endpoint's rate limit of {rate:g} a second."
         return _Finding("rate_limited", summary, "Wait, or raise the endpoint's rate limit.")
-    if endpoint.polled_at and endpoint.polled_at > clock.after(-_POLLED_LATELY_SECONDS):
+    if endpoint.polled_at and endpoint.polled_at > clock.after(-_POLLED_RECENTLY_SECONDS):
         ahead = _others_ahead(connection, delivery, endpoint.ordered)
         summary = f"{waiting}. It is behind {ahead}, and a consumer last asked at {_at(endpoint.polled_at)}."
         next_step = "Acknowledge those before it." if endpoint.ordered else "Wait, or add consumers."

@@ -33,7 +33,7 @@ from dispatcher.engine.services import Services
 from dispatcher.operations.endpoints import endpoint_urls
 from dispatcher.operations.events import lookups, verdicts
 from dispatcher.operations.events.events import view_event
-from dispatcher.operations.events.spellings import Typed, caseless
+from dispatcher.operations.events.search_terms import SearchTerm, caseless
 from dispatcher.views import Customer, Event, Verdict
 
 MOST = 10
@@ -76,7 +76,7 @@ class Results(Struct, kw_only=True):
 
 
 def search(services: Services, actor: Actor, text: str) -> Results:
-    typed = Typed.read(text)
+    typed = SearchTerm.read(text)
     terms = typed.spellings
     with services.database.read() as connection:
         named = _named_events(connection, actor, typed)
@@ -103,13 +103,13 @@ def search(services: Services, actor: Actor, text: str) -> Results:
         )
 
 
-def _named_events(connection: Connection, actor: Actor, typed: Typed) -> list[EventHead]:
+def _named_events(connection: Connection, actor: Actor, typed: SearchTerm) -> list[EventHead]:
     named = EventHead.select().where(among(events.c.id, lookups.event_ids(connection, actor, typed)))
     return sorted(EventHead.all(connection, named), key=lambda row: row.created_at)
 
 
 def _referring_events(
-    connection: Connection, actor: Actor, typed: Typed
+    connection: Connection, actor: Actor, typed: SearchTerm
 ) -> tuple[lookups.References, list[EventHead]]:
     """The references' events are interleaved, so that one with many events hides no other."""
     # Our own notices refer to customers and endpoints, and would bury the ones that were asked for.
@@ -180,7 +180,7 @@ def _is_whole_endpoint(endpoint: FoundEndpoint, terms: list[str]) -> bool:
     return endpoint.id in terms or endpoint.uid in terms or own in typed
 
 
-def _customers(connection: Connection, actor: Actor, typed: Typed) -> list[Customer]:
+def _customers(connection: Connection, actor: Actor, typed: SearchTerm) -> list[Customer]:
     """By id or by any part of an id or name. It reads the list of customers, but nothing of the log."""
     theirs, columns = CustomerRow.select().where(visible(actor, customers)).limit(MOST), customers.c
     is_named = or_(*(each.in_(typed.spellings) for each in columns["id", "app_id", "uid"]))

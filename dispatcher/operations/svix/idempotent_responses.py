@@ -1,4 +1,4 @@
-"""Keeps the answers to requests that had an idempotency key, so that a repeat is only answered."""
+"""Stores the responses to requests with an idempotency key, so that a duplicate request is not run again."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,7 +15,7 @@ from dispatcher.db.tables import answers
 from dispatcher.engine.services import Services
 
 KEPT_SECONDS = 12 * 3600
-# A request that has no answer by then died with its process.
+# A request that has no response by then died with its process.
 _ABANDONED_AFTER = 60
 _WAIT_SECONDS = 10
 _FORGET_AT_ONCE = 500
@@ -25,7 +25,7 @@ _PURPOSE = "answers"
 class StoredResponse(NamedTuple):
     status: int
     body: bytes
-    # Erasing this customer erases the answer.
+    # Erasing this customer erases the response.
     customer: str | None
 
 
@@ -34,25 +34,25 @@ class _Unfinished(Locked):
 
 
 def once(services: Services, request: str, work: Callable[[], StoredResponse]) -> StoredResponse:
-    """`request` holds its caller, path and key. A refusal is not kept, so the key can be tried again."""
+    """`request` holds its caller, path and key. An error is not stored, so the key can be tried again."""
     digest = tokens.digest(request)
     if earlier := _earlier_or_claim(services, digest):
         return earlier
     its = answers.c.digest == digest
     try:
-        answer = work()
+        response = work()
     except Exception:
         with suppress(Unavailable), services.database.write() as connection:
             connection.execute(answers.delete().where(its))
         raise
-    # Sealed, since it may hold a portal's token. The work is done even if this cannot be written.
+    # Encrypted, since it may hold a portal's token. The work is done even if this cannot be written.
     kept = {
-        "answer": services.encryptor.encrypt(msgspec.json.encode(answer), _PURPOSE),
-        "customer_id": answer.customer,
+        "answer": services.encryptor.encrypt(msgspec.json.encode(response), _PURPOSE),
+        "customer_id": response.customer,
     }
     with suppress(Unavailable), services.database.write() as connection:
         connection.execute(answers.update().where(its), kept)
-    return answer
+    return response
 
 
 def forget_old(connection: Connection) -> bool:
@@ -77,9 +77,9 @@ def _earlier_or_claim(services: Services, digest: str) -> StoredResponse | None:
         claiming = adding.on_conflict_do_update(index_elements=[answers.c.digest], set_=fresh, where=is_over)
         if connection.scalar(claiming.returning(answers.c.digest)):
             return None
-        sealed = connection.scalar(select(answers.c.answer).where(answers.c.digest == digest))
-    if sealed is None:
+        encrypted = connection.scalar(select(answers.c.answer).where(answers.c.digest == digest))
+    if encrypted is None:
         raise _Unfinished("A request with this idempotency key is still being served. Try again shortly.")
-    # Once the key that sealed it has been dropped, it is as good as expired.
-    plain = services.encryptor.decrypt_recent(sealed, _PURPOSE, KEPT_SECONDS)
+    # Once the key that encrypted it has been dropped, it is as good as expired.
+    plain = services.encryptor.decrypt_recent(encrypted, _PURPOSE, KEPT_SECONDS)
     return msgspec.json.decode(plain, type=StoredResponse) if plain else None

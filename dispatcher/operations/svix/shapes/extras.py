@@ -11,6 +11,7 @@ from dispatcher.contract import documents, inputs
 from dispatcher.contract.fields import AuthMethod, Code, Line, Pem, Url
 from dispatcher.operations.svix.shapes.inputs import Body
 
+_Unsupported = Annotated[dict[str, str], Meta(max_length=0, description="They are not supported.")]
 _METHODS: dict[str, AuthMethod] = {
     "clientSecretBasic": "client_secret_basic",
     "clientSecretPost": "client_secret_post",
@@ -36,9 +37,7 @@ class OauthIn(Body, kw_only=True):
     jwt_params: _JwtParams | None = None
     scopes: list[Line] | None = None
     extra_params: dict[Line, str] | None = None
-    extra_headers: (
-        Annotated[dict[str, str], Meta(max_length=0, description="They are not supported.")] | None
-    ) = None
+    extra_headers: _Unsupported | None = None
     refresh_token: str | None = None
 
     def values(self) -> dict[str, Any]:
@@ -81,9 +80,7 @@ class AuthorityIn(Body, kw_only=True):
 class TransformationPatch(Body, kw_only=True):
     code: Code | UnsetType | None = UNSET
     enabled: bool | None = None
-    variables: Annotated[dict[str, str], Meta(max_length=0, description="They are not supported.")] | None = (
-        None
-    )
+    variables: _Unsupported | None = None
 
     def applied_to(self, current: inputs.Transformation | None) -> inputs.Transformation | None:
         """At Svix, code is off until it is enabled."""

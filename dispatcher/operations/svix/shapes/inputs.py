@@ -237,9 +237,8 @@ class MessageIn(Body, kw_only=True):
             return self.payload, None
         text = bytes(self.payload).decode() if raw.raw_payload is None else raw.raw_payload
         if content_type in (None, "application/json"):
-            with suppress(
-                msgspec.DecodeError, RecursionError
-            ):  # JSON stays JSON, so that filters can read it.
+            # JSON stays JSON, so that filters can read it.
+            with suppress(msgspec.DecodeError, RecursionError):
                 msgspec.json.decode(text, type=Raw)
                 return Raw(text.encode()), None
         return Raw(msgspec.json.encode(text)), content_type or "application/json"
@@ -281,14 +280,8 @@ class EventTypeUpdate(EventTypePatch, kw_only=True):
     description: Markdown
 
     def values(self) -> dict[str, Any]:
-        absent = {
-            "archived": False,
-            "deprecated": False,
-            "schemas": None,
-            "group": None,
-            "feature_flags": None,
-        }
-        return absent | super().values()
+        absent = dict.fromkeys(["schemas", "group", "feature_flags"])
+        return absent | {"archived": False, "deprecated": False} | super().values()
 
 
 class EventTypeIn(EventTypeUpdate, kw_only=True):

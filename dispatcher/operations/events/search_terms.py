@@ -22,7 +22,7 @@ _RARE_DIGITS = 3
 _LONGEST_WORD = 12
 
 
-class Typed(NamedTuple):
+class SearchTerm(NamedTuple):
     # As it was typed, and as it may be stored.
     spellings: list[str]
     # Without what a ticket, a chat or a log line wraps around it.
