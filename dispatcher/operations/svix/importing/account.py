@@ -1,6 +1,5 @@
 """Reads a live account through Svix's API. It only ever sends GET."""
 
-import threading
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -27,15 +26,13 @@ class _List(msgspec.Struct):
 
 
 class Account:
-    """Threads may share it, and a 429 to one holds them all."""
-
     def __init__(self, url: str, token: str) -> None:
         self._url, self._token = url.rstrip("/").removesuffix("/api/v1"), token
         self.token_id = "token:" + tokens.digest(f"{self._url} {token}")
         # By route, for the optional ones that the token may not read.
         self.refused: dict[str, str] = {}
-        self._local = threading.local()
-        self._quiet_until = 0.0
+        self._session = requests.Session()
+        self._session.auth = self._authorize  # A plain header would lose to an entry in ~/.netrc.
 
     def every(self, path: str, **query: str) -> Iterator[dict[str, Any]]:
         while True:
@@ -98,29 +95,19 @@ class Account:
             raise Misconfigured(f"does not answer as Svix's API does, at {path}.", field="--url") from None
 
     def _unthrottled(self, path: str, query: dict[str, str]) -> requests.Response:
-        session: requests.Session = vars(self._local).setdefault("session", requests.Session())
-        wait = 0.5
+        """Waits out every 429."""
+        url, wait = self._url + (path if "/api/v1/" in path else f"/api/v1{path}"), 0.5
         while True:
-            while (left := self._quiet_until - time.monotonic()) > 0:
-                time.sleep(left)
             try:
-                response = session.get(
-                    self._url + (path if "/api/v1/" in path else f"/api/v1{path}"),
-                    params=query,
-                    auth=self._authorize,
-                    timeout=_TIMEOUT,
-                    allow_redirects=False,
-                )
+                response = self._session.get(url, params=query, timeout=_TIMEOUT, allow_redirects=False)
             except requests.RequestException as error:
                 raise Unavailable(
                     f"Svix did not answer ({type(error).__name__}). Check --url, and run it again."
                 ) from None
             if response.status_code != 429:
                 return response
-            wait = min(
-                retry_after(response.headers.get("Retry-After", ""), clock.now()) or wait * 2, _LONGEST_WAIT
-            )
-            self._quiet_until = max(self._quiet_until, time.monotonic() + wait)
+            asked = retry_after(response.headers.get("Retry-After", ""), clock.now())
+            time.sleep(wait := min(asked or wait * 2, _LONGEST_WAIT))
 
     def _authorize(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         request.headers["Authorization"] = f"Bearer {self._token}"
