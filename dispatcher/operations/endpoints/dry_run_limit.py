@@ -16,7 +16,7 @@ _lock = threading.Lock()
 def taken(owner: str) -> Iterator[None]:
     with _lock:
         if _running[owner] >= _AT_ONCE:
-            raise Throttled("Several previews or trials of yours are running already. Try again shortly.")
+            raise Throttled("Several previews or dry runs of yours are running already. Try again shortly.")
         _running[owner] += 1
     try:
         yield

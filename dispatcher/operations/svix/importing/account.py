@@ -2,15 +2,22 @@
 
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import requests
 import tenacity
 
 from dispatcher.common import clock, tokens
-from dispatcher.common.errors import Forbidden, Misconfigured, NotFound, Unavailable
+from dispatcher.common.errors import Forbidden, Invalid, Misconfigured, NotFound, Unavailable
+from dispatcher.contract import documents
+from dispatcher.contract.fields import Id
 from dispatcher.destinations.http.statuses import retry_after
+from dispatcher.operations.svix.shapes.inputs import Body
+
+B = TypeVar("B", bound=Body)
+# An object in one of Svix's responses.
+Source = dict[str, Any]
 
 _TIMEOUT = 30
 _TRIES_IN_AN_OUTAGE = 6
@@ -20,7 +27,7 @@ _REFUSED = (Forbidden, Misconfigured)
 
 
 class _List(msgspec.Struct):
-    data: list[dict[str, Any]]
+    data: list[Source]
     done: bool
     iterator: str | None = None
 
@@ -34,7 +41,7 @@ class Account:
         self._session = requests.Session()
         self._session.auth = self._authorize  # A plain header would lose to an entry in ~/.netrc.
 
-    def every(self, path: str, **query: str) -> Iterator[dict[str, Any]]:
+    def every(self, path: str, **query: str) -> Iterator[Source]:
         while True:
             try:
                 page = self.get(path, _List, limit="250", **query)
@@ -47,27 +54,27 @@ class Account:
                 return
             query["iterator"] = page.iterator
 
-    def optional(self, owner: str, route: str = "") -> dict[str, Any] | None:
+    def optional(self, owner: str, route: str = "") -> Source | None:
         """For what not every server, plan or token has. Empty if there is none, and None if it is refused."""
         try:
             return dict(self.get(owner + route) or {})
         except NotFound:
             return {}
-        except _REFUSED as refusal:
-            self._note(route or owner, refusal)
+        except _REFUSED as error:
+            self._note(route or owner, error)
             return None
 
-    def optional_list(self, owner: str, route: str = "") -> Iterator[dict[str, Any]]:
+    def optional_list(self, owner: str, route: str = "") -> Iterator[Source]:
         try:
             yield from self.every(owner + route)
         except NotFound:
             pass
-        except _REFUSED as refusal:
-            self._note(route or owner, refusal)
+        except _REFUSED as error:
+            self._note(route or owner, error)
 
-    def _note(self, route: str, refusal: Exception) -> None:
+    def _note(self, route: str, error: Exception) -> None:
         self.refused.setdefault(
-            route, str(refusal) if isinstance(refusal, Forbidden) else "Svix did not show it."
+            route, str(error) if isinstance(error, Forbidden) else "Svix did not show it."
         )
 
     @tenacity.retry(
@@ -76,7 +83,7 @@ class Account:
         stop=tenacity.stop_after_attempt(_TRIES_IN_AN_OUTAGE),
         reraise=True,
     )
-    def get(self, path: str, kind: Any = dict[str, Any], **query: str) -> Any:
+    def get(self, path: str, kind: Any = Source, **query: str) -> Any:
         """NotFound stands for anything that this server does not have."""
         response = self._unthrottled(path, query)
         if response.status_code == 401:
@@ -112,3 +119,23 @@ class Account:
     def _authorize(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         request.headers["Authorization"] = f"Bearer {self._token}"
         return request
+
+
+def is_from_svix(made_id: str | None) -> bool:
+    """Svix's ids have 27 characters after the prefix, and ours never do."""
+    return len((made_id or "").partition("_")[2]) == 27
+
+
+def read(source: Source, kind: type[B]) -> B:
+    """A response has more fields than the request that would create it, and may have `[]` for none."""
+    wanted = {
+        name: source[name] for name in kind.__struct_encode_fields__ if source.get(name) not in (None, [], {})
+    }
+    return documents.decode(msgspec.json.encode(wanted), kind)
+
+
+def checked_id(given: str) -> str:
+    try:
+        return str(msgspec.convert(given, Id))
+    except msgspec.ValidationError:
+        raise Invalid("is not one that Svix makes.", field="id") from None

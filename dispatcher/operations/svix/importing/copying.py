@@ -2,33 +2,28 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import chain, islice
 from typing import Any
+
+from sqlalchemy import select
 
 from dispatcher.common import clock
 from dispatcher.common.errors import Conflict, Forbidden, Misconfigured, NotFound
 from dispatcher.contract.fields import Time
-from dispatcher.contract.inputs import SYSTEM_CUSTOMER, PageQuery
+from dispatcher.contract.inputs import SYSTEM_CUSTOMER
+from dispatcher.db import tables
 from dispatcher.engine import customers
-from dispatcher.engine.access import Actor
+from dispatcher.engine.access import Actor, visible
 from dispatcher.engine.services import Services
 from dispatcher.operations.svix import applications
-from dispatcher.operations.svix.importing import history, leftovers
-from dispatcher.operations.svix.importing.account import Account
-from dispatcher.operations.svix.importing.endpoints import EndpointCopier
-from dispatcher.operations.svix.importing.event_types import TypeCopier
+from dispatcher.operations.svix.importing import history, report
+from dispatcher.operations.svix.importing.account import Account, Source, checked_id, is_from_svix, read
+from dispatcher.operations.svix.importing.endpoints import copy_endpoints, disable_others
+from dispatcher.operations.svix.importing.event_types import copy_types
 from dispatcher.operations.svix.importing.merging import Merge, as_imported
-from dispatcher.operations.svix.importing.records import Records, State
-from dispatcher.operations.svix.importing.steps import (
-    DELETED_HERE,
-    OF_UNKNOWN_ACCOUNT,
-    REFUSALS,
-    Source,
-    Step,
-    checked_id,
-    is_from_svix,
-    read,
-)
+from dispatcher.operations.svix.importing.report import Step
+from dispatcher.operations.svix.importing.run import Run, State
 from dispatcher.operations.svix.shapes.inputs import ApplicationIn, Body
 from dispatcher.views import Customer
 
@@ -45,118 +40,104 @@ def steps(services: Services, actor: Actor, account: Account, *, dry_run: bool) 
     try:
         types = list(account.every("/event-type", include_archived="true", with_content="true"))
         live = {each["id"] for each in account.every("/app")}
-    except (NotFound, Forbidden) as refusal:
+    except (NotFound, Forbidden) as problem:
         raise Misconfigured(
-            f"{refusal} Check --url, and that the token may read the whole account."
+            f"{problem} Check --url, and that the token may read the whole account."
         ) from None
-    records = Records(services, account.token_id, live, dry_run=dry_run)
-    yield from TypeCopier(services, actor, account, records, dry_run=dry_run).steps(types)
-    copier = EndpointCopier(services, actor, account, records, dry_run=dry_run)
-    yield from _ApplicationCopier(services, actor, account, records, copier, dry_run=dry_run).steps(live)
+    run = Run(services, actor, account, live, dry_run)
+    yield from copy_types(run, types)
+    yield from _gone(run, live)
+    yield from _copy_applications(run)
     try:  # Last, or each endpoint that is copied would be announced to them.
-        yield from copier.steps(
-            _OPERATIONAL, list(account.every(_OPERATIONAL)), SYSTEM_CUSTOMER, "the account"
-        )
+        operational = list(account.every(_OPERATIONAL))
+        yield from copy_endpoints(run, _OPERATIONAL, operational, SYSTEM_CUSTOMER, "the account")
     except NotFound:  # The open server has none.
         pass
-    except Forbidden as refusal:
-        yield Step("endpoint", "for operational webhooks", False, [f"None was copied: {refusal}"])
-    yield from leftovers.of_account(account)
-    yield from leftovers.unread(account)
+    except Forbidden as problem:
+        yield Step("endpoint", "for operational webhooks", False, [f"None was copied: {problem}"])
+    yield from report.left_in_account(account)
 
 
-class _ApplicationCopier:
-    def __init__(
-        self,
-        services: Services,
-        actor: Actor,
-        account: Account,
-        records: Records,
-        copier: EndpointCopier,
-        *,
-        dry_run: bool,
-    ) -> None:
-        self._services, self._actor, self._account = services, actor, account
-        self._records, self._copier, self._dry_run = records, copier, dry_run
-        self._directory = applications.AppLookup(services)
+def _gone(run: Run, live: set[str]) -> Iterator[Step]:
+    """The applications that were imported, and that Svix no longer has."""
+    named = select(*tables.customers.c["id", "app_id"]).where(visible(run.actor, tables.customers))
+    with run.services.database.read() as connection:
+        rows = connection.execute(named.where(tables.customers.c.app_id.is_not(None))).all()
+    for gone in (row for row in sorted(rows) if is_from_svix(row.app_id) and row.app_id not in live):
+        if not (record := run.record(gone.app_id)):
+            yield Step("application", gone.id, False, [report.OF_UNKNOWN_ACCOUNT])
+        elif record.account == run.account:
+            gap = "Svix no longer has it. Delete it here to free its uid."
+            yield Step("application", gone.id, False, [gap])
+            yield from disable_others(run, gone.id, gone.id, set())
 
-    def steps(self, live: set[str]) -> Iterator[Step]:
-        yield from self._gone(live)
-        waiting, pool = self._account.every("/app"), ThreadPoolExecutor(_AT_ONCE)
+
+def _copy_applications(run: Run) -> Iterator[Step]:
+    waiting, pool = run.svix.every("/app"), ThreadPoolExecutor(_AT_ONCE)
+    try:
+        while some := list(islice(waiting, _APPLICATIONS_AHEAD)):
+            yield from chain.from_iterable(pool.map(partial(_copy, run), some))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _copy(run: Run, source: Source) -> list[Step]:
+    app_id, name = source["id"], source.get("uid") or source["id"]
+    try:
+        path = f"/app/{checked_id(app_id)}/endpoint"
+        theirs, sources = read(source, ApplicationIn).values(), list(run.svix.every(path))
         try:
-            while some := list(islice(waiting, _APPLICATIONS_AHEAD)):
-                yield from chain.from_iterable(pool.map(self._copy, some))
-        finally:
-            pool.shutdown(cancel_futures=True)
-
-    def _gone(self, live: set[str]) -> Iterator[Step]:
-        cursor = None
-        while True:
-            page = customers.list_customers(self._services, self._actor, PageQuery(limit=250, cursor=cursor))
-            for gone in (each for each in page.data if is_from_svix(each.app_id) and each.app_id not in live):
-                if not (record := self._records.get(gone.app_id or "")):
-                    yield Step("application", gone.id, False, [OF_UNKNOWN_ACCOUNT])
-                elif record.account == self._records.account:
-                    gap = "Svix no longer has it. Delete it here to free its uid."
-                    yield Step("application", gone.id, False, [gap])
-                    yield from self._copier.disable_others(gone.id, gone.id, set())
-            if not (cursor := page.next_cursor):
-                return
-
-    def _copy(self, source: Source) -> list[Step]:
-        app_id, name = source["id"], source.get("uid") or source["id"]
-        try:
-            path = f"/app/{checked_id(app_id)}/endpoint"
-            theirs, sources = read(source, ApplicationIn).values(), list(self._account.every(path))
-            try:
-                current = self._directory.find(self._actor, app_id)
-            except NotFound:
-                if self._was_deleted(source, sources):
-                    raise Conflict(DELETED_HERE) from None
-                customer_id, merge = self._create(app_id, theirs)
-            else:
-                customer_id, merge = current.id, self._update(app_id, current, theirs)
-        except REFUSALS as refusal:
-            gap = f"It was not copied, nor were its endpoints and destinations: {refusal}"
-            return [Step("application", name, False, [gap])]
-        self._records.save(app_id, customer_id, State(digests=merge.digests))
-        return [
-            Step("application", name, True, merge.gaps()),
-            *self._copier.steps(path, sources, customer_id, name),
-            *leftovers.of_application(self._account, app_id, name),
-        ]
-
-    def _was_deleted(self, source: Source, its_endpoints: list[Source]) -> bool:
-        """An application that Svix made later, with the uid of an erased one, is another."""
-        names = [source["id"], source.get("uid") or source["id"]]
-        made_at = read(source, _Made).created_at
-        return (
-            self._records.get(source["id"]) is not None
-            or history.had_endpoint(self._services, [each["id"] for each in its_endpoints])
-            or history.was_erased(self._services, names, made_at)
-        )
-
-    def _create(self, app_id: str, theirs: dict[str, Any]) -> tuple[str, Merge]:
-        """A customer that has its uid becomes the application, and keeps the settings that they have."""
-        with self._services.database.read() as connection:
-            holder = applications.adoptable(connection, theirs["uid"])
-        merge = Merge(theirs, _settings(customers.view(holder)) | {"uid": None} if holder else {}, {})
-        if self._dry_run:
-            return holder.id if holder else app_id, merge
-        values = merge.taken | {"uid": theirs["uid"]}
-        return applications.create(self._services, self._actor, values, app_id).id, merge
-
-    def _update(self, app_id: str, current: Customer, theirs: dict[str, Any]) -> Merge:
-        if record := self._records.get(app_id):
-            last = record.state.digests
+            current = applications.AppLookup(run.services).find(run.actor, app_id)
+        except NotFound:
+            if _was_deleted(run, source, sources):
+                raise Conflict(report.DELETED_HERE) from None
+            customer_id, merge = _create(run, app_id, theirs)
         else:
-            last = as_imported(_settings(current), history.customer_changes(self._services, current))
-        merge = Merge(theirs, _settings(current), last)
-        if merge.taken and not self._dry_run:
-            applications.revise(
-                self._services, self._actor, current.id, lambda now: Merge(theirs, _settings(now), last).taken
-            )
-        return merge
+            customer_id, merge = current.id, _update(run, app_id, current, theirs)
+    except report.REJECTIONS as problem:
+        gap = f"It was not copied, nor were its endpoints and destinations: {problem}"
+        return [Step("application", name, False, [gap])]
+    run.save(app_id, customer_id, State(digests=merge.digests))
+    return [
+        Step("application", name, True, merge.gaps()),
+        *copy_endpoints(run, path, sources, customer_id, name),
+        *report.left_in_application(run.svix, app_id, name),
+    ]
+
+
+def _was_deleted(run: Run, source: Source, its_endpoints: list[Source]) -> bool:
+    """An application that Svix made later, with the uid of an erased one, is another."""
+    names = [source["id"], source.get("uid") or source["id"]]
+    made_at = read(source, _Made).created_at
+    return (
+        run.record(source["id"]) is not None
+        or history.had_endpoint(run.services, [each["id"] for each in its_endpoints])
+        or history.was_erased(run.services, names, made_at)
+    )
+
+
+def _create(run: Run, app_id: str, theirs: dict[str, Any]) -> tuple[str, Merge]:
+    """A customer that has its uid becomes the application, and keeps the settings that they have."""
+    with run.services.database.read() as connection:
+        holder = applications.adoptable(connection, theirs["uid"])
+    merge = Merge(theirs, _settings(customers.view(holder)) | {"uid": None} if holder else {}, {})
+    if run.dry_run:
+        return holder.id if holder else app_id, merge
+    values = merge.taken | {"uid": theirs["uid"]}
+    return applications.create(run.services, run.actor, values, app_id).id, merge
+
+
+def _update(run: Run, app_id: str, current: Customer, theirs: dict[str, Any]) -> Merge:
+    if record := run.record(app_id):
+        last = record.state.digests
+    else:
+        last = as_imported(_settings(current), history.customer_changes(run.services, current))
+    merge = Merge(theirs, _settings(current), last)
+    if merge.taken and not run.dry_run:
+        applications.revise(
+            run.services, run.actor, current.id, lambda now: Merge(theirs, _settings(now), last).taken
+        )
+    return merge
 
 
 def _settings(customer: Customer) -> dict[str, Any]:

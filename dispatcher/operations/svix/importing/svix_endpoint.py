@@ -1,4 +1,4 @@
-"""One endpoint as Svix shows it, and what it cannot be sent without that Svix hides."""
+"""One endpoint as Svix shows it, and which of the settings that it needs Svix hides."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -8,8 +8,7 @@ from dispatcher.contract import inputs, urls
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER, NewEndpoint, Tls
 from dispatcher.destinations import certificates
 from dispatcher.engine import svix_notices
-from dispatcher.operations.svix.importing.account import Account
-from dispatcher.operations.svix.importing.steps import Source, read
+from dispatcher.operations.svix.importing.account import Account, Source, read
 from dispatcher.operations.svix.shapes.extras import AuthorityIn, OauthIn, TransformationPatch
 from dispatcher.operations.svix.shapes.inputs import EndpointIn
 from dispatcher.views import Endpoint
@@ -30,9 +29,8 @@ _ROUTES = {
 class SvixEndpoint:
     def __init__(self, account: Account, path: str, source: Source, customer_id: str) -> None:
         headers, secret = account.get(f"{path}/headers"), account.get(f"{path}/secret")["key"]
-        self.new = read(source | {"secret": secret, "headers": headers["headers"]}, EndpointIn).new(
-            customer_id
-        )
+        body = read(source | {"secret": secret, "headers": headers["headers"]}, EndpointIn)
+        self.new = body.new(customer_id)
         self._hidden_headers: list[str] = sorted(headers["sensitive"])
         is_operational = customer_id == SYSTEM_CUSTOMER
         if is_operational:
@@ -41,7 +39,7 @@ class SvixEndpoint:
         self._unread = {_ROUTES[route] for route, document in found.items() if document is None}
         self._is_code_hidden = not is_operational and found["/transformation"] is None
         self._shown = {route: document or {} for route, document in found.items()}
-        self._oauth_refusal: Invalid | None = None
+        self._oauth_problem: Invalid | None = None
         self._add_extras()
 
     def settings(self) -> dict[str, Any]:
@@ -65,8 +63,8 @@ class SvixEndpoint:
         client, oauth = current and current.oauth2, self._shown["/oauth-config"]
         is_refreshed = (oauth.get("config") or {}).get("grantType") == "refreshToken"
         if oauth.get("enabled") and not (client and has_secrets(client)):
-            if self._oauth_refusal:
-                yield f"Its OAuth settings were not copied: {self._oauth_refusal}"
+            if self._oauth_problem:
+                yield f"Its OAuth settings were not copied: {self._oauth_problem}"
             else:
                 yield "Svix hides its OAuth secrets. Enter them here."
         elif oauth.get("enabled") and is_refreshed and client and not client.refresh_token:
@@ -74,7 +72,7 @@ class SvixEndpoint:
         if self._shown["/connector"].get("kind") == "Hubspot" and not client:
             yield "Svix keeps its HubSpot connection. Enter OAuth settings of your own here."
 
-    def leftovers(self) -> Iterator[str]:
+    def not_copied(self) -> Iterator[str]:
         if variables := self._shown["/transformation"].get("variables"):
             yield f"Its transformation's variables were not copied: {', '.join(sorted(variables))}."
         if self._shown["/auto-config"]:
@@ -91,8 +89,8 @@ class SvixEndpoint:
                 secret = "private_key" if values["auth_method"] == "private_key_jwt" else "client_secret"
                 values[secret] = ""
                 self.new.oauth2 = inputs.OAuth2(**values)
-            except Invalid as refusal:
-                self._oauth_refusal = refusal
+            except Invalid as problem:
+                self._oauth_problem = problem
                 self._unread.add("oauth2")
 
 

@@ -1,11 +1,19 @@
-"""Lists what an account can hold that an import does not copy."""
+"""What an import reports: each thing that it copies, and all that it leaves at Svix."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 from urllib.parse import quote
 
-from dispatcher.operations.svix.importing.account import Account
-from dispatcher.operations.svix.importing.steps import Source, Step
+from dispatcher.common.errors import Conflict, Forbidden, Invalid, NotFound, TooLarge
+from dispatcher.operations.svix.importing.account import Account, Source
 
+# These fail one thing, and the import goes on.
+REJECTIONS = (Invalid, Conflict, TooLarge, NotFound, Forbidden)
+DELETED_HERE = "It was deleted here."
+OF_UNKNOWN_ACCOUNT = (
+    "An earlier release imported it, perhaps from another account, so it was left alone."
+    " If Svix no longer has it, delete it here."
+)
 _OF_ACCOUNT = {
     "/connector": ("connector", "There are no connectors here. Endpoints that were made from it are copied."),
     "/stream": ("stream", "There are no streams here, so it stays at Svix with its sinks."),
@@ -26,16 +34,36 @@ _NEAREST = {
 _ON_BY_DEFAULT = {"disableEndpointOnFailure", "enforceHttps", "showUseSvixPlay"}
 
 
-def of_account(account: Account) -> Iterator[Step]:
+class Step(NamedTuple):
+    """One thing of the account. `gaps` say what of it was not copied."""
+
+    kind: str
+    name: str
+    is_copied: bool
+    gaps: list[str]
+
+
+def step(kind: str, name: str, copy: Callable[[], Iterable[str]]) -> Step:
+    try:
+        return Step(kind, name, True, list(copy()))
+    except REJECTIONS as problem:
+        reason = "It was changed here meanwhile. Import again." if problem.code == "changed" else problem
+        return Step(kind, name, False, [f"It was not copied: {reason}"])
+
+
+def left_in_account(account: Account) -> Iterator[Step]:
     for path, (kind, reason) in _OF_ACCOUNT.items():
         for each in account.optional_list(path):
             yield Step(kind, _name(each), False, [f"It was not copied. {reason}"])
     settings = account.optional("/management/environment-settings") or {}
     if chosen := [name for name, value in settings.items() if bool(value) != (name in _ON_BY_DEFAULT)]:
         yield Step("settings", "of the account", False, [f"These were not copied: {', '.join(chosen)}."])
+    # Once for each route, since a plan that lacks a feature refuses it everywhere.
+    for route, reason in sorted(account.refused.items()):
+        yield Step("route", route, False, [f"{reason} Check at Svix that nothing there is in use."])
 
 
-def of_application(account: Account, app_id: str, owner: str) -> Iterator[Step]:
+def left_in_application(account: Account, app_id: str, owner: str) -> Iterator[Step]:
     for each in account.optional_list(f"/app/{app_id}", "/destination"):
         kind = each.get("type", "unknown")
         remedy = (
@@ -48,17 +76,10 @@ def of_application(account: Account, app_id: str, owner: str) -> Iterator[Step]:
         yield Step("integration", f"{_name(each)} of {owner}", False, [gap])
 
 
-def of_event_type(account: Account, name: str) -> Iterator[str]:
-    if (account.optional(f"/event-type/{quote(name, safe='')}", "/retry-schedule") or {}).get(
-        "retrySchedule"
-    ):
+def left_in_event_type(account: Account, name: str) -> Iterator[str]:
+    schedule = account.optional(f"/event-type/{quote(name, safe='')}", "/retry-schedule")
+    if schedule and schedule.get("retrySchedule"):
         yield "Its own retry schedule was not copied. All types share one here."
-
-
-def unread(account: Account) -> Iterator[Step]:
-    """Once for each route, since a plan that lacks a feature refuses it everywhere."""
-    for route, refusal in sorted(account.refused.items()):
-        yield Step("route", route, False, [f"{refusal} Check at Svix that nothing there is in use."])
 
 
 def _name(source: Source) -> str:

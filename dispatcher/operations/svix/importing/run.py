@@ -1,4 +1,4 @@
-"""What imports remember of each application, endpoint and event type, and which account it came from."""
+"""One run of the import, and the records that runs keep of each application, endpoint and event type."""
 
 from collections.abc import Collection
 
@@ -8,7 +8,9 @@ from sqlalchemy import select
 from dispatcher.db.import_tables import imports
 from dispatcher.db.statements import among, upsert
 from dispatcher.db.tables import customers
+from dispatcher.engine.access import Actor
 from dispatcher.engine.services import Services
+from dispatcher.operations.svix.importing.account import Account
 
 
 class State(msgspec.Struct, frozen=True, kw_only=True):
@@ -26,42 +28,43 @@ class Record(msgspec.Struct, frozen=True):
     state: State
 
 
-class Records:
-    """Svix's open server does not name its accounts, so one is known by its token or by its applications."""
-
-    def __init__(self, services: Services, token_id: str, app_ids: Collection[str], *, dry_run: bool) -> None:
-        self._services, self._dry_run = services, dry_run
-        known = select(imports.c.account).where(among(imports.c.id, [token_id, *app_ids]))
+class Run:
+    def __init__(
+        self, services: Services, actor: Actor, svix: Account, app_ids: Collection[str], dry_run: bool
+    ) -> None:
+        self.services, self.actor, self.svix, self.dry_run = services, actor, svix, dry_run
+        # Svix's open server does not name its accounts, so one is known by its token or its applications.
+        known = select(imports.c.account).where(among(imports.c.id, [svix.token_id, *app_ids]))
         unrecorded = select(customers.c.id).where(
             among(customers.c.app_id, list(app_ids)),
             ~select(imports.c.id).where(imports.c.id == customers.c.app_id).exists(),
         )
         with services.database.read() as connection:
-            self.account: str = connection.scalar(known.order_by(imports.c.id).limit(1)) or token_id
+            self.account: str = connection.scalar(known.order_by(imports.c.id).limit(1)) or svix.token_id
             # Whether a release that kept no records imported this account.
             self.has_unrecorded = bool(connection.scalar(unrecorded.limit(1)))
-        self.save(token_id, None, State())
+        self.save(svix.token_id, None, State())
 
-    def get(self, svix_id: str) -> Record | None:
-        with self._services.database.read() as connection:
+    def record(self, svix_id: str) -> Record | None:
+        with self.services.database.read() as connection:
             row = connection.execute(select(imports).where(imports.c.id == svix_id)).first()
         if row is None:
             return None
-        stored = self._services.encryptor.decrypt(row.state) if row.state else b"{}"
+        stored = self.services.encryptor.decrypt(row.state) if row.state else b"{}"
         return Record(row.account, msgspec.json.decode(stored, type=State))
 
-    def ids(self, prefix: str) -> list[str]:
+    def recorded_ids(self, prefix: str) -> list[str]:
         """This account's."""
         its = imports.c.account == self.account, imports.c.id.startswith(prefix)
-        with self._services.database.read() as connection:
+        with self.services.database.read() as connection:
             return list(connection.scalars(select(imports.c.id).where(*its).order_by(imports.c.id)))
 
     def save(self, svix_id: str, customer_id: str | None, state: State) -> None:
         """It comes after the change. If it is lost, the next import finds both sides equal."""
-        if self._dry_run or self.get(svix_id) == Record(self.account, state):
+        if self.dry_run or self.record(svix_id) == Record(self.account, state):
             return
-        sealed = self._services.encryptor.encrypt(msgspec.json.encode(state))
-        values = {"account": self.account, "customer_id": customer_id, "state": sealed}
-        with self._services.database.write() as connection:
+        encrypted = self.services.encryptor.encrypt(msgspec.json.encode(state))
+        values = {"account": self.account, "customer_id": customer_id, "state": encrypted}
+        with self.services.database.write() as connection:
             saving = upsert(connection, imports).values(id=svix_id, **values)
             connection.execute(saving.on_conflict_do_update(index_elements=[imports.c.id], set_=values))
