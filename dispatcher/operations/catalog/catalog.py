@@ -5,8 +5,8 @@ from datetime import datetime
 from typing import Any
 
 from msgspec import Raw
-from msgspec.structs import asdict, replace
-from sqlalchemy import Connection, Select, or_, select
+from msgspec.structs import asdict
+from sqlalchemy import Connection, Select, case, or_, select
 
 from dispatcher.common import clock, patterns
 from dispatcher.common.errors import Invalid, NotFound
@@ -14,7 +14,7 @@ from dispatcher.contract import documents
 from dispatcher.contract.inputs import EventTypeChange, EventTypeName, PageQuery
 from dispatcher.db import paging
 from dispatcher.db.records import Record
-from dispatcher.db.statements import among, has_name
+from dispatcher.db.statements import has_name
 from dispatcher.db.tables import event_types
 from dispatcher.engine import audit
 from dispatcher.engine.access import Actor
@@ -66,15 +66,9 @@ class Summary(Record, frozen=True):
 
 def list_summaries(services: Services, actor: Actor) -> list[Summary]:
     """By name, without the archived ones."""
-    statement = _offered(actor).with_only_columns(*Summary.columns())
     with services.database.read() as connection:
-        found = {
-            each.name: each for each in Summary.all(connection, statement.where(~event_types.c.archived))
-        }
-    return [
-        each if each.successor in found else replace(each, successor=None)
-        for _, each in sorted(found.items())
-    ]
+        found = Summary.all(connection, _offered(actor, Summary, with_archived=False))
+    return sorted(found, key=lambda each: each.name)
 
 
 def list_types(
@@ -82,11 +76,9 @@ def list_types(
 ) -> Page[EventType]:
     """The catalog belongs to no customer, so all of them can read what it offers them."""
     order = [event_types.c.name] if by_name else [event_types.c.created_at, event_types.c.name]
-    statement = _offered(actor) if with_archived else _offered(actor).where(~event_types.c.archived)
+    statement = _offered(actor, with_archived=with_archived)
     with services.database.read() as connection:
-        page = paging.page(connection, _TypeRow, statement, order, query, _view)
-        _hide_unoffered_successors(connection, actor, page.data)
-    return page
+        return paging.page(connection, _TypeRow, statement, order, query, _view)
 
 
 def list_published(services: Services, actor: Actor) -> list[EventType]:
@@ -94,9 +86,7 @@ def list_published(services: Services, actor: Actor) -> list[EventType]:
     actor.require("read")
     reader = Actor(actor.name, "customer_viewer", feature_flags=actor.feature_flags)
     with services.database.read() as connection:
-        found = list(map(_view, _TypeRow.all(connection, _offered(reader).order_by(event_types.c.name))))
-        _hide_unoffered_successors(connection, reader, found)
-    return found
+        return list(map(_view, _TypeRow.all(connection, _offered(reader).order_by(event_types.c.name))))
 
 
 def edition(services: Services) -> tuple[tuple[str, datetime], ...]:
@@ -111,10 +101,9 @@ def edition(services: Services) -> tuple[tuple[str, datetime], ...]:
 def get(services: Services, actor: Actor, name: str) -> EventType:
     with services.database.read() as connection:
         row = _TypeRow.first(connection, _offered(actor).where(event_types.c.name == _checked(name)))
-        if row is None:
-            raise NotFound(MISSING)
-        _hide_unoffered_successors(connection, actor, [found := _view(row)])
-    return found
+    if row is None:
+        raise NotFound(MISSING)
+    return _view(row)
 
 
 def put(services: Services, actor: Actor, name: str, change: EventTypeChange) -> EventType:
@@ -191,7 +180,7 @@ def require_listed(connection: Connection, actor: Actor, name: str, field: str) 
     if is_archived:
         raise Invalid(f"`{name}` is archived.", code="unknown_event_type", field=field)
     if is_archived is None:
-        offered = _offered(actor).with_only_columns(event_types.c.name).where(~event_types.c.archived)
+        offered = _offered(actor, with_archived=False).with_only_columns(event_types.c.name)
         nearest = patterns.nearest(name, connection.scalars(offered))
         remedy = "Add it first." if actor.can("administer") else "Check its spelling."
         remedy = f"Did you mean `{nearest}`?" if nearest else remedy
@@ -208,23 +197,18 @@ def _document(given: Raw, field: str) -> bytes | None:
     return None if document in (b"", b"null") else document
 
 
-def _offered(actor: Actor) -> Select[Any]:
+def _offered(actor: Actor, record: type[Record] = _TypeRow, *, with_archived: bool = True) -> Select[Any]:
+    """The types that `actor` may see. A successor that is not among them reads as None."""
     actor.require("read")
-    if actor.can("audit"):
-        return _TypeRow.select()
-    flags = event_types.c.feature_flags
-    has_flag = (has_name(flags, each) for each in actor.feature_flags)
-    return _TypeRow.select().where(
-        ~event_types.c.archived, ~event_types.c.hidden, or_(flags.is_(None), *has_flag)
-    )
-
-
-def _hide_unoffered_successors(connection: Connection, actor: Actor, entries: list[EventType]) -> None:
-    if named := {each.successor for each in entries if each.successor}:
-        names = _offered(actor).with_only_columns(event_types.c.name).where(among(event_types.c.name, named))
-        offered = set(connection.scalars(names))
-        for each in entries:
-            each.successor = each.successor if each.successor in offered else None
+    offered = select(event_types.c.name)
+    if not (with_archived and actor.can("audit")):
+        offered = offered.where(~event_types.c.archived)
+    if not actor.can("audit"):
+        has_flag = (has_name(event_types.c.feature_flags, each) for each in actor.feature_flags)
+        offered = offered.where(~event_types.c.hidden, or_(event_types.c.feature_flags.is_(None), *has_flag))
+    successor = case((event_types.c.successor.in_(offered.correlate(None)), event_types.c.successor))
+    columns = dict(record.select().selected_columns.items()) | {"successor": successor}
+    return offered.with_only_columns(*columns.values())
 
 
 def _view(row: _TypeRow) -> EventType:

@@ -15,8 +15,7 @@ from dispatcher.contract.labels import HealthState
 from dispatcher.contract.masking import mask_url, mask_urls_in
 from dispatcher.contract.text import plural
 from dispatcher.db.paging import COUNT_UP_TO
-from dispatcher.db.records import Record
-from dispatcher.db.rows import EXISTING_ENDPOINT, POLL, RATE_LIMIT
+from dispatcher.db.rows import EXISTING_ENDPOINT, POLL, RATE_LIMIT, EndpointHealth
 from dispatcher.db.statements import among
 from dispatcher.db.tables import deliveries, endpoints
 from dispatcher.destinations.outcomes import UNACKNOWLEDGED
@@ -44,25 +43,14 @@ class Checked(NamedTuple):
     rank: int
 
 
-class _Endpoint(Record, frozen=True):
-    table = endpoints
+class _Endpoint(EndpointHealth, frozen=True):
     computed = {"due_at": schedule.EARLIEST_DUE, "rate_limit": RATE_LIMIT}
 
-    id: str
-    customer_id: str
     kind: str
-    url: str
-    status: str
     batch: dict[str, float] | None
     status_since: datetime
     disabled_reason: str | None
     rate_limit: float | None
-    failing_since: datetime | None
-    last_failed_at: datetime | None
-    last_error: str | None
-    last_cause: str | None
-    hold_reason: str | None
-    held_until: datetime | None
     due_at: datetime | None
 
     @property

@@ -73,9 +73,8 @@ class Account:
             self._note(route or owner, error)
 
     def _note(self, route: str, error: Exception) -> None:
-        self.refused.setdefault(
-            route, str(error) if isinstance(error, Forbidden) else "Svix did not show it."
-        )
+        reason = str(error) if isinstance(error, Forbidden) else "Svix did not show it."
+        self.refused.setdefault(route, reason)
 
     @tenacity.retry(
         retry=tenacity.retry_if_exception_type(Unavailable),

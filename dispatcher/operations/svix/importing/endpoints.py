@@ -24,12 +24,19 @@ from dispatcher.destinations import credentials
 from dispatcher.engine.access import find
 from dispatcher.operations.endpoints import endpoint_secrets, endpoint_settings, endpoints
 from dispatcher.operations.svix import endpoint_headers
-from dispatcher.operations.svix.importing import history, svix_endpoint
+from dispatcher.operations.svix.importing import history
 from dispatcher.operations.svix.importing.account import Source, checked_id, is_from_svix
 from dispatcher.operations.svix.importing.merging import Merge, as_imported, digest
 from dispatcher.operations.svix.importing.report import DELETED_HERE, OF_UNKNOWN_ACCOUNT, Step, step
 from dispatcher.operations.svix.importing.run import Run, State
-from dispatcher.operations.svix.importing.svix_endpoint import HEADER, PLAIN, SvixEndpoint
+from dispatcher.operations.svix.importing.svix_endpoint import (
+    HEADER,
+    PLAIN,
+    SvixEndpoint,
+    comparable,
+    has_secrets,
+    identity,
+)
 from dispatcher.operations.svix.shapes.extras import check_portable
 from dispatcher.views import Endpoint
 
@@ -84,9 +91,7 @@ def _ours(run: Run, endpoint_id: str) -> _Ours:
         row = find(connection, run.actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT)
     endpoint = endpoints.view(run.services, run.actor, row)
     stored = credentials.decrypt(run.services.encryptor, row.credentials)
-    settings = svix_endpoint.comparable(
-        endpoint, endpoint.url, stored.userinfo, stored.secret, stored.headers
-    )
+    settings = comparable(endpoint, endpoint.url, stored.userinfo, stored.secret, stored.headers)
     record = run.record(endpoint_id)
     changed = set() if record else history.endpoint_changes(run.services, endpoint_id)
     if endpoint.disabled_reason not in (None, "manual"):
@@ -115,14 +120,7 @@ def _disable(run: Run, endpoint_id: str) -> Iterator[str]:
 
 
 def _copy(
-    run: Run,
-    customer_id: str,
-    path: str,
-    source: Source,
-    same_url: str | None,
-    *,
-    is_new: bool,
-    has_room: bool,
+    run: Run, customer_id: str, path: str, source: Source, same_url: str | None, is_new: bool, has_room: bool
 ) -> Iterator[str]:
     endpoint_id = checked_id(source["id"])
     if is_new and history.had_endpoint(run.services, [endpoint_id]):
@@ -225,9 +223,9 @@ def _changes(current: Endpoint, new: NewEndpoint, merge: Merge) -> dict[str, Any
         values["tls"] = structs.replace(current.tls or Tls(), ca=taken["tls"])
     if "oauth2" in taken:
         client, wanted = current.oauth2, new.oauth2
-        if not (client and svix_endpoint.has_secrets(client)):
+        if not (client and has_secrets(client)):
             values["oauth2"] = wanted
-        elif wanted and svix_endpoint.identity(wanted) == svix_endpoint.identity(client):
+        elif wanted and identity(wanted) == identity(client):
             values["oauth2"] = structs.replace(client, scopes=wanted.scopes, params=wanted.params)
         else:
             merge.leave("oauth2")
