@@ -104,7 +104,9 @@ def sign_out(services: Services, token: str) -> None:
 
 def own_account(services: Services, token: str) -> tuple[Account, list[Session]]:
     columns = staff_sessions.c
-    live = select(*columns["method", "ip", "expires_at"], _has(token)).where(_is_live(services.settings))
+    live = select(columns.method, columns.ip, columns.expires_at, _has(token)).where(
+        _is_live(services.settings)
+    )
     with services.database.read() as connection:
         account = _require_account(services.settings, connection, token)
         theirs = live.where(columns.account_id == account.id).order_by(columns.expires_at.desc())

@@ -20,7 +20,7 @@ from dispatcher.engine.schedule import Waiting
 from dispatcher.engine.services import Services
 from dispatcher.operations.endpoints import endpoint_settings
 
-_SUBSCRIPTION = ("event_types", "channels", "filter")
+SUBSCRIPTION = ("event_types", "channels", "filter")
 CHUNKS_WHILE_CALLER_WAITS = 20
 
 
@@ -32,7 +32,7 @@ class Dropped(NamedTuple):
 
 def is_changed(row: EndpointRow, values: Mapping[str, Any]) -> bool:
     """By `repr`, since a filter on `true` is not one on `1`."""
-    return any(repr(values[each]) != repr(getattr(row, each)) for each in values.keys() & _SUBSCRIPTION)
+    return any(repr(values[each]) != repr(getattr(row, each)) for each in values.keys() & SUBSCRIPTION)
 
 
 def count_dropped(services: Services, actor: Actor, endpoint_id: str, change: EndpointChange) -> Dropped:
@@ -43,7 +43,7 @@ def count_dropped(services: Services, actor: Actor, endpoint_id: str, change: En
         actor.require("manage")
         if not is_changed(row, values):
             return Dropped(0, False)
-        types, channels, conditions = (values.get(each, getattr(row, each)) for each in _SUBSCRIPTION)
+        types, channels, conditions = (values.get(each, getattr(row, each)) for each in SUBSCRIPTION)
         wanted = EndpointFilter(types, channels, msgspec.json.encode(conditions or []).decode())
         number, cursor = 0, ""
         for _ in range(CHUNKS_WHILE_CALLER_WAITS):
