@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.api import Api, Customer
 from tests.support.waiting import wait_for
-from tests.svix.live_account import TOKEN, LiveAccount
+from tests.svix.live_account import LiveAccount
 
 SINCE = {"since": "2020-01-01T00:00:00Z"}
 
@@ -59,7 +59,7 @@ def live():
 
 @pytest.fixture
 def target(start_stack):
-    """An installation to import into."""
-    stack = start_stack(SVIX_AUTH_TOKEN=TOKEN)
+    """An empty installation to import into, with no worker and no transformations."""
+    stack = start_stack(workers=0)
     stack.svix = Api(f"{stack.url}/api/v1", stack.api.key)
     return stack

@@ -9,7 +9,8 @@ from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs
 
-TOKEN = "testsk_account"
+from tests.support.processes import run_cli
+
 PAGE = 2
 _numbers = itertools.count()
 
@@ -19,7 +20,8 @@ def secret(seed):
 
 
 def run(stack, live, *options):
-    return stack.cli("import", "svix", "--url", live.url, *options, check=True).stdout
+    env = stack.env | {"SVIX_AUTH_TOKEN": live.token}
+    return run_cli("import", "svix", "--url", live.url, *options, env=env, check=True).stdout
 
 
 class LiveAccount(ThreadingHTTPServer):
@@ -28,6 +30,7 @@ class LiveAccount(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
+        self.token = f"testsk_{next(_numbers)}"
         self.lists = {"/event-type": [], "/app": []}
         self.documents = {}
         self.before = lambda path: None
@@ -79,7 +82,7 @@ class _Handler(BaseHTTPRequestHandler):
             document = {"data": items[end - PAGE : end], "iterator": str(end), "done": end >= len(items)}
         status, headers = self.server.before(path) or (404 if document is None else 200, {})
         body = json.dumps(document).encode()
-        self.send_response(status if self.headers["Authorization"] == f"Bearer {TOKEN}" else 401)
+        self.send_response(status if self.headers["Authorization"] == f"Bearer {self.server.token}" else 401)
         for name, value in {"content-length": len(body), **headers}.items():
             self.send_header(name, value)
         self.end_headers()

@@ -51,8 +51,8 @@ def test_a_raw_payload_arrives_as_it_was_given_and_the_log_shows_it(
 def test_no_name_comes_to_mean_two_customers(app, account, api):
     app.patch("", {"uid": f"{app.uid}-new"})
     app.get("", expect=404)
-    refusal = api.post("/v1/events", {"customer": f"{app.uid}-new", "type": "a", "data": 1}, expect=422)
-    assert f"the customer `{app.uid}`" in refusal["detail"]
+    problem = api.post("/v1/events", {"customer": f"{app.uid}-new", "type": "a", "data": 1}, expect=422)
+    assert f"the customer `{app.uid}`" in problem["detail"]
     account.post("/app?get_if_exists=true", {"name": "Second", "uid": app.uid}, expect=409)
     assert account.patch(f"/app/{app.id}", {"uid": app.uid})["uid"] == app.uid
 
@@ -163,8 +163,8 @@ def test_either_api_the_pages_and_the_search_show_what_the_other_made(stack, app
     ],
 )
 def test_a_faulty_or_unsupported_field_is_named(app, method, path, body, place):
-    [fault] = app.call(method, path, body, expect=422)["detail"]
-    assert (fault["loc"], fault["msg"].partition(":")[0]) == (place, ".".join(place[1:]))
+    [error] = app.call(method, path, body, expect=422)["detail"]
+    assert (error["loc"], error["msg"].partition(":")[0]) == (place, ".".join(place[1:]))
 
 
 @ONE_DATABASE

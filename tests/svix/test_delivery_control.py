@@ -10,7 +10,7 @@ from tests.support.sink import Answer
 
 
 @pytest.mark.parametrize(
-    ("status", "wish", "fate", "then"),
+    ("status", "header", "result", "then"),
     [
         (500, "abort-message", "failed", "active"),
         (404, "Abort-Message", "failed", "active"),
@@ -19,11 +19,11 @@ from tests.support.sink import Answer
         (200, "disable", "succeeded", "disabled"),
     ],
 )
-def test_an_answers_header_stops_the_retries_or_disables_the_endpoint(app, sink, status, wish, fate, then):
-    endpoint = app.endpoint(sink.hook(Answer(status, headers={"webhook-delivery": wish})))
-    delivery = app.native.delivery(app.send(), status=fate)
+def test_a_response_header_stops_retries_or_disables_the_endpoint(app, sink, status, header, result, then):
+    endpoint = app.endpoint(sink.hook(Answer(status, headers={"webhook-delivery": header})))
+    delivery = app.native.delivery(app.send(), status=result)
     assert (delivery["attempt_count"], app.native.reread(endpoint)["status"]) == (1, then)
-    assert fate == "succeeded" or ", and asked " in delivery["last_error"]
+    assert result == "succeeded" or ", and asked " in delivery["last_error"]
 
 
 def test_an_event_id_is_unique_for_a_day(stack, app):

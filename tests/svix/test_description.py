@@ -41,10 +41,12 @@ def test_putting_a_uid_again_and_again_makes_one_thing(account, sink):
     for path, body in [
         (f"/app/{uid}", {"name": "A"}),
         (f"/app/app_{uid[:8]}", {"name": "A"}),
+        (f"/app/{uid}-2", {"name": "A", "uid": f"{uid}-2"}),
+        (f"/app/{uid}-2/endpoint/main", {"url": url, "uid": "main"}),
         (f"/app/{uid}/endpoint/main", {"url": url}),
         (f"/app/{uid}/endpoint/ep_main", {"url": url, "uid": None}),
     ]:
-        made = at_once(3, lambda _, path=path, body=body: account.call("PUT", path, body))
+        made = at_once(4, lambda _, path=path, body=body: account.call("PUT", path, body))
         made += [account.call("PUT", path, body, expect=200) for _ in range(2)]
         assert {(each["id"], each["uid"]) for each in made} == {(made[0]["id"], path.rpartition("/")[2])}
     assert len(account.get(f"/app/{uid}/endpoint")["data"]) == 2
@@ -57,8 +59,8 @@ def test_putting_by_id_makes_nothing_and_replaces_the_uid(app, sink):
     assert app.call("PUT", f"/endpoint/{made['id']}", body)["uid"] is None
     app.call("PUT", f"/endpoint/ep_{'0' * 27}", body, expect=404)
     app.account.call("PUT", f"/app/app_{'0' * 27}", {"name": "A"}, expect=404)
-    [fault] = app.call("PUT", "/endpoint/a b", body, expect=422)["detail"]
-    assert fault["loc"][-1] == "uid"
+    [error] = app.call("PUT", "/endpoint/a b", body, expect=422)["detail"]
+    assert error["loc"][-1] == "uid"
 
 
 @ONE_DATABASE
@@ -83,12 +85,11 @@ def test_expire_all_takes_a_thousand_sessions(app):
 
 
 @ONE_DATABASE
-def test_code_that_needs_what_only_svix_gives_it_is_refused(start_stack, sink):
-    app = App(start_stack(DISPATCHER_TRANSFORMATIONS=1))
+def test_code_that_needs_what_only_svix_gives_it_is_refused(app, sink):
     app.endpoint(sink.hook(), uid="main")
     code = "function handler(w) { w.payload = w.transformationsParams.short; return w }"
-    [fault] = app.patch("/endpoint/main/transformation", {"code": code}, expect=422)["detail"]
-    assert (fault["loc"], "`transformationsParams`" in fault["msg"]) == (["body", "code"], True)
+    [error] = app.patch("/endpoint/main/transformation", {"code": code}, expect=422)["detail"]
+    assert (error["loc"], "`transformationsParams`" in error["msg"]) == (["body", "code"], True)
 
 
 @pytest.mark.parametrize(
@@ -116,17 +117,16 @@ def test_only_code_that_may_read_the_variables_is_refused(code, is_portable):
 
 
 @ONE_DATABASE
-def test_applications_that_only_send_to_svix_play_can_be_left_out(start_stack, sink):
-    stack = start_stack()
-    playing, mixed, empty = App(stack), App(stack), App(stack)
+def test_applications_that_only_send_to_svix_play_can_be_left_out(stack, sink):
+    mixed, playing, empty = App(stack), App(stack), App(stack)
     for app in (playing, mixed):
         made = app.endpoint(sink.hook(), disabled=True)
         with stack.services.database.write() as connection:  # The API would look the name up.
             its = tables.endpoints.update().where(tables.endpoints.c.id == made["id"])
             connection.execute(its, {"url": "https://play.svix.com/in/e_1/"})
     mixed.endpoint(sink.hook())
-    found = playing.account.get("/app", exclude_apps_with_svix_play_endpoints="true")["data"]
-    assert [each["id"] for each in found] == [mixed.id, empty.id]
+    found = playing.account.get("/app", exclude_apps_with_svix_play_endpoints="true", order="descending")
+    assert [each["id"] for each in found["data"][:2]] == [empty.id, mixed.id]
 
 
 @ONE_DATABASE

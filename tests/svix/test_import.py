@@ -9,7 +9,7 @@ from svix.webhooks import Webhook
 from tests.integration import ONE_DATABASE
 from tests.support.processes import DISPATCHER, run_cli
 from tests.support.sink import Answer
-from tests.svix.live_account import TOKEN, run, secret
+from tests.svix.live_account import run, secret
 
 
 def test_an_account_is_copied_with_its_ids_and_a_second_run_brings_its_changes(target, live, sink):
@@ -82,6 +82,7 @@ def test_an_account_is_copied_with_its_ids_and_a_second_run_brings_its_changes(t
         "Svix no longer has it" in report,
         "It was deleted here" in report,
     ) == (False, True, True)
+    target.add_workers()
     target.svix.post(
         f"/app/{app['id']}/msg", {"eventType": "invoice.paid", "payload": {}, "channels": ["eu"]}
     )
@@ -96,7 +97,7 @@ def test_an_account_is_copied_with_its_ids_and_a_second_run_brings_its_changes(t
     assert [each.json["type"] for each in operational.wait()] == ["endpoint.deleted"]
 
 
-def test_what_a_later_run_finds_amiss_is_listed(target, live, sink):
+def test_a_later_run_lists_new_problems(target, live, sink):
     old, other, hook = live.app(uid="acme"), live.app(uid="other"), sink.hook()
     stale, guarded = live.endpoint(old, hook.url), live.endpoint(other, hook.url)
     twin = target.api.post("/v1/endpoints", {"customer": "other", "url": hook.url})
@@ -124,12 +125,8 @@ def test_what_a_later_run_finds_amiss_is_listed(target, live, sink):
 
 
 @ONE_DATABASE
-def test_transformations_authorities_and_oauth_are_copied_as_far_as_svix_shows_them(start_stack, live, sink):
-    stack, app, hook = (
-        start_stack(SVIX_AUTH_TOKEN=TOKEN, DISPATCHER_TRANSFORMATIONS=1),
-        live.app(),
-        sink.hook(),
-    )
+def test_transformations_authorities_and_oauth_are_copied_as_far_as_svix_shows_them(stack, live, sink):
+    app, hook = live.app(), sink.hook()
     issuer, ca = sink.hook(Answer(200, b'{"access_token": "issued"}')), trustme.CA().cert_pem.bytes().decode()
     made = live.endpoint(app, hook.url)
     oauth = {
@@ -170,7 +167,9 @@ def test_it_waits_when_told_to_and_goes_on_after_being_killed(target, live, sink
             killed.wait(60)
 
     live.before = stall
-    first = target.spawn("import", [*DISPATCHER, "import", "svix", "--url", live.url])
+    first = target.spawn(
+        "import", [*DISPATCHER, "import", "svix", "--url", live.url], SVIX_AUTH_TOKEN=live.token
+    )
     assert reached.wait(60)
     first.send(signal.SIGKILL)
     killed.set()
@@ -192,9 +191,10 @@ def test_it_waits_when_told_to_and_goes_on_after_being_killed(target, live, sink
 @ONE_DATABASE
 @pytest.mark.parametrize(
     ("token", "path", "words"),
-    [("", "", "SVIX_AUTH_TOKEN: must"), ("wrong", "", "was refused"), (TOKEN, "/docs", "Check --url")],
+    [("", "", "SVIX_AUTH_TOKEN: must"), ("wrong", "", "was refused"), (None, "/docs", "Check --url")],
 )
 def test_a_wrong_token_or_url_is_one_line(stack, live, token, path, words):
+    token = live.token if token is None else token
     ran = run_cli("import", "svix", "--url", live.url + path, env=stack.env | {"SVIX_AUTH_TOKEN": token})
     [line] = ran.stderr.splitlines()
     assert (ran.returncode, words in line) == (1, True)

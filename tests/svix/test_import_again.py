@@ -1,65 +1,32 @@
 """A later import brings what changed only at Svix, and undoes nothing that changed here."""
 
-import json
-import subprocess
-import sys
-
 import pytest
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from dispatcher.db.import_tables import imports
+from dispatcher.db.tables import audit_log, state
 from tests.integration import ONE_DATABASE
-from tests.support import released
-from tests.support.api import Api
-from tests.support.processes import environment
-from tests.support.servers import Redis
-from tests.support.stack import SECRET_KEY, Stack, installation
+from tests.support.stack import SECRET_KEY
 from tests.support.waiting import wait_for
-from tests.svix.live_account import TOKEN, LiveAccount, run, secret
-
-WITHOUT_RECORDS = "1f23e8f"
-# Run in that release's folder. It imports, and then makes the calls that are on its standard input.
-_IMPORT_AND_CHANGE = """
-import json, os, subprocess, sys
-for command in (["migrate"], ["import", "svix", "--url", sys.argv[1]]):
-    subprocess.run([sys.executable, "-c", "from dispatcher.cli import main; main()", *command], check=True)
-from dispatcher.common.settings import Settings
-from dispatcher.engine.services import Services
-from dispatcher.web.app import create_app
-client = create_app(Services(Settings.from_env())).test_client()
-key = {"Authorization": "Bearer " + os.environ["DISPATCHER_API_KEY"]}
-for method, path, body in json.load(sys.stdin):
-    answer = client.open(path, method=method, json=body, headers=key)
-    assert answer.status_code < 300, (path, answer.text)
-"""
+from tests.svix.live_account import LiveAccount, run, secret
 
 
-@pytest.fixture(params=["this release", WITHOUT_RECORDS])
-def import_and_change(request, database_url, tmp_path, live):
-    """Returns what imports `live`, makes some calls, and gives this release's installation."""
+@pytest.fixture(params=["with records", "without records"])
+def import_and_change(request, target, live):
+    """Returns what imports `live` and then makes some calls."""
 
-    def start():
-        stack = Stack(database_url, tmp_path, workers=0, SVIX_AUTH_TOKEN=TOKEN)
-        request.addfinalizer(stack.close)
-        stack.svix = Api(f"{stack.url}/api/v1", stack.api.key)
-        return stack
-
-    def now(calls):
-        run(stack := start(), live)
+    def start(calls):
+        run(target, live)
+        if request.param == "without records":  # As migration 0014 leaves an earlier release's import.
+            last_entry = select(func.max(audit_log.c.id)).scalar_subquery()
+            with target.services.database.write() as connection:
+                connection.execute(imports.delete())
+                connection.execute(state.insert().values(name="audit_entry_before_imports", value=last_entry))
         for call in calls:
-            stack.api.call(*call)
-        return stack
+            target.api.call(*call)
+        return target
 
-    def earlier(calls):
-        (folder := tmp_path / "earlier").mkdir()
-        released.export(folder, WITHOUT_RECORDS)
-        with Redis(folder) as redis:
-            env = environment(**installation(database_url, redis), SVIX_AUTH_TOKEN=TOKEN)
-            command = [sys.executable, "-c", _IMPORT_AND_CHANGE, live.url]
-            subprocess.run(command, input=json.dumps(calls), text=True, env=env, cwd=folder, check=True)
-        return start()
-
-    return earlier if request.param == WITHOUT_RECORDS else now
+    return start
 
 
 def test_each_setting_follows_svix_until_it_is_changed_here(import_and_change, live, sink):
@@ -101,7 +68,7 @@ def test_each_setting_follows_svix_until_it_is_changed_here(import_and_change, l
     planned, report = run(stack, live, "--dry-run"), run(stack, live)
     assert planned.splitlines()[1:] == report.splitlines()[1:]
 
-    def state(uid):
+    def settings(uid):
         app, path = stack.svix.get(f"/app/{uid}"), f"/app/{uid}/endpoint/main"
         endpoint = stack.svix.get(path)
         return [
@@ -110,12 +77,12 @@ def test_each_setting_follows_svix_until_it_is_changed_here(import_and_change, l
             (stack.svix.get(f"{path}/secret")["key"], stack.svix.get(f"{path}/headers")["headers"]),
         ]
 
-    assert state("edited") == [
+    assert settings("edited") == [
         ("Här", {"plan": "pro"}, "Här"),
         (f"{url}/here", None, "Där"),
         (secret("here"), {"X-Set": "here", "X-Added": "here"}),
     ]
-    assert state("followed") == [
+    assert settings("followed") == [
         ("Där", {"plan": "pro"}, "Där"),
         (f"{url}/there", None, "Där"),
         (secret("there"), {"X-Set": "there"}),
@@ -197,36 +164,37 @@ def test_what_was_made_here_first_keeps_its_settings(target, live):
 
 
 @ONE_DATABASE
-def test_a_password_that_was_changed_here_stays_and_so_does_an_endpoint_that_answered_410(target, live, sink):
-    app, hook = live.app(uid="acme"), sink.hook(410)
+def test_a_password_that_was_changed_here_stays_and_so_does_an_endpoint_that_answered_410(stack, live, sink):
+    app, hook = live.app(), sink.hook(410)
     made = live.endpoint(app, hook.url.replace("//", "//ada:old@"))
-    run(target, live)
-    target.api.patch(path := f"/v1/endpoints/{made['id']}", {"url": hook.url.replace("//", "//ada:new@")})
-    run(target, live)
-    target.svix.post("/app/acme/msg", {"eventType": "a", "payload": {}})
+    run(stack, live)
+    stack.api.patch(path := f"/v1/endpoints/{made['id']}", {"url": hook.url.replace("//", "//ada:new@")})
+    run(stack, live)
+    stack.api.post(f"/api/v1/app/{app['id']}/msg", {"eventType": "a", "payload": {}})
     assert hook.wait()[0].headers["authorization"] == "Basic YWRhOm5ldw=="
-    wait_for(lambda: target.api.get(path)["status"] == "disabled")
-    run(target, live)
-    assert target.api.get(path)["disabled_reason"] == "gone"
+    wait_for(lambda: stack.api.get(path)["status"] == "disabled")
+    run(stack, live)
+    assert stack.api.get(path)["disabled_reason"] == "gone"
 
 
 @ONE_DATABASE
-def test_a_change_that_is_made_during_an_import_stays(target, live, sink):
+def test_a_change_that_is_made_during_an_import_stays(stack, live, sink):
     made = live.endpoint(live.app(), sink.hook().url)
-    run(target, live)
+    run(stack, live)
     made["description"], ours = "There", f"/v1/endpoints/{made['id']}"
 
     def change(path):
         if path.endswith("/secret"):
-            target.api.patch(ours, {"description": "Here"})
+            stack.api.patch(ours, {"description": "Here"})
 
     live.before = change
-    assert "`description` was changed here" in run(target, live)
-    assert target.api.get(ours)["description"] == "Here"
+    assert "`description` was changed here" in run(stack, live)
+    assert stack.api.get(ours)["description"] == "Here"
 
 
-def test_the_records_follow_a_new_secret_key(target, live, sink):
-    made = live.endpoint(live.app(uid="acme"), sink.hook().url)
+def test_the_records_follow_a_new_secret_key_and_an_erasure_leaves_only_svixs_ids(target, live, sink):
+    app = live.app(uid="acme")
+    made = live.endpoint(app, sink.hook().url)
     run(target, live)
     new_key = "n" * 32
     target.env["DISPATCHER_SECRET_KEY"] = f'["{new_key}", "{SECRET_KEY}"]'
@@ -235,11 +203,6 @@ def test_the_records_follow_a_new_secret_key(target, live, sink):
     made["description"] = "New"
     assert "Nothing is left over" in run(target, live)
 
-
-def test_erasing_a_customer_leaves_only_svixs_ids_in_the_records(target, live, sink):
-    app = live.app(uid="acme")
-    made = live.endpoint(app, sink.hook().url)
-    run(target, live)
     target.api.delete("/v1/customers/acme")
     theirs = select(*imports.c["id", "customer_id", "state"]).where(~imports.c.id.startswith("token:"))
     with target.services.database.read() as connection:

@@ -4,7 +4,7 @@ import trustme
 
 from tests.integration import ONE_DATABASE
 from tests.support.sink import Answer
-from tests.svix.live_account import TOKEN, run
+from tests.svix.live_account import run
 
 pytestmark = ONE_DATABASE
 
@@ -49,54 +49,54 @@ def test_all_that_is_not_copied_is_listed(target, live, sink):
     assert target.api.get(f"/v1/endpoints/{made['id']}")["status"] == "active"
 
 
-def test_an_endpoint_whose_transformation_cannot_be_read_starts_paused(target, live):
+def test_an_endpoint_whose_transformation_cannot_be_read_starts_paused(stack, live):
     made = live.endpoint(live.app(), "https://127.0.0.1:1/")
     live.before = lambda path: (403, {}) if path.endswith("/transformation") else None
-    assert "whether it has a transformation" in run(target, live)
-    assert target.api.get(f"/v1/endpoints/{made['id']}")["status"] == "paused"
+    assert "whether it has a transformation" in run(stack, live)
+    assert stack.api.get(f"/v1/endpoints/{made['id']}")["status"] == "paused"
 
 
-def test_a_route_that_is_refused_is_listed_and_removes_nothing(target, live):
+def test_a_route_that_is_refused_is_listed_and_removes_nothing(stack, live):
     apps, ca = [live.app(), live.app()], trustme.CA().cert_pem.bytes().decode()
     made = live.endpoint(apps[0], "https://127.0.0.1:1/")
     live.show(apps[0], made, "ca", {"cert": f"\n{ca}\n"})
-    run(target, live)
-    refusals = {"ca": 403, "destination": 403, "environment-settings": 401}
-    live.before = lambda path: (status, {}) if (status := refusals.get(path.rpartition("/")[2])) else None
-    assert [line.partition(":")[0] for line in run(target, live).splitlines()[2:]] == [
+    run(stack, live)
+    statuses = {"ca": 403, "destination": 403, "environment-settings": 401}
+    live.before = lambda path: (status, {}) if (status := statuses.get(path.rpartition("/")[2])) else None
+    assert [line.partition(":")[0] for line in run(stack, live).splitlines()[2:]] == [
         "- route /ca",
         "- route /destination",
         "- route /management/environment-settings",
     ]
-    assert target.api.get(path := f"/v1/endpoints/{made['id']}")["tls"]["ca"] == ca
+    assert stack.api.get(path := f"/v1/endpoints/{made['id']}")["tls"]["ca"] == ca
     live.before = lambda path: None
     live.show(apps[0], made, "ca", {"cert": None})
-    run(target, live)
-    assert target.api.get(path)["tls"] is None
+    run(stack, live)
+    assert stack.api.get(path)["tls"] is None
 
 
-def test_without_a_hidden_header_deliveries_wait_until_someone_resumes_it(target, live, sink):
-    app, hook = live.app(uid="acme"), sink.hook()
+def test_without_a_hidden_header_deliveries_wait_until_someone_resumes_it(stack, live, sink):
+    app, hook = live.app(), sink.hook()
     needed, needless = (
         live.endpoint(app, each.url, sensitive=["Authorization"]) for each in (hook, sink.hook())
     )
     paths = [f"/v1/endpoints/{each['id']}" for each in (needed, needless)]
-    assert run(target, live).count("header Authorization. Enter it here. It is paused") == 2
-    target.svix.post("/app/acme/msg", {"eventType": "a", "payload": {}})
-    target.api.patch(paths[0], {"headers": {"Authorization": "Bearer typed"}})
-    target.api.patch(paths[1], {"status": "active"})
-    assert "It no longer lacks anything. It is paused" in run(target, live)
-    assert [target.api.get(path)["status"] for path in paths] == ["paused", "active"]
-    target.api.patch(paths[0], {"status": "active"})
+    assert run(stack, live).count("header Authorization. Enter it here. It is paused") == 2
+    stack.api.post(f"/api/v1/app/{app['id']}/msg", {"eventType": "a", "payload": {}})
+    stack.api.patch(paths[0], {"headers": {"Authorization": "Bearer typed"}})
+    stack.api.patch(paths[1], {"status": "active"})
+    assert "It no longer lacks anything. It is paused" in run(stack, live)
+    assert [stack.api.get(path)["status"] for path in paths] == ["paused", "active"]
+    stack.api.patch(paths[0], {"status": "active"})
     assert [each.headers["authorization"] for each in hook.wait()] == ["Bearer typed"]
 
     live.show(app, needless, "headers", {"headers": {}, "sensitive": ["Authorization", "X-Api-Key"]})
-    run(target, live)
-    assert [target.api.get(path)["status"] for path in paths] == ["active", "paused"]
+    run(stack, live)
+    assert [stack.api.get(path)["status"] for path in paths] == ["active", "paused"]
 
 
-def test_code_that_needs_what_only_svix_gives_it_is_copied_and_paused(start_stack, live, sink):
-    stack, app = start_stack(SVIX_AUTH_TOKEN=TOKEN, DISPATCHER_TRANSFORMATIONS=1), live.app()
+def test_code_that_needs_what_only_svix_gives_it_is_copied_and_paused(stack, live, sink):
+    app = live.app()
     codes = {
         f"function handler(w) {{ w.payload = w.{reading}; return w }}": variables
         for reading, variables in [
@@ -122,14 +122,14 @@ def test_code_that_needs_what_only_svix_gives_it_is_copied_and_paused(start_stac
     assert [each["status"] for each in found] == ["paused"] * 3 + ["active"]
     assert [each["transformation"]["code"] for each in found] == list(codes)
 
-    mended = {"code": "function handler(w) { return w }", "enabled": True}
-    stack.api.patch(paths[2], {"transformation": mended, "status": "active"})
+    fixed = {"code": "function handler(w) { return w }", "enabled": True}
+    stack.api.patch(paths[2], {"transformation": fixed, "status": "active"})
     assert "`transformationsParams`" not in run(stack, live)
-    assert stack.api.get(paths[2]).items() >= {"transformation": mended, "status": "active"}.items()
+    assert stack.api.get(paths[2]).items() >= {"transformation": fixed, "status": "active"}.items()
 
 
-def test_oauth_settings_follow_svix_while_the_secrets_that_were_entered_still_fit(target, live, sink):
-    app, hook, issuer = live.app(uid="acme"), sink.hook(), sink.hook(Answer(200, b'{"access_token": "t"}'))
+def test_oauth_settings_follow_svix_while_the_secrets_that_were_entered_still_fit(stack, live, sink):
+    app, hook, issuer = live.app(), sink.hook(), sink.hook(Answer(200, b'{"access_token": "t"}'))
     made = live.endpoint(app, hook.url)
     config = {
         "grantType": "refreshToken",
@@ -138,15 +138,15 @@ def test_oauth_settings_follow_svix_while_the_secrets_that_were_entered_still_fi
         "tokenUrl": issuer.url,
     }
     live.show(app, made, "oauth-config", {"enabled": True, "config": config})
-    run(target, live)
+    run(stack, live)
     path = f"/v1/endpoints/{made['id']}"
-    target.api.patch(path, {"oauth2": target.api.get(path)["oauth2"] | {"client_secret": "typed"}})
+    stack.api.patch(path, {"oauth2": stack.api.get(path)["oauth2"] | {"client_secret": "typed"}})
     config["scopes"] = ["write"]
-    assert "refresh token" in run(target, live)
-    entered = target.api.get(path)["oauth2"] | {"refresh_token": "fresh"}
-    target.api.patch(path, {"oauth2": entered, "status": "active"})
+    assert "refresh token" in run(stack, live)
+    entered = stack.api.get(path)["oauth2"] | {"refresh_token": "fresh"}
+    stack.api.patch(path, {"oauth2": entered, "status": "active"})
     config["clientId"] = "second"
-    assert "`oauth2` was changed here" in run(target, live)
-    target.svix.post("/app/acme/msg", {"eventType": "a", "payload": {}})
+    assert "`oauth2` was changed here" in run(stack, live)
+    stack.api.post(f"/api/v1/app/{app['id']}/msg", {"eventType": "a", "payload": {}})
     sent = set(issuer.wait()[0].body.decode().split("&"))
     assert sent >= {"client_id=first", "client_secret=typed", "refresh_token=fresh", "scope=write"}

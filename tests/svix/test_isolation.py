@@ -34,7 +34,7 @@ def things_of(app, sink, uid):
 
 
 def body_for(method, rule, sink):
-    """One that would be accepted, so that the refusal is about the path."""
+    """One that would be accepted, so that the 404 is about the path."""
     if rule.endswith("/msg"):
         return {"eventType": "a", "payload": {}}
     if method == "PUT" and rule.endswith(("<name>", "<app>")):
@@ -58,8 +58,8 @@ def test_another_customers_ids_and_uids_are_not_found_on_any_route(stack, app, s
                 for path in {
                     path_for(rule, each) for each in [*alone, ours | {each: names[each] for each in foreign}]
                 }:
-                    refusal = caller.call(method, path, body_for(method, rule, sink), expect=404)
-                    assert refusal["code"] == "not_found"
+                    problem = caller.call(method, path, body_for(method, rule, sink), expect=404)
+                    assert problem["code"] == "not_found"
                     tried += 1
     assert len(rules) > 40
     assert tried > 400

@@ -10,8 +10,8 @@ def test_a_batch_looks_up_all_its_application_ids_at_once(stack):
     events = [{"customer": each, "type": "a", "data": 1} for each in [*(app.id for app in apps), 7]]
     client = create_app(stack.services).test_client()
     with watching(stack.services) as (statements, _):
-        answer = client.post(
+        response = client.post(
             "/v1/events/batch", json={"events": events}, headers={"Authorization": f"Bearer {stack.api.key}"}
         )
-    assert [each["customer"] for each in answer.json["data"]] == [*(app.uid for app in apps), "7"]
+    assert [each["customer"] for each in response.json["data"]] == [*(app.uid for app in apps), "7"]
     assert sum(apps[0].id in str(parameters) for _, parameters in statements) == 1

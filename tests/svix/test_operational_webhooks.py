@@ -12,7 +12,7 @@ def test_operational_webhooks_have_svixs_shapes_and_leave_our_own_notices_alone(
     )
     assert len(app.account.get("/operational-webhook/endpoint")["data"]) == 1
 
-    def heard(kind):
+    def notice(kind):
         return wait_for(lambda: [each.json["data"] for each in theirs.requests if each.json["type"] == kind])[
             0
         ]
@@ -24,23 +24,23 @@ def test_operational_webhooks_have_svixs_shapes_and_leave_our_own_notices_alone(
         "endpointId": app.endpoint(hook, uid="main")["id"],
         "endpointUid": "main",
     }
-    assert heard("endpoint.created") == names
+    assert notice("endpoint.created") == names
     message = app.send(eventId="one")
-    failing = heard("message.attempt.failing")
+    failing = notice("message.attempt.failing")
     assert (failing["msgId"], failing["msgEventId"], failing["lastAttempt"]["responseStatusCode"]) == (
         message["id"],
         "one",
         500,
     )
-    assert heard("message.attempt.recovered")["lastAttempt"]["responseStatusCode"] == 200
+    assert notice("message.attempt.recovered")["lastAttempt"]["responseStatusCode"] == 200
     app.send(eventId="two")
-    assert heard("message.attempt.exhausted")["msgEventId"] == "two"
-    assert heard("endpoint.disabled").keys() == {*names, "failSince", "trigger"}
+    assert notice("message.attempt.exhausted")["msgEventId"] == "two"
+    assert notice("endpoint.disabled").keys() == {*names, "failSince", "trigger"}
     app.patch("/endpoint/main", {"disabled": False})
     hook.answer(200)
-    assert app.post("/endpoint/main/recover", SINCE)["id"] == heard("background_task.finished")["taskId"]
+    assert app.post("/endpoint/main/recover", SINCE)["id"] == notice("background_task.finished")["taskId"]
     app.delete("/endpoint/main")
-    assert heard("endpoint.updated") == heard("endpoint.enabled") == heard("endpoint.deleted") == names
+    assert notice("endpoint.updated") == notice("endpoint.enabled") == notice("endpoint.deleted") == names
     assert all("appId" in each.json["data"] or "taskId" in each.json["data"] for each in theirs.requests)
     assert {each.json["type"] for each in ours.wait(2)} == {"endpoint.disabled", "delivery.failed"}
     assert all("customer" in each.json["data"] for each in ours.requests)

@@ -31,7 +31,10 @@ def tour(stack, sink):
     return run
 
 
-@pytest.mark.parametrize(("major", "path"), [(1, ROOT / ".tools" / "oldest"), (2, "")])
+# Only `scripts/test --all` installs the older SDK.
+@pytest.mark.parametrize(
+    ("major", "path"), [pytest.param(1, ROOT / ".tools" / "oldest", marks=pytest.mark.slow), (2, "")]
+)
 def test_python(tour, major, path):
     assert tour(sys.executable, PROGRAMS / "tour.py", env={"PYTHONPATH": path}).startswith(
         f"Toured with {major}."

@@ -12,10 +12,10 @@ from tests.svix.conftest import App, at_once
 
 
 def test_an_event_id_is_unique_within_an_application(stack, app):
-    answers = at_once(
+    responses = at_once(
         8, lambda _: app.request("POST", "/msg", {"eventType": "a", "payload": {}, "eventId": "a.1"})
     )
-    assert sorted(each.status_code for each in answers) == [202] + [409] * 7
+    assert sorted(each.status_code for each in responses) == [202] + [409] * 7
     assert App(stack).send(eventId="a.1")["id"] != app.get("/msg/a.1")["id"]
 
 
@@ -31,7 +31,7 @@ def test_a_key_repeats_the_first_message_for_twelve_hours(stack, app):
     assert len(app.get("/msg")["data"]) == 2
 
 
-def test_a_key_covers_any_post_but_not_a_refusal_nor_another_caller(stack, app, sink):
+def test_a_key_covers_any_post_but_not_an_error_nor_another_caller(stack, app, sink):
     key, body = {"Idempotency-Key": "k"}, {"url": sink.hook().url}
     app.post("/endpoint", {"url": "nonsense"}, headers=key, expect=422)
     [made] = {
@@ -67,23 +67,6 @@ def test_racing_requests_make_one_application(account):
     )
     assert {each["id"] for each in made[::2]} == {account.get(f"/app/{uid}")["id"]}
     assert len(account.get(f"/app/{uid}/msg")["data"]) == 5
-
-
-def test_racing_upserts_all_succeed(account, sink):
-    uid, url = uuid.uuid4().hex, sink.hook().url
-    for path, body in [
-        (f"/app/{uid}", {"name": "A", "uid": uid}),
-        (f"/app/{uid}/endpoint/main", {"url": url, "uid": "main"}),
-    ]:
-        assert (
-            len(
-                {
-                    each["id"]
-                    for each in at_once(6, lambda _, path=path, body=body: account.call("PUT", path, body))
-                }
-            )
-            == 1
-        )
 
 
 def test_a_key_reveals_no_payload_to_an_emit_key_and_leaves_our_own_keys_alone(stack, app):
