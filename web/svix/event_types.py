@@ -98,7 +98,7 @@ def import_event_types(actor: Actor, body: OpenApiIn) -> Shown:
     if body.dry_run:
         to_modify = [_to_modify(name, each) for name, each in entries.items()]
         return {"data": {"modified": list(found), "to_modify": to_modify}}
-    saving.save(services(), actor, found, entries)
+    saving.save(services(), actor, found)
     if body.replace_all:
         for entry in catalog.list_summaries(services(), actor):
             if entry.name not in found:
