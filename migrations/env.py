@@ -7,6 +7,4 @@ context.configure(
     version_table=context.config.attributes["version_table"],
     transactional_ddl=True,
 )
-if prepare := context.config.attributes["prepare"]:
-    prepare(context.get_context())
 context.run_migrations()

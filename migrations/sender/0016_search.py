@@ -19,9 +19,9 @@ _KEY = f"((((({_NUMBER} || ' ') || {_LENGTH}) || {_FOLDED}) || ' ') || reference
 
 
 def upgrade() -> None:
-    op.drop_index("webhook_event_references_by_number", "webhook_event_references")
+    op.drop_index("webhook_event_references_by_number", "webhook_event_references", if_exists=True)
     op.create_index("webhook_event_references_by_spelling", "webhook_event_references", [sa.text(_KEY)])
-    # Workers fill it in for older attempts, which the index lists under null.
+    # Revision 0017 fills it in for older attempts.
     op.add_column("webhook_attempts", sa.Column("batch_id", Key))
     is_batched = sa.text("batch_size IS NOT NULL")
     op.create_index(

@@ -1,84 +1,34 @@
-"""Migrating, and running beside a newer or an older release."""
+"""Migrating, and refusing the tables of another release."""
 
-import json
 from contextlib import closing
 
 import psycopg
 import pytest
-from sqlalchemy import select
 
-from dispatcher import views
-from dispatcher.client import values
 from dispatcher.common import database_urls
-from dispatcher.db import tables
 from dispatcher.db.database import Database
 from tests.support.processes import environment, free_port, run_cli
-from tests.support.waiting import wait_for
 
 
-def migrate_as_a_newer_release(stack, revision, oldest=None):
+@pytest.mark.parametrize(
+    ("revision", "commands", "words"),
+    [
+        ("0016", ("web", "worker", "status"), "Run `dispatcher migrate`"),
+        ("9001", ("migrate", "web", "worker", "status"), "A newer release has migrated the database"),
+    ],
+)
+def test_a_process_refuses_a_schema_that_is_not_its_own(start_stack, revision, commands, words):
+    is_newer = "migrate" in commands
+    stack = start_stack(workers=int(is_newer))
     with stack.services.database.write() as connection:
         connection.exec_driver_sql(f"UPDATE webhook_dispatcher_version SET version_num = '{revision}'")
-        if oldest:
-            connection.execute(tables.compatibility.insert(), {"revision": revision, "oldest": oldest})
-
-
-def test_a_newer_schema_is_refused_unless_its_migration_allows_this_release(start_stack, sink):
-    stack = start_stack(workers=0)
-    migrate_as_a_newer_release(stack, "9001", oldest="0001")
-    assert stack.cli("migrate").returncode == 0
-    [worker], customer = stack.add_workers(), stack.customer()
-    customer.endpoint(sink.hook())
-    customer.delivery(customer.emit(), status="succeeded")
-
-    migrate_as_a_newer_release(stack, "9002", oldest="9001")
     stack.api.get("/readyz", expect=503)
-    for command in ("migrate", "web", "worker", "status"):
+    for command in commands:
         [line] = stack.cli(command).stderr.splitlines()
-        assert "A newer release has migrated the database to revision 9002" in line
-    assert worker.popen.wait(30) == 1
-    assert "Install the newer release" in worker.output
-
-
-def test_what_a_newer_release_stored_is_kept_and_never_sent_without(start_stack, sink):
-    stack = start_stack()
-    customer, hook, services = stack.customer(), sink.hook(), stack.services
-    with_token, of_new_kind = customer.endpoint(hook), customer.endpoint(hook)
-    its = tables.endpoints.c.id == with_token["id"]
-
-    def stored():
-        with services.database.read() as connection:
-            return json.loads(
-                services.encryptor.decrypt(
-                    connection.scalar(select(tables.endpoints.c.credentials).where(its))
-                )
-            )
-
-    future = {
-        "future": {"token": "kept"},
-        "legacy": {"style": "github", "header": "X", "secret": "s", "new": 1},
-    }
-    retiring = {"secret": with_token["secret"] + "old", "until": "2999-01-01T00:00:00Z", "new": 2}
-    sealed = services.encryptor.encrypt(json.dumps(stored() | future | {"retiring": [retiring]}).encode())
-    with services.database.write() as connection:
-        connection.execute(tables.endpoints.update().where(its), {"credentials": sealed})
-        connection.execute(
-            tables.endpoints.update().where(tables.endpoints.c.id == of_new_kind["id"]), {"kind": "pigeon"}
-        )
-    customer.change(with_token, headers={"X-Key": "new"})
-    stack.api.post(f"/v1/endpoints/{with_token['id']}/rotate-secret")
-    assert stored().items() >= {**future, "headers": {"X-Key": "new"}}.items()
-    assert stored()["retiring"][1]["new"] == 2
-
-    customer.emit()
-    wait_for(lambda: len({line["reason"] for line in stack.logged("delivery_postponed")}) == 2)
-    assert ([each["status"] for each in customer.deliveries()], hook.requests) == (["pending"] * 2, [])
-
-
-def test_the_client_fills_in_what_an_older_server_omits():
-    none = {"count": 0, "oldest_created_at": None}
-    older = {"sending_paused_at": None, "workers": 1, "endpoints": {}, "backlog": none, "dead_letters": none}
-    assert values.decode(json.dumps(older), views.Status).stalled_workers == 0
+        assert words in line
+    for worker in stack.workers:
+        assert worker.popen.wait(30) == 1
+        assert "Install the newer release" in worker.output
 
 
 def migrate(url):
