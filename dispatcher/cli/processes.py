@@ -4,7 +4,6 @@ import gc
 import shlex
 import sys
 from contextlib import closing
-from functools import partial
 from typing import TYPE_CHECKING
 
 import click
@@ -63,31 +62,25 @@ def serve() -> None:
 
 @click.command()
 def migrate() -> None:
-    """Create or upgrade the tables in DATABASE_URL. Safe to run at any time."""
-    from dispatcher.common import logs
+    """Create or upgrade the tables in DATABASE_URL. Stop an older release's processes first.
+
+    Old data may need DISPATCHER_SECRET_KEY. If it fails or is interrupted, nothing has changed.
+    """
+    from dispatcher.common import data_folder, logs
     from dispatcher.db import migrate
     from dispatcher.db.database import Database
-    from dispatcher.engine.services import Services
-    from dispatcher.operations.installation import old_rows, secret_key
 
     settings = load_settings()
     if (url := settings.database_url) is None:
         raise Misconfigured(
             "is not set. Set it, or use `dispatcher serve`, which runs its own.", field="DATABASE_URL"
         )
+    if (settings.data_dir / "secret-key").exists():  # A key that is made now could open nothing.
+        settings = data_folder.with_secret_key(settings)
     logs.configure("error")  # A command reports its own errors.
     with closing(Database(url)) as database:
-        migrate.upgrade(database, "sender")
-        with database.read() as connection:
-            has_old_rows = old_rows.is_due(connection)
-    if has_old_rows and settings.secret_keys and settings.redis_url:
-        with closing(Services(settings)) as services:
-            secret_key.require_right_key(services)
-            # Briefly, so that a long log does not hold up a release.
-            has_old_rows = not services.database.in_chunks(
-                partial(old_rows.rewrite_some, services.encryptor), 30
-            )
-    click.echo("The database is up to date." + " Workers will finish masking its old URLs." * has_old_rows)
+        migrate.upgrade(database, "sender", settings.secret_keys)
+    click.echo("The database is up to date.")
 
 
 @click.command()

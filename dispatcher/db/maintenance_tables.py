@@ -1,4 +1,4 @@
-"""What the workers' chores have yet to do: payloads to erase, and customers to write to."""
+"""What the workers' maintenance has yet to do: payloads to erase, and emails to send."""
 
 from sqlalchemy import Column, ForeignKey, Index, Integer, Table
 
@@ -27,7 +27,7 @@ alerts = Table(
     partial_index("webhook_alerts_by_due_at", "due_at", where="due_at IS NOT NULL"),
 )
 
-# A row stays until the mail server has taken its letter.
+# A row stays until the mail server has accepted its email.
 letters = Table(
     "webhook_letters",
     metadata,

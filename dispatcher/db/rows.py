@@ -38,7 +38,7 @@ class CustomerRow(Record, frozen=True):
 
 
 class Subscriber(Record, frozen=True):
-    """As much of an endpoint as decides whether it gets an event, and where in its line."""
+    """As much of an endpoint as decides whether it gets an event, and at which position."""
 
     table = tables.endpoints
     computed: ClassVar[Mapping[str, ColumnElement[Any]]] = {

@@ -47,7 +47,7 @@ staff_sessions = Table(
     Column("digest", Key, primary_key=True),
     Column("account_id", Key, ForeignKey(staff_accounts.c.id, ondelete="CASCADE"), nullable=False),
     Column("expires_at", Timestamp, nullable=False),
-    # `password`, `sso` or `link`. Null, in older rows, is the first.
+    # `password`, `sso` or `link`.
     Column("method", Text),
     Column("ip", Text),
     Index("webhook_staff_sessions_by_account", "account_id"),

@@ -23,7 +23,6 @@ from sqlalchemy import (
 )
 
 from dispatcher.db.columns import NAMING_CONVENTION, Json, Key, Timestamp, partial_index
-from dispatcher.db.compatibility import compatibility_table
 from dispatcher.db.encrypted import Encrypted, EncryptedJson, EncryptedText
 from dispatcher.db.metrics import samples_table
 
@@ -114,7 +113,7 @@ endpoints = Table(
     Column("event_types", Json),
     Column("filter", Json),
     Column("channels", Json),
-    # When one of those three last changed, and the place in line up to which deliveries have been checked.
+    # When one of those three last changed, and the position up to which deliveries have been checked.
     Column("subscription_changed_at", Timestamp),
     Column("recheck_after", Key),
     Column("uid", Key),
@@ -147,9 +146,6 @@ endpoints = Table(
     Column("last_cause", Text),
     Column("hold_reason", Text),
     Column("hold_ends_at", Timestamp, key="held_until"),
-    # Workers at revision 0002 refuse no newer schema, and would send without what they do not know. They
-    # take this column for the end of a hold, so a distant time keeps them away.
-    Column("held_until", Timestamp, key="fenced_until"),
     # When to announce that a certificate of its is about to expire.
     Column("warn_at", Timestamp),
     Column("batch", Json),
@@ -297,8 +293,6 @@ attempts = Table(
     Column("trigger", Text, nullable=False),
     Column("actor", Text),
     Column("url", Text, nullable=False),
-    # Empty where `packed_headers` has them.
-    Column("request_headers", Json, nullable=False, default={}),
     Column("duration_ms", Integer, nullable=False),
     Column("status_code", Integer),
     Column("error_code", Text),
@@ -306,19 +300,20 @@ attempts = Table(
     Column("response_headers", EncryptedJson),
     Column("response_truncated", Boolean, nullable=False),
     Column("response_body", EncryptedText),
-    # Whether the body was the event's data alone. Null in rows from revision 0002.
+    # Whether the body was the event's data alone.
     Column("is_raw", Boolean),
     # Only where a transformation changed them.
     Column("method", Text),
     Column("request_body", Encrypted),
     # See engine/batches.py.
     Column("batch_size", Integer),
+    # The request's headers. See db/packed_headers.py.
     Column("packed_headers", LargeBinary),
     # These may quote the payload, so they are encrypted and erased with it. The plain columns quote nothing.
     Column("error_detail", EncryptedText),
     Column("transformed_url", EncryptedText),
     Column("transformed_headers", EncryptedJson),
-    # The `webhook-id` of its batch, or empty if that came to no request. See `batches.fill_in_ids`.
+    # The `webhook-id` of its batch, or empty if that came to no request.
     Column("batch_id", Key),
     Index("webhook_attempts_by_delivery", "delivery_id"),
     partial_index("webhook_attempts_by_batch", "batch_id", where="batch_size IS NOT NULL"),
@@ -334,12 +329,6 @@ recoveries = Table(
     Column("selection", Json),
     Column("stage", Integer, nullable=False, server_default="0"),
     Column("cursor", Json),
-    # Revision 0002 has its selection in these five. Empty `stages` keep its workers from running a newer one.
-    Column("cause", Text),
-    Column("since", Timestamp, nullable=False),
-    Column("until", Timestamp, nullable=False),
-    Column("types", Json),
-    Column("stages", Json, nullable=False),
     # How many deliveries were counted, how many of those it has found, and how many it sent or dismissed.
     Column("count", Integer, nullable=False),
     Column("collected", Integer, nullable=False, server_default="0"),
@@ -350,7 +339,7 @@ recoveries = Table(
     partial_index("webhook_recoveries_running", "id", where="finished_at IS NULL"),
 )
 
-# The members of each recovery. No foreign key to deliveries, since a damaged row is replaced by a copy.
+# The members of each recovery. There is no foreign key to deliveries, so an outcome outlasts its delivery.
 recovered = Table(
     "webhook_recovered",
     metadata,
@@ -455,7 +444,6 @@ answers = Table(
     Index("webhook_answers_by_customer", "customer_id"),
 )
 
-compatibility = compatibility_table("dispatcher", metadata)
 metrics = samples_table("webhook_metrics", metadata)
 
 # Facts about the whole installation, such as whether sending is paused.

@@ -5,7 +5,6 @@ import re
 from collections.abc import Collection, Mapping
 from datetime import datetime
 from functools import lru_cache
-from typing import Any
 from urllib.parse import unquote_to_bytes
 
 import msgspec
@@ -31,16 +30,8 @@ _RESERVED_HEADER = re.compile(
 )
 
 
-class _Stored(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    # Fields that a newer release stored. They are stored again as they were, beside the others.
-    unknown: dict[str, Any] = {}
-
-    @classmethod
-    def apart(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        return fields | {"unknown": {name: fields[name] for name in fields.keys() - cls.__struct_fields__}}
-
-    def together(self) -> dict[str, Any]:
-        return {**msgspec.to_builtins(replace(self, unknown={})), **self.unknown}
+class _Stored(msgspec.Struct, frozen=True, omit_defaults=True):
+    """These fields are stored, so changing one takes a migration."""
 
 
 class Retiring(_Stored, frozen=True):
@@ -77,14 +68,6 @@ class Transformation(_Stored, frozen=True):
     enabled: bool
 
 
-_PARTS: dict[str, type[_Stored]] = {
-    "legacy": Legacy,
-    "oauth2": OAuth2,
-    "tls": Tls,
-    "transformation": Transformation,
-}
-
-
 class Credentials(_Stored, frozen=True, kw_only=True):
     secret: str
     retiring: tuple[Retiring, ...] = ()
@@ -104,11 +87,6 @@ class Credentials(_Stored, frozen=True, kw_only=True):
     login_secrets: dict[str, str] = {}
     # Of the request that made the endpoint. It is derived from secrets, so it is kept with them.
     request_digest: str | None = None
-
-    @property
-    def needs_newer_release(self) -> bool:
-        parts = (self, self.legacy, self.oauth2, self.tls, self.transformation, *self.retiring)
-        return any(part and part.unknown for part in parts)
 
     @property
     def scheme(self) -> signing.Scheme:
@@ -173,10 +151,7 @@ class Credentials(_Stored, frozen=True, kw_only=True):
             if self.legacy is None:
                 raise Invalid(f"has no stored value for {MASK} to keep.", field="legacy_signature.secret")
             given = replace(given, secret=self.legacy.secret)
-        unknown = self.legacy.unknown if self.legacy else {}
-        return replace(
-            self, legacy=Legacy(given.style, given.header, given.secret, unknown=unknown) if given else None
-        )
+        return replace(self, legacy=Legacy(given.style, given.header, given.secret) if given else None)
 
     def encrypt(self, encryptor: Encryptor) -> str:
         names = [name.lower() for name in self.headers]
@@ -188,24 +163,19 @@ class Credentials(_Stored, frozen=True, kw_only=True):
                 f"would send `{repeated}` twice. Passwords, OAuth2 and legacy signatures are headers.",
                 field="headers",
             )
-        stored = self.together() | {"retiring": [each.together() for each in self.retiring]}
-        parts = {name: part.together() for name in _PARTS if (part := getattr(self, name))}
-        return encryptor.encrypt(msgspec.json.encode(stored | parts))
+        return encryptor.encrypt(msgspec.json.encode(self))
 
 
-def decrypt(encryptor: Encryptor, sealed: str) -> Credentials:
-    return (_unseal_small if len(sealed) < _SMALL else _unseal_large)(encryptor, sealed)
+def decrypt(encryptor: Encryptor, stored: str) -> Credentials:
+    return (_decrypt_small if len(stored) < _SMALL else _decrypt_large)(encryptor, stored)
 
 
-def _decrypt(encryptor: Encryptor, sealed: str) -> Credentials:
-    stored = msgspec.json.decode(encryptor.decrypt(sealed))
-    stored["retiring"] = [Retiring.apart(each) for each in stored.get("retiring", ())]
-    stored |= {name: kind.apart(stored[name]) for name, kind in _PARTS.items() if stored.get(name)}
-    return msgspec.convert(Credentials.apart(stored), Credentials)
+def _decrypt(encryptor: Encryptor, stored: str) -> Credentials:
+    return msgspec.json.decode(encryptor.decrypt(stored), type=Credentials)
 
 
 # Certificates and code can make one 100 kB.
-_unseal_small, _unseal_large = lru_cache(20_000)(_decrypt), lru_cache(500)(_decrypt)
+_decrypt_small, _decrypt_large = lru_cache(20_000)(_decrypt), lru_cache(500)(_decrypt)
 
 
 def secret_for(scheme: signing.Scheme, imported: str | None) -> str:

@@ -9,7 +9,7 @@ from string import Template
 from dispatcher.common.errors import Invalid, Misconfigured, Unavailable
 from dispatcher.common.settings import Settings
 from dispatcher.destinations import amqp, http, kafka, poll, s3, sqs
-from dispatcher.destinations.interface import Destination, Kind
+from dispatcher.destinations.interface import Destination
 
 DEFAULT = "http"
 KINDS = {
@@ -24,20 +24,14 @@ KINDS = {
 _VERIFIERS = {"v1": "standardwebhooks", "v2a": "cryptography"}
 
 
-def named(name: str) -> Kind:
-    if name not in KINDS:
-        raise Unavailable(f"Endpoints of the kind `{name}` need a newer release.")
-    return KINDS[name]
-
-
 def check_setting(settings: Settings) -> None:
     for name in settings.destinations:
         if name not in KINDS:
             raise Misconfigured(
                 f"names {name!r}. The kinds are {', '.join(KINDS)}.", field="DISPATCHER_DESTINATIONS"
             )
-        if lack := _lack(name):
-            raise Misconfigured(lack, field="DISPATCHER_DESTINATIONS")
+        if problem := _missing_libraries(name):
+            raise Misconfigured(problem, field="DISPATCHER_DESTINATIONS")
 
 
 def check_choice(name: str, settings: Settings) -> None:
@@ -52,15 +46,15 @@ def check_choice(name: str, settings: Settings) -> None:
 
 def consumer(name: str, url: str, login: Mapping[str, str], signature: str, **others: object) -> str:
     """A Python program that reads and verifies an endpoint's messages."""
-    folder, values = files(__package__), {**named(name).consumer_values(url, login), **others}
+    folder, values = files(__package__), {**KINDS[name].consumer_values(url, login), **others}
     literals = {key: ascii(value) for key, value in values.items()}
     verified = Template((folder / f"verified_{signature}.txt").read_text().strip()).substitute(literals)
     program = Template((folder / name / "consumer.txt").read_text())
     return program.substitute(literals, verified=verified, verifier=_VERIFIERS[signature])
 
 
-def _lack(name: str) -> str | None:
-    if (needs := named(name).needs) and not find_spec(needs[1]):
+def _missing_libraries(name: str) -> str | None:
+    if (needs := KINDS[name].needs) and not find_spec(needs[1]):
         return f'The kind `{name}` needs its libraries. Run `pip install ".[{needs[0]}]"`.'
     return None
 
@@ -74,10 +68,10 @@ class Destinations(dict[str, Destination]):
     def prepare(self) -> None:
         """At the start, since an import in the middle of the work would hold up every endpoint."""
         for name in self._settings.destinations:
-            if named(name).sender and name not in self:
+            if KINDS[name].sender and name not in self:
                 self.__missing__(name)
 
     def __missing__(self, name: str) -> Destination:
-        if lack := _lack(name):
-            raise Unavailable(lack)
-        return self.setdefault(name, resolve_name(named(name).sender or "")(self._settings))
+        if problem := _missing_libraries(name):
+            raise Unavailable(problem)
+        return self.setdefault(name, resolve_name(KINDS[name].sender or "")(self._settings))

@@ -14,9 +14,8 @@ from sqlalchemy import ColumnElement, Connection, select
 from dispatcher.common import clock, pacing
 from dispatcher.contract import wire
 from dispatcher.contract.inputs import MAX_EVENT_BYTES
-from dispatcher.db import packed_headers
 from dispatcher.db.rows import ERASED_RESPONSE, EventRow, Loaded, has_url_of
-from dispatcher.db.statements import among, update_many
+from dispatcher.db.statements import among
 from dispatcher.db.tables import attempts, deliveries, endpoints, events
 from dispatcher.engine import schedule
 from dispatcher.engine.schedule import Waiting
@@ -29,7 +28,6 @@ _ENVELOPE_BYTES = 150
 _LIMIT_SECONDS = 3600
 _MARK = "-"
 _IS_BATCHED = attempts.c.batch_size.is_not(None)
-_FILLED_AT_ONCE = 500
 
 
 class _Endpoint(Protocol):
@@ -96,20 +94,6 @@ def events_in(connection: Connection, batch_ids: Sequence[str]) -> Sequence[str]
     return connection.scalars(select(deliveries.c.event_id).where(deliveries.c.id.in_(theirs))).all()
 
 
-def fill_in_ids(connection: Connection) -> bool:
-    """For attempts that a release before revision 0016 recorded. Returns whether to call again."""
-    lacking = select(*attempts.c["id", "request_headers", "packed_headers"]).where(
-        _IS_BATCHED, attempts.c.batch_id.is_(None)
-    )
-    rows = connection.execute(lacking.limit(_FILLED_AT_ONCE).with_for_update(skip_locked=True)).all()
-    filled = [
-        {"id": row_id, "batch_id": id_in(packed_headers.unpack(packed, row_id) if packed else plain)}
-        for row_id, plain, packed in rows
-    ]
-    update_many(connection, attempts, filled)
-    return len(rows) == _FILLED_AT_ONCE
-
-
 def body_of(connection: Connection, member_attempt_id: str, size: int) -> tuple[bytes, list[EventRow]] | None:
     """With the events in it. None once any of its events has been erased or removed."""
     together = (
@@ -138,8 +122,8 @@ def body_of(connection: Connection, member_attempt_id: str, size: int) -> tuple[
     return body, members
 
 
-def erase_answers(connection: Connection, event_ids: Collection[str]) -> None:
-    """Those to any batch that held one of these events, since an answer may quote each of its events."""
+def erase_responses(connection: Connection, event_ids: Collection[str]) -> None:
+    """Those to any batch that held one of these events, since a response may quote each of its events."""
     theirs = (
         select(*attempts.c["id", "batch_size"])
         .join(deliveries)

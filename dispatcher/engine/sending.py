@@ -13,9 +13,7 @@ from dispatcher.engine.health import paused_while_failing
 from dispatcher.engine.services import Services
 
 _NAME = "sending_paused_at"
-# Older workers take any value for a pause, and we take this one for none. See `keep_older_workers_off`.
-_FENCE, _FENCED = "3000-01-01T00:00:00+00:00", "older_workers_fenced"
-_IS_PAUSE = (state.c.name == _NAME) & (state.c.value != _FENCE)
+_IS_PAUSE = state.c.name == _NAME
 _PAUSED_AT = select(state.c.value).where(_IS_PAUSE)
 IS_PAUSED = _PAUSED_AT.exists()
 
@@ -28,12 +26,8 @@ def paused_at(connection: Connection) -> datetime | None:
 def pause(services: Services, actor: Actor) -> None:
     actor.require("administer")
     with services.database.write() as connection:
-        if not paused_at(connection):
-            row = {"name": _NAME, "value": clock.now().isoformat()}
-            adding = upsert(connection, state).values(row)
-            connection.execute(
-                adding.on_conflict_do_update(index_elements=[state.c.name], set_=row, where=~_IS_PAUSE)
-            )
+        adding = upsert(connection, state).values(name=_NAME, value=clock.now().isoformat())
+        if connection.scalar(adding.on_conflict_do_nothing().returning(state.c.name)):
             audit.record(connection, actor, "sending.paused")
 
 
@@ -49,8 +43,6 @@ def resume(services: Services, actor: Actor) -> None:
         value = connection.scalar(state.delete().where(_IS_PAUSE).returning(state.c.value))
         if value is None:
             return
-        if connection.scalar(select(state.c.name).where(state.c.name == _FENCED)):
-            keep_older_workers_off(connection)
         since = datetime.fromisoformat(value)
         excused = []
         for row in connection.execute(failing):
@@ -60,9 +52,3 @@ def resume(services: Services, actor: Actor) -> None:
             excused.append({"id": row.id, "failing_paused_seconds": seconds})
         update_many(connection, endpoints, excused)
         audit.record(connection, actor, "sending.resumed")
-
-
-def keep_older_workers_off(connection: Connection) -> None:
-    """For good. One that refuses no newer schema would send an encrypted payload as it is stored."""
-    rows = [{"name": name, "value": _FENCE} for name in (_NAME, _FENCED)]
-    connection.execute(upsert(connection, state).on_conflict_do_nothing(), rows)

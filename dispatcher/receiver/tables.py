@@ -16,7 +16,6 @@ from sqlalchemy import (
 )
 
 from dispatcher.db.columns import NAMING_CONVENTION, Json, Key, Timestamp, partial_index
-from dispatcher.db.compatibility import compatibility_table
 from dispatcher.db.metrics import samples_table
 from dispatcher.db.throttle import tries_table
 
@@ -69,7 +68,7 @@ resources = Table(
     Column("tenant", Key, primary_key=True),
     Column("resource", Key, primary_key=True),
     Column("version", Double, nullable=False),
-    # What `version` lacks of an integer above 2**53. Null in rows from before revision 0004.
+    # What `version` lacks of an integer above 2**53.
     Column("remainder", Double),
 )
 
@@ -100,7 +99,6 @@ refusals = Table(
 )
 
 sign_in_tries = tries_table("webhook_inbox_sign_in_tries", metadata, "address")
-compatibility = compatibility_table("receiver", metadata)
 samples = samples_table("webhook_inbox_samples", metadata)
 
 

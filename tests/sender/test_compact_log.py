@@ -53,7 +53,6 @@ def test_an_attempt_stores_its_usual_headers_in_few_bytes(stack, customer, sink)
     assert attempt["request_headers"] == {name: hook.requests[0].headers[name] for name in HEADERS}
     with stack.services.database.read() as connection:
         row = connection.execute(tables.attempts.select().where(tables.attempts.c.id == attempt["id"])).one()
-    assert row.request_headers == {}
     assert len(row.packed_headers) < 130
 
 
@@ -92,6 +91,7 @@ def test_events_that_share_a_microsecond_are_each_listed_once(stack, customer, s
     assert pages(None, "next_cursor") == pages(paging.OLDEST, "previous_cursor")[::-1] == wanted
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["postgresql"], indirect=True)
 def test_no_chunk_of_events_is_found_by_sorting_them_all(start_stack, sink):
     """Neither with the worker's settings, nor for a customer whom the statistics do not know."""
@@ -118,6 +118,7 @@ def test_no_chunk_of_events_is_found_by_sorting_them_all(start_stack, sink):
             assert [most_rows_sorted(plan_of(connection, *each)) for each in chunks] == [0] * 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["postgresql"], indirect=True)
 def test_no_chunk_of_a_recovery_is_found_by_sorting_all_of_it(start_stack, sink):
     stack = start_stack(workers=0)

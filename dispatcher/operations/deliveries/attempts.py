@@ -1,7 +1,6 @@
 """Reading attempts: what was sent, and what came back."""
 
 from collections.abc import Sequence
-from functools import cache
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, case, func, select
@@ -14,9 +13,9 @@ from dispatcher.contract.wire import bare, envelope
 from dispatcher.db import packed_headers, paging
 from dispatcher.db.encrypted import Unreadable, if_readable, is_encrypted, require_readable
 from dispatcher.db.records import Record
-from dispatcher.db.rows import ERASED_RESPONSE, DeliveryRow, EndpointRow, EventRow
+from dispatcher.db.rows import ERASED_RESPONSE, DeliveryRow, EventRow
 from dispatcher.db.statements import unindexed
-from dispatcher.db.tables import attempts, audit_log, deliveries, endpoints
+from dispatcher.db.tables import attempts, deliveries, endpoints
 from dispatcher.destinations import credentials, redaction
 from dispatcher.engine import audit, batches, schedule
 from dispatcher.engine.access import Actor, find, visible
@@ -31,15 +30,13 @@ class _Request(Record, frozen=True):
     table = attempts
 
     id: str
-    is_raw: bool | None
-    request_headers: dict[str, str]
+    is_raw: bool
     packed_headers: bytes | None
 
     @property
     def headers(self) -> dict[str, str]:
         """Empty if the attempt came to no request."""
-        packed = self.packed_headers
-        return packed_headers.unpack(packed, self.id) if packed else self.request_headers
+        return packed_headers.unpack(self.packed_headers, self.id) if self.packed_headers else {}
 
 
 class _AttemptRow(_Request, frozen=True):
@@ -86,7 +83,7 @@ def of_delivery(
 
 
 def in_status_class(status_code: ColumnElement[int], hundreds: int) -> ColumnElement[bool]:
-    """0 stands for no answer."""
+    """0 stands for no response."""
     return func.coalesce(status_code, 0).between(hundreds, hundreds + 99)
 
 
@@ -174,30 +171,16 @@ def bodies(services: Services, actor: Actor, delivery_id: str, whole: str | None
         enveloped = envelope(
             event.id, event.type, event.timestamp, event.customer_id, event.data, test=event.test
         )
-        found, its_endpoint = {}, cache(lambda: find(connection, actor, EndpointRow, delivery.endpoint_id))
+        found = {}
         for changed, *columns in connection.execute(theirs).all():
             row = _Request(*columns)
             if whole:
                 require_readable(changed)
             if not row.headers or isinstance(changed, Unreadable):
                 continue
-            is_raw = row.is_raw
-            if is_raw is None:
-                is_raw = _format_then(connection, its_endpoint(), row.id) == "raw"
-            found[row.id] = changed[:most] if changed is not None else raw if is_raw else enveloped
+            found[row.id] = changed[:most] if changed is not None else raw if row.is_raw else enveloped
     audit.record_reading(services, actor, audit.PAYLOAD_READ, event.customer_id, event.id)
     return found
-
-
-def _format_then(connection: Connection, endpoint: EndpointRow, attempt_id: str) -> str:
-    """For an attempt that did not store it: what the next change of it found, or else today's."""
-    later = select(audit_log.c.before).where(
-        audit_log.c.target == endpoint.id, audit_log.c.id >= ids.floor("aud", ids.created_at(attempt_id))
-    )
-    changes = connection.scalars(later.order_by(audit_log.c.id)).all()
-    return next(
-        (str(each["body_format"]) for each in changes if "body_format" in (each or {})), endpoint.body_format
-    )
 
 
 def _hidden(
@@ -207,8 +190,8 @@ def _hidden(
         return []
     private = {part for row in rows for part in secret_parts(row.url)}
     its = select(endpoints.c.credentials).where(endpoints.c.id == endpoint_id)
-    if sealed := connection.scalar(its):
-        secrets = credentials.decrypt(services.encryptor, sealed)
+    if stored := connection.scalar(its):
+        secrets = credentials.decrypt(services.encryptor, stored)
         private |= redaction.of_credentials(secrets) | secret_parts(secrets.url or "")
     return redaction.spellings(private, _SHORTEST_HIDDEN)
 

@@ -179,7 +179,7 @@ def cancel(services: Services, actor: Actor, delivery_id: str, seen: datetime | 
                 "It has been resent since you opened the page, so it was not cancelled.", code="changed"
             )
         cancelled = _audited(connection, actor, "delivery.cancelled", row)
-    # On an ordered endpoint, the next in line may go now.
+    # On an ordered endpoint, the next delivery may go now.
     services.queues.mark_due([row.endpoint_id], requeue=True)
     return cancelled
 

@@ -17,7 +17,7 @@ from dispatcher.engine.alert_rules import expiry_warning
 from dispatcher.engine.services import Services
 from dispatcher.operations.deliveries.deliveries import has_status
 
-# The first in line is the oldest, unless a recovery has put older events behind it.
+# The first waiting delivery is the oldest, unless a recovery has put older events behind it.
 _LOOKED_AT = 2000
 _RETENTION_STARTS = case(
     (events.c.deliver_at > events.c.created_at, events.c.deliver_at), else_=events.c.created_at

@@ -81,9 +81,6 @@ def confirm(services: Services, actor: Actor, counted: Counted) -> None:
         "count": counted.count,
         "done": 0,
         "actor": actor.name,
-        "since": clock.EPOCH,
-        "until": clock.EPOCH,
-        "stages": [],
     }
 
     def work(connection: Connection) -> None:

@@ -38,7 +38,7 @@ _NOT_ARRIVED: list[StateFilter] = [
 # A worker dates a success before it commits it, so a count may have seen one waiting after its time.
 _COMMIT_DELAY = timedelta(seconds=2)
 _SEARCHED_AT_ONCE = 5000
-# The cursor of a stage that starts again after a rest.
+# The cursor of a stage that starts again after a pause.
 _AGAIN = ""
 _MOST_STEPS_WHILE_CALLER_WAITS = 16
 
@@ -49,7 +49,7 @@ class Run(Record, frozen=True):
     id: str
     endpoint_id: str | None
     customer_id: str | None
-    selection: dict[str, Any] | None
+    selection: dict[str, Any]
     stage: int
     # A delivery's id, or an `unrouted.Cursor`.
     cursor: Any
@@ -59,26 +59,9 @@ class Run(Record, frozen=True):
     actor: str
     finished_at: datetime | None
 
-    cause: str | None
-    since: datetime
-    until: datetime
-    types: list[str] | None
-    stages: list[list[str]]
-
     @property
     def chosen(self) -> Selection:
-        stored = self.selection or {  # One that revision 0002 began.
-            "include": [each for stage in self.stages for each in stage] or ["failed"],
-            "filters": {
-                "customer": self.customer_id,
-                "cause": self.cause,
-                "since": self.since,
-                "until": self.until,
-            },
-            "types": self.types,
-            "endpoints": self.endpoint_id and [self.endpoint_id],
-        }
-        return msgspec.convert(stored, Selection)
+        return msgspec.convert(self.selection, Selection)
 
     @property
     def counted_at(self) -> datetime:
@@ -108,7 +91,7 @@ def advance(services: Services, recovery_id: str) -> bool:
 
 
 def advance_if_small(services: Services, recovery_id: str) -> None:
-    """So that its caller hears that it is done. The workers take over at the first full chunk."""
+    """So that a small one is done within its request. The workers take over at the first full chunk."""
     for _ in range(_MOST_STEPS_WHILE_CALLER_WAITS):
         step = _take_step(services, recovery_id, skip_locked=False)
         if step is None or step.cursor is not None:
@@ -338,7 +321,7 @@ def _send(connection: Connection, run: Run, rows: Sequence[DeliveryAtEndpoint]) 
 
 
 def _lift_holds(connection: Connection, run: Run) -> _Step:
-    """If the server is not mended after all, the breaker opens again after a few failures."""
+    """If the server is not fixed after all, the breaker opens again after a few failures."""
     selection = run.chosen
     lifted = {"hold_reason": None, "held_until": None, "failed_probes": None, "failed_deliveries": ()}
     # A selection may come from a form, and only its `endpoints` have been checked.

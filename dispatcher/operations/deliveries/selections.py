@@ -49,8 +49,9 @@ class Selection(Input, kw_only=True, omit_defaults=True):
     types: TypePatterns | None = None
     endpoints: Annotated[list[Id], Meta(max_length=100)] | None = None
     ticked: Annotated[list[Id], Meta(max_length=MOST_TICKED)] | None = None
-    # Whether it has had an attempt or a fault, and the hundreds of the last answer's status: 0 for none.
+    # Whether it has had an attempt or an internal error.
     tried: bool | None = None
+    # The hundreds of the last response's status, or 0 for none.
     status_class: Annotated[int, Meta(ge=0, le=500)] | None = None
     # Only those whose `deliver_at` is still ahead.
     scheduled: bool = False
@@ -217,11 +218,11 @@ def unwanted(connection: Connection, selection: Selection, rows: Sequence[Delive
         endpoints.c.subscription_changed_at.is_not(None),
     )
     subscribers, found = Subscriber.all(connection, Subscriber.select().where(*changed)), set[str]()
-    for endpoint_id, interest in endpoint_filters.of(connection, subscribers).items():
+    for endpoint_id, endpoint_filter in endpoint_filters.of(connection, subscribers).items():
         its = ((row.id, row.size) for row in rows if row.endpoint_id == endpoint_id and not row.erased)
-        for some in interest.chunks(its):
-            loaded = schedule.load(connection, some, with_data=bool(interest.tests))
-            found.update(each.id for each in interest.unwanted(loaded))
+        for some in endpoint_filter.chunks(its):
+            loaded = schedule.load(connection, some, with_data=bool(endpoint_filter.tests))
+            found.update(each.id for each in endpoint_filter.unwanted(loaded))
     return found
 
 

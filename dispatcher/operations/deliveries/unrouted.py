@@ -47,7 +47,7 @@ def send_some(
     connection: Connection, endpoint: EndpointRow, wanted: Wanted, cursor: Cursor, actor: str
 ) -> tuple[list[str], Cursor]:
     """Returns the new deliveries, and where to go on."""
-    # Two recoveries of one endpoint take turns, so that the second sees what the first has made.
+    # Of two recoveries of one endpoint the second waits, so that it sees what the first has made.
     connection.execute(
         select(endpoints.c.id).where(endpoints.c.id == endpoint.id).with_for_update(key_share=True)
     )

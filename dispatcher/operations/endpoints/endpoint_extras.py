@@ -1,7 +1,6 @@
 """Checks an endpoint's OAuth2, TLS material and transformation, and shows them without their secrets."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from typing import Any
 
 from msgspec import UNSET
@@ -14,7 +13,7 @@ from dispatcher.contract.inputs import MASK, EndpointChange, NewEndpoint
 from dispatcher.contract.masking import mask_url, unmask_url
 from dispatcher.db.rows import EXISTING_ENDPOINT
 from dispatcher.db.tables import endpoints
-from dispatcher.destinations import certificates, credentials, egress, kinds
+from dispatcher.destinations import certificates, credentials, egress
 from dispatcher.destinations.credentials import Credentials, OAuth2, Tls, Transformation
 from dispatcher.destinations.http import token_server
 from dispatcher.engine import oauth_tokens
@@ -26,7 +25,6 @@ from dispatcher.views import Certificate, Endpoint
 NAMES = ("oauth2", "tls", "transformation")
 _OAUTH2_SECRETS = ("client_secret", "private_key", "refresh_token")
 _OWN_PARAMS = {"grant_type", "scope", "client_id", "client_secret", "client_assertion", "refresh_token"}
-FENCE = datetime(3000, 1, 1, tzinfo=UTC)
 
 
 def checked(
@@ -51,18 +49,10 @@ def columns(secrets: Credentials, settings: Mapping[str, Any], before: Credentia
     has_svix_headers = settings["header_prefix"] == "svix"
     if has_svix_headers and (own := [name for name in secrets.headers if name.lower().startswith("svix-")]):
         raise Invalid(f"`{own[0]}` is set by the dispatcher and cannot be replaced.", field="headers")
-    is_newer = (
-        has_svix_headers
-        or settings["kind"] != kinds.DEFAULT
-        or settings["batch"]
-        or secrets.url
-        or any(getattr(secrets, name) for name in NAMES)
-    )
-    values: dict[str, Any] = {"fenced_until": FENCE if is_newer else None}
-    if before is None or secrets.tls != before.tls:
-        ends = [each.expires_at - certificates.WARNED_FOR for each in _certificates(secrets)]
-        values["warn_at"] = min(ends, default=None)
-    return values
+    if before is not None and secrets.tls == before.tls:
+        return {}
+    ends = [each.expires_at - certificates.WARNED_FOR for each in _certificates(secrets)]
+    return {"warn_at": min(ends, default=None)}
 
 
 def shown(secrets: Credentials, reader: Actor) -> dict[str, Any]:
@@ -155,7 +145,7 @@ def _oauth2(services: Services, given: inputs.OAuth2, stored: OAuth2 | None) -> 
         token_server.algorithm_for(
             certificates.private_key(values["private_key"] or "", "oauth2.private_key", is_checked=False)
         )
-    values.update(auth_method=method, params=params or None, unknown=stored.unknown if stored else {})
+    values.update(auth_method=method, params=params or None)
     return OAuth2(**values)
 
 
@@ -184,7 +174,7 @@ def _transformation(
     services: Services, customer_id: str, given: inputs.Transformation, stored: Transformation | None
 ) -> Transformation:
     code = _kept(given.code, asdict(stored) if stored else {}, "code", "transformation") or ""
-    wanted = Transformation(code, given.enabled, unknown=stored.unknown if stored else {})
+    wanted = Transformation(code, given.enabled)
     if wanted != stored and (given.enabled or not stored or code != stored.code):
         try:
             with dry_run_limit.taken(customer_id):

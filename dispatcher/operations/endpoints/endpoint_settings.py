@@ -36,7 +36,7 @@ _PLAIN_FIELDS = (
     "header_prefix",
     "batch",
 )
-# Digests are stored, so a field that an older release lacked counts only when it is used.
+# Digests are stored, so a field that was added later counts only when it is used.
 _DIGESTED_IF_SET = {
     "uid": None,
     "metadata": None,
@@ -58,7 +58,7 @@ def of_new(
     if new.kind == kinds.DEFAULT:
         secrets = endpoint_kinds.with_userinfo(secrets, userinfo, may_keep=False)
     secrets = endpoint_kinds.with_login(
-        kinds.named(new.kind), secrets, new.credentials, userinfo, may_keep=False
+        kinds.KINDS[new.kind], secrets, new.credentials, userinfo, may_keep=False
     )
     secrets = secrets.with_headers(new.headers or {}, readable).with_legacy(new.legacy_signature)
     secrets = replace(secrets, **endpoint_extras.checked(services, new.customer_id, new, secrets))
@@ -107,7 +107,7 @@ def relocated(
         secrets = endpoint_kinds.with_userinfo(secrets, userinfo, may_keep=not is_moved)
     if new_url or change.credentials is not UNSET:
         secrets = endpoint_kinds.with_login(
-            kinds.named(row.kind), secrets, change.credentials, userinfo, may_keep=not is_moved
+            kinds.KINDS[row.kind], secrets, change.credentials, userinfo, may_keep=not is_moved
         )
     return secrets
 

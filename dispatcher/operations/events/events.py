@@ -7,7 +7,6 @@ from sqlalchemy import Connection, func, null, select
 
 from dispatcher.common import clock, pacing
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER, EventQuery
-from dispatcher.contract.masking import mask_urls_in
 from dispatcher.db import paging
 from dispatcher.db.encrypted import require_readable
 from dispatcher.db.rows import ERASED_RESPONSE, EventHead, EventRow, has_uid
@@ -28,12 +27,9 @@ def get(services: Services, actor: Actor, event_id: str) -> EventDetail:
     with services.database.read() as connection:
         row = find(connection, actor, EventRow, event_id)
         require_readable(row.data)
-        data = row.data or b"null"
-        if row.customer_id == SYSTEM_CUSTOMER:  # An old notice may have yet to be masked.
-            data = mask_urls_in(data.decode()).encode()
         detail = EventDetail(
             **structs.asdict(view_event(row)),
-            data=Raw(data),
+            data=Raw(row.data or b"null"),
             correlation_id=row.correlation_id,
             verdicts=verdicts.explain(connection, row),
         )
@@ -156,7 +152,7 @@ def erase_payloads(connection: Connection, event_ids: Collection[str]) -> None:
     connection.execute(
         attempts.update().where(attempts.c.delivery_id.in_(its)), transformed | ERASED_RESPONSE
     )
-    batches.erase_answers(connection, event_ids)
+    batches.erase_responses(connection, event_ids)
 
 
 def view_event(row: EventHead) -> Event:

@@ -14,13 +14,13 @@ from dispatcher.db.encrypted import Unreadable, is_encrypted
 from dispatcher.db.import_tables import imports
 from dispatcher.db.statements import among, update_many, upsert
 from dispatcher.db.tables import attempts, endpoints, events, grants, state
-from dispatcher.engine import audit, sending
+from dispatcher.engine import audit
 from dispatcher.engine.access import Actor
 from dispatcher.engine.services import Services
 from dispatcher.operations.endpoints.endpoint_urls import DIGEST_KEY
 
 _KEY_CHECK = "secret_key_check"
-_RESEAL_AT_ONCE = 200
+_ROWS_AT_ONCE = 200
 _BYTES_AT_ONCE = 4 << 20
 
 
@@ -38,8 +38,6 @@ def require_right_key(services: Services) -> None:
         services.encryptor.decrypt(
             connection.scalars(select(state.c.value).where(state.c.name == _KEY_CHECK)).one()
         )
-        if services.settings.encrypt_payloads:
-            sending.keep_older_workers_off(connection)
 
 
 def reencrypt_all(services: Services, actor: Actor) -> Reencrypted:
@@ -50,11 +48,11 @@ def reencrypt_all(services: Services, actor: Actor) -> Reencrypted:
     actor.require("administer")
     require_right_key(services)
     encryptor = services.encryptor
-    count = _reseal(services, endpoints.c.credentials)
-    _reseal(services, grants.c.tokens)
-    _reseal(services, imports.c.state)
-    with closing(Services(replace(services.settings, encrypt_payloads=True))) as sealing:
-        reencrypt_log = partial(_reseal_log, sealing, services.settings.encrypt_payloads)
+    count = _reencrypt(services, endpoints.c.credentials)
+    _reencrypt(services, grants.c.tokens)
+    _reencrypt(services, imports.c.state)
+    with closing(Services(replace(services.settings, encrypt_payloads=True))) as encrypting:
+        reencrypt_log = partial(_reencrypt_log, encrypting, services.settings.encrypt_payloads)
         payloads = reencrypt_log(events.c.data)
         responses = attempts.c["response_body", "response_headers", "error_detail"]
         exchanges = reencrypt_log(
@@ -72,25 +70,25 @@ def reencrypt_all(services: Services, actor: Actor) -> Reencrypted:
             state.update().where(state.c.name == _KEY_CHECK), {"value": encryptor.encrypt(b"")}
         )
         digest_key = state.c.name == DIGEST_KEY
-        if sealed := connection.scalar(select(state.c.value).where(digest_key)):
+        if stored := connection.scalar(select(state.c.value).where(digest_key)):
             connection.execute(
-                state.update().where(digest_key), {"value": encryptor.encrypt(encryptor.decrypt(sealed))}
+                state.update().where(digest_key), {"value": encryptor.encrypt(encryptor.decrypt(stored))}
             )
         audit.record(connection, actor, "secret_key.rotated", after=done._asdict())
     return done
 
 
-def _reseal(services: Services, sealed: Column[str]) -> int:
-    encryptor, key = services.encryptor, sealed.table.c.id
+def _reencrypt(services: Services, column: Column[str]) -> int:
+    encryptor, key = services.encryptor, column.table.c.id
     done: list[str] = []
 
     def reencrypt_chunk(connection: Connection) -> int:
-        chunk = select(key, sealed).where(sealed != "", key > (done[-1] if done else "")).order_by(key)
-        rows = connection.execute(chunk.limit(_RESEAL_AT_ONCE).with_for_update(key_share=True)).all()
+        chunk = select(key, column).where(column != "", key > (done[-1] if done else "")).order_by(key)
+        rows = connection.execute(chunk.limit(_ROWS_AT_ONCE).with_for_update(key_share=True)).all()
         update_many(
             connection,
-            sealed.table,
-            [{"id": row_id, sealed.key: encryptor.encrypt(encryptor.decrypt(text))} for row_id, text in rows],
+            column.table,
+            [{"id": row_id, column.key: encryptor.encrypt(encryptor.decrypt(text))} for row_id, text in rows],
         )
         done.extend(row.id for row in rows)
         return len(rows)
@@ -104,19 +102,19 @@ class _Progress(NamedTuple):
     unreadable: list[str]
 
 
-def _reseal_log(sealing: Services, with_plain: bool, *columns: Column[Any]) -> _Progress:
+def _reencrypt_log(encrypting: Services, with_plain: bool, *columns: Column[Any]) -> _Progress:
     """Reading decrypts and writing encrypts. Rows that are done are passed over, so it can be interrupted."""
-    key, header = columns[0].table.c.id, sealing.cipher.header
+    key, header = columns[0].table.c.id, encrypting.cipher.header
     is_stale = or_(*(~is_encrypted(each, header) & (is_encrypted(each) | with_plain) for each in columns))
     stale = select(key, func.coalesce(func.length(columns[0]), 0)).where(is_stale).order_by(key)
     count, unreadable, cursor = 0, list[str](), ""
     while True:
-        with sealing.database.read() as connection:
-            sizes = dict(connection.execute(stale.where(key > cursor).limit(_RESEAL_AT_ONCE)).all())
+        with encrypting.database.read() as connection:
+            sizes = dict(connection.execute(stale.where(key > cursor).limit(_ROWS_AT_ONCE)).all())
         if not sizes:
             return _Progress(count - len(unreadable), unreadable)
         for chunk in pacing.chunks(sizes.items(), _BYTES_AT_ONCE):
-            unreadable += sealing.database.transact(partial(_rewrite, columns, chunk))
+            unreadable += encrypting.database.transact(partial(_rewrite, columns, chunk))
         count, cursor = count + len(sizes), max(sizes)
 
 

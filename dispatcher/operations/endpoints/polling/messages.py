@@ -13,7 +13,7 @@ from typing import Any
 from sqlalchemy import Connection, select
 
 from dispatcher.common import clock, ids, logs
-from dispatcher.common.errors import Conflict, Unavailable
+from dispatcher.common.errors import Conflict
 from dispatcher.common.logs import log
 from dispatcher.contract.consuming import Acknowledgement, Poll
 from dispatcher.db import packed_headers
@@ -100,7 +100,7 @@ def acknowledge(services: Services, actor: Actor, endpoint_id: str, given: Ackno
     for each in done:
         services.metrics.count("dispatcher_attempts", outcome="succeeded")
         traffic.count(services, endpoint_id, clock.now(), True, each["duration_ms"])
-    if done and endpoint.ordered:  # Another consumer may be waiting for the rest of the line.
+    if done and endpoint.ordered:  # Another consumer may be waiting for the deliveries behind these.
         services.queues.offer(Offer([], [], [endpoint_id]))
 
 
@@ -162,15 +162,13 @@ def _record(
     services: Services, connection: Connection, endpoint: EndpointRow, chosen: list[Loaded], until: datetime
 ) -> list[tuple[Loaded, Message]]:
     secrets, handed, rows = credentials.decrypt(services.encryptor, endpoint.credentials), [], []
-    if secrets.needs_newer_release:
-        raise Unavailable("The endpoint has credentials that need a newer release.")
     for delivery in chosen:
         receipt = ids.new("att")
         try:
             signed = send.sign(delivery, send.render(delivery), secrets, receipt, None)
             body = signed.body.decode()
         except (ValueError, TypeError) as error:
-            _note_fault(services, connection, delivery, error)
+            _record_internal_error(services, connection, delivery, error)
             if endpoint.ordered:
                 break
             continue
@@ -199,7 +197,9 @@ def _record(
     return handed
 
 
-def _note_fault(services: Services, connection: Connection, delivery: Loaded, error: Exception) -> None:
+def _record_internal_error(
+    services: Services, connection: Connection, delivery: Loaded, error: Exception
+) -> None:
     """A row that cannot be read fails alone after a few of these, as it would in a worker."""
     log.error("delivery_fault", delivery_id=delivery.id, **logs.fault(error))
     services.metrics.count("dispatcher_faults")
