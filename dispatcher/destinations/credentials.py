@@ -4,7 +4,6 @@ import base64
 import re
 from collections.abc import Collection, Mapping
 from datetime import datetime
-from functools import lru_cache
 from urllib.parse import unquote_to_bytes
 
 import msgspec
@@ -19,7 +18,6 @@ from dispatcher.contract.inputs import MASK, LegacySignature
 from dispatcher.contract.text import storable
 
 _MOST_RETIRING = 9
-_SMALL = 4096
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]{1,128}")
 # urllib3 gives one value a meaning of its own.
 HEADER_VALUE = re.compile(r"(?!@@@SKIP_HEADER@@@)[\t -~]*")
@@ -167,15 +165,7 @@ class Credentials(_Stored, frozen=True, kw_only=True):
 
 
 def decrypt(encryptor: Encryptor, stored: str) -> Credentials:
-    return (_decrypt_small if len(stored) < _SMALL else _decrypt_large)(encryptor, stored)
-
-
-def _decrypt(encryptor: Encryptor, stored: str) -> Credentials:
     return msgspec.json.decode(encryptor.decrypt(stored), type=Credentials)
-
-
-# Certificates and code can make one 100 kB.
-_decrypt_small, _decrypt_large = lru_cache(20_000)(_decrypt), lru_cache(500)(_decrypt)
 
 
 def secret_for(scheme: signing.Scheme, imported: str | None) -> str:
