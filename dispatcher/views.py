@@ -1,7 +1,4 @@
-"""What operations return: the API encodes these, the pages render them, and the client decodes them.
-
-A field that is added needs a default, which the client fills in when an older server answers.
-"""
+"""What operations return: the API encodes these, the pages render them, and the client decodes them."""
 
 from datetime import datetime
 from typing import Any, Generic, Literal, TypeVar
@@ -47,15 +44,15 @@ class Customer(Struct, kw_only=True):
     id: str
     name: str | None
     created_at: datetime
-    updated_at: datetime | None = None
-    metadata: dict[str, str] = {}
-    rate_limit: float | None = None
-    app_id: str | None = None
-    uid: str | None = None
-    alert_emails: list[str] = []
-    unsubscribed_emails: list[str] = []
-    retention_days: float | None = None
-    payload_retention_days: float | None = None
+    updated_at: datetime | None
+    metadata: dict[str, str]
+    rate_limit: float | None
+    app_id: str | None
+    uid: str | None
+    alert_emails: list[str]
+    unsubscribed_emails: list[str]
+    retention_days: float | None
+    payload_retention_days: float | None
 
 
 class Event(Struct, kw_only=True):
@@ -84,14 +81,14 @@ class EventType(Struct, kw_only=True):
     example: Json
     created_at: datetime
     updated_at: datetime
-    enforced: bool = True
-    archived: bool = False
-    deprecated: bool = False
-    group: str | None = None
-    feature_flags: list[str] | None = None
-    versions: Json = None
-    hidden: bool = False
-    successor: str | None = None
+    enforced: bool
+    archived: bool
+    deprecated: bool
+    group: str | None
+    feature_flags: list[str] | None
+    versions: Json
+    hidden: bool
+    successor: str | None
 
 
 class AcceptedBatch(Struct):
@@ -159,21 +156,21 @@ class Endpoint(Struct, kw_only=True):
     rotation_ends_at: datetime | None
     created_at: datetime
     updated_at: datetime
-    uid: str | None = None
-    metadata: dict[str, str] = {}
-    channels: list[str] | None = None
-    header_prefix: HeaderPrefix = "webhook"
+    uid: str | None
+    metadata: dict[str, str]
+    channels: list[str] | None
+    header_prefix: HeaderPrefix
     # It holds while `rate_limit` is null.
-    customer_rate_limit: float | None = None
-    oauth2: OAuth2 | None = None
-    tls: Tls | None = None
-    certificates: list[Certificate] = []
-    transformation: Transformation | None = None
-    kind: str = "http"
-    credentials: dict[str, str] | None = None
-    batch: Batch | None = None
+    customer_rate_limit: float | None
+    oauth2: OAuth2 | None
+    tls: Tls | None
+    certificates: list[Certificate]
+    transformation: Transformation | None
+    kind: str
+    credentials: dict[str, str] | None
+    batch: Batch | None
     # When a consumer last asked a `poll` endpoint for messages.
-    polled_at: datetime | None = None
+    polled_at: datetime | None
 
 
 class Message(Struct, kw_only=True):
@@ -227,15 +224,15 @@ class Delivery(Struct, kw_only=True):
     resend_refusal: str | None
     created_at: datetime
     finished_at: datetime | None
-    replay: Progress | None = None
-    references: list[str] = []
-    endpoint_deleted: bool = False
+    replay: Progress | None
+    references: list[str]
+    endpoint_deleted: bool
     # Why a resend now would be one too many: it is being sent, or a resend is waiting.
-    busy: str | None = None
-    deliver_at: datetime | None = None
-    state: DeliveryState | None = None
+    busy: str | None
+    deliver_at: datetime | None
+    state: DeliveryState | None
     # Where a resend would go, masked.
-    endpoint_url: str | None = None
+    endpoint_url: str | None
 
 
 class Attempt(Struct, kw_only=True):
@@ -252,9 +249,9 @@ class Attempt(Struct, kw_only=True):
     response_body: str | None
     response_truncated: bool
     created_at: datetime
-    method: str = "POST"
+    method: str
     # How many events its request held, if that was a batch.
-    batch_size: int | None = None
+    batch_size: int | None
 
 
 class Previewed(Struct, kw_only=True):
@@ -354,8 +351,8 @@ class EndpointStats(Struct, kw_only=True):
     p50_duration_ms: int | None
     p95_duration_ms: int | None
     attempts: Traffic
-    backlog_expires_at: datetime | None = None
-    health: Health | None = None
+    backlog_expires_at: datetime | None
+    health: Health | None
 
 
 class ApiKey(Struct, kw_only=True):
@@ -368,9 +365,9 @@ class ApiKey(Struct, kw_only=True):
     hint: str
     created_at: datetime
     revoked_at: datetime | None
-    expires_at: datetime | None = None
-    last_used_at: datetime | None = None
-    created_by: str | None = None
+    expires_at: datetime | None
+    last_used_at: datetime | None
+    created_by: str | None
 
 
 class CreatedKey(ApiKey, kw_only=True):
@@ -401,5 +398,5 @@ class Status(Struct, kw_only=True):
     endpoints: dict[str, int]
     backlog: Backlog
     dead_letters: Backlog
-    stalled_workers: int = 0
-    redis_fault: RedisFault | None = None
+    stalled_workers: int
+    redis_fault: RedisFault | None
