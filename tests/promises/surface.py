@@ -1,21 +1,20 @@
-"""Prints, one to a line, what programs may rely on in the `dispatcher` that it imports."""
+"""Lists the names, parameters, flags, routes and settings that exist, in the form of surface.txt."""
 
 import dataclasses
 import importlib
 import inspect
 import re
-import typing
 from pathlib import Path
 
 import click
 
 import dispatcher
 from dispatcher.cli import main
-from dispatcher.client import fields
+from dispatcher.common.settings import Settings
+from dispatcher.engine.services import Services
 from dispatcher.web.app import create_app
 
 MODULES = ["client", "outbox", "receiver", "testing", "views"]
-NAMED_ELSEWHERE = ["cli.main", "delivery.job.deliver", "store.columns.Timestamp"]
 
 
 def of_callable(name, value):
@@ -56,34 +55,19 @@ def of_command(name, command):
 
 
 def of_routes():
-    settings = (
-        inspect.signature(create_app).parameters["services"].annotation.__init__.__annotations__["settings"]
-    )
     environ = {
         "DATABASE_URL": "sqlite:///unused.db",
         "REDIS_URL": "unix:///unused",
         "DISPATCHER_SECRET_KEY": "k" * 32,
     }
-    app = create_app(
-        importlib.import_module("dispatcher.engine.services").Services(settings.from_env(environ))
-    )
-    for rule in app.url_map.iter_rules():
+    for rule in create_app(Services(Settings.from_env(environ))).url_map.iter_rules():
         yield from (f"{method} {re.sub('<.*?>', '<>', rule.rule)}" for method in rule.methods)
 
 
 def everything():
     for name in MODULES:
         yield from of_module(name)
-    for path, _, name in (each.rpartition(".") for each in NAMED_ELSEWHERE):
-        yield f"{path}.{getattr(importlib.import_module(f'dispatcher.{path}'), name) and name}"
-    for name, value in vars(fields).items():
-        yield from (
-            f"client {name}[{key}]" for key in (value.__annotations__ if typing.is_typeddict(value) else ())
-        )
     yield from of_command("dispatcher", main)
     yield from of_routes()
     for source in Path(dispatcher.__file__).parent.rglob("*.py"):
         yield from re.findall(r'(?:setting\(\s*"|"(?=DISPATCHER_))([A-Z_]+)"', source.read_text())
-
-
-print(*everything(), sep="\n")

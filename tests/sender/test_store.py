@@ -1,18 +1,24 @@
 """Migrations and retention."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 
+import psycopg
+import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import func, inspect, select, text
 
 from dispatcher.common import clock
-from dispatcher.db import migrate, tables
+from dispatcher.db import import_tables, maintenance_tables, migrate, sign_in_tables, tables  # noqa: F401
 from dispatcher.db.database import Database
 from dispatcher.engine import traffic
 from dispatcher.engine.traffic import minute_of
+from tests.promises.old_data import restore
+from tests.support.plumbing import PgBouncer
 from tests.support.processes import environment, run_cli
+from tests.support.stack import SECRET_KEY
 from tests.support.waiting import wait_for
 
 
@@ -32,17 +38,38 @@ def constraints(database):
         }
 
 
+def differences(database):
+    with database.read() as connection:
+        context = MigrationContext.configure(connection, opts={"version_table": "webhook_dispatcher_version"})
+        found = compare_metadata(context, tables.metadata)
+    return [each for each in found if not re.search("webhook_(inbox|receiver)", str(each))]
+
+
 def test_the_migrations_build_the_declared_schema(new_database):
     with closing(Database(new_database())) as migrated, closing(Database(new_database())) as declared:
         migrate.upgrade(migrated, "sender")
         with declared.write() as connection:
             tables.metadata.create_all(connection)
-        with migrated.read() as connection:
-            context = MigrationContext.configure(
-                connection, opts={"version_table": "webhook_dispatcher_version"}
-            )
-            assert compare_metadata(context, tables.metadata) == []
+        assert differences(migrated) == []
         assert constraints(migrated) == constraints(declared)
+
+
+@pytest.mark.parametrize("is_pooled", [False, pytest.param(True, marks=pytest.mark.pooler)])
+def test_indexes_that_an_interrupted_release_left_unfinished_are_built(postgres, is_pooled):
+    restore("1f23e8f", url := postgres.create_database())
+    with psycopg.connect(url) as connection:
+        connection.execute(
+            "DROP INDEX webhook_events_by_uid, webhook_event_references_by_number, webhook_events_of_type,"
+            " webhook_deliveries_by_replay, webhook_events_of_customer, webhook_events_by_erase_at;"
+            "CREATE INDEX webhook_events_by_time ON webhook_events (created_at, id);"
+            "UPDATE pg_index SET indisvalid = false WHERE indexrelid = 'webhook_events_in_time'::regclass"
+        )
+    with ExitStack() as started:
+        way = started.enter_context(PgBouncer(postgres.port)).before(url) if is_pooled else url
+        migrate.upgrade(database := started.enter_context(closing(Database(way))), "sender", [SECRET_KEY])
+        assert differences(database) == []
+        with database.read() as connection:
+            assert connection.exec_driver_sql("SELECT 1 FROM pg_index WHERE NOT indisvalid").all() == []
 
 
 def test_migrate_can_race_and_shares_a_database_with_the_product(database_url):
