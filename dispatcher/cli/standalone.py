@@ -37,7 +37,7 @@ def running(given: Settings) -> Iterator[tuple[Services, Supervisor]]:
     with _only_user_of(folder), closing(Services(settings)) as services, Supervisor() as supervisor:
         server.listen(settings.host, settings.port).close()
         with closing(Database(str(settings.database_url))) as patient:  # It may wait long for a lock.
-            migrate.upgrade(patient, "sender")
+            migrate.upgrade(patient, "sender", settings.secret_keys)
         secret_key.require_right_key(services)
         if redis_program:
             supervisor.start("redis", _redis_command(redis_program, folder))

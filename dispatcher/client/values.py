@@ -48,7 +48,7 @@ def _plain(value: object) -> object:
 
 
 def decode(body: bytes, kind: Any) -> Any:
-    """A newer server may add fields, and values to a field's choices. An older one's gaps get defaults."""
+    """A newer server may add fields, and values to a field's choices."""
     return body if kind is bytes else _build(json.loads(body), _describe(kind))
 
 

@@ -9,7 +9,6 @@ from sqlalchemy import ColumnElement, Connection, case, select
 
 from dispatcher.common import clock, ids
 from dispatcher.contract.inputs import AuditQuery
-from dispatcher.contract.masking import mask_url
 from dispatcher.db import paging
 from dispatcher.db.records import Record
 from dispatcher.db.rows import EndpointRow
@@ -157,10 +156,4 @@ def _is_by(name: str) -> ColumnElement[bool]:
 
 
 def _view(row: _EntryRow) -> AuditEntry:
-    before, after = (
-        each | {"url": mask_url(each["url"])} if each and "url" in each else each
-        for each in (row.before, row.after)
-    )
-    return row.to(
-        AuditEntry, customer=row.customer_id, before=before, after=after, created_at=ids.created_at(row.id)
-    )
+    return row.to(AuditEntry, customer=row.customer_id, created_at=ids.created_at(row.id))

@@ -326,11 +326,6 @@ def erase(connection: Connection, event_ids: Collection[str]) -> None:
         withdraw(connection, deliveries.c.event_id == event_id, schedule.PAYLOAD_ERASED)
 
 
-def reword_error(connection: Connection, delivery_id: str, old: str, new: str) -> None:
-    its = deliveries.c.id == delivery_id, deliveries.c.last_error == old
-    connection.execute(deliveries.update().where(*its), {"last_error": new})
-
-
 def _change(connection: Connection, changes: Rows) -> None:
     update_many(connection, deliveries, changes)
 

@@ -45,8 +45,6 @@ class Sender:
         self._transformer = services.transformer
 
     def send(self, delivery: Loaded, secrets: Credentials, attempt_id: str) -> Sent:
-        if secrets.needs_newer_release:  # Without them, it might go unauthenticated or to the wrong place.
-            raise Unavailable("The endpoint has credentials that need a newer release.")
         if secrets.url:
             delivery = replace(delivery, url=secrets.whole_url(delivery.url))
         rendered = render(delivery)

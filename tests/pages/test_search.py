@@ -1,10 +1,7 @@
 import re
 import uuid
 
-from dispatcher.db.tables import attempts
-from dispatcher.worker import maintenance
 from tests.pages.visitors import failed_delivery, link, listed, words
-from tests.support.waiting import wait_for
 
 
 def events_on(page):
@@ -153,11 +150,6 @@ def test_a_batchs_id_lists_every_event_of_its_request(stack, portal, staff_as, c
         assert (events_on(page), len(members)) == (members, 12)
         assert len(listed(visitor.get(link(page, "See their deliveries in the log")))) == 12
     assert "Nothing found" in words(staff_as("viewer").get(f"customers/{stranger.id}/search", q=batch["id"]))
-
-    with stack.services.database.write() as connection:  # As an older release stored them.
-        connection.execute(attempts.update().filter_by(batch_id=batch["id"]), {"batch_id": None})
-    maintenance.rewrite_old_rows(stack.services)
-    wait_for(lambda: events_on(portal.get("search", q=batch["id"])) == members)
 
 
 def test_a_customers_name_is_found_in_any_case_of_any_script(stack, staff_as, api):

@@ -1,4 +1,4 @@
-"""Conditional resends, attempts' bodies, test events, and recoveries that an earlier release began."""
+"""Conditional resends, attempts' bodies and test events."""
 
 import html
 import re
@@ -7,10 +7,7 @@ import pytest
 from standardwebhooks import Webhook
 
 from dispatcher.client import Client, Conflict, Invalid
-from dispatcher.common import clock, ids
-from dispatcher.db.tables import attempts, recoveries
 from tests.pages.visitors import Visitor, portal_link
-from tests.support.waiting import wait_for
 
 
 @pytest.fixture
@@ -71,9 +68,6 @@ def test_each_attempts_body_is_what_was_sent_whatever_has_changed_since(stack, c
     assert [html.unescape(each).encode() for each in reversed(shown)] == sent
     assert portal.get(f"attempts/{made[0]['id']}/body.json").content == sent[0]
 
-    with stack.services.database.write() as connection:  # As revision 0002 stored them.
-        connection.execute(attempts.update().where(attempts.c.delivery_id == first["id"]), {"is_raw": None})
-    assert [client.get_attempt_body(each["id"]) for each in made] == sent
     client.erase_event_data(event["id"])
     assert customer.api.get(f"/v1/attempts/{made[0]['id']}/body", 409)["code"] == "payload_erased"
 
@@ -90,28 +84,3 @@ def test_a_test_event_has_a_header_and_fits_its_schema(client, customer, sink):
     hook.wait()
     customer.emit()
     assert [request.headers.get("webhook-test") for request in hook.wait(2)] == ["true", None]
-
-
-def test_a_recovery_that_revision_0002_began_is_finished(stack, customer, sink):
-    hook = sink.hook(404)
-    customer.emit()
-    endpoint = customer.endpoint(hook)
-    customer.emit_many(3)
-    done_already = customer.settle()[-1]["id"]
-    hook.answer(200)
-    begun = {
-        "id": ids.new("rec"),
-        "endpoint_id": endpoint["id"],
-        "customer_id": customer.id,
-        "since": clock.EPOCH,
-        "until": clock.now(),
-        "stages": [["failed", "skipped"], ["unrouted"]],
-        "cursor": done_already,
-        "count": 4,
-        "done": 1,
-        "actor": "cli:ada",
-    }
-    with stack.services.database.write() as connection:
-        connection.execute(recoveries.insert(), begun)
-    wait_for(lambda: customer.api.get(f"/v1/recoveries/{begun['id']}")["succeeded"] == 3)
-    assert [each["id"] for each in customer.deliveries(status="failed")] == [done_already]
