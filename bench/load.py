@@ -3,20 +3,28 @@
 import asyncio
 import re
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
+_CONNECTIONS = 128
+# A request that has waited this long for a connection is dropped, so an overload leaves little to drain.
+_LONGEST_WAIT = 2
 _LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
 
 
 class Load(NamedTuple):
-    seconds: float
+    rate: float
     durations: list[float]
 
-    @property
-    def rate(self) -> float:
-        return len(self.durations) / self.seconds
+
+class Sent(NamedTuple):
+    # From when it was due.
+    seconds: float
+    is_accepted: bool
+
+
+class Rejected(RuntimeError):
+    pass
 
 
 def post(path: str, body: bytes, headers: Mapping[str, str]) -> bytes:
@@ -25,15 +33,17 @@ def post(path: str, body: bytes, headers: Mapping[str, str]) -> bytes:
     return f"POST {path} HTTP/1.1\r\n{lines}\r\n".encode() + body
 
 
-def flat_out(port: int, requests: Iterable[bytes], clients: int) -> Load:
-    """Each client sends its next request as soon as it has the last one's answer."""
+def flat_out(port: int, requests: Iterable[bytes], clients: int = 32) -> Load:
+    """Each client sends its next request as soon as it has the last one's response."""
     remaining = iter(requests)
     durations: list[float] = []
 
     async def client() -> None:
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
         for request in remaining:
-            durations.append(await _exchange(reader, writer, request))
+            sent_at = time.monotonic()
+            await _exchange(reader, writer, request)
+            durations.append(time.monotonic() - sent_at)
         writer.close()
 
     async def run() -> None:
@@ -41,91 +51,64 @@ def flat_out(port: int, requests: Iterable[bytes], clients: int) -> Load:
 
     started = time.monotonic()
     asyncio.run(run())
-    return Load(time.monotonic() - started, durations)
-
-
-def again_and_again(port: int, requests: Sequence[bytes], spread_over: float, seconds: float) -> None:
-    """Each request has a connection, and is sent again as soon as it is answered."""
-
-    async def client(number: int) -> None:
-        await asyncio.sleep(spread_over * number / len(requests))
-        reader, writer = await asyncio.open_connection("127.0.0.1", port)
-        with closing(writer):
-            while True:
-                await _exchange(reader, writer, requests[number])
-
-    async def run() -> None:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(asyncio.gather(*map(client, range(len(requests)))), seconds)
-
-    asyncio.run(run())
-
-
-class Timed(NamedTuple):
-    # From when it was due.
-    seconds: float
-    is_accepted: bool
-
-
-class Refused(RuntimeError):
-    pass
+    return Load(len(durations) / (time.monotonic() - started), durations)
 
 
 def steady(
     port: int, make: Callable[[int, float], bytes], rate: float, goes_on: Callable[[float], bool]
 ) -> int:
-    """Like `timed`, but each must be accepted. Returns how many it sent."""
-    sent = timed(port, make, rate, goes_on)
+    """Like `on_schedule`, but each must be accepted. Returns how many it sent."""
+    sent = on_schedule(port, make, rate, goes_on)
     if not all(each.is_accepted for each in sent):
-        raise Refused("A request was refused.")
+        raise Rejected("A request was rejected.")
     return len(sent)
 
 
-def timed(
+def on_schedule(
     port: int, make: Callable[[int, float], bytes], rate: float, goes_on: Callable[[float], bool]
-) -> list[Timed]:
-    """Sends on a fixed schedule, however slow the answers are.
+) -> list[Sent]:
+    """Sends `rate` requests a second, however slow the responses are.
 
     `make` gets a request's number and the time when it is due; `goes_on` gets the seconds so far.
     """
     idle: list[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = []
+    free = asyncio.Semaphore(_CONNECTIONS)
 
-    results: list[Timed] = []
-
-    async def send(request: bytes, due: float) -> None:
+    async def is_accepted(request: bytes) -> bool:
         while idle and idle[-1][0].at_eof():
             idle.pop()[1].close()
         reader, writer = idle.pop() if idle else await asyncio.open_connection("127.0.0.1", port)
         try:
             await _exchange(reader, writer, request)
-        except Refused:
-            results.append(Timed(time.time() - due, False))
+        except (Rejected, OSError, EOFError):
             writer.close()
-        else:
-            results.append(Timed(time.time() - due, True))
-            idle.append((reader, writer))
+            return False
+        idle.append((reader, writer))
+        return True
 
-    async def run() -> None:
-        started, count = time.time(), 0
-        async with asyncio.TaskGroup() as sending:
-            while goes_on(count / rate):
-                due = started + count / rate
-                await asyncio.sleep(due - time.time())
-                sending.create_task(send(make(count, due), due))
-                count += 1
+    async def send(number: int, due: float) -> Sent:
+        async with free:
+            accepted = time.time() < due + _LONGEST_WAIT and await is_accepted(make(number, due))
+        return Sent(time.time() - due, accepted)
+
+    async def run() -> list[Sent]:
+        started, sending = time.time(), []
+        while goes_on(len(sending) / rate):
+            due = started + len(sending) / rate
+            await asyncio.sleep(due - time.time())
+            sending.append(asyncio.create_task(send(len(sending), due)))
+        results = await asyncio.gather(*sending)
         for _, writer in idle:
             writer.close()
+        return results
 
-    asyncio.run(run())
-    return results
+    return asyncio.run(run())
 
 
-async def _exchange(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, request: bytes) -> float:
-    started = time.monotonic()
+async def _exchange(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, request: bytes) -> None:
     writer.write(request)
     head = await reader.readuntil(b"\r\n\r\n")
     length = _LENGTH.search(head)
     body = await reader.readexactly(int(length[1]) if length else 0)
     if not head.startswith(b"HTTP/1.1 2"):
-        raise Refused(f"A request was refused: {head[:40]!r} {body[:300]!r}")
-    return time.monotonic() - started
+        raise Rejected(f"A request was rejected: {head[:40]!r} {body[:300]!r}")

@@ -1,46 +1,48 @@
-"""Lists, searches, overviews and charts, at 100,000 stored deliveries and at 1,000,000."""
+"""A long log: how fast it is read at 100,000 deliveries and at 1,000,000, and whether retention keeps up."""
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
-from bench import seed
-from bench.rig import Figure, Rig, add_endpoints, percentile
+from bench import load
+from bench.figures import Figure, Row, percentile
+from bench.installation import Installation
+from bench.rig import Rig, api_request, database_bytes, event, payload
 from dispatcher.common import clock
-from tests.pages.visitors import Visitor, new_account
-from tests.support.stack import Stack
-
-CUSTOMERS = 100
-FAILED_IN_101 = 2
-REQUESTS = 40
+from tests.pages.visitors import PASSWORD, Visitor
 
 
-def reading(rig: Rig) -> Iterator[Figure]:
+def reading(rig: Rig) -> list[Row]:
     small, large = rig.scaled(100_000, 1000), rig.scaled(1_000_000, 2000)
-    before, after = {}, {}
-    with rig.stack(workers=0) as short_log, rig.stack(workers=0) as long_log:
-        for stack, count in ((short_log, small), (long_log, large)):
-            add_endpoints(stack.port, rig.urls("instant", CUSTOMERS))
-            seed.log(stack.services.database, range(count), "c", CUSTOMERS, "succeeded", FAILED_IN_101)
-        readers, at_length = _readers(short_log), _readers(long_log)
-        for name in readers:
-            before[name], after[name] = rig.medians(partial(_p95s, rig, readers[name], at_length[name]))
-            print(f"  {name}: {before[name]:.1f} ms, then {after[name]:.1f} ms", file=sys.stderr)
-    slowest = max(after, key=lambda name: after[name])
-    steepest = max(after, key=lambda name: after[name] / before[name])
-    growth = after[steepest] / before[steepest]
-    work = f"the slowest of {len(readers)} lists, searches and charts, {large:,} deliveries"
-    yield Figure(work, f"p95 {after[slowest]:.0f} ms ({slowest})", "100 ms", after[slowest] < 100)
-    yield Figure(
-        f"  the most growth from {small:,}", f"{growth:.1f} times ({steepest})", "2 times", growth < 2
-    )
+
+    def measure(checkout: Path) -> list[Figure]:
+        p95s = []
+        with Installation(checkout, rig, 0) as short_log, Installation(checkout, rig, 0) as long_log:
+            for site, count in ((short_log, small), (long_log, large)):
+                site.add_endpoints(rig.urls("instant", 100))
+                site.seed(count, 100, "succeeded", failed_in_101=2)
+            of_short, of_long = _readers(short_log), _readers(long_log)
+            for path in of_short:
+                before, after = _p95s(rig, of_short[path], of_long[path])
+                print(f"  {path}: {before:.1f} ms, then {after:.1f} ms", file=sys.stderr)
+                p95s.append((before, after))
+        slowest, growth = max(after for _, after in p95s), max(after / before for before, after in p95s)
+        return [
+            Figure(f"the slowest p95 of {len(p95s)} reads, {large:,} deliveries", slowest, "ms", at_most=100),
+            Figure(f"the most growth from {small:,}", growth, "times", at_most=2),
+        ]
+
+    return rig.in_turn(measure)
 
 
-def _readers(stack: Stack) -> dict[str, Callable[[], object]]:
-    visitor = Visitor(stack)
-    visitor.sign_in(new_account(stack))
-    page = stack.api.get("/v1/deliveries", customer="c7", limit=5)
+def _readers(site: Installation) -> dict[str, Callable[[], object]]:
+    visitor = Visitor(site)
+    site.cli("staff", "add", "bench@example.com", "--password-stdin", input=PASSWORD)
+    visitor.sign_in("bench@example.com")
+    page = site.api.get("/v1/deliveries", customer="c7", limit=5)
     delivery, theirs = page["data"][0], "/staff/customers/c7"
     names = {**delivery, "cursor": page["next_cursor"], "hour_ago": clock.rfc3339(clock.after(-3600))}
     names["half_day_ago"] = clock.rfc3339(clock.after(-12 * 3600))
@@ -75,7 +77,7 @@ def _readers(stack: Stack) -> dict[str, Callable[[], object]]:
     pages += ["/staff/deliveries?type=invoice.kind3&status=failed"]
     pages += [f"{theirs}/endpoints/{{endpoint}}?period={period}" for period in ("hour", "week")]
     readers: dict[str, Callable[[], object]] = {}
-    readers |= {path: partial(stack.api.call, "GET", path.format(**names)) for path in api}
+    readers |= {path: partial(site.api.call, "GET", path.format(**names)) for path in api}
     return readers | {path: partial(visitor.get, path.format(**names)) for path in pages}
 
 
@@ -87,5 +89,38 @@ def _p95s(rig: Rig, *reads: Callable[[], object]) -> list[float]:
         read()
         return time.monotonic() - started
 
-    rounds = [[once(read) for read in reads] for _ in range(rig.scaled(REQUESTS))]
+    rounds = [[once(read) for read in reads] for _ in range(rig.scaled(40))]
     return [percentile(seconds, 0.95) for seconds in zip(*rounds, strict=True)]
+
+
+def retention(rig: Rig) -> list[Row]:
+    """Nothing is old enough in the first period, which gives the p99 to compare with."""
+    period, periods, rate, batch = rig.scaled(60, 2), 12, rig.scaled(20), 50
+
+    def emit(key: str, number: int, due: float) -> bytes:
+        # A microsecond apart, since the sink tells events apart by that time.
+        events = [event(f"c{(number * batch + n) % 100}", payload(sent=due + n / 1e6)) for n in range(batch)]
+        return api_request("/v1/events/batch", {"events": events}, key)
+
+    def measure(checkout: Path) -> list[Figure]:
+        site, sizes = Installation(checkout, rig, DISPATCHER_RETENTION_DAYS=period / 86400), []
+        with site, ThreadPoolExecutor() as pool:
+            site.add_endpoints(rig.urls("instant", 100))
+            rig.tell_sink("reset")
+            emitting = pool.submit(
+                load.steady, site.port, partial(emit, site.key), rate, lambda s: s < period * periods
+            )
+            for _ in range(periods):
+                time.sleep(period)
+                sizes.append(database_bytes(site.database_url) / 1e6)
+            rig.wait_for_arrivals(emitting.result() * batch, of="delays")
+        delays = rig.tell_sink("delays")
+        each = len(delays) // periods
+        before, during = percentile(delays[each // 6 : each], 0.99), percentile(delays[2 * each :], 0.99)
+        return [
+            Figure(f"the database at {rate * batch:,} events/s, kept for {period} s", sizes[-1], "MB"),
+            Figure("its growth in the last third", sizes[-1] - sizes[-5], "MB", at_most=round(sizes[0] / 5)),
+            Figure("p99 from emit to arrival while old rows go", during, "ms", at_most=round(before * 1.2)),
+        ]
+
+    return rig.in_turn(measure)

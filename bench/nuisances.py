@@ -4,32 +4,34 @@ Each is prepared before the clock starts, and returns the part that runs beside 
 """
 
 import asyncio
-import signal
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import repeat
 
-from bench import load, seed
-from bench.rig import AUTHORIZED, Rig, add_endpoints, api_request, batches, event
+import psycopg
+
+from bench import load
+from bench.installation import Installation
+from bench.rig import Rig, api_request, event
 from tests.pages.visitors import Visitor
-from tests.support.stack import Stack
+from tests.support.stack import ADMIN_KEY
 from tests.support.waiting import wait_for
 
-Act = Callable[[], str | None]
+Act = Callable[[], object]
 _MIB = "x" * ((1 << 20) - 200)
 
 
 def head(path: str, framing: str, *, has_key: bool = True) -> bytes:
-    key = f"Authorization: {AUTHORIZED['Authorization']}\r\n" * has_key
+    key = f"Authorization: Bearer {ADMIN_KEY}\r\n" * has_key
     kind = "x-www-form-urlencoded" if path.startswith("/staff") else "json"
     fields = f"Host: a\r\n{key}Content-Type: application/{kind}\r\n{framing}"
     return f"POST {path} HTTP/1.1\r\n{fields}\r\n\r\n".encode()
 
 
-def _connections(port: int, count: int, parts: Callable[[], Iterable[bytes]], pause: float = 0) -> str:
-    """Each sends its parts, `pause` seconds apart, and waits to be answered or closed."""
+def _connections(port: int, count: int, parts: Callable[[], Iterable[bytes]], pause: float = 0) -> None:
+    """Each sends its parts, `pause` seconds apart, and waits for a response or to be closed."""
 
     async def send(writer: asyncio.StreamWriter) -> None:
         with suppress(OSError):
@@ -51,12 +53,10 @@ def _connections(port: int, count: int, parts: Callable[[], Iterable[bytes]], pa
     async def every() -> None:
         await asyncio.wait_for(asyncio.gather(*map(one, range(count))), 60)
 
-    started = time.monotonic()
     asyncio.run(every())
-    return f"all closed within {time.monotonic() - started:.0f} s"
 
 
-def endless_bodies(rig: Rig, stack: Stack) -> Act:
+def endless_bodies(rig: Rig, site: Installation) -> Act:
     block = b"x" * 65536
 
     def act() -> None:
@@ -66,19 +66,19 @@ def endless_bodies(rig: Rig, stack: Stack) -> Act:
                 ("Transfer-Encoding: chunked", b"10000\r\n" + block + b"\r\n"),
             ):
                 start = head("/v1/events", framing, has_key=False)
-                _connections(stack.port, 1, lambda start=start, part=part: (start, *repeat(part, 150_000)))
+                _connections(site.port, 1, lambda start=start, part=part: (start, *repeat(part, 150_000)))
 
     return act
 
 
-def unfinished_sign_ins(rig: Rig, stack: Stack) -> Act:
+def unfinished_sign_ins(rig: Rig, site: Installation) -> Act:
     start = head("/staff/sign-in", "Content-Length: 1000", has_key=False)
-    return lambda: _connections(stack.port, rig.scaled(1050), lambda: [start + b"email="])
+    return lambda: _connections(site.port, rig.scaled(1050), lambda: [start + b"email="])
 
 
-def wrong_passwords(rig: Rig, stack: Stack) -> Act:
+def wrong_passwords(rig: Rig, site: Installation) -> Act:
     """As many as the throttle lets one address try."""
-    stranger = Visitor(stack)
+    stranger = Visitor(site)
     stranger.get("/staff/sign-in")
 
     def guess(number: int) -> None:
@@ -91,119 +91,103 @@ def wrong_passwords(rig: Rig, stack: Stack) -> Act:
     return act
 
 
-def trickling_emits(rig: Rig, stack: Stack) -> Act:
+def trickling_emits(rig: Rig, site: Installation) -> Act:
     start = head("/v1/events", "Content-Length: 1000")
-    return lambda: _connections(stack.port, rig.scaled(2100), lambda: [start, *repeat(b" ", 100)], pause=1)
+    return lambda: _connections(site.port, rig.scaled(2100), lambda: [start, *repeat(b" ", 100)], pause=1)
 
 
-def unfinished_batches(rig: Rig, stack: Stack) -> Act:
+def unfinished_batches(rig: Rig, site: Installation) -> Act:
     parts = [head("/v1/events/batch", f"Content-Length: {10 << 20}"), *repeat(b" " * 90_000, 100)]
-    return lambda: _connections(stack.port, rig.scaled(100), lambda: parts)
+    return lambda: _connections(site.port, rig.scaled(100), lambda: parts)
 
 
-def _timed(port: int, requests: list[bytes]) -> Act:
-    return lambda: f"answered in {load.flat_out(port, requests, len(requests)).seconds:.1f} s"
-
-
-def largest_batches(rig: Rig, stack: Stack) -> Act:
+def largest_batches(rig: Rig, site: Installation) -> Act:
     batch = api_request("/v1/events/batch", {"events": [event("large", _MIB)] * 10})
-    return _timed(stack.port, [batch] * rig.scaled(20))
+    return lambda: load.flat_out(site.port, [batch] * rig.scaled(20), 20)
 
 
-def _add_hundred(stack: Stack, urls: list[str], **options: object) -> None:
-    load.flat_out(
-        stack.port,
-        (api_request("/v1/endpoints", {"customer": "c0", "url": url, **options}) for url in urls),
-        1,
-    )
+def _add_hundred(site: Installation, urls: list[str], **options: object) -> None:
+    for url in urls:
+        site.api.post("/v1/endpoints", {"customer": "c0", "url": url, **options})
 
 
-def _batch_for_hundred(**options: object) -> Callable[[Rig, Stack], Act]:
-    def prepare(rig: Rig, stack: Stack) -> Act:
-        _add_hundred(stack, rig.urls("instant", 100), **options)
-        return _timed(stack.port, batches(rig.scaled(500), 1))
+def _batch_for_hundred(**options: object) -> Callable[[Rig, Installation], Act]:
+    def prepare(rig: Rig, site: Installation) -> Act:
+        _add_hundred(site, rig.urls("instant", 100), **options)
+        return lambda: site.emit_many(rig.scaled(500), 1)
 
     return prepare
 
 
-def _lock(statement: str, seconds: float) -> Callable[[Rig, Stack], Act]:
-    def prepare(rig: Rig, stack: Stack) -> Act:
-        add_endpoints(stack.port, rig.urls("instant", 1))
+def _lock(statement: str, seconds: float) -> Callable[[Rig, Installation], Act]:
+    def prepare(rig: Rig, site: Installation) -> Act:
+        site.add_endpoints(rig.urls("instant", 1))
         emit = api_request("/v1/events", event("c0"))
 
-        def act() -> str:
-            with stack.services.database.read() as connection:
-                connection.exec_driver_sql(f"BEGIN; {statement}")
-                waits = load.timed(
-                    stack.port, lambda *_: emit, 10, lambda so_far: so_far < rig.scaled(seconds)
-                )
-                connection.exec_driver_sql("ROLLBACK")
-            return f"its own emits got 503 within {max(each.seconds for each in waits):.1f} s"
+        def act() -> None:
+            with psycopg.connect(site.database_url) as connection:
+                connection.execute(statement)
+                load.on_schedule(site.port, lambda *_: emit, 10, lambda so_far: so_far < rig.scaled(seconds))
 
         return act
 
     return prepare
 
 
-def _stop_backlog(method: str, path: str, body: object = None) -> Callable[[Rig, Stack], Act]:
-    def prepare(rig: Rig, stack: Stack) -> Act:
-        add_endpoints(stack.port, rig.urls("instant", 1), status="paused")
-        [endpoint] = stack.api.every("/v1/endpoints", customer="c0")
-        seed.log(stack.services.database, range(rig.scaled(200_000)), "c", 1, "pending")
+def _stop_backlog(method: str, path: str, body: object = None) -> Callable[[Rig, Installation], Act]:
+    def prepare(rig: Rig, site: Installation) -> Act:
+        site.add_endpoints(rig.urls("instant", 1), status="paused")
+        [endpoint] = site.api.every("/v1/endpoints", customer="c0")
+        site.seed(rig.scaled(200_000), 1, "pending")
 
-        def act() -> str:
-            started = time.monotonic()
-            stack.api.call(method, path.format(**endpoint), body)
-            answered = time.monotonic() - started
-            wait_for(lambda: time.sleep(1) or not stack.api.get("/v1/cleanups")["data"], timeout=600)
-            return f"answered in {answered:.1f} s, finished in {time.monotonic() - started:.0f} s"
+        def act() -> None:
+            site.api.call(method, path.format(**endpoint), body)
+            wait_for(lambda: time.sleep(1) or not site.api.get("/v1/cleanups")["data"], timeout=600)
 
         return act
 
     return prepare
 
 
-def hanging_after_a_drain(rig: Rig, stack: Stack) -> Act:
+def hanging_after_a_drain(rig: Rig, site: Installation) -> Act:
     """Nothing is paused or flushed, so these queues are filled by the emits themselves."""
     count = rig.scaled(200)
-    add_endpoints(stack.port, rig.urls("hang", count))
-    load.flat_out(stack.port, batches(count * 75, count), 2)
+    site.add_endpoints(rig.urls("hang", count))
+    site.emit_many(count * 75, count)
     rig.wait_for_arrivals(count * 30)
     return _hang(rig)
 
 
-def hanging_with_short_queues(rig: Rig, stack: Stack) -> Act:
+def hanging_with_short_queues(rig: Rig, site: Installation) -> Act:
     """None is long enough to count as a backlog. The worker is stopped while they fill."""
-    count, [worker] = rig.scaled(200), stack.workers
-    add_endpoints(stack.port, rig.urls("hang", count))
-    load.flat_out(stack.port, batches(count * 20, count), 2)
+    count = rig.scaled(200)
+    site.add_endpoints(rig.urls("hang", count))
+    site.emit_many(count * 20, count)
     rig.wait_for_arrivals(count * 20)  # Each has now earned its full concurrency.
-    wait_for(lambda: not stack.api.get("/v1/deliveries", status="pending")["data"])
-    worker.send(signal.SIGSTOP)
-    load.flat_out(stack.port, batches(count * 10, count), 2)
-    worker.send(signal.SIGCONT)
+    site.wait_until_idle()
+    with site.workers_stopped():
+        site.emit_many(count * 10, count)
     return _hang(rig)
 
 
 def _hang(rig: Rig) -> Act:
     rig.tell_sink("hang")
-    return lambda: time.sleep(rig.scaled(20)) or f"{rig.tell_sink('count')['hung']:,} requests hung"
+    return lambda: time.sleep(rig.scaled(20))
 
 
-def large_events_to_slow_endpoints(rig: Rig, stack: Stack) -> Act:
-    _add_hundred(stack, rig.urls("late", 100))
+def large_events_to_slow_endpoints(rig: Rig, site: Installation) -> Act:
+    _add_hundred(site, rig.urls("late", 100))
     emit = api_request("/v1/events", event("c0", _MIB))
-    return lambda: load.flat_out(stack.port, [emit] * 2, 1) and time.sleep(rig.scaled(25))
+    return lambda: load.flat_out(site.port, [emit] * 2, 1) and time.sleep(rig.scaled(25))
 
 
-def full_redis(rig: Rig, stack: Stack) -> Act:
-    def act() -> str:
-        stack.redis.client.config_set("maxmemory", 1)
+def full_redis(rig: Rig, site: Installation) -> Act:
+    def act() -> None:
+        site.redis.client.config_set("maxmemory", 1)
         time.sleep(rig.scaled(5))
-        if "dispatcher_redis_full 1" not in stack.api.request("GET", "/metrics").text:
+        if "dispatcher_redis_full 1" not in site.api.request("GET", "/metrics").text:
             raise RuntimeError("The metrics do not say that Redis is full.")
-        stack.redis.client.config_set("maxmemory", 0)
-        return "the metric said so"
+        site.redis.client.config_set("maxmemory", 0)
 
     return act
 
@@ -212,7 +196,7 @@ _CONDITIONS = [{"path": "id", "op": "not_in", "value": [f"v{n}-{m}" for m in ran
 _LAST_FAILS = {"path": "id", "op": "in", "value": list(range(200))}
 NOBODY_CAN_EMIT = "the events table is locked for 25 s"
 NOTHING_CAN_BE_SENT = "Redis is at `maxmemory` for 5 s"
-NUISANCES: dict[str, Callable[[Rig, Stack], Act]] = {
+NUISANCES: dict[str, Callable[[Rig, Installation], Act]] = {
     "200 endpoints hang in the middle of a drain": hanging_after_a_drain,
     "200 endpoints hang with 10 queued for each": hanging_with_short_queues,
     "two 1 MiB events go to 100 endpoints that answer in 10 s": large_events_to_slow_endpoints,

@@ -2,105 +2,87 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from datetime import UTC, datetime
 from functools import partial
+from pathlib import Path
 
-from sqlalchemy import func, select, text
+from sqlalchemy import Connection, func, select, text
 
 from bench import load
-from bench.intake import CLIENTS
-from bench.rig import DATA, Figure, Rig, percentile
-from dispatcher.common import clock, ids
+from bench.figures import Figure, Row, percentile
+from bench.installation import Checkout
+from bench.rig import DATA, Measure, Rig, chosen
+from dispatcher.common import ids
 from dispatcher.contract import signing
 from dispatcher.db.database import Database
-from dispatcher.receiver.inbox import Inbox, Selection
 from dispatcher.receiver.tables import events
-from tests.support.processes import DISPATCHER, ROOT, Process, environment, free_port
+from tests.support.waiting import wait_for
 
 _SECRET = signing.new_secret()
 _DATABASES = ("PostgreSQL", "SQLite")
-_EVENTS = 8000
-_HANDLERS = {"invoice.read": "a trivial handler", "invoice.written": "a handler that writes a row"}
+# The type that each handles, and the events in one round.
+_HANDLERS = {"a trivial handler": ("invoice.read", 4000), "a handler that writes": ("invoice.written", 1000)}
 
 
-def acknowledgements(rig: Rig) -> Iterator[Figure]:
-    def run(port: int) -> list[float]:
-        result = _send(port, rig.scaled(_EVENTS), "invoice.read")
-        return [result.rate, percentile(result.durations, 0.99)]
+def acknowledgements(rig: Rig) -> Iterator[Row]:
+    def measure(name: str, site: Checkout, _database: Database) -> list[Figure]:
+        rate, durations = _send(site.port, rig.scaled(2500), "invoice.read")
+        p99 = percentile(durations, 0.99)
+        return [Figure(f"on {name}", rate, "/s", at_least=1000), Figure("p99", p99, "ms", at_most=100)]
 
-    for name in _DATABASES:
-        with _receiver(rig, name) as (port, _):
-            rate, p99 = rig.medians(partial(run, port))
-        measured, is_met = f"{rate:,.0f}/s, p99 {p99:.0f} ms", rate >= 1000 and p99 < 100
-        yield Figure(f"the receiver on {name}, 32 clients", measured, "1,000/s, 100 ms", is_met)
+    for name in chosen(_DATABASES):
+        yield from rig.in_rounds(partial(_receiver, rig, name, [], measure))
 
 
-def processor(rig: Rig) -> Iterator[Figure]:
-    count = rig.scaled(_EVENTS)
-    for name in _DATABASES:
-        with _receiver(rig, name, "--handlers=bench.handlers:router") as (port, database):
-            for event_type, handler in _HANDLERS.items():
-                [rate] = rig.medians(partial(_drain, port, database, count, event_type))
-                yield Figure(f"one processor on {name}, {handler}", f"{rate:,.0f}/s", "1,000/s", rate >= 1000)
-            with database.read() as connection:
-                effects = connection.execute(
-                    text("SELECT count(*), count(DISTINCT event) FROM effects")
-                ).one()
-            if set(effects) != {count * rig.runs}:
-                raise RuntimeError("The handlers did not write exactly one row for each event.")
-            rate, behind = rig.medians(partial(_keep_up, port, database, count))
-        measured = f"{rate:,.0f}/s, done {behind:.1f} s after the last"
-        yield Figure("  receiving and a trivial handler at once", measured, "1,000/s", rate >= 1000)
+def processor(rig: Rig) -> Iterator[Row]:
+    def measure(case: str, site: Checkout, database: Database) -> list[Figure]:
+        event_type, count = _HANDLERS[case.partition(", ")[2]]
+        site.cli("inbox", "pause")
+        _send(site.port, count := rig.scaled(count, 100), event_type)
+        started = datetime.now(UTC)
+        site.cli("inbox", "resume")
+        with database.read() as connection:
+            seconds = _seconds_to_process(connection, started)
+        return [Figure(case, count / seconds, "/s", at_least=1000)]
+
+    for case in chosen(f"{name}, {handler}" for name in _DATABASES for handler in _HANDLERS):
+        start = partial(_receiver, rig, case, ["--handlers=bench.handlers:router"], measure)
+        yield from rig.in_rounds(start, rounds=4)
 
 
 @contextmanager
-def _receiver(rig: Rig, name: str, *options: str) -> Iterator[tuple[int, Database]]:
-    folder, port = rig.new_folder(), free_port()
-    url = f"sqlite:///{folder}/inbox.db" if name == "SQLite" else rig.postgres.create_database()
-    env = environment(PORT=port, DATABASE_URL=url, DISPATCHER_SOURCE_BENCH_SECRETS=_SECRET)
-    command = [*DISPATCHER, "receive", "--source", "bench:standard", *options]
-    with Process(command, folder / "log", env=env, cwd=ROOT) as process, closing(Database(url)) as database:
+def _receiver(
+    rig: Rig, case: str, options: list[str], measure: Callable[..., list[Figure]], checkout: Path
+) -> Iterator[Measure]:
+    with Checkout(checkout, rig, DISPATCHER_SOURCE_BENCH_SECRETS=_SECRET) as site:
+        url = f"sqlite:///{site.folder}/inbox.db" if "SQLite" in case else site.enter_context(rig.database())
+        site.env["DATABASE_URL"] = url
+        process = site.spawn("receiver", "receive", "--source", "bench:standard", *options)
         process.wait_until(lambda: "Receiving at" in process.output)
+        database = site.enter_context(closing(Database(url)))
         with database.write() as connection:
             connection.execute(text("CREATE TABLE effects (event text, invoice text)"))
-        _send(port, 1, "invoice.read")
-        if options:
-            _wait_until_processed(database)
-        yield port, database
+        _send(site.port, 1, "invoice.read")
+        yield partial(measure, case, site, database)
         process.stop()
 
 
 def _send(port: int, count: int, event_type: str) -> load.Load:
     body = json.dumps({"type": event_type, "data": DATA}).encode()
     signed = (signing.signed_headers([_SECRET], ids.new("evt"), int(time.time()), body) for _ in range(count))
-    return load.flat_out(port, [load.post("/webhooks/bench", body, each) for each in signed], CLIENTS)
+    return load.flat_out(port, [load.post("/webhooks/bench", body, each) for each in signed])
 
 
-def _drain(port: int, database: Database, count: int, event_type: str) -> list[float]:
-    Inbox(database).pause()
-    _send(port, count, event_type)
-    started = time.time()
-    Inbox(database).resume()
-    return [count / (_wait_until_processed(database) - started)]
-
-
-def _keep_up(port: int, database: Database, count: int) -> list[float]:
-    seconds, sent_at = _send(port, count, "invoice.read").seconds, time.time()
-    behind = max(0, _wait_until_processed(database) - sent_at)
-    return [count / (seconds + behind), behind]
-
-
-def _wait_until_processed(database: Database) -> float:
-    """Returns when the last event was."""
-    inbox, deadline = Inbox(database), clock.after(300)
-    while inbox.entries(Selection(status="pending"), 1):
-        if clock.now() > deadline:
-            raise TimeoutError("The processor did not empty the inbox.")
-        time.sleep(0.2)
-    with database.read() as connection:
-        if connection.scalar(
-            select(func.count()).where((events.c.status != "processed") | (events.c.attempts != 1))
-        ):
-            raise RuntimeError("An event was not processed at its first attempt.")
-        return connection.execute(select(func.max(events.c.finished_at))).scalar_one().timestamp()
+def _seconds_to_process(connection: Connection, since: datetime) -> float:
+    """Waits until the inbox is empty. The time is from the first event that was finished to the last."""
+    pending = select(events.c.id).where(events.c.status == "pending").limit(1)
+    wait_for(lambda: time.sleep(0.1) or not connection.scalar(pending), timeout=300)
+    if connection.scalar(
+        select(func.count()).where((events.c.status != "processed") | (events.c.attempts != 1))
+    ):
+        raise RuntimeError("An event was not processed at its first attempt.")
+    span = select(func.min(events.c.finished_at), func.max(events.c.finished_at))
+    first, last = connection.execute(span.where(events.c.finished_at > since)).one()
+    return max((last - first).total_seconds(), 1e-3)

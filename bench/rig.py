@@ -1,62 +1,52 @@
-"""What the benchmarks share: servers, sizes and the way a figure is reported."""
+"""What the benchmarks share: PostgreSQL, the sink, requests, and measuring two sides by turns."""
 
 import json
-import statistics
+import os
+import re
+import secrets
 import sys
 import tempfile
 import time
-import urllib.request
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 import psutil
+import psycopg
 import trustme
 
 from bench import load
-from tests.support import released
-from tests.support.plumbing import PgBouncer
-from tests.support.processes import DISPATCHER, ROOT, Process, free_port, is_listening
+from bench.figures import Figure, Row
+from tests.support.api import Api
+from tests.support.processes import ROOT, Process, free_port, is_listening
 from tests.support.servers import Postgres
-from tests.support.stack import ADMIN_KEY, FAST_RETRIES, Stack
+from tests.support.stack import ADMIN_KEY
 
-DATA = {
-    "id": "in_1042",
-    "lines": [{"sku": f"sku-{n:04}", "quantity": n, "note": "x" * 55} for n in range(10)],
-}
-AUTHORIZED = {"Authorization": f"Bearer {ADMIN_KEY}"}
-ROUNDS = 8
-# A running installation, and a function that gives it one round of work and returns the rate.
-Rounds = AbstractContextManager[Callable[[], float]]
-
-
-class Figure(NamedTuple):
-    work: str
-    measured: str
-    target: str = ""
-    is_met: bool | None = None
+Measure = Callable[[], list[Figure]]
 
 
 class Rig(ExitStack):
-    """`scale` shrinks every count and duration; `runs` is how many a median is taken over."""
+    """`sides` are this checkout and what it is compared with, if anything: a checkout, or Outpost's binary.
 
-    def __init__(self, scale: float, runs: int) -> None:
+    `scale` multiplies every count and duration, and `runs` is how many times each side is started afresh.
+    """
+
+    def __init__(self, sides: Sequence[Path], scale: float, runs: int) -> None:
         super().__init__()
-        self.scale, self.runs = scale, runs
-        self.rates: dict[str, float] = {}
+        self.sides, self.scale, self.runs = sides, scale, runs
 
-    def __enter__(self) -> "Rig":
+    def __enter__(self) -> Self:
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="bench-")))
         self.postgres = self.enter_context(Postgres("shared_buffers=1GB", "max_wal_size=4GB"))
-        self.authority = authority = trustme.CA()
+        authority, certificate = trustme.CA(), self.folder / "sink.pem"
         authority.cert_pem.write_to_path(self.folder / "ca.pem")
-        certificate = self.folder / "sink.pem"
         authority.issue_cert("*.loopback.test").private_key_and_cert_chain_pem.write_to_path(certificate)
         self.port, self.tls_port = free_port(), free_port()
         command = [sys.executable, "-m", "bench.sink", self.port, self.tls_port, certificate]
-        self.sink = self.enter_context(Process(command, self.folder / "sink.log", cwd=ROOT))
-        self.sink.wait_until(lambda: is_listening(self.port))
+        sink = self.enter_context(Process(command, self.folder / "sink.log", cwd=ROOT))
+        sink.wait_until(lambda: is_listening(self.port))
         return self
 
     def scaled(self, amount: float, least: int = 1) -> int:
@@ -66,29 +56,17 @@ class Rig(ExitStack):
         return Path(tempfile.mkdtemp(dir=self.folder))
 
     @contextmanager
-    def stack(
-        self, workers: int = 2, pooler: PgBouncer | None = None, is_released: bool = False, **changed: object
-    ) -> Iterator[Stack]:
-        """On PostgreSQL, with the default settings. Its database is dropped, so no vacuum outlives it."""
-        settings = dict.fromkeys([*FAST_RETRIES, "WEB_CONCURRENCY"], "")
+    def database(self) -> Iterator[str]:
+        """Yields its URL. It is dropped afterwards, so that no vacuum outlives it."""
         url = self.postgres.create_database()
-        settings["DISPATCHER_CA_BUNDLE"] = str(self.folder / "ca.pem")
-        folder, command = self.new_folder(), DISPATCHER
-        if is_released:
-            folder, command = released.export(folder), released.ON_NEWER_TABLES
-        with Stack(
-            pooler.before(url) if pooler else url, folder, workers, command, **settings | changed
-        ) as stack:
-            yield stack
+        yield url
         self.postgres.execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
 
-    def urls(self, kind: str, count: int) -> list[str]:
-        return [f"http://127.0.0.1:{self.port}/{kind}/{n}" for n in range(count)]
+    def urls(self, reply: str, count: int) -> list[str]:
+        return [f"http://127.0.0.1:{self.port}/{reply}/{n}" for n in range(count)]
 
     def tell_sink(self, command: str) -> Any:
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(f"http://127.0.0.1:{self.port}/control/{command}") as answer:
-            return json.load(answer)
+        return Api(f"http://127.0.0.1:{self.port}", "").get(f"/control/{command}")
 
     def wait_for_arrivals(self, count: int, of: str = "count") -> float:
         """Returns deliveries a second, from the first arrival to the last."""
@@ -97,48 +75,58 @@ class Rig(ExitStack):
             if seen[of] > most:
                 most, rose_at = seen[of], time.monotonic()
             elif time.monotonic() > rose_at + 60:
-                raise TimeoutError(f"only {seen[of]} of {count} arrived")
+                raise TimeoutError(f"Only {seen[of]} of {count} arrived.")
             time.sleep(0.1)
         return float(count / max(seen["last"] - seen["first"], 1e-6))
 
-    def medians(self, run: Callable[[], Sequence[float]], runs: int | None = None) -> list[float]:
-        results = [run() for _ in range(runs or self.runs)]
-        return [statistics.median(column) for column in zip(*results, strict=True)]
+    def in_turn(self, measure: Callable[[Path], list[Figure]]) -> list[Row]:
+        """For work that needs the machine to itself: `measure` starts and stops its own installation."""
+        return _rows(_by_turns([partial(measure, side) for side in self.sides], self.runs))
 
-    def in_turn(self, measure: Callable[[bool], Sequence[float]]) -> list[tuple[float, float, float]]:
-        """For each figure: its medians with True and with False, and that of their ratio.
-
-        Each goes first in every other run, since the machine's speed drifts.
-        """
-        order = [True, False]
-
-        def run() -> list[float]:
-            order.reverse()
-            found = {each: measure(each) for each in order}
-            pairs = zip(found[True], found[False], strict=True)
-            return [figure for one, other in pairs for figure in (one, other, one / other)]
-
-        figures = self.medians(run)
-        return list(zip(figures[::3], figures[1::3], figures[2::3], strict=True))
-
-    def in_rounds(self, start: Callable[[bool], Rounds], passes: int = 1) -> list[float]:
-        """For each pass, the rates with True and False, and their ratio. Short turns spare it the drift."""
-
-        def compare(one: Callable[[], float], other: Callable[[], float]) -> list[float]:
-            times = {one: 0.0, other: 0.0}
-            for each in [one, other, other, one] * (ROUNDS // 2):
-                times[each] += 1 / each() / ROUNDS
-            return [1 / times[one], 1 / times[other], times[other] / times[one]]
-
-        def run() -> list[float]:
-            with start(True) as one, start(False) as other:
-                return [figure for _ in range(passes) for figure in compare(one, other)]
-
-        return self.medians(run)
+    def in_rounds(
+        self, start: Callable[[Path], AbstractContextManager[Measure]], rounds: int = 6
+    ) -> list[Row]:
+        """For rates: both sides stay up and take short turns, which the machine's drift affects alike."""
+        samples = []
+        for _ in range(self.runs):
+            with ExitStack() as started:
+                samples += _by_turns([started.enter_context(start(side)) for side in self.sides], rounds)
+        return _rows(samples)
 
 
-def api_request(path: str, body: object) -> bytes:
-    return load.post(path, json.dumps(body).encode(), AUTHORIZED)
+def _by_turns(measures: Sequence[Measure], times: int) -> list[list[list[Figure]]]:
+    """For each time, each side's figures. Each side goes first every other time."""
+    samples = []
+    for number in range(times):
+        found = {measure: measure() for measure in (measures[::-1] if number % 2 else measures)}
+        samples.append([found[measure] for measure in measures])
+    return samples
+
+
+def _rows(samples: list[list[list[Figure]]]) -> list[Row]:
+    by_figure = [zip(*side, strict=True) for side in zip(*samples, strict=True)]
+    return [Row(*sides) for sides in zip(*by_figure, strict=True)]
+
+
+def chosen(cases: Iterable[str]) -> list[str]:
+    return [case for case in cases if re.search(os.getenv("BENCH_ONLY", ""), case)]
+
+
+def payload(**fields: object) -> dict[str, object]:
+    """1 kB. The notes are random, so that no store can shrink them to nothing."""
+    lines = [{"sku": f"sku-{n:04}", "quantity": n, "note": secrets.token_urlsafe(41)} for n in range(10)]
+    return {**fields, "lines": lines}
+
+
+DATA = payload(id="in_1042")
+
+
+def event(customer: str, data: object = DATA) -> dict[str, object]:
+    return {"customer": customer, "type": "invoice.paid", "data": data}
+
+
+def api_request(path: str, body: object, key: str = ADMIN_KEY, **headers: str) -> bytes:
+    return load.post(path, json.dumps(body).encode(), {"Authorization": f"Bearer {key}", **headers})
 
 
 def add_endpoints(port: int, urls: Sequence[str], prefix: str = "c", **options: object) -> None:
@@ -147,26 +135,15 @@ def add_endpoints(port: int, urls: Sequence[str], prefix: str = "c", **options: 
     load.flat_out(port, (api_request("/v1/endpoints", body) for body in bodies), 8)
 
 
-def event(customer: str, data: object = DATA) -> dict[str, object]:
-    return {"customer": customer, "type": "invoice.paid", "data": data}
-
-
-def batches(count: int, customers: int, size: int = 500) -> list[bytes]:
-    chunks = (range(start, min(start + size, count)) for start in range(0, count, size))
-    return [
-        api_request("/v1/events/batch", {"events": [event(f"c{n % customers}") for n in each]})
-        for each in chunks
-    ]
-
-
-def percentile(values: Sequence[float], share: float) -> float:
-    """In milliseconds."""
-    return sorted(values)[min(len(values) - 1, int(len(values) * share))] * 1000
-
-
 def cpu_seconds(processes: Iterable[Process]) -> float:
     total = 0.0
     for pid in (pid for process in processes for pid in process.family()):
         with suppress(psutil.NoSuchProcess):
             total += sum(psutil.Process(pid).cpu_times()[:4])
     return total
+
+
+def database_bytes(url: str) -> int:
+    with psycopg.connect(url) as connection:
+        [(size,)] = connection.execute("SELECT pg_database_size(current_database())")
+    return int(size)

@@ -10,7 +10,8 @@ from pathlib import Path
 import click
 
 from bench import load
-from bench.rig import api_request, event, percentile
+from bench.figures import percentile
+from bench.rig import api_request, event
 from tests.support.brokers import RabbitMq
 from tests.support.sink import Sink
 from tests.support.stack import Stack

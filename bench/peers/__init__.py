@@ -1,1 +1,0 @@
-"""The peers, which run in a virtual environment of their own."""

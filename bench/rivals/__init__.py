@@ -1,1 +1,0 @@
-"""Us beside Svix's open server and Hookdeck Outpost, from emit to arrival."""

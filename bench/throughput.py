@@ -1,0 +1,94 @@
+"""How fast a backlog drains, and how fast the API accepts events."""
+
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from bench import load
+from bench.figures import Figure, Row
+from bench.installation import Installation
+from bench.rig import DATA, Measure, Rig, api_request, cpu_seconds, event
+
+# Deliveries or requests in one round.
+_ROUND = 2500
+
+
+def drain(rig: Rig, reply: str = "instant", endpoints: int = 100, is_https: bool = False) -> list[Row]:
+    count = rig.scaled(max(_ROUND, endpoints), 100)
+    urls = rig.urls(reply, min(endpoints, count))
+    if is_https:
+        urls = [f"https://h{n}.loopback.test:{rig.tls_port}/{reply}/{n}" for n in range(len(urls))]
+
+    def measure(site: Installation, count: int) -> list[Figure]:
+        with site.workers_stopped():
+            site.emit_many(count, len(urls))
+            site.redis.client.flushall()  # So that each round earns its concurrency afresh.
+            rig.tell_sink("reset")
+            before = {name: cpu_seconds(processes) for name, processes in site.parts.items()}
+        rate = rig.wait_for_arrivals(count)
+        site.wait_until_idle()
+        if rig.tell_sink("count")["count"] != count:
+            raise RuntimeError("The drain did not deliver each event exactly once.")
+        spent = {name: cpu_seconds(processes) - before[name] for name, processes in site.parts.items()}
+        costs = (Figure(f"CPU for one, {name}", spent[name] / count * 1e6, "µs") for name in spent)
+        return [Figure("deliveries", rate, "/s"), *costs]
+
+    return _in_rounds(rig, measure, count, urls, workers=2)
+
+
+def single_emits(rig: Rig) -> list[Row]:
+    def measure(site: Installation, count: int) -> list[Figure]:
+        requests = [site.emit_request(f"c{n % 100}", DATA) for n in range(count)]
+        before = cpu_seconds([site.web])
+        rate = load.flat_out(site.port, requests).rate
+        cost = (cpu_seconds([site.web]) - before) / count * 1e6
+        return [Figure("events", rate, "/s", at_least=1200), Figure("CPU for one, web", cost, "µs")]
+
+    return _in_rounds(rig, measure, rig.scaled(_ROUND), rig.urls("instant", 100))
+
+
+def batch_emits(rig: Rig) -> list[Row]:
+    def measure(site: Installation, count: int) -> list[Figure]:
+        rate = load.flat_out(site.port, site.batch_requests(count * 100, 100, size=100)).rate
+        return [Figure("events in batches of 100", rate * 100, "/s", at_least=5000)]
+
+    return _in_rounds(rig, measure, rig.scaled(160), rig.urls("instant", 100))
+
+
+def svix_emits(rig: Rig) -> list[Row]:
+    """Through both APIs with an idempotency key, as both clients send one."""
+
+    def rate(site: Installation, calls: list[tuple[str, object]]) -> float:
+        requests = [api_request(*call, site.key, **{"Idempotency-Key": uuid.uuid4().hex}) for call in calls]
+        return load.flat_out(site.port, requests).rate
+
+    def measure(site: Installation, count: int) -> list[Figure]:
+        customers = [f"c{n % 100}" for n in range(count)]
+        message = {"eventType": "invoice.paid", "payload": DATA}
+        ours = rate(site, [("/v1/events", event(each)) for each in customers])
+        svix = rate(site, [(f"/api/v1/app/{each}/msg?with_content=false", message) for each in customers])
+        return [
+            Figure("through /v1", ours, "/s"),
+            Figure("through /api/v1", svix, "/s"),
+            Figure("its cost against /v1", ours / svix * 100, "%", at_most=115),
+        ]
+
+    return _in_rounds(rig, measure, rig.scaled(_ROUND / 2), rig.urls("instant", 100))
+
+
+def _in_rounds(
+    rig: Rig,
+    measure: Callable[[Installation, int], list[Figure]],
+    count: int,
+    urls: list[str],
+    workers: int = 0,
+) -> list[Row]:
+    @contextmanager
+    def start(checkout: Path) -> Iterator[Measure]:
+        with Installation(checkout, rig, workers) as site:
+            site.add_endpoints(urls)
+            measure(site, max(count // 5, 1))  # Opens connections and fills caches.
+            yield lambda: measure(site, count)
+
+    return rig.in_rounds(start)
