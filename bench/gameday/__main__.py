@@ -59,8 +59,10 @@ def main(
         if postgres:
             addresses.postgres.target = postgres.port
             url = postgres.url().replace(f":{postgres.port}/", f":{addresses.postgres.port}/")
-        pooler = started.enter_context(PgBouncer(addresses.postgres.port)) if pgbouncer else None
-        url = pooler.before(url) if pooler else url
+        pooler = None
+        if pgbouncer:
+            pooler = started.enter_context(PgBouncer(addresses.postgres.port, admin_users="postgres"))
+            url = pooler.before(url)
         watched = started.enter_context(WatchedRedis(folder / "watched")) if sentinel else None
         settings["REDIS_URL"] = watched.url if watched else f"redis://127.0.0.1:{addresses.redis.port}"
         stack = started.enter_context(Stack(url, folder, workers=0, **settings))

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import psycopg
 from sqlalchemy import select
 
 from dispatcher.common import clock
@@ -179,10 +180,16 @@ class Faults:
         self._postgres.start()
 
     def _fail_postgres_over(self) -> None:
-        """The standby stays up, so nothing but the dispatcher ends the connections that reached it."""
+        """The standby stays up, so the dispatcher has to end its own connections to it."""
         standby = self._stack.enter_context(Postgres(standby_of=self._postgres))
         with self._addresses.postgres.leading_to(standby.port):
             time.sleep(1)
+        if self._pooler:
+            # PgBouncer may keep an idle connection to the standby, and the emit that gets it is rejected.
+            # That can be during any later fault, so do what the manual asks of an operator.
+            with psycopg.connect(self._pooler.before(standby.url("pgbouncer")), autocommit=True) as console:
+                console.execute("RECONNECT")
+                console.execute("WAIT_CLOSE")
 
     def _kill_pooler(self) -> None:
         assert self._pooler
