@@ -28,7 +28,7 @@ _SCHEDULE = {"DISPATCHER_RETRY_BASE": 0.05, "DISPATCHER_RETRY_CAP": 2, "DISPATCH
 )
 @click.option("--short", is_flag=True, help="1,000 events, with short leases and outages.")
 @click.option("--no-reconciler", is_flag=True, help="Turn the reconciler off, to see the game day fail.")
-@click.option("--no-broker", is_flag=True, help="Leave out the act that needs RabbitMQ.")
+@click.option("--no-broker", is_flag=True, help="Leave out the part that needs RabbitMQ.")
 @click.option("--pgbouncer", is_flag=True, help="Reach PostgreSQL through PgBouncer in transaction mode.")
 @click.option("--sentinel", is_flag=True, help="Find Redis through three Sentinels, and make it fail over.")
 def main(
@@ -73,7 +73,11 @@ def main(
         end = time.monotonic() + deadline
         # Until nothing is pending either, so that a late duplicate is counted too.
         while time.monotonic() < end and (
-            traffic.missing() or stack.api.get("/v1/deliveries", status="pending")["data"]
+            traffic.missing()
+            or any(
+                each["id"] != faults.damaged
+                for each in stack.api.get("/v1/deliveries", status="pending")["data"]
+            )
         ):
             time.sleep(0.2)
         undamaged = (line for line in stack.logged("delivery_fault") if line["delivery_id"] != faults.damaged)
@@ -103,18 +107,22 @@ def _play(traffic: Traffic, faults: Faults, events: int) -> list[str]:
     shares = [int(0.9 * events * fault.seconds / sum(each.seconds for each in plan)) for fault in plan[:-1]]
     with ThreadPoolExecutor(1) as product:
         for fault, share in zip(plan, [*shares, events - sum(shares)], strict=True):
-            refusals = traffic.refusals
+            rejections = traffic.rejections
             emitting = product.submit(traffic.emit, share, fault.seconds)
             if not fault.seconds:
                 emitting.result()
             in_flight = wait_for(traffic.in_flight)
             note = fault.inject()
             emitting.result()
-            refused = traffic.refusals - refusals
-            details = [f"{in_flight} requests at endpoints", f"{refused} emits refused", *[note] * bool(note)]
+            rejected = traffic.rejections - rejections
+            details = [
+                f"{in_flight} requests at endpoints",
+                f"{rejected} emits rejected",
+                *[note] * bool(note),
+            ]
             click.echo(f"{fault.name}: {', '.join(map(str, details))}")
-            if refused and not fault.may_refuse_emits:
-                failures.append(f"emits were refused when {fault.name}")
+            if rejected and not fault.may_reject_emits:
+                failures.append(f"emits were rejected when {fault.name}")
     return failures + faults.failures
 
 

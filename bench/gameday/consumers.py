@@ -1,4 +1,4 @@
-"""The second act: a broker freezes and crashes, and a polling consumer is killed, beside a webhook."""
+"""The second part: a broker freezes and crashes, and a polling consumer is killed, beside a webhook."""
 
 import os
 import signal

@@ -8,13 +8,13 @@ import threading
 from collections import Counter
 from contextlib import suppress
 
-_MOST_REFUSALS = 3
+_MOST_REJECTIONS = 3
 _HANG_UP = 0
 _HEADER = re.compile(r"\r\n([^:]+): *([^\r]*)")
 
 
 class Endpoint:
-    """Refuses an event at most three times, so every event is accepted in the end."""
+    """Rejects an event at most three times, so every event is accepted in the end."""
 
     def __init__(self, url: str, kind: str, seed: str) -> None:
         self.url, self.kind = url, kind
@@ -25,19 +25,19 @@ class Endpoint:
         self._seed = seed
         self._arrivals: Counter[str] = Counter()
 
-    async def answer(self, event_id: str) -> int:
+    async def respond(self, event_id: str) -> int:
         if event_id in self.accepted:
             self.late_arrivals[event_id] += 1
-            return 200  # Refusing what it already has would ask for a second duplicate.
+            return 200  # Rejecting what it already has would ask for a second duplicate.
         self._arrivals[event_id] += 1
         number = self._arrivals[event_id]
         chance = random.Random(f"{self._seed} {event_id} {number}")
         self.in_flight += 1
         await asyncio.sleep(chance.uniform(0.1, 0.6) if self.kind == "slow" else 0)
         self.in_flight -= 1
-        if number <= _MOST_REFUSALS and "flaky" in self.kind and chance.random() < 0.15:
+        if number <= _MOST_REJECTIONS and "flaky" in self.kind and chance.random() < 0.15:
             return chance.choice([500, 502, 503, _HANG_UP])
-        if number <= _MOST_REFUSALS and self.kind == "limited" and chance.random() < 0.01:
+        if number <= _MOST_REJECTIONS and self.kind == "limited" and chance.random() < 0.01:
             return 429
         self.accepted.setdefault(event_id)
         return 200
@@ -59,18 +59,18 @@ class Server:
         return self._endpoints[path]
 
     async def _serve(self) -> None:
-        server = await asyncio.start_server(self._converse, sock=self._listener, backlog=4096)
+        server = await asyncio.start_server(self._handle, sock=self._listener, backlog=4096)
         await server.serve_forever()
 
-    async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _handle(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with suppress(ConnectionError, asyncio.IncompleteReadError):
             while True:
                 head = (await reader.readuntil(b"\r\n\r\n")).decode()
                 headers = {name.lower(): value for name, value in _HEADER.findall(head)}
                 await reader.readexactly(int(headers["content-length"]))
-                status = await self._endpoints[head.split()[1]].answer(headers["webhook-id"])
+                status = await self._endpoints[head.split()[1]].respond(headers["webhook-id"])
                 if status == _HANG_UP:
                     break
                 wait = "Retry-After: 1\r\n" if status == 429 else ""
-                writer.write(f"HTTP/1.1 {status} Answer\r\n{wait}Content-Length: 0\r\n\r\n".encode())
+                writer.write(f"HTTP/1.1 {status} Status\r\n{wait}Content-Length: 0\r\n\r\n".encode())
         writer.close()

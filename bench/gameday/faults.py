@@ -28,7 +28,7 @@ class Fault(NamedTuple):
     inject: Callable[[], str | None]
     # For how long the traffic around it should last.
     seconds: float
-    may_refuse_emits: bool = False
+    may_reject_emits: bool = False
 
 
 class Addresses(NamedTuple):
@@ -73,20 +73,20 @@ class Faults:
             ),
             Fault("Redis switches over", self._switch_redis_over, 3),
             Fault("a delivery's row is damaged", self._damage_row, 2),
-            Fault("the web server is killed", self._kill_web, 2, may_refuse_emits=True),
-            Fault("the database's disk takes no writes", self._fill_disk, 4, may_refuse_emits=True),
+            Fault("the web server is killed", self._kill_web, 2, may_reject_emits=True),
+            Fault("the database's disk takes no writes", self._fill_disk, 4, may_reject_emits=True),
         ]
         if self._postgres:
-            faults.append(Fault("PostgreSQL crashes", self._crash_postgres, 3, may_refuse_emits=True))
-            faults.append(Fault("PostgreSQL fails over", self._fail_postgres_over, 4, may_refuse_emits=True))
+            faults.append(Fault("PostgreSQL crashes", self._crash_postgres, 3, may_reject_emits=True))
+            faults.append(Fault("PostgreSQL fails over", self._fail_postgres_over, 4, may_reject_emits=True))
         if self._pooler:
-            faults.append(Fault("PgBouncer is killed", self._kill_pooler, 3, may_refuse_emits=True))
+            faults.append(Fault("PgBouncer is killed", self._kill_pooler, 3, may_reject_emits=True))
         if watched := self._watched:
             faults.append(Fault("Redis's primary is killed", lambda: self._lose_primary(signal.SIGKILL), 6))
             faults.append(Fault("Redis's primary freezes", lambda: self._lose_primary(signal.SIGSTOP), 10))
             faults.append(Fault("every Sentinel is down", lambda: self._stop_sentinels(watched), 4))
         self._chance.shuffle(faults)
-        # Last, with a backlog and no later emit to nudge it: only the reconciler can find that work.
+        # Last, with a backlog and no later emit to wake the workers: only the reconciler can find that work.
         return [*faults, Fault("Redis is flushed", self._flush_redis, 0)]
 
     def _leases(self) -> set[tuple[str, str, str]]:
@@ -223,12 +223,12 @@ class Faults:
             time.sleep(2)
         return None
 
-    def _damage_row(self) -> str:
+    def _damage_row(self) -> None:
         customer = self._stack.customer()
         endpoint = customer.endpoint(f"{self._stack.url}/never-called", status="paused")
-        event = customer.emit()
-        self.damaged = customer.delivery(event)["id"]
+        self.damaged = customer.delivery(customer.emit())["id"]
         damage_row(self._stack.services.database, self.damaged)
         customer.change(endpoint, status="active")
-        customer.delivery(event, status="failed", cause="internal_error")
-        return "it failed alone, as our error"
+        wait_for(
+            lambda: self.damaged in (line["delivery_id"] for line in self._stack.logged("delivery_fault"))
+        )

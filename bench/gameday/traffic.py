@@ -24,7 +24,7 @@ class Traffic:
         self._api = api
         self._chance = random.Random(seed)
         self._count = 0
-        self.refusals = 0
+        self.rejections = 0
         self.acknowledged: dict[str, list[str]] = {}
         self.endpoints: dict[str, list[Endpoint]] = {}
         server = Server()
@@ -79,6 +79,6 @@ class Traffic:
                 response = self._api.request("POST", path, body)
                 if response.status_code != 503:
                     return response.raise_for_status()
-            self.refusals += 1
+            self.rejections += 1
             time.sleep(0.1)
-        raise TimeoutError("The API refused an event for a minute.")
+        raise TimeoutError("The API rejected an event for a minute.")

@@ -7,6 +7,7 @@ import pytest
 from tests.support.processes import ROOT
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("backend", "options"),
     [
