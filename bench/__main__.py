@@ -16,9 +16,11 @@ BENCHMARKS = {
     "slow-replies": partial(throughput.drain, reply="slow"),
     "endpoints": partial(throughput.drain, endpoints=10_000),
     "https": partial(throughput.drain, is_https=True),
+    "extras": throughput.drain_with_extras,
     "emit": throughput.single_emits,
     "batch": throughput.batch_emits,
     "svix": throughput.svix_emits,
+    "polls": throughput.idle_polls,
     "latency": latency.steady_traffic,
     "hanging": latency.hanging_endpoints,
     "backlog": latency.huge_backlog,
@@ -49,8 +51,8 @@ BENCHMARKS = {
 def main(names: tuple[str, ...], runs: int, scale: float, against: Path | None, outpost: Path | None) -> None:
     """Run the named benchmarks, or all of them, and print a table.
 
-    BENCH_ONLY, a regular expression, chooses among the cases of `fairness`, `hanging`, `receiver`,
-    `processor` and `rivals`.
+    BENCH_ONLY, a regular expression, chooses among the cases of `extras`, `fairness`, `hanging`,
+    `receiver`, `processor` and `rivals`.
     """
     # Python would otherwise fall back on the installed package, and compare this checkout with itself.
     if against and not (against / "dispatcher" / "__main__.py").is_file():

@@ -4,9 +4,8 @@ import asyncio
 import re
 import time
 from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-_CONNECTIONS = 128
 # A request that has waited this long for a connection is dropped, so an overload leaves little to drain.
 _LONGEST_WAIT = 2
 _LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
@@ -54,25 +53,27 @@ def flat_out(port: int, requests: Iterable[bytes], clients: int = 32) -> Load:
     return Load(len(durations) / (time.monotonic() - started), durations)
 
 
-def steady(
-    port: int, make: Callable[[int, float], bytes], rate: float, goes_on: Callable[[float], bool]
-) -> int:
+def steady(*arguments: Any) -> int:
     """Like `on_schedule`, but each must be accepted. Returns how many it sent."""
-    sent = on_schedule(port, make, rate, goes_on)
+    sent = on_schedule(*arguments)
     if not all(each.is_accepted for each in sent):
         raise Rejected("A request was rejected.")
     return len(sent)
 
 
 def on_schedule(
-    port: int, make: Callable[[int, float], bytes], rate: float, goes_on: Callable[[float], bool]
+    port: int,
+    make: Callable[[int, float], bytes],
+    rate: float,
+    goes_on: Callable[[float], bool],
+    connections: int = 128,
 ) -> list[Sent]:
     """Sends `rate` requests a second, however slow the responses are.
 
     `make` gets a request's number and the time when it is due; `goes_on` gets the seconds so far.
     """
     idle: list[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = []
-    free = asyncio.Semaphore(_CONNECTIONS)
+    free = asyncio.Semaphore(connections)
 
     async def is_accepted(request: bytes) -> bool:
         while idle and idle[-1][0].at_eof():

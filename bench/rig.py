@@ -40,7 +40,8 @@ class Rig(ExitStack):
     def __enter__(self) -> Self:
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="bench-")))
         self.postgres = self.enter_context(Postgres("shared_buffers=1GB", "max_wal_size=4GB"))
-        authority, certificate = trustme.CA(), self.folder / "sink.pem"
+        self.authority = authority = trustme.CA()
+        certificate = self.folder / "sink.pem"
         authority.cert_pem.write_to_path(self.folder / "ca.pem")
         authority.issue_cert("*.loopback.test").private_key_and_cert_chain_pem.write_to_path(certificate)
         self.port, self.tls_port = free_port(), free_port()

@@ -1,7 +1,8 @@
 """A loopback server that costs little, so that the sender is what gets measured.
 
 The first part of a path chooses the reply: /instant, /slow (100 ms), /late (10 s) or /hang (slow until
-told to hang). It keeps the delay of each event whose data has a `sent` time. /control/… drives it.
+told to hang). It keeps the delay of each event whose data has a `sent` time.
+/token/… is a token server, and /control/… drives it.
 """
 
 import asyncio
@@ -11,6 +12,7 @@ import ssl
 import sys
 import time
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import cast
 
 _LONGEST_RUN = 3 * 3600
@@ -49,6 +51,8 @@ class Endpoint(asyncio.Protocol):
             _, kind, rest = request[: request.index(b" HTTP/")].decode().split("/")
             if kind == "control":
                 self.obey(rest)
+            elif kind == "token":
+                self.send_json({"access_token": "from-the-benchmark", "expires_in": 3600})
             else:
                 self.reply(kind, request)
 
@@ -57,7 +61,10 @@ class Endpoint(asyncio.Protocol):
         seen = Arrivals() if command == "reset" else seen
         seen.is_hanging |= command == "hang"
         counts = {**vars(seen), "delays": len(seen.delays)}
-        body = json.dumps(list(seen.delays.values()) if command == "delays" else counts)
+        self.send_json(list(seen.delays.values()) if command == "delays" else counts)
+
+    def send_json(self, value: object) -> None:
+        body = json.dumps(value)
         self.transport.write(f"HTTP/1.1 200 OK\r\ncontent-length: {len(body)}\r\n\r\n{body}".encode())
 
     def reply(self, kind: str, request: bytearray) -> None:
@@ -77,6 +84,8 @@ class Endpoint(asyncio.Protocol):
 async def serve(port: int, tls_port: int, certificate: str) -> None:
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate)
+    tls.load_verify_locations(Path(certificate).with_name("ca.pem"))
+    tls.verify_mode = ssl.CERT_OPTIONAL
     loop = asyncio.get_running_loop()
     await loop.create_server(Endpoint, "127.0.0.1", tls_port, ssl=tls, backlog=4096)
     await loop.create_server(Endpoint, "127.0.0.1", port, backlog=4096)

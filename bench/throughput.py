@@ -1,20 +1,25 @@
-"""How fast a backlog drains, and how fast the API accepts events."""
+"""How fast a backlog drains, how fast the API accepts events, and what idle long polls cost."""
 
+import time
 import uuid
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
 from bench import load
 from bench.figures import Figure, Row
 from bench.installation import Installation
-from bench.rig import DATA, Measure, Rig, api_request, cpu_seconds, event
+from bench.rig import DATA, Measure, Rig, api_request, chosen, cpu_seconds, event
 
 # Deliveries or requests in one round.
 _ROUND = 2500
 
 
-def drain(rig: Rig, reply: str = "instant", endpoints: int = 100, is_https: bool = False) -> list[Row]:
+def drain(
+    rig: Rig, reply: str = "instant", endpoints: int = 100, is_https: bool = False, **options: object
+) -> list[Row]:
+    """`options` are fields of the endpoints."""
     count = rig.scaled(max(_ROUND, endpoints), 100)
     urls = rig.urls(reply, min(endpoints, count))
     if is_https:
@@ -32,9 +37,25 @@ def drain(rig: Rig, reply: str = "instant", endpoints: int = 100, is_https: bool
             raise RuntimeError("The drain did not deliver each event exactly once.")
         spent = {name: cpu_seconds(processes) - before[name] for name, processes in site.parts.items()}
         costs = (Figure(f"CPU for one, {name}", spent[name] / count * 1e6, "µs") for name in spent)
-        return [Figure("deliveries", rate, "/s"), *costs]
+        return [Figure(" with ".join(["deliveries", *options]), rate, "/s"), *costs]
 
-    return _in_rounds(rig, measure, count, urls, workers=2)
+    return _in_rounds(rig, measure, count, urls, workers=2, **options)
+
+
+def drain_with_extras(rig: Rig) -> Iterator[Row]:
+    client = rig.authority.issue_cert("client.example")
+    pems = {
+        "certificate": client.cert_chain_pems[0],
+        "key": client.private_key_pem,
+        "ca": rig.authority.cert_pem,
+    }
+    extras = {
+        "oauth2": {"token_url": rig.urls("token", 1)[0], "client_id": "bench", "client_secret": "a secret"},
+        "tls": {name: pem.bytes().decode() for name, pem in pems.items()},
+        "transformation": {"code": "function handler(w) { w.payload = {text: w.eventType}; return w }"},
+    }
+    for field in chosen(extras):
+        yield from drain(rig, is_https=field == "tls", **{field: extras[field]})
 
 
 def single_emits(rig: Rig) -> list[Row]:
@@ -77,17 +98,51 @@ def svix_emits(rig: Rig) -> list[Row]:
     return _in_rounds(rig, measure, rig.scaled(_ROUND / 2), rig.urls("instant", 100))
 
 
+def idle_polls(rig: Rig) -> list[Row]:
+    """Each poll has an endpoint and a token. They are evenly spread, and one begins as another ends."""
+    count, wait = rig.scaled(1000), min(rig.scaled(30), 30)
+
+    def poll_request(site: Installation, number: int) -> bytes:
+        endpoint = site.api.post("/v1/endpoints", {"customer": f"c{number}", "kind": "poll"})
+        token = site.api.post(f"/v1/endpoints/{endpoint['id']}/poll-token")["token"]
+        return api_request(f"/v1/endpoints/{endpoint['id']}/poll", {"wait": wait}, token)
+
+    def measure(checkout: Path) -> list[Figure]:
+        with Installation(checkout, rig, workers=0) as site, ThreadPoolExecutor() as pool:
+            polls = [poll_request(site, number) for number in range(count)]
+            polling = pool.submit(
+                load.steady,
+                site.port,
+                lambda n, _: polls[n % count],
+                count / wait,
+                lambda s: s < 2 * wait,
+                2 * count,
+            )
+            processes = [process for part in site.parts.values() for process in part]
+            time.sleep(wait)
+            before = cpu_seconds(processes)
+            time.sleep(wait)
+            share = (cpu_seconds(processes) - before) / wait
+            polling.result()
+        return [Figure(f"{count:,} idle long polls", share * 100, "% of a core", at_most=5)]
+
+    return rig.in_turn(measure)
+
+
 def _in_rounds(
     rig: Rig,
     measure: Callable[[Installation, int], list[Figure]],
     count: int,
     urls: list[str],
     workers: int = 0,
+    **options: object,
 ) -> list[Row]:
     @contextmanager
     def start(checkout: Path) -> Iterator[Measure]:
-        with Installation(checkout, rig, workers) as site:
-            site.add_endpoints(urls)
+        with Installation(
+            checkout, rig, workers, DISPATCHER_TRANSFORMATIONS="transformation" in options
+        ) as site:
+            site.add_endpoints(urls, **options)
             measure(site, max(count // 5, 1))  # Opens connections and fills caches.
             yield lambda: measure(site, count)
 
