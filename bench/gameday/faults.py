@@ -5,6 +5,7 @@ import signal
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import psycopg
@@ -78,7 +79,10 @@ class Faults:
         ]
         if self._postgres:
             faults.append(Fault("PostgreSQL crashes", self._crash_postgres, 3, may_reject_emits=True))
-            faults.append(Fault("PostgreSQL fails over", self._fail_postgres_over, 4, may_reject_emits=True))
+            # Made now, since on a busy machine the fault's traffic would be over before it was ready.
+            standby = self._stack.enter_context(Postgres(standby_of=self._postgres))
+            fail_over = partial(self._fail_postgres_over, standby)
+            faults.append(Fault("PostgreSQL fails over", fail_over, 4, may_reject_emits=True))
         if self._pooler:
             faults.append(Fault("PgBouncer is killed", self._kill_pooler, 3, may_reject_emits=True))
         if watched := self._watched:
@@ -179,9 +183,8 @@ class Faults:
         time.sleep(1)
         self._postgres.start()
 
-    def _fail_postgres_over(self) -> None:
+    def _fail_postgres_over(self, standby: Postgres) -> None:
         """The standby stays up, so the dispatcher has to end its own connections to it."""
-        standby = self._stack.enter_context(Postgres(standby_of=self._postgres))
         with self._addresses.postgres.leading_to(standby.port):
             time.sleep(1)
         if self._pooler:
