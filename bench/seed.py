@@ -38,9 +38,9 @@ _INSERTS = [
         CASE WHEN made.status = 'pending' THEN at END
     {_WITH_ENDPOINT} ORDER BY key""",
     f"""
-    INSERT INTO webhook_attempts (id, delivery_id, trigger, url, request_headers, duration_ms, status_code,
+    INSERT INTO webhook_attempts (id, delivery_id, trigger, url, duration_ms, status_code,
         response_headers, response_truncated, response_body)
-    SELECT 'att_' || key, 'dlv_' || key, 'first', e.url, '{{}}', n % 200, 200, '{{}}', false, 'ok'
+    SELECT 'att_' || key, 'dlv_' || key, 'first', e.url, n % 200, 200, '{{}}', false, 'ok'
     {_WITH_ENDPOINT} WHERE made.status <> 'skipped' ORDER BY key""",
     f"""
     INSERT INTO webhook_traffic
