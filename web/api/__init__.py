@@ -1,6 +1,6 @@
 """The HTTP API. Importing a module here declares its routes."""
 
-from dispatcher.web.api import (
+from dispatcher.web.api import (  # noqa: F401
     customers,
     deliveries,
     endpoints,
@@ -13,16 +13,4 @@ from dispatcher.web.api import (
 )
 from dispatcher.web.api.routes import ROUTES, blueprint
 
-__all__ = [
-    "ROUTES",
-    "blueprint",
-    "customers",
-    "deliveries",
-    "endpoints",
-    "event_types",
-    "events",
-    "keys",
-    "operations",
-    "polling",
-    "portal_links",
-]
+__all__ = ["ROUTES", "blueprint"]

@@ -74,7 +74,9 @@ class Envelope(msgspec.Struct, kw_only=True):
 
 
 def document(server_url: str) -> Schema:
-    declared = [kind for route in ROUTES for kind in (route.body, route.result) if kind is not type(None)]
+    declared = [
+        kind for route in ROUTES for kind in (route.body, route.hints["return"]) if kind is not type(None)
+    ]
     kinds = list(dict.fromkeys([ProblemDocument, Envelope, *filter(None, declared)]))
     references, components = msgspec.json.schema_components(kinds, ref_template=_REFERENCE + "{name}")
     schema_of = dict(zip(kinds, references, strict=True))
@@ -123,16 +125,16 @@ def _operation(route: Route, schema_of: dict[Any, Schema]) -> Schema:
     summary, _, more = " ".join((inspect.getdoc(route.view) or "").split()).partition(". ")
     example = examples.load()[route.view.__name__]
     success: Schema = {"description": HTTPStatus(route.status).phrase}
-    if route.result in schema_of:
-        success |= _json(schema_of[route.result], example["answer"])
+    if route.hints["return"] in schema_of:
+        success |= _json(schema_of[route.hints["return"]], example["answer"])
     responses = {str(route.status): success}
-    if route.idempotent:
+    if "idempotency_key" in route.hints:
         responses["200"] = success | {
             "description": "It repeats a key, and this is what the first request made."
         }
     # Any route refuses an unknown query parameter, and a customer's key finds no other customer.
     possible = {401, 403, 404, 414, 422, 503} | ({400, 408, 413, 429} if route.body else set())
-    may_conflict = route.method in ("POST", "PATCH") or route.result is msgspec.Raw
+    may_conflict = route.method in ("POST", "PATCH") or route.hints["return"] is msgspec.Raw
     for status in sorted(possible | ({409} if may_conflict else set())):
         responses[str(status)] = {"$ref": f"#/components/responses/Error{status}"}
     operation = {
@@ -162,7 +164,9 @@ def _parameters(route: Route) -> list[Schema]:
         if field.default is not None:
             parameter["schema"]["default"] = field.default
         parameters.append(parameter)
-    return parameters + ([_parameter("Idempotency-Key", "header", Line)] if route.idempotent else [])
+    if "idempotency_key" in route.hints:
+        parameters.append(_parameter("Idempotency-Key", "header", Line))
+    return parameters
 
 
 def _parameter(name: str, place: str, kind: Any, *, required: bool = False) -> Schema:

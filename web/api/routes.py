@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar, get_type_hints
 
 import msgspec
@@ -33,20 +34,20 @@ blueprint = Blueprint("api", __name__)
 blueprint.record_once(lambda state: state.app.url_map.converters.update(rest=_Rest))
 
 
-@dataclass(frozen=True)
+@dataclass
 class Route:
-    """`body`, `query` and `result` are the types of the view's annotations of those names."""
+    """A route of this API or of Svix's. The view's annotations say what is read from a request."""
 
     method: str
     path: str
     view: Callable[..., Any]
     status: int
     permission: Permission | None
-    body: Any
-    query: Any
-    result: Any
     max_bytes: int
-    idempotent: bool
+
+    def __post_init__(self) -> None:
+        self.hints = get_type_hints(self.view)
+        self.body, self.query = self.hints.get("body"), self.hints.get("query")
 
 
 ROUTES: list[Route] = []
@@ -66,25 +67,37 @@ def route(
 ) -> Callable[[View], View]:
     """The view takes `actor`, the path's names and, if it wants them, `body`, `query` and `idempotency_key`.
 
-    `permission` only spares reading a hopeless request's body; the operation makes the real check.
+    `permission` is checked before the body is read, to save that work. The operation checks it again.
     """
 
     def register(view: View) -> View:
-        hints = get_type_hints(view)
-        body, query, idempotent = hints.get("body"), hints.get("query"), "idempotency_key" in hints
-        declared = Route(
-            method, path, view, status, permission, body, query, hints["return"], max_bytes, idempotent
-        )
+        declared = Route(method, path, view, status, permission, max_bytes)
         ROUTES.append(declared)
-        blueprint.add_url_rule(path, view.__name__, lambda **names: _serve(declared, names), methods=[method])
+        blueprint.add_url_rule(path, view.__name__, partial(_serve, declared), methods=[method])
         return view
 
     return register
 
 
+def _serve(route: Route, **arguments: Any) -> Response:
+    """Every request to this API: authenticate, decode, call the view, encode."""
+    actor = authenticate()
+    if route.permission:
+        actor.require(route.permission)
+    arguments |= read_query_and_body(route)
+    if "idempotency_key" in route.hints:
+        arguments["idempotency_key"] = idempotency_key()
+    _resolve_svix_app_ids(arguments)
+    result = route.view(actor, **arguments)
+    if result is None:
+        return Response(status=route.status)
+    status = g.get("status", route.status)
+    return Response(msgspec.json.encode(result), status, content_type="application/json")
+
+
 def mark_repeat() -> None:
     """The request repeats an earlier one, so it gets 200 and what that one made."""
-    g.is_repeat = True
+    g.status = 200
 
 
 def bearer_token() -> str:
@@ -100,27 +113,21 @@ def authenticate() -> Actor:
     return keyring().authenticate(token)
 
 
-def _serve(declared: Route, arguments: dict[str, Any]) -> Response:
-    actor = authenticate()
-    if declared.permission:
-        actor.require(declared.permission)
-    if declared.query or request.query_string:
-        query = read_query(declared.query or Input)
-        arguments |= {"query": query} if declared.query else {}
-    if declared.body:
-        arguments["body"] = read_body(declared.body, declared.max_bytes)
-    if declared.idempotent:
-        arguments["idempotency_key"] = idempotency_key()
-    _take_application_ids(arguments)
-    result = declared.view(actor, **arguments)
-    if result is None:
-        return Response(status=declared.status)
-    status = 200 if "is_repeat" in g else declared.status
-    return Response(msgspec.json.encode(result), status, content_type="application/json")
+def read_query_and_body(route: Route, lists: Sequence[str] = ()) -> dict[str, Any]:
+    """The view's `query` and `body`. Svix's errors name the part that was being read, which is `g.place`."""
+    arguments = {}
+    if route.query or request.query_string:
+        g.place = "query"
+        query = _read_query(route.query or Input, lists)  # `Input` has no fields, so it rejects them all.
+        arguments |= {"query": query} if route.query else {}
+    if route.body:
+        g.place = "body"
+        arguments["body"] = _read_body(route.body, route.max_bytes)
+    return arguments
 
 
-def _take_application_ids(arguments: dict[str, Any]) -> None:
-    """Wherever a customer is named, the id that Svix's API gives them will do."""
+def _resolve_svix_app_ids(arguments: dict[str, Any]) -> None:
+    """A request may name a customer by their application id in Svix's API. The view gets our own id."""
     body = arguments.get("body")
     parts: list[Any] = [arguments.get("query"), body, *getattr(body, "events", ())]
     in_path, named = arguments.get("customer_id"), [getattr(part, "customer", None) for part in parts]
@@ -132,7 +139,7 @@ def _take_application_ids(arguments: dict[str, Any]) -> None:
             part.customer = found[name]
 
 
-def read_query(kind: Any, lists: Sequence[str] = ()) -> Any:
+def _read_query(kind: Any, lists: Sequence[str]) -> Any:
     """The names in `lists` may be repeated, or hold commas."""
     values: dict[str, Any] = {}
     for name, given in request.args.lists():
@@ -145,7 +152,7 @@ def read_query(kind: Any, lists: Sequence[str] = ()) -> Any:
     return documents.convert(values, kind)
 
 
-def read_body(kind: Any, max_bytes: int) -> Any:
+def _read_body(kind: Any, max_bytes: int) -> Any:
     """The content type is not checked: curl's default is wrong, and only JSON is ever meant."""
     # One byte over, since a chunked body is cut off at the limit without any error.
     request.max_content_length = max_bytes + 1

@@ -1,6 +1,6 @@
 """One customer's pages, which the portal and the console both mount. Importing a module adds routes."""
 
-from dispatcher.web.pages import (
+from dispatcher.web.pages import (  # noqa: F401
     authentication,
     consuming,
     customer_settings,
@@ -15,17 +15,4 @@ from dispatcher.web.pages import (
 )
 from dispatcher.web.pages.site import customer_pages
 
-__all__ = [
-    "authentication",
-    "consuming",
-    "customer_pages",
-    "customer_settings",
-    "endpoint_form",
-    "endpoints",
-    "events",
-    "log",
-    "recovery",
-    "reference",
-    "resending",
-    "transformation",
-]
+__all__ = ["customer_pages"]

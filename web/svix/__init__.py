@@ -1,6 +1,6 @@
 """Svix's API, as a second face on the same operations. Importing a module here declares its routes."""
 
-from dispatcher.web.svix import (
+from dispatcher.web.svix import (  # noqa: F401
     applications,
     attempts,
     endpoints,
@@ -12,14 +12,4 @@ from dispatcher.web.svix import (
 )
 from dispatcher.web.svix.routes import blueprint
 
-__all__ = [
-    "applications",
-    "attempts",
-    "blueprint",
-    "endpoints",
-    "errors",
-    "event_types",
-    "extras",
-    "messages",
-    "tasks",
-]
+__all__ = ["blueprint"]

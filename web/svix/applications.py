@@ -22,7 +22,7 @@ from dispatcher.views import Customer
 from dispatcher.web.api.routes import bearer_token
 from dispatcher.web.context import directory, services
 from dispatcher.web.svix.lists import Shown, listed, rate
-from dispatcher.web.svix.routes import APP, answer_with, route, with_uid
+from dispatcher.web.svix.routes import APP, route, with_uid
 
 _PLAY = "https://play.svix.com/"
 
@@ -52,7 +52,7 @@ def create_application(actor: Actor, query: Creation, body: ApplicationIn) -> Sh
     except Conflict as conflict:
         if not query.get_if_exists:
             raise
-        answer_with(200)
+        g.status = 200
         made = _holder(actor, body, conflict)
     g.concerns = made.id
     return _shown(made)
@@ -78,7 +78,7 @@ def put_application(actor: Actor, name: str, body: ApplicationIn) -> Shown:
                 raise
             found = _holder(actor, body, conflict)
         else:
-            answer_with(201)
+            g.status = 201
             return _shown(made)
     return patch_application(actor, found, with_uid(body, name) if name == found.uid else body)
 

@@ -2,7 +2,7 @@
 
 import re
 
-from flask import request
+from flask import g, request
 from msgspec import UNSET
 from msgspec.structs import replace
 
@@ -24,15 +24,7 @@ from dispatcher.operations.svix.shapes.queries import OrderedQuery, Period, Stat
 from dispatcher.views import Endpoint
 from dispatcher.web.context import services
 from dispatcher.web.svix.lists import Shown, listed, rate
-from dispatcher.web.svix.routes import (
-    APP,
-    OPERATIONAL,
-    answer_with,
-    endpoint_named,
-    is_shown,
-    route,
-    with_uid,
-)
+from dispatcher.web.svix.routes import APP, OPERATIONAL, endpoint_named, is_shown, route, with_uid
 
 ENDPOINT = f"{APP}/endpoint/<endpoint>"
 _ID = re.compile(r"ep_[0-9A-Za-z]{19,33}")
@@ -77,7 +69,7 @@ def put_endpoint(actor: Actor, name: str, body: EndpointUpdate) -> Shown:
                 raise
             found = endpoint_named(actor, name)  # Another request has just made it.
         else:
-            answer_with(201)
+            g.status = 201
             return made
     return patch_endpoint(actor, found, with_uid(body, name) if name == found.uid else body)
 
@@ -106,7 +98,7 @@ def rotate_secret(actor: Actor, endpoint: Endpoint, body: RotationIn) -> Shown |
     rotated = endpoint_secrets.rotate(services(), actor, endpoint.id, body.rotation())
     if not re.match(r"svix-libs/(?![01]\.)", request.user_agent.string):
         return None
-    answer_with(200)
+    g.status = 200
     return {"key": rotated.secret}
 
 

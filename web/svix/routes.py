@@ -1,16 +1,16 @@
 """Declares the routes of Svix's API. One declaration authenticates, finds what it names, and renders."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, TypeVar
 
 import msgspec
 from flask import Blueprint, Response, g, jsonify, request
 
 from dispatcher.common.errors import Malformed, NotFound
 from dispatcher.contract import documents
-from dispatcher.contract.inputs import MAX_EVENT_BYTES, SYSTEM_CUSTOMER, Input
+from dispatcher.contract.inputs import MAX_EVENT_BYTES, SYSTEM_CUSTOMER
 from dispatcher.db import migrate
 from dispatcher.engine import svix_notices
 from dispatcher.engine.access import Actor, Permission
@@ -21,10 +21,9 @@ from dispatcher.operations.svix import idempotent_responses
 from dispatcher.operations.svix.idempotent_responses import StoredResponse
 from dispatcher.operations.svix.shapes.inputs import ApplicationIn, ApplicationPatch, EndpointUpdate
 from dispatcher.views import Endpoint
-from dispatcher.web.api.routes import bearer_token, idempotency_key, read_body, read_query
+from dispatcher.web.api.routes import Route, View, bearer_token, idempotency_key, read_query_and_body
 from dispatcher.web.context import directory, keyring, services
 
-View = TypeVar("View", bound=Callable[..., Any])
 Named = TypeVar("Named", ApplicationIn, EndpointUpdate)
 
 APP = "/app/<app>"
@@ -33,16 +32,6 @@ OPERATIONAL = "/operational-webhook"
 _MAX_BYTES = 2 * MAX_EVENT_BYTES
 
 blueprint = Blueprint("svix", __name__, url_prefix="/api/v1")
-
-
-@dataclass(frozen=True)
-class _Route:
-    path: str
-    view: Callable[..., Any]
-    hints: dict[str, Any]
-    status: int
-    permission: Permission | None
-    max_bytes: int
 
 
 def route(
@@ -56,22 +45,19 @@ def route(
 
     `app`, `endpoint` and `message` are what the path names by id or uid; its other names come as text.
     `body` and `query` are read as their annotations. One that takes the idempotency `key` honours it itself.
+    A view may set `g.status` to respond with another status than the declared one.
     """
 
     def register(view: View) -> View:
         for path in paths:
-            declared = _Route(path, view, get_type_hints(view), status, permission, max_bytes)
-            name = view.__name__ + "_too" * (path != paths[0])
+            declared = Route(method, path, view, status, permission, max_bytes)
+            name = view.__name__ + "_alias" * (path != paths[0])
             blueprint.add_url_rule(
                 path, name, partial(_serve, declared), methods=[method], strict_slashes=False
             )
         return view
 
     return register
-
-
-def answer_with(status: int) -> None:
-    g.status = status
 
 
 def with_uid(body: Named, name: str) -> Named:
@@ -93,44 +79,38 @@ def is_shown(endpoint: Endpoint) -> bool:
     return endpoint.customer != SYSTEM_CUSTOMER or svix_notices.CHANNEL in (endpoint.channels or ())
 
 
-def _serve(declared: _Route, **names: Any) -> Response:
+def _serve(route: Route, **names: Any) -> Response:
     token = bearer_token()
     is_link = token.startswith(f"{portal_links.PREFIX}_")
     actor = portal_links.authenticate(services(), token) if is_link else keyring().authenticate(token)
-    work = partial(_answer, declared, actor, names)
-    if request.method == "POST" and "key" not in declared.hints and (key := idempotency_key()):
-        answer = idempotent_responses.once(services(), f"{token} {request.full_path} {key}", work)
+    work = partial(_call_view, route, actor, names)
+    if request.method == "POST" and "key" not in route.hints and (key := idempotency_key()):
+        stored = idempotent_responses.once(services(), f"{token} {request.full_path} {key}", work)
     else:
-        answer = work()
-    return Response(answer.body, answer.status, content_type="application/json")
+        stored = work()
+    return Response(stored.body, stored.status, content_type="application/json")
 
 
-def _answer(declared: _Route, actor: Actor, names: dict[str, Any]) -> StoredResponse:
-    hints = declared.hints
+def _call_view(route: Route, actor: Actor, names: dict[str, Any]) -> StoredResponse:
     if "app" in names:
         names["app"] = directory().find(actor, names["app"])
         actor = replace(actor, customer=names["app"].id)
-    elif declared.path.startswith(OPERATIONAL):
+    elif route.path.startswith(OPERATIONAL):
         actor.require_customer(SYSTEM_CUSTOMER)
         actor = replace(actor, customer=SYSTEM_CUSTOMER)
     g.concerns = actor.customer
-    if declared.permission:
-        actor.require(declared.permission)
+    if route.permission:
+        actor.require(route.permission)
     if "endpoint" in names:
         names["endpoint"] = endpoint_named(actor, names["endpoint"])
     if "message" in names:
         names["message"] = events.named(services(), actor, names["message"])
-    if "query" in hints or request.query_string:
-        g.place = "query"
-        names["query"] = read_query(hints.get("query", Input), lists=("event_types", "event_types[]"))
-    if "body" in hints:
-        g.place = "body"
-        names["body"] = read_body(hints["body"], declared.max_bytes)
-    if "key" in hints:
+    names |= read_query_and_body(route, lists=("event_types", "event_types[]"))
+    if "key" in route.hints:
         names["key"] = idempotency_key()
-    result = declared.view(actor, **{name: value for name, value in names.items() if name in hints})
+    result = route.view(actor, **{name: value for name, value in names.items() if name in route.hints})
     body = b"" if result is None else msgspec.json.encode(result)
-    return StoredResponse(g.get("status", declared.status), body, g.concerns)
+    return StoredResponse(g.get("status", route.status), body, g.concerns)
 
 
 @blueprint.get("/health", strict_slashes=False)
