@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from flask import request
-from flask.typing import ResponseReturnValue
+from flask import Response, request
 
 from dispatcher.common.errors import Conflict, Invalid, NotFound, Problem, Throttled
 from dispatcher.contract import documents
@@ -22,7 +21,7 @@ _TLS = ("certificate", "key", "ca")
 
 
 @customer_pages.route("/endpoints/<endpoint_id>/authentication", methods=["GET", "POST"])
-def authentication(endpoint_id: str) -> ResponseReturnValue:
+def authentication(endpoint_id: str) -> Response:
     current = endpoints.get(services(), actor(), endpoint_id)
     actor().require("manage")
     if current.kind == POLL:
@@ -34,10 +33,10 @@ def authentication(endpoint_id: str) -> ResponseReturnValue:
             {"oauth2": _oauth2(current), "tls": forms.filled(request.form, *_TLS) or None}, EndpointChange
         )
         if "try" in request.form:
-            test = documents.convert(forms.filled(request.form, "type"), TestEvent)
+            test = forms.read(TestEvent, "type")
             tried = dry_runs.request(services(), actor(), endpoint_id, change, test)
             return _show(current, request.form, tried=tried)
-        endpoints.update(services(), actor(), endpoint_id, change, forms.seen(request.form))
+        endpoints.update(services(), actor(), endpoint_id, change, forms.seen())
     except (Invalid, Conflict, Throttled) as problem:
         return _show(current, request.form, problem)
     return go(to("endpoint", endpoint_id=endpoint_id, done="saved"))
@@ -45,13 +44,12 @@ def authentication(endpoint_id: str) -> ResponseReturnValue:
 
 def _show(
     endpoint: Endpoint, form: Any, problem: Problem | None = None, tried: Outcome | None = None
-) -> ResponseReturnValue:
+) -> Response:
     tls = endpoint.tls
     # A type whose schema would refuse the default data cannot be tried without an example.
     types = [each.name for each in reference.event_types() if each.has_example or not each.is_checked]
     return show(
         "pages/authentication.html",
-        problem.status if problem else 200,
         endpoint=endpoint,
         form=form,
         tried=tried,

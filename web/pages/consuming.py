@@ -1,31 +1,26 @@
 """How to read an endpoint that is no webhook: a program to copy, and a poll token."""
 
-from flask import request
-from flask.typing import ResponseReturnValue
+from flask import Response, request
 
-from dispatcher.common import tokens
 from dispatcher.contract.inputs import MASK
 from dispatcher.destinations import kinds
 from dispatcher.operations.endpoints import endpoints
 from dispatcher.operations.endpoints.polling import tokens as poll_tokens
 from dispatcher.web.context import services
-from dispatcher.web.pages import forms, protection
+from dispatcher.web.pages import forms, reveals
 from dispatcher.web.pages.site import actor, customer_pages, go, show, to
 
 
 @customer_pages.route("/endpoints/<endpoint_id>/consume", methods=["GET", "POST"])
-def consume(endpoint_id: str) -> ResponseReturnValue:
+def consume(endpoint_id: str) -> Response:
     found = endpoints.get(services(), actor(), endpoint_id)
     if request.method == "POST":
-        once = forms.once(request.form) or tokens.new("form")
-        poll_tokens.create(
-            services(), actor(), endpoint_id, _token_of(endpoint_id, once), forms.seen(request.form)
-        )
-        return go(to("consume", endpoint_id=endpoint_id, made=protection.glimpse_of(once)))
+        new_token, made = reveals.new_token(poll_tokens.PREFIX)
+        poll_tokens.create(services(), actor(), endpoint_id, new_token, forms.seen())
+        return go(to("consume", endpoint_id=endpoint_id, made=made))
     if found.kind == kinds.DEFAULT:
         return show("pages/verifying.html")
-    made = protection.glimpsed(request.args.get("made", ""))
-    token = made and _token_of(endpoint_id, made)
+    token = reveals.token_just_made(poll_tokens.PREFIX)
     endpoint_url = f"{services().settings.public_url}/v1/endpoints/{found.id}"
     program = None
     if MASK not in found.url.partition("?")[0]:
@@ -44,8 +39,3 @@ def consume(endpoint_id: str) -> ResponseReturnValue:
         has_token=poll_tokens.exists(services(), actor(), endpoint_id),
         program=program,
     )
-
-
-def _token_of(endpoint_id: str, form: str) -> str:
-    """A form that is sent twice makes one token, and both answers can show it although it is not stored."""
-    return f"{poll_tokens.PREFIX}_{protection.session_secret(f'token of {endpoint_id} {form}')}"

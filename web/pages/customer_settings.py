@@ -2,8 +2,7 @@
 
 import re
 
-from flask import g, request
-from flask.typing import ResponseReturnValue
+from flask import Response, g, request
 
 from dispatcher.common.errors import Conflict, Invalid, Problem
 from dispatcher.contract import addresses, documents, durations
@@ -15,26 +14,24 @@ from dispatcher.web.pages.site import actor, customer_pages, go, show, to
 
 
 @customer_pages.get("/settings")
-def settings() -> ResponseReturnValue:
+def settings() -> Response:
     return _show()
 
 
 @customer_pages.post("/settings/alerts")
-def set_alert_emails() -> ResponseReturnValue:
+def set_alert_emails() -> Response:
     actor().require("manage")
     listed = addresses.read_list(request.form.get("alert_emails", ""))
     try:
         wanted = documents.convert({"alert_emails": listed}, AlertEmails)
-        customer_settings.set_alert_emails(
-            services(), actor(), g.customer_id, wanted, forms.seen(request.form)
-        )
+        customer_settings.set_alert_emails(services(), actor(), g.customer_id, wanted, forms.seen())
     except (Invalid, Conflict) as problem:
         return _show(alerts_problem=problem, alerts_label=_label(problem, listed))
     return go(to("settings", done="settings_saved"))
 
 
 @customer_pages.post("/settings/subscribe")
-def subscribe_again() -> ResponseReturnValue:
+def subscribe_again() -> Response:
     actor().require("manage")
     if own := customer_settings.own_unsubscribe(actor(), g.customer):
         customer_settings.subscribe_again(services(), own)
@@ -42,12 +39,12 @@ def subscribe_again() -> ResponseReturnValue:
 
 
 @customer_pages.post("/settings/retention")
-def set_retention() -> ResponseReturnValue:
+def set_retention() -> Response:
     actor().require("administer")
     typed = forms.filled(request.form, *Retention.__struct_fields__)
     try:
         wanted = documents.convert({name: forms.number(text) for name, text in typed.items()}, Retention)
-        customer_settings.set_retention(services(), actor(), g.customer_id, wanted, forms.seen(request.form))
+        customer_settings.set_retention(services(), actor(), g.customer_id, wanted, forms.seen())
     except (Invalid, Conflict) as problem:
         return _show(retention_problem=problem)
     return go(to("settings", done="settings_saved"))
@@ -62,11 +59,10 @@ def _label(problem: Problem, listed: list[str]) -> str:
 
 def _show(
     alerts_problem: Problem | None = None, alerts_label: str = "", retention_problem: Problem | None = None
-) -> ResponseReturnValue:
-    problem = alerts_problem or retention_problem
+) -> Response:
     return show(
         "pages/settings.html",
-        problem.status if problem else 200,
+        problem=alerts_problem or retention_problem,
         own_unsubscribe=customer_settings.own_unsubscribe(actor(), g.customer),
         triggers=customer_settings.alert_triggers(services().settings, g.customer),
         in_words=durations.in_words,

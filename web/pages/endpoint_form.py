@@ -4,8 +4,7 @@ from itertools import zip_longest
 from typing import Any, get_args, get_type_hints
 
 import msgspec
-from flask import g, request
-from flask.typing import ResponseReturnValue
+from flask import Response, g, request
 from werkzeug.datastructures import MultiDict
 
 from dispatcher.common import tokens
@@ -29,7 +28,7 @@ _USUAL_CONCURRENCY = NewEndpoint(customer="").max_concurrency
 
 
 @customer_pages.route("/endpoints/new", methods=["GET", "POST"])
-def new_endpoint() -> ResponseReturnValue:
+def new_endpoint() -> Response:
     actor().require("manage")
     if request.method != "POST":
         blank = NewEndpoint(customer=g.customer_id, **services().settings.endpoint_defaults)
@@ -38,7 +37,7 @@ def new_endpoint() -> ResponseReturnValue:
         new = documents.convert(
             {"customer": g.customer_id, "kind": _kind(None), **_read(request.form)}, NewEndpoint
         )
-        made, _ = endpoints.create(services(), actor(), new, forms.once(request.form))
+        made, _ = endpoints.create(services(), actor(), new, forms.once())
     except (Invalid, Conflict) as problem:
         if problem.code == "idempotency_conflict":
             problem = Conflict("This form has added an endpoint already. Send it again to add another.")
@@ -47,7 +46,7 @@ def new_endpoint() -> ResponseReturnValue:
 
 
 @customer_pages.route("/endpoints/<endpoint_id>/edit", methods=["GET", "POST"])
-def edit_endpoint(endpoint_id: str) -> ResponseReturnValue:
+def edit_endpoint(endpoint_id: str) -> Response:
     current = endpoints.get(services(), actor(), endpoint_id)
     actor().require("manage")
     if request.method != "POST":
@@ -63,7 +62,7 @@ def edit_endpoint(endpoint_id: str) -> ResponseReturnValue:
             dropped = rechecking.count_dropped(services(), actor(), endpoint_id, change)
             if any(dropped):
                 return _show(request.form, current, dropped=dropped, confirmed=subscription)
-        endpoints.update(services(), actor(), endpoint_id, change, forms.seen(request.form))
+        endpoints.update(services(), actor(), endpoint_id, change, forms.seen())
     except (Invalid, Conflict) as problem:
         return _show(request.form, current, problem)
     return go(to("endpoint", endpoint_id=endpoint_id, done="saved"))
@@ -71,12 +70,11 @@ def edit_endpoint(endpoint_id: str) -> ResponseReturnValue:
 
 def _show(
     form: _Form, endpoint: Endpoint | None = None, problem: Problem | None = None, **confirmation: Any
-) -> ResponseReturnValue:
+) -> Response:
     catalog = sorted(reference.event_types(), key=lambda each: each.name)
     chosen, known = _chosen_types(form), {each.name for each in catalog}
     return show(
         "pages/endpoint_form.html",
-        problem.status if problem else 200,
         form=form,
         kind_name=_kind(endpoint),
         endpoint=endpoint,

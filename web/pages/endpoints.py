@@ -1,10 +1,8 @@
 """The endpoints, one endpoint's health, and what can be done to it."""
 
-from flask import request
-from flask.typing import ResponseReturnValue
+from flask import Response, request
 
 from dispatcher.common.errors import Conflict
-from dispatcher.contract import documents
 from dispatcher.contract.inputs import (
     DeliveryQuery,
     EndpointChange,
@@ -20,7 +18,7 @@ from dispatcher.operations.endpoints import endpoint_secrets, endpoints, test_ev
 from dispatcher.operations.reports import cleanups, endpoint_advice, health, overview, stats
 from dispatcher.views import Endpoint, EndpointStats, Traffic
 from dispatcher.web.context import services
-from dispatcher.web.pages import charts, forms, protection, rendering
+from dispatcher.web.pages import charts, forms, rendering, reveals
 from dispatcher.web.pages.site import actor, customer_pages, go, show, to
 
 
@@ -30,7 +28,7 @@ def every_endpoint() -> list[Endpoint]:
 
 
 @customer_pages.get("/")
-def home() -> ResponseReturnValue:
+def home() -> Response:
     theirs = every_endpoint()
     listed = [each.id for each in theirs]
     return show(
@@ -44,7 +42,7 @@ def home() -> ResponseReturnValue:
 
 
 @customer_pages.get("/endpoints/<endpoint_id>")
-def endpoint(endpoint_id: str) -> ResponseReturnValue:
+def endpoint(endpoint_id: str) -> Response:
     measured: list[EndpointStats] = []
 
     def measure(query: StatsQuery) -> Traffic:
@@ -67,25 +65,25 @@ def endpoint(endpoint_id: str) -> ResponseReturnValue:
 
 
 @customer_pages.post("/endpoints/<endpoint_id>/status")
-def set_status(endpoint_id: str) -> ResponseReturnValue:
+def set_status(endpoint_id: str) -> Response:
     before = endpoints.get(services(), actor(), endpoint_id)
-    change = documents.convert(forms.filled(request.form, "status"), EndpointChange)
-    after = endpoints.update(services(), actor(), endpoint_id, change, forms.seen(request.form))
+    change = forms.read(EndpointChange, "status")
+    after = endpoints.update(services(), actor(), endpoint_id, change, forms.seen())
     done = {"active": "enabled" if before.status == "disabled" else "resumed", "paused": "paused"}
     return go(to("endpoint", endpoint_id=endpoint_id, done=done.get(after.status)))
 
 
 @customer_pages.post("/endpoints/<endpoint_id>/test")
-def send_test(endpoint_id: str) -> ResponseReturnValue:
-    test = documents.convert(forms.filled(request.form, "type"), TestEvent)
-    event = test_events.send(services(), actor(), endpoint_id, test, forms.once(request.form))
+def send_test(endpoint_id: str) -> Response:
+    test = forms.read(TestEvent, "type")
+    event = test_events.send(services(), actor(), endpoint_id, test, forms.once())
     return go(to("event", event_id=event.id, done="tested"))
 
 
 @customer_pages.route("/endpoints/<endpoint_id>/delete", methods=["GET", "POST"])
-def delete_endpoint(endpoint_id: str) -> ResponseReturnValue:
+def delete_endpoint(endpoint_id: str) -> Response:
     if request.method == "POST":
-        endpoints.delete(services(), actor(), endpoint_id, forms.seen(request.form))
+        endpoints.delete(services(), actor(), endpoint_id, forms.seen())
         return go(to("home", done="deleted"))
     doomed = endpoints.get(services(), actor(), endpoint_id)
     actor().require("manage")
@@ -94,34 +92,34 @@ def delete_endpoint(endpoint_id: str) -> ResponseReturnValue:
 
 
 @customer_pages.route("/endpoints/<endpoint_id>/secret", methods=["GET", "POST"])
-def secret(endpoint_id: str) -> ResponseReturnValue:
+def secret(endpoint_id: str) -> Response:
     """Revealing is a POST, since the audit log records it. It leads to a page that is safe to reload."""
     found = endpoints.get(services(), actor(), endpoint_id)
     subject = f"secret of {found.id} at {found.updated_at}"
     if request.method == "POST":
         endpoint_secrets.reveal(services(), actor(), endpoint_id)
-        return go(to("secret", endpoint_id=endpoint_id, shown=protection.glimpse_of(subject)))
+        return go(to("secret", endpoint_id=endpoint_id, shown=reveals.sign(subject)))
     revealed = None
-    if protection.glimpsed(request.args.get("shown", "")) == subject:
+    if reveals.verify(request.args.get("shown", "")) == subject:
         revealed = endpoint_secrets.reveal(services(), actor(), endpoint_id, is_recorded=True).secret
     return show("pages/secret.html", endpoint=found, secret=revealed)
 
 
 @customer_pages.post("/endpoints/<endpoint_id>/rotate-secret")
-def rotate_secret(endpoint_id: str) -> ResponseReturnValue:
-    rotation = documents.convert(forms.filled(request.form, "overlap"), Rotation)
-    endpoint_secrets.rotate(services(), actor(), endpoint_id, rotation, forms.seen(request.form))
+def rotate_secret(endpoint_id: str) -> Response:
+    rotation = forms.read(Rotation, "overlap")
+    endpoint_secrets.rotate(services(), actor(), endpoint_id, rotation, forms.seen())
     return go(to("secret", endpoint_id=endpoint_id, done="rotated"))
 
 
 @customer_pages.post("/endpoints/<endpoint_id>/expire-secrets")
-def expire_secrets(endpoint_id: str) -> ResponseReturnValue:
-    endpoint_secrets.expire(services(), actor(), endpoint_id, forms.seen(request.form))
+def expire_secrets(endpoint_id: str) -> Response:
+    endpoint_secrets.expire(services(), actor(), endpoint_id, forms.seen())
     return go(to("secret", endpoint_id=endpoint_id, done="expired"))
 
 
 @customer_pages.errorhandler(Conflict)
-def _show_what_changed(refused: Conflict) -> ResponseReturnValue:
+def _show_what_changed(refused: Conflict) -> Response:
     """A button on an out-of-date page leads to the endpoint as it is now."""
     if refused.code != "changed" or not (endpoint_id := (request.view_args or {}).get("endpoint_id")):
         return rendering.render_problem(refused)

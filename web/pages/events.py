@@ -1,10 +1,8 @@
 """Events, their verdicts, and the search that finds them."""
 
 from flask import Response, g, request
-from flask.typing import ResponseReturnValue
 
 from dispatcher.common.errors import Invalid, NotFound
-from dispatcher.contract import documents
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER, DeliveryQuery, EventQuery
 from dispatcher.operations.deliveries import deliveries
 from dispatcher.operations.endpoints import endpoints
@@ -14,18 +12,17 @@ from dispatcher.operations.reports.search import MOST, FoundEndpoint, Results
 from dispatcher.operations.reports.search import search as run_search
 from dispatcher.views import Event, Page
 from dispatcher.web.context import services
-from dispatcher.web.pages import forms, typed_filters
+from dispatcher.web.pages import exports, forms, typed_filters
 from dispatcher.web.pages.endpoints import every_endpoint
 from dispatcher.web.pages.site import actor, customer_pages, go, show, to
 
 
 @customer_pages.get("/events")
-def event_list() -> ResponseReturnValue:
+def event_list() -> Response:
     page: Page[Event] = Page([], None)
     problem, (matches, references) = None, Resolved()
     try:
-        given = forms.filled(request.args, "channel", "since", "until", "cursor")
-        query = documents.convert({**given, "with_count": True}, EventQuery)
+        query = forms.list_query(EventQuery, "channel", "since", "until")
         matches, references = typed_filters.read(request.args)
         with_notices = "customer" in g or matches.types is not None or matches.events is not None
         page = events.list_events(services(), actor(), query, with_notices=with_notices, matches=matches)
@@ -33,10 +30,8 @@ def event_list() -> ResponseReturnValue:
         problem = error
     notices = EventQuery(customer=SYSTEM_CUSTOMER, limit=1)
     has_notices = "customer" not in g and bool(events.list_events(services(), actor(), notices).data)
-    status = problem.status if problem else 200
     return show(
         "pages/events.html",
-        status,
         page=page,
         problem=problem,
         matches=matches,
@@ -46,7 +41,7 @@ def event_list() -> ResponseReturnValue:
 
 
 @customer_pages.get("/events/<event_id>")
-def event(event_id: str) -> ResponseReturnValue:
+def event(event_id: str) -> Response:
     found = events.get(services(), actor(), event_id)
     theirs = deliveries.list_deliveries(services(), actor(), DeliveryQuery(event=found.id, limit=250)).data
     return show(
@@ -59,16 +54,15 @@ def event(event_id: str) -> ResponseReturnValue:
 
 
 @customer_pages.get("/events/<event_id>/data.json")
-def payload(event_id: str) -> ResponseReturnValue:
+def payload(event_id: str) -> Response:
     found = events.get(services(), actor(), event_id)
     if found.erased_at:
         raise NotFound("This event's payload was erased.")
-    headers = {"Content-Disposition": f"attachment; filename={found.id}.json"}
-    return Response(bytes(found.data), mimetype="application/json", headers=headers)
+    return exports.download(f"{found.id}.json", "application/json", bytes(found.data))
 
 
 @customer_pages.get("/search")
-def search() -> ResponseReturnValue:
+def search() -> Response:
     typed = request.args.get("q", "").strip()
     results = run_search(services(), actor(), typed) if typed else None
     if (

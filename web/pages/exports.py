@@ -24,11 +24,11 @@ Load = Callable[[str | None], Page[Any]]
 def as_csv(name: str, columns: Sequence[str], load: Load) -> Response:
     bodies = (_csv([_cell(getattr(row, each)) for each in columns] for row in rows) for rows in _pages(load))
     # Without the byte-order mark, Excel reads the file in the system's own encoding.
-    return _download(f"{name}.csv", "text/csv", chain([codecs.BOM_UTF8 + _csv([columns])], bodies))
+    return _stream(f"{name}.csv", "text/csv", chain([codecs.BOM_UTF8 + _csv([columns])], bodies))
 
 
 def as_json_lines(name: str, load: Load) -> Response:
-    return _download(
+    return _stream(
         f"{name}.jsonl", "application/jsonl", map(msgspec.json.Encoder().encode_lines, _pages(load))
     )
 
@@ -46,10 +46,15 @@ def _pages(load: Load) -> Iterator[list[Any]]:
     return starting_with(load(None))
 
 
-def _download(file: str, mimetype: str, chunks: Iterator[bytes]) -> Response:
-    dated = file.replace(".", f"-{clock.now():%Y-%m-%d}.")
-    headers = {"Content-Disposition": f"attachment; filename={dated}"}
-    return Response(stream_with_context(chunks), mimetype=mimetype, headers=headers)
+def download(filename: str, mimetype: str, body: Iterable[bytes] | bytes) -> Response:
+    response = Response(body, mimetype=mimetype)
+    response.headers.set("Content-Disposition", "attachment", filename=filename)
+    return response
+
+
+def _stream(filename: str, mimetype: str, chunks: Iterator[bytes]) -> Response:
+    dated = filename.replace(".", f"-{clock.now():%Y-%m-%d}.")
+    return download(dated, mimetype, stream_with_context(chunks))
 
 
 def _cell(value: object) -> str:

@@ -3,12 +3,16 @@
 import re
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
+
+from flask import request
 
 from dispatcher.common import clock, tokens
 from dispatcher.common.errors import Invalid
-from dispatcher.contract import times
+from dispatcher.contract import documents, times
 from dispatcher.web.pages import zones
+
+T = TypeVar("T")
 
 WITHIN = {
     "hour": ("Last hour", 3600),
@@ -18,9 +22,19 @@ WITHIN = {
 }
 
 
+def read(kind: type[T], *names: str) -> T:
+    """The named fields of the posted form, checked as the API would check them."""
+    return documents.convert(filled(request.form, *names), kind)
+
+
+def list_query(kind: type[T], *names: str) -> T:
+    """The named filters and the cursor in the address, for a list that shows its count."""
+    return documents.convert({**filled(request.args, *names, "cursor"), "with_count": True}, kind)
+
+
 def filled(given: Mapping[str, str], *names: str) -> dict[str, Any]:
     """The named fields that are not blank, ready for `documents.convert`."""
-    values: dict[str, Any] = {name: text for name in names if (text := given.get(name, "").strip())}
+    values: dict[str, Any] = carried(given, *names)
     for name in values.keys() & {"since", "until"}:
         values[name] = times.parse(values[name], name)
     if within := values.pop("within", None):
@@ -54,14 +68,14 @@ def number(text: str) -> str:
     return re.sub(r"^(-?)(?=\.\d+$)", r"\g<1>0", re.sub(r"^(-?\d+)\.$", r"\1", text.strip()))
 
 
-def seen(given: Mapping[str, str]) -> datetime | None:
-    """When the form's page was made, or the `updated_at` of what it showed."""
-    return times.parse(given["seen"], "seen") if given.get("seen") else None
+def seen() -> datetime | None:
+    """When the posted form's page was made, or the `updated_at` of what it showed."""
+    return times.parse(text, "seen") if (text := request.form.get("seen")) else None
 
 
-def once(given: Mapping[str, str]) -> str | None:
-    """What tells a form that is sent twice from two forms."""
-    return f"form-{tokens.digest(given['once'])[:32]}" if given.get("once") else None
+def once() -> str | None:
+    """The posted form's idempotency key, which tells a form that is sent twice from two forms."""
+    return f"form-{tokens.digest(text)[:32]}" if (text := request.form.get("once")) else None
 
 
 def as_lines(pairs: dict[str, str] | None) -> str:

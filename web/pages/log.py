@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 from flask import Response, g, request
-from flask.typing import ResponseReturnValue
 from msgspec.structs import replace
 
 from dispatcher.common.errors import Invalid
@@ -31,7 +30,7 @@ _EXPORTED = (
 
 
 @customer_pages.get("/deliveries")
-def log() -> ResponseReturnValue:
+def log() -> Response:
     page: Page[Delivery] = Page([], None)
     problem, waiting, typed = None, None, Resolved()
     try:
@@ -45,7 +44,6 @@ def log() -> ResponseReturnValue:
         problem = error
     return show(
         "pages/log.html",
-        problem.status if problem else 200,
         page=page,
         waiting=waiting,
         problem=problem,
@@ -59,7 +57,7 @@ def log() -> ResponseReturnValue:
 
 
 @customer_pages.get("/deliveries.csv")
-def export() -> ResponseReturnValue:
+def export() -> Response:
     query = replace(_query(typed_filters.read(request.args).matches), limit=exports.MOST_AT_ONCE)
     return exports.as_csv(
         "deliveries",
@@ -69,7 +67,7 @@ def export() -> ResponseReturnValue:
 
 
 @customer_pages.get("/deliveries/<delivery_id>")
-def delivery(delivery_id: str) -> ResponseReturnValue:
+def delivery(delivery_id: str) -> Response:
     found = deliveries.get(services(), actor(), delivery_id)
     event = events.get(services(), actor(), found.event)
     verdict = next(each for each in event.verdicts if each.delivery == found.id)
@@ -86,15 +84,14 @@ def delivery(delivery_id: str) -> ResponseReturnValue:
 
 
 @customer_pages.get("/attempts/<attempt_id>/body.json")
-def attempt_body(attempt_id: str) -> ResponseReturnValue:
+def attempt_body(attempt_id: str) -> Response:
     body = attempts.body(services(), actor(), attempt_id)
-    headers = {"Content-Disposition": f"attachment; filename={attempt_id}.json"}
-    return Response(body, mimetype="application/json", headers=headers)
+    return exports.download(f"{attempt_id}.json", "application/json", body)
 
 
 @customer_pages.post("/deliveries/<delivery_id>/cancel")
-def cancel(delivery_id: str) -> ResponseReturnValue:
-    deliveries.cancel(services(), actor(), delivery_id, forms.seen(request.form))
+def cancel(delivery_id: str) -> Response:
+    deliveries.cancel(services(), actor(), delivery_id, forms.seen())
     return go(to("delivery", delivery_id=delivery_id, done="cancelled"))
 
 

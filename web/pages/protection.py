@@ -1,12 +1,10 @@
 """Applies the CSRF check and the response headers to the portal and the console."""
 
-import hmac
 from urllib.parse import urlsplit
 
 import flask
-from flask import Flask, Response, g, request
+from flask import Flask, Response, request
 from flask.sessions import SecureCookieSession, SessionInterface, SessionMixin
-from itsdangerous import BadData, URLSafeTimedSerializer
 
 from dispatcher.common import tokens
 from dispatcher.common.encryption import Encryptor
@@ -16,7 +14,6 @@ from dispatcher.web.context import services
 from dispatcher.web.pages.site import site
 
 LARGEST_FORM = 256 << 10
-_GLIMPSE_SECONDS = 60
 
 
 class _Unsaved(SessionInterface):
@@ -39,24 +36,6 @@ def install(app: Flask, encryptor: Encryptor) -> None:
 def bind_forms_to(visitor: str) -> None:
     """A form's token is then worth nothing to any other visitor."""
     flask.session["csrf_token"] = tokens.digest(f"forms of {visitor}")
-
-
-def session_secret(purpose: str) -> str:
-    """The same whenever it is asked with one cookie, in any process, and unguessable to anyone else."""
-    key = services().encryptor.keys_for("session secrets")[0]
-    return hmac.digest(key, f"{g.session_token} {purpose}".encode(), "sha256").hex()
-
-
-def glimpse_of(subject: str) -> str:
-    """Lets the page after a form show a secret, to that browser and for a minute, without carrying it."""
-    return URLSafeTimedSerializer(session_secret("glimpse")).dumps(subject)
-
-
-def glimpsed(glimpse: str) -> str | None:
-    try:
-        return str(URLSafeTimedSerializer(session_secret("glimpse")).loads(glimpse, max_age=_GLIMPSE_SECONDS))
-    except BadData:
-        return None
 
 
 def require_csrf_token() -> None:

@@ -2,8 +2,7 @@
 
 from urllib.parse import urlencode
 
-from flask import request
-from flask.typing import ResponseReturnValue
+from flask import Response, request
 from msgspec.structs import replace
 from werkzeug.datastructures import MultiDict
 
@@ -29,7 +28,7 @@ _KEPT = _TYPED + _EXACT
 
 
 @customer_pages.route("/recover", methods=["GET", "POST"])
-def recover() -> ResponseReturnValue:
+def recover() -> Response:
     if confirmed := confirm():
         return confirmed
     form, theirs = (request.form or request.args).copy(), every_endpoint()
@@ -47,7 +46,6 @@ def recover() -> ResponseReturnValue:
     counted_at = [each.endpoint for each in shares if each.count]
     return show(
         "pages/recover.html",
-        problem.status if problem else 200,
         form=form,
         kept={name: text for name, text in filters_in(form).items() if name in _KEPT},
         problem=problem,

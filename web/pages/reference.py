@@ -2,11 +2,11 @@
 
 import msgspec
 from flask import Response, request
-from flask.typing import ResponseReturnValue
 
 from dispatcher.operations.catalog import catalog
 from dispatcher.web.api.catalog_document import document
 from dispatcher.web.context import services
+from dispatcher.web.pages import exports
 from dispatcher.web.pages.site import actor, customer_pages, show, to
 
 
@@ -15,7 +15,7 @@ def event_types() -> list[catalog.Summary]:
 
 
 @customer_pages.get("/event-types")
-def event_catalog() -> ResponseReturnValue:
+def event_catalog() -> Response:
     """A type is named in the query, since a path could not hold every name."""
     if name := request.args.get("type"):
         entry = catalog.get(services(), actor(), name)
@@ -28,14 +28,12 @@ def _link_to(name: str) -> str:
 
 
 @customer_pages.get("/event-types.json")
-def catalog_document() -> ResponseReturnValue:
+def catalog_document() -> Response:
     described = document(catalog.list_published(services(), actor()), services().settings)
-    saved = {"Content-Disposition": 'attachment; filename="webhooks.openapi.json"'}
-    return Response(
-        msgspec.json.format(msgspec.json.encode(described)), headers=saved, mimetype="application/json"
-    )
+    body = msgspec.json.format(msgspec.json.encode(described))
+    return exports.download("webhooks.openapi.json", "application/json", body)
 
 
 @customer_pages.get("/verifying")
-def verifying() -> ResponseReturnValue:
+def verifying() -> Response:
     return show("pages/verifying.html")

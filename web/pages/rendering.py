@@ -1,7 +1,6 @@
 """Sets Jinja up for the pages, and renders their errors."""
 
-from flask import Flask, g, make_response, request
-from flask.typing import ResponseReturnValue
+from flask import Flask, Response, g, request
 from jinja2 import StrictUndefined
 
 from dispatcher.common import clock, tokens
@@ -52,12 +51,12 @@ def install(app: Flask) -> None:
     )
 
 
-def render_problem(error: Exception) -> ResponseReturnValue:
+def render_problem(error: Exception) -> Response:
     if site() is None:
         return problems.render(error)
     problem = problems.as_problem(error)
     typed = {} if isinstance(problem, Overloaded | TooSlow) else _typed()  # The form may not have arrived.
-    response = make_response(show("pages/problem.html", problem.status, problem=problem, typed=typed))
+    response = show("pages/problem.html", problem=problem, typed=typed)
     if problem.status == 503:
         response.headers["Retry-After"] = "1"
     return response

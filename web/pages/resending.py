@@ -2,8 +2,7 @@
 
 from urllib.parse import parse_qsl
 
-from flask import request
-from flask.typing import ResponseReturnValue
+from flask import Response, request
 
 from dispatcher.common.errors import Conflict, Invalid
 from dispatcher.contract import documents
@@ -22,7 +21,7 @@ _LISTED = 10
 
 
 @customer_pages.route("/resend", methods=["GET", "POST"])
-def resend() -> ResponseReturnValue:
+def resend() -> Response:
     """The button of one unsuccessful delivery sends it at once. Anything else is counted and shown first."""
     if confirmed := confirm():
         return confirmed
@@ -32,7 +31,7 @@ def resend() -> ResponseReturnValue:
     chosen = deliveries.get_some(services(), actor(), ticked)
     actor().require("manage")
     if request.method == "POST" and len(chosen) == 1:
-        wanted = documents.convert(forms.filled(request.form, "if_attempt_count"), Resend)
+        wanted = forms.read(Resend, "if_attempt_count")
         is_plain = (
             chosen[0].status != "succeeded" and not chosen[0].resend_refusal and "dismiss" not in request.form
         )
@@ -60,7 +59,7 @@ def resend() -> ResponseReturnValue:
     )
 
 
-def confirm() -> ResponseReturnValue | None:
+def confirm() -> Response | None:
     """Runs the selection that a confirmation's form carries, if this request is one."""
     if not (carried := request.form.get("selection")):
         return None
@@ -70,7 +69,7 @@ def confirm() -> ResponseReturnValue | None:
 
 
 @customer_pages.get("/recoveries")
-def progress() -> ResponseReturnValue:
+def progress() -> Response:
     """One recovery's outcome, or without an id the list of them all."""
     if not (recovery_id := request.args.get("id")):
         query = documents.convert({**forms.filled(request.args, "cursor"), "limit": _LISTED}, LogQuery)
@@ -89,11 +88,11 @@ def progress() -> ResponseReturnValue:
     )
 
 
-def _resend_one(delivery: Delivery, wanted: Resend) -> ResponseReturnValue:
+def _resend_one(delivery: Delivery, wanted: Resend) -> Response:
     if wanted.if_attempt_count is None:
         wanted = Resend(if_attempt_count=delivery.attempt_count)
     try:
-        deliveries.resend(services(), actor(), delivery.id, wanted, forms.seen(request.form))
+        deliveries.resend(services(), actor(), delivery.id, wanted, forms.seen())
     except Conflict as refused:
         if refused.code != "changed":
             raise

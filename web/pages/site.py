@@ -3,9 +3,9 @@
 from typing import Any, cast
 from urllib.parse import quote, urlencode
 
-from flask import Blueprint, current_app, g, redirect, render_template, request
-from flask.typing import ResponseReturnValue
+from flask import Blueprint, Response, current_app, g, make_response, redirect, render_template, request
 
+from dispatcher.common.errors import Problem
 from dispatcher.engine import customers
 from dispatcher.engine.access import Actor
 from dispatcher.web.context import services
@@ -58,9 +58,10 @@ def here(**changes: str | None) -> str:
     return quote(request.script_root + request.path, safe="/:@") + (f"?{encoded}" if encoded else "")
 
 
-def show(template: str, status: int = 200, /, **values: Any) -> ResponseReturnValue:
-    return render_template(template, **values), status
+def show(template: str, /, problem: Problem | None = None, **values: Any) -> Response:
+    """A page that shows a `problem` responds with that problem's status."""
+    return Response(render_template(template, problem=problem, **values), problem.status if problem else 200)
 
 
-def go(url: str) -> ResponseReturnValue:
-    return redirect(url, 303)
+def go(url: str) -> Response:
+    return make_response(redirect(url, 303))

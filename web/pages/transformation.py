@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from flask import request
-from flask.typing import ResponseReturnValue
+from flask import Response, request
 
 from dispatcher.common.errors import Conflict, Invalid, NotFound, Problem, Throttled
 from dispatcher.contract import documents
@@ -21,7 +20,7 @@ _TITLES = {"blank": "Blank", "slack": "Slack", "teams": "Teams", "discord": "Dis
 
 
 @customer_pages.route("/endpoints/<endpoint_id>/transformation", methods=["GET", "POST"])
-def transformation(endpoint_id: str) -> ResponseReturnValue:
+def transformation(endpoint_id: str) -> Response:
     current = endpoints.get(services(), actor(), endpoint_id)
     actor().require("manage")
     if current.kind != "http":
@@ -44,7 +43,7 @@ def transformation(endpoint_id: str) -> ResponseReturnValue:
     try:
         wanted = None if "remove" in form else {"code": _code(form), "enabled": "enabled" in form}
         change = documents.convert({"transformation": wanted}, EndpointChange)
-        endpoints.update(services(), actor(), endpoint_id, change, forms.seen(form))
+        endpoints.update(services(), actor(), endpoint_id, change, forms.seen())
     except (Invalid, Conflict, Throttled) as problem:
         return _show(current, form, problem)
     return go(to("endpoint", endpoint_id=endpoint_id, done="saved"))
@@ -67,7 +66,7 @@ def _code(form: dict[str, str]) -> str:
 
 def _show(
     endpoint: Endpoint, form: dict[str, str], problem: Problem | None = None, question: str | None = None
-) -> ResponseReturnValue:
+) -> Response:
     """`question` is "remove", or the name of a template, to be confirmed."""
     recent = events.list_events(services(), actor(), EventQuery(limit=10)).data
     test = TestEvent().type
@@ -85,7 +84,6 @@ def _show(
     previewed = None if form["code"] == MASK else _preview(endpoint, form, sample)
     return show(
         "pages/transformation.html",
-        problem.status if problem else 200,
         endpoint=endpoint,
         form=form,
         question=question,

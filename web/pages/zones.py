@@ -8,8 +8,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
 from zoneinfo import ZoneInfo
 
-from flask import request
-from flask.typing import ResponseReturnValue
+from flask import Response, request
 
 from dispatcher.common.errors import Invalid
 from dispatcher.contract import times
@@ -60,7 +59,7 @@ def for_field(typed: str) -> str:
     return shown.isoformat(timespec="microseconds" if moment.microsecond else "seconds")
 
 
-def pin_filters() -> ResponseReturnValue | None:
+def pin_filters() -> Response | None:
     """A form says in which `zone` it was filled in. Its times get their offsets before a page sees them."""
     if request.method != "GET" or "zone" not in request.args:
         return None

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from flask import Blueprint, g, make_response, request, url_for
-from flask.typing import ResponseReturnValue
+from flask import Blueprint, Response, g, request, url_for
 
 from dispatcher.common.errors import NotFound, Unauthenticated
 from dispatcher.operations.accounts import portal_links
@@ -23,13 +22,13 @@ blueprint.add_url_rule("/unsubscribe", view_func=unsubscribing.unsubscribe, meth
 
 
 @blueprint.get("/")
-def entrance() -> ResponseReturnValue:
+def entrance() -> Response:
     _offer_return_url(request.args.get("customer", ""), request.args.get("from"))
     raise portal_links.refusal(request.args.get("refused", ""))
 
 
 @blueprint.get("/open")
-def open_link() -> ResponseReturnValue:
+def open_link() -> Response:
     """Redirects at once, which takes the token out of the address bar and the history."""
     token, look = request.args.get("token", "").strip(), theme.asked()
     try:
@@ -42,7 +41,7 @@ def open_link() -> ResponseReturnValue:
         return go(url_for(".entrance", refused="expired_link", **look.query, **query))
     home = to("home", customer)  # Before there is a hint, since this is the cookie's path.
     g.return_hint = visit.return_hint
-    response = make_response(go(to("home", customer, **look.query)))
+    response = go(to("home", customer, **look.query))
     # Sent only under this customer's path, so that two customers' portals in one browser stay apart.
     scope: dict[str, Any] = {"path": home, "httponly": True}
     # Even the plain look, since the same link may have been opened with another.

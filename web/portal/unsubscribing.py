@@ -1,7 +1,6 @@
 """Where a letter's link leads. It needs no visit, and opens none."""
 
-from flask import request
-from flask.typing import ResponseReturnValue
+from flask import Response, request
 
 from dispatcher.operations.customers import customer_settings
 from dispatcher.web.context import services
@@ -9,7 +8,7 @@ from dispatcher.web.pages import protection
 from dispatcher.web.pages.site import show
 
 
-def unsubscribe() -> ResponseReturnValue:
+def unsubscribe() -> Response:
     """Only a POST does it, since scanners open links. A mail program's has no form's token (RFC 8058)."""
     request.max_content_length = protection.LARGEST_FORM
     subscription = customer_settings.subscription_of(services(), request.args.get("token", "").strip())

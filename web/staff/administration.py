@@ -4,10 +4,9 @@ import re
 from collections.abc import Callable
 from datetime import datetime
 
-from flask import request
-from flask.typing import ResponseReturnValue
+from flask import Response, request
 
-from dispatcher.common import clock, tokens
+from dispatcher.common import clock
 from dispatcher.common.errors import Conflict, Invalid, Problem
 from dispatcher.contract import documents
 from dispatcher.contract.administration import NewKey
@@ -17,7 +16,7 @@ from dispatcher.operations.accounts import keys
 from dispatcher.operations.reports import health
 from dispatcher.views import AuditEntry, Page
 from dispatcher.web.context import services
-from dispatcher.web.pages import exports, forms, protection
+from dispatcher.web.pages import exports, forms, reveals
 from dispatcher.web.pages.site import actor, go, show, to
 from dispatcher.web.staff.console import blueprint
 
@@ -25,37 +24,32 @@ _AUDIT_FILTERS = ("customer", "actor", "action", "target", "since", "until")
 
 
 @blueprint.get("/customers")
-def customer_list() -> ResponseReturnValue:
-    query = documents.convert({**forms.filled(request.args, "cursor"), "with_count": True}, PageQuery)
-    page = customers.list_customers(services(), actor(), query)
+def customer_list() -> Response:
+    page = customers.list_customers(services(), actor(), forms.list_query(PageQuery))
     checked = health.by_customer(services(), actor(), [each.id for each in page.data])
     return show("staff/customers.html", page=page, checked=checked)
 
 
 @blueprint.get("/audit-log")
-def audit_log() -> ResponseReturnValue:
+def audit_log() -> Response:
     page: Page[AuditEntry] = Page([], None)
     problem = None
     try:
-        given = forms.filled(request.args, *_AUDIT_FILTERS, "cursor")
-        page = audit.list_entries(
-            services(), actor(), documents.convert({**given, "with_count": True}, AuditQuery)
-        )
+        page = audit.list_entries(services(), actor(), forms.list_query(AuditQuery, *_AUDIT_FILTERS))
     except Invalid as error:
         problem = error
     filters = forms.carried(request.args, *_AUDIT_FILTERS)
-    status = problem.status if problem else 200
-    return show("staff/audit_log.html", status, page=page, problem=problem, filters=filters)
+    return show("staff/audit_log.html", page=page, problem=problem, filters=filters)
 
 
 @blueprint.get("/audit-log.csv")
-def audit_csv() -> ResponseReturnValue:
+def audit_csv() -> Response:
     columns = ("id", "created_at", "actor", "action", "customer", "target", "before", "after")
     return exports.as_csv("audit-log", columns, _audit_export())
 
 
 @blueprint.get("/audit-log.jsonl")
-def audit_json_lines() -> ResponseReturnValue:
+def audit_json_lines() -> Response:
     return exports.as_json_lines("audit-log", _audit_export())
 
 
@@ -67,23 +61,22 @@ def _audit_export() -> Callable[[str | None], Page[AuditEntry]]:
 
 
 @blueprint.route("/keys", methods=["GET", "POST"])
-def api_keys() -> ResponseReturnValue:
+def api_keys() -> Response:
     actor().require("administer")
     if request.method != "POST":
-        made = protection.glimpsed(request.args.get("made", ""))
-        return _show_keys(token=_key_of(made)) if made else _show_keys()
-    once = forms.once(request.form) or tokens.new("form")
+        return _show_keys(token=reveals.token_just_made(keys.PREFIX))
+    token, made = reveals.new_token(keys.PREFIX)
     try:
         given = forms.filled(request.form, "name", "scope", "customer")
         new = documents.convert({**given, "expires_at": _expiry(request.form.get("days", ""))}, NewKey)
-        keys.create(services(), actor(), new, _key_of(once))
+        keys.create(services(), actor(), new, token)
     except (Invalid, Conflict) as problem:
-        return _show_keys(problem.status, problem=problem)
-    return go(to("api_keys", made=protection.glimpse_of(once)))
+        return _show_keys(problem)
+    return go(to("api_keys", made=made))
 
 
 @blueprint.post("/keys/<key_id>/revoke")
-def revoke_key(key_id: str) -> ResponseReturnValue:
+def revoke_key(key_id: str) -> Response:
     keys.revoke(services(), actor(), key_id)
     return go(to("api_keys", done="revoked"))
 
@@ -94,22 +87,12 @@ def _expiry(days: str) -> datetime | None:
     return clock.after(int(days) * 86400) if days else None
 
 
-def _key_of(form: str) -> str:
-    """A form that is sent twice makes one key, and both answers can show it although it is not stored."""
-    return f"{keys.PREFIX}_{protection.session_secret(f'key of {form}')}"
-
-
-def _show_keys(
-    status: int = 200, token: str | None = None, problem: Problem | None = None
-) -> ResponseReturnValue:
-    listed, warning = keys.list_keys(services(), actor()), token and keys.warning(services(), actor(), token)
-    poll_tokens = keys.poll_token_counts(services(), actor())
+def _show_keys(problem: Problem | None = None, token: str | None = None) -> Response:
     return show(
         "staff/keys.html",
-        status,
-        keys=listed,
-        poll_tokens=poll_tokens,
+        keys=keys.list_keys(services(), actor()),
+        poll_tokens=keys.poll_token_counts(services(), actor()),
         token=token,
-        warning=warning,
+        warning=token and keys.warning(services(), actor(), token),
         problem=problem,
     )

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from flask import Blueprint, g, request, url_for
-from flask.typing import ResponseReturnValue
+from flask import Blueprint, Response, g, request, url_for
 
+from dispatcher.common import tokens
 from dispatcher.common.errors import Unauthenticated
 from dispatcher.operations.accounts import staff_sessions
 from dispatcher.web.context import services
@@ -12,6 +12,8 @@ from dispatcher.web.pages import customer_pages, events, log, protection, resend
 from dispatcher.web.pages.site import go
 
 COOKIE = "dispatcher_staff"
+# It opens nothing. It ties a sign-in to this browser, and stays the same when another tab signs in.
+GUEST_COOKIE = "dispatcher_guest"
 
 blueprint = Blueprint("staff", __name__, url_prefix="/staff")
 blueprint.register_blueprint(customer_pages, url_prefix="/customers/<customer>")
@@ -30,9 +32,11 @@ def browser() -> staff_sessions.Browser:
 
 
 @blueprint.before_request
-def _admit() -> ResponseReturnValue | None:
+def _admit() -> Response | None:
     g.session_token = request.cookies.get(COOKIE, "")
     if request.path.startswith("/staff/sign-in"):
+        g.guest = request.cookies.get(GUEST_COOKIE) or tokens.new("guest")
+        protection.bind_forms_to(g.guest)
         return None
     try:
         member = staff_sessions.authenticate(services(), g.session_token)

@@ -2,26 +2,22 @@
 
 from contextlib import suppress
 
-from flask import g, request
-from flask.typing import ResponseReturnValue
+from flask import Response, g, request
 
-from dispatcher.common import tokens
 from dispatcher.common.errors import Conflict, Forbidden, Invalid, NotFound, Problem, Throttled
 from dispatcher.operations.accounts import keys, staff, staff_links, staff_sessions
 from dispatcher.web.context import services
-from dispatcher.web.pages import forms, protection
+from dispatcher.web.pages import reveals
 from dispatcher.web.pages.site import actor, go, show, to
 from dispatcher.web.staff.console import blueprint, browser
 
 
 @blueprint.route("/members", methods=["GET", "POST"])
-def member_list() -> ResponseReturnValue:
+def member_list() -> Response:
     actor().require("administer")
     if request.method != "POST":
-        made = protection.glimpsed(request.args.get("made", ""))
-        return _show_members(token=_token_of(made) if made else None)
-    once = forms.once(request.form) or tokens.new("form")
-    token = _token_of(once)
+        return _show_members(token=reveals.token_just_made(staff_links.PREFIX))
+    token, made = reveals.new_token(staff_links.PREFIX)
     try:
         if "member" in request.form:  # From "New link".
             staff_links.renew_invitation(services(), actor(), _typed("member"), _typed("seen"), token)
@@ -29,11 +25,11 @@ def member_list() -> ResponseReturnValue:
             staff_links.invite(services(), actor(), _typed("email"), _typed("role"), token)
     except (Invalid, Conflict, NotFound) as problem:
         return _show_members(problem)
-    return go(to("member_list", made=protection.glimpse_of(once)))
+    return go(to("member_list", made=made))
 
 
 @blueprint.post("/members/role")
-def set_role() -> ResponseReturnValue:
+def set_role() -> Response:
     try:
         staff.set_role(services(), actor(), _typed("member"), _typed("new_role"), _typed("seen") or None)
     except (Invalid, Conflict, NotFound) as problem:
@@ -43,7 +39,7 @@ def set_role() -> ResponseReturnValue:
 
 
 @blueprint.post("/members/remove")
-def remove_member() -> ResponseReturnValue:
+def remove_member() -> Response:
     try:
         with suppress(NotFound):  # Someone was quicker.
             staff.remove(services(), actor(), _typed("member"))
@@ -53,12 +49,12 @@ def remove_member() -> ResponseReturnValue:
 
 
 @blueprint.get("/account")
-def account() -> ResponseReturnValue:
+def account() -> Response:
     return _show_account()
 
 
 @blueprint.post("/account/password")
-def change_password() -> ResponseReturnValue:
+def change_password() -> Response:
     try:
         typed = _typed("present_password"), _typed("password"), _typed("repeated")
         staff_sessions.change_password(services(), browser(), *typed)
@@ -68,7 +64,7 @@ def change_password() -> ResponseReturnValue:
 
 
 @blueprint.post("/account/sessions")
-def end_other_sessions() -> ResponseReturnValue:
+def end_other_sessions() -> Response:
     staff_sessions.end_others(services(), g.session_token)
     return go(to("account", done="sessions_ended"))
 
@@ -77,18 +73,12 @@ def _typed(name: str) -> str:
     return request.form.get(name, "")
 
 
-def _token_of(form: str) -> str:
-    """A form that is sent twice makes one link, and both answers can show it although it is not stored."""
-    return f"{staff_links.PREFIX}_{protection.session_secret(f'invitation of {form}')}"
-
-
-def _show_members(problem: Problem | None = None, token: str | None = None) -> ResponseReturnValue:
+def _show_members(problem: Problem | None = None, token: str | None = None) -> Response:
     if isinstance(problem, NotFound):
         problem = Conflict("That account has been removed since you opened the page.")
     members = staff.list_accounts(services(), actor())
     return show(
         "staff/members.html",
-        problem.status if problem else 200,
         members=members,
         why_must_stay=staff.why_must_stay(actor().staff_email, members),
         key_names=keys.names_by_creator(services(), actor()),
@@ -98,7 +88,6 @@ def _show_members(problem: Problem | None = None, token: str | None = None) -> R
     )
 
 
-def _show_account(problem: Problem | None = None) -> ResponseReturnValue:
+def _show_account(problem: Problem | None = None) -> Response:
     own, sessions = staff_sessions.own_account(services(), g.session_token)
-    status = problem.status if problem else 200
-    return show("staff/account.html", status, account=own, sessions=sessions, problem=problem)
+    return show("staff/account.html", account=own, sessions=sessions, problem=problem)

@@ -2,8 +2,7 @@
 
 from functools import partial
 
-from flask import request
-from flask.typing import ResponseReturnValue
+from flask import Response, request
 
 from dispatcher.common.errors import Invalid
 from dispatcher.contract import documents
@@ -20,7 +19,7 @@ from dispatcher.web.staff.console import blueprint
 
 
 @blueprint.get("/")
-def overview() -> ResponseReturnValue:
+def overview() -> Response:
     period, traffic = charts.chosen_period(partial(stats.all_traffic, services(), actor()))
     return show(
         "staff/overview.html",
@@ -33,7 +32,7 @@ def overview() -> ResponseReturnValue:
 
 
 @blueprint.route("/dead-letters/<cause>", methods=["GET", "POST"])
-def dead_letters(cause: str) -> ResponseReturnValue:
+def dead_letters(cause: str) -> Response:
     if confirmed := confirm():
         return confirmed
     dismiss, counted, shares, problem = "dismiss" in request.values, None, list[Share](), None
@@ -46,10 +45,8 @@ def dead_letters(cause: str) -> ResponseReturnValue:
         counted, shares = selections.count(services(), actor(), selection)
     except Invalid as error:
         problem = error
-    status = problem.status if problem else 200
     return show(
         "staff/dead_letters.html",
-        status,
         cause=cause,
         dismiss=dismiss,
         counted=counted,

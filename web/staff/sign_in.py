@@ -2,24 +2,20 @@
 
 from datetime import timedelta
 
-from flask import Response, g, make_response, request, url_for
-from flask.typing import ResponseReturnValue
+from flask import Response, g, request, url_for
 
-from dispatcher.common import tokens
 from dispatcher.common.errors import Forbidden, Invalid, Overloaded, Problem, Throttled, Unauthenticated
 from dispatcher.operations.accounts import staff_links, staff_sessions
 from dispatcher.web.context import services
 from dispatcher.web.pages import protection
 from dispatcher.web.pages.site import go, show
-from dispatcher.web.staff.console import COOKIE, blueprint, browser
+from dispatcher.web.staff.console import COOKIE, GUEST_COOKIE, blueprint, browser
 
-# It opens nothing. It ties a sign-in to this browser, and stays the same when another tab signs in.
-_GUEST_COOKIE, _GUEST_LASTS = "dispatcher_guest", timedelta(days=365)
+_GUEST_LASTS = timedelta(days=365)
 
 
 @blueprint.route("/sign-in", methods=["GET", "POST"])
-def sign_in() -> ResponseReturnValue:
-    _greet()
+def sign_in() -> Response:
     wanted = request.args.get("next", "")
     if request.method != "POST":
         return _onward(wanted) if wanted and _is_signed_in() else _form()
@@ -32,9 +28,8 @@ def sign_in() -> ResponseReturnValue:
 
 
 @blueprint.get("/sign-in/oidc")
-def begin_single_sign_on() -> ResponseReturnValue:
+def begin_single_sign_on() -> Response:
     """Reached by a link, since the pages' policy lets no form lead to another site."""
-    _greet()
     if not services().settings.oidc_issuer:
         return go(url_for(".sign_in"))
     from dispatcher.operations.accounts import single_sign_on
@@ -46,8 +41,7 @@ def begin_single_sign_on() -> ResponseReturnValue:
 
 
 @blueprint.get("/sign-in/oidc/callback")
-def finish_single_sign_on() -> ResponseReturnValue:
-    _greet()
+def finish_single_sign_on() -> Response:
     if not services().settings.oidc_issuer:
         return go(url_for(".sign_in"))
     from dispatcher.operations.accounts import single_sign_on
@@ -59,8 +53,7 @@ def finish_single_sign_on() -> ResponseReturnValue:
 
 
 @blueprint.route("/sign-in/link", methods=["GET", "POST"])
-def use_link() -> ResponseReturnValue:
-    _greet()
+def use_link() -> Response:
     token, refused = request.args.get("token", "").strip(), None
     if request.method == "POST":
         try:
@@ -70,21 +63,14 @@ def use_link() -> ResponseReturnValue:
         except (Forbidden, Invalid, Unauthenticated) as problem:
             refused = problem
     if link := staff_links.look_up(services(), token):
-        return _as_guest(
-            show("staff/link.html", refused.status if refused else 200, link=link, problem=refused)
-        )
+        return _as_guest(show("staff/link.html", link=link, problem=refused))
     return _form(refused or staff_links.refusal())
 
 
 @blueprint.post("/sign-out")
-def sign_out() -> ResponseReturnValue:
+def sign_out() -> Response:
     staff_sessions.sign_out(services(), g.session_token)
     return go(url_for("staff.sign_in", done="signed_out"))
-
-
-def _greet() -> None:
-    g.guest = request.cookies.get(_GUEST_COOKIE) or tokens.new("guest")
-    protection.bind_forms_to(g.guest)
 
 
 def _is_signed_in() -> bool:
@@ -95,10 +81,10 @@ def _is_signed_in() -> bool:
 
 
 def _form(problem: Problem | None = None) -> Response:
-    return _as_guest(show("staff/sign_in.html", problem.status if problem else 200, problem=problem))
+    return _as_guest(show("staff/sign_in.html", problem=problem))
 
 
-def _onward(wanted: str) -> ResponseReturnValue:
+def _onward(wanted: str) -> Response:
     is_ours = wanted.startswith("/staff/") and wanted.isprintable()
     return go(request.script_root + wanted if is_ours else url_for("staff.overview"))
 
@@ -107,12 +93,11 @@ def _signed_in(token: str, wanted: str) -> Response:
     return _with_cookie(_onward(wanted), COOKIE, token, staff_sessions.SESSION_LENGTH)
 
 
-def _as_guest(answer: ResponseReturnValue) -> Response:
-    return _with_cookie(answer, _GUEST_COOKIE, g.guest, _GUEST_LASTS)
+def _as_guest(response: Response) -> Response:
+    return _with_cookie(response, GUEST_COOKIE, g.guest, _GUEST_LASTS)
 
 
-def _with_cookie(answer: ResponseReturnValue, name: str, value: str, lasts: timedelta) -> Response:
-    response = make_response(answer)
+def _with_cookie(response: Response, name: str, value: str, lasts: timedelta) -> Response:
     response.set_cookie(
         name,
         value,
