@@ -50,10 +50,9 @@ def edit_endpoint(endpoint_id: str) -> Response:
     current = endpoints.get(services(), actor(), endpoint_id)
     actor().require("manage")
     if request.method != "POST":
-        return _show(
-            MultiDict([*_as_form(current).items(multi=True), ("seen", current.updated_at.isoformat())]),
-            current,
-        )
+        form = _as_form(current)
+        form["seen"] = current.updated_at.isoformat()
+        return _show(form, current)
     try:
         change = documents.convert(_read(request.form, current), EndpointChange)
         # A digest, so that it confirms these event types, channels and filter, and no others.
@@ -94,7 +93,6 @@ def _kind(endpoint: Endpoint | None) -> str:
     allowed = services().settings.destinations
     if endpoint:
         return endpoint.kind
-    # A tab from before there were kinds names none.
     usual = kinds.DEFAULT if kinds.DEFAULT in allowed else allowed[0]
     kinds.check_choice(chosen := request.values.get("kind", usual), services().settings)
     return chosen
@@ -133,7 +131,9 @@ def _read(form: _Form, current: Endpoint | None = None) -> dict[str, Any]:
         "filter": conditions or None,
         "headers": forms.pairs(form, "headers", "X-Team: billing"),
         "rate_limit": forms.number(form.get("rate_limit", "")) or None,
-        **_names(form, current),
+        "uid": form.get("uid", "").strip() or None,
+        "channels": forms.words(form.get("channels", "")),
+        **_metadata(form, current),
         **_of_kind(form, current),
         **{name: name in form for name in _SWITCHES},
         **forms.filled(form, *_CHOICES),
@@ -165,17 +165,12 @@ def _batch(form: _Form, current: Endpoint | None) -> dict[str, str] | None:
     return None
 
 
-def _names(form: _Form, current: Endpoint | None) -> dict[str, Any]:
-    """A tab from before these fields existed sends none of them, and must not clear them."""
-    values: dict[str, Any] = {
-        "uid": form.get("uid", "").strip() or None,
-        "channels": forms.words(form.get("channels", "")),
-    }
-    # Lines cannot spell every key and value, so untouched ones stay as they are stored.
+def _metadata(form: _Form, current: Endpoint | None) -> dict[str, Any]:
+    """Lines cannot spell every key and value, so untouched ones stay as they are stored."""
     stored = forms.as_lines(current.metadata) if current else ""
-    if form.get("metadata", "").strip().splitlines() != stored.strip().splitlines():
-        values["metadata"] = forms.pairs(form, "metadata", "team: billing")
-    return {name: value for name, value in values.items() if name in form}
+    if form.get("metadata", "").strip().splitlines() == stored.strip().splitlines():
+        return {}
+    return {"metadata": forms.pairs(form, "metadata", "team: billing")}
 
 
 def _chosen_types(form: _Form) -> list[str]:
