@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import cache
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
@@ -33,7 +33,6 @@ def render(text: str, link_to: Callable[[str], str]) -> Markup:
     return Markup(parser.renderer.render(blocks, parser.options, {}))
 
 
-@lru_cache(2000)
 def summary(text: str) -> str:
     """The first paragraph, as plain text."""
     blocks = _parser(_may_have_tables(text)).parse(text)
