@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 
 import msgspec
 from cachetools import LRUCache
-from flask import Blueprint, Response, abort, current_app, render_template, request, url_for
+from flask import Blueprint, Response, abort, render_template, request, url_for
 
 from dispatcher.common.errors import Invalid, NotFound
 from dispatcher.engine.access import Actor
@@ -25,29 +25,24 @@ def _weight(body: bytes) -> int:
     return min(len(body), _MOST_BYTES // 2)
 
 
-class _Editions:
-    """Strangers ask, so each answer is made once for each state of the catalog."""
-
-    def __init__(self) -> None:
-        self._edition: Hashable = None
-        self._made: LRUCache[Hashable, bytes] = LRUCache(_MOST_BYTES, _weight)
-        self._lock = threading.Lock()
-
-    def answer(self, key: Hashable, mimetype: str, make: Callable[[], bytes]) -> Response:
-        edition = catalog.edition(services())
-        with self._lock:
-            if edition != self._edition:
-                self._edition = edition
-                self._made.clear()
-            if key not in self._made:
-                self._made[key] = make()
-            response = Response(self._made[key], mimetype=mimetype, headers={"Cache-Control": "no-cache"})
-        response.add_etag()
-        response.make_conditional(request)
-        return response
+_bodies: LRUCache[Hashable, bytes] = LRUCache(_MOST_BYTES, _weight)
+_bodies_lock = threading.Lock()
 
 
-blueprint.record_once(lambda state: state.app.extensions.update(public_catalog=_Editions()))
+def _cached(name: Hashable, mimetype: str, make: Callable[[], bytes]) -> Response:
+    """Makes each body once for each state of the catalog, and one at a time.
+
+    It keeps the guarantee that no request to the pages delays another customer: these need no key, and each
+    would otherwise read and convert every schema.
+    """
+    key = (services(), hash(catalog.edition(services())), name)
+    with _bodies_lock:
+        if key not in _bodies:
+            _bodies[key] = make()
+        response = Response(_bodies[key], mimetype=mimetype, headers={"Cache-Control": "no-cache"})
+    response.add_etag()
+    response.make_conditional(request)
+    return response
 
 
 @blueprint.before_request
@@ -78,7 +73,7 @@ def page() -> Response:
         return render(groups=groups)
 
     try:
-        response = _editions().answer((look, name), "text/html", make)
+        response = _cached((look, name), "text/html", make)
     except (NotFound, Invalid):
         response = Response(render(), 404)
     response.headers.update(protection.page_headers(may_be_framed=True))
@@ -92,11 +87,6 @@ def document() -> Response:
         types = catalog.list_published(services(), _ANYONE)
         return msgspec.json.encode(catalog_document.document(types, services().settings))
 
-    response = _editions().answer("document", "application/json", make)
+    response = _cached("document", "application/json", make)
     response.access_control_allow_origin = "*"  # For a docs site's own script.
     return response
-
-
-def _editions() -> _Editions:
-    editions: _Editions = current_app.extensions["public_catalog"]
-    return editions
