@@ -21,7 +21,7 @@ blueprint = Blueprint("public_catalog", __name__, url_prefix="/catalog")
 
 
 def _weight(body: bytes) -> int:
-    """The cache would refuse what is larger than itself, and that is the most costly to make again."""
+    """The cache would reject what is larger than itself, and that is the most costly to make again."""
     return min(len(body), _MOST_BYTES // 2)
 
 
@@ -54,14 +54,14 @@ def _require_published() -> None:
 @blueprint.get("/", strict_slashes=False)
 def page() -> Response:
     """The list of types, or the one that `type` names."""
-    look, name = theme.Look(theme.asked().theme), request.args.get("type") or None
+    chosen, name = theme.PortalTheme(theme.requested().name), request.args.get("type") or None
 
     def link_to(name: str | None) -> str:
-        return url_for(".page", type=name, **look.query)
+        return url_for(".page", type=name, **chosen.query)
 
     def render(**values: object) -> bytes:
         return render_template(
-            "pages/public_catalog.html", theme=look.theme, link_to=link_to, **values
+            "pages/public_catalog.html", theme=chosen.name, link_to=link_to, **values
         ).encode()
 
     def make() -> bytes:
@@ -73,7 +73,7 @@ def page() -> Response:
         return render(groups=groups)
 
     try:
-        response = _cached((look, name), "text/html", make)
+        response = _cached((chosen, name), "text/html", make)
     except (NotFound, Invalid):
         response = Response(render(), 404)
     response.headers.update(protection.page_headers(may_be_framed=True))

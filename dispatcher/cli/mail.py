@@ -17,7 +17,7 @@ def test(address: str) -> None:
     from dispatcher.common.encryption import Encryptor
     from dispatcher.contract import addresses, documents
     from dispatcher.contract.administration import AlertEmails
-    from dispatcher.engine.alert_rules import News
+    from dispatcher.engine.alert_rules import Alert
     from dispatcher.operations.customers.customer_settings import Subscription
     from dispatcher.worker.email import composing, smtp
 
@@ -26,7 +26,7 @@ def test(address: str) -> None:
         raise Misconfigured("is not set, so no e-mail is sent.", field="DISPATCHER_SMTP_URL")
     address = addresses.read_one(address, "ADDRESS")
     documents.convert({"alert_emails": [address]}, AlertEmails)
-    news = News(
+    alert = Alert(
         kind="failing",
         since=clock.after(-600),
         at=clock.now(),
@@ -36,8 +36,8 @@ def test(address: str) -> None:
         description="Only a sample: nothing is broken",
     )
     # Under a key of its own, so that the sample's link unsubscribes nobody.
-    encryptor, reader = Encryptor([tokens.new("sample")]), Subscription("sample", address)
-    message = composing.compose(settings, encryptor, ids.new("ltr"), reader, "a sample customer", [news])
+    encryptor, recipient = Encryptor([tokens.new("sample")]), Subscription("sample", address)
+    message = composing.compose(settings, encryptor, ids.new("ltr"), recipient, "a sample customer", [alert])
     with smtp.connected(settings) as server:
         smtp.send(server, settings, address, message)
     click.echo(f"The mail server took an e-mail for {address}.")

@@ -11,7 +11,7 @@ from dispatcher.common import clock
 if TYPE_CHECKING:
     from dispatcher.views import Backlog, Status
 
-_REDIS_FAULTS = {
+_REDIS_PROBLEMS = {
     "unreachable": "cannot be reached",
     "read_only": "takes no writes",
     "full": "is out of memory",
@@ -84,7 +84,7 @@ def reencrypt() -> None:
 
 def _workers(found: "Status") -> str:
     if found.redis_fault:
-        return f"unknown: Redis {_REDIS_FAULTS[found.redis_fault]}"
+        return f"unknown: Redis {_REDIS_PROBLEMS[found.redis_fault]}"
     return f"{found.workers}" + (
         f", {found.stalled_workers} of them stalled" if found.stalled_workers else ""
     )

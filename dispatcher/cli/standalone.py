@@ -29,19 +29,19 @@ WORKERS = min(2, os.cpu_count() or 1)
 
 @contextmanager
 def running(given: Settings) -> Iterator[tuple[Services, Supervisor]]:
-    """Enters once everything answers. Children read the environment, which `given` must reflect."""
+    """Enters once everything is up. Children read the environment, which `given` must reflect."""
     redis_program = None if given.redis_url else _find_redis()
     folder = data_folder.create_folder(given)
     os.umask(0o077)  # Children inherit it, and so Redis's files are private too.
     settings = data_folder.completed(given)
     with _only_user_of(folder), closing(Services(settings)) as services, Supervisor() as supervisor:
         server.listen(settings.host, settings.port).close()
-        with closing(Database(str(settings.database_url))) as patient:  # It may wait long for a lock.
-            migrate.upgrade(patient, "sender", settings.secret_keys)
+        with closing(Database(str(settings.database_url))) as database:  # It may wait long for a lock.
+            migrate.upgrade(database, "sender", settings.secret_keys)
         secret_key.require_right_key(services)
         if redis_program:
             supervisor.start("redis", _redis_command(redis_program, folder))
-            supervisor.wait_until(lambda: _redis_answers(services))
+            supervisor.wait_until(lambda: _redis_is_up(services))
         topology.require_supported(services.queues.redis)
         environment = {"DATABASE_URL": str(settings.database_url), "REDIS_URL": str(settings.redis_url)}
         if services.database.is_sqlite and not os.getenv("WEB_CONCURRENCY"):
@@ -49,7 +49,7 @@ def running(given: Settings) -> Iterator[tuple[Services, Supervisor]]:
         supervisor.start("web", [*DISPATCHER, "web"], environment)
         for _ in range(WORKERS):
             supervisor.start("worker", [*DISPATCHER, "worker"], environment | {"DISPATCHER_WORKER_PORT": ""})
-        supervisor.wait_until(lambda: _web_answers(settings))
+        supervisor.wait_until(lambda: _web_is_up(settings))
         if redis_program:
             supervisor.wait_until(lambda: services.queues.redis_status().workers == WORKERS)
         yield services, supervisor
@@ -88,13 +88,13 @@ def _only_user_of(folder: Path) -> Iterator[None]:
         yield
 
 
-def _redis_answers(services: Services) -> bool:
+def _redis_is_up(services: Services) -> bool:
     with suppress(RedisError):
         return bool(services.queues.redis.ping())
     return False
 
 
-def _web_answers(settings: Settings) -> bool:
+def _web_is_up(settings: Settings) -> bool:
     with suppress(requests.RequestException), requests.Session() as session:
         session.trust_env = False
         return session.get(f"{settings.local_url}/healthz", timeout=5).ok

@@ -77,7 +77,7 @@ class Supervisor:
         self._children.append(_Child(name, command, environment or {}))
 
     def wait_until(self, is_ready: Callable[[], object]) -> None:
-        """During the start, a child that exits is a mistake to report rather than a crash to heal."""
+        """During the start, a child that exits is reported and not restarted."""
         while not is_ready():
             if self._signals:
                 raise SystemExit
@@ -95,16 +95,16 @@ class Supervisor:
     def __exit__(self, *_error: object) -> None:
         deadline = time.monotonic() + DRAIN_SECONDS + 2
         # Redis goes last, since the others need it to drain.
-        for wave in (False, True):
-            children = [child for child in self._children if (child.name == "redis") == wave]
+        for is_redis in (False, True):
+            children = [child for child in self._children if (child.name == "redis") == is_redis]
             for child in children:
                 child.process.terminate()
-            while any(child.process.poll() is None for child in children) and self._is_patient(deadline):
+            while any(child.process.poll() is None for child in children) and self._may_wait(deadline):
                 time.sleep(_TICK)
             for child in children:
                 child.kill()
 
-    def _is_patient(self, deadline: float) -> bool:
+    def _may_wait(self, deadline: float) -> bool:
         asked_twice = self._signals and self._signals[-1] - self._signals[0] > 1
         return time.monotonic() < deadline and not asked_twice
 

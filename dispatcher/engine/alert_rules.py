@@ -1,30 +1,31 @@
-"""When a customer is written to about an endpoint, and what they are told.
+"""When a customer gets an e-mail about an endpoint, and what it reports.
 
-A failure and its recovery are each told at once. A failure within `interval` of a recovery is a relapse:
-from then on changes are only counted, and told in summaries that grow further apart, until the endpoint
-has stayed one way for an `interval`.
+A failure and its recovery are each reported at once. An endpoint that fails within `interval` of a recovery
+is flapping: from then on changes are only counted, and reported in summaries that grow further apart, until
+the endpoint has stayed one way for an `interval`.
 """
 
 from datetime import datetime, timedelta
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from dispatcher.common import clock
 
-# `mended` is a person's change that wipes the endpoint's record, such as a new URL. It proves nothing yet.
+# These values are stored. `mended` means that someone changed the endpoint, such as its URL, which resets
+# its health. It has not recovered until a delivery succeeds.
 Condition = Literal["well", "failing", "disabled", "mended"]
 Kind = Literal["failing", "disabled", "recovered", "flapping", "certificate", "expiring"]
 
 # These two are a day and 10 seconds at the usual interval.
 _MOST_INTERVALS = 48
-_MOMENTS_IN_AN_INTERVAL = 180
+_GROUPING_DELAYS_PER_INTERVAL = 180
 _LONGEST_EXPIRY_WARNING = timedelta(days=7)
 
 
-class News(Struct, frozen=True, kw_only=True):
-    """One endpoint's part of a letter. `since` is when it began to fail, or when something expires."""
+class Alert(Struct, frozen=True, kw_only=True):
+    """One endpoint's part of an e-mail. `since` is when it began to fail, or when something expires."""
 
     kind: Kind
     since: datetime
@@ -44,45 +45,47 @@ class News(Struct, frozen=True, kw_only=True):
 
 
 class AlertState(Struct, frozen=True, kw_only=True):
+    """An endpoint's health, and what its customer has been sent about it. It is stored as JSON."""
+
     condition: Condition = "well"
     changed_at: datetime = clock.EPOCH
     since: datetime = clock.EPOCH
     cause: str | None = None
-    # Those that no letter has told of.
+    # Those that no e-mail has reported yet.
     outages: int = 0
     first_outage_at: datetime | None = None
     is_flapping: bool = False
     summaries: int = 0
-    told: Kind | None = None
-    told_at: datetime = clock.EPOCH
-    # Digests of the addresses that have had its latest news.
-    told_to: tuple[str, ...] = ()
+    last_sent: Kind | None = field(default=None, name="told")
+    last_sent_at: datetime = field(default=clock.EPOCH, name="told_at")
+    # Digests of the addresses that were sent the last alert.
+    sent_to: tuple[str, ...] = field(default=(), name="told_to")
 
 
-def moment(interval: timedelta) -> timedelta:
-    """How long news waits for company, so that endpoints that fail together share a letter."""
-    return interval / _MOMENTS_IN_AN_INTERVAL
+def grouping_delay(interval: timedelta) -> timedelta:
+    """How long an alert waits, so that endpoints that fail together share an e-mail."""
+    return interval / _GROUPING_DELAYS_PER_INTERVAL
 
 
 def expiry_warning(kept_for: timedelta) -> timedelta:
-    """How long before a waiting delivery expires its customer is told."""
+    """How long before a waiting delivery expires its customer is warned."""
     return min(_LONGEST_EXPIRY_WARNING, kept_for / 2)
 
 
 def observe(
-    story: AlertState,
+    state: AlertState,
     condition: Condition,
     since: datetime,
     cause: str | None,
     now: datetime,
     interval: timedelta,
 ) -> AlertState:
-    after = replace(story, condition=condition, changed_at=now, since=since, cause=cause or story.cause)
+    after = replace(state, condition=condition, changed_at=now, since=since, cause=cause or state.cause)
     if condition == "well":
         return after
-    if condition == "failing" and story.condition == "well" and now - story.changed_at < interval:
-        first = story.first_outage_at or since
-        return replace(after, is_flapping=True, outages=story.outages + 1, first_outage_at=first)
+    if condition == "failing" and state.condition == "well" and now - state.changed_at < interval:
+        first = state.first_outage_at or since
+        return replace(after, is_flapping=True, outages=state.outages + 1, first_outage_at=first)
     first_outage_at = since if condition == "failing" else None
     return replace(
         after,
@@ -93,35 +96,35 @@ def observe(
     )
 
 
-def due_at(story: AlertState, interval: timedelta) -> datetime:
-    if not story.is_flapping:
-        return story.changed_at + moment(interval)
-    steady_at = story.changed_at + interval
-    summary_at: datetime = story.told_at + interval * min(2**story.summaries, _MOST_INTERVALS)
-    return min(steady_at, summary_at) if story.outages > 1 else steady_at
+def due_at(state: AlertState, interval: timedelta) -> datetime:
+    if not state.is_flapping:
+        return state.changed_at + grouping_delay(interval)
+    steady_at = state.changed_at + interval
+    summary_at: datetime = state.last_sent_at + interval * min(2**state.summaries, _MOST_INTERVALS)
+    return min(steady_at, summary_at) if state.outages > 1 else steady_at
 
 
-def tell(
-    story: AlertState, now: datetime, interval: timedelta
-) -> tuple[News | None, AlertState, datetime | None]:
-    """For a story that is due: what to write, the story after that, and when it is due again."""
-    if story.condition == "mended":
-        return None, story, None
-    kind: Kind = "recovered" if story.condition == "well" else story.condition
-    is_unsteady = story.is_flapping and now < story.changed_at + interval
-    news = News(
+def next_alert(
+    state: AlertState, now: datetime, interval: timedelta
+) -> tuple[Alert | None, AlertState, datetime | None]:
+    """For a state that is due: the alert to send, the state after that, and when it is due again."""
+    if state.condition == "mended":
+        return None, state, None
+    kind: Kind = "recovered" if state.condition == "well" else state.condition
+    is_unsteady = state.is_flapping and now < state.changed_at + interval
+    alert = Alert(
         kind="flapping" if is_unsteady else kind,
-        since=story.since,
-        at=story.changed_at,
-        cause=story.cause,
-        outages=story.outages,
-        first_outage_at=story.first_outage_at,
-        is_up=story.condition == "well",
+        since=state.since,
+        at=state.changed_at,
+        cause=state.cause,
+        outages=state.outages,
+        first_outage_at=state.first_outage_at,
+        is_up=state.condition == "well",
     )
-    after = replace(story, outages=0, first_outage_at=None, told=news.kind, told_at=now)
+    after = replace(state, outages=0, first_outage_at=None, last_sent=alert.kind, last_sent_at=now)
     if is_unsteady:
-        after = replace(after, summaries=story.summaries + 1)
-        return news, after, due_at(after, interval)
+        after = replace(after, summaries=state.summaries + 1)
+        return alert, after, due_at(after, interval)
     # One success in the middle of a long outage does not make it two.
-    is_known = story.is_flapping and story.told == kind == "failing" and story.outages <= 1
-    return None if is_known else news, replace(after, is_flapping=False, summaries=0), None
+    is_known = state.is_flapping and state.last_sent == kind == "failing" and state.outages <= 1
+    return None if is_known else alert, replace(after, is_flapping=False, summaries=0), None

@@ -1,4 +1,4 @@
-"""Notes what a customer is to be told, in the transaction in which it happened. Workers write the e-mails."""
+"""Records alerts for customers, in the transaction that caused them. Workers turn them into e-mails."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -15,17 +15,17 @@ from dispatcher.db.rows import CustomerRow, EndpointHealth, EndpointRow
 from dispatcher.db.statements import upsert
 from dispatcher.db.tables import customers, endpoints
 from dispatcher.engine import alert_rules as rules
-from dispatcher.engine.alert_rules import AlertState, Condition, News
+from dispatcher.engine.alert_rules import Alert, AlertState, Condition
 from dispatcher.engine.health import Health
 from dispatcher.engine.states import Attempt
 from dispatcher.views import Certificate, Customer
 
-# Its `state` is a AlertState. That of any other topic is News, which is told once.
+# Its `state` is an AlertState. That of any other topic is an Alert, which is sent once.
 HEALTH = "health"
-# An address follows it. The news is for that reader alone, who was added after the others were told.
-FOR_NEW_READER = "for "
-# Mending wipes the endpoint's own record, so only its story shows that the next success is a recovery.
-# Not EXISTS, which PostgreSQL may answer by reading every story once.
+# An address follows it. The alert is for that recipient alone, who was added after the others got it.
+FOR_NEW_RECIPIENT = "for "
+# Changing an endpoint resets its health, so only its AlertState shows that the next success is a recovery.
+# Not EXISTS, which PostgreSQL may run by reading every AlertState.
 AWAITS_SUCCESS = (
     select(alerts.c.state["condition"].as_string())
     .where(alerts.c.endpoint_id == endpoints.c.id, alerts.c.topic == HEALTH)
@@ -40,6 +40,10 @@ _IS_BROKEN = (endpoints.c.status.in_(["active", "paused"]) & _IS_FAILING) | (
 
 def interval(settings: Settings) -> timedelta:
     return timedelta(seconds=settings.mail_interval)
+
+
+def addresses_of(connection: Connection, customer_id: str) -> list[str]:
+    return connection.scalar(select(customers.c.alert_emails).where(customers.c.id == customer_id)) or []
 
 
 def note_attempts(
@@ -58,18 +62,18 @@ def note_attempts(
         condition: Condition = "disabled" if is_disabled else "failing" if after.failing_announced else "well"
         since = before.failing_since if condition == "well" else after.failing_since
         cause = (last.error_code or ASKED_TO_DISABLE) if last else None
-        _note(connection, settings, before, story_of(connection, before.id), condition, since, cause)
+        _note(connection, settings, before, health_state(connection, before.id), condition, since, cause)
     elif (
         any(each.outcome.is_success for each in made)
-        and (story := story_of(connection, before.id)).condition == "mended"
+        and (state := health_state(connection, before.id)).condition == "mended"
     ):
-        _note(connection, settings, before, story, "well", story.since)
+        _note(connection, settings, before, state, "well", state.since)
 
 
 def note_mending(connection: Connection, settings: Settings, endpoint: EndpointRow) -> None:
-    """Someone has enabled it or changed how it is reached. Its next success is told as its recovery."""
-    if settings.smtp_url and (story := story_of(connection, endpoint.id)).condition != "well":
-        _note(connection, settings, endpoint, story, "mended", story.since)
+    """Someone has enabled it or changed how it is reached. Its next success is reported as its recovery."""
+    if settings.smtp_url and (state := health_state(connection, endpoint.id)).condition != "well":
+        _note(connection, settings, endpoint, state, "mended", state.since)
 
 
 def note_new_readers(
@@ -82,49 +86,43 @@ def note_new_readers(
     broken = select(*endpoints.c["id", "status", "status_since", "failing_since"]).where(
         endpoints.c.customer_id == after.id, _IS_BROKEN
     )
-    due_at = clock.now() + rules.moment(interval(settings))
+    due_at = clock.now() + rules.grouping_delay(interval(settings))
     for endpoint in connection.execute(broken.order_by(endpoints.c.id)).all():
         kind: Literal["disabled", "failing"] = "disabled" if endpoint.status == "disabled" else "failing"
         since = endpoint.failing_since or endpoint.status_since
-        story = story_of(connection, endpoint.id, lock=False)
-        cause = None if story.condition == "mended" else story.cause  # Which is from before the change.
-        news = News(kind=kind, since=since, at=endpoint.status_since, cause=cause)
-        # It has no story if it broke before there was a mail server, and its recovery will need one.
-        _add(
-            connection,
-            after.id,
-            endpoint.id,
-            HEALTH,
-            AlertState(condition=kind, since=since, told=kind),
-            None,
-        )
+        state = health_state(connection, endpoint.id, lock=False)
+        cause = None if state.condition == "mended" else state.cause  # Which is from before the change.
+        alert = Alert(kind=kind, since=since, at=endpoint.status_since, cause=cause)
+        # It has no AlertState if it broke before there was a mail server, and its recovery will need one.
+        first_state = AlertState(condition=kind, since=since, last_sent=kind)
+        _add(connection, after.id, endpoint.id, HEALTH, first_state, None)
         for address in added:
-            _add(connection, after.id, endpoint.id, FOR_NEW_READER + address, news, due_at)
+            _add(connection, after.id, endpoint.id, FOR_NEW_RECIPIENT + address, alert, due_at)
 
 
 def note_certificate(
     connection: Connection, settings: Settings, endpoint: EndpointHealth, certificate: Certificate
 ) -> None:
     ends = certificate.expires_at
-    news = News(kind="certificate", since=ends, at=clock.now(), is_authority=certificate.use == "ca")
+    alert = Alert(kind="certificate", since=ends, at=clock.now(), is_authority=certificate.use == "ca")
     _note_once(
-        connection, settings, endpoint, f"{certificate.use} certificate until {clock.rfc3339(ends)}", news
+        connection, settings, endpoint, f"{certificate.use} certificate until {clock.rfc3339(ends)}", alert
     )
 
 
 def note_expiry(
     connection: Connection, settings: Settings, endpoint: EndpointHealth, starts: datetime
 ) -> None:
-    news = News(kind="expiring", since=starts, at=clock.now())
-    _note_once(connection, settings, endpoint, f"deliveries expire from {clock.rfc3339(starts)}", news)
+    alert = Alert(kind="expiring", since=starts, at=clock.now())
+    _note_once(connection, settings, endpoint, f"deliveries expire from {clock.rfc3339(starts)}", alert)
 
 
 def _note_once(
-    connection: Connection, settings: Settings, endpoint: EndpointHealth, topic: str, news: News
+    connection: Connection, settings: Settings, endpoint: EndpointHealth, topic: str, alert: Alert
 ) -> None:
-    if settings.smtp_url and _has_readers(connection, endpoint.customer_id):
-        due_at = news.at + rules.moment(interval(settings))
-        _add(connection, endpoint.customer_id, endpoint.id, topic, news, due_at)
+    if settings.smtp_url and addresses_of(connection, endpoint.customer_id):
+        due_at = alert.at + rules.grouping_delay(interval(settings))
+        _add(connection, endpoint.customer_id, endpoint.id, topic, alert, due_at)
 
 
 def _add(
@@ -132,7 +130,7 @@ def _add(
     customer_id: str,
     endpoint_id: str,
     topic: str,
-    state: News | AlertState,
+    state: Alert | AlertState,
     due_at: datetime | None,
 ) -> None:
     """Unless the endpoint has that topic already."""
@@ -142,7 +140,7 @@ def _add(
     )
 
 
-def story_of(connection: Connection, endpoint_id: str, lock: bool = True) -> AlertState:
+def health_state(connection: Connection, endpoint_id: str, lock: bool = True) -> AlertState:
     its = select(alerts.c.state).filter_by(endpoint_id=endpoint_id, topic=HEALTH)
     return msgspec.convert(connection.scalar(its.with_for_update() if lock else its) or {}, AlertState)
 
@@ -151,7 +149,7 @@ def _note(
     connection: Connection,
     settings: Settings,
     endpoint: EndpointHealth | EndpointRow,
-    story: AlertState,
+    state: AlertState,
     condition: Condition,
     since: datetime | None,
     cause: str | None = None,
@@ -161,11 +159,7 @@ def _note(
     The caller has locked the endpoint, so no other worker notes the same change.
     """
     key, now = {"endpoint_id": endpoint.id, "topic": HEALTH}, clock.now()
-    story = rules.observe(story, condition, since or now, cause, now, interval(settings))
-    values = {"state": msgspec.to_builtins(story), "due_at": rules.due_at(story, interval(settings))}
+    state = rules.observe(state, condition, since or now, cause, now, interval(settings))
+    values = {"state": msgspec.to_builtins(state), "due_at": rules.due_at(state, interval(settings))}
     adding = upsert(connection, alerts).values(customer_id=endpoint.customer_id, **key, **values)
     connection.execute(adding.on_conflict_do_update(index_elements=list(key), set_=values))
-
-
-def _has_readers(connection: Connection, customer_id: str) -> bool:
-    return bool(connection.scalar(select(customers.c.alert_emails).where(customers.c.id == customer_id)))

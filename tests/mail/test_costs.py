@@ -23,7 +23,7 @@ def steps(plan):
 
 
 @pytest.mark.parametrize("backend", ["postgresql"], indirect=True)
-def test_a_success_reads_only_its_own_endpoints_story(start_stack, sink):
+def test_a_success_reads_only_its_own_endpoints_alert_state(start_stack, sink):
     """A connection keeps the plan that it made while there were none, however many there come to be."""
     stack = start_stack(workers=0, **MAIL)
     endpoint = stack.customer().endpoint(sink.hook())
@@ -33,9 +33,7 @@ def test_a_success_reads_only_its_own_endpoints_story(start_stack, sink):
     assert "endpoint_id = " in reading.get("Index Cond", ""), reading
 
 
-@pytest.mark.parametrize("backend", ["sqlite"], indirect=True)
-def test_without_a_mail_server_a_success_reads_no_story(start_stack, sink):
-    stack = start_stack(workers=0)
+def test_without_a_mail_server_a_success_reads_no_alert_state(stack, sink):
     endpoint = stack.customer().endpoint(sink.hook())
     with stack.services.database.write() as connection:
         assert "webhook_alerts" not in lock_after_a_success(stack, connection, endpoint)[0]

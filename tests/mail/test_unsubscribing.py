@@ -1,15 +1,13 @@
-"""An unsubscribe holds until its reader undoes it."""
+"""An unsubscribe holds until its recipient undoes it."""
 
 import pytest
 import requests
 
 from dispatcher.db.maintenance_tables import letters
 from dispatcher.operations.customers.customer_settings import Subscription, unsubscribe_url
-from tests.mail.test_letters import acme, all_written, listen, mailbox, mailing, rows, send  # noqa: F401
+from tests.mail.steps import listen, lists, rows, send, wait_until_sent
 from tests.pages.visitors import Visitor, hidden_fields, portal_link, words
 from tests.support.waiting import wait_for
-
-# ruff: noqa: F811
 
 
 def leaving(stack, customer, address):
@@ -27,28 +25,23 @@ def unsubscribe(stack, customer, address):
 def incident(stack, customer, sink):
     customer.endpoint(sink.hook(410))
     send(customer)
-    all_written(stack, customer)
+    wait_until_sent(stack, customer)
 
 
-def lists(customer):
-    shown = customer.api.get(f"/v1/customers/{customer.id}")
-    return shown["alert_emails"], shown["unsubscribed_emails"]
-
-
-def test_listing_the_reader_again_sends_nothing_until_they_undo_it(mailing, mailbox, acme, sink):
+def test_listing_the_recipient_again_sends_nothing_until_they_undo_it(mailing, mailbox, acme, sink):
     unsubscribe(mailing, acme, acme.address)
     again = [acme.address.upper(), acme.address.replace("@", "+hooks@"), other := f"other-{acme.address}"]
     key = mailing.api_with("customer", acme.id)
-    answer = key.call("PUT", f"/v1/customers/{acme.id}/alert-emails", {"alert_emails": again})
+    saved = key.call("PUT", f"/v1/customers/{acme.id}/alert-emails", {"alert_emails": again})
     incident(mailing, acme, sink)
     assert [each.recipients for each in mailbox.letters if acme.id in each.recipients[0]] == [[other]]
-    assert (answer["alert_emails"], answer["unsubscribed_emails"]) == ([other], [acme.address, again[1]])
+    assert (saved["alert_emails"], saved["unsubscribed_emails"]) == ([other], [acme.address, again[1]])
 
-    reader, link = Visitor(mailing), leaving(mailing, acme, acme.address)
-    form = hidden_fields(reader.get(link), "Subscribe again")
+    recipient, link = Visitor(mailing), leaving(mailing, acme, acme.address)
+    form = hidden_fields(recipient.get(link), "Subscribe again")
     for _ in range(2):
-        assert "Subscribed again" in words(reader.post(link, **form))
-    all_written(mailing, acme)
+        assert "Subscribed again" in words(recipient.post(link, **form))
+    wait_until_sent(mailing, acme)
     assert len(mailbox.to(acme.address)) == 1  # About the endpoint that is still disabled.
     incident(mailing, acme, sink)
     assert len(mailbox.to(acme.address)) == 2
@@ -86,7 +79,7 @@ def test_undoing_does_not_bring_back_an_address_that_the_customer_removed(mailin
     assert lists(acme) == ([], [])
 
 
-def test_a_waiting_letter_stops_although_its_reader_is_listed_again(mailing, mailbox, acme, sink):
+def test_a_waiting_email_stops_although_its_recipient_is_listed_again(mailing, mailbox, acme, sink):
     mailbox.refusals[acme.address] = "451 Try later"
     acme.endpoint(sink.hook(410))
     send(acme)
@@ -100,7 +93,7 @@ def test_a_waiting_letter_stops_although_its_reader_is_listed_again(mailing, mai
 
 def test_the_portal_says_who_has_unsubscribed_and_lets_only_them_undo_it(mailing, acme):
     unsubscribe(mailing, acme, acme.address)
-    colleague, reader = Visitor(mailing), Visitor(mailing)
+    colleague, recipient = Visitor(mailing), Visitor(mailing)
     colleague.open(portal_link(acme, actor="bob@acme.example"))
     page = colleague.get("settings")
     assert f"{acme.address} has unsubscribed" in words(page)
@@ -109,9 +102,9 @@ def test_the_portal_says_who_has_unsubscribed_and_lets_only_them_undo_it(mailing
     colleague.post("settings/subscribe")
     assert lists(acme) == ([], [acme.address])
 
-    reader.open(portal_link(acme, actor=acme.address, read_only=True))
-    assert f"{acme.address} has unsubscribed" in words(reader.get("settings"))
-    reader.open(portal_link(acme, actor=acme.address.upper()))
-    assert "Subscribe again" in words(reader.get("settings"))
-    reader.post("settings/subscribe")
+    recipient.open(portal_link(acme, actor=acme.address, read_only=True))
+    assert f"{acme.address} has unsubscribed" in words(recipient.get("settings"))
+    recipient.open(portal_link(acme, actor=acme.address.upper()))
+    assert "Subscribe again" in words(recipient.get("settings"))
+    recipient.post("settings/subscribe")
     assert lists(acme) == ([acme.address], [])

@@ -47,7 +47,7 @@ OPEN_ROUTES = (
     ("/healthz", "health", "Check that the process is alive"),
     ("/readyz", "readiness", "Check that events can be accepted, which needs the database but not Redis"),
 )
-REFUSALS = {
+ERRORS = {
     400: "The body is not JSON.",
     401: "The API key is missing, wrong, expired or revoked.",
     403: "The key's scope does not allow this.",
@@ -108,7 +108,7 @@ def document(server_url: str) -> Schema:
             "schemas": components,
             "responses": {
                 f"Error{status}": {"description": meaning, "content": problem}
-                for status, meaning in REFUSALS.items()
+                for status, meaning in ERRORS.items()
             },
         },
     }
@@ -132,7 +132,7 @@ def _operation(route: Route, schema_of: dict[Any, Schema]) -> Schema:
         responses["200"] = success | {
             "description": "It repeats a key, and this is what the first request made."
         }
-    # Any route refuses an unknown query parameter, and a customer's key finds no other customer.
+    # Any route rejects an unknown query parameter, and a customer's key finds no other customer.
     possible = {401, 403, 404, 414, 422, 503} | ({400, 408, 413, 429} if route.body else set())
     may_conflict = route.method in ("POST", "PATCH") or route.hints["return"] is msgspec.Raw
     for status in sorted(possible | ({409} if may_conflict else set())):
@@ -178,7 +178,7 @@ def _json(schema: Schema, example: Any = None) -> Schema:
 
 
 def _open_operation(name: str, summary: str) -> Schema:
-    answer = _json(
+    success = _json(
         {"type": "object", "properties": {"status": {"type": "string"}}}, examples.load()[name]["answer"]
     )
     return {
@@ -189,7 +189,7 @@ def _open_operation(name: str, summary: str) -> Schema:
         "security": [],
         "parameters": [],
         "responses": {
-            "200": {"description": "OK", **answer},
+            "200": {"description": "OK", **success},
             "503": {"$ref": "#/components/responses/Error503"},
         },
     }

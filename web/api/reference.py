@@ -36,7 +36,7 @@ def page() -> Response:
             for method, details in methods.items()
         },
         has_transformations=settings.transformations,
-        refusals=openapi.REFUSALS,
+        errors=openapi.ERRORS,
         causes=CAUSES,
         examples=examples.load(),
         sections=examples.sections(),

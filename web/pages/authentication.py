@@ -34,8 +34,8 @@ def authentication(endpoint_id: str) -> Response:
         )
         if "try" in request.form:
             test = forms.read(TestEvent, "type")
-            tried = dry_runs.request(services(), actor(), endpoint_id, change, test)
-            return _show(current, request.form, tried=tried)
+            dry_run = dry_runs.request(services(), actor(), endpoint_id, change, test)
+            return _show(current, request.form, dry_run=dry_run)
         endpoints.update(services(), actor(), endpoint_id, change, forms.seen())
     except (Invalid, Conflict, Throttled) as problem:
         return _show(current, request.form, problem)
@@ -43,20 +43,20 @@ def authentication(endpoint_id: str) -> Response:
 
 
 def _show(
-    endpoint: Endpoint, form: Any, problem: Problem | None = None, tried: Outcome | None = None
+    endpoint: Endpoint, form: Any, problem: Problem | None = None, dry_run: Outcome | None = None
 ) -> Response:
     tls = endpoint.tls
-    # A type whose schema would refuse the default data cannot be tried without an example.
+    # A type whose schema would reject the default data cannot be tried without an example.
     types = [each.name for each in reference.event_types() if each.has_example or not each.is_checked]
     return show(
         "pages/authentication.html",
         endpoint=endpoint,
         form=form,
-        tried=tried,
+        dry_run=dry_run,
         types=list(dict.fromkeys([TestEvent().type, *types])),
         short_lived=certificates.short_lived_issuers(tls.certificate, tls.ca) if tls else (),
         problem=problem,
-        faulty=labels.input_of(problem),
+        invalid_field=labels.input_of(problem),
     )
 
 

@@ -1,4 +1,4 @@
-"""The form that adds and edits an endpoint. When it is refused, it comes back as it was typed."""
+"""The form that adds and edits an endpoint. When it is rejected, it comes back as it was typed."""
 
 from itertools import zip_longest
 from typing import Any, get_args, get_type_hints
@@ -85,7 +85,7 @@ def _show(
         confirmation=confirmation,
         usual_concurrency=_USUAL_CONCURRENCY,
         problem=problem,
-        faulty=labels.input_of(problem),
+        invalid_field=labels.input_of(problem),
     )
 
 

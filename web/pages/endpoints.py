@@ -29,11 +29,11 @@ def every_endpoint() -> list[Endpoint]:
 
 @customer_pages.get("/")
 def home() -> Response:
-    theirs = every_endpoint()
-    listed = [each.id for each in theirs]
+    found = every_endpoint()
+    listed = [each.id for each in found]
     return show(
         "pages/endpoints.html",
-        endpoints=theirs,
+        endpoints=found,
         loads=overview.loads(services(), actor(), listed),
         most=endpoints.MAX_PER_CUSTOMER,
         health=health.by_endpoint(services(), actor(), listed),
@@ -85,10 +85,10 @@ def delete_endpoint(endpoint_id: str) -> Response:
     if request.method == "POST":
         endpoints.delete(services(), actor(), endpoint_id, forms.seen())
         return go(to("home", done="deleted"))
-    doomed = endpoints.get(services(), actor(), endpoint_id)
+    found = endpoints.get(services(), actor(), endpoint_id)
     actor().require("manage")
     load = overview.loads(services(), actor(), [endpoint_id])[endpoint_id]
-    return show("pages/endpoint_delete.html", endpoint=doomed, load=load)
+    return show("pages/endpoint_delete.html", endpoint=found, load=load)
 
 
 @customer_pages.route("/endpoints/<endpoint_id>/secret", methods=["GET", "POST"])
@@ -119,9 +119,9 @@ def expire_secrets(endpoint_id: str) -> Response:
 
 
 @customer_pages.errorhandler(Conflict)
-def _show_what_changed(refused: Conflict) -> Response:
+def _show_what_changed(conflict: Conflict) -> Response:
     """A button on an out-of-date page leads to the endpoint as it is now."""
-    if refused.code != "changed" or not (endpoint_id := (request.view_args or {}).get("endpoint_id")):
-        return rendering.render_problem(refused)
+    if conflict.code != "changed" or not (endpoint_id := (request.view_args or {}).get("endpoint_id")):
+        return rendering.render_problem(conflict)
     page = "secret" if "secret" in (request.endpoint or "") else "endpoint"
     return go(to(page, endpoint_id=endpoint_id, done="changed"))

@@ -34,12 +34,12 @@ def as_json_lines(name: str, load: Load) -> Response:
 
 
 def _pages(load: Load) -> Iterator[list[Any]]:
-    """The first is read at once, so that a refusal is a page and not a broken file."""
+    """The first is read at once, so that an error is a page and not a broken file."""
 
     def starting_with(page: Page[Any]) -> Iterator[list[Any]]:
         yield page.data
         while page.next_cursor:
-            time.sleep(0.001)  # Lets other requests have a turn.
+            time.sleep(0.001)  # Lets other requests run.
             page = load(page.next_cursor)
             yield page.data
 

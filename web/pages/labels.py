@@ -1,4 +1,4 @@
-"""What the pages call a field in a refusal. Each label is singular, so that the message can continue it."""
+"""What the pages call a field in an error. Each label is singular, so that the message can continue it."""
 
 import re
 from collections.abc import Mapping

@@ -41,7 +41,7 @@ def bind_forms_to(visitor: str) -> None:
 def require_csrf_token() -> None:
     request.max_content_length = LARGEST_FORM
     csrf.require_token()
-    # A portal's token outlives a visit, so a former visitor's must be of no use from their own site.
+    # A portal's CSRF token outlives its session, so a former visitor's must be of no use from their own site.
     if request.method == "POST" and request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site"):
         raise Forbidden("This form came from another site, so nothing was changed.", code="stale_form")
 

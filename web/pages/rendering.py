@@ -32,7 +32,7 @@ def install(app: Flask) -> None:
         to=to,
         here=here,
         site=site,
-        look=theme.current,
+        current_theme=theme.current,
         now=clock.now,
         zone=lambda: str(zones.current()),
         settings=settings,
@@ -45,7 +45,7 @@ def install(app: Flask) -> None:
         WARNED_FOR=WARNED_FOR,
         KINDS=KINDS,
         STATUSES=STATUSES,
-        REFUSALS=schedule.REFUSALS,
+        LEFT_OUT_REASONS=schedule.REFUSALS,
         COUNT_UP_TO=COUNT_UP_TO,
         MOST_LISTED=overview.MOST_LISTED,
     )

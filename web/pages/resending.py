@@ -38,8 +38,8 @@ def resend() -> Response:
         if is_plain or wanted.if_attempt_count is not None:
             return _resend_one(chosen[0], wanted)
     dismiss = "dismiss" in request.values
-    refusals = {each.id: why for each in chosen if (why := _refusal(each, dismiss))}
-    able = [each for each in chosen if each.id not in refusals]
+    rejections = {each.id: why for each in chosen if (why := _rejection(each, dismiss))}
+    able = [each for each in chosen if each.id not in rejections]
     counted, shares = None, list[Share]()
     if able:
         # By status too, so that one which has changed since this page read it is not counted.
@@ -50,7 +50,7 @@ def resend() -> Response:
         "pages/resend.html",
         chosen=chosen,
         able=able,
-        refusals=refusals,
+        rejections=rejections,
         counted=counted,
         shares=shares,
         health=health.by_endpoint(services(), actor(), [each.endpoint for each in shares]),
@@ -93,14 +93,14 @@ def _resend_one(delivery: Delivery, wanted: Resend) -> Response:
         wanted = Resend(if_attempt_count=delivery.attempt_count)
     try:
         deliveries.resend(services(), actor(), delivery.id, wanted, forms.seen())
-    except Conflict as refused:
-        if refused.code != "changed":
+    except Conflict as conflict:
+        if conflict.code != "changed":
             raise
         return go(to("delivery", delivery.customer, delivery_id=delivery.id, done="not_resent"))
     return go(to("delivery", delivery.customer, delivery_id=delivery.id, done="resent"))
 
 
-def _refusal(delivery: Delivery, dismiss: bool) -> str | None:
+def _rejection(delivery: Delivery, dismiss: bool) -> str | None:
     if dismiss:
         return None if delivery.status == "failed" else "Only a failed one can be dismissed."
     return delivery.resend_refusal or delivery.busy

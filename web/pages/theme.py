@@ -1,4 +1,4 @@
-"""How a portal link asks its pages to look. It travels in the link's query, and then in a cookie.
+"""The theme that a portal link asks for. It travels in the link's query, and then in a cookie.
 
 It grants nothing, so it is not stored with the link: it holds on the page that says the link has expired,
 or that the database is down, and the product's own script may change it.
@@ -17,33 +17,33 @@ COOKIE_SUFFIX = "_look"
 _SVIX_THEMES = {"true": "dark", "false": "light"}
 
 
-class Look(NamedTuple):
-    theme: str = "auto"
+class PortalTheme(NamedTuple):
+    name: str = "auto"
     hide_header: bool = False
 
     @property
     def query(self) -> dict[str, Any]:
-        theme = {"theme": self.theme} if self.theme != "auto" else {}
+        theme = {"theme": self.name} if self.name != "auto" else {}
         return theme | ({"hide_header": "true"} if self.hide_header else {})
 
     def cookie(self, token: str) -> str:
-        """It names its link, so that the look of an earlier one does not linger."""
-        return f"{self.theme}.{self.hide_header:d}.{tokens.digest(token)[:12]}"
+        """It names its link, so that the theme of an earlier one does not linger."""
+        return f"{self.name}.{self.hide_header:d}.{tokens.digest(token)[:12]}"
 
 
-_ALL = [Look(theme, hide_header) for theme in get_args(Theme) for hide_header in (False, True)]
+_ALL = [PortalTheme(theme, hide_header) for theme in get_args(Theme) for hide_header in (False, True)]
 
 
-def asked() -> Look:
-    theme = request.args.get("theme") or _SVIX_THEMES.get(request.args.get("darkMode", ""), "")
-    return Look(theme if theme in get_args(Theme) else "auto", request.args.get("hide_header") == "true")
+def requested() -> PortalTheme:
+    name = request.args.get("theme") or _SVIX_THEMES.get(request.args.get("darkMode", ""), "")
+    return PortalTheme(name if name in get_args(Theme) else "auto", request.args.get("hide_header") == "true")
 
 
-def current() -> Look:
+def current() -> PortalTheme:
     if site() != "portal":
-        return Look()
+        return PortalTheme()
     for name in PORTAL_COOKIES:
         if token := request.cookies.get(name):
             stored = request.cookies.get(name + COOKIE_SUFFIX)
-            return next((each for each in _ALL if stored and each.cookie(token) == stored), Look())
-    return asked()  # The link was refused, or the browser keeps no cookie.
+            return next((each for each in _ALL if stored and each.cookie(token) == stored), PortalTheme())
+    return requested()  # The link was rejected, or the browser keeps no cookie.

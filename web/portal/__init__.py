@@ -22,7 +22,8 @@ blueprint.add_url_rule("/unsubscribe", view_func=unsubscribing.unsubscribe, meth
 
 
 @blueprint.get("/")
-def entrance() -> Response:
+def rejected_link() -> Response:
+    """Says why a link opened no session, and offers the way back to the product."""
     _offer_return_url(request.args.get("customer", ""), request.args.get("from"))
     raise portal_links.refusal(request.args.get("refused", ""))
 
@@ -30,22 +31,23 @@ def entrance() -> Response:
 @blueprint.get("/open")
 def open_link() -> Response:
     """Redirects at once, which takes the token out of the address bar and the history."""
-    token, look = request.args.get("token", "").strip(), theme.asked()
+    token, chosen_theme = request.args.get("token", "").strip(), theme.requested()
     try:
-        visit = portal_links.look_up(services(), token)
-    except Unauthenticated as refused:  # A link with a stray character still holds a live token.
-        return go(url_for(".entrance", refused=refused.code, **look.query))
-    customer = visit.visitor.customer
-    if visit.is_over:
-        query: dict[str, Any] = {"customer": customer, "from": visit.return_hint} if visit.return_hint else {}
-        return go(url_for(".entrance", refused="expired_link", **look.query, **query))
+        session = portal_links.look_up(services(), token)
+    except Unauthenticated as problem:  # A link with a stray character still holds a live token.
+        return go(url_for(".rejected_link", refused=problem.code, **chosen_theme.query))
+    customer = session.visitor.customer
+    if session.is_over:
+        hint = session.return_hint
+        query: dict[str, Any] = {"customer": customer, "from": hint} if hint else {}
+        return go(url_for(".rejected_link", refused="expired_link", **chosen_theme.query, **query))
     home = to("home", customer)  # Before there is a hint, since this is the cookie's path.
-    g.return_hint = visit.return_hint
-    response = go(to("home", customer, **look.query))
+    g.return_hint = session.return_hint
+    response = go(to("home", customer, **chosen_theme.query))
     # Sent only under this customer's path, so that two customers' portals in one browser stay apart.
     scope: dict[str, Any] = {"path": home, "httponly": True}
-    # Even the plain look, since the same link may have been opened with another.
-    for suffix, value in {"": token, theme.COOKIE_SUFFIX: look.cookie(token)}.items():
+    # Even the default theme, since the same link may have been opened with another.
+    for suffix, value in {"": token, theme.COOKIE_SUFFIX: chosen_theme.cookie(token)}.items():
         response.set_cookie(_COOKIE + suffix, value, secure=protection.is_https(), samesite="Lax", **scope)
         if services().settings.frame_origins:
             response.set_cookie(_FRAMED_COOKIE + suffix, value, samesite="None", partitioned=True, **scope)
@@ -53,7 +55,7 @@ def open_link() -> Response:
 
 
 @blueprint.before_request
-def _admit() -> None:
+def _authenticate() -> None:
     if "customer_id" not in g:
         return
     # A new tab does not get a frame's cookie. Addresses carry the hint, so that it can offer the way back.
@@ -64,11 +66,11 @@ def _admit() -> None:
                 "This tab has no open visit to the portal, or the browser refuses the portal's cookie.",
                 code="no_visit",
             )
-        visit = portal_links.look_up(services(), token)
-        if visit.visitor.customer != g.customer_id:
+        session = portal_links.look_up(services(), token)
+        if session.visitor.customer != g.customer_id:
             raise NotFound("There is nothing at this path.")
-        hint = visit.return_hint or hint
-        g.session_token, g.actor, g.return_hint = token, visit.admit(), visit.return_hint
+        hint = session.return_hint or hint
+        g.session_token, g.actor, g.return_hint = token, session.admit(), session.return_hint
     except Unauthenticated:
         _offer_return_url(g.customer_id, hint)
         raise

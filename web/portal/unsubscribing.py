@@ -1,4 +1,4 @@
-"""Where a letter's link leads. It needs no visit, and opens none."""
+"""The page behind an e-mail's link to unsubscribe. It needs no portal session, and opens none."""
 
 from flask import Response, request
 

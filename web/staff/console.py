@@ -32,7 +32,7 @@ def browser() -> staff_sessions.Browser:
 
 
 @blueprint.before_request
-def _admit() -> Response | None:
+def _authenticate() -> Response | None:
     g.session_token = request.cookies.get(COOKIE, "")
     if request.path.startswith("/staff/sign-in"):
         g.guest = request.cookies.get(GUEST_COOKIE) or tokens.new("guest")

@@ -54,17 +54,17 @@ def finish_single_sign_on() -> Response:
 
 @blueprint.route("/sign-in/link", methods=["GET", "POST"])
 def use_link() -> Response:
-    token, refused = request.args.get("token", "").strip(), None
+    token, rejection = request.args.get("token", "").strip(), None
     if request.method == "POST":
         try:
             protection.require_csrf_token()
             typed = request.form.get("password", ""), request.form.get("repeated", "")
             return _signed_in(staff_links.use(services(), token, *typed, browser()), "")
         except (Forbidden, Invalid, Unauthenticated) as problem:
-            refused = problem
+            rejection = problem
     if link := staff_links.look_up(services(), token):
-        return _as_guest(show("staff/link.html", link=link, problem=refused))
-    return _form(refused or staff_links.refusal())
+        return _as_guest(show("staff/link.html", link=link, problem=rejection))
+    return _form(rejection or staff_links.refusal())
 
 
 @blueprint.post("/sign-out")

@@ -17,7 +17,7 @@ async function load(signal) {
 
 function refresh() {
   clearTimeout(timer);
-  request?.abort(); // Its answer would be for earlier code.
+  request?.abort(); // Its response would be for earlier code.
   const { signal } = (request = new AbortController());
   updating.hidden = false;
   timer = setTimeout(async () => {

@@ -67,7 +67,7 @@ addEventListener("pageshow", ({ persisted }) => {
   }
 });
 
-// The server does a form's work once. This only spares a double click the answer that it came too late.
+// The server does a form's work once. This only spares a double click the message that it came too late.
 let submittedAt = -Infinity;
 document.addEventListener("submit", (event) => {
   if (event.target.method !== "post") return;

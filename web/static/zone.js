@@ -17,7 +17,7 @@ function store(value, path) {
 export function followZone() {
   const footer = document.getElementById("zone");
   const own = Intl.DateTimeFormat().resolvedOptions().timeZone;
-  // Loading a refused form's page again would send the form again.
+  // Loading a rejected form's page again would send the form again.
   if (footer?.dataset.method !== "GET" || !own || own === "UTC") return false;
   const { zone, path } = footer.dataset;
   const choose = (value) => store(value, path) && (location.reload(), true);

@@ -1,4 +1,4 @@
-"""Svix's API, as a second face on the same operations. Importing a module here declares its routes."""
+"""Svix's API, served by the same operations as ours. Importing a module here declares its routes."""
 
 from dispatcher.web.svix import (  # noqa: F401
     applications,

@@ -53,7 +53,7 @@ def create_application(actor: Actor, query: Creation, body: ApplicationIn) -> Sh
         if not query.get_if_exists:
             raise
         g.status = 200
-        made = _holder(actor, body, conflict)
+        made = _with_same_uid(actor, body, conflict)
     g.concerns = made.id
     return _shown(made)
 
@@ -76,7 +76,7 @@ def put_application(actor: Actor, name: str, body: ApplicationIn) -> Shown:
         except Conflict as conflict:
             if name != body.uid:
                 raise
-            found = _holder(actor, body, conflict)
+            found = _with_same_uid(actor, body, conflict)
         else:
             g.status = 201
             return _shown(made)
@@ -99,7 +99,7 @@ def delete_application(actor: Actor, app: Customer) -> None:
 
 @route("POST", "/auth/app-portal-access/<name>", "/auth/dashboard-access/<name>", permission=None)
 def open_portal(actor: Actor, name: str, body: PortalAccessIn) -> Shown:
-    if not actor.customer:  # A customer's key is refused below, after another's application is not found.
+    if not actor.customer:  # A customer's key is rejected below, after another's application is not found.
         actor.require("link")
     new, actor = body.link(), within(actor, name, body.application)
     link = portal_links.create(services(), actor, g.concerns, new, body.session_id)
@@ -130,12 +130,12 @@ def within(actor: Actor, name: str, if_missing: ApplicationIn | None) -> Actor:
         try:
             found = applications.create(services(), actor, if_missing.values())
         except Conflict as conflict:
-            found = _holder(actor, if_missing, conflict)
+            found = _with_same_uid(actor, if_missing, conflict)
     g.concerns = found.id
     return replace(actor, customer=found.id)
 
 
-def _holder(actor: Actor, wanted: ApplicationIn, conflict: Conflict) -> Customer:
+def _with_same_uid(actor: Actor, wanted: ApplicationIn, conflict: Conflict) -> Customer:
     """The application that has its uid, as when another request has just made it."""
     try:
         return directory().find(actor, wanted.uid or "")

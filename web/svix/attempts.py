@@ -130,13 +130,13 @@ def _shown(logged: Logged, with_content: bool, expanded: bool) -> Shown:
     status = Status.FAIL if attempt.error_code else Status.SUCCESS
     if attempt.error_code == TRANSFORMATION_CANCELLED:
         status = Status.CANCELED if expanded else Status.SUCCESS
-    answered = "EXPUNGED" if attempt.response_headers is None else attempt.response_body or ""
+    body = "EXPUNGED" if attempt.response_headers is None else attempt.response_body or ""
     return {
         "id": attempt.id,
         "msgId": logged.event,
         "endpointId": logged.endpoint,
         "url": attempt.url,
-        "response": (answered if attempt.status_code else attempt.error or "") if with_content else "{}",
+        "response": (body if attempt.status_code else attempt.error or "") if with_content else "{}",
         "responseStatusCode": attempt.status_code or 0,
         "responseDurationMs": attempt.duration_ms,
         "status": status,

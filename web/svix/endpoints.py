@@ -94,7 +94,7 @@ def get_secret(actor: Actor, endpoint: Endpoint) -> Shown:
 
 @route("POST", *_both("/<endpoint>/secret/rotate"), status=204)
 def rotate_secret(actor: Actor, endpoint: Endpoint, body: RotationIn) -> Shown | None:
-    """The open server answers with nothing, and the later 2.x SDKs fail unless they get the new key."""
+    """Svix's own server sends no body, but the later 2.x SDKs fail unless they get the new key."""
     rotated = endpoint_secrets.rotate(services(), actor, endpoint.id, body.rotation())
     if not re.match(r"svix-libs/(?![01]\.)", request.user_agent.string):
         return None

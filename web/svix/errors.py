@@ -1,4 +1,4 @@
-"""Renders errors as Svix's SDKs read them: `{code, detail}`, or a list of faulty fields with 422."""
+"""Renders errors as Svix's SDKs read them: `{code, detail}`, or a list of invalid fields with 422."""
 
 import re
 
@@ -39,8 +39,8 @@ def render(error: Exception) -> Response:
     detail = f"{'.'.join(path)}: {detail}" if path else detail
     document: dict[str, object] = {"code": _CODES.get(problem.code, problem.code), "detail": detail}
     if status == 422 or problem.code == "malformed_json":
-        fault = {"loc": [g.get("place", "path"), *path], "msg": detail, "type": f"value_error.{problem.code}"}
-        status, document = 422, {"detail": [fault]}
+        item = {"loc": [g.get("place", "path"), *path], "msg": detail, "type": f"value_error.{problem.code}"}
+        status, document = 422, {"detail": [item]}
     elif problem.code == "payload_erased":
         status = 400
     return problems.respond(status, document, "application/json", error)

@@ -88,7 +88,7 @@ def delete_event_type(actor: Actor, name: str, query: Deletion) -> None:
 
 @route("POST", "/event-type/import/openapi", permission="administer", max_bytes=parsing.MAX_BYTES)
 def import_event_types(actor: Actor, body: OpenApiIn) -> Shown:
-    """A fault in any of them changes nothing."""
+    """An error in any of them changes nothing."""
     if (body.spec_raw is None) == (body.spec in (Raw(), Raw(b"null"))):
         raise Invalid("is required, or else `specRaw`, but not both.", field="spec")
     try:

@@ -1,4 +1,4 @@
-"""Plays the sample customers' servers, each with a fault of its own."""
+"""Plays the sample customers' servers, each of which fails in its own way."""
 
 import base64
 import json
@@ -14,16 +14,18 @@ from typing import Any
 from dispatcher.cli.demo import certificates, samples
 from dispatcher.common import tokens
 
-_FAULTS = {
+_ERRORS = {
     "/billing/v1": (404, "This API version was retired. Use /billing/v2."),
     "/old-shop": (410, "This shop has closed."),
     "/crm": (503, "Down for maintenance."),
 }
 _OVERLOADED_SHARE = 0.15
 _TOKEN = tokens.new("sample")
-_DEMANDS = {
-    "/oauth/token": f"Basic {base64.b64encode(':'.join(samples.OAUTH2_CLIENT).encode()).decode()}",
-    "/gateway": f"Bearer {_TOKEN}",
+_CLIENT = base64.b64encode(":".join(samples.OAUTH2_CLIENT).encode()).decode()
+# The Authorization header that a path requires, and its error without it.
+_PROTECTED = {
+    "/oauth/token": (f"Basic {_CLIENT}", "invalid_client"),
+    "/gateway": (f"Bearer {_TOKEN}", "A valid token is required."),
 }
 
 
@@ -51,18 +53,16 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         self.rfile.read(int(self.headers.get("content-length", 0)))
         time.sleep(random.uniform(0.02, 0.15))
-        status, error = _FAULTS.get(self.path, (200, None))
+        status, error = _ERRORS.get(self.path, (200, None))
         if self.path == "/warehouse" and random.random() < _OVERLOADED_SHARE:
             status, error = 500, "Could not get a database connection."
-        answer: dict[str, Any] = {"received": True}
+        success: dict[str, Any] = {"received": True}
         if self.path == "/oauth/token":
-            answer = {"access_token": _TOKEN, "token_type": "Bearer", "expires_in": 300}
-        if self.path in _DEMANDS and self.headers.get("authorization") != _DEMANDS[self.path]:
-            status, error = (
-                401,
-                "invalid_client" if self.path == "/oauth/token" else "A valid token is required.",
-            )
-        body = json.dumps({"error": error} if error else answer).encode()
+            success = {"access_token": _TOKEN, "token_type": "Bearer", "expires_in": 300}
+        required, error_without = _PROTECTED.get(self.path, (None, None))
+        if required and self.headers.get("authorization") != required:
+            status, error = 401, error_without
+        body = json.dumps({"error": error} if error else success).encode()
         with suppress(ConnectionError):
             self.send_response(status)
             self.send_header("content-type", "application/json")

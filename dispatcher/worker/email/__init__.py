@@ -1,1 +1,1 @@
-"""Letters to customers: drafted from alerts, worded, and handed to the mail server."""
+"""E-mail to customers: `queueing` turns due alerts into rows, and `sender` composes and sends them."""

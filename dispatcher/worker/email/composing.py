@@ -1,4 +1,4 @@
-"""Makes a letter's message: its headers, and the same words as text and as HTML."""
+"""Builds an e-mail's message: its headers, and the same words as text and as HTML."""
 
 from collections.abc import Sequence
 from email import policy
@@ -14,11 +14,11 @@ from dispatcher.common import ids
 from dispatcher.common.encryption import Encryptor
 from dispatcher.common.settings import Settings
 from dispatcher.contract.text import storable
-from dispatcher.engine.alert_rules import News
+from dispatcher.engine.alert_rules import Alert
 from dispatcher.operations.customers.customer_settings import Subscription, unsubscribe_url
 from dispatcher.worker.email import wording
 
-# Mail programs cut a long letter short, and its link to unsubscribe with it.
+# Mail programs cut a long e-mail short, and its link to unsubscribe with it.
 _MOST_SECTIONS = 20
 _POLICY = policy.SMTP.clone(cte_type="7bit")
 # At 78 characters, a long link would be folded into encoded words, which mail programs do not follow.
@@ -33,22 +33,22 @@ def sender(settings: Settings) -> Address:
 def compose(
     settings: Settings,
     encryptor: Encryptor,
-    letter_id: str,
-    reader: Subscription,
+    email_id: str,
+    recipient: Subscription,
     account: str,
-    news: Sequence[News],
+    alerts: Sequence[Alert],
 ) -> bytes:
-    """`account` is the customer's name. A letter that is tried again keeps its id and its date."""
-    subject, leaving = wording.subject(news), unsubscribe_url(settings, encryptor, reader)
+    """`account` is the customer's name. An e-mail that is tried again keeps its id and its date."""
+    subject, unsubscribe = wording.subject(alerts), unsubscribe_url(settings, encryptor, recipient)
     product, author = settings.product_name, sender(settings)
     message = EmailMessage(_POLICY)
     message["Subject"] = storable(f"{product}: {subject}" if product else subject, 500)
     message["From"] = author
-    message["To"] = reader.address
-    message["Date"] = ids.created_at(letter_id)
-    message["Message-ID"] = f"<{letter_id}@{author.domain}>"
+    message["To"] = recipient.address
+    message["Date"] = ids.created_at(email_id)
+    message["Message-ID"] = f"<{email_id}@{author.domain}>"
     message["Auto-Submitted"] = "auto-generated"
-    message["List-Unsubscribe"] = f"<{leaving}>"
+    message["List-Unsubscribe"] = f"<{unsubscribe}>"
     message["List-Unsubscribe-Post"] = "List-Unsubscribe=One-Click"
     values = {
         "subject": subject,
@@ -56,14 +56,14 @@ def compose(
         "logo": settings.product_logo_url,
         "color": settings.product_color,
         "account": storable(account, 200),
-        "address": reader.address,
-        "sections": [wording.section(settings, each) for each in wording.in_order(news)[:_MOST_SECTIONS]],
-        "left_out": max(0, len(news) - _MOST_SECTIONS),
+        "address": recipient.address,
+        "sections": [wording.section(settings, each) for each in wording.in_order(alerts)[:_MOST_SECTIONS]],
+        "left_out": max(0, len(alerts) - _MOST_SECTIONS),
         "link": settings.mail_link
-        and settings.mail_link.replace("{customer}", quote(reader.customer, safe="")),
-        "unsubscribe": leaving,
+        and settings.mail_link.replace("{customer}", quote(recipient.customer, safe="")),
+        "unsubscribe": unsubscribe,
     }
-    text, html = (_templates().get_template(f"letter.{kind}").render(values) for kind in ("txt", "html"))
+    text, html = (_templates().get_template(f"email.{kind}").render(values) for kind in ("txt", "html"))
     message.set_content(text, cte="quoted-printable")
     message.add_alternative(html, subtype="html", cte="quoted-printable")
     return message.as_bytes(policy=_UNFOLDED)

@@ -1,4 +1,4 @@
-"""Hands letters to the mail server. A letter's row goes only once the server has taken it."""
+"""Sends queued e-mails. An e-mail's row is deleted only once the server has taken it."""
 
 import smtplib
 import time
@@ -16,15 +16,15 @@ from dispatcher.db.rows import CustomerRow
 from dispatcher.db.tables import customers
 from dispatcher.engine import alerts, audit
 from dispatcher.engine.access import SYSTEM
-from dispatcher.engine.alert_rules import News, moment
+from dispatcher.engine.alert_rules import Alert, grouping_delay
 from dispatcher.engine.services import Services
 from dispatcher.operations.customers.customer_settings import Subscription
-from dispatcher.worker.email import composing, drafting, smtp
+from dispatcher.worker.email import composing, queueing, smtp
 
-_LETTERS_A_CONNECTION = 50
-# A letter is its worker's for twice as long as sending it may take.
+_EMAILS_PER_CONNECTION = 50
+# A worker leases an e-mail for twice as long as sending it may take.
 _LONGEST_SENDING = 60
-# A day as a rule, since a refusal for good is often the installation's own mistake, such as no password.
+# A day as a rule, since a permanent rejection is often the installation's own mistake, such as no password.
 _INTERVALS_TO_GIVE_UP = 48
 _EARLIER = letters.alias()
 # So that "has recovered" never overtakes "is failing".
@@ -35,7 +35,7 @@ _IS_FIRST = ~exists().where(
 )
 
 
-class _Letter(Record, frozen=True):
+class _Email(Record, frozen=True):
     table = letters
 
     id: str
@@ -46,11 +46,11 @@ class _Letter(Record, frozen=True):
 
 
 class EmailSender:
-    """One worker's chore. It runs beside the deliveries, and holds no lock while it talks to the server."""
+    """A maintenance task of each worker. It holds no lock while it talks to the server."""
 
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._moment = moment(alerts.interval(services.settings)).total_seconds()
+        self._delay = grouping_delay(alerts.interval(services.settings)).total_seconds()
         self._failed_connections = 0
         self._connects_from = 0.0
 
@@ -64,88 +64,86 @@ class EmailSender:
 
     def do_round(self) -> float:
         """Returns the seconds to rest."""
-        drafting.draft_due(self._services)
+        queueing.queue_due(self._services)
         if time.monotonic() < self._connects_from:
-            return self._moment / 2
+            return self._delay / 2
         due = select(letters.c.id).where(letters.c.due_at <= clock.now(), _IS_FIRST).order_by(letters.c.id)
         with self._services.database.read() as connection:
-            found = connection.scalars(due.limit(_LETTERS_A_CONNECTION)).all()
+            found = connection.scalars(due.limit(_EMAILS_PER_CONNECTION)).all()
         if not found:
-            return self._moment / 2
+            return self._delay / 2
         try:
             with smtp.connected(self._services.settings) as server:
-                for letter_id in found:
-                    self._post(server, letter_id)
+                for email_id in found:
+                    self._send(server, email_id)
             self._failed_connections = 0
-        except smtp.Down as problem:
+        except smtp.ServerDown as problem:
             log.warning("mail_server_unavailable", reason=problem.detail)
             self._failed_connections += 1
-            wait = backoff.delay(self._failed_connections, self._moment / 2, 2, self._moment * 6)
+            wait = backoff.delay(self._failed_connections, self._delay / 2, 2, self._delay * 6)
             self._connects_from = time.monotonic() + wait
         return 0
 
-    def _post(self, server: smtplib.SMTP, letter_id: str) -> None:
+    def _send(self, server: smtplib.SMTP, email_id: str) -> None:
         services = self._services
-        if not (claimed := services.database.transact(partial(_claim, letter_id))):
+        if not (claimed := services.database.transact(partial(_claim, email_id))):
             return
-        letter, account = claimed
+        email, account = claimed
         try:
-            reader, news = (
-                Subscription(letter.customer_id, letter.address),
-                msgspec.convert(letter.news, list[News]),
-            )
+            recipient = Subscription(email.customer_id, email.address)
+            reported = msgspec.convert(email.news, list[Alert])
             message = composing.compose(
-                services.settings, services.encryptor, letter.id, reader, account, news
+                services.settings, services.encryptor, email.id, recipient, account, reported
             )
         except Exception as error:  # It is tried again when its lease ends, and holds up no other address.
-            log.error("worker_fault", letter_id=letter.id, **logs.fault(error))
+            log.error("worker_fault", email_id=email.id, **logs.fault(error))
             return
         try:
             with gevent.Timeout(_LONGEST_SENDING, TimeoutError("it was too slow")):
-                smtp.send(server, services.settings, letter.address, message)
-        except smtp.Refused as refusal:
+                smtp.send(server, services.settings, email.address, message)
+        except smtp.Rejected as rejection:
             log.warning(
-                "letter_refused", letter_id=letter.id, customer=letter.customer_id, reply=refusal.reply
+                "letter_refused", email_id=email.id, customer=email.customer_id, reply=rejection.reply
             )
-            patience = alerts.interval(services.settings) * _INTERVALS_TO_GIVE_UP
-            if refusal.reply >= 500 and clock.now() - ids.created_at(letter.id) > patience:
-                self._finish(letter, "letter.abandoned", reason=refusal.detail)
+            give_up_after = alerts.interval(services.settings) * _INTERVALS_TO_GIVE_UP
+            if rejection.reply >= 500 and clock.now() - ids.created_at(email.id) > give_up_after:
+                self._finish(email, "letter.abandoned", reason=rejection.detail)
             else:
-                self._postpone(letter, letter.tries + 1)
+                self._postpone(email, email.tries + 1)
         except OSError:
-            self._postpone(letter, letter.tries)
+            self._postpone(email, email.tries)
             raise
         else:
             self._finish(
-                letter, "letter.sent", about=sorted({f"{each.endpoint} {each.kind}" for each in news})
+                email, "letter.sent", about=sorted({f"{each.endpoint} {each.kind}" for each in reported})
             )
 
-    def _postpone(self, letter: _Letter, tries: int) -> None:
-        wait = backoff.delay(max(tries, 1), self._moment, 4, 12 * self._services.settings.mail_interval)
+    def _postpone(self, email: _Email, tries: int) -> None:
+        wait = backoff.delay(max(tries, 1), self._delay, 4, 12 * self._services.settings.mail_interval)
         with self._services.database.write() as connection:
             connection.execute(
-                letters.update().filter_by(id=letter.id).values(tries=tries, due_at=clock.after(wait))
+                letters.update().filter_by(id=email.id).values(tries=tries, due_at=clock.after(wait))
             )
 
-    def _finish(self, letter: _Letter, action: str, **details: object) -> None:
+    def _finish(self, email: _Email, action: str, **details: object) -> None:
         with self._services.database.write() as connection:
             # Unless its customer was erased meanwhile, whom the address would outlive.
-            if connection.execute(letters.delete().filter_by(id=letter.id)).rowcount:
-                after = {"to": letter.address, **details}
+            if connection.execute(letters.delete().filter_by(id=email.id)).rowcount:
+                after = {"to": email.address, **details}
                 audit.record(
-                    connection, SYSTEM, action, customer=letter.customer_id, target=letter.id, after=after
+                    connection, SYSTEM, action, customer=email.customer_id, target=email.id, after=after
                 )
 
 
-def _claim(letter_id: str, connection: Connection) -> tuple[_Letter, str] | None:
-    """With its customer's name. None if another worker has it, or its reader has unsubscribed."""
-    taking = letters.update().where(letters.c.id == letter_id, letters.c.due_at <= clock.now())
-    leased = taking.values(due_at=clock.after(2 * _LONGEST_SENDING)).returning(*_Letter.columns())
-    if letter := _Letter.first(connection, leased):
+def _claim(email_id: str, connection: Connection) -> tuple[_Email, str] | None:
+    """With its customer's name. None if another worker has it, or its recipient has unsubscribed."""
+    taking = letters.update().where(letters.c.id == email_id, letters.c.due_at <= clock.now())
+    leased = taking.values(due_at=clock.after(2 * _LONGEST_SENDING)).returning(*_Email.columns())
+    if email := _Email.first(connection, leased):
         customer = CustomerRow.one(
-            connection, CustomerRow.select().where(customers.c.id == letter.customer_id)
+            connection, CustomerRow.select().where(customers.c.id == email.customer_id)
         )
-        if letter.address in (customer.alert_emails or ()):
-            return letter, customer.name or customer.id
-        connection.execute(letters.delete().filter_by(id=letter.id))
+        if email.address in (customer.alert_emails or ()):
+            return email, customer.name or customer.id
+        connection.execute(letters.delete().filter_by(id=email.id))
     return None

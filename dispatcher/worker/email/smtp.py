@@ -15,21 +15,21 @@ _PORTS = {"smtp": 25, "smtp+starttls": 587, "smtps": 465}
 _TIMEOUT_SECONDS = 20
 
 
-class Down(Problem):
-    """The server takes no letter at all, which is no letter's fault."""
+class ServerDown(Problem):
+    """The server cannot be reached or takes no e-mail at all."""
 
 
-class Refused(Problem):
-    """It did not take this one. Its words may quote the address, so they are not for the log."""
+class Rejected(Problem):
+    """The server rejected one e-mail. Its reply may quote the address, so only the code is logged."""
 
     def __init__(self, reply: int, words: bytes | str) -> None:
-        super().__init__(f"The mail server refused the e-mail: {_said(reply, words)}")
+        super().__init__(f"The mail server refused the e-mail: {_quoted(reply, words)}")
         self.reply = reply
 
 
 @contextmanager
 def connected(settings: Settings) -> Iterator[smtplib.SMTP]:
-    """Raises Down. With `smtp+starttls`, a server that offers no TLS is told nothing."""
+    """Raises ServerDown. With `smtp+starttls`, a server that offers no TLS is sent nothing."""
     url, name = urlsplit(settings.smtp_url or ""), sender(settings).domain
     place = url.hostname or "", url.port or _PORTS[url.scheme], name
     context = None if url.scheme == "smtp" else trust.for_own_servers(settings.ca_bundle)
@@ -47,20 +47,21 @@ def connected(settings: Settings) -> Iterator[smtplib.SMTP]:
             with suppress(OSError):
                 server.quit()
     except smtplib.SMTPResponseException as error:
-        raise Down(f"The mail server answered {_said(error.smtp_code, error.smtp_error)}") from None
+        raise ServerDown(f"The mail server answered {_quoted(error.smtp_code, error.smtp_error)}") from None
     except OSError as error:
-        raise Down(f"The mail server at {place[0]}:{place[1]} failed: {storable(str(error), 300)}") from None
+        reason = storable(str(error), 300)
+        raise ServerDown(f"The mail server at {place[0]}:{place[1]} failed: {reason}") from None
 
 
 def send(server: smtplib.SMTP, settings: Settings, address: str, message: bytes) -> None:
-    """Raises Refused. Any other error is for `connected` to word."""
+    """Raises Rejected. Any other error is for `connected` to describe."""
     try:
         server.sendmail(sender(settings).addr_spec, [address], message)
     except smtplib.SMTPRecipientsRefused as error:
-        raise Refused(*error.recipients[address]) from None
+        raise Rejected(*error.recipients[address]) from None
     except smtplib.SMTPDataError as error:
-        raise Refused(error.smtp_code, error.smtp_error) from None
+        raise Rejected(error.smtp_code, error.smtp_error) from None
 
 
-def _said(reply: int, words: bytes | str) -> str:
+def _quoted(reply: int, words: bytes | str) -> str:
     return f"{reply} {storable(words if isinstance(words, str) else words.decode(errors='replace'), 300)}"

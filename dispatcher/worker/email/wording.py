@@ -1,4 +1,4 @@
-"""What a letter says: what broke, since when, and what to do."""
+"""What an e-mail says: what broke, since when, and what to do."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from dispatcher.common.settings import Settings
 from dispatcher.contract import causes, durations
 from dispatcher.contract.text import plural
-from dispatcher.engine.alert_rules import Kind, News
+from dispatcher.engine.alert_rules import Alert, Kind
 
 # The worst comes first. Each has its words for one endpoint, and for several.
 _HEADLINES: dict[Kind, tuple[str, str]] = {
@@ -28,59 +28,59 @@ class Section(NamedTuple):
     advice: str
 
 
-def in_order(news: Sequence[News]) -> list[News]:
-    return sorted(news, key=lambda each: (list(_HEADLINES).index(each.kind), each.host, each.endpoint))
+def in_order(alerts: Sequence[Alert]) -> list[Alert]:
+    return sorted(alerts, key=lambda each: (list(_HEADLINES).index(each.kind), each.host, each.endpoint))
 
 
-def subject(news: Sequence[News]) -> str:
-    worst = in_order(news)[0]
-    alike = {each.endpoint for each in news if each.kind == worst.kind}
+def subject(alerts: Sequence[Alert]) -> str:
+    worst = in_order(alerts)[0]
+    alike = {each.endpoint for each in alerts if each.kind == worst.kind}
     one, several = _HEADLINES[worst.kind]
     line = f"{len(alike)} of your webhook endpoints {several}"
     if len(alike) == 1:
         line = f"Your webhook endpoint{_place(worst)} {one}"
-    return line + ", and more" * any(each.kind != worst.kind for each in news)
+    return line + ", and more" * any(each.kind != worst.kind for each in alerts)
 
 
-def section(settings: Settings, news: News) -> Section:
-    facts = [("Endpoint", f"{news.description} ({news.endpoint})" if news.description else news.endpoint)]
-    facts += [("Kind", news.destination)] * bool(news.destination) + _facts(news)
-    if news.kind != "flapping" and news.outages > 1:
-        facts.append(("Outages", f"{news.outages:,} since {_at(news.first_outage_at or news.since)}"))
-    title = f"The endpoint{_place(news)} {_HEADLINES[news.kind][0]}"
-    return Section(news.kind, title, facts, _advice(settings, news))
+def section(settings: Settings, alert: Alert) -> Section:
+    facts = [("Endpoint", f"{alert.description} ({alert.endpoint})" if alert.description else alert.endpoint)]
+    facts += [("Kind", alert.destination)] * bool(alert.destination) + _facts(alert)
+    if alert.kind != "flapping" and alert.outages > 1:
+        facts.append(("Outages", f"{alert.outages:,} since {_at(alert.first_outage_at or alert.since)}"))
+    title = f"The endpoint{_place(alert)} {_HEADLINES[alert.kind][0]}"
+    return Section(alert.kind, title, facts, _advice(settings, alert))
 
 
-def _facts(news: News) -> list[tuple[str, str]]:
-    match news.kind:
+def _facts(alert: Alert) -> list[tuple[str, str]]:
+    match alert.kind:
         case "certificate":
             which = (
                 "The certificate authority that we trust"
-                if news.is_authority
+                if alert.is_authority
                 else "The client certificate that we present"
             )
-            tense = "Expires" if news.since > news.at else "Expired"
-            return [("What", f"{which} for this endpoint"), (tense, _at(news.since))]
+            tense = "Expires" if alert.since > alert.at else "Expired"
+            return [("What", f"{which} for this endpoint"), (tense, _at(alert.since))]
         case "expiring":
             what = "Deliveries have waited almost as long as their events are kept"
-            return [("What", what), ("Cancelled from", _at(news.since))]
+            return [("What", what), ("Cancelled from", _at(alert.since))]
         case "flapping":
-            count = f"{plural(news.outages, 'outage')} since {_at(news.first_outage_at or news.since)}"
-            state = f"Working since {_at(news.at)}" if news.is_up else f"Failing since {_at(news.since)}"
-            return [("So far", count), ("Last error", causes.describe(news.cause)), ("Now", state)]
+            count = f"{plural(alert.outages, 'outage')} since {_at(alert.first_outage_at or alert.since)}"
+            state = f"Working since {_at(alert.at)}" if alert.is_up else f"Failing since {_at(alert.since)}"
+            return [("So far", count), ("Last error", causes.describe(alert.cause)), ("Now", state)]
         case "recovered":
             return [
-                ("Failed from", _at(news.since)),
-                ("Working since", _at(news.at)),
-                ("Last error", causes.describe(news.cause)),
+                ("Failed from", _at(alert.since)),
+                ("Working since", _at(alert.at)),
+                ("Last error", causes.describe(alert.cause)),
             ]
-    facts = [("What broke", causes.describe(news.cause)), ("Failing since", _at(news.since))]
-    return facts + [("Disabled", _at(news.at))] * (news.kind == "disabled")
+    facts = [("What broke", causes.describe(alert.cause)), ("Failing since", _at(alert.since))]
+    return facts + [("Disabled", _at(alert.at))] * (alert.kind == "disabled")
 
 
-def _advice(settings: Settings, news: News) -> str:
-    remedy = causes.remedy(news.cause, is_webhook=not news.destination)
-    match news.kind:
+def _advice(settings: Settings, alert: Alert) -> str:
+    remedy = causes.remedy(alert.cause, is_webhook=not alert.destination)
+    match alert.kind:
         case "certificate":
             return "Replace it under Access on the endpoint's page. Deliveries fail once it has expired."
         case "expiring":
@@ -102,9 +102,9 @@ def _advice(settings: Settings, news: News) -> str:
     return f"{remedy} Once it works, {_RECOVER}. After {lasting} of nothing but failures, it is disabled."
 
 
-def _place(news: News) -> str:
+def _place(alert: Alert) -> str:
     """A polling endpoint has its id in place of a host."""
-    return f" at {news.host}" if news.host not in ("", news.endpoint) else ""
+    return f" at {alert.host}" if alert.host not in ("", alert.endpoint) else ""
 
 
 def _at(moment: datetime) -> str:

@@ -1,4 +1,4 @@
-"""Letters, from real workers to a real SMTP server."""
+"""E-mails, from real workers to a real SMTP server."""
 
 import re
 import socket
@@ -7,77 +7,20 @@ from datetime import timedelta
 import pytest
 import requests
 import trustme
-from sqlalchemy import select
 
 from dispatcher.common import clock, ids
 from dispatcher.common.errors import Misconfigured
 from dispatcher.common.settings import Settings
 from dispatcher.db.maintenance_tables import alerts, letters
 from dispatcher.operations.endpoints import certificate_warnings
+from tests.mail.steps import listen, rows, send, wait_until_sent
 from tests.pages.visitors import Visitor, hidden_fields, portal_link, words
 from tests.support.mailbox import Mailbox
 from tests.support.processes import environment, free_port, run_cli
 from tests.support.sink import Answer
-from tests.support.stack import Stack
 from tests.support.waiting import wait_for
 
 ONE_DATABASE = pytest.mark.parametrize("backend", ["sqlite"], indirect=True)
-# News waits half a second for company, and no summary falls due by itself during a test.
-BRAND = {
-    "DISPATCHER_MAIL_INTERVAL": 90,
-    "DISPATCHER_PRODUCT_NAME": "Lémon & Co",
-    "DISPATCHER_PRODUCT_COLOR": "#0a7",
-    "DISPATCHER_MAIL_LINK": "https://shop.example/{customer}/webhooks",
-}
-KINDS = {"DISPATCHER_DESTINATIONS": "http,s3,kafka"}
-
-
-@pytest.fixture(scope="module")
-def mailbox(tmp_path_factory):
-    with Mailbox(tmp_path_factory.mktemp("mailbox")) as server:
-        yield server
-
-
-@pytest.fixture(scope="module")
-def mailing(mailbox, new_database, tmp_path_factory):
-    with Stack(
-        new_database(), tmp_path_factory.mktemp("mail"), workers=2, **mailbox.settings, **BRAND, **KINDS
-    ) as running:
-        yield running
-        assert not running.logged("worker_fault") + running.logged("delivery_fault")
-        assert not any(
-            "@acme.example" in each.output or "pass/word" in each.output for each in running.workers
-        )
-
-
-@pytest.fixture
-def acme(mailing):
-    """A customer with one reader."""
-    customer = mailing.customer()
-    customer.address = f"{customer.id}@acme.example"
-    listen(customer, customer.address)
-    return customer
-
-
-def listen(customer, *addresses):
-    customer.api.call(
-        "PUT", f"/v1/customers/{customer.id}", {"name": "Acme <Ltd>", "alert_emails": addresses}
-    )
-
-
-def send(customer, count=1):
-    customer.emit_many(count)
-    customer.settle()
-
-
-def rows(stack, table, customer):
-    with stack.services.database.read() as connection:
-        return connection.execute(select(table).where(table.c.customer_id == customer.id)).all()
-
-
-def all_written(stack, customer):
-    wait_for(lambda: not any(row.due_at for row in rows(stack, alerts, customer)))
-    wait_for(lambda: not rows(stack, letters, customer))
 
 
 def make_due(stack, customer):
@@ -89,21 +32,19 @@ def subjects(found):
     return [re.sub(r".*endpoints? (at \S+ )?", "", each["Subject"]) for each in found]
 
 
-def test_an_incident_makes_one_letter_and_its_end_another(mailing, mailbox, acme, sink):
+def test_an_incident_makes_one_email_and_its_end_another(mailing, mailbox, acme, sink):
     hook = sink.hook(Answer(302, headers={"location": "/login?session=echoed-token"}))
     url = hook.url.replace("//", "//ann:url-password@") + "/path-token?key=query-token"
     endpoint = acme.endpoint(hook, url=url, description="<b>Billing</b>", headers={"X-Key": "header-token"})
     listen(acme, acme.address, f"second-{acme.address}")
     acme.emit_many(60)
     mailbox.wait(acme.address)
-    all_written(mailing, acme)
-    [letter], [second] = mailbox.to(acme.address), mailbox.to(f"second-{acme.address}")
+    wait_until_sent(mailing, acme)
+    [email], [second] = mailbox.to(acme.address), mailbox.to(f"second-{acme.address}")
 
-    assert letter.by_starttls
-    assert (
-        letter["Subject"] == f"Lémon & Co: Your webhook endpoint at 127.0.0.1:{sink.server_port} is failing"
-    )
-    assert letter["From"] == "Lémon & Co <hooks@shop.example>"
+    assert email.by_starttls
+    assert email["Subject"] == f"Lémon & Co: Your webhook endpoint at 127.0.0.1:{sink.server_port} is failing"
+    assert email["From"] == "Lémon & Co <hooks@shop.example>"
     since = acme.reread(endpoint)["failing_since"][:16].replace("T", " ")
     for said in (
         endpoint["id"],
@@ -112,42 +53,44 @@ def test_an_incident_makes_one_letter_and_its_end_another(mailing, mailbox, acme
         "URL is the final one",
         f"example/{acme.id}/webhooks",
     ):
-        assert (said in letter.text, said in letter.html) == (True, True), said
-    assert "#00aa77" in letter.html
-    assert "&lt;b&gt;Billing" in letter.html
-    assert "Acme &lt;Ltd&gt;" in letter.html
+        assert (said in email.text, said in email.html) == (True, True), said
+    assert "#00aa77" in email.html
+    assert "&lt;b&gt;Billing" in email.html
+    assert "Acme &lt;Ltd&gt;" in email.html
     private = ("url-password", "path-token", "query-token", "header-token", "echoed-token", "whsec_", "dpl_")
-    assert [each for each in private if each in letter.text + letter.html] == []
-    assert f"List-Unsubscribe: <{mailing.url}/portal/unsubscribe?token=".encode() in letter.raw
-    assert letter["List-Unsubscribe"] != second["List-Unsubscribe"]
+    assert [each for each in private if each in email.text + email.html] == []
+    assert f"List-Unsubscribe: <{mailing.url}/portal/unsubscribe?token=".encode() in email.raw
+    assert email["List-Unsubscribe"] != second["List-Unsubscribe"]
 
     hook.answer(200)
     send(acme, 20)
-    all_written(mailing, acme)
+    wait_until_sent(mailing, acme)
     assert subjects(mailbox.to(acme.address)) == ["is failing", "has recovered"]
     assert len(acme.api.every("/v1/audit-log", customer=acme.id, action="letter.sent")) == 4
 
 
-def test_endpoints_disabled_together_share_a_letter_and_a_mended_one_is_reported(
+def test_endpoints_disabled_together_share_an_email_and_a_repaired_one_is_reported(
     mailing, mailbox, acme, sink
 ):
     first, *_ = [acme.endpoint(sink.hook(410)) for _ in range(3)]
     send(acme)
-    all_written(mailing, acme)
+    wait_until_sent(mailing, acme)
     assert sum(each.text.count("It answered 410 Gone.") for each in mailbox.to(acme.address)) == 3
     # A busy machine may have recorded them apart, so they are made due again in one commit.
     mailbox.letters.clear()
     make_due(mailing, acme)
-    [letter] = mailbox.wait(acme.address)
-    assert letter["Subject"].endswith("3 of your webhook endpoints were disabled")
-    assert letter.text.count("It answered 410 Gone.") == 3
+    [email] = mailbox.wait(acme.address)
+    assert email["Subject"].endswith("3 of your webhook endpoints were disabled")
+    assert email.text.count("It answered 410 Gone.") == 3
 
     acme.change(first, url=sink.hook().url, status="active")
     send(acme)
     assert subjects(mailbox.wait(acme.address, 2))[1:] == ["has recovered"]
 
 
-def test_a_recovery_is_told_at_the_first_success_however_many_deliveries_wait(mailing, mailbox, acme, sink):
+def test_a_recovery_is_reported_at_the_first_success_however_many_deliveries_wait(
+    mailing, mailbox, acme, sink
+):
     endpoint = acme.endpoint(sink.hook(400))
     send(acme, 5)
     mailbox.wait(acme.address)
@@ -167,7 +110,7 @@ def test_a_changed_endpoint_has_not_recovered_until_it_takes_an_old_delivery(mai
     acme.emit_many(60)
     acme.change(endpoint, url=sink.hook(400, 200).url, status="active")
     send(acme)
-    all_written(mailing, acme)
+    wait_until_sent(mailing, acme)
     assert subjects(mailbox.to(acme.address)) == ["was disabled"]
     acme.api.post(f"/v1/deliveries/{oldest['id']}/resend")
     assert subjects(mailbox.wait(acme.address, 2)) == ["was disabled", "has recovered"]
@@ -177,71 +120,71 @@ def list_for_alerts(customer, *addresses):
     customer.api.call("PUT", f"/v1/customers/{customer.id}/alert-emails", {"alert_emails": addresses})
 
 
-def test_an_address_added_during_an_outage_is_told_and_the_others_not_again(mailing, mailbox, sink):
+def test_an_address_added_during_an_outage_is_reported_and_the_others_not_again(mailing, mailbox, sink):
     customer = mailing.customer()
     first, second, late = (f"{name}-{customer.id}@acme.example" for name in ("first", "second", "late"))
     customer.endpoint(hook := sink.hook(404))
     customer.endpoint(sink.hook())
     customer.change(customer.endpoint(sink.hook()), status="disabled")
     send(customer, 5)
-    all_written(mailing, customer)
+    wait_until_sent(mailing, customer)
     for addresses in ([first], [first, second], [second, first]):
         list_for_alerts(customer, *addresses)
-        all_written(mailing, customer)
+        wait_until_sent(mailing, customer)
     assert [subjects(mailbox.to(each)) for each in (first, second)] == [["is failing"]] * 2
     assert "It answered 404" in mailbox.to(first)[0].text
 
     hook.answer(200)
     send(customer)
-    all_written(mailing, customer)
+    wait_until_sent(mailing, customer)
     list_for_alerts(customer, first, second, late)
-    all_written(mailing, customer)
+    wait_until_sent(mailing, customer)
     assert (subjects(mailbox.to(second)), mailbox.to(late)) == (["is failing", "has recovered"], [])
 
 
-def test_an_address_added_while_a_changed_endpoint_still_fails_is_told(mailing, mailbox, acme, sink):
+def test_an_address_added_while_a_changed_endpoint_still_fails_is_reported(mailing, mailbox, acme, sink):
     early, late = f"early-{acme.address}", f"late-{acme.address}"
     endpoint = acme.endpoint(sink.hook(404))
     send(acme, 5)
-    all_written(mailing, acme)
+    wait_until_sent(mailing, acme)
     acme.change(endpoint, url=sink.hook(400).url)
     list_for_alerts(acme, early)
     send(acme, 2)
     list_for_alerts(acme, early, late)
-    all_written(mailing, acme)
+    wait_until_sent(mailing, acme)
     assert (mailbox.to(early), subjects(mailbox.to(late))) == ([], ["is failing"])
     assert "It answered 404" not in mailbox.to(late)[0].text
 
 
-def test_an_address_that_is_removed_and_added_again_hears_of_an_incident_once(mailing, mailbox, acme, sink):
+def test_an_address_that_is_removed_and_added_again_gets_an_incident_once(mailing, mailbox, acme, sink):
     both = acme.address, f"added-{acme.address}"
     endpoint = acme.endpoint(sink.hook(410, 200, 410))
     send(acme)
-    all_written(mailing, acme)
+    wait_until_sent(mailing, acme)
     for addresses in (both, (), both):
         list_for_alerts(acme, *addresses)
-        all_written(mailing, acme)
+        wait_until_sent(mailing, acme)
     assert [subjects(mailbox.to(each)) for each in both] == [["was disabled"]] * 2
 
     list_for_alerts(acme)
     acme.change(endpoint, status="active")
     for _ in ("recovers", "breaks again"):
         send(acme)
-    all_written(mailing, acme)
+    wait_until_sent(mailing, acme)
     assert "acme.example" not in str(rows(mailing, alerts, acme))
     list_for_alerts(acme, *both)
-    all_written(mailing, acme)
+    wait_until_sent(mailing, acme)
     assert [subjects(mailbox.to(each)) for each in both] == [["was disabled"] * 2] * 2
 
 
-def test_an_outage_from_before_the_mail_server_is_told_and_so_is_its_end(mailing, mailbox, sink):
+def test_an_outage_from_before_the_mail_server_is_reported_and_so_is_its_end(mailing, mailbox, sink):
     customer = mailing.customer()
     address, endpoint = f"{customer.id}@acme.example", customer.endpoint(sink.hook(410, 200))
     send(customer)
     with mailing.services.database.write() as connection:
         connection.execute(alerts.delete().filter_by(customer_id=customer.id))
     listen(customer, address)
-    all_written(mailing, customer)
+    wait_until_sent(mailing, customer)
     assert subjects(mailbox.to(address)) == ["was disabled"]
     customer.change(endpoint, status="active")
     send(customer)
@@ -268,7 +211,7 @@ def test_settings_says_what_triggers_an_email_by_this_installations_figures(star
     assert "letter" not in said
 
 
-def test_a_letter_about_a_bucket_or_a_broker_says_which_and_how_to_mend_it(mailing, mailbox, acme, sink):
+def test_an_email_about_a_bucket_or_a_broker_says_which_and_how_to_repair_it(mailing, mailbox, acme, sink):
     bucket = sink.hook(Answer(403, b"<Code>InvalidAccessKeyId</Code>"))
     key = {"access_key_id": "AKIAEXAMPLEEXAMPLE12", "secret_access_key": "aws-secret", "region": "us-east-1"}
     acme.endpoint(bucket, kind="s3", credentials=key)
@@ -287,12 +230,12 @@ def test_a_letter_about_a_bucket_or_a_broker_says_which_and_how_to_mend_it(maili
 
 def test_a_flapping_endpoint_is_summarised(mailing, mailbox, acme, sink):
     acme.endpoint(hook := sink.hook())
-    for turn in range(4):
+    for outage in range(4):
         for status, count in ((400, 5), (200, 1)):
             hook.answer(status)
             send(acme, count)
-            if turn == 0:
-                all_written(mailing, acme)
+            if outage == 0:
+                wait_until_sent(mailing, acme)
     [waiting] = rows(mailing, alerts, acme)
     assert waiting.due_at > clock.after(30)
     make_due(mailing, acme)
@@ -301,7 +244,7 @@ def test_a_flapping_endpoint_is_summarised(mailing, mailbox, acme, sink):
     assert re.search("3 outages since .*Now: Working since", told[2].text, re.DOTALL)
 
 
-def test_a_certificate_that_is_about_to_expire_is_told_once(mailing, mailbox, acme):
+def test_a_certificate_that_is_about_to_expire_is_reported_once(mailing, mailbox, acme):
     ends = clock.now() + timedelta(days=3)
     issued = trustme.CA().issue_cert("client.example", not_after=ends)
     tls = {
@@ -311,18 +254,18 @@ def test_a_certificate_that_is_about_to_expire_is_told_once(mailing, mailbox, ac
     endpoint = acme.endpoint("https://hooks.loopback.test/", tls=tls)
     for _ in range(2):
         certificate_warnings.announce(mailing.services)
-        all_written(mailing, acme)
+        wait_until_sent(mailing, acme)
         acme.change(endpoint, tls=None)
         acme.change(endpoint, tls=tls)
-    [letter] = mailbox.to(acme.address)
-    assert letter["Subject"].endswith("hooks.loopback.test needs a new certificate")
-    assert f"Expires: {ends:%Y-%m-%d %H:%M} UTC" in letter.text
-    portal, place = Visitor(mailing), re.search(r"under (\w+) on the endpoint's page", letter.text)[1]
+    [email] = mailbox.to(acme.address)
+    assert email["Subject"].endswith("hooks.loopback.test needs a new certificate")
+    assert f"Expires: {ends:%Y-%m-%d %H:%M} UTC" in email.text
+    portal, place = Visitor(mailing), re.search(r"under (\w+) on the endpoint's page", email.text)[1]
     portal.open(portal_link(acme))
     assert f"<dt>{place}</dt>" in portal.get(f"endpoints/{endpoint['id']}").text
 
 
-def test_a_server_that_is_down_or_hangs_loses_no_letter_and_delays_no_delivery(mailing, mailbox, acme, sink):
+def test_a_server_that_is_down_or_hangs_loses_no_email_and_delays_no_delivery(mailing, mailbox, acme, sink):
     acme.endpoint(hook := sink.hook(400))
     mailbox.stop()
     try:
@@ -338,11 +281,11 @@ def test_a_server_that_is_down_or_hangs_loses_no_letter_and_delays_no_delivery(m
         assert mailing.logged("mail_server_unavailable")
     finally:
         mailbox.start()
-    all_written(mailing, acme)
+    wait_until_sent(mailing, acme)
     assert subjects(mailbox.to(acme.address)) == ["is failing", "has recovered"]
 
 
-def test_a_refused_address_holds_up_no_other_and_is_given_up_only_after_long(mailing, mailbox, acme, sink):
+def test_a_rejected_address_holds_up_no_other_and_is_given_up_only_after_long(mailing, mailbox, acme, sink):
     greylisted, unknown = f"grey-{acme.address}", f"unknown-{acme.address}"
     mailbox.refusals |= {greylisted: "451 Try later", unknown: f"550 No user {unknown}"}
     listen(acme, greylisted, unknown, acme.address)
@@ -360,35 +303,34 @@ def test_a_refused_address_holds_up_no_other_and_is_given_up_only_after_long(mai
     assert (entry["after"]["to"], "550 No user" in entry["after"]["reason"]) == (unknown, True)
 
 
-def test_a_letters_link_unsubscribes_its_reader_and_does_nothing_else(mailing, mailbox, acme, sink):
+def test_an_emails_link_unsubscribes_its_recipient_and_does_nothing_else(mailing, mailbox, acme, sink):
     listen(acme, acme.address, other := f"other-{acme.address}")
     acme.endpoint(sink.hook(410))
     send(acme)
-    [letter] = mailbox.wait(acme.address)
-    link, reader = letter["List-Unsubscribe"].strip("<>"), Visitor(mailing)
-    assert link in letter.text
+    [email] = mailbox.wait(acme.address)
+    link, recipient = email["List-Unsubscribe"].strip("<>"), Visitor(mailing)
+    assert link in email.text
 
     def listed():
         return acme.api.get(f"/v1/customers/{acme.id}")["alert_emails"]
 
-    assert acme.address in words(reader.get(link.removeprefix(mailing.url)))
-    assert "cut short" in words(reader.get(link.removeprefix(mailing.url)[:-9], 404))
+    assert acme.address in words(recipient.get(link.removeprefix(mailing.url)))
+    assert "cut short" in words(recipient.get(link.removeprefix(mailing.url)[:-9], 404))
     assert listed() == [acme.address, other]
     for _ in range(2):
         assert "Unsubscribed" in words(requests.post(link, {"List-Unsubscribe": "One-Click"}, timeout=30))
     assert listed() == [other]
-    reader.get(f"/portal/{acme.id}/", 401)
+    recipient.get(f"/portal/{acme.id}/", 401)
 
     acme.endpoint(sink.hook(410))
     send(acme)
-    all_written(mailing, acme)
+    wait_until_sent(mailing, acme)
     assert (len(mailbox.to(acme.address)), len(mailbox.to(other))) == (1, 2)
     acme.api.delete(f"/v1/customers/{acme.id}")
     assert "acme.example" not in str(acme.api.every("/v1/audit-log", customer=acme.id))
     assert requests.post(link, timeout=30).ok
 
 
-@ONE_DATABASE
 def test_a_customer_sets_the_addresses_in_the_portal_or_with_their_key(mailing, acme):
     portal = Visitor(mailing)
     portal.open(portal_link(acme))
@@ -446,6 +388,6 @@ def test_the_command_names_what_is_wrong_and_never_falls_back_to_plain_text(mail
         ("mail.example:25", "a@shop.example", "starts with smtp://"),
     ],
 )
-def test_bad_settings_are_refused(url, author, said):
+def test_bad_settings_are_rejected(url, author, said):
     with pytest.raises(Misconfigured, match=said):
         Settings.from_env({"DISPATCHER_SMTP_URL": url, "DISPATCHER_MAIL_FROM": author})
