@@ -30,12 +30,8 @@ def create_app(services: Services, gather: Callable[[], object] = lambda: None) 
         app.wsgi_app = ProxyFix(app.wsgi_app, x_for=proxies, x_proto=proxies)  # type: ignore[method-assign]
     if prefix := urlsplit(services.settings.public_url).path:
         app.wsgi_app = _under(prefix, app.wsgi_app)  # type: ignore[method-assign, assignment]
-    app.register_blueprint(api.blueprint)
-    app.register_blueprint(svix.blueprint)
-    app.register_blueprint(reference.blueprint)
-    app.register_blueprint(portal.blueprint)
-    app.register_blueprint(public_catalog.blueprint)
-    app.register_blueprint(staff.blueprint)
+    for part in (api, svix, reference, portal, public_catalog, staff):
+        app.register_blueprint(part.blueprint)
     rendering.install(app)
     protection.install(app, services.encryptor)
     app.register_error_handler(Exception, rendering.render_problem)

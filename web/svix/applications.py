@@ -1,5 +1,6 @@
 """Applications, which are our customers, and access to their portals."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from flask import g
@@ -47,13 +48,8 @@ def list_applications(actor: Actor, query: ApplicationQuery) -> Shown:
 
 @route("POST", "/app", status=201, permission="administer")
 def create_application(actor: Actor, query: Creation, body: ApplicationIn) -> Shown:
-    try:
-        made = applications.create(services(), actor, body.values())
-    except Conflict as conflict:
-        if not query.get_if_exists:
-            raise
-        g.status = 200
-        made = _with_same_uid(actor, body, conflict)
+    made, is_new = _create(actor, body, or_get=bool(query.get_if_exists))
+    g.status = 201 if is_new else 200
     g.concerns = made.id
     return _shown(made)
 
@@ -71,15 +67,10 @@ def put_application(actor: Actor, name: str, body: ApplicationIn) -> Shown:
         if not actor.can("administer") or (applications.APP_ID.fullmatch(name) and name != body.uid):
             raise
         body = with_uid(body, name)
-        try:
-            made = applications.create(services(), actor, body.values())
-        except Conflict as conflict:
-            if name != body.uid:
-                raise
-            found = _with_same_uid(actor, body, conflict)
-        else:
+        found, is_new = _create(actor, body, or_get=name == body.uid)
+        if is_new:
             g.status = 201
-            return _shown(made)
+            return _shown(found)
     return patch_application(actor, found, with_uid(body, name) if name == found.uid else body)
 
 
@@ -127,20 +118,20 @@ def within(actor: Actor, name: str, if_missing: ApplicationIn | None) -> Actor:
             raise
         if if_missing.uid != name:
             raise Invalid("must be the uid that the path names.", field="application.uid") from None
-        try:
-            found = applications.create(services(), actor, if_missing.values())
-        except Conflict as conflict:
-            found = _with_same_uid(actor, if_missing, conflict)
+        found, _ = _create(actor, if_missing, or_get=True)
     g.concerns = found.id
     return replace(actor, customer=found.id)
 
 
-def _with_same_uid(actor: Actor, wanted: ApplicationIn, conflict: Conflict) -> Customer:
-    """The application that has its uid, as when another request has just made it."""
+def _create(actor: Actor, wanted: ApplicationIn, *, or_get: bool) -> tuple[Customer, bool]:
+    """With whether it is new. `or_get` takes the one that has its uid, as when a request has just made it."""
     try:
-        return directory().find(actor, wanted.uid or "")
-    except NotFound:
-        raise conflict from None
+        return applications.create(services(), actor, wanted.values()), True
+    except Conflict:
+        if or_get:
+            with suppress(NotFound):
+                return directory().find(actor, wanted.uid or ""), False
+        raise
 
 
 def _shown(customer: Customer) -> Shown:
