@@ -4,8 +4,6 @@ Commands import what they need inside their bodies: `web` and `worker` must patc
 anything imports `ssl`, and `--help` stays quick.
 """
 
-import atexit
-import gc
 from typing import Any
 
 import click
@@ -48,9 +46,6 @@ class _Commands(click.Group):
 @click.version_option(package_name="webhook-dispatcher")
 def main() -> None:
     """Sign, deliver, retry and explain webhooks. Settings come from the environment."""
-    # By default the collector runs every few imports or requests, and walks every module again at exit.
-    gc.set_threshold(10_000)
-    atexit.register(gc.freeze)
 
 
 main.add_command(receive.receive)
