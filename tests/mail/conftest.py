@@ -4,14 +4,15 @@ from tests.mail.steps import listen
 from tests.support.mailbox import Mailbox
 from tests.support.stack import Stack
 
-# An alert waits half a second for others, and no summary falls due by itself during a test.
-BRAND = {
+SETTINGS = {
+    # An alert waits half a second for others, and no summary falls due by itself during a test.
     "DISPATCHER_MAIL_INTERVAL": 90,
+    "DISPATCHER_DISABLE_AFTER": 5400,
+    "DISPATCHER_DESTINATIONS": "http,s3,kafka",
     "DISPATCHER_PRODUCT_NAME": "Lémon & Co",
     "DISPATCHER_PRODUCT_COLOR": "#0a7",
     "DISPATCHER_MAIL_LINK": "https://shop.example/{customer}/webhooks",
 }
-KINDS = {"DISPATCHER_DESTINATIONS": "http,s3,kafka"}
 
 
 @pytest.fixture(scope="package")
@@ -23,7 +24,7 @@ def mailbox(tmp_path_factory):
 @pytest.fixture(scope="package")
 def mailing(mailbox, new_database, tmp_path_factory):
     with Stack(
-        new_database(), tmp_path_factory.mktemp("mail"), workers=2, **mailbox.settings, **BRAND, **KINDS
+        new_database(), tmp_path_factory.mktemp("mail"), workers=2, **mailbox.settings, **SETTINGS
     ) as running:
         yield running
         assert not running.logged("worker_fault") + running.logged("delivery_fault")

@@ -20,8 +20,6 @@ from tests.support.processes import environment, free_port, run_cli
 from tests.support.sink import Answer
 from tests.support.waiting import wait_for
 
-ONE_DATABASE = pytest.mark.parametrize("backend", ["sqlite"], indirect=True)
-
 
 def make_due(stack, customer):
     with stack.services.database.write() as connection:
@@ -191,13 +189,10 @@ def test_an_outage_from_before_the_mail_server_is_reported_and_so_is_its_end(mai
     assert subjects(mailbox.wait(address, 2)) == ["was disabled", "has recovered"]
 
 
-@ONE_DATABASE
-def test_settings_says_what_triggers_an_email_by_this_installations_figures(start_stack, mailbox):
-    figures = {"DISPATCHER_DISABLE_AFTER": 5400, "DISPATCHER_MAIL_INTERVAL": 90}
-    stack = start_stack(workers=0, **mailbox.settings, **figures)
-    customer, portal = stack.customer(), Visitor(stack)
-    stack.api.call("PUT", f"/v1/customers/{customer.id}", {"retention_days": 4})
-    portal.open(portal_link(customer))
+def test_settings_says_what_triggers_an_email_by_this_installations_figures(mailing, acme):
+    mailing.api.call("PUT", f"/v1/customers/{acme.id}", {"retention_days": 4})
+    portal = Visitor(mailing)
+    portal.open(portal_link(acme))
     said = words(portal.get("settings"))
     for wanted in (
         "5 different deliveries fail in a row",

@@ -115,7 +115,7 @@ def authenticate() -> Actor:
 
 def read_query_and_body(route: Route, lists: Sequence[str] = ()) -> dict[str, Any]:
     """The view's `query` and `body`. Svix's errors name the part that was being read, which is `g.place`."""
-    arguments = {}
+    arguments: dict[str, Any] = {}
     if route.query or request.query_string:
         g.place = "query"
         query = _read_query(route.query or Input, lists)  # `Input` has no fields, so it rejects them all.
