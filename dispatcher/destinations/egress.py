@@ -71,13 +71,6 @@ def permitted(
     return answers
 
 
-def addresses_for(origin: Origin, settings: Settings) -> Sequence[str]:
-    """Resolves once. The caller connects to these very addresses, so a second answer cannot differ."""
-    return permitted(
-        origin.scheme, resolver.resolve(origin.host), settings.allowed_networks, settings.allow_http
-    )
-
-
 def check_at_registration(origin: Origin, settings: Settings) -> None:
     """A name that does not resolve yet is accepted: every connection is checked again."""
     try:

@@ -75,10 +75,6 @@ def of_error(error: BaseException, host: str, *, has_certificate: bool = False) 
     return Failure("connection_error", f"The connection to {host} failed.")
 
 
-def is_untrusted(error: BaseException) -> bool:
-    return any(isinstance(cause, ssl.SSLCertVerificationError) for cause in _causes(error))
-
-
 def was_disconnected(error: BaseException) -> bool:
     closed = (ConnectionResetError, ConnectionAbortedError, BrokenPipeError, ssl.SSLEOFError)
     return any(isinstance(cause, closed) for cause in _causes(error))
@@ -129,7 +125,7 @@ def _of_handshake(reason: str, host: str) -> str:
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    """requests and urllib3 each wrap the error that tells the story."""
+    """The error and those behind it, since requests wraps the one that says what happened."""
     while error is not None:
         yield error
         wrapped = (each for each in error.args if isinstance(each, BaseException))

@@ -1,4 +1,4 @@
-"""Reads what an endpoint answers, within limits: a response can be endless, compressed and in any charset."""
+"""Reads a response within limits, since it can be endless, compressed and in any charset."""
 
 import http.client
 import io
@@ -14,6 +14,7 @@ _MAX_HEADER_CHARACTERS = 8 * 1024
 # A peer that always has more to send never makes gevent switch, so no deadline could end it.
 _MAX_WIRE_BYTES = 256 * 1024
 _MAX_HEADER_LINES = 200
+_STATUS_LINE = re.compile(r"\s*HTTP/(\S+)\s+([1-9][0-9]{2})(?!\S)(.*)")
 _LENGTH = re.compile(r"[0-9]{1,18}")
 # Charsets only: some of Python's other codecs are slow enough to hold up a worker.
 _CHARSET = re.compile(
@@ -45,21 +46,21 @@ class _MeteredSocket(io.RawIOBase):
 
 
 class BoundedResponse(http.client.HTTPResponse):
+    """Reads the head itself, so that no endpoint stalls another and any 2xx is a success.
+
+    The standard library gives the head to its MIME parser, which one header can stall for seconds or crash.
+    It also takes 103 for the final status, and urllib3 rejects a response with two different lengths.
+    """
+
     def __init__(self, connection: socket.socket, *arguments: Any, **options: Any) -> None:
         super().__init__(_MeteredSocket(connection), *arguments, **options)  # type: ignore[arg-type]
 
     def begin(self) -> None:
-        """Reads the head without the standard library's MIME parser, which a header can stall for seconds."""
         while True:
-            version, self.status, reason = self._read_status()  # type: ignore[attr-defined]
+            self._read_status_line()
             fields = self._read_fields()
-            if self.status >= 200 or self.status == 101:  # Others, such as 103, come before the answer.
+            if self.status >= 200 or self.status == 101:  # Others, such as 103, precede the final one.
                 break
-        self.code, self.reason, self.version = (
-            self.status,
-            reason.strip(),
-            10 if version == "HTTP/1.0" else 11,
-        )
         # A length that cannot be trusted is dropped, and the body then runs until the connection closes.
         lengths = {
             each.strip() for name, value in fields if name == "content-length" for each in value.split(",")
@@ -79,6 +80,14 @@ class BoundedResponse(http.client.HTTPResponse):
         is_unframed = self.length is None and not self.chunked
         is_last = self.version == 10 or self.status == 101 or "close" in found.get("connection", "").lower()
         self.will_close = is_unframed or is_last
+
+    def _read_status_line(self) -> None:
+        if not (line := self.fp.readline().decode("latin-1")):
+            raise http.client.RemoteDisconnected("there was no response")
+        if not (parts := _STATUS_LINE.match(line)):
+            raise http.client.HTTPException("the response has no status line")
+        self.version = 10 if parts[1] == "1.0" else 11
+        self.status, self.reason = int(parts[2]), parts[3].strip()
 
     def _read_fields(self) -> list[tuple[str, str]]:
         fields: list[tuple[str, str]] = []

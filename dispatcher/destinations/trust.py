@@ -4,6 +4,7 @@ import os
 import ssl
 import sys
 import tempfile
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, cast
 
@@ -44,8 +45,8 @@ class TlsSocket(ssl.SSLSocket):
 
 
 class Contexts:
-    def __init__(self, extra_authorities: str | None) -> None:
-        self._extra_authorities = extra_authorities
+    def __init__(self, extra_authorities: str | None, alpn: Sequence[str] = ()) -> None:
+        self._extra_authorities, self._alpn = extra_authorities, alpn
         self._shared = self._make(None, with_public=True)
         self._own = lru_cache(_MOST_CONTEXTS)(self._begin)
 
@@ -74,6 +75,7 @@ class Contexts:
     def _make(self, identity: Identity | None, *, with_public: bool) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.sslsocket_class = TlsSocket
+        context.set_alpn_protocols(self._alpn)
         if sys.version_info >= (3, 13):  # As its default context does, which is too strict in other ways.
             context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
         if with_public:

@@ -291,14 +291,14 @@ WORKER_WITH_SMALL_BUFFERS = """
 from gevent import monkey
 monkey.patch_all()
 import socket
-from dispatcher.destinations import sockets
+from dispatcher.destinations.sockets import Dialer
 
-def connect(*arguments, connect=sockets.connect):
+def connect(*arguments, connect=Dialer.connect):
     connection = connect(*arguments)
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
     return connection
 
-sockets.connect = connect
+Dialer.connect = connect
 import dispatcher.__main__
 """
 

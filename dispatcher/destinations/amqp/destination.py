@@ -11,9 +11,10 @@ from pamqp.heartbeat import Heartbeat
 from dispatcher.destinations import rejections
 from dispatcher.destinations.amqp import Address, address_of
 from dispatcher.destinations.brokers.broker import Broker, Refused, confirmed
-from dispatcher.destinations.brokers.wire import Dialer, Unintelligible, Wire, decoding
+from dispatcher.destinations.brokers.wire import Unintelligible, Wire, decoding
 from dispatcher.destinations.interface import Message
 from dispatcher.destinations.outcomes import Outcome
+from dispatcher.destinations.sockets import Dialer
 
 T = TypeVar("T")
 Basic, Channel, Connection = commands.Basic, commands.Channel, commands.Connection

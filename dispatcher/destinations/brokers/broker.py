@@ -10,10 +10,10 @@ import gevent
 from dispatcher.common.settings import Settings
 from dispatcher.db.group_commit import GroupCommit
 from dispatcher.destinations import failures, rejections
-from dispatcher.destinations.brokers.wire import Dialer, Unintelligible
-from dispatcher.destinations.egress import Blocked
+from dispatcher.destinations.brokers.wire import Unintelligible
 from dispatcher.destinations.interface import Message
 from dispatcher.destinations.outcomes import Outcome, Response
+from dispatcher.destinations.sockets import NETWORK_ERRORS, Dialer
 from dispatcher.destinations.trust import Contexts, Identity
 
 _MOST_IDLE = 500
@@ -116,15 +116,11 @@ class _Line:
             with gevent.Timeout(max(waiting[0][1] - time.monotonic(), 0)):
                 self._publish(messages, outcomes)
             return [outcomes[each.event_id] for each in messages]
-        except gevent.Timeout:
-            failure = failures.of_timeout(dialer.stage, dialer.host, dialer.settings.request_timeout)
         except Unintelligible:
             words = f"does not answer in {self._broker.protocol}; check the port, and whether it takes TLS"
             failure = failures.Failure("invalid_response", f"The server at {dialer.host} {words}.")
-        except (Blocked, OSError) as error:
-            failure = failures.of_error(
-                error, dialer.host, has_certificate=bool(dialer.identity and dialer.identity.key)
-            )
+        except NETWORK_ERRORS as error:
+            failure = dialer.explain(error)
         if failure.code == "connection_closed":
             failure = failure._replace(
                 sentence=f"{failure.sentence} Check whether it needs credentials, or TLS on that port."

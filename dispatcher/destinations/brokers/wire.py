@@ -2,15 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 
 import gevent
 
 from dispatcher.common import pacing
-from dispatcher.common.settings import Settings
-from dispatcher.contract.urls import Origin, has_tls
-from dispatcher.destinations import sockets
-from dispatcher.destinations.trust import Contexts, Identity
+from dispatcher.contract.urls import Origin
+from dispatcher.destinations.sockets import Dialer
 
 # Beyond what was sent, which a broker may return.
 _MOST_ANSWERED = 256 << 10
@@ -30,35 +27,12 @@ def decoding() -> Iterator[None]:
         raise Unintelligible from error
 
 
-@dataclass
-class Dialer:
-    """`host` and `stage` say what a failure interrupted."""
-
-    settings: Settings
-    contexts: Contexts
-    identity: Identity | None
-    host: str = ""
-    stage: str = "waiting"
-
-
 class Wire:
     def __init__(self, origin: Origin, dialer: Dialer) -> None:
-        dialer.host = origin.host
-        self._socket = sockets.connect(origin, dialer.settings, dialer)
-        try:
-            if has_tls(origin.scheme):
-                context = dialer.contexts.get(dialer.identity, with_public=True)
-                self._socket = context.wrap_socket(
-                    self._socket, server_hostname=origin.host, do_handshake_on_connect=False
-                )
-                self._socket.do_handshake()
-        except BaseException:
-            self._socket.close()
-            raise
+        self._socket = dialer.connect(origin)
         self._source = self._socket.makefile("rb")
         self._left = self._reads = 0
         self._writer: gevent.Greenlet[..., None] | None = None
-        dialer.stage = "waiting"
 
     def send(self, data: bytes) -> None:
         """Writes in the background: a broker may say why it will not go on, and never read the rest."""

@@ -22,7 +22,7 @@ class Request(NamedTuple):
     logged_headers: dict[str, str]
     method: str = "POST"
     identity: Identity | None = None
-    longest_answer: int = MAX_BODY_BYTES
+    longest_response: int = MAX_BODY_BYTES
 
 
 def build(message: Message) -> Request:

@@ -23,7 +23,7 @@ from dispatcher.destinations.trust import Identity
 _USUAL_SECONDS, _MOST_SECONDS = 3600, 86400
 _ASSERTION_SECONDS = 120
 # Tokens that list many groups or roles run to tens of kilobytes.
-_LONGEST_ANSWER = 128 * 1024
+_LONGEST_RESPONSE = 128 * 1024
 _REASONS = ("error", "error_description", "message", "errorCode", "errorSummary")
 # Servers call a bearer token many things, such as `BearerToken`, `jwt-bearer` and `bot`. These are the types
 # that need a proof of possession with each request, or are no access token.
@@ -60,7 +60,7 @@ def ask(transport: Transport, client: OAuth2, refresh_token: str | None, identit
         return Issued(error=f"{server} cannot be asked, since the client's secret has not been entered.")
     headers, body = _form(client, refresh_token)
     reply = transport.send(
-        Request(target, headers, body.encode(), {}, identity=identity, longest_answer=_LONGEST_ANSWER)
+        Request(target, headers, body.encode(), {}, identity=identity, longest_response=_LONGEST_RESPONSE)
     )
     if isinstance(reply, Failure):
         return Issued(error=f"{server} gave no token. {reply.sentence.replace('The endpoint', 'It')}")
@@ -142,7 +142,7 @@ def _complaint(reply: Reply, fields: dict[str, Any], is_bearer: bool) -> str:
     if reply.status >= 400 and re.fullmatch(r"\w[^<{=\n]*", reply.body.strip()):
         return reply.body.strip()
     if reply.status < 300 and reply.truncated:
-        return f"its answer was cut short, or is longer than {_LONGEST_ANSWER >> 10} KiB"
+        return f"its answer was cut short, or is longer than {_LONGEST_RESPONSE >> 10} KiB"
     if reply.status >= 300:
         return "it gave no reason" if reply.status >= 400 else "a redirect, which is not followed"
     return "it has no `access_token` in JSON" if is_bearer else "its token is not a bearer token"

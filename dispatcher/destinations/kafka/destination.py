@@ -12,13 +12,14 @@ from kafka.record.default_records import DefaultRecordBatchBuilder
 
 from dispatcher.contract import urls
 from dispatcher.destinations.brokers.broker import Broker, confirmed
-from dispatcher.destinations.brokers.wire import Dialer, Wire, decoding
+from dispatcher.destinations.brokers.wire import Wire, decoding
 from dispatcher.destinations.credentials import Credentials
 from dispatcher.destinations.egress import Blocked
 from dispatcher.destinations.interface import Message
 from dispatcher.destinations.kafka import USUAL_PORT, address_of
 from dispatcher.destinations.kafka.session import Session, refused
 from dispatcher.destinations.outcomes import Outcome
+from dispatcher.destinations.sockets import Dialer
 
 # Of Metadata and Produce. Every Kafka from 1.0 to 4 has it.
 _VERSION = 5
