@@ -3,7 +3,6 @@
 import math
 import sqlite3
 import time
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,6 @@ from dispatcher.common import private_files
 
 LOCK_WAIT_SECONDS = 10
 _TRUSTED_FOR_SECONDS = 0.1
-_LONGEST_STATEMENT = 16 << 10
 # Or a plan made while a table was small would go on scanning it as it grows.
 _BY_INDEX = {
     **dict.fromkeys(["enable_seqscan", "enable_hashjoin", "enable_mergejoin"], "off"),
@@ -66,11 +64,6 @@ def for_postgres(
 ) -> Engine:
     from dispatcher.common import postgres
 
-    # psycopg parses a longer statement again at every call, and an emit's and a load's are over its 4 kB.
-    with suppress(ImportError):  # The module is private, and only speed depends on it.
-        from psycopg import _queries
-
-        _queries.MAX_CACHED_STATEMENT_LENGTH = _LONGEST_STATEMENT
     # An acknowledgement promises a synced commit, whatever the server's default is.
     settings: dict[str, Any] = {"TimeZone": "UTC", "jit": "off", "synchronous_commit": postgres.SYNCED}
     if prepares:
