@@ -3,7 +3,6 @@
 import logging
 import sys
 import traceback
-from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -42,14 +41,7 @@ def configure(level: str) -> None:
         raise Misconfigured(f"must be one of {', '.join(_LEVELS)}", field="DISPATCHER_LOG_LEVEL")
     logger = logging.getLogger("dispatcher")
     logger.handlers = [logging.StreamHandler(sys.stderr)]
-    # Every attempt has a line, for which a LogRecord would cost a twentieth of the worker's time.
-    logger.info = _write  # type: ignore[method-assign, assignment]
     logger.setLevel(level.upper())
     logger.propagate = False
     # urllib3's warnings quote customers' URLs and response headers.
     logging.getLogger("urllib3").setLevel(logging.CRITICAL)
-
-
-def _write(line: str) -> None:
-    with suppress(OSError, ValueError):  # As logging does, for a full disk or a closed stream.
-        sys.stderr.write(line + "\n")
