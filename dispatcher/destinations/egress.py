@@ -1,7 +1,6 @@
 """The egress guard: customers choose our targets, and must not reach our own networks through us."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
 from dispatcher.common.errors import Invalid
@@ -49,7 +48,6 @@ def special_kind(address: Address) -> str | None:
     return "reserved" if address.version == 6 and address not in _GLOBAL_UNICAST else None
 
 
-@lru_cache(maxsize=10_000)
 def permitted(
     scheme: str, answers: tuple[str, ...], allowed: tuple[Network, ...], allow_http: bool
 ) -> Sequence[str]:
