@@ -3,7 +3,6 @@
 import html
 import json
 from collections.abc import Collection, Iterable, Mapping
-from functools import lru_cache
 from urllib.parse import quote, unquote
 
 from dispatcher.contract.inputs import MASK
@@ -33,8 +32,7 @@ def spellings(values: Iterable[str], shortest: int) -> list[str]:
     return sorted(found, key=len, reverse=True)
 
 
-@lru_cache(1000)
-def never_stored(values: frozenset[str]) -> list[str]:
+def never_stored(values: Iterable[str]) -> list[str]:
     """The spellings of those that are masked for good."""
     unusual = [each for each in values if len(each) >= _SHORTEST_WORD or not each.isalpha()]
     return spellings(unusual, _SHORTEST_NEVER_STORED)
