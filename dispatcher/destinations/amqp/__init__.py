@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote
 
@@ -23,7 +22,6 @@ class Address(NamedTuple):
     routing_key: str | None
 
 
-@lru_cache(maxsize=2000)
 def address_of(url: str) -> Address:
     if not (parts := _URL.fullmatch(url)):
         raise Invalid(f"must look like {_EXAMPLE}.", field="url")

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import NamedTuple
 
 from dispatcher.common.errors import Invalid
@@ -21,7 +20,6 @@ class Address(NamedTuple):
     topic: str
 
 
-@lru_cache(maxsize=2000)
 def address_of(url: str) -> Address:
     if not (parts := _URL.fullmatch(url)) or parts[2].count(",") >= _MOST_BROKERS:
         raise Invalid(f"must name up to {_MOST_BROKERS} brokers and a topic, as in {_EXAMPLE}.", field="url")
