@@ -1,4 +1,4 @@
-"""Reads the PEM that customers paste, and refuses what could never work."""
+"""Reads the PEM that customers paste, and rejects what could never work."""
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
@@ -83,14 +83,17 @@ def check_authorities(pem: str) -> None:
 
 @lru_cache(maxsize=1000)
 def described(certificate: str | None, ca: str | None) -> tuple[Certificate, ...]:
-    """Each has the subject at the start of its chain, and the earliest expiry in that chain."""
+    """Each has the subject at the start of its chain, and the earliest expiry in that chain.
+
+    Cached so that no customer delays another: a list of 100 endpoints with the longest chains that are
+    allowed would otherwise hold up a web process for 0.3 s.
+    """
     return tuple(
         Certificate(use=use, subject=_name(path[0]), expires_at=min(map(_end, path)))
         for use, path in _paths(certificate, ca).items()
     )
 
 
-@lru_cache(maxsize=1000)
 def short_lived_issuers(certificate: str | None, ca: str | None) -> tuple[Certificate, ...]:
     """Each chain's first certificate to expire, if that is not the one that `described` names."""
     return tuple(
