@@ -1,7 +1,8 @@
 """Working through a pooler in transaction mode, which lends a different server connection each time.
 
 Nothing may outlast a transaction there: the next may run elsewhere, and another program gets this one's
-connection. So no statement is prepared, and settings travel in the message that begins each transaction.
+connection. So no statement is prepared, and each transaction begins by applying our settings.
+Without them a commit might not be synced, a lock might be waited for without end, or the schema be wrong.
 """
 
 import re
@@ -11,19 +12,23 @@ from functools import partial
 from typing import Any, Self
 
 import psycopg
-from psycopg import errors, generators
-from psycopg.pq import ExecStatus, TransactionStatus
+from psycopg import errors
+from psycopg.pq import TransactionStatus
 from psycopg.types.json import Json, Jsonb
 
 # What holds payloads and secrets. The server's log quotes a failed statement, but not its parameters.
-_NEVER_SPELT_OUT = (bytes, bytearray, memoryview, psycopg.Binary, Json, Jsonb)
+_NEVER_INLINED = (bytes, bytearray, memoryview, psycopg.Binary, Json, Jsonb)
 _OUTSIDE_TRANSACTIONS = re.compile(r"\s*(CREATE|CREATE UNIQUE|DROP) INDEX CONCURRENTLY ")
 
 
 def is_in_front(connection: psycopg.Connection[Any]) -> bool:
     """A pooler makes up the process id that it greets a client with, since none is that client's own."""
-    answer = connection.execute("SELECT pg_backend_pid()", prepare=False).fetchone()
-    return answer != (connection.info.backend_pid,)
+    row = connection.execute("SELECT pg_backend_pid()", prepare=False).fetchone()
+    return row != (connection.info.backend_pid,)
+
+
+def _is_read_only(opened: psycopg.Cursor[Any]) -> bool:
+    return bool(opened.pgresult and opened.pgresult.get_value(0, 0) == b"on")
 
 
 class PooledConnection:
@@ -37,14 +42,9 @@ class PooledConnection:
         connection.cursor_factory = partial(_Cursor, self)  # type: ignore[assignment]
 
     def begin(self) -> None:
-        """In place of psycopg's own BEGIN, so the settings cost no round trip."""
-        connection = self._connection
-        with connection.lock:
-            connection.pgconn.send_query(f"BEGIN; {self.opening}".encode())
-            last = connection.wait(generators.execute(connection.pgconn))[-1]
-        if last.status != ExecStatus.TUPLES_OK:
-            raise errors.error_from_result(last)
-        self.has_met_standby = last.get_value(0, 0) == b"on"
+        # In autocommit, this BEGIN takes in the statement before it. Otherwise psycopg sends its own.
+        statement = f"{self.opening}; BEGIN" if self._connection.autocommit else self.opening
+        self.has_met_standby = _is_read_only(psycopg.Cursor(self._connection).execute(statement.encode()))
 
     def evict_standby(self) -> None:
         """A pooler keeps its connections to a demoted server, but drops one that is left in a transaction.
@@ -59,17 +59,15 @@ class PooledConnection:
 
 
 class _Cursor(psycopg.Cursor[Any]):
-    def __init__(
-        self, borrower: PooledConnection, connection: psycopg.Connection[Any], **options: Any
-    ) -> None:
+    def __init__(self, pooled: PooledConnection, connection: psycopg.Connection[Any], **options: Any) -> None:
         super().__init__(connection, **options)
-        self._borrower = borrower
+        self._pooled = pooled
 
     def execute(self, query: Any, params: Any = None, **options: Any) -> Self:
         if not self._is_idle() or _OUTSIDE_TRANSACTIONS.match(str(query)):
             return super().execute(query, params, **options)
         values = params.values() if isinstance(params, Mapping) else params or ()
-        if self.connection.autocommit and not any(isinstance(each, _NEVER_SPELT_OUT) for each in values):
+        if self.connection.autocommit and not any(isinstance(each, _NEVER_INLINED) for each in values):
             return self._execute_in_one_message(query, params)
         self._in_new_transaction(partial(super().execute, query, params, **options))
         return self
@@ -90,19 +88,19 @@ class _Cursor(psycopg.Cursor[Any]):
         A pipeline would take several writes, and a process that froze between them would keep its locks.
         """
         statement = psycopg.ClientCursor(self.connection).mogrify(query, params)
-        self._borrower.has_met_standby = False
+        self._pooled.has_met_standby = False
         try:
-            super().execute(f"{self._borrower.opening}; {statement}".encode())
+            super().execute(f"{self._pooled.opening}; {statement}".encode())
         except errors.ReadOnlySqlTransaction:
-            self._borrower.has_met_standby = True
+            self._pooled.has_met_standby = True
             raise
-        self._borrower.has_met_standby = bool(self.pgresult and self.pgresult.get_value(0, 0) == b"on")
+        self._pooled.has_met_standby = _is_read_only(self)
         self.nextset()
         return self
 
     def _in_new_transaction(self, execute: "partial[Any]") -> None:
         try:
-            self._borrower.begin()
+            self._pooled.begin()
             execute()
         finally:
             if self.connection.autocommit and not self.connection.closed:

@@ -48,16 +48,16 @@ def _configure(
     if calls and not is_pooled:
         connection.execute(f"SELECT {', '.join(calls)}".encode())
     connection.commit()
-    record.info["borrower"] = poolers.PooledConnection(connection, calls) if is_pooled else None
+    record.info["pooled"] = poolers.PooledConnection(connection, calls) if is_pooled else None
 
 
 def _leave_standby(connection: Connection[Any] | None, record: ConnectionPoolEntry) -> None:
     """In a failover the address moves on to the new primary, and a kept connection would not."""
     if connection is None or connection.closed:
         return
-    if borrower := record.info["borrower"]:
-        if borrower.has_met_standby:
-            borrower.evict_standby()
+    if pooled := record.info["pooled"]:
+        if pooled.has_met_standby:
+            pooled.evict_standby()
             record.invalidate()
     elif b"on" in map(connection.pgconn.parameter_status, _READ_ONLY_SIGNS):
         record.invalidate()
