@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 import msgspec
-from prometheus_client import CollectorRegistry, Metric, generate_latest
+from prometheus_client import Metric, generate_latest
 from prometheus_client.registry import Collector
 from sqlalchemy import Column, Double, MetaData, Table
 
@@ -40,19 +40,19 @@ class Metrics:
         self._table = table
         self._counters = counters
         self._histograms = histograms
-        self._tally = BufferedCounter(database, table)
+        self._counts = BufferedCounter(database, table)
 
     def count(self, name: str, amount: int = 1, /, **labels: str) -> None:
         """An amount of 0 makes the series exist, so that its first rise shows in a `rate`."""
-        self._tally.add((name, _encode(labels), "total"), value=amount)
+        self._counts.add((name, _encode(labels), "total"), value=amount)
 
     def observe(self, name: str, seconds: float, /, **labels: str) -> None:
         encoded = _encode(labels)
-        self._tally.add((name, encoded, _BUCKETS[bisect.bisect_left(_BOUNDS, seconds)]), value=1)
-        self._tally.add((name, encoded, "sum"), value=seconds)
+        self._counts.add((name, encoded, _BUCKETS[bisect.bisect_left(_BOUNDS, seconds)]), value=1)
+        self._counts.add((name, encoded, "sum"), value=seconds)
 
     def flush(self) -> bool:
-        return self._tally.flush()
+        return self._counts.flush()
 
     def render(self, gauges: Iterable[Metric]) -> bytes:
         """The text for `/metrics`: what every process has counted, then `gauges`."""
@@ -71,9 +71,7 @@ class Metrics:
             def collect(self) -> list[Metric]:
                 return [*families.values(), *gauges]
 
-        registry = CollectorRegistry()
-        registry.register(Snapshot())
-        return generate_latest(registry)
+        return generate_latest(Snapshot())
 
 
 def _encode(labels: Mapping[str, str]) -> str:

@@ -12,6 +12,7 @@ import certifi
 import gevent
 from cryptography.hazmat.primitives.serialization import BestAvailableEncryption, Encoding, PrivateFormat
 from gevent.event import AsyncResult
+from gevent.util import wrap_errors
 
 from dispatcher.common.errors import Misconfigured, Unavailable
 from dispatcher.destinations import certificates
@@ -45,10 +46,12 @@ class TlsSocket(ssl.SSLSocket):
 
 
 class Contexts:
+    """Kept for the `extras` benchmark: making a context costs more than the handshake that it is for."""
+
     def __init__(self, extra_authorities: str | None, alpn: Sequence[str] = ()) -> None:
         self._extra_authorities, self._alpn = extra_authorities, alpn
         self._shared = self._make(None, with_public=True)
-        self._own = lru_cache(_MOST_CONTEXTS)(self._begin)
+        self._own = lru_cache(_MOST_CONTEXTS)(self._start_making)
 
     def get(self, identity: Identity | None, with_public: bool) -> ssl.SSLContext:
         if identity is None:
@@ -61,18 +64,11 @@ class Contexts:
             raise Unavailable(f"A client certificate cannot be loaded: {made}.")
         return made
 
-    def _begin(self, identity: Identity, with_public: bool) -> "AsyncResult[Any]":
+    def _start_making(self, identity: Identity, with_public: bool) -> "AsyncResult[Any]":
         """In a thread, since loading the public authorities takes tens of milliseconds."""
+        return gevent.get_hub().threadpool.spawn(wrap_errors((OSError,), self._make), identity, with_public)
 
-        def make() -> ssl.SSLContext | OSError:
-            try:
-                return self._make(identity, with_public=with_public)
-            except OSError as error:
-                return error
-
-        return gevent.get_hub().threadpool.spawn(make)
-
-    def _make(self, identity: Identity | None, *, with_public: bool) -> ssl.SSLContext:
+    def _make(self, identity: Identity | None, with_public: bool) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.sslsocket_class = TlsSocket
         context.set_alpn_protocols(self._alpn)
