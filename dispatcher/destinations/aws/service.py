@@ -11,15 +11,14 @@ from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
-from dispatcher.common.settings import Settings
 from dispatcher.contract import urls
 from dispatcher.contract.inputs import MASK
 from dispatcher.destinations import aws, rejections
-from dispatcher.destinations.failures import Failure
+from dispatcher.destinations.http.destination import Http
 from dispatcher.destinations.http.request import USUAL_HEADERS, Request
-from dispatcher.destinations.http.transport import Reply, Transport
+from dispatcher.destinations.http.transport import Reply
 from dispatcher.destinations.interface import Message
-from dispatcher.destinations.outcomes import Outcome, Response
+from dispatcher.destinations.outcomes import Outcome
 from dispatcher.destinations.trust import Identity
 
 # Errors come as JSON or as XML.
@@ -37,13 +36,10 @@ _MEANINGS = {
 }
 
 
-class Service(ABC):
+class Service(Http, ABC):
     name: str
     place: str
     signer = SigV4Auth
-
-    def __init__(self, settings: Settings) -> None:
-        self._transport = Transport(settings)
 
     @abstractmethod
     def request(self, message: Message) -> tuple[str, str, dict[str, str], bytes]:
@@ -51,24 +47,9 @@ class Service(ABC):
 
     @abstractmethod
     def confirms(self, reply: Reply, message: Message) -> bool:
-        """Any web server could answer 200."""
+        """Any web server could respond with 200."""
 
-    def send(self, message: Message) -> Outcome:
-        signed = self._signed(message)
-        reply = self._transport.send(signed)
-        if isinstance(reply, Failure):
-            outcome = Outcome("retry", *reply, overloaded=True)
-        else:
-            is_stored = reply.status == 200 and self.confirms(reply, message)
-            outcome = Outcome("succeeded") if is_stored else self._refusal(reply)
-            outcome.response = Response(*reply)
-        outcome.method, outcome.sent_headers = signed.method, signed.logged_headers
-        return outcome
-
-    def tidy(self, idle_seconds: float) -> None:
-        self._transport.idle.close_stale(idle_seconds)
-
-    def _signed(self, message: Message) -> Request:
+    def build_request(self, message: Message) -> Request:
         secrets, server = message.credentials, aws.server_of(message.url)
         method, path, headers, body = self.request(message)
         request = AWSRequest(method, server + path, headers | {"host": server.partition("//")[2]}, body)
@@ -79,8 +60,10 @@ class Service(ABC):
         identity = Identity.of(message.endpoint_id, secrets.tls)
         return Request(target, USUAL_HEADERS | dict(request.headers.items()), body, logged, method, identity)
 
-    def _refusal(self, reply: Reply) -> Outcome:
+    def outcome_of(self, reply: Reply, message: Message) -> Outcome:
+        if reply.status == 200 and self.confirms(reply, message):
+            return Outcome("succeeded")
         parts = [found[1] or found[2] for each in (_CODE, _WORDS) if (found := each.search(reply.body))]
-        said = f"{reply.status} {html.unescape(': '.join(filter(None, parts)))}"
-        code = next((code for code, words in _MEANINGS.items() if re.search(words, said)), rejections.OTHER)
-        return rejections.outcome(code, self.place, said.strip())
+        reason = f"{reply.status} {html.unescape(': '.join(filter(None, parts)))}"
+        code = next((code for code, words in _MEANINGS.items() if re.search(words, reason)), rejections.OTHER)
+        return rejections.outcome(code, self.place, reason.strip())
