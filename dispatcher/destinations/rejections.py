@@ -1,4 +1,4 @@
-"""What a queue, a bucket or a broker can refuse with, as stable codes and sentences to act on."""
+"""Why a queue, a bucket or a broker rejects a message, as stable codes and sentences to act on."""
 
 from dispatcher.contract.text import storable
 from dispatcher.destinations.outcomes import Outcome
@@ -11,6 +11,8 @@ UNROUTABLE = "unroutable"
 TOO_LARGE = "message_too_large"
 MESSAGE = "message_refused"
 OTHER = "destination_error"
+# These are about the message itself. The customer can put the others right, so those are retried.
+FINAL = (TOO_LARGE, MESSAGE)
 
 SENTENCES = {
     CREDENTIALS: "The credentials for the {} were refused; check them",
@@ -24,13 +26,13 @@ SENTENCES = {
 }
 
 
-def outcome(code: str, place: str, said: str) -> Outcome:
-    """`place` is a noun such as `queue`. All but the message's own fault can be mended, so is retried."""
+def outcome(code: str, place: str, reason: str) -> Outcome:
+    """`place` is a noun such as `queue`. `reason` is in the other side's words."""
     sentence = SENTENCES[code].format(place)
     return Outcome(
-        "failed" if code in (TOO_LARGE, MESSAGE) else "retry",
+        "failed" if code in FINAL else "retry",
         code,
         f"{sentence}.",
-        f"{sentence} ({storable(said, 300).removesuffix('.')})." if said else None,
+        f"{sentence} ({storable(reason, 300).removesuffix('.')})." if reason else None,
         overloaded=code == THROTTLED,
     )

@@ -10,8 +10,8 @@ from pamqp.heartbeat import Heartbeat
 
 from dispatcher.destinations import rejections
 from dispatcher.destinations.amqp import Address, address_of
-from dispatcher.destinations.brokers.broker import Broker, Refused, confirmed
-from dispatcher.destinations.brokers.wire import Unintelligible, Wire, decoding
+from dispatcher.destinations.brokers.broker import Broker, Rejected, confirmed
+from dispatcher.destinations.brokers.wire import ProtocolError, Wire, decoding
 from dispatcher.destinations.interface import Message
 from dispatcher.destinations.outcomes import Outcome
 from dispatcher.destinations.sockets import Dialer
@@ -32,19 +32,19 @@ _CLIENT: dict[str, Any] = {
 }
 
 
-class _Link:
+class _Client:
     def __init__(self, dialer: Dialer) -> None:
         self._dialer = dialer
         self._wire: Wire | None = None
         self._frame_size, self._published = _LARGEST_FRAME, 0
-        self._blockage = ""
+        self._blocked_reason = ""
 
     def publish(self, messages: Sequence[Message]) -> Iterator[tuple[str, Outcome]]:
         address = address_of(messages[0].url)
         if self._wire is None:
             self._open(address, messages[0])
         assert self._wire
-        while self._blockage and self._wire.is_readable_within(_UNBLOCKING_SECONDS):
+        while self._blocked_reason and self._wire.is_readable_within(_UNBLOCKING_SECONDS):
             self._receive()
         # One that is too large closes the channel, and those before it would then be sent twice.
         yield from self._publish(address, [each for each in messages if len(each.body) <= _SURELY_SMALL])
@@ -53,9 +53,9 @@ class _Link:
 
     def _publish(self, address: Address, messages: Sequence[Message]) -> Iterator[tuple[str, Outcome]]:
         # A blocked broker would keep whatever is written, and take it later.
-        if self._blockage or not messages:
+        if self._blocked_reason or not messages:
             yield from (
-                (each.event_id, rejections.outcome(rejections.THROTTLED, "broker", self._blockage))
+                (each.event_id, rejections.outcome(rejections.THROTTLED, "broker", self._blocked_reason))
                 for each in messages
             )
             return
@@ -65,10 +65,10 @@ class _Link:
         returned = set()
         while unconfirmed:
             response = self._receive()
-            if self._blockage:
-                said = f"{self._blockage}; this message may still arrive"
+            if self._blocked_reason:
+                reason = f"{self._blocked_reason}; this message may still arrive"
                 yield from (
-                    (each, rejections.outcome(rejections.THROTTLED, "broker", said))
+                    (each, rejections.outcome(rejections.THROTTLED, "broker", reason))
                     for each in unconfirmed.values()
                 )
                 return
@@ -84,7 +84,7 @@ class _Link:
 
     def close(self) -> None:
         if self._wire:
-            self._wire.close(farewell=frame.marshal(Connection.Close(200, "", 0, 0), 0))
+            self._wire.close(close_frame=frame.marshal(Connection.Close(200, "", 0, 0), 0))
 
     def _open(self, address: Address, message: Message) -> None:
         secrets = message.credentials
@@ -99,7 +99,8 @@ class _Link:
         )
         offered = self._expect(Connection.Tune).frame_max or _LARGEST_FRAME
         self._frame_size = min(max(offered, _SMALLEST_FRAME), _LARGEST_FRAME)
-        # We need send none, since an idle link is closed sooner. By its own, a blocked broker notices that.
+        # We send no heartbeats, since we close an idle connection sooner. A blocked broker reads nothing,
+        # and learns that we have closed only when its own heartbeat fails.
         self._send(
             0,
             Connection.TuneOk(_CHANNEL, self._frame_size, _HEARTBEAT_SECONDS),
@@ -131,7 +132,7 @@ class _Link:
         while isinstance(response := self._receive(), Heartbeat):
             pass
         if not isinstance(response, kind):
-            raise Unintelligible
+            raise ProtocolError
         return response
 
     def _receive(self) -> Any:
@@ -141,9 +142,9 @@ class _Link:
         with decoding():
             response = frame.unmarshal(head + rest)[2]
         if isinstance(response, Connection.Close | Channel.Close):
-            raise _refused(response)
+            raise _rejection(response)
         if isinstance(response, Connection.Blocked | Connection.Unblocked):
-            self._blockage = (
+            self._blocked_reason = (
                 (response.reason or "blocked") if isinstance(response, Connection.Blocked) else ""
             )
         return response
@@ -157,25 +158,25 @@ def _outcome(response: Any, *, is_returned: bool) -> Outcome:
     return confirmed("The broker confirmed it.")
 
 
-def _refused(closing: Any) -> Refused:
-    said = str(closing.reply_text)
+def _rejection(closing: Any) -> Rejected:
+    reason = str(closing.reply_text)
     match closing.reply_code, isinstance(closing, Connection.Close):
         case 403, True:
-            return Refused(rejections.CREDENTIALS, "broker", said)
+            return Rejected(rejections.CREDENTIALS, "broker", reason)
         case 530, True:
-            return Refused(
-                rejections.NOT_FOUND if "not found" in said else rejections.NOT_PERMITTED,
+            return Rejected(
+                rejections.NOT_FOUND if "not found" in reason else rejections.NOT_PERMITTED,
                 "virtual host",
-                said,
+                reason,
             )
         case 403, False:
-            return Refused(rejections.NOT_PERMITTED, "exchange", said)
+            return Rejected(rejections.NOT_PERMITTED, "exchange", reason)
         case 404, False:
-            return Refused(rejections.NOT_FOUND, "exchange", said)
-        case ((311 | 406), _) if "larger" in said or closing.reply_code == 311:
-            return Refused(rejections.TOO_LARGE, "broker", said)
-    return Refused(rejections.OTHER, "broker", said, may_be_stale=closing.reply_code == 320)
+            return Rejected(rejections.NOT_FOUND, "exchange", reason)
+        case ((311 | 406), _) if "larger" in reason or closing.reply_code == 311:
+            return Rejected(rejections.TOO_LARGE, "broker", reason)
+    return Rejected(rejections.OTHER, "broker", reason, may_be_stale=closing.reply_code == 320)
 
 
 class Amqp(Broker):
-    link, method, protocol = _Link, "PUBLISH", "AMQP 0-9-1"
+    client, method, protocol = _Client, "PUBLISH", "AMQP 0-9-1"

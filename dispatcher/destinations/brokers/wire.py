@@ -10,11 +10,11 @@ from dispatcher.contract.urls import Origin
 from dispatcher.destinations.sockets import Dialer
 
 # Beyond what was sent, which a broker may return.
-_MOST_ANSWERED = 256 << 10
+_MOST_BYTES_READ = 256 << 10
 _READS_AT_ONCE = 500
 
 
-class Unintelligible(Exception):
+class ProtocolError(Exception):
     """The other side does not speak the protocol."""
 
 
@@ -24,7 +24,7 @@ def decoding() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise Unintelligible from error
+        raise ProtocolError from error
 
 
 class Wire:
@@ -38,11 +38,11 @@ class Wire:
         """Writes in the background: a broker may say why it will not go on, and never read the rest."""
         if self._writer is not None:
             self._writer.join()
-        self._left = _MOST_ANSWERED + len(data)
+        self._left = _MOST_BYTES_READ + len(data)
         self._writer = gevent.spawn(self._write, data)
 
     def _write(self, data: bytes) -> None:
-        with suppress(OSError):  # The next read meets the failure too, after the broker's last words.
+        with suppress(OSError):  # The next read meets the failure too, after what the broker sent.
             self._socket.sendall(data)
 
     def is_readable_within(self, seconds: float) -> bool:
@@ -54,7 +54,7 @@ class Wire:
 
     def read(self, count: int) -> bytes:
         if not 0 <= count <= self._left:
-            raise Unintelligible
+            raise ProtocolError
         self._left, self._reads = self._left - count, self._reads + 1
         if not self._reads % _READS_AT_ONCE:  # A peer that always has more never makes gevent switch.
             pacing.step_aside()
@@ -62,12 +62,12 @@ class Wire:
             raise ConnectionResetError
         return data
 
-    def close(self, farewell: bytes = b"") -> None:
+    def close(self, close_frame: bytes = b"") -> None:
         if self._writer is None or self._writer.dead:
             with suppress(OSError):
                 self._socket.setblocking(False)
-                self._socket.send(farewell)
-        else:  # A farewell would become part of the message that is half written.
+                self._socket.send(close_frame)
+        else:  # A closing frame would become part of the message that is half written.
             self._writer.kill(block=False)
         self._source.close()
         self._socket.close()

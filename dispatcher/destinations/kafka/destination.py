@@ -17,7 +17,7 @@ from dispatcher.destinations.credentials import Credentials
 from dispatcher.destinations.egress import Blocked
 from dispatcher.destinations.interface import Message
 from dispatcher.destinations.kafka import USUAL_PORT, address_of
-from dispatcher.destinations.kafka.session import Session, refused
+from dispatcher.destinations.kafka.session import Session, rejection
 from dispatcher.destinations.outcomes import Outcome
 from dispatcher.destinations.sockets import Dialer
 
@@ -30,7 +30,7 @@ _MOST_SESSIONS = 30
 _SECONDS_FOR_A_BOOTSTRAP = 3
 
 
-class _Link:
+class _Client:
     def __init__(self, dialer: Dialer) -> None:
         self._dialer = dialer
         self._sessions: dict[urls.Origin, Session] = {}
@@ -44,7 +44,7 @@ class _Link:
         for message in messages:
             partition = (murmur2(message.group.encode()) & 0x7FFFFFFF) % len(self._leaders)
             by_leader[self._leaders[partition]][partition].append(message)
-        faults = [_NO_LEADER] if by_leader.pop(None, None) else []
+        error_codes = [_NO_LEADER] if by_leader.pop(None, None) else []
         for leader, by_partition in by_leader.items():
             assert leader
             session = self._session(leader, secrets)
@@ -54,14 +54,14 @@ class _Link:
                 results = {each.index: each for each in response.responses[0].partition_responses}
                 stored = [(results[index], its) for index, its in by_partition.items()]
             for result, its in stored:
-                faults += [result.error_code] if result.error_code else []
+                error_codes += [result.error_code] if result.error_code else []
                 for offset, message in enumerate([] if result.error_code else its, result.base_offset):
                     yield (
                         message.event_id,
                         confirmed(f"Stored in partition {result.index}, at offset {offset}."),
                     )
-        if faults:
-            raise refused(faults[0])
+        if error_codes:
+            raise rejection(error_codes[0])
 
     def close(self) -> None:
         while self._sessions:
@@ -70,14 +70,14 @@ class _Link:
     def _find_leaders(
         self, origins: list[urls.Origin], topic: str, secrets: Credentials
     ) -> list[urls.Origin | None]:
-        patience = min(_SECONDS_FOR_A_BOOTSTRAP, self._dialer.settings.request_timeout / len(origins))
+        timeout = min(_SECONDS_FOR_A_BOOTSTRAP, self._dialer.settings.request_timeout / len(origins))
         for origin in origins[:-1]:
-            with suppress(OSError, Blocked), gevent.Timeout(patience, False):  # type: ignore[arg-type]
-                return self._ask_for_leaders(origin, topic, secrets)
-            self.close()  # Its answer may still come, and would be taken for that of the next request.
-        return self._ask_for_leaders(origins[-1], topic, secrets)
+            with suppress(OSError, Blocked), gevent.Timeout(timeout, False):  # type: ignore[arg-type]
+                return self._request_leaders(origin, topic, secrets)
+            self.close()  # Its response may still come, and would be taken for that of the next request.
+        return self._request_leaders(origins[-1], topic, secrets)
 
-    def _ask_for_leaders(
+    def _request_leaders(
         self, origin: urls.Origin, topic: str, secrets: Credentials
     ) -> list[urls.Origin | None]:
         session = self._session(origin, secrets)
@@ -91,7 +91,7 @@ class _Link:
             }
             leaders = {each.partition_index: brokers.get(each.leader_id) for each in found.partitions}
         if found.error_code or not leaders:
-            raise refused(found.error_code or _NO_LEADER)
+            raise rejection(found.error_code or _NO_LEADER)
         return [leaders.get(index) for index in range(len(leaders))]
 
     def _session(self, origin: urls.Origin, secrets: Credentials) -> Session:
@@ -149,4 +149,4 @@ def _records(messages: list[Message]) -> bytes:
 
 
 class Kafka(Broker):
-    link, method, protocol = _Link, "PRODUCE", "Kafka's protocol"
+    client, method, protocol = _Client, "PRODUCE", "Kafka's protocol"

@@ -1,4 +1,4 @@
-"""Requests and answers on one authenticated connection to one broker."""
+"""Requests and responses on one authenticated connection to one broker."""
 
 import re
 from typing import Any
@@ -13,7 +13,7 @@ from kafka.protocol.sasl import (
 )
 
 from dispatcher.destinations import rejections
-from dispatcher.destinations.brokers.broker import Refused
+from dispatcher.destinations.brokers.broker import Rejected
 from dispatcher.destinations.brokers.wire import Wire, decoding
 from dispatcher.destinations.credentials import Credentials
 from dispatcher.destinations.kafka import MECHANISMS
@@ -31,12 +31,12 @@ _MEANINGS = {
 }
 
 
-def refused(error_code: int, said: str | None = None) -> Refused:
+def rejection(error_code: int, reason: str | None = None) -> Rejected:
     meaning = next((name for name, codes in _MEANINGS.items() if error_code in codes), rejections.OTHER)
-    return Refused(
+    return Rejected(
         meaning,
         "topic",
-        said or errors.for_code(error_code).message,
+        reason or errors.for_code(error_code).message,
         may_be_stale=error_code in _LEADER_HAS_MOVED,
     )
 
@@ -61,25 +61,25 @@ class Session:
         mechanism, password = secrets.login.get("mechanism", MECHANISMS[0]), secrets.login_secrets["password"]
         self.send(SaslHandshakeRequest(version=1, mechanism=mechanism))
         if (offer := self.receive(SaslHandshakeResponse)).error_code:
-            raise refused(
+            raise rejection(
                 offer.error_code,
                 f"the broker takes {', '.join(map(str, offer.mechanisms or ())) or 'no SASL'}",
             )
         if mechanism == "PLAIN":
-            self._prove(f"\0{user}\0{password}".encode())
+            self._sasl_step(f"\0{user}\0{password}".encode())
             return
         scram = ScramClient(user.replace("=", "=3D").replace(",", "=2C"), password, mechanism)
-        challenge = self._prove(scram.first_message())
+        challenge = self._sasl_step(scram.first_message())
         with decoding():
             if max(map(int, re.findall(rb"(?:^|,)i=([^,]*)", challenge))) > _MOST_ITERATIONS:
                 raise ValueError("too many iterations")
             scram.process_server_first_message(challenge)
-        proof = self._prove(scram.final_message())
+        proof = self._sasl_step(scram.final_message())
         with decoding():
             scram.process_server_final_message(proof)
 
-    def _prove(self, step: bytes) -> bytes:
+    def _sasl_step(self, step: bytes) -> bytes:
         self.send(SaslAuthenticateRequest(version=0, auth_bytes=step))
         if (response := self.receive(SaslAuthenticateResponse)).error_code:
-            raise refused(response.error_code, response.error_message)
+            raise rejection(response.error_code, response.error_message)
         return bytes(response.auth_bytes or b"")
