@@ -1,4 +1,14 @@
-"""All that the rest of the dispatcher knows of a destination."""
+"""All that the rest of the dispatcher knows of a destination.
+
+To add a kind, put its name into `NAMES` in kinds.py, and make a folder of that name with three files:
+
+    __init__.py      `KIND = Kind(...)`, from which the API's checks and the endpoint's form are made
+    destination.py   the class that `KIND.sender` names, with the methods of `Destination`
+    consumer.txt     a program that reads the messages, which the portal shows; sqs/ has a short one
+
+Customers can choose it once DISPATCHER_DESTINATIONS lists it. It must connect only through `sockets.Dialer`,
+which passes the egress guard. `http.destination.Http` and `brokers.broker.Broker` are bases that do so.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
@@ -47,7 +57,7 @@ class Message(NamedTuple):
 
 
 class Field(NamedTuple):
-    """One of a kind's `credentials`."""
+    """One of a kind's `credentials`. A message has it in `credentials.login`, or else `.login_secrets`."""
 
     name: str
     label: str
@@ -59,13 +69,15 @@ class Field(NamedTuple):
 
 
 class Kind(NamedTuple):
-    """It imports nothing heavy, so every process can know every kind. Its folder has `consumer.txt` too."""
+    """Every process imports every kind, so its module must import no optional library."""
 
+    # What the endpoint's form calls it, and says of it.
     title: str
     summary: str
     # Its Destination, as `module:name`. Without one, deliveries wait to be fetched.
     sender: str | None = None
     # The servers that a URL names. Raises Invalid if it is not one of this kind's.
+    # A scheme that ends in `s` means TLS. Any other is allowed only where `http://` is.
     origins: Callable[[str], Sequence[Origin]] = lambda _: ()
     example_url: str = ""
     url_hint: str = ""
@@ -73,7 +85,7 @@ class Kind(NamedTuple):
     fields: tuple[Field, ...] = ()
     # The extra that installs what it needs, and one module of that.
     needs: tuple[str, str] | None = None
-    # What `consumer.txt` must be told of a URL and its open credentials.
+    # The values of `$names` in consumer.txt, from the URL and the credentials that are not secret.
     consumer_values: Callable[[str, Mapping[str, str]], Mapping[str, object]] = lambda *_: {}
 
 

@@ -47,16 +47,17 @@ def _consumer_values(url: str, login: Mapping[str, str]) -> dict[str, object]:
 
 
 KIND = Kind(
-    "RabbitMQ",
-    "We publish each event to your exchange, and wait for the broker's confirmation.",
-    f"{__name__}.destination:Amqp",
-    lambda url: [address_of(url).origin],
-    _EXAMPLE,
-    "The routing key is the event's type, unless you add `&routing_key=…`. Some queue must be bound to it.",
-    (
+    title="RabbitMQ",
+    summary="We publish each event to your exchange, and wait for the broker's confirmation.",
+    sender=f"{__name__}.destination:Amqp",
+    origins=lambda url: [address_of(url).origin],
+    example_url=_EXAMPLE,
+    url_hint="The routing key is the event's type, unless you add `&routing_key=…`."
+    " Some queue must be bound to it.",
+    fields=(
         Field("username", "User name", "It needs the right to write to the exchange.", is_required=True),
         Field("password", "Password", is_secret=True, is_required=True),
     ),
-    ("amqp", "pamqp"),
-    _consumer_values,
+    needs=("amqp", "pamqp"),
+    consumer_values=_consumer_values,
 )

@@ -41,17 +41,17 @@ def _consumer_values(url: str, login: Mapping[str, str]) -> dict[str, object]:
 
 
 KIND = Kind(
-    "Kafka",
-    "We produce each event to your topic, and wait for all of its replicas that are in sync.",
-    f"{__name__}.destination:Kafka",
-    lambda url: address_of(url).origins,
-    _EXAMPLE,
-    "Some brokers and the topic, which must exist. We must reach every broker that they advertise.",
-    (
+    title="Kafka",
+    summary="We produce each event to your topic, and wait for all of its replicas that are in sync.",
+    sender=f"{__name__}.destination:Kafka",
+    origins=lambda url: address_of(url).origins,
+    example_url=_EXAMPLE,
+    url_hint="Some brokers and the topic, which must exist. We must reach every broker that they advertise.",
+    fields=(
         Field("username", "User name", "Leave this and the password empty for a broker without SASL."),
         Field("password", "Password", is_secret=True),
         Field("mechanism", "SASL mechanism", choices=MECHANISMS),
     ),
-    ("kafka", "kafka"),
-    _consumer_values,
+    needs=("kafka", "kafka"),
+    consumer_values=_consumer_values,
 )

@@ -1,4 +1,4 @@
-"""Nothing is sent: the customer fetches. operations/polling/ serves them."""
+"""Nothing is sent: the customer fetches. operations/endpoints/polling/ serves them."""
 
 from dispatcher.destinations.interface import Kind
 

@@ -39,13 +39,13 @@ def _consumer_values(url: str, login: Mapping[str, str]) -> dict[str, object]:
 
 
 KIND = Kind(
-    "S3",
-    "We store each event in your bucket, as an object named by its id.",
-    f"{__name__}.destination:S3",
-    _origins,
-    _EXAMPLE,
-    "The store's address, then the bucket and any prefix. The key needs `s3:PutObject` there.",
-    aws.FIELDS,
-    aws.NEEDS,
-    _consumer_values,
+    title="S3",
+    summary="We store each event in your bucket, as an object named by its id.",
+    sender=f"{__name__}.destination:S3",
+    origins=_origins,
+    example_url=_EXAMPLE,
+    url_hint="The store's address, then the bucket and any prefix. The key needs `s3:PutObject` there.",
+    fields=aws.FIELDS,
+    needs=aws.NEEDS,
+    consumer_values=_consumer_values,
 )

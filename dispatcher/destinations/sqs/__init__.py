@@ -17,13 +17,17 @@ def _origins(url: str) -> list[urls.Origin]:
 
 
 KIND = Kind(
-    "Amazon SQS",
-    "We send each event to your queue, standard or FIFO.",
-    f"{__name__}.destination:Sqs",
-    _origins,
-    _EXAMPLE,
-    "The queue's URL. The key needs `sqs:SendMessage` on it.",
-    aws.FIELDS,
-    aws.NEEDS,
-    lambda url, login: {"url": url, "server": aws.server_of(url), "region": aws.region_of(url, login)},
+    title="Amazon SQS",
+    summary="We send each event to your queue, standard or FIFO.",
+    sender=f"{__name__}.destination:Sqs",
+    origins=_origins,
+    example_url=_EXAMPLE,
+    url_hint="The queue's URL. The key needs `sqs:SendMessage` on it.",
+    fields=aws.FIELDS,
+    needs=aws.NEEDS,
+    consumer_values=lambda url, login: {
+        "url": url,
+        "server": aws.server_of(url),
+        "region": aws.region_of(url, login),
+    },
 )
