@@ -1,4 +1,8 @@
-"""Counts kept in memory and added to a table every second, so all processes share one total."""
+"""Counts kept in memory and added to a table every second, so all processes share one total.
+
+Kept for the `drain` and `emit` benchmarks: each count would otherwise be a synced commit, on a row that all
+processes write.
+"""
 
 import atexit
 import threading

@@ -79,9 +79,9 @@ class Cipher:
         head = self.header + os.urandom(_SALT_BYTES)
         return head + self._for_value(head).encrypt(_NONCE, plain, None)
 
-    def decrypt(self, sealed: bytes) -> bytes:
+    def decrypt(self, encrypted: bytes) -> bytes:
         start = _HEADER_BYTES + _SALT_BYTES
-        return self._for_value(sealed[:start]).decrypt(_NONCE, memoryview(sealed)[start:], None)
+        return self._for_value(encrypted[:start]).decrypt(_NONCE, memoryview(encrypted)[start:], None)
 
     def _for_value(self, head: bytes) -> AESGCM:
         return AESGCM(hmac.digest(self._keys[head[:_HEADER_BYTES]], head, "sha256"))
@@ -158,5 +158,5 @@ def is_encrypted(column: Column[Any], header: bytes = _MARK) -> ColumnElement[bo
     return func.substr(cast(column, Text), 1, len(start), type_=Text) == start
 
 
-def _as_text(sealed: bytes) -> str:
-    return _TEXT_MARK + base64.b64encode(sealed).decode()
+def _as_text(encrypted: bytes) -> str:
+    return _TEXT_MARK + base64.b64encode(encrypted).decode()

@@ -69,6 +69,7 @@ def first(
 
     An index may end at a time, without the id that breaks ties. Asked for both, a planner might sort every
     match. So the time alone is tried first, and only rows that it found to have a tie are sorted.
+    The `log` benchmark depends on this.
     """
     keyed = statement.add_columns(*(column.label(None) for column in order))
     directed = [column.desc() if is_descending else column for column in order]

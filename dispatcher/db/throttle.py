@@ -52,7 +52,7 @@ class Throttle:
             connection.execute(tries.insert(), {"id": this_try, **values})
         with database.write() as connection:
             if wait := self._wait(connection, traits, this_try):
-                # A refused try tests no password, so it does not prolong the wait.
+                # A rejected try tests no password, so it does not prolong the wait.
                 connection.execute(tries.delete().where(tries.c.id == this_try))
         return wait
 

@@ -49,13 +49,13 @@ def special_kind(address: Address) -> str | None:
 
 
 def permitted(
-    scheme: str, answers: tuple[str, ...], allowed: tuple[Network, ...], allow_http: bool
+    scheme: str, resolved: tuple[str, ...], allowed: tuple[Network, ...], allow_http: bool
 ) -> Sequence[str]:
     """Those of a name's addresses that may be connected to. Raises Blocked if there are none."""
-    addresses = {response: ip_address(response) for response in answers}
+    addresses = {text: ip_address(text) for text in resolved}
     exempt = [
-        response
-        for response, address in addresses.items()
+        text
+        for text, address in addresses.items()
         if any((getattr(address, "ipv4_mapped", None) or address) in network for network in allowed)
     ]
     if exempt:
@@ -66,17 +66,17 @@ def permitted(
             raise Blocked("blocked_address", f"leads to a {kind} address, and only public ones are allowed")
     if not (urls.has_tls(scheme) or allow_http):
         raise Blocked("https_required", f"uses plain {scheme}://, and {scheme}s:// is required")
-    return answers
+    return resolved
 
 
 def check_at_registration(origin: Origin, settings: Settings) -> None:
     """A name that does not resolve yet is accepted: every connection is checked again."""
     try:
-        answers = resolver.resolve(origin.host, _REGISTRATION_LOOKUP_SECONDS)
+        resolved = resolver.resolve(origin.host, _REGISTRATION_LOOKUP_SECONDS)
     except OSError:
-        answers = ()
+        resolved = ()
     try:
-        permitted(origin.scheme, answers, settings.allowed_networks, settings.allow_http)
+        permitted(origin.scheme, resolved, settings.allowed_networks, settings.allow_http)
     except Blocked as blocked:
         setting = (
             "DISPATCHER_ALLOW_HTTP" if blocked.code == "https_required" else "DISPATCHER_ALLOWED_NETWORKS"

@@ -15,7 +15,7 @@ from dispatcher.destinations.outcomes import TIMEOUT
 
 _OUR_OWN_LIMITS = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 # OpenSSL's X509_V_ERR numbers.
-_CERTIFICATE_FAULTS = {
+_CERTIFICATE_ERRORS = {
     9: ("certificate_invalid", "is not valid yet"),
     10: ("certificate_expired", "has expired"),
     18: ("certificate_untrusted", "is self-signed"),
@@ -26,7 +26,7 @@ _CERTIFICATE_FAULTS = {
 }
 CERTIFICATE_REQUIRED = "TLSV13_ALERT_CERTIFICATE_REQUIRED"
 # By the end of OpenSSL's name for the reason, whose start differs between its versions.
-_HANDSHAKE_FAULTS = {
+_HANDSHAKE_ERRORS = {
     (CERTIFICATE_REQUIRED, "BAD_CERTIFICATE"): "demands a client certificate, and we have none for it",
     ("HANDSHAKE_FAILURE", "INSUFFICIENT_SECURITY"): "shares no TLS cipher with us; enable ECDHE with AES-GCM",
     ("PROTOCOL_VERSION", "UNSUPPORTED_PROTOCOL"): "shares no TLS version with us; enable TLS 1.2 or newer",
@@ -55,7 +55,7 @@ def of_timeout(stage: str, host: str, seconds: float) -> Failure:
 
 
 def of_error(error: BaseException, host: str, *, has_certificate: bool = False) -> Failure:
-    """Raises Unavailable if the fault is ours, since that must not use up an attempt."""
+    """Raises Unavailable if the cause is on our side, since that must not use up an attempt."""
     for cause in _causes(error):
         if isinstance(cause, Unavailable):
             raise cause
@@ -90,8 +90,8 @@ def _recognise(cause: BaseException, host: str) -> Failure | None:
             return Failure("name_not_found", f"The name {host} was not found in DNS.")
         case ssl.SSLCertVerificationError():
             fallback = ("certificate_invalid", f"is not valid ({cause.verify_message})")
-            code, fault = _CERTIFICATE_FAULTS.get(cause.verify_code, fallback)
-            return Failure(code, f"The TLS certificate of {host} {fault}.")
+            code, problem = _CERTIFICATE_ERRORS.get(cause.verify_code, fallback)
+            return Failure(code, f"The TLS certificate of {host} {problem}.")
         case ssl.SSLEOFError() | ConnectionResetError() | ConnectionAbortedError() | BrokenPipeError():
             return Failure(
                 "connection_closed", f"The server at {host} closed the connection without answering."
@@ -117,9 +117,9 @@ def _recognise(cause: BaseException, host: str) -> Failure | None:
 
 
 def _of_handshake(reason: str, host: str) -> str:
-    for endings, fault in _HANDSHAKE_FAULTS.items():
+    for endings, problem in _HANDSHAKE_ERRORS.items():
         if reason.endswith(endings):
-            return f"The server at {host} {fault}."
+            return f"The server at {host} {problem}."
     words = reason.replace("_", " ").lower()
     return f"The TLS handshake with {host} failed ({words}); check that the port serves TLS."
 

@@ -1,4 +1,4 @@
-"""Masks an endpoint's credentials where its server has echoed them, as debugging pages do."""
+"""Masks an endpoint's credentials where a response repeats them, as debugging pages do."""
 
 import html
 import json

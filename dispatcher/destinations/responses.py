@@ -22,7 +22,7 @@ _CHARSET = re.compile(
 )
 
 
-class _MeteredSocket(io.RawIOBase):
+class _LimitedReader(io.RawIOBase):
     def __init__(self, connection: socket.socket) -> None:
         self._source = connection.makefile("rb", buffering=0)
         self._left = _MAX_WIRE_BYTES
@@ -53,7 +53,7 @@ class BoundedResponse(http.client.HTTPResponse):
     """
 
     def __init__(self, connection: socket.socket, *arguments: Any, **options: Any) -> None:
-        super().__init__(_MeteredSocket(connection), *arguments, **options)  # type: ignore[arg-type]
+        super().__init__(_LimitedReader(connection), *arguments, **options)  # type: ignore[arg-type]
 
     def begin(self) -> None:
         while True:

@@ -20,7 +20,7 @@ R = TypeVar("R", bound=Record)
 Role = Literal[KeyScope, StaffRole, "customer_viewer", "poller"]
 Permission = Literal["emit", "read", "manage", "secrets", "audit", "administer", "link", "measure", "poll"]
 
-_GRANTS: dict[Role, set[Permission]] = {
+_PERMISSIONS: dict[Role, set[Permission]] = {
     "admin": {"emit", "read", "manage", "secrets", "audit", "administer", "link", "measure", "poll"},
     "emit": {"emit"},
     "read": {"read", "audit"},
@@ -32,7 +32,7 @@ _GRANTS: dict[Role, set[Permission]] = {
     "customer_viewer": {"read"},
     "poller": {"poll"},
 }
-_NEEDS: dict[Permission, str] = {
+_DENIALS: dict[Permission, str] = {
     "emit": "Emitting events needs an admin or emit key.",
     "read": "This key's scope does not allow this. Use an admin, read or customer key.",
     "manage": "This access cannot change or resend anything. Ask for one that can.",
@@ -57,7 +57,7 @@ class Actor:
     feature_flags: tuple[str, ...] = ()
     # The only one that a poller reaches.
     endpoint: str | None = None
-    # The key or account whose end also ends the links and tokens that they make. See identity/makers.py.
+    # The key or account whose end also ends the links and tokens that they make. See accounts/makers.py.
     maker: str | None = None
 
     @property
@@ -65,7 +65,7 @@ class Actor:
         return self.name.removeprefix("staff:") if self.name.startswith("staff:") else None
 
     def can(self, permission: Permission) -> bool:
-        return permission in _GRANTS[self.role]
+        return permission in _PERMISSIONS[self.role]
 
     def name_for(self, other: str) -> str:
         """Customers learn that staff did something, but not who."""
@@ -73,7 +73,7 @@ class Actor:
 
     def require(self, permission: Permission) -> None:
         if not self.can(permission):
-            raise Forbidden(_ONLY_POLLS if self.role == "poller" else _NEEDS[permission])
+            raise Forbidden(_ONLY_POLLS if self.role == "poller" else _DENIALS[permission])
 
     def require_customer(self, customer_id: str) -> None:
         if self.customer not in (None, customer_id) or not _POSSIBLE_ID.fullmatch(customer_id):
@@ -100,10 +100,10 @@ def not_erased(table: Table) -> ColumnElement[bool]:
     is_erased: ColumnElement[bool]
     if table is tables.deliveries:
         theirs = tables.endpoints.alias()
-        doomed = select(theirs.c.id).where(
+        erased = select(theirs.c.id).where(
             theirs.c.customer_id == erasures.customer_id, theirs.c.created_at < erasures.at
         )
-        is_erased = row.endpoint_id.in_(doomed) | is_notice_about_erased(row.customer_id, row.event_id)
+        is_erased = row.endpoint_id.in_(erased) | is_notice_about_erased(row.customer_id, row.event_id)
     elif table in (tables.customers, tables.endpoints, tables.events):
         owner = row.id if table is tables.customers else row.customer_id
         is_erased = (

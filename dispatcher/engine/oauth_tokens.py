@@ -1,10 +1,11 @@
 """OAuth2 tokens, shared by all processes through SQL and kept in each one's memory.
 
-A grant's row has a lease, so one process asks at a time: a burst makes one request, and a refresh token
+A token's row has a lease, so one process asks at a time: a burst makes one request, and a refresh token
 that rotates is spent once. The row is named by the refresh token that was entered, not by an endpoint, so
 trying settings, saving them, changing their scopes and using them twice all follow the same rotation.
 
 Only a delivery that has no usable token waits for the token server. An early renewal runs in the background.
+The copy in memory is kept for the `extras` benchmark: without it, each delivery would lock the row.
 """
 
 import math
@@ -38,15 +39,15 @@ _LAST_SHARE, _LAST_SECONDS = 0.2, 60
 _POLL_SECONDS = 0.05
 # Longer than the wait between two tries to store a token.
 _GRACE_SECONDS = 3
-_REFUSED_FOR_SECONDS = 10
-# Token servers that hang time out together, and their grants must leave the pool to other work.
-_turns = threading.Semaphore(2)
+_SECONDS_BETWEEN_REPLACEMENTS = 10
+# Token servers that hang time out together, and storing that must leave the database's pool to other work.
+_connections = threading.Semaphore(2)
 
 
-class Held(msgspec.Struct, kw_only=True):
-    """The token server last answered at `at`, for the settings whose digest is `settings`.
+class TokenState(msgspec.Struct, kw_only=True):
+    """The token server last responded at `at`, for the settings whose digest is `settings`.
 
-    With an `error`, any `access_token` is from an earlier answer.
+    With an `error`, any `access_token` is from an earlier response.
     """
 
     settings: str = ""
@@ -57,26 +58,26 @@ class Held(msgspec.Struct, kw_only=True):
     refresh_token: str | None = None
     error: str | None = None
     retry_after: float = 0
-    # It took the place of one that was refused, and no refused request has succeeded with it yet.
+    # It replaced a token that was rejected, and no rejected request has succeeded with it yet.
     is_doubtful: bool = False
 
-    def serves(self, rejected: str | None) -> bool:
+    def is_usable(self, rejected: str | None) -> bool:
         return self.access_token not in (None, rejected) and self.expires_at > clock.now()
 
     @property
     def is_due(self) -> bool:
         return self.renew_at <= clock.now()
 
-    def stays_despite(self, rejected: str | None) -> bool:
-        """Or an endpoint that refuses every token, or some events, would cost a token for each refusal."""
+    def is_kept_despite(self, rejected: str | None) -> bool:
+        """Otherwise an endpoint that rejects every token, or some events, would cost a token each time."""
         return (
             self.is_doubtful
             and rejected is not None
             and self.access_token == rejected
-            and self.at > clock.after(-_REFUSED_FOR_SECONDS)
+            and self.at > clock.after(-_SECONDS_BETWEEN_REPLACEMENTS)
         )
 
-    def outlasting(self, failed: "Held") -> "Held":
+    def after_failed_renewal(self, failed: "TokenState") -> "TokenState":
         """A token outlasts a failed renewal. The next comes halfway through what is left of its life."""
         if self.expires_at <= failed.at:
             return failed
@@ -106,16 +107,20 @@ def forget(connection: Connection, name: str) -> None:
 class OAuthTokens:
     def __init__(self, services: Services, transport: Transport) -> None:
         self._services, self._transport = services, transport
-        self._known: LRUCache[tuple[str, bytes, Identity | None], Grant] = LRUCache(5000)
+        self._sources: LRUCache[tuple[str, bytes, Identity | None], TokenSource] = LRUCache(5000)
 
-    def of(self, customer_id: str, client: OAuth2, identity: Identity | None) -> "Grant":
+    def of(self, customer_id: str, client: OAuth2, identity: Identity | None) -> "TokenSource":
         key = customer_id, msgspec.json.encode(client), identity
-        if (grant := self._known.get(key)) is None:
-            grant = self._known[key] = Grant(self._services, self._transport, customer_id, client, identity)
-        return grant
+        if (source := self._sources.get(key)) is None:
+            source = self._sources[key] = TokenSource(
+                self._services, self._transport, customer_id, client, identity
+            )
+        return source
 
 
-class Grant:
+class TokenSource:
+    """The tokens of one OAuth2 client."""
+
     def __init__(
         self,
         services: Services,
@@ -133,65 +138,67 @@ class Grant:
             select(*grants.c["tokens", "lease_until"]).where(grants.c.id == self._name).with_for_update()
         )
         self._update = grants.update().where(grants.c.id == self._name)
-        self._held = Held()
+        self._state = TokenState()
         self._one_at_a_time = GroupCommit(self._renew, limit=math.inf)
         self._renewing_early = threading.Lock()
 
-    def token(self, rejected: str | None = None) -> Held:
-        held = self._held if self._held.serves(rejected) else self._one_at_a_time((rejected, clock.now()))
-        if not held.serves(rejected):
-            return replace(held, access_token=None) if held.error else held
-        if held.is_due and self._renewing_early.acquire(blocking=False):
+    def token(self, rejected: str | None = None) -> TokenState:
+        state = (
+            self._state if self._state.is_usable(rejected) else self._one_at_a_time((rejected, clock.now()))
+        )
+        if not state.is_usable(rejected):
+            return replace(state, access_token=None) if state.error else state
+        if state.is_due and self._renewing_early.acquire(blocking=False):
             # Not a daemon: a process that stops must first store the refresh token that is on its way.
             threading.Thread(target=self._renew_early, daemon=False).start()
-        return held
+        return state
 
-    def dry_run_token(self) -> Held:
+    def dry_run_token(self) -> TokenState:
         """Asks the token server now, since a stored token says nothing of today's credentials."""
-        held = self._shared_or_new(lambda _: False, None, is_trial=True)
-        return replace(held, access_token=None) if held.error else held
+        state = self._load_or_request(lambda _: False, None, is_dry_run=True)
+        return replace(state, access_token=None) if state.error else state
 
-    def confirm(self, held: Held) -> None:
-        """The endpoint took a request with it that it had refused. That is stored for other processes."""
-        if not held.is_doubtful:
+    def confirm(self, state: TokenState) -> None:
+        """Notes, for all processes, that the endpoint took a request with it that it had rejected before."""
+        if not state.is_doubtful:
             return
-        held.is_doubtful = False
+        state.is_doubtful = False
         with suppress(Unavailable), self._writing() as connection:
-            if (stored := self._lock(connection)[0]).access_token == held.access_token:
+            if (stored := self._lock(connection)[0]).access_token == state.access_token:
                 stored.is_doubtful = False
-                connection.execute(self._update, {"tokens": self._sealed(stored)})
+                connection.execute(self._update, {"tokens": self._encrypted(stored)})
 
-    def _renew(self, wishes: list[tuple[str | None, datetime]]) -> list[Held]:
-        """Those who came during a request share its result, even a failure."""
-        is_rejected = any(rejected and rejected == self._held.access_token for rejected, _ in wishes)
-        rejected = self._held.access_token if is_rejected else None
-        since = min(asked_at for _, asked_at in wishes)
+    def _renew(self, callers: list[tuple[str | None, datetime]]) -> list[TokenState]:
+        """Callers who came during a request share its result, even a failure."""
+        is_rejected = any(rejected and rejected == self._state.access_token for rejected, _ in callers)
+        rejected = self._state.access_token if is_rejected else None
+        since = min(requested_at for _, requested_at in callers)
 
-        def is_enough(held: Held) -> bool:
-            is_news = held.at >= since and (held.error is not None or held.access_token != rejected)
-            return held.serves(rejected) or is_news
+        def is_enough(state: TokenState) -> bool:
+            is_fresh = state.at >= since and (state.error is not None or state.access_token != rejected)
+            return state.is_usable(rejected) or is_fresh
 
-        if not is_enough(self._held):
-            self._held = self._shared_or_new(is_enough, rejected)
-        return [self._held] * len(wishes)
+        if not is_enough(self._state):
+            self._state = self._load_or_request(is_enough, rejected)
+        return [self._state] * len(callers)
 
     def _renew_early(self) -> None:
         since = clock.now()
         try:
             with suppress(Unavailable):  # The next delivery tries again.
-                self._held = self._shared_or_new(lambda held: not held.is_due or held.at >= since, None)
+                self._state = self._load_or_request(lambda state: not state.is_due or state.at >= since, None)
         finally:
             self._renewing_early.release()
 
-    def _shared_or_new(
-        self, is_enough: Callable[[Held], bool], rejected: str | None, *, is_trial: bool = False
-    ) -> Held:
+    def _load_or_request(
+        self, is_enough: Callable[[TokenState], bool], rejected: str | None, *, is_dry_run: bool = False
+    ) -> TokenState:
         wait, abandoned_since = _POLL_SECONDS, math.inf
         while True:
             with self._writing() as connection:
-                held, lease_until = self._lock(connection)
-                if (held.settings == self._settings and is_enough(held)) or held.stays_despite(rejected):
-                    return held
+                state, lease_until = self._lock(connection)
+                if (state.settings == self._settings and is_enough(state)) or state.is_kept_despite(rejected):
+                    return state
                 # A lease that ran out may be that of a process which is about to store a new token.
                 has_run_out = lease_until is not None and lease_until < clock.now()
                 abandoned_since = min(abandoned_since, time.monotonic()) if has_run_out else math.inf
@@ -199,54 +206,56 @@ class Grant:
                     until = clock.after(self._services.settings.request_timeout + _GRACE_SECONDS)
                     connection.execute(self._update, {"lease_until": until})
             if is_ours:
-                return self._ask(held, until, rejected, is_trial)
+                return self._request_token(state, until, rejected, is_dry_run)
             time.sleep(wait := min(1.5 * wait, 1))
 
     @contextmanager
     def _writing(self) -> Iterator[Connection]:
-        with _turns, self._services.database.write() as connection:
+        with _connections, self._services.database.write() as connection:
             yield connection
 
-    def _lock(self, connection: Connection) -> tuple[Held, datetime | None]:
+    def _lock(self, connection: Connection) -> tuple[TokenState, datetime | None]:
         if (row := connection.execute(self._row).first()) is None:
             if not connection.scalar(select(customers.c.id).where(customers.c.id == self._customer_id)):
                 raise Unavailable("The customer has just been erased.")
             adding = upsert(connection, grants).values(id=self._name, customer_id=self._customer_id)
             connection.execute(adding.on_conflict_do_nothing())
             row = connection.execute(self._row).one()
-        return self._unsealed(row.tokens), row.lease_until
+        return self._decrypted(row.tokens), row.lease_until
 
-    def _ask(self, before: Held, lease_until: datetime, rejected: str | None, is_trial: bool) -> Held:
+    def _request_token(
+        self, before: TokenState, lease_until: datetime, rejected: str | None, is_dry_run: bool
+    ) -> TokenState:
         refresh_token = self._client.refresh_token and (before.refresh_token or self._client.refresh_token)
-        asked_at, held = clock.now(), before
+        requested_at, state = clock.now(), before
         try:
             issued = token_server.ask(self._transport, self._client, refresh_token, self._identity)
             lasts = issued.seconds - min(issued.seconds * _LAST_SHARE, _LAST_SECONDS)
-            held = Held(
+            state = TokenState(
                 settings=self._settings,
                 at=clock.now(),
                 access_token=issued.access_token,
-                renew_at=asked_at + timedelta(seconds=lasts),
-                expires_at=asked_at + timedelta(seconds=issued.seconds),
+                renew_at=requested_at + timedelta(seconds=lasts),
+                expires_at=requested_at + timedelta(seconds=issued.seconds),
                 refresh_token=refresh_token and (issued.refresh_token or refresh_token),
                 error=issued.error,
                 retry_after=issued.retry_after,
                 is_doubtful=rejected is not None and not issued.error,
             )
             # Another endpoint with the same refresh token may have taken the stored token's place.
-            last = before if before.settings == self._settings else self._held
-            # Even one that was refused is kept, since the endpoint may have refused only that event.
+            last = before if before.settings == self._settings else self._state
+            # Even one that was rejected is kept, since the endpoint may have rejected only that event.
             if issued.error and last.access_token:
-                held = last.outlasting(held)
+                state = last.after_failed_renewal(state)
         finally:
-            # Deliveries keep their token, unless the trial got one that serves them and may have ended it.
-            keeps_token = is_trial and (held.error or before.settings not in ("", self._settings))
-            stored = replace(before, refresh_token=held.refresh_token) if keeps_token else held
+            # Deliveries keep their token, unless the dry run got one that they can use, which may end it.
+            keeps_token = is_dry_run and (state.error or before.settings not in ("", self._settings))
+            stored = replace(before, refresh_token=state.refresh_token) if keeps_token else state
             self._store(stored, refresh_token, lease_until)
-        return held
+        return state
 
     @tenacity.retry(retry=tenacity.retry_if_exception_type(Unavailable), wait=tenacity.wait_fixed(0.5))
-    def _store(self, held: Held, spent: str | None, lease_until: datetime) -> None:
+    def _store(self, state: TokenState, spent: str | None, lease_until: datetime) -> None:
         """Through any outage: this may be the only copy of a rotated refresh token.
 
         This process may have been frozen past its lease, while another followed the rotation further.
@@ -254,15 +263,19 @@ class Grant:
         with self._writing() as connection:
             if (row := connection.execute(self._row).first()) is None:
                 return
-            stored, is_ours = self._unsealed(row.tokens), row.lease_until == lease_until
-            newest = held.refresh_token if stored.refresh_token in (None, spent) else stored.refresh_token
-            sealed = self._sealed(replace(held if is_ours else stored, refresh_token=newest))
+            stored, is_ours = self._decrypted(row.tokens), row.lease_until == lease_until
+            newest = state.refresh_token if stored.refresh_token in (None, spent) else stored.refresh_token
+            encrypted = self._encrypted(replace(state if is_ours else stored, refresh_token=newest))
             connection.execute(
-                self._update, {"tokens": sealed, "lease_until": None if is_ours else row.lease_until}
+                self._update, {"tokens": encrypted, "lease_until": None if is_ours else row.lease_until}
             )
 
-    def _unsealed(self, sealed: str | None) -> Held:
-        return msgspec.json.decode(self._services.encryptor.decrypt(sealed), type=Held) if sealed else Held()
+    def _decrypted(self, encrypted: str | None) -> TokenState:
+        return (
+            msgspec.json.decode(self._services.encryptor.decrypt(encrypted), type=TokenState)
+            if encrypted
+            else TokenState()
+        )
 
-    def _sealed(self, held: Held) -> str:
-        return self._services.encryptor.encrypt(msgspec.json.encode(held))
+    def _encrypted(self, state: TokenState) -> str:
+        return self._services.encryptor.encrypt(msgspec.json.encode(state))

@@ -21,7 +21,7 @@ def connect(url: str, timeout: float) -> Redis:
         # From Python 3.13 on, the default refuses a CA without extensions that `openssl req -x509` omits.
         options["ssl_exclude_verify_flags"] = [ssl.VERIFY_X509_STRICT]
     try:
-        # No retries: a claim that was carried out but not answered must not run twice.
+        # No retries: a claim that was carried out but whose response was lost must not run twice.
         redis: Redis = Redis.from_url(url, retry=Retry(NoBackoff(), 0), **options)
         given = redis.connection_pool.connection_kwargs
         redis.connection_pool.connection_class(**given)

@@ -13,7 +13,7 @@ from dispatcher.common.logs import log
 from dispatcher.common.redis_urls import Watched
 
 _ASK_EVERY = 1.0
-_MOST_PATIENCE = 1.0
+_LONGEST_TIMEOUT = 1.0
 
 Address = tuple[str, int]
 
@@ -25,7 +25,7 @@ def connect(watched: Watched, options: Mapping[str, Any]) -> Redis:
     given["ssl"] = given.pop("connection_class", None) is SSLConnection
     shared = {name: value for name, value in given.items() if name.startswith(("ssl", "socket_", "retry"))}
     for name in ("socket_timeout", "socket_connect_timeout"):
-        shared[name] = min(shared[name], _MOST_PATIENCE)
+        shared[name] = min(shared[name], _LONGEST_TIMEOUT)
     sentinels = [
         Redis(host, port, username=watched.username, password=watched.password, protocol=2, **shared)
         for host, port in watched.sentinels
@@ -36,14 +36,15 @@ def connect(watched: Watched, options: Mapping[str, Any]) -> Redis:
 class Pool(SentinelConnectionPool):
     """A thread asks the Sentinels every second, and connections go where they last pointed.
 
-    redis-py alone would ask only to connect. It would then stay on a replaced primary that still answers,
-    make each caller wait for a Sentinel that hangs, and find no primary while all Sentinels are down.
+    This keeps limits holding across all workers. redis-py alone asks only to connect, so after a switchover
+    a worker would go on using the old primary for ten seconds, while others counted on the new one.
+    It would also find no primary while all Sentinels are down.
     """
 
     def __init__(self, name: str, sentinels: list[Redis], **options: Any) -> None:
         self._sentinels = sentinels
         self._primary: Address | None = None
-        self._trouble = ""
+        self._last_error = ""
         self._starting = threading.Lock()
         self._closing: threading.Event | None = None
         self.is_name_unknown = False
@@ -57,7 +58,9 @@ class Pool(SentinelConnectionPool):
                 self._closing = threading.Event()
                 threading.Thread(target=self._follow, args=[self._closing], daemon=True).start()
         if self._primary is None:
-            raise MasterNotFoundError(f"No Sentinel names a primary for {self.service_name}: {self._trouble}")
+            raise MasterNotFoundError(
+                f"No Sentinel names a primary for {self.service_name}: {self._last_error}"
+            )
         return self._primary
 
     def disconnect(self, inuse_connections: bool = True) -> None:
@@ -80,20 +83,20 @@ class Pool(SentinelConnectionPool):
 
     def _ask(self) -> None:
         """All of them, since one that was cut off from the rest goes on naming the old primary."""
-        answers: list[tuple[int, Address]] = []
+        named: list[tuple[int, Address]] = []
         errors: list[RedisError] = []
         for sentinel in self._sentinels:
             try:
-                answers.append(_epoch_and_primary(sentinel, self.service_name))
+                named.append(_epoch_and_primary(sentinel, self.service_name))
             except RedisError as error:
                 errors.append(error)
-        trouble = "" if answers else " ".join(dict.fromkeys(map(str, errors)))
-        if trouble and not self._trouble and self._primary:
-            log.warning("sentinels_unavailable", reason=trouble)
-        self._trouble = trouble
-        self.is_name_unknown = not answers and all(map(_denies_the_name, errors))
-        if answers:
-            self._primary = max(answers, key=lambda answer: answer[0])[1]
+        reason = "" if named else " ".join(dict.fromkeys(map(str, errors)))
+        if reason and not self._last_error and self._primary:
+            log.warning("sentinels_unavailable", reason=reason)
+        self._last_error = reason
+        self.is_name_unknown = not named and all(map(_is_unknown_name, errors))
+        if named:
+            self._primary = max(named, key=lambda each: each[0])[1]
 
 
 def _epoch_and_primary(sentinel: Redis, name: str) -> tuple[int, Address]:
@@ -105,5 +108,5 @@ def _epoch_and_primary(sentinel: Redis, name: str) -> tuple[int, Address]:
     return int(fields[fields.index(b"config-epoch") + 1]), (address[0].decode(), int(address[1]))
 
 
-def _denies_the_name(error: RedisError) -> bool:
+def _is_unknown_name(error: RedisError) -> bool:
     return isinstance(error, ResponseError) and "No such master" in str(error)

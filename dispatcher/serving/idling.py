@@ -53,7 +53,7 @@ class Worker(GeventWorker):  # type: ignore[misc]
 
 
 def _hang_up(client: socket.socket) -> None:
-    """A request that has just arrived is still read and answered."""
+    """A request that has just arrived is still read and served."""
     del _idle[client]
     # Not through gevent, which would end the wait with an error, or a copy, for which no file may be left.
     with suppress(OSError):

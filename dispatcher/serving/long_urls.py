@@ -1,6 +1,6 @@
-"""Answers a URL that is too long as the API answers any refusal, where gunicorn would send HTML.
+"""Rejects a URL that is too long with the API's usual error body, where gunicorn would send HTML.
 
-Generated clients rely on it: one answer of another shape makes the type of every error a union.
+Generated clients rely on it: one response of another shape makes the type of every error a union.
 """
 
 import socket

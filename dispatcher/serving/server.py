@@ -36,14 +36,14 @@ def has_hung_up(environ: WSGIEnvironment) -> bool:
     """Whether the client of a request that has been read has closed its connection."""
     if (client := environ.get("gunicorn.socket")) is None:
         return False
-    patience = client.gettimeout()
+    timeout = client.gettimeout()
     try:
         client.settimeout(0)
         return not client.recv(1, socket.MSG_PEEK)
     except OSError as error:
         return not isinstance(error, BlockingIOError)
     finally:
-        client.settimeout(patience)
+        client.settimeout(timeout)
 
 
 def listen(host: str, port: int, setting: str = "PORT") -> socket.socket:

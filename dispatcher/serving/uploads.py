@@ -18,7 +18,7 @@ from dispatcher.common.errors import Overloaded, TooSlow
 
 BUDGET_BYTES = 64 << 20
 MOST_UNFINISHED = 1000
-_CROWD = 50
+_FLOOD_THRESHOLD = 50
 # The first step of a body is free, so small requests never wait, and a large one must really be sent.
 STEP_BYTES = 32 << 10
 SECONDS_A_STEP = 10.0
@@ -26,12 +26,12 @@ _WAIT_FOR_ROOM = 10.0
 # An upload that has had its room for this long and is still unfinished gives way to one that needs it.
 _ROOM_KEPT = 2.0
 # Or for this long since its last step.
-_ROOM_KEPT_IN_SILENCE = 0.25
+_ROOM_KEPT_WHILE_SILENT = 0.25
 # One that comes at this many bytes a second never gives way. GitHub has 10 s to send up to 25 MB.
 _GOOD_PACE = 2 << 20
 _SEND_SECONDS = 60.0
 # A connection whose next request is always there already would otherwise never let another in.
-_REQUESTS_IN_A_TURN = 8
+_REQUESTS_IN_A_ROW = 8
 _LINGER_SECONDS, _LINGER_BYTES = 2.0, 32 << 20
 _NO_ROOM = "Too many requests are being sent at once. Nothing was stored; try again shortly."
 
@@ -67,7 +67,7 @@ class Upload(io.RawIOBase):
         self._received = self._reserved = 0
         self.waits_since = math.inf
         self._is_evicted = self.is_finished = False
-        # Until the body has been read. gunicorn would otherwise read all that is left of a refused one.
+        # Until the body has been read. gunicorn would otherwise read all that is left of a rejected one.
         self._wanted_close, request.must_close = request.must_close, True
 
     def readable(self) -> bool:
@@ -98,7 +98,7 @@ class Upload(io.RawIOBase):
             with gevent.Timeout(SECONDS_A_STEP, TooSlow("The body came too slowly. Nothing was stored.")):
                 return bytes(self._source.read(size))
         except TooSlow:
-            pacing.step_aside()  # Those that came together time out together, and each gets an answer.
+            pacing.step_aside()  # Those that came together time out together, and each gets a response.
             raise
         finally:
             self.waits_since = math.inf
@@ -114,29 +114,29 @@ class Upload(io.RawIOBase):
                 _budget.used += size - self._reserved
                 self._reserved = size
                 _budget.filling.setdefault(self, time.monotonic())
-            elif oldest and oldest.has_overstayed():
+            elif oldest and oldest.may_be_evicted():
                 oldest.evict()
             elif time.monotonic() > deadline:
                 self.evict()
             else:
-                _budget.freed.wait(_ROOM_KEPT_IN_SILENCE)
+                _budget.freed.wait(_ROOM_KEPT_WHILE_SILENT)
         if self._is_evicted:
             raise Overloaded(_NO_ROOM)
 
     def is_slow(self) -> bool:
         return self._received < _GOOD_PACE * (time.monotonic() - _budget.filling[self])
 
-    def has_overstayed(self) -> bool:
-        ends = _budget.filling[self] + _ROOM_KEPT, self.waits_since + _ROOM_KEPT_IN_SILENCE
+    def may_be_evicted(self) -> bool:
+        ends = _budget.filling[self] + _ROOM_KEPT, self.waits_since + _ROOM_KEPT_WHILE_SILENT
         return time.monotonic() > min(ends)
 
     def evict(self) -> None:
         self._is_evicted = True
-        self.give_back()
+        self.release()
         with suppress(OSError):  # Ends its wait for the peer.
             self._socket.shutdown(socket.SHUT_RD)
 
-    def give_back(self) -> None:
+    def release(self) -> None:
         self._stop_waiting()
         if self._reserved:
             _budget.used -= self._reserved
@@ -149,7 +149,7 @@ class Upload(io.RawIOBase):
         _budget.filling.pop(self, None)
 
     def linger(self) -> None:
-        """Closing on unread data resets the connection, which would lose the answer on its way."""
+        """Closing on unread data resets the connection, which would lose the response on its way."""
         with suppress(OSError), gevent.Timeout(_LINGER_SECONDS, TimeoutError):
             self._socket.shutdown(socket.SHUT_WR)
             left = _LINGER_BYTES
@@ -159,19 +159,19 @@ class Upload(io.RawIOBase):
 
 
 def guard(_worker: Any, request: Any) -> None:
-    request.unreader.sock.settimeout(_SEND_SECONDS)  # For a client that does not read its answer.
+    request.unreader.sock.settimeout(_SEND_SECONDS)  # For a client that does not read its response.
     length = getattr(request.body.reader, "length", None)
     if length is not None and length <= len(request.unreader.buf.getvalue()):
         return  # It came whole with its head, so there is nothing to wait for.
     request.body = Upload(request, length)
-    if len(_budget.unfinished) > _CROWD:  # In a flood of unfinished requests, whole ones go first.
+    if len(_budget.unfinished) > _FLOOD_THRESHOLD:  # In a flood of unfinished requests, whole ones go first.
         pacing.step_aside()
 
 
 def release(_worker: Any, request: Any, _environ: Any, _response: Any) -> None:
     if isinstance(upload := request.body, Upload):
-        upload.give_back()
+        upload.release()
         if not upload.is_finished:
             upload.linger()
-    if request.req_number % _REQUESTS_IN_A_TURN == 0:
+    if request.req_number % _REQUESTS_IN_A_ROW == 0:
         pacing.let_others_run()

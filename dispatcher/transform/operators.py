@@ -17,7 +17,9 @@ _LONG_LITERAL = re.compile(rb"(?=.{16})(0|[1-9]\d*)(\.\d+)?")
 # A target such as `totals[line.sku]`, which can be evaluated twice.
 _PLAIN_TARGET = re.compile(rb"""[\w$.\[\]"'\x80-\xff]+""")
 _BARE_NAME = re.compile(rb"[(\s]*([\w$\x80-\xff]+)[)\s]*")
-_REFUSAL = b"throw 'long numbers cannot be kept exact with the syntax on line %d. Write it another way';"
+_THROW_UNSUPPORTED = (
+    b"throw 'long numbers cannot be kept exact with the syntax on line %d. Write it another way';"
+)
 
 # The bytes from a start to an end, and what takes their place.
 Edit = tuple[int, int, bytes]
@@ -27,7 +29,7 @@ def rewritten(code: bytes) -> bytes:
     root = _PARSER.parse(code).root_node
     if root.has_error:
         # The engine reports a real syntax error first. It also accepts a few forms that this parser does not.
-        return _REFUSAL % _first_error_line(root) + code
+        return _THROW_UNSUPPORTED % _first_error_line(root) + code
     edits: list[Edit] = []
     waiting = [root]
     while waiting:
@@ -43,8 +45,8 @@ def rewritten(code: bytes) -> bytes:
 
 
 def _first_error_line(node: Node) -> int:
-    while faulty := next((each for each in node.children if each.has_error), None):
-        node = faulty
+    while broken := next((each for each in node.children if each.has_error), None):
+        node = broken
     return node.start_point.row + 1
 
 

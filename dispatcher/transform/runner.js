@@ -5,7 +5,7 @@
   BigInt.prototype.toJSON = function () { return rawJSON(String(this)); };
 
   // With `+` or a template, the engine would join long strings lazily, and the binding cannot read the result.
-  const reply = (answer, body = "") => [stringify(answer), body].join("\n");
+  const reply = (head, body = "") => [stringify(head), body].join("\n");
 
   function run(declare, job, body, console) {
     const payload = job.is_text || job.only_declares ? body : parse(body);
@@ -37,8 +37,8 @@
     };
     try {
       declare ??= (0, eval)(source);
-      const [answer, changed] = run(declare, parse(head), body, { log, info: log, warn: log, error: log, debug: log });
-      return reply({ ...answer, logs }, changed);
+      const [result, changed] = run(declare, parse(head), body, { log, info: log, warn: log, error: log, debug: log });
+      return reply({ ...result, logs }, changed);
     } catch (error) {
       const message = String(error).slice(0, 500);
       return reply({ error: message, stack: String(error?.stack).slice(0, 2000), logs });

@@ -1,6 +1,6 @@
 """The process that runs the code. It is started as a script, so it imports nothing of the dispatcher.
 
-Over the socket that is its standard input come batches of jobs, and each job's answer goes back at once.
+Over the socket that is its standard input come batches of jobs, and each job's reply goes back at once.
 """
 
 import json
@@ -19,10 +19,10 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 MOST_MEMORY = 64 << 20
-LONGEST_ANSWER = (1 << 20) + (128 << 10)
+LONGEST_REPLY = (1 << 20) + (128 << 10)
 TOO_LARGE = "the result is larger than 1 MiB"
 _PROCESS_MEMORY = 1 << 30
-# Engines are kept for speed, each for one endpoint's code, unless that code has left much behind.
+# Each endpoint's engine is kept, for the `extras` benchmark, unless its code has left much behind.
 _MOST_KEPT, _LARGEST_KEPT = 300, 1 << 20
 _NOBODY = 65534
 _LENGTH = struct.Struct("!I")
@@ -61,7 +61,7 @@ def _confine() -> None:
         resource.setrlimit(resource.RLIMIT_AS, (_PROCESS_MEMORY, _PROCESS_MEMORY))
 
 
-def _answer(
+def _run_job(
     quickjs: Any,
     rewritten: Callable[[bytes], bytes],
     kept: dict[bytes, Any],
@@ -84,20 +84,20 @@ def _answer(
     source = _BEFORE + code.decode() + _AFTER
     try:
         text, _, changed = run(source, head.decode(), body.decode()).partition("\n")
-        answer = json.loads(text, parse_int=str, parse_float=str)  # A number in a header is sent as written.
-        if len(text.encode()) + len(changed.encode()) > LONGEST_ANSWER:
+        reply = json.loads(text, parse_int=str, parse_float=str)  # A number in a header is sent as written.
+        if len(text.encode()) + len(changed.encode()) > LONGEST_REPLY:
             return {"error": TOO_LARGE}, ""
     except quickjs.JSException as error:
         message, _, stack = str(error).partition("\n")
-        answer, changed = {"error": message[:500], "stack": stack}, ""
-    if "error" in answer:
-        theirs = (int(each) - _FIRST_LINE for each in re.findall(r"<input>:(\d+)", answer.pop("stack")))
-        answer["line"] = next((min(each, code.count(b"\n") + 1) for each in theirs if each > 0), None)
+        reply, changed = {"error": message[:500], "stack": stack}, ""
+    if "error" in reply:
+        theirs = (int(each) - _FIRST_LINE for each in re.findall(r"<input>:(\d+)", reply.pop("stack")))
+        reply["line"] = next((min(each, code.count(b"\n") + 1) for each in theirs if each > 0), None)
     elif context.memory()["malloc_size"] < _LARGEST_KEPT:
         kept[key] = engine
     if len(kept) > _MOST_KEPT:
         del kept[next(iter(kept))]
-    return answer, changed
+    return reply, changed
 
 
 def _serve(packages: str, seconds: float, niceness: int) -> None:
@@ -118,11 +118,11 @@ def _serve(packages: str, seconds: float, niceness: int) -> None:
             # Some of the engine's own loops never look at its time limit. This signal kills.
             signal.setitimer(signal.ITIMER_PROF, 1.5 * seconds + 0.03)
             started = time.process_time()
-            answer, changed = _answer(quickjs, rewritten, kept, seconds, job)
+            reply, changed = _run_job(quickjs, rewritten, kept, seconds, job)
             signal.setitimer(signal.ITIMER_PROF, 0)
-            answer["seconds"] = time.process_time() - started
+            reply["seconds"] = time.process_time() - started
             channel.sendall(
-                framed(json.dumps(answer, ensure_ascii=False).encode(errors="replace"), changed.encode())
+                framed(json.dumps(reply, ensure_ascii=False).encode(errors="replace"), changed.encode())
             )
 
 

@@ -24,11 +24,12 @@ CRASHED = "the engine crashed"
 _IDLE_SECONDS = 300
 # Its own limits are on CPU time. This is only for a process that does not get to run at all.
 _SILENT_SECONDS = 60
+# Jobs go in batches, for the `extras` benchmark: singly, each would wait a round of a busy worker's loop.
 _BATCH_SECONDS = 0.01
 
 
 class SandboxReply(msgspec.Struct, kw_only=True):
-    """Code can bend the runner, so nothing in it is trusted."""
+    """Code can tamper with the runner, so nothing in it is trusted."""
 
     seconds: float = 0
     error: str | None = None
@@ -42,7 +43,7 @@ class SandboxReply(msgspec.Struct, kw_only=True):
 
 
 class Result(NamedTuple):
-    answer: SandboxReply
+    reply: SandboxReply
     body: bytes = b""
 
 
@@ -79,7 +80,7 @@ class SandboxProcess:
         return job.result
 
     def _serve(self) -> None:
-        while batch := self._next_batch(0, or_retire=True):
+        while batch := self._next_batch(0, or_stop=True):
             try:
                 with self._process() as (process, channel, source):
                     while batch and self._run_batch(process, channel, source, batch):
@@ -88,16 +89,16 @@ class SandboxProcess:
                 for job in batch:
                     job.done.release()
 
-    def _next_batch(self, patience: float, *, or_retire: bool = False) -> list[Job]:
+    def _next_batch(self, timeout: float, *, or_stop: bool = False) -> list[Job]:
         """First those that have waited longest for their size: small ones go sooner, and none starves."""
         with self._changed:
-            self._changed.wait_for(lambda: self._waiting, patience)
+            self._changed.wait_for(lambda: self._waiting, timeout)
             now, total, batch = time.monotonic(), 0.0, []
             self._waiting.sort(key=lambda job: (now - job.since) / job.expected_seconds)
             while self._waiting and total < _BATCH_SECONDS:
                 batch.append(self._waiting.pop())
                 total += batch[-1].expected_seconds
-            self._is_served = bool(batch) or not or_retire
+            self._is_served = bool(batch) or not or_stop
             return batch
 
     def _run_batch(
@@ -111,7 +112,7 @@ class SandboxProcess:
             return False
         while batch:
             try:
-                head, body = (sandbox.read_frame(source, 2 * sandbox.LONGEST_ANSWER) for _ in range(2))
+                head, body = (sandbox.read_frame(source, 2 * sandbox.LONGEST_REPLY) for _ in range(2))
                 batch[0].result = Result(msgspec.json.decode(head, type=SandboxReply), body)
             except (EOFError, ConnectionError, msgspec.DecodeError):
                 process.kill()

@@ -1,4 +1,4 @@
-"""Runs a transformation within its limits, so that code which loops or crashes delays only its like.
+"""Runs a transformation within its limits, so that code which loops or crashes delays only other slow code.
 
 Code that has proved quick has a process to itself. New code is tried in a second, with as little time.
 What needs more moves on to a third, and then to a fourth, each with more time and a lower priority.
@@ -29,7 +29,7 @@ _LEAST_SECONDS, _SECONDS_A_BYTE = 1e-4, 5e-8
 _METHODS = ("POST", "PUT", "PATCH")
 _ENGINE = ("quickjs", "tree_sitter", "tree_sitter_javascript")
 # Errors that have words of our own. Any other may quote the payload.
-_OWN_WORDS = {
+_MESSAGES = {
     CRASHED: CRASHED,
     sandbox.TOO_LARGE: sandbox.TOO_LARGE,
     "RangeError: a long number would lose digits": (
@@ -89,13 +89,13 @@ class Transformer:
     def transform(self, owner: str, code: str, event_type: str, webhook: Webhook) -> Transformed:
         """Only runs that have the same `owner` and code can ever share an engine."""
         head = {"url": webhook.url, "type": event_type, "is_text": bool(webhook.headers)}
-        answer, body = self._run(owner, code, head, webhook.body)
-        if answer.cancel:
-            return Transformed(None, answer.logs)
+        reply, body = self._run(owner, code, head, webhook.body)
+        if reply.cancel:
+            return Transformed(None, reply.logs)
         try:
-            return Transformed(_checked(answer, body, webhook), answer.logs)
+            return Transformed(_checked(reply, body, webhook), reply.logs)
         except Invalid as problem:
-            raise _failed(SandboxReply(error=str(problem), logs=answer.logs)) from None
+            raise _failed(SandboxReply(error=str(problem), logs=reply.logs)) from None
 
     def _run(self, owner: str, code: str, head: dict[str, object], body: bytes) -> Result:
         if self.refusal:
@@ -106,50 +106,50 @@ class Transformer:
             known = self._costs.get(key)
         expected = max(known or _QUICK_SECONDS / 2, _LEAST_SECONDS, len(body) * _SECONDS_A_BYTE)
         sooner = (self._quick if known else self._new, self._medium)
-        lanes = [*(each for each in sooner if each.seconds > expected), self._slow]
-        for lane, following in zip_longest(lanes, lanes[1:]):
-            result = lane.run(frames, expected)
-            spent = min(result.answer.seconds, MOST_SECONDS)
-            if not (following and result.answer.error and spent >= lane.seconds):
+        processes = [*(each for each in sooner if each.seconds > expected), self._slow]
+        for process, following in zip_longest(processes, processes[1:]):
+            result = process.run(frames, expected)
+            spent = min(result.reply.seconds, MOST_SECONDS)
+            if not (following and result.reply.error and spent >= process.seconds):
                 break
             # It may be endless, so it waits behind those that are known to end.
-            self._note(key, expected := 0.99 * following.seconds)
-        self._note(key, max(spent, 0.8 * (known or 0)))
-        if result.answer.error is not None:
-            raise _failed(result.answer)
+            self._remember_cost(key, expected := 0.99 * following.seconds)
+        self._remember_cost(key, max(spent, 0.8 * (known or 0)))
+        if result.reply.error is not None:
+            raise _failed(result.reply)
         return result
 
-    def _note(self, key: bytes, seconds: float) -> None:
+    def _remember_cost(self, key: bytes, seconds: float) -> None:
         with self._lock:
             self._costs[key] = seconds
 
 
-def _failed(answer: SandboxReply) -> Failed:
-    reason = storable(_OWN_WORDS.get(answer.error or "", answer.error or ""), 300).removesuffix(".")
-    start = f"The transformation failed{f' at line {answer.line}' if answer.line else ''}"
-    failed, is_ours = Failed(f"{start}: {reason}."), answer.error in _OWN_WORDS
+def _failed(reply: SandboxReply) -> Failed:
+    reason = storable(_MESSAGES.get(reply.error or "", reply.error or ""), 300).removesuffix(".")
+    start = f"The transformation failed{f' at line {reply.line}' if reply.line else ''}"
+    failed, is_ours = Failed(f"{start}: {reason}."), reply.error in _MESSAGES
     failed.without_quotes = failed.detail if is_ours else f"{start}."
-    failed.line, failed.logs = answer.line, answer.logs
+    failed.line, failed.logs = reply.line, reply.logs
     return failed
 
 
-def _checked(answer: SandboxReply, body: bytes, before: Webhook) -> Webhook:
+def _checked(reply: SandboxReply, body: bytes, before: Webhook) -> Webhook:
     if len(body) > MAX_EVENT_BYTES:
         raise Invalid(sandbox.TOO_LARGE)
-    if (method := str(answer.method or "POST").upper()) not in _METHODS:
+    if (method := str(reply.method or "POST").upper()) not in _METHODS:
         raise Invalid(f"must be one of {', '.join(_METHODS)}", field="method")
     url, headers = before.url, before.headers
     try:
-        if answer.url not in (None, url):
-            url = msgspec.convert(answer.url, Url)
+        if reply.url not in (None, url):
+            url = msgspec.convert(reply.url, Url)
             urls.parse(url)
-        if answer.headers:
-            headers = _checked_headers(msgspec.convert(answer.headers, dict[str, str | bool | None]), headers)
+        if reply.headers:
+            headers = _checked_headers(msgspec.convert(reply.headers, dict[str, str | bool | None]), headers)
     except msgspec.ValidationError:
         raise Invalid(
             "`url` must be text of up to 2,048 characters, and `headers` up to 20 texts by name"
         ) from None
-    return Webhook(url, body if answer.is_changed else before.body, method, headers)
+    return Webhook(url, body if reply.is_changed else before.body, method, headers)
 
 
 def _checked_headers(given: dict[str, str | bool | None], before: dict[str, str]) -> dict[str, str]:

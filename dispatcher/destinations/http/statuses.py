@@ -10,7 +10,7 @@ from dispatcher.contract.wire import RETRIED_CLIENT_ERRORS
 from dispatcher.destinations.outcomes import Outcome
 
 _OVERLOADED = (429, 502, 504)
-# Some gateways answer 403 to a token that has expired.
+# Some gateways respond with 403 to a token that has expired.
 _UNAUTHORIZED = (401, 403)
 _DIRECTIVES = {"abort-message": ", and asked for no retry", "disable": ", and asked to be disabled"}
 
@@ -49,7 +49,7 @@ def _failure(status: int, location: str | None, directive: str) -> Outcome:
         rest = f"({status}), which is not followed{_DIRECTIVES.get(directive, '')}."
         detail = location and f"The endpoint redirected to {mask_url(location[:300])} {rest}"
         return Outcome("failed", "redirect", f"The endpoint redirected {rest}", detail or None)
-    answer = f"{status} {http.client.responses.get(status, '')}".strip()
+    label = f"{status} {http.client.responses.get(status, '')}".strip()
     return Outcome(
-        "failed", f"http_{status}", f"The endpoint answered {answer}{_DIRECTIVES.get(directive, '')}."
+        "failed", f"http_{status}", f"The endpoint answered {label}{_DIRECTIVES.get(directive, '')}."
     )

@@ -1,4 +1,4 @@
-"""Asks an OAuth2 server for a token. Authlib words the request, and our guarded transport sends it."""
+"""Asks an OAuth2 server for a token. Authlib builds the request, and our guarded transport sends it."""
 
 import re
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ from dispatcher.destinations.http.request import USUAL_HEADERS, Request
 from dispatcher.destinations.http.transport import Reply, Transport
 from dispatcher.destinations.trust import Identity
 
-# A token that does not say how long it lasts is used until it is refused, or for this long.
+# A token that does not say how long it lasts is used until it is rejected, or for this long.
 _USUAL_SECONDS, _MOST_SECONDS = 3600, 86400
 _ASSERTION_SECONDS = 120
 # Tokens that list many groups or roles run to tens of kilobytes.
@@ -83,8 +83,7 @@ def ask(transport: Transport, client: OAuth2, refresh_token: str | None, identit
         rotated,
     )
     quote = (
-        redaction.masked(_complaint(reply, fields, is_bearer), redaction.spellings(filter(None, sent), 4))
-        or ""
+        redaction.masked(_reason(reply, fields, is_bearer), redaction.spellings(filter(None, sent), 4)) or ""
     )
     wait = statuses.retry_after(reply.headers.get("retry-after", ""), clock.now())
     error = f"{server} answered {reply.status}: {storable(quote, 300).removesuffix('.')}."
@@ -134,11 +133,11 @@ def _seconds(expires_in: Any) -> float:
     return min(seconds, _MOST_SECONDS) if seconds > 0 else _USUAL_SECONDS
 
 
-def _complaint(reply: Reply, fields: dict[str, Any], is_bearer: bool) -> str:
-    """Its own words, but never its whole answer, which may hold tokens under other names."""
+def _reason(reply: Reply, fields: dict[str, Any], is_bearer: bool) -> str:
+    """The server's own words, but never its whole response, which may hold tokens under other names."""
     within = inner if isinstance(inner := fields.get("error"), dict) else fields
-    if said := [each for name in _REASONS if isinstance(each := within.get(name), str)]:
-        return ", ".join(said)
+    if given := [each for name in _REASONS if isinstance(each := within.get(name), str)]:
+        return ", ".join(given)
     if reply.status >= 400 and re.fullmatch(r"\w[^<{=\n]*", reply.body.strip()):
         return reply.body.strip()
     if reply.status < 300 and reply.truncated:
