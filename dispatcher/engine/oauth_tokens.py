@@ -24,7 +24,6 @@ from sqlalchemy import Connection, select
 from dispatcher.common import clock, tokens
 from dispatcher.common.errors import Unavailable
 from dispatcher.contract import urls
-from dispatcher.db.group_commit import GroupCommit
 from dispatcher.db.statements import upsert
 from dispatcher.db.tables import customers, grants
 from dispatcher.destinations.credentials import OAuth2
@@ -139,13 +138,11 @@ class TokenSource:
         )
         self._update = grants.update().where(grants.c.id == self._name)
         self._state = TokenState()
-        self._one_at_a_time = GroupCommit(self._renew, limit=math.inf)
+        self._renewing = threading.Lock()
         self._renewing_early = threading.Lock()
 
     def token(self, rejected: str | None = None) -> TokenState:
-        state = (
-            self._state if self._state.is_usable(rejected) else self._one_at_a_time((rejected, clock.now()))
-        )
+        state = self._state if self._state.is_usable(rejected) else self._renew(rejected)
         if not state.is_usable(rejected):
             return replace(state, access_token=None) if state.error else state
         if state.is_due and self._renewing_early.acquire(blocking=False):
@@ -168,19 +165,19 @@ class TokenSource:
                 stored.is_doubtful = False
                 connection.execute(self._update, {"tokens": self._encrypted(stored)})
 
-    def _renew(self, callers: list[tuple[str | None, datetime]]) -> list[TokenState]:
+    def _renew(self, rejected: str | None) -> TokenState:
         """Callers who came during a request share its result, even a failure."""
-        is_rejected = any(rejected and rejected == self._state.access_token for rejected, _ in callers)
-        rejected = self._state.access_token if is_rejected else None
-        since = min(requested_at for _, requested_at in callers)
+        since = clock.now()
 
         def is_enough(state: TokenState) -> bool:
             is_fresh = state.at >= since and (state.error is not None or state.access_token != rejected)
             return state.is_usable(rejected) or is_fresh
 
-        if not is_enough(self._state):
-            self._state = self._load_or_request(is_enough, rejected)
-        return [self._state] * len(callers)
+        with self._renewing:
+            if not is_enough(self._state):
+                current = rejected if rejected == self._state.access_token else None
+                self._state = self._load_or_request(is_enough, current)
+            return self._state
 
     def _renew_early(self) -> None:
         since = clock.now()
