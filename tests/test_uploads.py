@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack, suppress
+from functools import cache
 from io import BytesIO
 from types import SimpleNamespace
 from unittest.mock import Mock
@@ -49,6 +50,7 @@ def start(tmp_path_factory):
     folder = tmp_path_factory.mktemp("uploads")
     with Stack(f"sqlite:///{folder}/test.db", folder, workers=0) as stack:
 
+        @cache
         def start(kind, seconds_a_step, changes=""):
             port = free_port()
             arguments = ["web"] if kind == "sender" else ["receive", "--source", "a:github", "--child=server"]
@@ -80,12 +82,12 @@ def connect():
         yield connect
 
 
-def answer(connection):
+def response(connection):
     """All of it, which shows that the server closed the connection."""
     return connection.makefile("rb").read().decode()
 
 
-def answered(connections):
+def readable(connections):
     return select.select(connections, [], [], 0)[0]
 
 
@@ -110,22 +112,22 @@ def test_a_refused_body_is_not_read_to_its_end(server, connect, framing, part):
 def test_a_body_that_was_read_keeps_its_connection(server, connect):
     request = head(server.path, "Content-Length: 2") + b"{}"
     connection = connect(server.port, request * 2 + b"GET /healthz HTTP/1.1\r\nConnection: close\r\n\r\n")
-    assert answer(connection).count("HTTP/1.1 ") == 3
+    assert response(connection).count("HTTP/1.1 ") == 3
 
 
-def test_connections_that_never_have_to_wait_take_turns(start, connect):
+def test_connections_that_never_have_to_wait_alternate(start, connect):
     server, health = start("sender", 100), b"GET /healthz HTTP/1.1\r\nConnection: close\r\n\r\n"
     server.api.get("/healthz")
     requests = (head(server.path, "Content-Length: 2", has_key=False) + b"{}") * 100 + health
     os.killpg(server.process.popen.pid, signal.SIGSTOP)
     both = [connect(server.port, requests) for _ in range(2)]
     os.killpg(server.process.popen.pid, signal.SIGCONT)
-    one, other = (re.findall(r"X-Request-Id: (\w+)", answer(each)) for each in both)  # They sort by time.
+    one, other = (re.findall(r"X-Request-Id: (\w+)", response(each)) for each in both)  # They sort by time.
     assert len(one) == len(other) == 101
     assert max(one[25], other[25]) < min(one[75], other[75])
 
 
-def test_long_computations_that_step_aside_take_turns():
+def test_long_computations_that_step_aside_alternate():
     program = """
 from gevent import joinall, monkey, spawn; monkey.patch_all()
 from dispatcher.common.pacing import step_aside
@@ -134,20 +136,20 @@ joinall([spawn(lambda name: [step_aside() or print(name, end="") for _ in range(
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "abc" * 4
 
 
-@pytest.mark.parametrize("kind", ["sender", "receiver"])
+@pytest.mark.parametrize("kind", ["sender", pytest.param("receiver", marks=pytest.mark.slow)])
 def test_a_stalled_body_is_timed_out(start, connect, kind):
     server = start(kind, 0.2)
     for path in [server.path, "/staff/sign-in"][: 1 + (kind == "sender")]:
-        assert answer(connect(server.port, head(path, "Content-Length: 100") + b"{")).startswith(
+        assert response(connect(server.port, head(path, "Content-Length: 100") + b"{")).startswith(
             "HTTP/1.1 408"
         )
 
 
 def test_the_oldest_unfinished_bodies_give_way_to_newer_ones(server, connect):
     stalled = [connect(server.port, head(server.path, "Content-Length: 100")) for _ in range(25)]
-    wait_for(lambda: len(answered(stalled)) == 5)
-    for connection in answered(stalled):
-        assert "503 " in (text := answer(connection))
+    wait_for(lambda: len(readable(stalled)) == 5)
+    for connection in readable(stalled):
+        assert "503 " in (text := response(connection))
         assert "retry-after: " in text.lower()
     assert server.api.request("POST", server.path, {}).status_code in (401, 422)
 
@@ -155,10 +157,10 @@ def test_the_oldest_unfinished_bodies_give_way_to_newer_ones(server, connect):
 def test_large_bodies_share_a_budget_and_leave_room_for_smaller_ones(server, connect):
     start = head(server.path, "Content-Length: 600000") + b" " * 70_000
     stalled = [connect(server.port, start) for _ in range(6)]
-    wait_for(lambda: len(answered(stalled)) == 4)  # Two fit.
-    assert {answer(each)[:12] for each in answered(stalled)} == {"HTTP/1.1 503"}
+    wait_for(lambda: len(readable(stalled)) == 4)  # Two fit.
+    assert {response(each)[:12] for each in readable(stalled)} == {"HTTP/1.1 503"}
     assert server.api.request("POST", server.path, {"data": "x" * 300_000}).status_code in (401, 422)
-    assert len(answered(stalled)) == 4
+    assert len(readable(stalled)) == 4
     if server.path == "/v1/events":
         assert (
             'dispatcher_shed_total{reason="overloaded"} 0' not in server.api.request("GET", "/metrics").text
@@ -203,14 +205,14 @@ def test_a_large_body_that_keeps_coming_is_not_given_up_for_another(monkeypatch,
 
 
 @pytest.mark.parametrize(("status", "code"), [(503, "overloaded"), (408, "request_timeout")])
-def test_the_client_retries_any_call_that_was_turned_away_unread(sink, status, code):
-    refusal = Answer(status, json.dumps({"code": code, "detail": "No."}).encode())
-    sink.hooks["v1"] = hook = sink.hook(refusal, Answer(200, b'{"secret": "new"}'))
+def test_the_client_retries_any_call_that_was_rejected_unread(sink, status, code):
+    rejection = Answer(status, json.dumps({"code": code, "detail": "No."}).encode())
+    sink.hooks["v1"] = hook = sink.hook(rejection, Answer(200, b'{"secret": "new"}'))
     with Client(f"http://127.0.0.1:{sink.server_port}", "key") as client:
         assert (client.rotate_endpoint_secret("ep_1", overlap=1).secret, len(hook.requests)) == ("new", 2)
 
 
-def test_an_emit_does_not_wait_for_company_until_a_flood_ends():
+def test_an_emit_does_not_wait_for_others_until_a_flood_ends():
     ours, theirs = socket.socketpair()
     gathering = gevent.spawn(until_idle)
     with ours, theirs:
@@ -230,40 +232,43 @@ def test_a_connection_that_arrives_before_the_server_runs_is_not_delayed_by_nagl
         assert early.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
 
 
+@pytest.mark.slow
 def test_idle_connections_are_kept_until_there_are_too_many_or_the_server_stops(start, connect):
     server, health = start("sender", 3), b"GET /healthz HTTP/1.1\r\nHost: a\r\n\r\n"
     server.api.get("/healthz")
     idle = connect(server.port, b"")
     # This takes 3 s to be timed out, which is longer than gunicorn keeps an idle connection by default.
-    assert " 408 " in answer(connect(server.port, head(server.path, "Content-Length: 9")))
-    assert not answered([idle])
+    assert " 408 " in response(connect(server.port, head(server.path, "Content-Length: 9")))
+    assert not readable([idle])
     newer = [connect(server.port, b"") for _ in range(40)]
-    assert answer(idle) == ""
+    assert response(idle) == ""
     newer[-1].sendall(health)
     assert newer[-1].recv(100).startswith(b"HTTP/1.1 200")
     server.process.send(signal.SIGTERM)
     newer[1].settimeout(DRAIN_SECONDS - 5)
-    assert answer(newer[1]) == ""
+    assert response(newer[1]) == ""
     assert "Traceback" not in server.process.output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sent", [b"", b"GET /healthz HTTP/1.1\r\nHost: a\r\n\r\n"], ids=["new", "used"])
 def test_an_idle_connection_is_kept_for_its_whole_time_and_then_closed(start, connect, sent):
     server = start("sender", 100, "idling.KEPT_SECONDS, uploads._SEND_SECONDS = 2, 0.2")
     server.api.get("/healthz")
     opened_at = time.monotonic()
-    assert answer(connect(server.port, sent)).count(" 200 OK") == bool(sent)
+    assert response(connect(server.port, sent)).count(" 200 OK") == bool(sent)
     assert time.monotonic() - opened_at >= 2
     assert "Traceback" not in server.process.output
 
 
+@pytest.mark.slow
 def test_idle_connections_are_closed_when_they_have_used_up_the_open_files(start, connect):
     few_files = "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (60, 60))"
     server = start("sender", 100, f"idling.KEPT_SECONDS, idling.MOST_IDLE = 1, 100; {few_files}")
     server.api.get("/healthz")
-    assert {answer(each) for each in [connect(server.port, b"") for _ in range(70)]} == {""}
+    assert {response(each) for each in [connect(server.port, b"") for _ in range(70)]} == {""}
 
 
 def test_a_sign_in_that_declares_more_than_a_form_may_hold_is_refused_unread(start, connect):
     sent = head("/staff/sign-in", "Content-Length: 1000000", has_key=False)
-    assert " 413 " in answer(connect(start("sender", 100).port, sent))
+    assert " 413 " in response(connect(start("sender", 100).port, sent))

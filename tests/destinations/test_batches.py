@@ -11,7 +11,7 @@ from tests.pages.visitors import hidden_fields, words
 from tests.support.sink import Answer
 from tests.support.waiting import wait_for
 
-NEVER_RIPE = {"max_events": 5, "max_wait": 3600}
+ONLY_WHEN_FULL = {"max_events": 5, "max_wait": 3600}
 
 
 def numbers(request):
@@ -19,7 +19,7 @@ def numbers(request):
 
 
 def test_a_full_batch_goes_and_the_rest_waits_for_its_time(customer, api, sink):
-    endpoint = customer.endpoint(hook := sink.hook(), batch=NEVER_RIPE, max_concurrency=1)
+    endpoint = customer.endpoint(hook := sink.hook(), batch=ONLY_WHEN_FULL, max_concurrency=1)
     first, *_, last = customer.emit_many(12)
     assert [numbers(each) for each in hook.wait(2)] == [[0, 1, 2, 3, 4], [5, 6, 7, 8, 9]]
     request = hook.requests[0]
@@ -37,7 +37,7 @@ def test_a_full_batch_goes_and_the_rest_waits_for_its_time(customer, api, sink):
         2,
         hook.requests[2].body,
     )
-    api.post(f"/v1/endpoints/{customer.change(endpoint, batch=NEVER_RIPE)['id']}/test")
+    api.post(f"/v1/endpoints/{customer.change(endpoint, batch=ONLY_WHEN_FULL)['id']}/test")
     assert hook.wait(4)[3].headers["webhook-test"] == "true"
     api.delete(f"/v1/events/{hook.requests[2].json['data'][0]['id']}/data")
     assert api.get(f"/v1/attempts/{attempt['id']}/body", expect=409)["code"] == "payload_erased"
@@ -46,7 +46,7 @@ def test_a_full_batch_goes_and_the_rest_waits_for_its_time(customer, api, sink):
 
 def test_a_refused_batch_is_retried_together_and_counts_once_against_its_endpoint(customer, api, sink):
     endpoint = customer.endpoint(
-        hook := sink.hook(Answer(500, b"x" * 5000), 500, 200), batch=NEVER_RIPE | {"max_events": 30}
+        hook := sink.hook(Answer(500, b"x" * 5000), 500, 200), batch=ONLY_WHEN_FULL | {"max_events": 30}
     )
     emitted = customer.emit_many(30)
     assert {(each["status"], each["attempt_count"]) for each in customer.settle()} == {("succeeded", 3)}
@@ -68,7 +68,7 @@ def test_two_workers_send_each_event_of_a_backlog_once(customer, sink):
     assert max(len(numbers(each)) for each in hook.requests) == 50
 
 
-def test_an_ordered_line_keeps_its_order_through_a_failure(customer, sink):
+def test_an_ordered_endpoint_keeps_its_order_through_a_failure(customer, sink):
     customer.endpoint(hook := sink.hook(200, 500, 200), batch={"max_events": 3, "max_wait": 0}, ordered=True)
     customer.emit_many(8)
     assert [numbers(each) for each in hook.wait(4)] == [[0, 1, 2], [3, 4, 5], [3, 4, 5], [6, 7]]
@@ -89,10 +89,11 @@ def test_a_batch_holds_at_most_a_mebibyte_and_is_set_up_in_the_portal(customer, 
 
 
 @ONE_DATABASE
+@pytest.mark.slow
 def test_a_batchs_lease_is_renewed_and_passes_on_whole_when_its_worker_dies(start_stack, sink):
     stack, hook = start_stack(DISPATCHER_LEASE=1), sink.hook().hold()
     customer = stack.customer()
-    customer.endpoint(hook, batch=NEVER_RIPE)
+    customer.endpoint(hook, batch=ONLY_WHEN_FULL)
     customer.emit_many(5)
     hook.wait()
 
@@ -133,13 +134,13 @@ def test_a_batch_that_is_too_large_is_halved_and_only_what_is_too_large_alone_fa
 
 def test_a_smaller_limit_is_remembered_until_the_settings_change(customer, sink):
     endpoint = customer.endpoint(
-        hook := sink.hook(up_to(1000)), batch=NEVER_RIPE | {"max_events": 8}, ordered=True
+        hook := sink.hook(up_to(1000)), batch=ONLY_WHEN_FULL | {"max_events": 8}, ordered=True
     )
     customer.emit_many(8)
     customer.settle()
     customer.emit_many(5)
     assert [len(numbers(each)) for each in hook.wait(4)] == [8, 4, 4, 4]
     hook.answer(200)
-    customer.change(endpoint, batch=NEVER_RIPE | {"max_events": 7})
+    customer.change(endpoint, batch=ONLY_WHEN_FULL | {"max_events": 7})
     customer.emit_many(6)
     assert len(numbers(hook.wait(5)[4])) == 7

@@ -22,7 +22,7 @@ from tests.support.waiting import wait_for
 def cases(*kinds):
     """Our own kinds differ by database, and the others do not."""
     found = [
-        pytest.param(kind, backend, marks=[pytest.mark.broker] * (kind in ("s3", "amqp", "kafka")))
+        pytest.param(kind, backend, marks=[] if kind in ("http", "batch", "poll") else [pytest.mark.broker])
         for kind in kinds
         for backend in ["sqlite", "postgresql"][: 2 if kind in ("poll", "batch") else 1]
     ]
@@ -96,7 +96,7 @@ def test_its_rate_limit_holds(consumer, customer):
 
 
 @EVERY_KIND
-def test_an_ordered_one_gets_its_line_in_order(consumer, customer):
+def test_an_ordered_one_gets_its_events_in_order(consumer, customer):
     consumer.add(ordered=True)
     emitted = customer.emit_many(12)
     assert consumer.wait(12) == ids(emitted)

@@ -64,7 +64,7 @@ def test_a_lease_that_ends_offers_it_again_and_any_receipt_settles_it_once(custo
     customer.delivery(event, replay="succeeded", attempt_count=3, finished_at=delivery["finished_at"])
 
 
-def test_an_ordered_line_goes_to_one_consumer_at_a_time(customer, api):
+def test_an_ordered_endpoint_goes_to_one_consumer_at_a_time(customer, api):
     endpoint = add(customer, ordered=True)
     customer.emit_many(5)
     held = poll(api, endpoint, limit=2)
@@ -101,7 +101,7 @@ def test_waiting_uses_no_attempt_and_the_verdict_says_since_when_nobody_has_aske
     customer.delivery(event, status="pending", attempt_count=0)
 
 
-def test_an_answer_is_bounded_and_a_scheduled_event_waits(customer, api):
+def test_a_response_is_bounded_and_a_scheduled_event_waits(customer, api):
     endpoint = add(customer)
     customer.emit(deliver_at=clock.after(3600).isoformat())
     for _ in range(5):
@@ -204,10 +204,10 @@ def test_long_polls_hold_no_connection_and_need_no_redis_and_no_worker(start_sta
 
 @ONE_DATABASE
 def test_an_emit_announces_itself_to_long_polls(stack, customer):
-    endpoint, heard = add(customer), stack.services.queues.hear_of_polled(30)
-    assert next(heard) == []
+    endpoint, announced = add(customer), stack.services.queues.hear_of_polled(30)
+    assert next(announced) == []
     customer.emit()
-    assert [endpoint["id"]] in heard
+    assert [endpoint["id"]] in announced
 
 
 @ONE_DATABASE

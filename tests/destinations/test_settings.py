@@ -62,14 +62,14 @@ def of_kind(kind, port=1):
     ],
 )
 def test_settings_that_cannot_work_are_refused(customer, api, settings, field, remedy):
-    refusal = api.post("/v1/endpoints", {"customer": customer.id, **settings}, expect=422)
-    assert (refusal["field"], remedy in refusal["detail"]) == (field, True), refusal
+    rejection = api.post("/v1/endpoints", {"customer": customer.id, **settings}, expect=422)
+    assert (rejection["field"], remedy in rejection["detail"]) == (field, True), rejection
 
 
 def test_only_webhooks_and_polling_are_allowed_by_default(start_stack):
     stack = start_stack(workers=0)
-    refusal = stack.api.post("/v1/endpoints", {"customer": "a", **of_kind("sqs")}, expect=422)
-    assert "add `sqs` to DISPATCHER_DESTINATIONS" in refusal["detail"]
+    rejection = stack.api.post("/v1/endpoints", {"customer": "a", **of_kind("sqs")}, expect=422)
+    assert "add `sqs` to DISPATCHER_DESTINATIONS" in rejection["detail"]
     stack.env["DISPATCHER_DESTINATIONS"] = "http,rabbit"
     assert "names 'rabbit'. The kinds are" in stack.cli("worker").stderr
 
@@ -117,7 +117,8 @@ def server_that(answers):
         listener.shutdown(socket.SHUT_RDWR)
 
 
-def test_a_broker_that_hangs_or_babbles_costs_its_own_endpoint_alone(start_stack, sink):
+@pytest.mark.slow
+def test_a_broker_that_hangs_or_sends_garbage_costs_its_own_endpoint_alone(start_stack, sink):
     stack = start_stack(
         DISPATCHER_DESTINATIONS="http,amqp,kafka", DISPATCHER_REQUEST_TIMEOUT=4, DISPATCHER_RETRY_ATTEMPTS=1
     )
@@ -163,6 +164,6 @@ def test_a_broker_that_hangs_or_babbles_costs_its_own_endpoint_alone(start_stack
         ),
     ],
 )
-def test_a_stores_answers_become_sentences(customer, sink, answer, cause, quoted):
+def test_a_stores_responses_become_sentences(customer, sink, answer, cause, quoted):
     customer.endpoint(sink.hook(answer), kind="s3", credentials=KEYS)
     assert quoted in customer.delivery(customer.emit(), cause=cause)["last_error"]

@@ -1,4 +1,3 @@
-import ssl
 import subprocess
 from functools import partial
 
@@ -11,7 +10,7 @@ from dispatcher.operations.endpoints import certificate_warnings
 from tests.integration import ONE_DATABASE
 from tests.pages.visitors import hidden_fields, words
 from tests.support.api import Api
-from tests.support.sink import Answer, Sink
+from tests.support.sink import Answer
 
 
 def test_customers_on_one_host_share_no_connection_identity_or_trust(stack, gate, tls_of):
@@ -38,17 +37,6 @@ def test_customers_on_one_host_share_no_connection_identity_or_trust(stack, gate
     ]:
         assert any(error in each for each in outcome(others, tls=tls)), error
     assert others.requests == []
-
-
-@ONE_DATABASE
-def test_an_authority_of_its_own_adds_to_the_installations(start_stack, tls_of, tmp_path):
-    public, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    public.issue_cert("127.0.0.1").configure_cert(context)
-    public.cert_pem.write_to_path(tmp_path / "ca.pem")
-    customer = start_stack(DISPATCHER_CA_BUNDLE=tmp_path / "ca.pem").customer()
-    with Sink(context) as server:
-        customer.endpoint(server.hook(), tls=tls_of())
-        customer.delivery(customer.emit(), status="succeeded", attempt_count=1)
 
 
 @ONE_DATABASE

@@ -23,7 +23,7 @@ def submit(visitor, endpoint, form, expect=200, **typed):
     return visitor.post(path, expect, **fields | typed)
 
 
-def refusal(page):
+def rejection(page):
     banner = re.search(r'id="problem">(.*?)</p>', page.text, re.DOTALL)[1]
     return " ".join(html.unescape(re.sub(r"<[^>]*>", "", banner)).split())
 
@@ -36,21 +36,21 @@ def test_oauth2_without_a_token_url_is_refused(customer, portal, sink):
     endpoint = customer.endpoint(sink.hook())
     for name in ("client_secret", "private_key", "key_id", "scopes", "params", "refresh_token"):
         page = submit(portal, endpoint, "authentication", 422, **{name: "typed: 値"})
-        assert refusal(page).startswith("Token URL is required for OAuth2."), name
+        assert rejection(page).startswith("Token URL is required for OAuth2."), name
         assert "typed: 値" in page.text
 
 
 def test_a_method_without_a_token_url_is_refused_unless_it_is_the_one_that_was_shown(customer, portal, sink):
     endpoint, by_post = customer.endpoint(sink.hook()), {"auth_method": "client_secret_post"}
     page = submit(portal, endpoint, "authentication", 422, **by_post)
-    assert refusal(page).startswith("Token URL is required for OAuth2.")
+    assert rejection(page).startswith("Token URL is required for OAuth2.")
     submit(portal, endpoint, "authentication", auth_method="client_secret_basic")
     customer.change(endpoint, oauth2=CLIENT | by_post)
     submit(portal, endpoint, "authentication", **by_post)
     assert customer.reread(endpoint)["oauth2"] is None
 
 
-def test_a_refusals_example_suits_its_field(customer, portal, sink):
+def test_a_rejections_example_suits_its_field(customer, portal, sink):
     endpoint = customer.endpoint(sink.hook())
     for form, typed, example in [
         ("authentication", CLIENT | {"token_url": "login"}, "https://login.example.com/oauth/token"),
@@ -58,7 +58,7 @@ def test_a_refusals_example_suits_its_field(customer, portal, sink):
         ("edit", {"metadata": "a"}, "team: billing"),
         ("edit", {"headers": "a"}, "X-Team: billing"),
     ]:
-        assert example in refusal(submit(portal, endpoint, form, 422, **typed))
+        assert example in rejection(submit(portal, endpoint, form, 422, **typed))
 
 
 def test_emptying_the_token_url_and_the_client_id_removes_oauth2(customer, portal, sink):
@@ -78,7 +78,7 @@ def test_a_secret_of_another_method_is_refused_unless_it_is_the_stored_one(custo
         (CLIENT | {"key_id": "2026"}, "Key ID"),
     ]:
         page = submit(portal, endpoint, "authentication", 422, **typed)
-        assert refusal(page).startswith(f"{label} is not used by the chosen authentication method.")
+        assert rejection(page).startswith(f"{label} is not used by the chosen authentication method.")
     submit(portal, endpoint, "authentication", **by_key | {"client_secret": "***"})
     saved = customer.reread(endpoint)["oauth2"]
     assert (saved["private_key"], saved["client_secret"]) == ("***", None)
@@ -93,10 +93,10 @@ def test_untouched_scopes_and_parameters_stay_as_the_api_stored_them(customer, p
 
 def test_a_batchs_wait_needs_its_size_and_emptying_the_size_ends_batches(customer, portal, sink):
     alone = {"max_events": "", "max_wait": "30"}
-    assert "is required" in refusal(portal.post("endpoints/new", 422, url=sink.hook().url, **alone))
+    assert "is required" in rejection(portal.post("endpoints/new", 422, url=sink.hook().url, **alone))
     endpoint = customer.endpoint(sink.hook(), batch={"max_wait": 1234.5678})
     page = submit(portal, endpoint, "edit", 422, **alone)
-    assert refusal(page).startswith("The number of events in a batch is required")
+    assert rejection(page).startswith("The number of events in a batch is required")
     assert 'value="30"' in page.text
     assert 'value="1234.5678"' in portal.get(f"endpoints/{endpoint['id']}/edit").text
     submit(portal, endpoint, "edit", max_events="", max_wait="1234.5678")
@@ -106,7 +106,7 @@ def test_a_batchs_wait_needs_its_size_and_emptying_the_size_ends_batches(custome
 def test_a_type_that_is_added_beside_all_events_is_refused(customer, portal, sink):
     endpoint = customer.endpoint(sink.hook(), event_types=["order.paid"])
     page = submit(portal, endpoint, "edit", 422, subscription="all", event_types="order.paid, order.sent")
-    assert "is set to all events" in refusal(page)
+    assert "is set to all events" in rejection(page)
     submit(portal, endpoint, "edit", subscription="all", event_types="order.paid")
     assert customer.reread(endpoint)["event_types"] is None
 
@@ -121,7 +121,7 @@ def test_an_emptied_limit_and_a_new_line_of_metadata_are_saved(customer, portal,
 def test_a_password_in_the_url_does_not_silently_replace_a_typed_one(portal):
     typed = {"kind": "amqp", "url": "amqps://ann:one@mq.loopback.test/?exchange=a", "username": "ann"}
     page = portal.post("endpoints/new", 422, **typed, password="two")
-    assert refusal(page).startswith("Password differs from the one in the URL.")
+    assert rejection(page).startswith("Password differs from the one in the URL.")
     assert "Endpoint added" in words(portal.post("endpoints/new", **typed, password="one"))
 
 
@@ -189,15 +189,15 @@ def test_a_template_asks_only_before_it_replaces_ones_own_code(customer, portal,
         ({}, "authentication", {"key": "a"}, "Client certificate is required, since"),
     ],
 )
-def test_a_refusal_is_a_plain_sentence(customer, portal, sink, stored, form, typed, sentence):
+def test_a_rejection_is_a_plain_sentence(customer, portal, sink, stored, form, typed, sentence):
     page = submit(portal, customer.endpoint(sink.hook(), **stored), form, 422, **typed)
-    assert refusal(page).startswith(sentence)
+    assert rejection(page).startswith(sentence)
 
 
 def test_a_setting_of_another_form_is_named_in_plain_words(stack, customer, portal, sink, gate, tls_of):
     secure, support = customer.endpoint(gate.hook(), tls=tls_of()), staff_visitor(stack)
     page = submit(portal, secure, "edit", 422, url=sink.hook().url)
-    assert refusal(page).startswith("A certificate needs a URL that starts with https://.")
+    assert rejection(page).startswith("A certificate needs a URL that starts with https://.")
     guarded = customer.endpoint(sink.hook(), oauth2=Issuer(sink).settings)
     page = submit(support, guarded, "edit", 422, url=sink.hook(host="other.loopback.test").url)
-    assert refusal(page).startswith("OAuth2 must be removed before")
+    assert rejection(page).startswith("OAuth2 must be removed before")

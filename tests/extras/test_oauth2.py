@@ -133,7 +133,7 @@ def test_a_token_servers_failure_is_named_and_retried(customer, sink, answer, qu
     assert (sent["request_headers"]["authorization"], sent["response_body"]) == ("***", "You sent Bearer ***")
 
 
-def test_a_rotation_survives_a_trial_a_change_a_new_key_and_a_restart(start_stack, sink):
+def test_a_rotation_survives_a_dry_run_a_change_a_new_key_and_a_restart(start_stack, sink):
     stack = start_stack()
     customer, issuer, portal = stack.customer(), Issuer(sink), Visitor(stack)
     endpoint = customer.endpoint(issuer.hook)
@@ -166,6 +166,7 @@ def test_a_rotation_survives_a_trial_a_change_a_new_key_and_a_restart(start_stac
 
 
 @ONE_DATABASE
+@pytest.mark.slow
 def test_a_frozen_worker_does_not_undo_a_later_rotation(start_stack, sink):
     stack, issuer = start_stack(DISPATCHER_REQUEST_TIMEOUT=1, DISPATCHER_LEASE=2), Issuer(sink)
     customer, [frozen] = stack.customer(), stack.workers
@@ -264,9 +265,8 @@ def test_settings_that_cannot_work_are_refused(customer, api, sink, change, fiel
 
 
 @ONE_DATABASE
-def test_a_token_server_passes_the_guard_on_every_connection(start_stack, sink):
-    stack, issuer = start_stack(), Issuer(sink)
-    customer = stack.customer()
+def test_a_token_server_passes_the_guard_on_every_connection(stack, customer, sink):
+    issuer = Issuer(sink)
     customer.endpoint(
         issuer.hook, oauth2=issuer.settings | {"token_url": "https://login.customer.test/token"}
     )

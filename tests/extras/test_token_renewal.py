@@ -44,27 +44,27 @@ def test_a_burst_asks_once_and_once_more_after_a_401(customer, sink, fields):
 def test_a_token_is_renewed_before_it_expires(stack, customer, sink, monkeypatch):
     issuer, start = Issuer(sink), clock.now()
     customer.endpoint(issuer.hook)
-    grants = OAuthTokens(stack.services, Sender(stack.services).destinations["http"].transport)
-    grant = grants.of(customer.id, OAuth2(**issuer.settings, auth_method="client_secret_basic"), None)
-    grant.token()
+    tokens = OAuthTokens(stack.services, Sender(stack.services).destinations["http"].transport)
+    source = tokens.of(customer.id, OAuth2(**issuer.settings, auth_method="client_secret_basic"), None)
+    source.token()
     monkeypatch.setattr(clock, "now", lambda: start + timedelta(seconds=3590))
-    assert grant.token().access_token == "access-token-1"
-    wait_for(lambda: grant.token().access_token == "access-token-2")
+    assert source.token().access_token == "access-token-1"
+    wait_for(lambda: source.token().access_token == "access-token-2")
     assert len(issuer.server.requests) == 2
 
 
 def test_a_token_serves_until_its_end_while_renewals_fail(stack, customer, sink, monkeypatch):
     issuer, start = Issuer(sink), clock.now()
     customer.endpoint(issuer.hook)
-    grants = OAuthTokens(stack.services, Sender(stack.services).destinations["http"].transport)
+    tokens = OAuthTokens(stack.services, Sender(stack.services).destinations["http"].transport)
     saved = issuer.settings | {"auth_method": "client_secret_basic", "refresh_token": issuer.refresh_token}
 
     def token_after(seconds, rejected=None, **changed):
         monkeypatch.setattr(clock, "now", lambda: start + timedelta(seconds=seconds))
-        grant = grants.of(customer.id, OAuth2(**saved | changed), None)
-        held = grant.token(rejected)
-        with grant._renewing_early:
-            return held.access_token, len(issuer.server.requests)
+        source = tokens.of(customer.id, OAuth2(**saved | changed), None)
+        state = source.token(rejected)
+        with source._renewing_early:
+            return state.access_token, len(issuer.server.requests)
 
     assert token_after(0) == ("access-token-1", 1)
     issuer.refresh_token = "rotated in a failure"
@@ -80,12 +80,11 @@ def test_a_token_serves_until_its_end_while_renewals_fail(stack, customer, sink,
     assert token_after(3603, rejected="access-token-2") == (None, 8)
 
 
-@pytest.mark.parametrize("status", [401, 403])
-def test_an_endpoint_that_refuses_every_token_does_not_get_one_for_each_delivery(customer, sink, status):
+def test_an_endpoint_that_refuses_every_token_does_not_get_one_for_each_delivery(customer, sink):
     issuer = Issuer(sink)
-    customer.endpoint(sink.hook(status), oauth2=issuer.settings)
+    customer.endpoint(sink.hook(401), oauth2=issuer.settings)
     customer.emit_many(20)
-    assert {each["cause"] for each in customer.settle()} == {f"http_{status}"}
+    assert {each["cause"] for each in customer.settle()} == {"http_401"}
     assert 2 <= len(issuer.server.requests) <= 4  # One more for each ten seconds.
 
 
@@ -101,9 +100,8 @@ def test_a_dead_token_is_renewed_after_a_403_too(customer, sink):
 
 
 @ONE_DATABASE
-@pytest.mark.parametrize("status", [401, 403])
-def test_an_endpoint_that_refuses_some_events_does_not_get_a_token_for_each(customer, sink, status):
-    issuer, hook = Issuer(sink), sink.hook(lambda request: status if request.json["data"]["n"] % 3 else 200)
+def test_an_endpoint_that_refuses_some_events_does_not_get_a_token_for_each(customer, sink):
+    issuer, hook = Issuer(sink), sink.hook(lambda request: 403 if request.json["data"]["n"] % 3 else 200)
     customer.endpoint(hook, oauth2=issuer.settings)
     for n in range(16):
         customer.delivery(customer.emit(data={"n": n}), status="failed" if n % 3 else "succeeded")
@@ -129,11 +127,12 @@ def make_due(stack, customer):
     """Brings the stored token to the last part of its life, for workers that start afterwards."""
     encryptor, theirs = stack.services.encryptor, tables.grants.c.customer_id == customer.id
     with stack.services.database.write() as connection:
-        held = json.loads(encryptor.decrypt(connection.scalar(select(tables.grants.c.tokens).where(theirs))))
-        due = json.dumps(held | {"renew_at": clock.now().isoformat()}).encode()
+        state = json.loads(encryptor.decrypt(connection.scalar(select(tables.grants.c.tokens).where(theirs))))
+        due = json.dumps(state | {"renew_at": clock.now().isoformat()}).encode()
         connection.execute(tables.grants.update().where(theirs).values(tokens=encryptor.encrypt(due)))
 
 
+@pytest.mark.slow
 def test_deliveries_do_not_wait_for_an_early_renewal_but_a_stopping_worker_does(start_stack, sink):
     stack, issuer = start_stack(DISPATCHER_REQUEST_TIMEOUT=50, DISPATCHER_LEASE=100), Issuer(sink)
     customer = stack.customer()

@@ -146,11 +146,13 @@ def test_an_error_fails_with_its_line_and_is_recovered_once_mended(customer, api
     assert hook.wait()[0].event_id == event["id"]
 
 
-HOSTILE = {
+ENDLESS = {
     "while (true) {}": "ran for more than 0.5 s",
     "for (;;) try { while (true) {} } catch {} finally {}": "ran for more than 0.5 s",
     "/(a+)+$/.test('a'.repeat(50) + 'b')": "ran for more than 0.5 s",
     "Array.prototype.indexOf.call({length: 2 ** 52}, 1)": "ran for more than 0.5 s",
+}
+HOSTILE = {
     "const all = []; while (true) all.push(new Uint8Array(1 << 24))": "more than 64 MiB",
     "new ArrayBuffer(1 << 30)": "more than 64 MiB",
     "(function deeper() { deeper() })()": "Maximum call stack",
@@ -174,12 +176,15 @@ HOSTILE = {
 
 
 @ONE_DATABASE
-def test_hostile_code_costs_its_own_endpoint_alone(stack, customer, sink):
+@pytest.mark.parametrize(
+    "codes", [HOSTILE, pytest.param(ENDLESS, marks=pytest.mark.slow)], ids=["quick", "endless"]
+)
+def test_hostile_code_costs_its_own_endpoint_alone(stack, customer, sink, codes):
     bystander, hook = stack.customer(), sink.hook()
     bystander.endpoint(hook, transformation=doing("webhook.payload = 'fine'"))
     expected = {
         customer.endpoint(sink.hook(), transformation=doing(code))["id"]: error
-        for code, error in HOSTILE.items()
+        for code, error in codes.items()
     }
     customer.emit()
     bystander.emit_many(40)
@@ -192,8 +197,7 @@ def test_hostile_code_costs_its_own_endpoint_alone(stack, customer, sink):
 
 
 @ONE_DATABASE
-def test_endpoints_share_no_state_even_with_the_same_code(start_stack, sink):
-    customer = start_stack(DISPATCHER_TRANSFORMATIONS=1).customer()
+def test_endpoints_share_no_state_even_with_the_same_code(customer, sink):
     code = {
         "code": "let n = 0; function handler(w) { w.payload = [globalThis.first ??= w.url, ++n]; return w }"
     }
@@ -237,8 +241,8 @@ def test_they_are_off_by_default_and_then_nothing_goes_untransformed(start_stack
     assert hook.requests == []
     customer.change(endpoint, transformation={"code": "***", "enabled": False})
     assert hook.wait()[0].json["data"] == {"n": 1}
-    refusal = start_stack(workers=0).api.post("/v1/transformations/preview", doing(""), expect=422)
-    assert "DISPATCHER_TRANSFORMATIONS=true" in refusal["detail"]
+    rejection = start_stack(workers=0).api.post("/v1/transformations/preview", doing(""), expect=422)
+    assert "DISPATCHER_TRANSFORMATIONS=true" in rejection["detail"]
 
 
 @ONE_DATABASE
@@ -259,8 +263,10 @@ def test_a_preview_shows_the_request_and_code_that_cannot_load_is_not_saved(stac
         ("const a = 1", "must declare"),
         ("while (1) {}", "0.5 s"),
     ]:
-        refusal = api.patch(f"/v1/endpoints/{made.id}", {"transformation": {"code": code}}, expect=422)
-        assert (refusal["code"], wanted in refusal["detail"]) == ("transformation_failed", True), refusal
+        rejection = api.patch(f"/v1/endpoints/{made.id}", {"transformation": {"code": code}}, expect=422)
+        assert (rejection["code"], wanted in rejection["detail"]) == ("transformation_failed", True), (
+            rejection
+        )
     stack.api_with("customer", "someone-else").post(
         "/v1/transformations/preview", doing("") | {"endpoint": made.id}, expect=404
     )

@@ -32,7 +32,7 @@ def test_address_classes(kind):
     )
 
 
-def test_every_answer_is_checked_and_only_allowed_networks_are_exempt():
+def test_every_address_is_checked_and_only_allowed_networks_are_exempt():
     loopback = (ip_network("127.0.0.0/8"),)
     assert permitted("https", ("1.1.1.1",), (), False) == ("1.1.1.1",)
     assert permitted("http", ("1.1.1.1",), (), True) == ("1.1.1.1",)

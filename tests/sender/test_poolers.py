@@ -52,7 +52,7 @@ def schemas_in_use(url):
         return [name for (name,) in connection.execute(asking)]
 
 
-def test_events_are_accepted_delivered_and_polled_without_a_fault(pooler, direct_url, tmp_path, sink):
+def test_events_are_accepted_delivered_and_polled_without_an_error(pooler, direct_url, tmp_path, sink):
     with Stack(pooler.before(direct_url) + "?schema=Hooks", tmp_path, workers=2) as stack:
         customer, hook = stack.customer(), sink.hook(500, 200)
         customer.endpoint(hook)
@@ -151,9 +151,9 @@ def test_the_pooler_is_made_to_leave_a_standby_that_stays_up(way):
             with getattr(database, way)() as connection:
                 return connection.exec_driver_sql("INSERT INTO things VALUES (1)").rowcount
         except Unavailable as error:
-            return refusals.append(str(error.__cause__))
+            return rejections.append(str(error.__cause__))
 
-    refusals = []
+    rejections = []
     with (
         Postgres() as primary,
         Address(primary.port) as address,
@@ -164,7 +164,7 @@ def test_the_pooler_is_made_to_leave_a_standby_that_stays_up(way):
         assert writes()
         with Postgres(standby_of=primary) as standby:
             with address.leading_to(standby.port):
-                wait_for(lambda: not writes() and "read-only" in refusals[-1])
+                wait_for(lambda: not writes() and "read-only" in rejections[-1])
             wait_for(writes)
 
 

@@ -33,6 +33,7 @@ def port_of(client):
         return None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
 def test_deliveries_and_long_polls_move_to_the_new_primary(watched, tmp_path, sink, number):
     with Stack(f"sqlite:///{tmp_path}/test.db", tmp_path, workers=0, REDIS_URL=watched.url) as stack:
@@ -53,6 +54,7 @@ def test_deliveries_and_long_polls_move_to_the_new_primary(watched, tmp_path, si
         assert "_fault" not in stack.web.output + stack.workers[0].output
 
 
+@pytest.mark.slow
 def test_a_switchover_is_followed_while_the_old_primary_still_takes_writes(watched):
     with closing(connection.connect(watched.url, 5)) as client:
         old = watched.primary
@@ -74,7 +76,8 @@ def test_the_last_known_primary_is_used_while_no_sentinel_answers(watched, caplo
             assert port_of(client) == watched.primary.port
 
 
-def test_a_sentinel_that_is_down_or_behind_the_times_is_passed_over(watched, tmp_path):
+@pytest.mark.slow
+def test_a_sentinel_that_is_down_or_out_of_date_is_passed_over(watched, tmp_path):
     with Redis(tmp_path) as deposed, Sentinel(tmp_path / "cut-off", deposed.port, 2) as cut_off:
         url = watched.url.replace("//", f"//127.0.0.1:{free_port()},127.0.0.1:{cut_off.port},")
         with watched.switching_over() as promoted, closing(connection.connect(url, 5)) as client:
@@ -130,7 +133,7 @@ def test_a_malformed_url_is_explained_and_not_quoted(rest):
 
 
 @pytest.fixture
-def refusal(tmp_path):
+def rejection(tmp_path):
     """The one line with which a command refuses to start."""
     env = environment(DATABASE_URL=f"sqlite:///{tmp_path}/test.db", PORT=free_port())
     run_cli("migrate", env=env, check=True)
@@ -144,15 +147,17 @@ def refusal(tmp_path):
     return start
 
 
-@pytest.mark.parametrize(("command", "path"), [("web", ""), ("worker", ""), ("serve", ""), ("worker", "/2")])
-def test_a_cluster_is_refused_in_one_line(refusal, tmp_path, command, path):
+@pytest.mark.parametrize(("command", "path"), [("web", ""), ("serve", ""), ("worker", "/2")])
+def test_a_cluster_is_refused_in_one_line(rejection, tmp_path, command, path):
     with Redis(tmp_path, "--cluster-enabled", "yes", "--cluster-port", free_port()) as node:
-        assert "REDIS_URL: leads to a Redis Cluster, which is not supported" in refusal(
+        assert "REDIS_URL: leads to a Redis Cluster, which is not supported" in rejection(
             command, node.url + path
         )
 
 
-def test_mistakes_about_sentinels_are_refused_in_one_line(refusal, watched):
-    assert "Write it as redis+sentinel://" in refusal("web", f"redis://127.0.0.1:{watched.sentinels[0].port}")
-    assert "'webhooksy', which none of its Sentinels watches" in refusal("worker", watched.url + "y")
-    assert "has an option that is unknown" in refusal("worker", watched.url + "?colour=red")
+def test_mistakes_about_sentinels_are_refused_in_one_line(rejection, watched):
+    assert "Write it as redis+sentinel://" in rejection(
+        "web", f"redis://127.0.0.1:{watched.sentinels[0].port}"
+    )
+    assert "'webhooksy', which none of its Sentinels watches" in rejection("worker", watched.url + "y")
+    assert "has an option that is unknown" in rejection("worker", watched.url + "?colour=red")

@@ -84,7 +84,7 @@ def test_each_stage_is_cut_off_by_the_one_deadline(customer, sink):
         ]
 
 
-def test_endless_and_compressed_answers_are_read_only_so_far(customer, sink):
+def test_endless_and_compressed_responses_are_read_only_so_far(customer, sink):
     chunked = OK + b"transfer-encoding: chunked\r\n\r\n"
     answers = [
         endlessly(OK + b"\r\n", b"x" * 65536),
@@ -162,7 +162,7 @@ def tls_server(authority, answer, **options):
 
 
 @pytest.mark.parametrize("status", [200, 413])
-def test_an_answer_that_comes_before_the_body_is_read_counts(customer, authority, status):
+def test_a_response_that_comes_before_the_body_is_read_counts(customer, authority, status):
     with tls_server(authority, b"HTTP/1.1 %d Early\r\ncontent-length: 2\r\n\r\nno" % status) as url:
         customer.endpoint(url)
         [attempt] = customer.delivery(customer.emit(data="x" * 900_000), attempt_count=1)["attempts"]
@@ -200,3 +200,18 @@ def test_headers_go_in_the_case_that_was_typed_and_accept_anything(customer, sin
     [request] = own.wait()
     assert (request.headers["accept"], request.headers["user-agent"]) == ("text/plain", "mine")
     assert len(request.header_names) == len(set(request.header_names))
+
+
+def test_a_kept_alive_connection_that_turns_out_closed_costs_no_attempt(customer, sink):
+    customer.endpoint(hook := sink.hook(200, Raw([]), 200))
+    for _ in range(2):
+        customer.delivery(customer.emit(), status="succeeded", attempt_count=1)
+    first, dropped, fresh = hook.requests
+    assert first.port == dropped.port != fresh.port
+
+
+def test_an_endpoints_own_authority_adds_to_the_installations(customer, authority):
+    authority.issue_cert("127.0.0.1").configure_cert(tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
+    with Sink(tls) as server:
+        customer.endpoint(server.hook(), tls={"ca": trustme.CA().cert_pem.bytes().decode()})
+        customer.delivery(customer.emit(), status="succeeded", attempt_count=1)

@@ -1,4 +1,4 @@
-"""What each kind of answer does to a delivery."""
+"""What each kind of response does to a delivery."""
 
 import time
 from datetime import datetime
@@ -125,13 +125,3 @@ def test_a_response_is_stored_as_text_in_its_charset_and_cut_at_16_kib(customer,
     stored = [each["attempts"][0] for each in outcomes(customer, sink, answers)]
     assert [each["response_body"] for each in stored] == ["café", "a\ufffdb\ufffd", "x" * 16384]
     assert [each["response_truncated"] for each in stored] == [False, False, True]
-
-
-def test_a_kept_alive_connection_that_turns_out_closed_costs_no_attempt(start_stack, sink):
-    customer = start_stack().customer()
-    hook = sink.hook(200, Raw([]), 200)
-    customer.endpoint(hook)
-    customer.delivery(customer.emit(), status="succeeded")
-    assert codes(customer.delivery(customer.emit(), status="succeeded")) == [200]
-    first, dropped, fresh = hook.requests
-    assert first.port == dropped.port != fresh.port

@@ -18,7 +18,7 @@ def tried(portal, endpoint, expect=200, **typed):
 
 
 @pytest.mark.parametrize("rotates", [False, True])
-def test_each_trial_asks_the_token_server_and_deliveries_go_on(customer, portal, sink, rotates):
+def test_each_dry_run_asks_the_token_server_and_deliveries_go_on(customer, portal, sink, rotates):
     issuer = Issuer(sink)
     saved = issuer.settings | ({"refresh_token": issuer.refresh_token} if rotates else {})
     endpoint = customer.endpoint(issuer.hook, oauth2=saved)
@@ -32,7 +32,7 @@ def test_each_trial_asks_the_token_server_and_deliveries_go_on(customer, portal,
     customer.emit()
     assert (statuses(customer), len(issuer.server.requests)) == ({("succeeded", 1)}, 4)
 
-    # A trial of other settings ends that token, and spends the refresh token.
+    # A dry run of other settings ends that token, and spends the refresh token.
     issuer.server.answer(issuer._issue)
     assert "It works" in tried(portal, endpoint, **saved | {"client_secret": "another"})
     customer.emit()
@@ -40,14 +40,14 @@ def test_each_trial_asks_the_token_server_and_deliveries_go_on(customer, portal,
 
 
 @ONE_DATABASE
-def test_each_trial_connects_anew_so_that_a_revoked_login_cannot_pass(customer, portal, sink):
+def test_each_dry_run_connects_anew_so_that_a_revoked_login_cannot_pass(customer, portal, sink):
     endpoint = customer.endpoint(hook := sink.hook())
     assert all("It works" in tried(portal, endpoint) for _ in range(2))
     assert len({each.port for each in hook.requests}) == 2
 
 
 @ONE_DATABASE
-def test_a_trial_sends_the_chosen_type_with_its_example(customer, portal, api, sink):
+def test_a_dry_run_sends_the_chosen_type_with_its_example(customer, portal, api, sink):
     name, endpoint = f"{customer.id}.paid", customer.endpoint(hook := sink.hook())
     try:
         api.call("PUT", f"/v1/event-types/{name}", {"example": {"total": 7}})
@@ -61,7 +61,7 @@ def test_a_trial_sends_the_chosen_type_with_its_example(customer, portal, api, s
 
 
 @ONE_DATABASE
-def test_a_trial_that_goes_without_the_credentials_does_not_vouch_for_them(customer, portal, sink):
+def test_a_dry_run_that_goes_without_the_credentials_does_not_vouch_for_them(customer, portal, sink):
     issuer, elsewhere = Issuer(sink), sink.hook(host="other.loopback.test")
     code = f"function handler(webhook) {{ webhook.url = '{elsewhere.url}'; return webhook }}"
     endpoint = customer.endpoint(issuer.hook, transformation={"code": code})

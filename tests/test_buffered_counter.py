@@ -5,16 +5,16 @@ PROGRAM = """
 import atexit, sys
 from dispatcher.db import tables
 from dispatcher.db.database import Database
-from dispatcher.db.buffered_counter import Tally
+from dispatcher.db.buffered_counter import BufferedCounter
 
 database = Database(sys.argv[1])
 with database.write() as connection:
     tables.traffic.create(connection, checkfirst=True)
     print(connection.exec_driver_sql("SELECT sum(succeeded) FROM webhook_traffic").scalar())
-tally, handlers = Tally(database, tables.traffic), atexit._ncallbacks()
+counter, handlers = BufferedCounter(database, tables.traffic), atexit._ncallbacks()
 for _ in range(3):
-    tally.flush()
-    tally.add(("", 1), succeeded=1)
+    counter.flush()
+    counter.add(("", 1), succeeded=1)
 print(atexit._ncallbacks() - handlers)
 """
 
