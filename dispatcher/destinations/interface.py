@@ -95,7 +95,10 @@ class Destination(Protocol):
     def __init__(self, settings: Settings) -> None: ...
 
     def send(self, message: Message) -> Outcome:
-        """Whatever the other side does is an Outcome. An outage on our side raises Unavailable."""
+        """Whatever the other side does is an Outcome. An outage on our side raises Unavailable.
+
+        Set the outcome's `method` and `sent_headers`, or the log says that no request was made.
+        """
 
     def tidy(self, idle_seconds: float) -> None:
         """Closes the connections that have been idle for that long."""
