@@ -12,6 +12,8 @@ from datetime import UTC, datetime
 import pytest
 import trustme
 
+from dispatcher.contract.urls import Origin
+from dispatcher.destinations.http import connections
 from tests.support.sink import Answer, Raw, Sink
 from tests.support.stack import Stack
 
@@ -215,3 +217,13 @@ def test_an_endpoints_own_authority_adds_to_the_installations(customer, authorit
     with Sink(tls) as server:
         customer.endpoint(server.hook(), tls={"ca": trustme.CA().cert_pem.bytes().decode()})
         customer.delivery(customer.emit(), status="succeeded", attempt_count=1)
+
+
+def test_one_limit_on_idle_connections_holds_for_all_hosts(monkeypatch):
+    monkeypatch.setattr(connections, "_MOST_IDLE", 2)
+    idle, origins = connections.IdleConnections(), [Origin("http", f"{n}.test", 80) for n in range(3)]
+    with ExitStack() as opened:
+        for origin in origins:
+            ours, _ = map(opened.enter_context, socket.socketpair())
+            idle.put((origin, None), connections.Connection(origin, ours))
+        assert [idle.take((origin, None)) is not None for origin in origins] == [False, True, True]
