@@ -19,7 +19,7 @@ from dispatcher.common import clock
 from dispatcher.common.encryption import Encryptor
 from dispatcher.common.errors import Misconfigured
 from dispatcher.common.logs import log
-from dispatcher.contract.masking import echoes_of, mask_changed_url, mask_url, mask_urls_in
+from dispatcher.contract.masking import mask_changed_url, mask_url, mask_urls_in, redactable_parts
 from dispatcher.db import packed_headers
 from dispatcher.db.columns import Json, Timestamp
 from dispatcher.db.encrypted import CIPHERS, Cipher, Encrypted, EncryptedJson, EncryptedText, if_readable
@@ -205,7 +205,7 @@ def _attempt(row: sa.Row[Any], own_urls: set[str]) -> dict[str, Any]:
             with_payload["transformed_headers"] = {name: sent[name] for name in sent if name not in ours}
     if values["error"] != row.error:
         with_payload["error_detail"] = mask_urls_in(row.error)
-    if hidden := redaction.never_stored(frozenset(echoes_of(row.url))):
+    if hidden := redaction.never_stored(frozenset(redactable_parts(row.url))):
         if (body := redaction.masked(if_readable(row.response_body), hidden)) is not None:
             values["response_body"] = body
         if (headers := redaction.masked_headers(if_readable(row.response_headers), hidden)) is not None:

@@ -130,8 +130,8 @@ def test_connections_that_never_have_to_wait_alternate(start, connect):
 def test_long_computations_that_step_aside_alternate():
     program = """
 from gevent import joinall, monkey, spawn; monkey.patch_all()
-from dispatcher.common.pacing import step_aside
-joinall([spawn(lambda name: [step_aside() or print(name, end="") for _ in range(4)], each) for each in "abc"])
+from dispatcher.common.pacing import yield_in_order
+joinall([spawn(lambda name: [yield_in_order() or print(name, end="") for _ in "1234"], one) for one in "abc"])
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "abc" * 4
 

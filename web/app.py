@@ -10,7 +10,7 @@ from werkzeug.middleware.proxy_fix import ProxyFix
 from dispatcher.common import tracing
 from dispatcher.engine.services import Services
 from dispatcher.operations.accounts.keys import ApiKeyAuth
-from dispatcher.operations.endpoints.polling.waiting import Polls
+from dispatcher.operations.endpoints.polling.long_polls import Polls
 from dispatcher.operations.events.emitting import Emitter
 from dispatcher.operations.svix.applications import AppLookup
 from dispatcher.web import api, portal, public_catalog, staff, svix
@@ -23,8 +23,8 @@ def create_app(services: Services, gather: Callable[[], object] = lambda: None) 
     app = Flask(__package__)
     app.extensions["dispatcher"] = services
     app.extensions["emitter"] = Emitter(services, gather)
-    app.extensions["keyring"] = ApiKeyAuth(services, gather)
-    app.extensions["directory"] = AppLookup(services, gather)
+    app.extensions["api_key_auth"] = ApiKeyAuth(services, gather)
+    app.extensions["app_lookup"] = AppLookup(services, gather)
     app.extensions["polls"] = Polls(services, gather)
     if proxies := services.settings.trusted_proxies:
         app.wsgi_app = ProxyFix(app.wsgi_app, x_for=proxies, x_proto=proxies)  # type: ignore[method-assign]

@@ -6,7 +6,7 @@ from flask import current_app
 
 from dispatcher.engine.services import Services
 from dispatcher.operations.accounts.keys import ApiKeyAuth
-from dispatcher.operations.endpoints.polling.waiting import Polls
+from dispatcher.operations.endpoints.polling.long_polls import Polls
 from dispatcher.operations.events.emitting import Emitter
 from dispatcher.operations.svix.applications import AppLookup
 
@@ -19,12 +19,12 @@ def emitter() -> Emitter:
     return cast(Emitter, current_app.extensions["emitter"])
 
 
-def directory() -> AppLookup:
-    return cast(AppLookup, current_app.extensions["directory"])
+def app_lookup() -> AppLookup:
+    return cast(AppLookup, current_app.extensions["app_lookup"])
 
 
-def keyring() -> ApiKeyAuth:
-    return cast(ApiKeyAuth, current_app.extensions["keyring"])
+def api_key_auth() -> ApiKeyAuth:
+    return cast(ApiKeyAuth, current_app.extensions["api_key_auth"])
 
 
 def polls() -> Polls:

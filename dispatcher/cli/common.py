@@ -21,7 +21,7 @@ def load_settings() -> Settings:
     return settings
 
 
-def operate() -> tuple["Services", "Actor"]:
+def open_installation() -> tuple["Services", "Actor"]:
     """The installation that the environment or the data folder describes, and whoever is at the keyboard."""
     from dispatcher.common import data_folder, logs
     from dispatcher.db import migrate

@@ -5,7 +5,7 @@ from typing import IO, Any
 
 import click
 
-from dispatcher.cli.common import operate
+from dispatcher.cli.common import open_installation
 from dispatcher.cli.output import printable
 
 _MOST_ERRORS_SHOWN = 20
@@ -59,7 +59,7 @@ def _emit_one(fields: dict[str, Any], data: str) -> None:
     from dispatcher.operations.events.emitting import Emitter
 
     event = documents.convert({**fields, "data": documents.decode(os.fsencode(data), msgspec.Raw)}, NewEvent)
-    services, actor = operate()
+    services, actor = open_installation()
     click.echo(msgspec.json.encode(Emitter(services).emit(actor, event).event))
 
 
@@ -100,7 +100,7 @@ def _emit_lines(file: IO[bytes], total: int) -> None:
     from dispatcher.contract.event_files import Line
     from dispatcher.operations.events.emitting import Emitter
 
-    services, actor = operate()
+    services, actor = open_installation()
     emitter = Emitter(services)
     counts: Counter[str] = Counter()
     reached = 0

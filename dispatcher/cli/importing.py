@@ -6,7 +6,7 @@ from collections import Counter
 
 import click
 
-from dispatcher.cli.common import operate
+from dispatcher.cli.common import open_installation
 from dispatcher.cli.output import printable
 from dispatcher.common import url_checks
 from dispatcher.common.errors import Misconfigured
@@ -41,7 +41,7 @@ def svix(url: str, dry_run: bool) -> None:
 
     if not re.fullmatch(r"[!-~]+", token := os.environ.get("SVIX_AUTH_TOKEN", "").strip()):
         raise Misconfigured("must be an API token of the account to copy.", field="SVIX_AUTH_TOKEN")
-    services, actor = operate()
+    services, actor = open_installation()
     if not dry_run:
         secret_key.require_right_key(services)
     copied: Counter[str] = Counter()

@@ -1,6 +1,6 @@
 import click
 
-from dispatcher.cli.common import operate
+from dispatcher.cli.common import open_installation
 from dispatcher.cli.output import json_option, show
 
 
@@ -38,7 +38,7 @@ def create(name: str, scope: str | None, customer: str | None, days: int | None)
     new = documents.convert(
         {"name": name, "scope": scope, "customer": customer, "expires_at": expires_at}, NewKey
     )
-    services, actor = operate()
+    services, actor = open_installation()
     key, token = keys.create(services, actor, new)
     if warning := keys.warning(services, actor, token):
         click.echo(warning, err=True)
@@ -67,7 +67,7 @@ def list_keys(as_json: bool) -> None:
         "revoked_at",
     ]
     show(
-        keys.list_keys(*operate()),
+        keys.list_keys(*open_installation()),
         columns,
         as_json,
         "No keys yet. Make one with `dispatcher keys create NAME --scope SCOPE`.",
@@ -84,5 +84,5 @@ def revoke(key_id: str) -> None:
     from dispatcher.contract.text import plural
     from dispatcher.operations.accounts import keys
 
-    ended = keys.revoke(*operate(), key_id)
+    ended = keys.revoke(*open_installation(), key_id)
     click.echo(f"Revoked {key_id}." + f" That ended {plural(ended, 'poll token')}." * bool(ended))

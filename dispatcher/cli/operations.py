@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dispatcher.cli.common import operate
+from dispatcher.cli.common import open_installation
 from dispatcher.cli.output import json_option
 from dispatcher.common import clock
 
@@ -26,7 +26,7 @@ def status(as_json: bool) -> None:
 
     from dispatcher.operations.reports import stats
 
-    found = stats.status(*operate())
+    found = stats.status(*open_installation())
     if as_json:
         click.echo(msgspec.json.encode(found))
         return
@@ -47,7 +47,7 @@ def pause() -> None:
     """Pause all sending. Events are still accepted, and wait."""
     from dispatcher.engine import sending
 
-    sending.pause(*operate())
+    sending.pause(*open_installation())
     click.echo("Sending is paused; requests already in flight will finish. Run `dispatcher resume` to go on.")
 
 
@@ -56,7 +56,7 @@ def resume() -> None:
     """Resume sending after `dispatcher pause`."""
     from dispatcher.engine import sending
 
-    sending.resume(*operate())
+    sending.resume(*open_installation())
     click.echo("Sending is on.")
 
 
@@ -69,7 +69,7 @@ def reencrypt() -> None:
     """
     from dispatcher.operations.installation import secret_key
 
-    services, actor = operate()
+    services, actor = open_installation()
     done = secret_key.reencrypt_all(services, actor)
     click.echo(
         f"Encrypted the secrets of {done.endpoints:,} endpoints with the first key."

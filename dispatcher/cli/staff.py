@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dispatcher.cli.common import operate
+from dispatcher.cli.common import open_installation
 from dispatcher.cli.output import json_option, show
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def add(email: str, role: "StaffRole", password_stdin: bool) -> None:
     """Add an account. EMAIL is its sign-in and its name in the audit log."""
     from dispatcher.operations.accounts import staff
 
-    services, actor = operate()
+    services, actor = open_installation()
     password = _read_password() if password_stdin else staff.new_password()
     account = staff.add(services, actor, email, role, password)
     click.echo(f"Added {account.email} as {role}. Sign in at {services.settings.public_url}/staff/", err=True)
@@ -52,7 +52,7 @@ def link(email: str) -> None:
     """Print a link that signs an account in once, even while passwords are off."""
     from dispatcher.operations.accounts import staff, staff_links
 
-    services, actor = operate()
+    services, actor = open_installation()
     url = staff_links.for_signing_in(services, actor, staff.address_of(services, email))
     click.echo("It works once, within 15 minutes:", err=True)
     click.echo(url)
@@ -66,7 +66,7 @@ def list_accounts(as_json: bool) -> None:
 
     empty = "No accounts yet. Add one with `dispatcher staff add EMAIL --role admin`."
     show(
-        staff.list_accounts(*operate()),
+        staff.list_accounts(*open_installation()),
         ["email", "role", "signs_in_by", "created_at", "signed_in_at"],
         as_json,
         empty,
@@ -80,7 +80,7 @@ def set_role(email: str, role: "StaffRole") -> None:
     """Change an account's role. It applies to open sessions at once."""
     from dispatcher.operations.accounts import staff
 
-    services, actor = operate()
+    services, actor = open_installation()
     email = staff.address_of(services, email)
     staff.set_role(services, actor, email, role)
     click.echo(f"{email} is now {role}.")
@@ -93,7 +93,7 @@ def set_password(email: str, password_stdin: bool) -> None:
     """Give an account a new password, and end its sessions."""
     from dispatcher.operations.accounts import staff
 
-    services, actor = operate()
+    services, actor = open_installation()
     email = staff.address_of(services, email)
     password = _read_password() if password_stdin else staff.new_password()
     staff.set_password(services, actor, email, password)
@@ -108,7 +108,7 @@ def remove(email: str) -> None:
     """Remove an account, and end its sessions, invitations and poll tokens. Its API keys stay."""
     from dispatcher.operations.accounts import keys, staff
 
-    services, actor = operate()
+    services, actor = open_installation()
     email = staff.address_of(services, email)
     staff.remove(services, actor, email)
     click.echo(f"Removed {email}.")

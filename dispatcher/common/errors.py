@@ -96,7 +96,7 @@ class Misconfigured(Problem):
     code = "misconfigured"
 
 
-SHED = (Overloaded, Locked, TooSlow)
+LOAD_SHEDDING = (Overloaded, Locked, TooSlow)
 
 
 def outage_reason(error: BaseException | None) -> str:

@@ -26,7 +26,7 @@ log = structlog.stdlib.BoundLogger(
 )
 
 
-def fault(error: BaseException) -> dict[str, Any]:
+def error_fields(error: BaseException) -> dict[str, Any]:
     """Log fields for a bug: its type and place. Its message may quote a payload or a secret."""
     frames = traceback.extract_tb(error.__traceback__)
     return {

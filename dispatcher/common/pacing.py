@@ -15,7 +15,7 @@ def let_others_run() -> None:
     time.sleep(1e-9)  # Not 0, after which gevent might go on without looking at the sockets.
 
 
-def step_aside() -> None:
+def yield_in_order() -> None:
     """They come back one at a time, so short work waits for one slice however many there are."""
     with (
         _next_to_yield
@@ -32,7 +32,7 @@ def paced(items: Iterable[T]) -> Iterator[T]:
     until = time.monotonic() + _SLICE_SECONDS
     for item in items:
         if time.monotonic() > until:
-            step_aside()
+            yield_in_order()
             until = time.monotonic() + _SLICE_SECONDS
         yield item
 

@@ -135,7 +135,7 @@ Kind = Annotated[
     str,
     Meta(
         max_length=20,
-        description="`http`, `poll`, `sqs`, `s3`, `amqp` or `kafka`, if the installation allows it.",
+        description="Such as `http`, `poll`, `sqs`, `s3`, `amqp` or `kafka`, if the installation allows it.",
     ),
 ]
 Login = Annotated[

@@ -51,7 +51,7 @@ def secret_parts(url: str) -> set[str]:
     return found | {unquote(each) for each in found}
 
 
-def echoes_of(url: str) -> set[str]:
+def redactable_parts(url: str) -> set[str]:
     """What a response can hold only by repeating the URL, unlike a value such as `production` or `2024`."""
     _, path, query, _ = _split(url)
     found = {each for each in secret_parts(url) if len(each) >= _SHORTEST_TOKEN and _is_token("", each)}

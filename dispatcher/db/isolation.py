@@ -43,7 +43,7 @@ def successes(results: Sequence[Result | Exception], row_ids: Sequence[str], fie
         elif isinstance(result, Unavailable) and _is_outage(result):
             raise result
         elif isinstance(result, Exception):
-            log.error("worker_fault", **{field: row_id}, **logs.fault(result))
+            log.error("worker_fault", **{field: row_id}, **logs.error_fields(result))
         else:
             yield result
 

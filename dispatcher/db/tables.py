@@ -106,7 +106,7 @@ endpoints = Table(
     Column("idempotency_key", Key),
     # A key of `destinations.kinds.KINDS`.
     Column("kind", Text, nullable=False, server_default="http"),
-    # Masked. See operations/endpoints/endpoint_urls.py.
+    # Masked. See operations/endpoints/stored_urls.py.
     Column("url", Key, nullable=False),
     Column("url_digest", Key),
     Column("description", Text, nullable=False),

@@ -103,16 +103,6 @@ def short_lived_issuers(certificate: str | None, ca: str | None) -> tuple[Certif
     )
 
 
-def early_end(certificate: str | None, ca: str | None) -> datetime | None:
-    """When a chain ends before the client's own certificate does, or before the last of the authorities."""
-    own = {
-        "client": certificate and _end(chain(certificate, "tls.certificate")[0]),
-        "ca": ca and max(map(_end, chain(ca, "tls.ca"))),
-    }
-    ends = [each.expires_at for each in described(certificate, ca) if each.expires_at != own[each.use]]
-    return min(ends, default=None)
-
-
 def _paths(certificate: str | None, ca: str | None) -> dict[Literal["client", "ca"], _Chain]:
     paths: dict[Literal["client", "ca"], _Chain] = {}
     if certificate:

@@ -100,5 +100,5 @@ class Destination(Protocol):
         Set the outcome's `method` and `sent_headers`, or the log says that no request was made.
         """
 
-    def tidy(self, idle_seconds: float) -> None:
+    def close_idle(self, idle_seconds: float) -> None:
         """Closes the connections that have been idle for that long."""

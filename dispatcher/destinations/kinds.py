@@ -1,6 +1,7 @@
 """The kinds of destination. A kind's sender is imported only where it is used."""
 
 from collections.abc import Mapping
+from importlib import import_module
 from importlib.resources import files
 from importlib.util import find_spec
 from pkgutil import resolve_name
@@ -8,18 +9,12 @@ from string import Template
 
 from dispatcher.common.errors import Invalid, Misconfigured, Unavailable
 from dispatcher.common.settings import Settings
-from dispatcher.destinations import amqp, http, kafka, poll, s3, sqs
-from dispatcher.destinations.interface import Destination
+from dispatcher.destinations.interface import Destination, Kind
 
 DEFAULT = "http"
-KINDS = {
-    "http": http.KIND,
-    "poll": poll.KIND,
-    "sqs": sqs.KIND,
-    "s3": s3.KIND,
-    "amqp": amqp.KIND,
-    "kafka": kafka.KIND,
-}
+# Each is a folder here. interface.py says how to add one.
+NAMES = ("http", "poll", "sqs", "s3", "amqp", "kafka")
+KINDS: dict[str, Kind] = {name: import_module(f"{__package__}.{name}").KIND for name in NAMES}
 # The package with which a consumer's program checks each kind of signature.
 _VERIFIERS = {"v1": "standardwebhooks", "v2a": "cryptography"}
 

@@ -70,13 +70,13 @@ def note_attempts(
         _note(connection, settings, before, state, "well", state.since)
 
 
-def note_mending(connection: Connection, settings: Settings, endpoint: EndpointRow) -> None:
+def note_repair(connection: Connection, settings: Settings, endpoint: EndpointRow) -> None:
     """Someone has enabled it or changed how it is reached. Its next success is reported as its recovery."""
     if settings.smtp_url and (state := health_state(connection, endpoint.id)).condition != "well":
         _note(connection, settings, endpoint, state, "mended", state.since)
 
 
-def note_new_readers(
+def note_new_recipients(
     connection: Connection, settings: Settings, before: CustomerRow, after: Customer
 ) -> None:
     """An address that was just added is told which of the customer's endpoints are broken now."""

@@ -89,7 +89,7 @@ def save(
         return view(before), []
     saving = customers.update().where(customers.c.id == before.id).values(updated_at=clock.now(), **values)
     after = view(CustomerRow.one(connection, saving.returning(*CustomerRow.columns())))
-    alerts.note_new_readers(connection, settings, before, after)
+    alerts.note_new_recipients(connection, settings, before, after)
     if audited := {name: values[name] for name in values.keys() - {"name"}}:
         was = {name: getattr(before, name) for name in audited}
         audit.record(

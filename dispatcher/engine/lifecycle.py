@@ -181,7 +181,7 @@ def give_back(
     if state is None or not _may_give_back(state, lease):
         return 0, None
     faults = state.fault_count + is_fault
-    decision = retry_policy.decide_after_faults(faults, settings)
+    decision = retry_policy.decide_after_internal_errors(faults, settings)
     after: dict[str, Any] = {"id": state.id, "lease_id": None, "lease_until": None, "fault_count": faults}
     if decision.result == "retry" and state.next_attempt_at:
         _change(connection, [after | {"next_attempt_at": clock.after(decision.retry_in)}])

@@ -29,7 +29,7 @@ def decide(outcome: Outcome, tries: int, settings: Settings) -> Decision:
     return Decision("retry", max(wait, hold_for(outcome, settings)))
 
 
-def decide_after_faults(errors: int, settings: Settings) -> Decision:
+def decide_after_internal_errors(errors: int, settings: Settings) -> Decision:
     """For a delivery that our own outage or error kept back. Neither uses an attempt."""
     if errors >= _MOST_INTERNAL_ERRORS:
         return Decision("failed")

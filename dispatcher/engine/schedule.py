@@ -37,7 +37,7 @@ REFUSALS = {
 
 
 _line = deliveries.alias("line")
-FIRST_IN_LINE = (
+FIRST_IN_ORDER = (
     select(_line.c.id)
     .where(_line.c.endpoint_id == endpoints.c.id, text(f"line.{IS_WAITING}"))
     .order_by(_line.c.position, _line.c.id)
@@ -66,7 +66,7 @@ MAY_GO_NOW = (
         endpoints.c.status == "active",
         IS_SENT_TO,
         or_(endpoints.c.held_until.is_(None), endpoints.c.held_until <= _now),
-        or_(~endpoints.c.ordered, _claimed.c.id == FIRST_IN_LINE),
+        or_(~endpoints.c.ordered, _claimed.c.id == FIRST_IN_ORDER),
         ~sending.IS_PAUSED,
         ~is_notice_about_erased(_claimed.c.customer_id, _claimed.c.event_id),
     )

@@ -11,7 +11,7 @@ from dispatcher.common import clock
 from dispatcher.common.errors import Unavailable
 from dispatcher.contract import signing, urls
 from dispatcher.contract.inputs import MASK
-from dispatcher.contract.masking import echoes_of, mask_url, mask_urls_in
+from dispatcher.contract.masking import mask_url, mask_urls_in, redactable_parts
 from dispatcher.contract.wire import bare, envelope
 from dispatcher.db.rows import Loaded
 from dispatcher.destinations import kinds, redaction
@@ -41,7 +41,7 @@ class Sender:
         self.destinations = Destinations(services.settings)
         http = self.destinations[kinds.DEFAULT]
         assert isinstance(http, Http)
-        self._grants = OAuthTokens(services, http.transport)
+        self._tokens = OAuthTokens(services, http.transport)
         self._transformer = services.transformer
 
     def send(self, delivery: Loaded, secrets: Credentials, attempt_id: str) -> Sent:
@@ -50,8 +50,8 @@ class Sender:
         rendered = render(delivery)
         if not (secrets.transformation and secrets.transformation.enabled):
             return self._timed(delivery, rendered, secrets, attempt_id)
-        if self._transformer.refusal:
-            raise Unavailable(self._transformer.refusal)
+        if self._transformer.unavailable_reason:
+            raise Unavailable(self._transformer.unavailable_reason)
         try:
             webhook, _ = self._transformer.transform(
                 delivery.endpoint_id, secrets.transformation.code, delivery.type, rendered
@@ -83,24 +83,24 @@ class Sender:
         """After a 401 or 403, again with the next token, which may be another process's and stale too."""
         assert secrets.oauth2
         identity = Identity.of(delivery.endpoint_id, secrets.tls)
-        grant = self._grants.of(delivery.customer_id, secrets.oauth2, identity)
-        held = grant.dry_run_token() if self._is_dry_run else grant.token()
-        if held.access_token is None:
-            return held.failure()
+        source = self._tokens.of(delivery.customer_id, secrets.oauth2, identity)
+        state = source.dry_run_token() if self._is_dry_run else source.token()
+        if state.access_token is None:
+            return state.failure()
         if self._is_dry_run:  # Its token is new, so another would fare no better.
-            return send(held.access_token)
+            return send(state.access_token)
         for tries_left in (2, 1, 0):
-            outcome = send(held.access_token)
+            outcome = send(state.access_token)
             if outcome.is_success and tries_left < 2:  # So the last token was at fault, and not the event.
-                grant.confirm(held)
+                source.confirm(state)
             if not (outcome.unauthorized and tries_left):
                 break
-            rejected, held = held, grant.token(held.access_token)
-            if held.access_token is None:  # The log must still show the request that was made.
+            rejected, state = state, source.token(state.access_token)
+            if state.access_token is None:  # The log must still show the request that was made.
                 return dataclasses.replace(
-                    held.failure(), sent_headers=outcome.sent_headers, response=outcome.response
+                    state.failure(), sent_headers=outcome.sent_headers, response=outcome.response
                 )
-            if held.access_token == rejected.access_token:
+            if state.access_token == rejected.access_token:
                 # We did not ask for another so soon, so this token may be at fault and not the event.
                 if tries_left == 2 and delivery.tries < _TRIES_WITHOUT_RENEWAL:
                     outcome.result = "retry"
@@ -184,10 +184,10 @@ def redact(outcome: Outcome, message: Message) -> Outcome:
     """Before it is stored, since what is masked on reading is only the credentials of that day."""
     private = redaction.of_credentials(message.credentials)
     if message.credentials.url:
-        private |= echoes_of(message.credentials.url)
+        private |= redactable_parts(message.credentials.url)
     if message.token:
         private.add(message.token)
-    if hidden := private and redaction.never_stored(frozenset(private)):
+    if hidden := private and redaction.never_stored(private):
         response = outcome.response
         response.body, outcome.error = (
             redaction.masked(response.body, hidden),

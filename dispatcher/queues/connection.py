@@ -53,6 +53,6 @@ def reason(error: RedisError) -> str:
     return f"{error} Add `?ssl_ca_certs=FILE` to REDIS_URL, or set DISPATCHER_REDIS_TLS_VERIFY=false."
 
 
-def start_afresh(redis: Redis) -> None:
+def drop_idle_connections(redis: Redis) -> None:
     """After any error. In a switchover the address moves to the new primary, and kept connections do not."""
     redis.connection_pool.disconnect(inuse_connections=False)

@@ -160,7 +160,7 @@ class Queues:
 
     def note_failure(self, error: RedisError) -> None:
         log.warning("redis_unavailable", reason=connection.reason(error))
-        connection.start_afresh(self.redis)
+        connection.drop_idle_connections(self.redis)
 
     def forget(self, endpoint_ids: Sequence[str]) -> None:
         with suppress(RedisError):  # What is left behind is small, and its jobs are dropped when claimed.

@@ -6,7 +6,7 @@ from redis import Redis, RedisError, ResponseError
 from redis.exceptions import OutOfMemoryError
 from rq.worker_registration import REDIS_WORKER_KEYS, WORKERS_BY_QUEUE_KEY
 
-from dispatcher.queues.connection import start_afresh
+from dispatcher.queues.connection import drop_idle_connections
 from dispatcher.views import RedisFault
 
 # A field that our workers add to RQ's record of them.
@@ -31,7 +31,7 @@ def take(redis: Redis, workers_queue: str) -> RedisStatus:
             redis.srem(registry, *dead)
             redis.srem(REDIS_WORKER_KEYS, *dead)
     except RedisError as error:
-        start_afresh(redis)
+        drop_idle_connections(redis)
         if isinstance(error, OutOfMemoryError):
             return RedisStatus(redis_fault="full")
         return RedisStatus(redis_fault="read_only" if isinstance(error, ResponseError) else "unreachable")

@@ -14,7 +14,7 @@ from sqlalchemy.orm import Session
 
 from dispatcher.common import backoff, clock, ids, tracing
 from dispatcher.common.errors import Unavailable
-from dispatcher.common.logs import fault, log
+from dispatcher.common.logs import error_fields, log
 from dispatcher.common.settings import Settings
 from dispatcher.db.database import Database
 from dispatcher.receiver import failures, prefetch, timeouts
@@ -149,7 +149,7 @@ class Processor:
                 state = "superseded"
             except (Exception, SystemExit) as error:
                 cause = (error.__cause__ if isinstance(error, Unavailable) else None) or error
-                failure = fault(cause)
+                failure = error_fields(cause)
                 span.set_status(StatusCode.ERROR)
                 state = self._record_failure(row, event, cause, should_stop)
             finally:
@@ -269,7 +269,7 @@ def _maintenance(task: str) -> Iterator[None]:
     except Unavailable:
         pass
     except Exception as error:
-        log.error("webhook_maintenance_failed", task=task, **fault(error))
+        log.error("webhook_maintenance_failed", task=task, **error_fields(error))
 
 
 def _retry_on_outage(write: Callable[[], object], should_stop: Callable[[], bool]) -> None:

@@ -17,7 +17,7 @@ from werkzeug.http import HTTP_STATUS_CODES
 
 from dispatcher.common import clock, ids, tracing
 from dispatcher.common.errors import Misconfigured, Overloaded, TooSlow, Unavailable
-from dispatcher.common.logs import fault, log
+from dispatcher.common.logs import error_fields, log
 from dispatcher.contract.text import storable
 from dispatcher.db import failures
 from dispatcher.db.database import Database
@@ -278,7 +278,9 @@ def _look_up(source: Source, receipt: Receipt) -> list[str]:
     except Misconfigured:
         raise
     except Exception as error:
-        log.error("webhook_secret_lookup_failed", correlation_id=receipt.correlation_id, **fault(error))
+        log.error(
+            "webhook_secret_lookup_failed", correlation_id=receipt.correlation_id, **error_fields(error)
+        )
         raise Unavailable("The lookup of secrets failed.") from None
 
 
@@ -311,5 +313,5 @@ def _as_rejection(error: Exception, receipt: Receipt) -> Rejected:
     if isinstance(error, Unavailable | Misconfigured):
         return Rejected("unavailable", "The event was not stored. Send it again shortly.", str(error))
     # Not left to Flask, whose log would quote the error's message and so perhaps the payload.
-    log.error("webhook_route_failed", correlation_id=receipt.correlation_id, **fault(error))
+    log.error("webhook_route_failed", correlation_id=receipt.correlation_id, **error_fields(error))
     return Rejected("internal_error", "The receiver failed. Send the event again.")

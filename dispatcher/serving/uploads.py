@@ -78,7 +78,7 @@ class Upload(io.RawIOBase):
             return 0
         if self._received >= STEP_BYTES:
             self._reserve(self._length or self._received + STEP_BYTES)
-            pacing.step_aside()
+            pacing.yield_in_order()
         wanted = min(len(buffer), STEP_BYTES)
         data = self._read_step(wanted)
         buffer[: len(data)] = data
@@ -98,12 +98,12 @@ class Upload(io.RawIOBase):
             with gevent.Timeout(SECONDS_A_STEP, TooSlow("The body came too slowly. Nothing was stored.")):
                 return bytes(self._source.read(size))
         except TooSlow:
-            pacing.step_aside()  # Those that came together time out together, and each gets a response.
+            pacing.yield_in_order()  # Those that came together time out together, and each gets a response.
             raise
         finally:
             self.waits_since = math.inf
             if self._is_evicted:
-                pacing.step_aside()
+                pacing.yield_in_order()
                 raise Overloaded(_NO_ROOM)
 
     def _reserve(self, size: int) -> None:
@@ -155,7 +155,7 @@ class Upload(io.RawIOBase):
             left = _LINGER_BYTES
             while left > 0 and (count := len(self._socket.recv(1 << 18))):
                 left -= count
-                pacing.step_aside()
+                pacing.yield_in_order()
 
 
 def guard(_worker: Any, request: Any) -> None:
@@ -165,7 +165,7 @@ def guard(_worker: Any, request: Any) -> None:
         return  # It came whole with its head, so there is nothing to wait for.
     request.body = Upload(request, length)
     if len(_budget.unfinished) > _FLOOD_THRESHOLD:  # In a flood of unfinished requests, whole ones go first.
-        pacing.step_aside()
+        pacing.yield_in_order()
 
 
 def release(_worker: Any, request: Any, _environ: Any, _response: Any) -> None:

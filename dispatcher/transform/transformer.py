@@ -68,13 +68,13 @@ class Failed(Invalid):
 
 class Transformer:
     def __init__(self, is_allowed: bool) -> None:
-        self.refusal = None
+        self.unavailable_reason = None
         if not is_allowed:
-            self.refusal = (
+            self.unavailable_reason = (
                 "Transformations are turned off. The operator can set DISPATCHER_TRANSFORMATIONS=true."
             )
         elif not all(map(find_spec, _ENGINE)):
-            self.refusal = (
+            self.unavailable_reason = (
                 'Transformations need their engine. The operator can run `pip install ".[transform]"`.'
             )
         self._quick, self._new = SandboxProcess(_QUICK_SECONDS), SandboxProcess(_QUICK_SECONDS)
@@ -98,8 +98,8 @@ class Transformer:
             raise _failed(SandboxReply(error=str(problem), logs=reply.logs)) from None
 
     def _run(self, owner: str, code: str, head: dict[str, object], body: bytes) -> Result:
-        if self.refusal:
-            raise Invalid(self.refusal, code="transformations_off")
+        if self.unavailable_reason:
+            raise Invalid(self.unavailable_reason, code="transformations_off")
         key = hashlib.sha256(f"{owner} {code}".encode()).digest()
         frames = sandbox.framed(key, code.encode(), msgspec.json.encode(head), body)
         with self._lock:

@@ -62,7 +62,7 @@ def _give_back(job: DeliveryJob, error: Exception) -> Release:
     """It uses no attempt. Only a bug in our code counts against the delivery, and against no other."""
     delivery_id, is_bug = job.claim.delivery, not isinstance(error, Unavailable)
     if is_bug or isinstance(error, Damaged):
-        log.error("delivery_fault", delivery_id=delivery_id, **logs.fault(error))
+        log.error("delivery_fault", delivery_id=delivery_id, **logs.error_fields(error))
         job.services.metrics.count("dispatcher_faults")
     else:
         log.warning("delivery_postponed", delivery_id=delivery_id, reason=str(error))

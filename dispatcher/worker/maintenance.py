@@ -14,7 +14,7 @@ from dispatcher.engine.access import SYSTEM
 from dispatcher.engine.services import Services
 from dispatcher.operations.customers import erasures
 from dispatcher.operations.deliveries import expiry, recoveries, recovery_stages
-from dispatcher.operations.endpoints import certificate_warnings, rechecking
+from dispatcher.operations.endpoints import certificate_warnings, subscription_changes
 from dispatcher.operations.events import events
 from dispatcher.operations.svix import idempotent_responses
 from dispatcher.worker import payload_retention, retention
@@ -35,7 +35,10 @@ def tasks(services: Services) -> list[Task]:
         Task(
             partial(_advance_each, services, erasures.unfinished, erasures.remove_some, "customer"), every=1
         ),
-        Task(partial(_advance_each, services, rechecking.unfinished, _recheck_some, "endpoint_id"), every=1),
+        Task(
+            partial(_advance_each, services, subscription_changes.unfinished, _recheck_some, "endpoint_id"),
+            every=1,
+        ),
         Task(partial(_apply_retention, services, retention_every), every=retention_every),
     ]
     if services.settings.smtp_url:
@@ -101,7 +104,7 @@ def _advance_each(
     _until_done(do_some)
 
 
-_recheck_some = partial(rechecking.cancel_some, SYSTEM)
+_recheck_some = partial(subscription_changes.cancel_some, SYSTEM)
 
 # The warning comes before the retention that it warns of.
 _RETENTION_STEPS: dict[str, Callable[[Services], object]] = {

@@ -76,7 +76,7 @@ def sweep(services: Services) -> list[str]:
         rows, is_paused = _read(services, schedule.WITH_WORK)
     except Damaged as error:
         # One unreadable row ends the hopping. The relay reads each endpoint's rows apart.
-        log.error("worker_fault", **logs.fault(error))
+        log.error("worker_fault", **logs.error_fields(error))
         rows, is_paused = _read(services, _ALL_AS_IF_DUE)
     now = clock.now()
     wakes = [

@@ -77,7 +77,7 @@ _LINES = _Line.select().where(
 )
 _HEADS = (
     select(*_Head.columns())
-    .select_from(endpoints.join(deliveries, deliveries.c.id == schedule.FIRST_IN_LINE))
+    .select_from(endpoints.join(deliveries, deliveries.c.id == schedule.FIRST_IN_ORDER))
     .where(among(endpoints.c.id, "endpoints"))
 )
 _is_test = select(events.c.test).where(events.c.id == deliveries.c.event_id).scalar_subquery()

@@ -135,7 +135,7 @@ class Worker(BaseWorker):
             self._queues.note_failure(error)
             self._needs_rebuild = True  # It may come back from an old snapshot, which looks whole.
         elif not isinstance(error, Unavailable):
-            log.error("worker_fault", **logs.fault(error))
+            log.error("worker_fault", **logs.error_fields(error))
 
     def _has_room(self) -> bool:
         return not self._stopping.is_set() and self._slots_used < self._settings.worker_slots
@@ -183,7 +183,7 @@ class Worker(BaseWorker):
         except Exception as error:
             # Its slot is left to expire, which spaces out the tries.
             self.failed_job_count += 1
-            log.error("worker_fault", delivery_id=job.claim.delivery, **logs.fault(error))
+            log.error("worker_fault", delivery_id=job.claim.delivery, **logs.error_fields(error))
         self._jobs.remove(job)
         self._count_slots(job.claim, -job.claim.weight)
         self._claim_loop.wake()
@@ -212,7 +212,7 @@ class Worker(BaseWorker):
             self._queues.hold_slots(held, self._settings.lease)
         self._register()
         for destination in self._sender.destinations.values():
-            destination.tidy(IDLE_SECONDS)
+            destination.close_idle(IDLE_SECONDS)
         # A worker without room leaves the wakeups to others. To Redis, a wait of 0 ms has no end.
         while self._has_room() and (left := next_beat - time.monotonic()) > 0.01:
             if wakeup := self._queues.wait_for_wakeup(left):

@@ -2,7 +2,7 @@
 
 import itertools
 import ssl
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from cryptography import x509
@@ -10,7 +10,6 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from dispatcher.common import clock
-from dispatcher.db.tables import endpoints
 from dispatcher.destinations import certificates
 from dispatcher.operations.endpoints import certificate_warnings
 from tests.integration import ONE_DATABASE
@@ -121,19 +120,3 @@ def test_a_chain_in_any_order_is_put_in_order_and_works(customer, authority):
             assert changed["tls"]["certificate"] == pem(*ordered)
         customer.emit()
         assert hook.wait()[0].client == "client.example"
-
-
-def test_chains_that_an_earlier_release_stored_are_warned_of_once(start_stack):
-    stack = start_stack(workers=0)
-
-    def stored(client, intermediate, warn_at):
-        endpoint = stack.customer().endpoint(URL, tls=tls(client, client, intermediate))
-        with stack.services.database.write() as connection:
-            connection.execute(endpoints.update().filter_by(id=endpoint["id"]).values(warn_at=warn_at))
-        return endpoint
-
-    client, intermediate, _ = chain()
-    overlooked = stored(client, intermediate, client.ends - timedelta(days=14))
-    already_warned = stored(*chain(client_days=5)[:2], None)
-    for _ in range(2):
-        assert (warned_of(stack, overlooked), warned_of(stack, already_warned)) == ([intermediate.ends], [])

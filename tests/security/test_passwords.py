@@ -12,7 +12,7 @@ from tests.pages.visitors import PASSWORD, new_account
     "work", [lambda: passwords.hashed(PASSWORD), lambda: passwords.matches(PASSWORD, None)]
 )
 def test_other_requests_go_on_during_a_hash_and_another_hash_waits(work, monkeypatch):
-    monkeypatch.setattr(passwords, "_WAIT_FOR_TURN", 0)
+    monkeypatch.setattr(passwords, "_LOCK_WAIT_SECONDS", 0)
     first, second = gevent.spawn(work), gevent.spawn(pytest.raises, Overloaded, work)
     assert "Try again shortly" in str(second.get().value)
     first.get()
@@ -21,7 +21,7 @@ def test_other_requests_go_on_during_a_hash_and_another_hash_waits(work, monkeyp
 
 def test_a_sign_in_that_found_no_turn_is_no_guess_and_forgives_none(stack, monkeypatch):
     email = new_account(stack)
-    monkeypatch.setattr(passwords, "_WAIT_FOR_TURN", 0)
+    monkeypatch.setattr(passwords, "_LOCK_WAIT_SECONDS", 0)
 
     def refused(problem, password, times):
         for _ in range(times):

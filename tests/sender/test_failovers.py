@@ -198,7 +198,7 @@ def test_a_plain_ca_works_with_the_oldest_redis_py_that_is_allowed(lite, plain_c
         customer.endpoint(sink.hook())
         customer.delivery(customer.emit(), status="succeeded")
         version = worker.output.split()[1].removesuffix(".0.0")
-        assert f'"redis[hiredis]>={version}"' in (ROOT / "pyproject.toml").read_text()
+        assert f'"redis[hiredis]>={version},' in (ROOT / "pyproject.toml").read_text()
 
 
 def test_a_ca_file_that_cannot_be_read_stops_the_start(tmp_path):

@@ -154,7 +154,7 @@ def test_a_large_batch_is_written_in_parts_and_steps_aside_between_them(start_st
     for _ in range(10):
         customer.endpoint(URL)
     monkeypatch.setattr(pacing, "_SLICE_SECONDS", -1)
-    monkeypatch.setattr(pacing, "step_aside", lambda: steps.append(1))
+    monkeypatch.setattr(pacing, "yield_in_order", lambda: steps.append(1))
     with watching(stack.services) as (statements, _):
         Emitter(stack.services).emit_batch(SYSTEM, new_events(customer, 200, b'"%s"' % (b"x" * 10_000)))
     inserts = [statement.split()[2] for statement, _ in statements if statement.startswith("INSERT")]

@@ -72,7 +72,7 @@ def test_the_last_known_primary_is_used_while_no_sentinel_answers(watched, caplo
         assert client.ping()
         with watched.without_sentinels():
             wait_for(lambda: "sentinels_unavailable" in caplog.text)
-            connection.start_afresh(client)
+            connection.drop_idle_connections(client)
             assert port_of(client) == watched.primary.port
 
 

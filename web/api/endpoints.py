@@ -11,7 +11,7 @@ from dispatcher.contract.inputs import (
 )
 from dispatcher.engine.access import Actor
 from dispatcher.operations.deliveries import recoveries
-from dispatcher.operations.endpoints import dry_runs, endpoint_secrets, endpoints, test_events
+from dispatcher.operations.endpoints import dry_runs, endpoints, signing_secrets, test_events
 from dispatcher.operations.reports import stats
 from dispatcher.views import (
     CreatedEndpoint,
@@ -63,19 +63,19 @@ def delete_endpoint(actor: Actor, endpoint_id: str) -> None:
 @route("GET", "/v1/endpoints/<endpoint_id>/secret")
 def get_endpoint_secret(actor: Actor, endpoint_id: str) -> EndpointSecret:
     """Reveal an endpoint's secret. The audit log records it."""
-    return endpoint_secrets.reveal(services(), actor, endpoint_id)
+    return signing_secrets.reveal(services(), actor, endpoint_id)
 
 
 @route("POST", "/v1/endpoints/<endpoint_id>/rotate-secret")
 def rotate_endpoint_secret(actor: Actor, endpoint_id: str, body: Rotation) -> EndpointSecret:
     """Rotate an endpoint's secret. Both sign during the overlap."""
-    return endpoint_secrets.rotate(services(), actor, endpoint_id, body)
+    return signing_secrets.rotate(services(), actor, endpoint_id, body)
 
 
 @route("POST", "/v1/endpoints/<endpoint_id>/expire-secrets")
 def expire_endpoint_secrets(actor: Actor, endpoint_id: str) -> Endpoint:
     """End a rotation's overlap now. The newest secret stays."""
-    return endpoint_secrets.expire(services(), actor, endpoint_id)
+    return signing_secrets.expire(services(), actor, endpoint_id)
 
 
 @route("POST", "/v1/endpoints/<endpoint_id>/test", status=202)

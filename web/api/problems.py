@@ -7,7 +7,7 @@ from flask import Response, g, request
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
 from dispatcher.common import logs
-from dispatcher.common.errors import SHED, Problem
+from dispatcher.common.errors import LOAD_SHEDDING, Problem
 from dispatcher.common.logs import log
 from dispatcher.web.context import services
 
@@ -23,7 +23,7 @@ class ProblemDocument(msgspec.Struct, kw_only=True, omit_defaults=True):
 
 def as_problem(error: Exception) -> Problem:
     """Whatever a request raised. A bug is logged, and the caller learns only its id."""
-    if isinstance(error, SHED):
+    if isinstance(error, LOAD_SHEDDING):
         services().metrics.count("dispatcher_shed", reason=error.code)
     if isinstance(error, Problem) and error.status != 500:
         return error
@@ -34,7 +34,9 @@ def as_problem(error: Exception) -> Problem:
         )
         problem.status = error.code
         return problem
-    log.error("request_fault", route=request.endpoint, correlation_id=g.correlation_id, **logs.fault(error))
+    log.error(
+        "request_fault", route=request.endpoint, correlation_id=g.correlation_id, **logs.error_fields(error)
+    )
     return Problem(f"Something went wrong on our side. The log has it under {g.correlation_id}.")
 
 

@@ -11,13 +11,13 @@ from flask import Blueprint, Response, g, request
 from werkzeug.exceptions import RequestEntityTooLarge
 from werkzeug.routing import PathConverter
 
-from dispatcher.common.errors import SHED, Invalid, Malformed, TooLarge, Unauthenticated
+from dispatcher.common.errors import LOAD_SHEDDING, Invalid, Malformed, TooLarge, Unauthenticated
 from dispatcher.contract import documents
 from dispatcher.contract.fields import Line
 from dispatcher.contract.inputs import MAX_EVENT_BYTES, Input
 from dispatcher.engine.access import Actor, Permission
 from dispatcher.operations.endpoints.polling import tokens as poll_tokens
-from dispatcher.web.context import directory, keyring, polls
+from dispatcher.web.context import api_key_auth, app_lookup, polls
 
 View = TypeVar("View", bound=Callable[..., Any])
 _TIMES = ("since", "until", "before", "after")
@@ -110,7 +110,7 @@ def bearer_token() -> str:
 def authenticate() -> Actor:
     if (token := bearer_token()).startswith(f"{poll_tokens.PREFIX}_"):
         return polls().authenticate(token)
-    return keyring().authenticate(token)
+    return api_key_auth().authenticate(token)
 
 
 def read_query_and_body(route: Route, lists: Sequence[str] = ()) -> dict[str, Any]:
@@ -131,7 +131,7 @@ def _resolve_svix_app_ids(arguments: dict[str, Any]) -> None:
     body = arguments.get("body")
     parts: list[Any] = [arguments.get("query"), body, *getattr(body, "events", ())]
     in_path, named = arguments.get("customer_id"), [getattr(part, "customer", None) for part in parts]
-    found = directory().customer_ids([in_path, *named])
+    found = app_lookup().customer_ids([in_path, *named])
     if in_path in found:
         arguments["customer_id"] = found[in_path]
     for part, name in zip(parts, named, strict=True):
@@ -162,7 +162,7 @@ def _read_body(kind: Any, max_bytes: int) -> Any:
             raise RequestEntityTooLarge
     except RequestEntityTooLarge:
         raise TooLarge(f"The body is larger than {max_bytes >> 20} MiB. Send less at once.") from None
-    except SHED:
+    except LOAD_SHEDDING:
         raise
     except Exception:  # Each server has errors of its own for a body that it cannot decode.
         raise Malformed("The body ended early, or its chunks are malformed.") from None

@@ -12,7 +12,7 @@ from dispatcher.common.errors import Conflict, Invalid, Problem
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import Condition, EndpointChange, NewEndpoint
 from dispatcher.destinations import kinds
-from dispatcher.operations.endpoints import endpoints, rechecking
+from dispatcher.operations.endpoints import endpoints, subscription_changes
 from dispatcher.views import Endpoint
 from dispatcher.web.context import services
 from dispatcher.web.pages import formats, forms, labels, reference
@@ -56,9 +56,11 @@ def edit_endpoint(endpoint_id: str) -> Response:
     try:
         change = documents.convert(_read(request.form, current), EndpointChange)
         # A digest, so that it confirms these event types, channels and filter, and no others.
-        subscription = tokens.digest(repr([getattr(change, each) for each in rechecking.SUBSCRIPTION]))
+        subscription = tokens.digest(
+            repr([getattr(change, each) for each in subscription_changes.SUBSCRIPTION])
+        )
         if request.form.get("confirmed") != subscription:
-            dropped = rechecking.count_dropped(services(), actor(), endpoint_id, change)
+            dropped = subscription_changes.count_dropped(services(), actor(), endpoint_id, change)
             if any(dropped):
                 return _show(request.form, current, dropped=dropped, confirmed=subscription)
         endpoints.update(services(), actor(), endpoint_id, change, forms.seen())
@@ -143,7 +145,7 @@ def _read(form: _Form, current: Endpoint | None = None) -> dict[str, Any]:
 def _of_kind(form: _Form, current: Endpoint | None) -> dict[str, Any]:
     """The fields that only some kinds' forms have."""
     values: dict[str, Any] = {}
-    if fields := kinds.named(_kind(current)).fields:
+    if fields := kinds.KINDS[_kind(current)].fields:
         values["credentials"] = {each.name: form.get(each.name, "") for each in fields}
     if "max_concurrency" in form:
         values["max_concurrency"] = form["max_concurrency"].strip() or _USUAL_CONCURRENCY

@@ -1,5 +1,7 @@
 """The endpoints, one endpoint's health, and what can be done to it."""
 
+from functools import partial
+
 from flask import Response, request
 
 from dispatcher.common.errors import Conflict
@@ -14,9 +16,9 @@ from dispatcher.contract.inputs import (
 from dispatcher.operations.catalog.catalog import list_summaries
 from dispatcher.operations.deliveries import recoveries
 from dispatcher.operations.deliveries.deliveries import list_deliveries
-from dispatcher.operations.endpoints import endpoint_secrets, endpoints, test_events
-from dispatcher.operations.reports import cleanups, endpoint_advice, health, overview, stats
-from dispatcher.views import Endpoint, EndpointStats, Traffic
+from dispatcher.operations.endpoints import endpoints, signing_secrets, test_events
+from dispatcher.operations.reports import cleanups, endpoint_warnings, health, overview, stats
+from dispatcher.views import Endpoint
 from dispatcher.web.context import services
 from dispatcher.web.pages import charts, forms, rendering, reveals
 from dispatcher.web.pages.site import actor, customer_pages, go, show, to
@@ -43,19 +45,13 @@ def home() -> Response:
 
 @customer_pages.get("/endpoints/<endpoint_id>")
 def endpoint(endpoint_id: str) -> Response:
-    measured: list[EndpointStats] = []
-
-    def measure(query: StatsQuery) -> Traffic:
-        measured.append(stats.of_endpoint(services(), actor(), endpoint_id, query))
-        return measured[-1].attempts
-
-    period, traffic = charts.chosen_period(measure)
+    period, traffic = charts.chosen_period(partial(stats.endpoint_traffic, services(), actor(), endpoint_id))
     found, catalog = endpoints.get(services(), actor(), endpoint_id), list_summaries(services(), actor())
     return show(
         "pages/endpoint.html",
         endpoint=found,
-        warnings=list(endpoint_advice.warnings(services(), actor(), found, catalog)),
-        stats=measured[-1],
+        warnings=list(endpoint_warnings.warnings(services(), actor(), found, catalog)),
+        stats=stats.of_endpoint(services(), actor(), endpoint_id, StatsQuery()),
         period=period,
         traffic=traffic,
         latest=list_deliveries(services(), actor(), DeliveryQuery(endpoint=endpoint_id, limit=10)).data,
@@ -97,24 +93,24 @@ def secret(endpoint_id: str) -> Response:
     found = endpoints.get(services(), actor(), endpoint_id)
     subject = f"secret of {found.id} at {found.updated_at}"
     if request.method == "POST":
-        endpoint_secrets.reveal(services(), actor(), endpoint_id)
+        signing_secrets.reveal(services(), actor(), endpoint_id)
         return go(to("secret", endpoint_id=endpoint_id, shown=reveals.sign(subject)))
     revealed = None
     if reveals.verify(request.args.get("shown", "")) == subject:
-        revealed = endpoint_secrets.reveal(services(), actor(), endpoint_id, is_recorded=True).secret
+        revealed = signing_secrets.reveal(services(), actor(), endpoint_id, is_recorded=True).secret
     return show("pages/secret.html", endpoint=found, secret=revealed)
 
 
 @customer_pages.post("/endpoints/<endpoint_id>/rotate-secret")
 def rotate_secret(endpoint_id: str) -> Response:
     rotation = forms.read(Rotation, "overlap")
-    endpoint_secrets.rotate(services(), actor(), endpoint_id, rotation, forms.seen())
+    signing_secrets.rotate(services(), actor(), endpoint_id, rotation, forms.seen())
     return go(to("secret", endpoint_id=endpoint_id, done="rotated"))
 
 
 @customer_pages.post("/endpoints/<endpoint_id>/expire-secrets")
 def expire_secrets(endpoint_id: str) -> Response:
-    endpoint_secrets.expire(services(), actor(), endpoint_id, forms.seen())
+    signing_secrets.expire(services(), actor(), endpoint_id, forms.seen())
     return go(to("secret", endpoint_id=endpoint_id, done="expired"))
 
 

@@ -25,7 +25,7 @@ blueprint.add_url_rule("/unsubscribe", view_func=unsubscribing.unsubscribe, meth
 def rejected_link() -> Response:
     """Says why a link opened no session, and offers the way back to the product."""
     _offer_return_url(request.args.get("customer", ""), request.args.get("from"))
-    raise portal_links.refusal(request.args.get("refused", ""))
+    raise portal_links.rejection(request.args.get("refused", ""))
 
 
 @blueprint.get("/open")

@@ -64,7 +64,7 @@ def use_link() -> Response:
             rejection = problem
     if link := staff_links.look_up(services(), token):
         return _as_guest(show("staff/link.html", link=link, problem=rejection))
-    return _form(rejection or staff_links.refusal())
+    return _form(rejection or staff_links.rejection())
 
 
 @blueprint.post("/sign-out")

@@ -8,7 +8,7 @@ from dispatcher.engine.access import Actor
 from dispatcher.operations.deliveries import attempts, deliveries
 from dispatcher.operations.deliveries.attempts import Logged
 from dispatcher.operations.endpoints import endpoints
-from dispatcher.operations.svix import attempted
+from dispatcher.operations.svix import delivery_log
 from dispatcher.operations.svix.shapes.queries import (
     AttemptedQuery,
     AttemptQuery,
@@ -64,7 +64,7 @@ def list_attempted_messages(actor: Actor, endpoint: Endpoint, query: AttemptedQu
             until=query.before,
             **page,
         )
-        return attempted.list_deliveries(services(), actor, theirs, query.event_types, query.status)
+        return delivery_log.list_deliveries(services(), actor, theirs, query.event_types, query.status)
 
     def show(found: list[Delivery]) -> Iterator[Shown | None]:
         theirs = messages.shown(actor, [each.event for each in found], query.with_content)
@@ -86,7 +86,7 @@ def list_attempted_endpoints(actor: Actor, message: Event, query: ListQuery) -> 
 
     return listed(
         query,
-        lambda page: attempted.list_deliveries(
+        lambda page: delivery_log.list_deliveries(
             services(), actor, DeliveryQuery(event=message.id, **page), None, None
         ),
         lambda each: [each.id],
@@ -106,7 +106,7 @@ def _attempts(actor: Actor, query: AttemptQuery, endpoint_id: str | None, event_
         theirs = DeliveryQuery(
             endpoint=endpoint_id, event=event_id, reference=query.tag, channel=query.channel, **page
         )
-        return attempted.list_attempts(services(), actor, theirs, query)
+        return delivery_log.list_attempts(services(), actor, theirs, query)
 
     def show(found: list[Logged]) -> Iterator[Shown]:
         made = (_shown(each, query.with_content, query.expanded_statuses) for each in found)
@@ -120,7 +120,7 @@ def _attempts(actor: Actor, query: AttemptQuery, endpoint_id: str | None, event_
 
 def _progress(delivery: Delivery, expanded: bool) -> Shown:
     """Older SDKs know no `canceled`."""
-    status = attempted.status_of(delivery.status, delivery.attempt_count > 0)
+    status = delivery_log.status_of(delivery.status, delivery.attempt_count > 0)
     status = Status.FAIL if status is Status.CANCELED and not expanded else status
     return {"status": status, "statusText": status.name.lower(), "nextAttempt": delivery.next_attempt_at}
 

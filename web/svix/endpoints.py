@@ -10,8 +10,8 @@ from dispatcher.common.errors import Conflict, Invalid, NotFound
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER, EndpointQuery
 from dispatcher.engine import svix_notices
 from dispatcher.engine.access import Actor
-from dispatcher.operations.endpoints import endpoint_secrets, endpoints
-from dispatcher.operations.svix import attempted, endpoint_headers
+from dispatcher.operations.endpoints import endpoints, signing_secrets
+from dispatcher.operations.svix import delivery_log, endpoint_headers
 from dispatcher.operations.svix.shapes.inputs import (
     EndpointIn,
     EndpointPatch,
@@ -89,13 +89,13 @@ def delete_endpoint(actor: Actor, endpoint: Endpoint) -> None:
 
 @route("GET", *_both("/<endpoint>/secret"))
 def get_secret(actor: Actor, endpoint: Endpoint) -> Shown:
-    return {"key": endpoint_secrets.reveal(services(), actor, endpoint.id).secret}
+    return {"key": signing_secrets.reveal(services(), actor, endpoint.id).secret}
 
 
 @route("POST", *_both("/<endpoint>/secret/rotate"), status=204)
 def rotate_secret(actor: Actor, endpoint: Endpoint, body: RotationIn) -> Shown | None:
     """Svix's own server sends no body, but the later 2.x SDKs fail unless they get the new key."""
-    rotated = endpoint_secrets.rotate(services(), actor, endpoint.id, body.rotation())
+    rotated = signing_secrets.rotate(services(), actor, endpoint.id, body.rotation())
     if not re.match(r"svix-libs/(?![01]\.)", request.user_agent.string):
         return None
     g.status = 200
@@ -124,7 +124,7 @@ def patch_headers(actor: Actor, endpoint: Endpoint, body: HeadersPatch) -> None:
 
 @route("GET", f"{ENDPOINT}/stats")
 def get_stats(actor: Actor, endpoint: Endpoint, query: Period) -> Shown:
-    counts = attempted.count(services(), actor, endpoint.id, query)
+    counts = delivery_log.count(services(), actor, endpoint.id, query)
     return {status.name.lower(): counts[status] for status in Status}
 
 

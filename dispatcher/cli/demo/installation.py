@@ -113,7 +113,7 @@ def _large_customers(services: Services, saved: Saved) -> Iterator[dict[str, Any
         "description": "Demands a client certificate, and has a private authority.",
         "tls": {"certificate": client, "key": client, "ca": server},
     }
-    if not services.transformer.refusal:
+    if not services.transformer.unavailable_reason:
         code = files("dispatcher.web").joinpath("static/transformations/slack.js").read_text()
         yield {
             "customer": "gala",

@@ -25,7 +25,7 @@ from dispatcher.common.settings import Settings
 from dispatcher.contract.inputs import EndpointQuery, NewPortalLink
 from dispatcher.engine.services import Services
 from dispatcher.operations.accounts import portal_links
-from dispatcher.operations.endpoints import endpoint_secrets, endpoints
+from dispatcher.operations.endpoints import endpoints, signing_secrets
 from dispatcher.operations.events.emitting import Emitter
 
 _FIRST_ORDER = 1001
@@ -79,7 +79,7 @@ def _start_receiver(services: Services, supervisor: Supervisor, saved: Saved) ->
     """With the endpoint's present secret too, in case it was rotated in the portal."""
     theirs = endpoints.list_endpoints(services, ACTOR, EndpointQuery(customer=samples.FEATURED, limit=250))
     rotated = [
-        str(endpoint_secrets.reveal(services, ACTOR, each.id).secret)
+        str(signing_secrets.reveal(services, ACTOR, each.id).secret)
         for each in theirs.data
         if f":{saved.receiver_port}/" in each.url
         and each.updated_at > each.created_at

@@ -65,10 +65,10 @@ class Broker:
         outcome = publisher.send(message)
         outcome.method, outcome.sent_headers = self.method, message.attributes
         if len(self._publishers) > _MOST_IDLE:
-            self.tidy(IDLE_SECONDS)
+            self.close_idle(IDLE_SECONDS)
         return outcome
 
-    def tidy(self, idle_seconds: float) -> None:
+    def close_idle(self, idle_seconds: float) -> None:
         idle = [key for key, publisher in self._publishers.items() if not publisher.users]
         since = time.monotonic() - idle_seconds
         for key in {*idle[:-_MOST_IDLE], *(each for each in idle if self._publishers[each].used_at <= since)}:

@@ -57,7 +57,7 @@ class Wire:
             raise ProtocolError
         self._left, self._reads = self._left - count, self._reads + 1
         if not self._reads % _READS_AT_ONCE:  # A peer that always has more never makes gevent switch.
-            pacing.step_aside()
+            pacing.yield_in_order()
         if len(data := self._source.read(count)) < count:
             raise ConnectionResetError
         return data

@@ -33,5 +33,5 @@ class Http:
     def outcome_of(self, reply: Reply, message: Message) -> Outcome:
         return statuses.outcome_of(reply.status, reply.headers, message.retry_client_errors, clock.now())
 
-    def tidy(self, idle_seconds: float) -> None:
+    def close_idle(self, idle_seconds: float) -> None:
         self.transport.idle.close_stale(idle_seconds)

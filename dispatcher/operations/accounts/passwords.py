@@ -14,7 +14,7 @@ from dispatcher.common.errors import Invalid, Overloaded
 T = TypeVar("T")
 
 SHORTEST = 12
-_WAIT_FOR_TURN = 10
+_LOCK_WAIT_SECONDS = 10
 _turn = threading.Lock()
 
 
@@ -33,7 +33,7 @@ def matches(password: str, password_hash: str | None) -> bool:
 
 def _in_thread(hashing: Callable[[], T]) -> T:
     """One at a time and in a real thread, so the process serves others meanwhile."""
-    if not _turn.acquire(timeout=_WAIT_FOR_TURN):
+    if not _turn.acquire(timeout=_LOCK_WAIT_SECONDS):
         raise Overloaded("Too many passwords are waiting to be checked. Try again shortly.")
     try:
         result: T = gevent.get_hub().threadpool.apply(hashing)

@@ -34,7 +34,7 @@ class PortalSession(NamedTuple):
 
     def admit(self) -> Actor:
         if self.is_over:
-            raise refusal("expired_link")
+            raise rejection("expired_link")
         return self.visitor
 
 
@@ -107,7 +107,7 @@ def end(services: Services, token: str) -> None:
         audit.record(connection, visitor, "portal_links.ended", customer=visitor.customer, after={"count": 1})
 
 
-def refusal(code: str) -> Unauthenticated:
+def rejection(code: str) -> Unauthenticated:
     """By its code alone, so that a page can explain it once the token has left the address."""
     details = {
         "invalid_link": "It may have been cut short or changed, or have expired some time ago.",
@@ -128,7 +128,7 @@ def look_up(services: Services, token: str) -> PortalSession:
     with services.database.read() as connection:
         link = connection.execute(its).first()
     if link is None:
-        raise refusal("invalid_link")
+        raise rejection("invalid_link")
     visitor = Actor(
         f"portal:{link.actor or link.customer_id}",
         "customer_viewer" if link.read_only else "customer",

@@ -90,10 +90,10 @@ def use(services: Services, token: str, password: str, repeated: str, browser: B
                     services, connection, account, "password" if is_invitation else "link", browser
                 )
     staff_sessions.record_failure(services, browser, "link", "invalid_link")
-    raise refusal()
+    raise rejection()
 
 
-def refusal() -> Unauthenticated:
+def rejection() -> Unauthenticated:
     return Unauthenticated(
         "That link has been used, has expired or was replaced. If you have a password, sign in with it."
         " Otherwise ask an admin for a new link.",

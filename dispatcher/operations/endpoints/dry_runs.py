@@ -16,7 +16,7 @@ from dispatcher.engine import audit, batches, routing, schedule, send
 from dispatcher.engine.access import Actor, find
 from dispatcher.engine.send import Sender
 from dispatcher.engine.services import Services
-from dispatcher.operations.endpoints import dry_run_limit, endpoint_extras, endpoint_urls, test_events
+from dispatcher.operations.endpoints import auth_and_code, dry_run_limit, stored_urls, test_events
 from dispatcher.views import Previewed
 
 _SENT_ELSEWHERE = (
@@ -46,7 +46,7 @@ def preview(services: Services, actor: Actor, wanted: Preview, event_id: str | N
         audit.record_reading(services, actor, audit.PAYLOAD_READ, event.customer_id, event.id)
     if endpoint:
         url = credentials.decrypt(services.encryptor, endpoint.credentials).whole_url(endpoint.url)
-        endpoint = replace(endpoint, url=endpoint_urls.shown(actor, url))
+        endpoint = replace(endpoint, url=stored_urls.shown(actor, url))
     rendered, owner = send.render(_as_delivery(services, endpoint, event)), actor.customer or actor.name
     with dry_run_limit.taken(owner):
         webhook, logs = services.transformer.transform(
@@ -78,9 +78,9 @@ def request(
         event = _sample(endpoint.customer_id, test.type, data, test=True)
         audit.record_endpoint(connection, actor, "endpoint.tried", endpoint)
     stored = credentials.decrypt(services.encryptor, endpoint.credentials)
-    secrets = replace(stored, **endpoint_extras.checked(services, endpoint.customer_id, change, stored))
+    secrets = replace(stored, **auth_and_code.checked(services, endpoint.customer_id, change, stored))
     secrets.encrypt(services.encryptor)  # For its checks, so that what works here can be saved.
-    endpoint_extras.columns(secrets, asdict(endpoint), stored)
+    auth_and_code.columns(secrets, asdict(endpoint), stored)
     with dry_run_limit.taken(endpoint.customer_id):
         sender = Sender(services, is_dry_run=True)
         delivery = _as_delivery(services, endpoint, event)
@@ -89,7 +89,7 @@ def request(
                 batches.as_one([delivery]) if endpoint.batch else delivery, secrets, ids.new("att")
             ).outcome
         finally:
-            sender.destinations[endpoint.kind].tidy(0)  # Closes its connection.
+            sender.destinations[endpoint.kind].close_idle(0)  # Closes its connection.
     sent_to = outcome.transformed_url
     if sent_to and urls.parse(sent_to).origin != urls.parse(endpoint.url).origin:
         return Outcome("failed", error=_SENT_ELSEWHERE)

@@ -28,12 +28,12 @@ from dispatcher.engine.services import Services
 from dispatcher.operations.catalog import type_checks
 from dispatcher.operations.deliveries import recoveries
 from dispatcher.operations.endpoints import (
-    endpoint_changes,
-    endpoint_extras,
-    endpoint_kinds,
-    endpoint_settings,
-    endpoint_urls,
-    rechecking,
+    auth_and_code,
+    changes,
+    kind_checks,
+    stored_urls,
+    subscription_changes,
+    validation,
 )
 from dispatcher.views import CreatedEndpoint, Endpoint, LegacyHeader, Page
 
@@ -59,8 +59,8 @@ def create(
         actor.require("secrets")
     if not imported_id:
         type_checks.check_subscription(services, actor, new.customer_id, new.event_types)
-    values, secrets = endpoint_settings.of_new(services, new, readable)
-    secrets = replace(secrets, request_digest=endpoint_settings.digest(new) if idempotency_key else None)
+    values, secrets = validation.of_new(services, new, readable)
+    secrets = replace(secrets, request_digest=validation.digest(new) if idempotency_key else None)
     now, endpoint_id = clock.now(), imported_id or ids.short("ep")
     values |= {
         **asdict(Health()),
@@ -78,7 +78,7 @@ def create(
     # Pages and programs tell endpoints apart by their URLs.
     url = values["url"] or f"poll://{endpoint_id}"
     with services.database.write() as connection:
-        values |= endpoint_urls.columns(connection, services.encryptor, url)
+        values |= stored_urls.columns(connection, services.encryptor, url)
         row = _insert_or_find_earlier(connection, actor, values)
         is_new = row.id == values["id"]
         stored = credentials.decrypt(services.encryptor, row.credentials)
@@ -153,7 +153,7 @@ def update(
     with services.database.read() as connection:
         current = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT)
     actor.require("manage")
-    values = endpoint_settings.plain_values(change)
+    values = validation.plain_values(change)
     type_checks.check_subscription(
         services, actor, current.customer_id, values.get("event_types"), current.event_types
     )
@@ -161,8 +161,8 @@ def update(
     url = stored.whole_url(current.url)
     unchanged = (url, mask_url(url), "" if current.kind == POLL else None)
     if change.url is not UNSET and change.url.strip() not in unchanged:
-        new_url = endpoint_kinds.checked_url(services.settings, current.kind, change.url, url)
-    extras = endpoint_extras.checked(services, current.customer_id, change, stored)
+        new_url = kind_checks.checked_url(services.settings, current.kind, change.url, url)
+    extras = auth_and_code.checked(services, current.customer_id, change, stored)
     if current.status == "disabled" and change.status in ("active", "paused"):
         # Enabling resends nothing, so a backlog that is still being skipped must be finished first.
         _withdraw_backlog(services, endpoint_id, math.inf)
@@ -173,18 +173,18 @@ def update(
             _require_free_uid(connection, current.customer_id, change.uid, endpoint_id)
         row = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT, lock=True)
         old_secrets = credentials.decrypt(services.encryptor, row.credentials)
-        secrets = endpoint_settings.relocated(actor, row, old_secrets, change, new_url)
-        secrets = replace(endpoint_settings.changed_secrets(secrets, change, readable), **extras)
+        secrets = validation.relocated(actor, row, old_secrets, change, new_url)
+        secrets = replace(validation.changed_secrets(secrets, change, readable), **extras)
         if new_url:
-            values |= endpoint_urls.columns(connection, services.encryptor, new_url[0])
-        values |= endpoint_extras.columns(secrets, asdict(row) | values, old_secrets)
+            values |= stored_urls.columns(connection, services.encryptor, new_url[0])
+        values |= auth_and_code.columns(secrets, asdict(row) | values, old_secrets)
         is_reconfigured = "url" in values or any(
             getattr(old_secrets, name) != getattr(secrets, name)
             for name in (*extras, "login", "login_secrets")
         )
-        values |= endpoint_changes.consequences(connection, row, values, is_reconfigured)
+        values |= changes.consequences(connection, row, values, is_reconfigured)
         if "failing_since" in values:
-            alerts.note_mending(connection, services.settings, row)
+            alerts.note_repair(connection, services.settings, row)
         values |= {
             "credentials": secrets.encrypt(services.encryptor),
             "version": row.version + 1,
@@ -193,12 +193,12 @@ def update(
         changing = endpoints.update().where(endpoints.c.id == endpoint_id).values(values)
         before = view(services, actor, row)
         after = view(services, actor, EndpointRow.one(connection, changing.returning(*EndpointRow.columns())))
-        if changed := endpoint_changes.changed_fields(before, after, old_secrets, secrets):
+        if changed := changes.changed_fields(before, after, old_secrets, secrets):
             require_unchanged(row, seen)
             was, now = _audited(before, changed), _audited(after, changed)
             audit.record_endpoint(connection, actor, "endpoint.updated", row, before=was, after=now)
-            endpoint_extras.forget_unused_grant(services, connection, row.customer_id, old_secrets)
-            routing.store(connection, endpoint_changes.notices(connection, before, after))
+            auth_and_code.forget_unused_grant(services, connection, row.customer_id, old_secrets)
+            routing.store(connection, changes.notices(connection, before, after))
         else:  # Or a double click would make every other open form out of date.
             connection.execute(
                 endpoints.update().where(endpoints.c.id == row.id), {"updated_at": row.updated_at}
@@ -208,8 +208,8 @@ def update(
         _withdraw_backlog(services, endpoint_id)
     services.queues.mark_due([endpoint_id], requeue=True)
     if "recheck_after" in values:  # The workers finish a longer backlog.
-        cancelling = partial(rechecking.cancel_some, actor, endpoint_id)
-        services.database.in_chunks(cancelling, rechecking.CHUNKS_WHILE_CALLER_WAITS)
+        cancelling = partial(subscription_changes.cancel_some, actor, endpoint_id)
+        services.database.in_chunks(cancelling, subscription_changes.CHUNKS_WHILE_CALLER_WAITS)
     if "disabled" == before.status != after.status:
         recoveries.reschedule(services, actor, after)
     if is_reconfigured and after.status != "disabled":
@@ -256,7 +256,7 @@ def delete(services: Services, actor: Actor, endpoint_id: str, seen: datetime | 
             gone | {"uid": None, "poll_digest": None} | asdict(Health()),
         )
         secrets = credentials.decrypt(services.encryptor, row.credentials)
-        endpoint_extras.forget_unused_grant(services, connection, row.customer_id, secrets)
+        auth_and_code.forget_unused_grant(services, connection, row.customer_id, secrets)
         before = {"url": mask_url(row.url), "status": row.status}
         audit.record_endpoint(connection, actor, "endpoint.deleted", row, before=before)
     _withdraw_backlog(services, endpoint_id)
@@ -270,10 +270,10 @@ def view(services: Services, reader: Actor, row: EndpointRow) -> Endpoint:
     return row.to(
         Endpoint,
         customer=row.customer_id,
-        url=endpoint_urls.shown(reader, secrets.whole_url(row.url)),
+        url=stored_urls.shown(reader, secrets.whole_url(row.url)),
         last_error=row.last_error and mask_urls_in(row.last_error),
         metadata=row.metadata or {},
-        **endpoint_extras.shown(secrets, reader),
+        **auth_and_code.shown(secrets, reader),
         headers=dict.fromkeys(secrets.headers, MASK),
         signature=secrets.scheme,
         legacy_signature=legacy and LegacyHeader(style=legacy.style, header=legacy.header, secret=MASK),
@@ -284,7 +284,7 @@ def view(services: Services, reader: Actor, row: EndpointRow) -> Endpoint:
 
 
 def _audited(endpoint: Endpoint, names: list[str]) -> dict[str, Any]:
-    return {name: endpoint_extras.audited(endpoint, name) for name in names}
+    return {name: auth_and_code.audited(endpoint, name) for name in names}
 
 
 def _insert_or_find_earlier(connection: Connection, actor: Actor, values: dict[str, Any]) -> EndpointRow:

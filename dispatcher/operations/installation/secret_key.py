@@ -17,7 +17,7 @@ from dispatcher.db.tables import attempts, endpoints, events, grants, state
 from dispatcher.engine import audit
 from dispatcher.engine.access import Actor
 from dispatcher.engine.services import Services
-from dispatcher.operations.endpoints.endpoint_urls import DIGEST_KEY
+from dispatcher.operations.endpoints.stored_urls import DIGEST_KEY
 
 _KEY_CHECK = "secret_key_check"
 _ROWS_AT_ONCE = 200

@@ -7,7 +7,7 @@ from prometheus_client.core import GaugeMetricFamily
 from sqlalchemy import func, select
 
 from dispatcher.common import clock, ids
-from dispatcher.common.errors import SHED
+from dispatcher.common.errors import LOAD_SHEDDING
 from dispatcher.db.maintenance_tables import letters
 from dispatcher.db.rows import IS_SENT_TO
 from dispatcher.db.tables import deliveries, endpoints
@@ -23,7 +23,7 @@ def render(services: Services, actor: Actor) -> bytes:
         services.metrics.count("dispatcher_events", 0, result=result)
     for outcome in ("succeeded", "retry", "failed"):
         services.metrics.count("dispatcher_attempts", 0, outcome=outcome)
-    for kind in SHED:
+    for kind in LOAD_SHEDDING:
         services.metrics.count("dispatcher_shed", 0, reason=kind.code)
     for name in ("dispatcher_faults", "dispatcher_stalled_seconds"):
         services.metrics.count(name, 0)

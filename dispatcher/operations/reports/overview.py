@@ -31,7 +31,7 @@ class Overview(Struct, kw_only=True):
     sending_paused_at: datetime | None
     waiting: int
     oldest_waiting: backlogs.Waiting | None
-    troubled: dict[str, list[health.Checked]]
+    unhealthy: dict[str, list[health.Checked]]
     # Customers whose endpoints may be unhealthy, but were too many to measure.
     unchecked: int
     dead_letters: list[DeadLetters]
@@ -46,15 +46,15 @@ class Load(Struct):
 def of_installation(services: Services, actor: Actor) -> Overview:
     actor.require("audit")
     redis_status, found = services.queues.redis_status(), health.by_customer(services, actor, None)
-    troubled = {each: theirs for each, theirs in found.items() if theirs[0].health.state != "unchecked"}
+    unhealthy = {each: theirs for each, theirs in found.items() if theirs[0].health.state != "unchecked"}
     with services.database.read() as connection:
         return Overview(
             redis_status=redis_status,
             sending_paused_at=sending.paused_at(connection),
             waiting=connection.execute(select(_count(has_status("pending")))).scalar_one(),
             oldest_waiting=backlogs.oldest(connection, has_status("pending"), visible(actor, deliveries)),
-            troubled=troubled,
-            unchecked=len(found) - len(troubled),
+            unhealthy=unhealthy,
+            unchecked=len(found) - len(unhealthy),
             dead_letters=sorted(_dead_letters(connection), key=lambda group: -group.count),
         )
 

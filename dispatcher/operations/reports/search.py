@@ -30,7 +30,7 @@ from dispatcher.engine.access import Actor, visible
 from dispatcher.engine.customers import retention
 from dispatcher.engine.customers import view as view_customer
 from dispatcher.engine.services import Services
-from dispatcher.operations.endpoints import endpoint_urls
+from dispatcher.operations.endpoints import stored_urls
 from dispatcher.operations.events import lookups, verdicts
 from dispatcher.operations.events.events import view_event
 from dispatcher.operations.events.search_terms import SearchTerm, caseless
@@ -156,7 +156,7 @@ def _endpoints(
         )
         if mask_url(url) != url:  # Many URLs are masked alike.
             spellings = (url, url.removesuffix("/"), f"{url}/")
-            digests = [endpoint_urls.digest(connection, encryptor, each) for each in spellings]
+            digests = [stored_urls.digest(connection, encryptor, each) for each in spellings]
             starting = starting.where(endpoints.c.url_digest.in_(digests))
         statements.append(starting.order_by(_URL_START))
     rows = (row for each in statements for row in connection.execute(each.limit(MOST)))

@@ -51,6 +51,12 @@ def of_endpoint(services: Services, actor: Actor, endpoint_id: str, query: Stats
         )
 
 
+def endpoint_traffic(services: Services, actor: Actor, endpoint_id: str, query: StatsQuery) -> Traffic:
+    with services.database.read() as connection:
+        find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT)
+        return _traffic(connection, endpoint_id, query)
+
+
 def all_traffic(services: Services, actor: Actor, query: StatsQuery) -> Traffic:
     actor.require("audit")
     with services.database.read() as connection:

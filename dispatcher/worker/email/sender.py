@@ -53,25 +53,22 @@ class EmailSender:
         self._delay = grouping_delay(alerts.interval(services.settings)).total_seconds()
         self._failed_connections = 0
         self._connects_from = 0.0
-
-    @property
-    def interval(self) -> float:
-        return self._moment / 2
+        self.interval = self._delay / 2
 
     def send_due(self) -> None:
-        while not self.do_round():
+        while self._send_some():
             pass
 
-    def do_round(self) -> float:
-        """Returns the seconds to rest."""
+    def _send_some(self) -> bool:
+        """Returns whether more may be due."""
         queueing.queue_due(self._services)
         if time.monotonic() < self._connects_from:
-            return self._delay / 2
+            return False
         due = select(letters.c.id).where(letters.c.due_at <= clock.now(), _IS_FIRST).order_by(letters.c.id)
         with self._services.database.read() as connection:
             found = connection.scalars(due.limit(_EMAILS_PER_CONNECTION)).all()
         if not found:
-            return self._delay / 2
+            return False
         try:
             with smtp.connected(self._services.settings) as server:
                 for email_id in found:
@@ -82,7 +79,7 @@ class EmailSender:
             self._failed_connections += 1
             wait = backoff.delay(self._failed_connections, self._delay / 2, 2, self._delay * 6)
             self._connects_from = time.monotonic() + wait
-        return 0
+        return True
 
     def _send(self, server: smtplib.SMTP, email_id: str) -> None:
         services = self._services
@@ -96,7 +93,7 @@ class EmailSender:
                 services.settings, services.encryptor, email.id, recipient, account, reported
             )
         except Exception as error:  # It is tried again when its lease ends, and holds up no other address.
-            log.error("worker_fault", email_id=email.id, **logs.fault(error))
+            log.error("worker_fault", email_id=email.id, **logs.error_fields(error))
             return
         try:
             with gevent.Timeout(_LONGEST_SENDING, TimeoutError("it was too slow")):

@@ -201,7 +201,7 @@ def _record_internal_error(
     services: Services, connection: Connection, delivery: Loaded, error: Exception
 ) -> None:
     """A row that cannot be read fails alone after a few of these, as it would in a worker."""
-    log.error("delivery_fault", delivery_id=delivery.id, **logs.fault(error))
+    log.error("delivery_fault", delivery_id=delivery.id, **logs.error_fields(error))
     services.metrics.count("dispatcher_faults")
     _, failed = lifecycle.give_back(connection, services.settings, delivery.id, None, is_fault=True)
     if failed:

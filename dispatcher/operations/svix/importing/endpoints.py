@@ -22,7 +22,7 @@ from dispatcher.contract.inputs import (
 from dispatcher.db.rows import EXISTING_ENDPOINT, EndpointRow
 from dispatcher.destinations import credentials
 from dispatcher.engine.access import find
-from dispatcher.operations.endpoints import endpoint_secrets, endpoint_settings, endpoints
+from dispatcher.operations.endpoints import endpoints, signing_secrets, validation
 from dispatcher.operations.svix import endpoint_headers
 from dispatcher.operations.svix.importing import history
 from dispatcher.operations.svix.importing.account import Source, checked_id, is_from_svix
@@ -177,7 +177,7 @@ def _check_code(run: Run, new: NewEndpoint, current: Endpoint | None, merge: Mer
 def _create(run: Run, endpoint_id: str, new: NewEndpoint) -> None:
     readable = endpoint_headers.readable(new.headers or {})
     if run.dry_run:
-        endpoint_settings.of_new(run.services, new, readable)[1].encrypt(run.services.encryptor)
+        validation.of_new(run.services, new, readable)[1].encrypt(run.services.encryptor)
     else:
         actor = replace(run.actor, customer=new.customer_id)
         endpoints.create(run.services, actor, new, imported_id=endpoint_id, readable=readable)
@@ -198,7 +198,7 @@ def _update(run: Run, current: Endpoint, new: NewEndpoint, merge: Merge, status:
         current = endpoints.update(run.services, run.actor, current.id, change, seen, readable=readable)
     if "secret" in merge.taken:
         rotation = Rotation(secret=new.secret)
-        endpoint_secrets.rotate(run.services, run.actor, current.id, rotation, current.updated_at)
+        signing_secrets.rotate(run.services, run.actor, current.id, rotation, current.updated_at)
 
 
 def _status(new: NewEndpoint, ours: _Ours, merge: Merge, lacked: frozenset[str]) -> EndpointStatus:

@@ -44,7 +44,7 @@ _HAS_MESSAGE = and_(
     endpoints.c.status == "active",
     ~sending.IS_PAUSED,
     case(
-        (endpoints.c.ordered, _any_due.where(deliveries.c.id == schedule.FIRST_IN_LINE).scalar_subquery()),
+        (endpoints.c.ordered, _any_due.where(deliveries.c.id == schedule.FIRST_IN_ORDER).scalar_subquery()),
         else_=_any_due.where(deliveries.c.endpoint_id == endpoints.c.id)
         .order_by(deliveries.c.next_attempt_at)
         .scalar_subquery(),
@@ -192,7 +192,7 @@ class Polls:
                         recorded_at = time.monotonic()
                         self._record_polls()
             except Exception as error:
-                log.error("request_fault", route="poll", **logs.fault(error))
+                log.error("request_fault", route="poll", **logs.error_fields(error))
 
     def _wake_ready(self, watched: list[str]) -> None:
         if shutdown.stopping.is_set():

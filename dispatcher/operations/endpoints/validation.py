@@ -18,7 +18,7 @@ from dispatcher.destinations import credentials, kinds
 from dispatcher.destinations.credentials import Credentials
 from dispatcher.engine.access import Actor
 from dispatcher.engine.services import Services
-from dispatcher.operations.endpoints import endpoint_extras, endpoint_kinds, endpoint_urls, filter_checks
+from dispatcher.operations.endpoints import auth_and_code, filter_checks, kind_checks, stored_urls
 
 _PLAIN_FIELDS = (
     "description",
@@ -45,25 +45,25 @@ _DIGESTED_IF_SET = {
     "kind": kinds.DEFAULT,
     "credentials": None,
     "batch": None,
-} | dict.fromkeys(endpoint_extras.NAMES)
+} | dict.fromkeys(auth_and_code.NAMES)
 
 
 def of_new(
     services: Services, new: NewEndpoint, readable: Collection[str] = ()
 ) -> tuple[dict[str, Any], Credentials]:
     kinds.check_choice(new.kind, services.settings)
-    url, userinfo = endpoint_kinds.checked_url(services.settings, new.kind, new.url)
+    url, userinfo = kind_checks.checked_url(services.settings, new.kind, new.url)
     secrets = Credentials(secret=credentials.secret_for(new.signature, new.secret))
-    secrets = endpoint_urls.with_url(secrets, url)
+    secrets = stored_urls.with_url(secrets, url)
     if new.kind == kinds.DEFAULT:
-        secrets = endpoint_kinds.with_userinfo(secrets, userinfo, may_keep=False)
-    secrets = endpoint_kinds.with_login(
+        secrets = kind_checks.with_userinfo(secrets, userinfo, may_keep=False)
+    secrets = kind_checks.with_login(
         kinds.KINDS[new.kind], secrets, new.credentials, userinfo, may_keep=False
     )
     secrets = secrets.with_headers(new.headers or {}, readable).with_legacy(new.legacy_signature)
-    secrets = replace(secrets, **endpoint_extras.checked(services, new.customer_id, new, secrets))
+    secrets = replace(secrets, **auth_and_code.checked(services, new.customer_id, new, secrets))
     values = services.settings.endpoint_defaults | plain_values(new) | {"url": url, "kind": new.kind}
-    values |= endpoint_extras.columns(secrets, values, None)
+    values |= auth_and_code.columns(secrets, values, None)
     return values, secrets
 
 
@@ -95,18 +95,18 @@ def relocated(
     """With the password or the `credentials` of a change, which may have a URL and its userinfo too."""
     old_url = secrets.whole_url(row.url)
     url, userinfo = new_url or (old_url, None)
-    if is_moved := bool(new_url) and endpoint_kinds.has_moved(row.kind, old_url, url):
+    if is_moved := bool(new_url) and kind_checks.has_moved(row.kind, old_url, url):
         _check_move(actor, secrets, change)
     if new_url:
-        secrets = endpoint_urls.with_url(secrets, url)
+        secrets = stored_urls.with_url(secrets, url)
     # Code is given the whole URL, and could copy it to where the log shows it.
     is_new_code = change.transformation and change.transformation.code != MASK
     if is_new_code and mask_url(url) != url and not actor.can("secrets"):
         raise Invalid("would be given the hidden parts of the URL. Ask an admin.", field="transformation")
     if new_url and row.kind == kinds.DEFAULT:
-        secrets = endpoint_kinds.with_userinfo(secrets, userinfo, may_keep=not is_moved)
+        secrets = kind_checks.with_userinfo(secrets, userinfo, may_keep=not is_moved)
     if new_url or change.credentials is not UNSET:
-        secrets = endpoint_kinds.with_login(
+        secrets = kind_checks.with_login(
             kinds.KINDS[row.kind], secrets, change.credentials, userinfo, may_keep=not is_moved
         )
     return secrets

@@ -31,7 +31,7 @@ def checked_url(
             raise Invalid("must be left out, since a `poll` endpoint is not sent to.", field="url")
         return "", None
     if typed is None:
-        raise Invalid(f"is required, such as {kinds.named(kind).example_url}.", field="url")
+        raise Invalid(f"is required, such as {kinds.KINDS[kind].example_url}.", field="url")
     urls.check_password(text)
     url, userinfo = urls.mask(unmask_url(text, stored))
     if kind != kinds.DEFAULT:
@@ -40,14 +40,14 @@ def checked_url(
                 "has a password among its servers. Give the password in its own field.", field="url"
             )
         url = re.sub(r"//[^/?#]*@", "//", url, count=1) if userinfo else url
-    for origin in kinds.named(kind).origins(url):
+    for origin in kinds.KINDS[kind].origins(url):
         egress.check_at_registration(origin, settings)
     return url, userinfo
 
 
 def has_moved(kind: str, old_url: str, url: str) -> bool:
     """To a server that it did not name before."""
-    origins = kinds.named(kind).origins
+    origins = kinds.KINDS[kind].origins
     return not set(origins(url)) <= set(origins(old_url))
 
 

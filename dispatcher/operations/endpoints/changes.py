@@ -11,7 +11,7 @@ from dispatcher.db.rows import EndpointRow
 from dispatcher.destinations.credentials import Credentials
 from dispatcher.engine import routing, sending, svix_notices
 from dispatcher.engine.health import Health, paused_while_failing
-from dispatcher.operations.endpoints import endpoint_extras, rechecking
+from dispatcher.operations.endpoints import auth_and_code, subscription_changes
 from dispatcher.views import Endpoint
 
 
@@ -42,7 +42,7 @@ def consequences(
             changes["failing_paused_seconds"] = row.failing_paused_seconds + credit
     if values.get("rate_limit", row.rate_limit) != row.rate_limit:
         changes["paced_until"] = None
-    if rechecking.is_changed(row, values):
+    if subscription_changes.is_changed(row, values):
         changes |= {"subscription_changed_at": clock.now(), "recheck_after": ""}
     if is_reconfigured or values.get("batch", row.batch) != row.batch:
         changes |= {"batch_limit": None, "batch_limit_ends_at": None}
@@ -61,7 +61,7 @@ def changed_fields(
         "legacy_signature": "legacy",
         "credentials": "login_secrets",
     }
-    hidden |= {name: name for name in endpoint_extras.NAMES}
+    hidden |= {name: name for name in auth_and_code.NAMES}
     return [
         name
         for name in EndpointChange.__struct_fields__

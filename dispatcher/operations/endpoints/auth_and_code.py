@@ -19,7 +19,7 @@ from dispatcher.destinations.http import token_server
 from dispatcher.engine import oauth_tokens
 from dispatcher.engine.access import Actor
 from dispatcher.engine.services import Services
-from dispatcher.operations.endpoints import dry_run_limit, endpoint_kinds, endpoint_urls
+from dispatcher.operations.endpoints import dry_run_limit, kind_checks, stored_urls
 from dispatcher.views import Certificate, Endpoint
 
 NAMES = ("oauth2", "tls", "transformation")
@@ -45,7 +45,7 @@ def checked(
 
 def columns(secrets: Credentials, settings: Mapping[str, Any], before: Credentials | None) -> dict[str, Any]:
     """What follows in the endpoint's row from its secrets and its other `settings`, if those go together."""
-    endpoint_kinds.check_fit(secrets, settings)
+    kind_checks.check_fit(secrets, settings)
     has_svix_headers = settings["header_prefix"] == "svix"
     if has_svix_headers and (own := [name for name in secrets.headers if name.lower().startswith("svix-")]):
         raise Invalid(f"`{own[0]}` is set by the dispatcher and cannot be replaced.", field="headers")
@@ -58,14 +58,14 @@ def columns(secrets: Credentials, settings: Mapping[str, Any], before: Credentia
 def shown(secrets: Credentials, reader: Actor) -> dict[str, Any]:
     values: dict[str, Any] = dict.fromkeys(NAMES) | {
         "certificates": _certificates(secrets),
-        "credentials": endpoint_kinds.shown(secrets),
+        "credentials": kind_checks.shown(secrets),
     }
     if client := secrets.oauth2:
         fields = {name: getattr(client, name) for name in inputs.OAuth2.__struct_fields__}
         hidden: dict[str, Any] = {name: MASK if fields[name] else None for name in _OAUTH2_SECRETS}
         if client.params and not reader.can("secrets"):
             hidden["params"] = dict.fromkeys(client.params, MASK)
-        hidden["token_url"] = endpoint_urls.shown(reader, client.token_url)
+        hidden["token_url"] = stored_urls.shown(reader, client.token_url)
         values["oauth2"] = inputs.OAuth2(**fields | hidden)
     if tls := secrets.tls:
         values["tls"] = inputs.Tls(certificate=tls.certificate, key=tls.key and MASK, ca=tls.ca)

@@ -18,7 +18,7 @@ from dispatcher.engine.access import Actor, find
 from dispatcher.engine.endpoint_filters import EndpointFilter
 from dispatcher.engine.schedule import Waiting
 from dispatcher.engine.services import Services
-from dispatcher.operations.endpoints import endpoint_settings
+from dispatcher.operations.endpoints import validation
 
 SUBSCRIPTION = ("event_types", "channels", "filter")
 CHUNKS_WHILE_CALLER_WAITS = 20
@@ -37,7 +37,7 @@ def is_changed(row: EndpointRow, values: Mapping[str, Any]) -> bool:
 
 def count_dropped(services: Services, actor: Actor, endpoint_id: str, change: EndpointChange) -> Dropped:
     """How many waiting deliveries the change would cancel."""
-    values = endpoint_settings.plain_values(change)
+    values = validation.plain_values(change)
     with services.database.read() as connection:
         row = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT)
         actor.require("manage")
