@@ -1,10 +1,16 @@
+import gc
 import logging
 import os
-from contextlib import ExitStack
+import shutil
+import signal
+from contextlib import ExitStack, closing
+from functools import partial
 
 import pytest
 from hypothesis import settings
 
+from dispatcher.db import migrate
+from dispatcher.db.database import Database
 from dispatcher.destinations.kinds import KINDS
 from tests.support import forking
 from tests.support.processes import environment
@@ -15,21 +21,16 @@ from tests.support.stack import Stack
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-LONG_FILES = ("test_costs", "test_commands", "test_openapi", "test_faults", "test_gameday", "test_journeys")
-LONG_FILES += (
-    "test_kinds",
-    "test_package",
-    "test_django",
-    "test_demo",
-    "test_end_to_end",
-    "test_accessibility",
-    "test_command",
-    "test_bad_day",
-)
+pytest_plugins = ["tests.support.selection"]
+
+_templates = {}
 
 
 def pytest_configure(config):
-    """Parallel test processes inherit the servers."""
+    # A shell starts a background job with SIGINT ignored, and the commands under test would inherit that.
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Parallel test processes inherit the servers.
     if forking.FOLDER not in os.environ and not config.option.collectonly:
         started = ExitStack()
         config.add_cleanup(started.close)
@@ -37,10 +38,14 @@ def pytest_configure(config):
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_collection_modifyitems(items):
-    """Long files go first, so that a parallel run does not end on one of them."""
-    yield
-    items.sort(key=lambda item: item.path.stem not in LONG_FILES)
+def pytest_collection():
+    """What collection imports stays to the end, so the garbage collector need never walk it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(autouse=True)
@@ -57,7 +62,7 @@ def _restored_logger():
 
 @pytest.fixture(scope="session")
 def postgres():
-    with Postgres() as server:
+    with Postgres("fsync=off", "full_page_writes=off", "autovacuum=off") as server:
         yield server
 
 
@@ -72,6 +77,25 @@ def new_database(backend, request, tmp_path_factory):
     if backend == "sqlite":
         return lambda: f"sqlite:///{tmp_path_factory.mktemp('sqlite')}/test.db"
     return request.getfixturevalue("postgres").create_database
+
+
+@pytest.fixture(scope="session")
+def migrated_database(backend, new_database, request):
+    """Like `new_database`, with the sender's tables. Copying them is quicker than migrating again."""
+    if backend not in _templates:
+        _templates[backend] = new_database()
+        with closing(Database(_templates[backend])) as database:
+            migrate.upgrade(database, "sender")
+    template = _templates[backend]
+    if backend == "postgresql":
+        return partial(request.getfixturevalue("postgres").create_database, copy_of=template)
+
+    def copy():
+        url = new_database()
+        shutil.copy(template.removeprefix("sqlite:///"), url.removeprefix("sqlite:///"))
+        return url
+
+    return copy
 
 
 @pytest.fixture
@@ -92,11 +116,11 @@ def shared_stacks(postgres):
 
 
 @pytest.fixture(scope="session")
-def stack(shared_stacks, backend, new_database, tmp_path_factory):
+def stack(shared_stacks, backend, migrated_database, tmp_path_factory):
     """A dispatcher with two workers, shared by the tests that keep to a customer of their own."""
     if backend not in shared_stacks:
         shared_stacks[backend] = Stack(
-            new_database(),
+            migrated_database(),
             tmp_path_factory.mktemp("stack"),
             workers=2,
             DISPATCHER_TRANSFORMATIONS=1,
@@ -106,11 +130,11 @@ def stack(shared_stacks, backend, new_database, tmp_path_factory):
 
 
 @pytest.fixture
-def start_stack(new_database, tmp_path_factory):
+def start_stack(migrated_database, tmp_path_factory):
     """Starts a dispatcher for one test, which may give it other settings or break it."""
     with ExitStack() as started:
         yield lambda **options: started.enter_context(
-            Stack(new_database(), tmp_path_factory.mktemp("stack"), **options)
+            Stack(migrated_database(), tmp_path_factory.mktemp("stack"), **options)
         )
 
 

@@ -13,10 +13,10 @@ def portal(stack, customer):
 
 
 @pytest.fixture(scope="module")
-def patient(new_database, tmp_path_factory):
+def patient(migrated_database, tmp_path_factory):
     """A dispatcher whose retries are an hour apart, so that nothing moves unless a test moves it."""
     settings = {"DISPATCHER_RETRY_BASE": 3600, "DISPATCHER_RETRY_CAP": 7200}
-    with Stack(new_database(), tmp_path_factory.mktemp("patient"), **settings) as stack:
+    with Stack(migrated_database(), tmp_path_factory.mktemp("patient"), **settings) as stack:
         yield stack
 
 

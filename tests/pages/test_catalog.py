@@ -40,9 +40,9 @@ VISIBLE = ["invoice.paid", "invoice/paid", "old.type", "v2.invoice.paid"]
 
 
 @pytest.fixture(scope="module")
-def published(new_database, tmp_path_factory):
+def published(migrated_database, tmp_path_factory):
     settings = {"DISPATCHER_PUBLIC_CATALOG": 1, "DISPATCHER_TRANSFORMATIONS": 1}
-    with Stack(new_database(), tmp_path_factory.mktemp("published"), **settings) as running:
+    with Stack(migrated_database(), tmp_path_factory.mktemp("published"), **settings) as running:
         for name, entry in ENTRIES.items():
             running.api.call("PUT", f"/v1/event-types/{name}", entry)
         yield running

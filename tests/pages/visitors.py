@@ -3,14 +3,18 @@
 import html
 import re
 import uuid
+from functools import partial
+from unittest import mock
 from urllib.parse import urlsplit
 
 import requests
+from werkzeug.security import generate_password_hash
 
 from dispatcher.engine.access import SYSTEM
-from dispatcher.operations.accounts import staff
+from dispatcher.operations.accounts import passwords, staff
 
 PASSWORD = "correct horse battery"
+_QUICK = "pbkdf2:sha256:1"
 
 
 def words(response):
@@ -41,7 +45,11 @@ def link(page, text):
 
 def new_account(stack, role="support"):
     email = f"{role}-{uuid.uuid4().hex[:8]}@example.com"
-    staff.add(stack.services, SYSTEM, email, role, PASSWORD)
+    # A hash names its own cost, so signing in with this one is quick too.
+    with mock.patch.object(
+        passwords, "generate_password_hash", partial(generate_password_hash, method=_QUICK)
+    ):
+        staff.add(stack.services, SYSTEM, email, role, PASSWORD)
     return email
 
 

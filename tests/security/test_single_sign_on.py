@@ -34,7 +34,7 @@ def server(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def console(server, new_database, tmp_path_factory):
+def console(server, migrated_database, tmp_path_factory):
     settings = {
         "DISPATCHER_OIDC_ISSUER": f"{server.url}/",
         "DISPATCHER_OIDC_CLIENT_ID": CLIENT_ID,
@@ -42,7 +42,7 @@ def console(server, new_database, tmp_path_factory):
         "DISPATCHER_OIDC_ROLES": "eng=admin, Help Desk=support, all=viewer, email:Boss@example.com=admin",
         "DISPATCHER_CA_BUNDLE": server.bundle,
     }
-    with Stack(new_database(), tmp_path_factory.mktemp("sso"), workers=0, **settings) as running:
+    with Stack(migrated_database(), tmp_path_factory.mktemp("sso"), workers=0, **settings) as running:
         running.bundle = server.bundle
         yield running
         assert [each for each in ("request_fault", "-secret", "eyJ") if each in running.web.output] == []

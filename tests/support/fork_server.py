@@ -1,6 +1,5 @@
 """The program behind forking.py. Its argument is the path of its socket, whose name is its kind."""
 
-import _signal
 import gc
 import importlib
 import json
@@ -9,33 +8,40 @@ import pkgutil
 import socket
 import sys
 import warnings
+from contextlib import suppress
 from posix import close, fork, waitpid  # gevent replaces those in `os`.
 from select import select
 from socket import socket as plain_socket
 
 ADDRESS = sys.argv[1]
-PRELOADED = {
-    "gevent": [
-        "dispatcher.worker.worker",
-        "dispatcher.destinations.http.destination",
-        "dispatcher.web.app",
-    ],
-    "plain": ["alembic.command", "dispatcher.cli.standalone", "dispatcher.outbox.forwarder"],
+PACKAGES = {"gevent": ["web", "worker", "serving"], "plain": ["cli", "client", "receiver"]}
+MODULES = {
+    "gevent": ["dispatcher.destinations.http.destination", "gunicorn.workers.ggevent"],
+    "plain": ["alembic.command", "dispatcher.outbox.forwarder"],
 }
+COMMON = ["dispatcher.cli", "psycopg", "sqlalchemy.dialects.postgresql", "sqlalchemy.dialects.sqlite"]
 
 
 def preload(kind):
     if kind == "gevent":
         importlib.import_module("gevent.monkey").patch_all()
-    else:
-        for package in ("operations", "receiver"):
-            found = importlib.import_module(f"dispatcher.{package}")
-            PRELOADED[kind] += (
-                each.name for each in pkgutil.walk_packages(found.__path__, f"{found.__name__}.")
-            )
-    for name in (*PRELOADED[kind], "dispatcher.cli", "psycopg", "gunicorn.app.base"):
+    for name in (*PACKAGES[kind], "operations"):
+        package = importlib.import_module(f"dispatcher.{name}")
+        for module in pkgutil.walk_packages(getattr(package, "__path__", []), f"{package.__name__}."):
+            if not module.name.endswith("__main__"):
+                importlib.import_module(module.name)
+    for name in (*MODULES[kind], *COMMON):
         importlib.import_module(name)
+    share_compiled_templates()
     gc.freeze()
+
+
+def share_compiled_templates():
+    """Each web process would otherwise compile them again, which costs more than the rest of its start."""
+    from flask import Flask
+    from jinja2 import FileSystemBytecodeCache
+
+    Flask.jinja_options = {"bytecode_cache": FileSystemBytecodeCache(os.path.dirname(ADDRESS))}
 
 
 def accept_until_forked():
@@ -43,14 +49,15 @@ def accept_until_forked():
     listener = plain_socket(socket.AF_UNIX)
     listener.bind(ADDRESS)
     listener.listen(100)
-    _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)
     while sys.stdin not in select([listener, sys.stdin], [], [])[0]:
         line = plain_socket(fileno=listener._accept()[0])
         if not fork():
             listener.close()
-            _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
             return line
         line.close()
+        with suppress(ChildProcessError):
+            while waitpid(-1, os.WNOHANG)[0]:
+                pass
     sys.exit()
 
 

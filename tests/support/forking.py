@@ -25,10 +25,20 @@ _SERVER = Path(__file__).with_name("fork_server.py")
 def servers(env):
     """One that gevent has patched, and one that it has not. Each ends when its input closes."""
     with tempfile.TemporaryDirectory(prefix="forks-") as folder, contextlib.ExitStack() as started:
-        for kind in ("gevent", "plain"):
-            command = [sys.executable, _SERVER, Path(folder, kind)]
-            started.enter_context(subprocess.Popen(command, env=env, stdin=subprocess.PIPE))
-        wait_for(lambda: len(os.listdir(folder)) == 2)
+        running = [
+            started.enter_context(
+                subprocess.Popen(
+                    [sys.executable, _SERVER, f"{folder}/{kind}"], env=env, stdin=subprocess.PIPE
+                )
+            )
+            for kind in ("gevent", "plain")
+        ]
+
+        def are_listening():
+            assert all(each.poll() is None for each in running), "The dispatcher cannot be imported."
+            return len(os.listdir(folder)) == len(running)
+
+        wait_for(are_listening, timeout=120)
         os.environ[FOLDER] = folder
         yield
 
