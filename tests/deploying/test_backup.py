@@ -52,9 +52,9 @@ def execute(url, statement):
 @pytest.mark.parametrize(
     ("schema", "scheme", "query"),
     [
-        ("public", "postgres", ""),
+        pytest.param("public", "postgres", "", marks=pytest.mark.slow),
         ("Hooks", "postgresql+psycopg", "?sslmode=disable&schema=Hooks&application_name=ours"),
-        ("hooks", "postgres", "?options=-csearch_path%3Dhooks"),
+        pytest.param("hooks", "postgres", "?options=-csearch_path%3Dhooks", marks=pytest.mark.slow),
     ],
 )
 def test_postgres_is_backed_up_restored_and_delivers(postgres, sink, tmp_path, schema, scheme, query):
@@ -75,6 +75,7 @@ def test_postgres_is_backed_up_restored_and_delivers(postgres, sink, tmp_path, s
         waiting.check_that_it_arrives(restored)
 
 
+@pytest.mark.slow
 def test_sqlite_is_backed_up_restored_and_delivers(sink, tmp_path):
     data = tmp_path / "dispatcher-data"
     data.mkdir()

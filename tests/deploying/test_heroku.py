@@ -16,10 +16,10 @@ def test_a_self_signed_redis_is_refused_until_a_setting_trusts_it(sink, tmp_path
         Redis(tmp_path / "tls", *tls),
         Stack(f"sqlite:///{tmp_path}/test.db", tmp_path, REDIS_URL=f"rediss://127.0.0.1:{port}") as stack,
     ):
-        customer, hook, [wary] = stack.customer(), sink.hook(), stack.workers
+        customer, hook, [strict] = stack.customer(), sink.hook(), stack.workers
         customer.endpoint(hook)
         event = customer.emit()
-        wary.wait_until(lambda: "set DISPATCHER_REDIS_TLS_VERIFY=false" in wary.output)
+        strict.wait_until(lambda: "set DISPATCHER_REDIS_TLS_VERIFY=false" in strict.output)
         assert hook.requests == []
 
         stack.add_workers(DISPATCHER_REDIS_TLS_VERIFY="false")

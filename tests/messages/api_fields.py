@@ -36,18 +36,18 @@ def query_names(route):
     return [each.encode_name for each in msgspec.structs.fields(route.query)] if route.query else []
 
 
-class Spoiler:
+class BadValues:
     """Everything but the bad value is valid, so that a request gets as far as the check of that value.
 
     An object or a query field that several routes take gets every bad value once, and a few after that.
     """
 
     def __init__(self, url):
-        self._url, self._spoilt = url, set()
+        self._url, self._seen = url, set()
 
     def texts(self, name):
-        is_known = name in self._spoilt
-        self._spoilt.add(name)
+        is_known = name in self._seen
+        self._seen.add(name)
         return BAD_TEXTS[:1] if is_known else BAD_TEXTS
 
     def good(self, kind, name=""):
@@ -67,13 +67,13 @@ class Spoiler:
         return {}
 
     def bad(self, kind, path="", values=BAD_VALUES):
-        """Pairs of a field's path and a value of `kind` that is spoilt there."""
+        """Pairs of a field's path and a value of `kind` that is bad there."""
         yield from ((path, each) for each in values if path)
         for option in _options(kind):
             match option:
                 case inspect.StructType(cls=struct, fields=fields):
-                    good, inner = self.good(option), BAD_VALUES[:2] if struct in self._spoilt else BAD_VALUES
-                    self._spoilt.add(struct)
+                    good, inner = self.good(option), BAD_VALUES[:2] if struct in self._seen else BAD_VALUES
+                    self._seen.add(struct)
                     for name, field in ((each.encode_name, each) for each in fields):
                         place = f"{path}.{name}".lstrip(".")
                         for at, each in self.bad(field.type, place, inner):

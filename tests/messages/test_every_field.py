@@ -43,23 +43,23 @@ CHOSEN = ["month", "ü\0 [*"]
 class Findings:
     def __init__(self, *patterns):
         self._not_plain = re.compile("|".join(patterns))
-        self.tried, self.refused, self.faults = set(), set(), {}
+        self.tried, self.refused, self.problems = set(), set(), {}
 
     def read(self, field, status, messages, is_refused):
         self.tried.add(field)
         if is_refused:
             self.refused.add(field)
         if status >= 500:
-            self.faults[f"{status} at {field}"] = field
+            self.problems[f"{status} at {field}"] = field
         for message in filter(self._not_plain.search, messages):
-            self.faults.setdefault(message[:300], field)
+            self.problems.setdefault(message[:300], field)
 
     def report(self):
-        return "\n".join(f"{field}: {message}" for message, field in self.faults.items())
+        return "\n".join(f"{field}: {message}" for message, field in self.problems.items())
 
 
 # Bad input stops before the database. Of the two, PostgreSQL would refuse more of what did not.
-pytestmark = pytest.mark.parametrize("backend", ["postgresql"], indirect=True)
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize("backend", ["postgresql"], indirect=True)]
 
 
 @pytest.fixture
@@ -84,18 +84,18 @@ def svix_names(stack, sink):
     }
 
 
-def bad_requests(route, names, spoiler):
+def bad_requests(route, names, bad_values):
     """Each is a field's name, a path, a query and a body."""
     kind = route.body and type_info(route.body)
-    path, good = path_for(route.rule, names), msgspec.json.encode(spoiler.good(kind)) if kind else None
+    path, good = path_for(route.rule, names), msgspec.json.encode(bad_values.good(kind)) if kind else None
     for name in re.findall(r"(\w+)>", route.rule):
         yield f"<{name}>", path_for(route.rule, names | {name: quote("ü\0 [*")}), {}, good
     yield "surprise", path, {"surprise": "1"}, good
     for name in api_fields.query_names(route):
-        yield from ((name, path, {name: text}, good) for text in spoiler.texts(name))
+        yield from ((name, path, {name: text}, good) for text in bad_values.texts(name))
     if kind:
         yield from (("", path, {}, body) for body in BAD_BODIES)
-        yield from ((name, path, {}, msgspec.json.encode(body)) for name, body in spoiler.bad(kind))
+        yield from ((name, path, {}, msgspec.json.encode(body)) for name, body in bad_values.bad(kind))
 
 
 def test_no_route_of_either_api_refuses_in_a_librarys_words(stack, customer, sink):
@@ -104,11 +104,15 @@ def test_no_route_of_either_api_refuses_in_a_librarys_words(stack, customer, sin
     stack.workers[0].stop()
     app = create_app(stack.services)
     client, key = app.test_client(), {"Authorization": f"Bearer {stack.api.key}"}
-    routes, spoiler, found = api_fields.routes(app), api_fields.Spoiler(sink.hook().url), Findings(*NOT_PLAIN)
+    routes, bad_values, found = (
+        api_fields.routes(app),
+        api_fields.BadValues(sink.hook().url),
+        Findings(*NOT_PLAIN),
+    )
 
     for route in sorted(routes, key=lambda each: each.method == "DELETE"):
         names = next(names for start, names in named.items() if route.rule.startswith(start))
-        for field, path, query, body in bad_requests(route, names, spoiler):
+        for field, path, query, body in bad_requests(route, names, bad_values):
             response = client.open(path, method=route.method, query_string=query, data=body, headers=key)
             detail = response.json["detail"] if response.status_code >= 400 else ""
             message = detail if isinstance(detail, str) else detail[0]["msg"]
@@ -118,7 +122,7 @@ def test_no_route_of_either_api_refuses_in_a_librarys_words(stack, customer, sin
     assert len(routes) > 100
     assert sum(rule.startswith("/v1") for _, rule, _ in found.refused) > 250
     assert sum(rule.startswith("/api/v1") for _, rule, _ in found.refused) > 250
-    assert not found.faults, found.report()
+    assert not found.problems, found.report()
 
 
 class Browser:
@@ -207,4 +211,4 @@ def test_no_form_refuses_in_a_librarys_or_a_programmers_words(stack, customer, s
     assert {"edit_endpoint", "authentication", "transformation", "recover", "log", "use_link"} < {
         view for _, view, _, _ in found.refused
     }
-    assert not found.faults, found.report()
+    assert not found.problems, found.report()

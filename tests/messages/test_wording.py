@@ -1,4 +1,4 @@
-"""What refusals say: of our own fields, of JSON that cannot be read, and of data that breaks its schema."""
+"""What rejections say: of our own fields, of JSON that cannot be read, and of data that breaks its schema."""
 
 import json
 
@@ -53,7 +53,7 @@ def refusal(call, *arguments):
         ({"tls": {"pem": ""}}, "tls.pem: is not a known field. The fields are: certificate, key, ca."),
     ],
 )
-def test_a_refusal_says_what_the_field_needs(body, message):
+def test_a_rejection_says_what_the_field_needs(body, message):
     assert refusal(documents.decode, json.dumps(body).encode(), EndpointChange) == message
 
 
@@ -66,7 +66,7 @@ def test_a_refusal_says_what_the_field_needs(body, message):
         ({"rate_limit": "0,5"}, EndpointChange, "from 0.0001 to 100000, with a full stop for decimals."),
     ],
 )
-def test_so_does_the_refusal_of_a_query_or_a_form(values, kind, message):
+def test_so_does_the_rejection_of_a_query_or_a_form(values, kind, message):
     assert message in refusal(documents.convert, values, kind)
 
 

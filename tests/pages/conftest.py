@@ -13,10 +13,10 @@ def portal(stack, customer):
 
 
 @pytest.fixture(scope="module")
-def patient(migrated_database, tmp_path_factory):
+def slow_retries(migrated_database, tmp_path_factory):
     """A dispatcher whose retries are an hour apart, so that nothing moves unless a test moves it."""
-    settings = {"DISPATCHER_RETRY_BASE": 3600, "DISPATCHER_RETRY_CAP": 7200}
-    with Stack(migrated_database(), tmp_path_factory.mktemp("patient"), **settings) as stack:
+    settings = {"DISPATCHER_RETRY_BASE": 3600, "DISPATCHER_RETRY_CAP": 7200, "DISPATCHER_TRANSFORMATIONS": 1}
+    with Stack(migrated_database(), tmp_path_factory.mktemp("slow_retries"), **settings) as stack:
         yield stack
 
 

@@ -14,7 +14,7 @@ CAUSES = itertools.count(460)
 AN_HOUR = Answer(429, headers={"retry-after": "3600"})
 
 
-def visit(stack):
+def new_portal(stack):
     customer, visitor = stack.customer(), Visitor(stack)
     visitor.open(portal_link(customer))
     return customer, visitor

@@ -6,16 +6,16 @@ import pytest
 
 from dispatcher.common import clock
 from dispatcher.contract import times
-from tests.pages.outages import AN_HOUR, CAUSES, badges, failures, outcome, visit
+from tests.pages.outages import AN_HOUR, CAUSES, badges, failures, new_portal, outcome
 from tests.pages.visitors import hidden_fields, link, listed, words
 from tests.support.waiting import wait_for
 
 _TIME = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d UTC"
 
 
-def held(patient, sink, count):
+def held(slow_retries, sink, count):
     """One delivery got Retry-After, and the others were never tried."""
-    (customer, portal), hook = visit(patient), sink.hook(AN_HOUR, 200)
+    (customer, portal), hook = new_portal(slow_retries), sink.hook(AN_HOUR, 200)
     endpoint = customer.endpoint(hook)
     customer.delivery(customer.emit(), attempt_count=1)
     customer.emit_many(count - 1, type="order.paid")
@@ -23,20 +23,20 @@ def held(patient, sink, count):
 
 
 @pytest.mark.parametrize(
-    ("fault", "advice"),
+    ("cause", "advice"),
     [
         ("code", "Correct the endpoint's transformation"),
         ("secret", "Check the endpoint's OAuth2 settings"),
         ("server", "Look in your server's log"),
     ],
 )
-def test_the_endpoint_the_verdict_and_the_api_advise_by_the_cause(fault, advice, start_stack, sink):
-    customer, portal = visit(start_stack(DISPATCHER_TRANSFORMATIONS=1, DISPATCHER_RETRY_BASE=3600))
+def test_the_endpoint_the_verdict_and_the_api_advise_by_the_cause(cause, advice, slow_retries, sink):
+    customer, portal = new_portal(slow_retries)
     settings = {
         "code": {"transformation": {"code": "function handler(webhook) { return webhook.no.such }"}},
         "secret": {"oauth2": {"token_url": sink.hook(401).url, "client_id": "a", "client_secret": "wrong"}},
     }
-    endpoint, event = customer.endpoint(sink.hook(500), **settings.get(fault, {})), customer.emit()
+    endpoint, event = customer.endpoint(sink.hook(500), **settings.get(cause, {})), customer.emit()
     customer.delivery(event, attempt_count=1)
     assert advice in words(portal.get(f"endpoints/{endpoint['id']}"))
     assert advice in customer.verdicts(event)[0]["next_step"]
@@ -68,8 +68,8 @@ def test_a_verdict_names_the_id_that_the_request_had(customer, sink):
         assert f"webhook-id {sent}." in customer.verdicts(event)[0]["next_step"]
 
 
-def test_during_an_outage_failed_and_recover_mention_what_is_retrying(patient, sink):
-    customer, portal = visit(patient)
+def test_during_an_outage_failed_and_recover_mention_what_is_retrying(slow_retries, sink):
+    customer, portal = new_portal(slow_retries)
     endpoint = customer.endpoint(sink.hook(503))
     for event in customer.emit_many(3):
         customer.delivery(event, attempt_count=1)
@@ -85,8 +85,8 @@ def test_during_an_outage_failed_and_recover_mention_what_is_retrying(patient, s
     assert not re.search(r"\d failed|\bGets\b|\bPace\b|\bLive\b", page)
 
 
-def test_sending_some_held_deliveries_says_that_it_releases_the_others(patient, sink):
-    customer, portal, _ = held(patient, sink, 6)
+def test_sending_some_held_deliveries_says_that_it_releases_the_others(slow_retries, sink):
+    customer, portal, _ = held(slow_retries, sink, 6)
     assert "also releases" not in words(portal.get("recover"))
     asked = portal.get("recover", types="invoice.*")
     assert "1 delivery to send" in words(asked)
@@ -95,8 +95,8 @@ def test_sending_some_held_deliveries_says_that_it_releases_the_others(patient, 
     assert {each["state"] for each in customer.settle()} == {"delivered"}
 
 
-def test_a_delivery_has_one_state_and_at_most_one_next_time_which_is_ahead(patient, sink):
-    customer, portal, _ = held(patient, sink, 2)
+def test_a_delivery_has_one_state_and_at_most_one_next_time_which_is_ahead(slow_retries, sink):
+    customer, portal, _ = held(slow_retries, sink, 2)
     untried, tried = customer.deliveries()
     assert [label for _, label in badges(portal.get("deliveries").text)] == ["Held", "Retrying"]
     for delivery, label in ((untried, "Held"), (tried, "Retrying")):
@@ -128,8 +128,8 @@ def test_a_count_of_failed_deliveries_says_why_it_leaves_each_out(stack, staff_a
         assert said in page
 
 
-def test_a_held_delivery_is_explained_without_our_own_words(patient, sink):
-    customer = patient.customer()
+def test_a_held_delivery_is_explained_without_our_own_words(slow_retries, sink):
+    customer = slow_retries.customer()
     customer.endpoint(sink.hook(502), max_concurrency=1)
     customer.emit_many(30)
     event = customer.emit()

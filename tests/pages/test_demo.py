@@ -3,17 +3,20 @@ import shlex
 from pathlib import Path
 from types import SimpleNamespace
 
+import pytest
+
 from tests.pages.visitors import Visitor, words
 from tests.support.api import Api
 from tests.support.processes import DISPATCHER, Process, environment, free_port, is_listening, run_cli
 from tests.support.waiting import wait_for
 
 
-def test_the_demo_takes_a_new_user_to_a_verified_event_and_restarts(tmp_path):
+@pytest.mark.parametrize("starts", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_the_demo_takes_a_new_user_to_a_verified_event_at_each_start(tmp_path, starts):
     port = free_port()
     site = SimpleNamespace(url=f"http://127.0.0.1:{port}")
     env = environment(PORT=port, DATABASE_URL=f"sqlite:///{tmp_path}/real.db", DISPATCHER_DATA_DIR="real")
-    for start in range(2):
+    for start in range(starts):
         with Process([*DISPATCHER, "demo"], tmp_path / f"{start}.log", env=env, cwd=tmp_path) as demo:
             curl = demo.wait_until(lambda: re.search(r"curl .*\n", demo.output))[0]
             _, url, _, header, _, body = shlex.split(curl)
@@ -44,7 +47,7 @@ def test_the_demo_takes_a_new_user_to_a_verified_event_and_restarts(tmp_path):
             assert demo.output.count("Verified") == 1
             assert len(demo.output.splitlines()) < 20, demo.output
             assert not is_listening(port)
-    assert {each.name for each in tmp_path.iterdir()} == {"dispatcher-demo", "0.log", "1.log"}
+    assert [each.name for each in tmp_path.iterdir() if each.suffix != ".log"] == ["dispatcher-demo"]
 
 
 def test_the_demo_refuses_a_folder_that_may_be_a_real_installation(tmp_path):

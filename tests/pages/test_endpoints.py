@@ -71,7 +71,7 @@ def test_the_form_takes_every_setting_as_people_type_it(portal, customer, sink):
         ),
     ],
 )
-def test_a_refused_form_names_the_fault_and_keeps_what_was_typed(fault, message, portal, customer, sink):
+def test_a_refused_form_names_the_problem_and_keeps_what_was_typed(fault, message, portal, customer, sink):
     typed = {"url": sink.hook().url, **ADVANCED, **fault}
     page = portal.post("endpoints/new", 422, **typed)
     assert message in words(page)

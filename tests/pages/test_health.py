@@ -50,8 +50,8 @@ def test_customers_are_ranked_by_trouble_of_any_kind(start_stack, sink):
 
 
 @pytest.fixture(scope="module")
-def support(patient):
-    return staff_visitor(patient)
+def support(slow_retries):
+    return staff_visitor(slow_retries)
 
 
 def failing_for_orders(request):
@@ -63,20 +63,20 @@ def emit_in_turn(customer, types):
         customer.delivery(customer.emit(each), attempt_count=1)
 
 
-def test_an_endpoint_that_fails_for_one_type_is_in_trouble(patient, support, sink):
-    customer = patient.customer()
+def test_an_endpoint_that_fails_for_one_type_is_in_trouble(slow_retries, support, sink):
+    customer = slow_retries.customer()
     endpoint = customer.endpoint(sink.hook(failing_for_orders))
     emit_in_turn(customer, ["order.paid", "order.paid", "user.created"] * 3)
     assert shown_health(support, customer, endpoint) == {"Partly failing"}
     assert "6 of its latest 9 deliveries have failed or are retrying. It answered 500" in words(support.get())
 
 
-def test_a_few_that_keep_failing_among_many_that_arrive_are_trouble_too(patient, support, sink):
-    customer = patient.customer()
+def test_a_few_that_keep_failing_among_many_that_arrive_are_trouble_too(slow_retries, support, sink):
+    customer = slow_retries.customer()
     endpoint = customer.endpoint(sink.hook(failing_for_orders))
     emit_in_turn(customer, ["order.paid"] * 3 + ["user.created"] * 5)
     assert shown_health(support, customer, endpoint) == {"Healthy"}
-    skip_the_wait(patient, endpoint)
+    skip_the_wait(slow_retries, endpoint)
     wait_for(lambda: [each["attempt_count"] for each in customer.deliveries(status="pending")] == [2] * 3)
     emit_in_turn(customer, ["user.created"])
     assert shown_health(support, customer, endpoint) == {"Partly failing"}
@@ -93,8 +93,8 @@ def test_a_few_that_keep_failing_among_many_that_arrive_are_trouble_too(patient,
         (502, {"status": "paused"}, "Paused"),
     ],
 )
-def test_each_kind_of_trouble_has_one_name(answer, change, label, patient, support, sink):
-    customer = patient.customer()
+def test_each_kind_of_trouble_has_one_name(answer, change, label, slow_retries, support, sink):
+    customer = slow_retries.customer()
     endpoint = customer.endpoint(sink.hook(answer))
     customer.emit_many(8)
     wait_for(lambda: {"waiting", "sending"}.isdisjoint(each["state"] for each in customer.deliveries()))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pytest
 
-from tests.pages.outages import badges, recovery_of, shown_health, skip_the_wait, visit
+from tests.pages.outages import badges, new_portal, recovery_of, shown_health, skip_the_wait
 from tests.pages.visitors import Visitor, hidden_fields, link, listed, staff_visitor, words
 from tests.support.waiting import wait_for
 
@@ -27,7 +27,7 @@ class History:
 
     def __init__(self, stack, staff, sink, seed):
         self.stack, self.staff, self.sink, self.random = stack, staff, sink, random.Random(seed)
-        self.customer, self.portal = visit(stack)
+        self.customer, self.portal = new_portal(stack)
         self.people = [(self.portal, ""), (staff, f"customers/{self.customer.id}/")]
         # The server's record: each request's event, and the status that it answered.
         self.record, self.answers = [], {"order.paid": 404, "user.created": 500}
@@ -200,13 +200,13 @@ class History:
 
 
 @pytest.fixture(scope="module")
-def support(patient):
-    return staff_visitor(patient)
+def support(slow_retries):
+    return staff_visitor(slow_retries)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_every_count_label_and_outcome_agrees_with_the_servers_record(seed, patient, support, sink):
-    history = History(patient, support, sink, seed)
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))])
+def test_every_count_label_and_outcome_agrees_with_the_servers_record(seed, slow_retries, support, sink):
+    history = History(slow_retries, support, sink, seed)
     weights = {
         history.emit: 4,
         history.change_server: 3,

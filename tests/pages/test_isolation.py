@@ -139,7 +139,7 @@ def csrf_token_of(stack, customer):
     )
 
 
-def test_a_stranger_gets_into_no_page_and_every_answer_has_a_strict_policy(stack, customer, sink, rules):
+def test_a_stranger_gets_into_no_page_and_every_response_has_a_strict_policy(stack, customer, sink, rules):
     names = failed_delivery(customer, sink)
     for method, rule in [*rules, ("GET", "/staff/nowhere"), ("GET", "/portal/nobody/nowhere")]:
         page = Visitor(stack).request(method, path_for(rule, names), None)

@@ -34,7 +34,7 @@ def test_altered_and_expired_links_explain_themselves(stack, customer):
     assert "from where you found this link to get a new link" in words(page)
 
 
-def test_ending_links_ends_visits_and_shows_back_what_was_typed(stack, portal, customer, api):
+def test_ending_links_ends_sessions_and_shows_back_what_was_typed(stack, portal, customer, api):
     neighbour = Visitor(stack)
     neighbour.open(portal_link(stack.customer()))
     api.delete(f"/v1/customers/{customer.id}/portal-links", expect=204)

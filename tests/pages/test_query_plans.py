@@ -78,6 +78,7 @@ def test_sqlite_scans_nothing_that_grows(stack, customer, sink):
 
 
 @pytest.mark.parametrize("backend", ["postgresql"], indirect=True)
+@pytest.mark.slow
 def test_postgresql_reads_little_of_a_long_log_and_would_read_more_without_each_index(start_stack, sink):
     stack = start_stack()
     customer, database = stack.customer(), stack.services.database

@@ -7,7 +7,7 @@ import re
 
 import pytest
 
-from tests.pages.outages import AN_HOUR, CAUSES, failures, outcome, visit
+from tests.pages.outages import AN_HOUR, CAUSES, failures, new_portal, outcome
 from tests.pages.visitors import failed_delivery, hidden_fields, link, listed, words
 from tests.support.waiting import wait_for
 
@@ -152,8 +152,8 @@ def test_the_logs_filters_are_kept_through_a_resend_and_by_recover(portal, custo
         assert set(returned.partition("?")[2].split("&")) == {"type=a.x", "reference=one", "status=failed"}
 
 
-def test_waiting_deliveries_can_be_sent_now_once_the_server_is_mended(patient, sink):
-    (customer, portal), hook = visit(patient), sink.hook(502)
+def test_waiting_deliveries_can_be_sent_now_once_the_server_is_fixed(slow_retries, sink):
+    (customer, portal), hook = new_portal(slow_retries), sink.hook(502)
     endpoint = customer.endpoint(hook)
     customer.emit_many(60)
     wait_for(lambda: customer.reread(endpoint)["hold_reason"] == "circuit_open")
@@ -168,8 +168,8 @@ def test_waiting_deliveries_can_be_sent_now_once_the_server_is_mended(patient, s
     outcome(portal, page, "Delivered 60 delivered")
 
 
-def test_during_a_hold_the_page_says_why_a_resend_or_test_waits_and_offers_to_lift_it(patient, sink):
-    (customer, portal), hook = visit(patient), sink.hook(AN_HOUR, 200)
+def test_during_a_hold_the_page_says_why_a_resend_or_test_waits_and_offers_to_lift_it(slow_retries, sink):
+    (customer, portal), hook = new_portal(slow_retries), sink.hook(AN_HOUR, 200)
     endpoint, event = customer.endpoint(hook), customer.emit()
     delivery = customer.delivery(event, attempt_count=1)
     assert "resend" not in customer.verdicts(event)[0]["next_step"]
@@ -184,8 +184,8 @@ def test_during_a_hold_the_page_says_why_a_resend_or_test_waits_and_offers_to_li
     assert len(hook.requests) == 3
 
 
-def test_a_new_url_does_not_wait_for_the_old_ones_hour(patient, sink):
-    customer = patient.customer()
+def test_a_new_url_does_not_wait_for_the_old_ones_hour(slow_retries, sink):
+    customer = slow_retries.customer()
     endpoint, event = customer.endpoint(sink.hook(AN_HOUR)), customer.emit()
     customer.delivery(event, attempt_count=1)
     customer.change(endpoint, url=sink.hook().url)
@@ -254,8 +254,8 @@ def test_events_that_were_never_sent_are_counted_again_if_the_subscription_chang
     assert customer.deliveries() == []
 
 
-def test_an_old_count_lifts_no_hold_that_it_did_not_show(patient, sink):
-    customer, portal = visit(patient)
+def test_an_old_count_lifts_no_hold_that_it_did_not_show(slow_retries, sink):
+    customer, portal = new_portal(slow_retries)
     endpoint, _ = failures(customer, sink.hook(404, AN_HOUR), 1)
     asked = portal.get("recover")
     customer.delivery(customer.emit(), attempt_count=1)
@@ -263,8 +263,8 @@ def test_an_old_count_lifts_no_hold_that_it_did_not_show(patient, sink):
     assert customer.reread(endpoint)["hold_reason"] == "retry_after"
 
 
-def test_a_replay_that_waits_is_hurried_like_any_other(patient, sink):
-    customer, portal = visit(patient)
+def test_a_replay_that_waits_is_sent_now_like_any_other(slow_retries, sink):
+    customer, portal = new_portal(slow_retries)
     customer.endpoint(sink.hook(200, AN_HOUR, 200))
     event = customer.emit()
     customer.api.post(

@@ -1,4 +1,4 @@
-"""The way back to the product, for a browser that has no visit."""
+"""The way back to the product, for a browser that has no session."""
 
 import html
 import re
@@ -29,7 +29,7 @@ def test_no_address_on_any_page_opens_anything_for_a_stranger(stack, customer, s
         assert refused.status_code == 405 or link(refused, OFFER) == BACK
 
 
-def test_an_ended_visit_and_its_link_offer_their_own_return_url(stack, customer):
+def test_an_ended_session_and_its_link_offer_their_own_return_url(stack, customer):
     ours, visitor = portal_link(customer, return_url=BACK), Visitor(stack)
     visitor.open(ours)
     portal_link(customer, return_url="https://app.example.com/another")

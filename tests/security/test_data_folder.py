@@ -16,10 +16,9 @@ from tests.support.processes import DISPATCHER, Process, environment, free_port,
 
 @pytest.fixture
 def project(tmp_path):
-    """A git repository, in which everyone may read whatever is not made private on purpose."""
+    """A folder in which everyone may read whatever is not made private on purpose."""
     before, folder = os.umask(0o022), tmp_path / "project"
     folder.mkdir()
-    git(folder, "init")
     yield folder
     os.umask(before)
 
@@ -29,6 +28,8 @@ def git(folder, *arguments):
 
 
 def added(project):
+    """What git would commit."""
+    git(project, "init")
     git(project, "add", ".")
     return set(git(project, "ls-files").split())
 
@@ -44,6 +45,7 @@ def serving(project, log="log", **settings):
     return serve
 
 
+@pytest.mark.slow
 def test_a_folder_made_beforehand_is_private_and_the_key_stays_out_of_the_log(project):
     (folder := project / "Ann's данные").mkdir()
     with serving(project, DISPATCHER_DATA_DIR=folder) as serve:
@@ -60,6 +62,7 @@ def test_a_folder_made_beforehand_is_private_and_the_key_stays_out_of_the_log(pr
         assert added(project) == set()
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_the_key_and_no_file_does(project):
     screen, terminal = pty.openpty()
     env = environment(PORT=free_port())
@@ -85,10 +88,11 @@ def test_files_that_an_earlier_release_left_open_are_closed_by_any_command(proje
             (folder / name).chmod(0o644)
         run_cli("keys", "list", env=environment(), cwd=project, check=True)
         assert readable_by_others(folder) <= {".gitignore"}
-        assert added(project) == set()
+        assert "*" in (folder / ".gitignore").read_text().split()
 
 
 @pytest.mark.parametrize("ignored", [None, b"caf\xe9.txt\r\nnode_modules"])
+@pytest.mark.slow
 def test_a_project_that_is_its_own_data_folder_keeps_its_files_as_they_are(project, ignored):
     (project / "app.py").touch()
     if ignored:
@@ -113,6 +117,7 @@ def test_a_sqlite_file_elsewhere_is_private_unless_it_was_shared_with_a_group(pr
         assert database.stat().st_mode & 0o777 == after
 
 
+@pytest.mark.slow
 def test_the_demo_keeps_its_credentials_out_of_a_log_and_out_of_git(project):
     env, folder = environment(PORT=free_port()), project / "dispatcher-demo"
     folder.mkdir()

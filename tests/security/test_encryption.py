@@ -58,7 +58,7 @@ def require_readable(stack, event, text):
 def test_a_dump_holds_no_payload_old_rows_stay_readable_and_keys_rotate(database_url, tmp_path_factory, sink):
     def installation(**settings):
         return Stack(
-            database_url, tmp_path_factory.mktemp("sealed"), DISPATCHER_TRANSFORMATIONS=1, **settings
+            database_url, tmp_path_factory.mktemp("encrypted"), DISPATCHER_TRANSFORMATIONS=1, **settings
         )
 
     old_text, new_text, hook = "written-in-the-clear", "written-under-a-key", sink.hook(echo)
@@ -115,7 +115,7 @@ def test_a_damaged_payload_fails_alone_and_a_pause_still_works(start_stack, sink
     stack.api.delete(f"/v1/events/{damaged['id']}/data")
 
 
-def test_what_no_key_opens_spoils_no_list_recovery_or_repeated_emit(start_stack, sink):
+def test_what_no_key_opens_breaks_no_list_recovery_or_repeated_emit(start_stack, sink):
     stack = start_stack(DISPATCHER_TRANSFORMATIONS=1, **ON)
     api, customer = stack.api, stack.customer()
     endpoint, app = customer.endpoint(sink.hook(echo), transformation=WRAP), f"/api/v1/app/{customer.id}"

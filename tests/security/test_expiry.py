@@ -47,9 +47,9 @@ def test_a_waiting_delivery_is_warned_of_once_and_then_expires(start_stack, sink
 
         stack.api.call("PUT", path, {"payload_retention_days": 55})
         wait_for(lambda: apply_retention(stack) or warnings(stack, endpoint))
-        [letter] = mailbox.wait("ann@acme.example")
-        assert "has deliveries that will expire" in letter["Subject"]
-        assert (endpoint["id"] in letter["Subject"], customer.delivery(oldest)["status"]) == (
+        [email] = mailbox.wait("ann@acme.example")
+        assert "has deliveries that will expire" in email["Subject"]
+        assert (endpoint["id"] in email["Subject"], customer.delivery(oldest)["status"]) == (
             False,
             "pending",
         )

@@ -76,7 +76,7 @@ def test_a_poll_token_ends_with_the_key_that_asked_for_it(stack, customer, end):
     assert polling(stack, endpoint_id, token) == 401
 
 
-def test_a_poll_token_outlasts_its_visit_and_the_console_counts_it_before_revoking(stack, customer):
+def test_a_poll_token_outlasts_its_portal_session_and_the_console_counts_it_before_revoking(stack, customer):
     key, endpoint_id, visitor = new_key(stack.api, "portal"), poll_endpoint(customer), Visitor(stack)
     visitor.open(link_by(key, customer))
     token = token_from_page(visitor, endpoint_id)

@@ -19,7 +19,7 @@ def test_other_requests_go_on_during_a_hash_and_another_hash_waits(work, monkeyp
     assert passwords.matches(f" {PASSWORD}\n", passwords.hashed(PASSWORD))
 
 
-def test_a_sign_in_that_found_no_turn_is_no_guess_and_forgives_none(stack, monkeypatch):
+def test_a_sign_in_that_timed_out_waiting_is_no_guess_and_forgives_none(stack, monkeypatch):
     email = new_account(stack)
     monkeypatch.setattr(passwords, "_LOCK_WAIT_SECONDS", 0)
 

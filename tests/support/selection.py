@@ -31,10 +31,9 @@ def pytest_collection_modifyitems(config, items):
     if left_out := marked | repeated:
         items[:] = [item for item in items if item not in left_out]
         config.hook.pytest_deselected(items=list(left_out))
-        config.stash[_NOTICE] = (
-            f"Left out: {len(marked)} tests that are slow or need other programs, and {len(repeated)} repeats"
-            " on the other database. `scripts/test --all` runs them."
-        )
+        reasons = {"slow or in need of other programs": marked, "repeated on the other database": repeated}
+        counts = ", ".join(f"{len(tests)} {reason}" for reason, tests in reasons.items() if tests)
+        config.stash[_NOTICE] = f"Tests left out: {counts}. `scripts/test --all` runs them."
         getattr(config, "workeroutput", {})["notice"] = config.stash[_NOTICE]
 
 

@@ -2,13 +2,16 @@
 
 import shutil
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import Error, expect, sync_playwright
 
 from tests.support.stack import Stack
 
+# The headless shell opens a page with a third of the work. Without any of these, Playwright has its own.
+_PROGRAMS = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
 _FLAGS = [
     *("--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"),
     *("--disable-sync", "--test-third-party-cookie-phaseout"),
@@ -35,7 +38,7 @@ class _Product(BaseHTTPRequestHandler):
         pass
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def product_url():
     """On `localhost`, which a browser takes for another site than 127.0.0.1."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Product) as server:
@@ -44,7 +47,7 @@ def product_url():
         server.shutdown()
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def stack(product_url, tmp_path_factory):
     folder = tmp_path_factory.mktemp("branded")
     brand = {
@@ -60,9 +63,10 @@ def stack(product_url, tmp_path_factory):
         assert "request_fault" not in running.web.output
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def browser():
-    found = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    """Not for the whole session, because Playwright keeps an asyncio loop running in this thread."""
+    found = next(filter(None, map(shutil.which, _PROGRAMS)), None)
     with (
         sync_playwright() as playwright,
         playwright.chromium.launch(executable_path=found, args=_FLAGS) as ours,
@@ -70,19 +74,28 @@ def browser():
         yield ours
 
 
+def _block_third_party_cookies(page):
+    """The headless shell ignores the flag for this, and an older Chromium has only the flag."""
+    devtools = page.context.new_cdp_session(page)
+    devtools.send("Network.enable")
+    with suppress(Error):
+        devtools.send("Network.setCookieControls", {"enableThirdPartyCookieRestriction": True})
+
+
 @pytest.fixture
 def new_page(browser):
     """A page that fails the test if a script throws or the page breaks its own security policy."""
-    faults, contexts = [], []
+    problems, contexts = [], []
 
     def open_page(**options):
         contexts.append(browser.new_context(**options))
         page = contexts[-1].new_page()
-        page.on("pageerror", faults.append)
-        page.on("console", lambda said: "-src" in said.text and faults.append(said.text))
+        _block_third_party_cookies(page)
+        page.on("pageerror", problems.append)
+        page.on("console", lambda said: "-src" in said.text and problems.append(said.text))
         return page
 
     yield open_page
     for context in contexts:
         context.close()
-    assert faults == []
+    assert problems == []

@@ -1,11 +1,12 @@
+import pytest
 from axe_playwright_python.sync_playwright import Axe
 
 from dispatcher.web.app import create_app
 from tests.pages.browser.steps import sign_in
 from tests.pages.visitors import failed_delivery, path_for, portal_link
 
-# The second look repeats only the rules that colour and width can change.
-LOOKS = [
+# The second view repeats only the rules that colour and width can change.
+VIEWS = [
     ("light", 1200, {}),
     ("dark", 360, {"runOnly": ["color-contrast", "link-in-text-block", "scrollable-region-focusable"]}),
 ]
@@ -14,20 +15,21 @@ SERIOUS = """async options => (await axe.run({...options, resultTypes: ["violati
     .map(each => `${each.id}: ${each.nodes[0].html}`)"""
 
 
-def faults_of(page):
-    """Serious faults, and sideways scrolling, with everything unfolded."""
+def violations_of(page):
+    """Serious violations, and sideways scrolling, with everything unfolded."""
     page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
-    faults = []
-    for scheme, width, options in LOOKS:
+    violations = []
+    for scheme, width, options in VIEWS:
         page.emulate_media(color_scheme=scheme)
         page.set_viewport_size({"width": width, "height": 800})
-        faults += [(page.url, scheme, each) for each in page.evaluate(SERIOUS, options)]
+        violations += [(page.url, scheme, each) for each in page.evaluate(SERIOUS, options)]
         if page.evaluate("document.documentElement.scrollWidth > innerWidth"):
-            faults.append((page.url, width, "scrolls sideways"))
-    return faults
+            violations.append((page.url, width, "scrolls sideways"))
+    return violations
 
 
-def test_no_page_has_a_serious_fault_in_light_or_dark_or_on_a_phone(new_page, stack, customer, sink, api):
+@pytest.mark.slow
+def test_no_page_has_a_serious_violation_in_light_or_dark_or_on_a_phone(new_page, stack, customer, sink, api):
     api.call("PUT", "/v1/event-types/invoice.paid", {"description": "Paid.", "example": {"n": 1}})
     stack.api_with("emit")
     customer.endpoint(sink.hook(), event_types=["invoice.*"])
@@ -52,12 +54,12 @@ def test_no_page_has_a_serious_fault_in_light_or_dark_or_on_a_phone(new_page, st
     queries = {"search": "?q=ORD-1", "recoveries": f"?id={names['recovery_id']}"}
     page.add_init_script(Axe().axe_script)
     page.add_init_script("addEventListener('load', () => document.getElementById('live')?.click())")
-    faults = []
+    violations = []
     for rule in rules:
         page.goto(stack.url + path_for(rule, names) + queries.get(rule.rpartition("/")[2], ""))
-        faults += faults_of(page)
+        violations += violations_of(page)
     polled = customer.endpoint(None, kind="poll")["id"]
     for path in ("new?kind=kafka", polled, f"{polled}/consume"):
         page.goto(f"{stack.url}/portal/{customer.id}/endpoints/{path}")
-        faults += faults_of(page)
-    assert faults == []
+        violations += violations_of(page)
+    assert violations == []

@@ -44,16 +44,16 @@ def declined_questions(page):
 
 
 def test_two_people_replay_a_dead_letter_once(new_page, harness):
-    mended, page = Router(), new_page()
-    mended.on("*")(handlers.record)
+    fixed, page = Router(), new_page()
+    fixed.on("*")(handlers.record)
     page.goto(f"{harness.url}events/{harness.dead}")
     point_at(page, "Replay")
     harness.inbox.replay_one(harness.dead)
-    harness.drain(mended)
+    harness.drain(fixed)
     expect(page.get_by_role("heading", level=1)).to_contain_text("processed")
     with page.expect_navigation():
         click_there(page)
-    harness.drain(mended)
+    harness.drain(fixed)
     assert harness.effects() == ["dead"]
     expect(page.get_by_text("their effects repeat")).to_be_visible()
 

@@ -5,7 +5,7 @@ from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
 from tests.pages.browser.steps import follow
-from tests.pages.browser.test_accessibility import faults_of
+from tests.pages.browser.test_accessibility import violations_of
 from tests.pages.visitors import portal_link
 
 PAGE_COLORS = {"light": "rgb(255, 255, 255)", "dark": "rgb(22, 24, 29)"}
@@ -22,7 +22,7 @@ def expect_theme(frame, theme):
 
 
 @pytest.mark.parametrize(("theme", "system"), [("light", "dark"), ("dark", "light")])
-def test_a_links_look_lasts_for_its_visit_and_no_longer(new_page, product_url, customer, theme, system):
+def test_a_links_theme_lasts_for_its_session_and_no_longer(new_page, product_url, customer, theme, system):
     page, link = new_page(color_scheme=system), portal_link(customer, theme=theme, hide_header=True)
     frame = framed(page, product_url, link)
     expect_theme(frame, theme)
@@ -34,7 +34,7 @@ def test_a_links_look_lasts_for_its_visit_and_no_longer(new_page, product_url, c
 
     customer.api.delete(f"/v1/customers/{customer.id}/portal-links")
     follow(frame, "Events")
-    expect(frame.get_by_role("heading")).to_have_text("This link has expired")
+    expect(frame.get_by_role("heading", name="This link has expired")).to_be_visible()
     expect_theme(frame, theme)
     expect_theme(framed(page, product_url, link), theme)
 
@@ -63,7 +63,7 @@ def test_the_frame_grows_and_shrinks_with_its_page(new_page, product_url, stack,
     assert fitted_height() == short
 
 
-def test_the_catalog_and_a_bare_portal_have_no_serious_fault(new_page, stack, customer, api):
+def test_the_catalog_and_a_bare_portal_have_no_serious_violation(new_page, stack, customer, api):
     schema = {
         "properties": {"a_field_with_a_rather_long_name": {"enum": ["x"], "description": "See [it](#it)."}}
     }
@@ -74,13 +74,13 @@ def test_the_catalog_and_a_bare_portal_have_no_serious_fault(new_page, stack, cu
     page.add_init_script(Axe().axe_script)
     page.goto(portal_link(customer, hide_header=True, read_only=True))
     follow(page, "Event types")
-    faults = faults_of(page)
+    violations = violations_of(page)
     follow(page, "old")
     follow(page, "new")
     expect(page.get_by_role("table", name="Fields of new")).to_be_visible()
-    faults += faults_of(page)
+    violations += violations_of(page)
     page.goto(f"{stack.url}/catalog")
-    faults += faults_of(page)
+    violations += violations_of(page)
     follow(page, "new")
     expect(page.get_by_role("table", name="Fields of new")).to_be_visible()
-    assert faults + faults_of(page) == []
+    assert violations + violations_of(page) == []

@@ -19,7 +19,7 @@ def test_a_link_copied_from_the_frame_signs_nobody_in(new_page, product_url, cus
     expect(stranger.locator("body")).not_to_contain_text(hook.url)
 
 
-def test_a_new_tab_and_an_ended_visit_lead_back_to_the_product(new_page, product_url, customer):
+def test_a_new_tab_and_an_ended_session_lead_back_to_the_product(new_page, product_url, customer):
     back, page = f"{product_url}/webhooks?about:blank", new_page()
     frame = framed(page, product_url, portal_link(customer, return_url=back))
     frame.get_by_role("searchbox").fill("order-1")
@@ -34,7 +34,7 @@ def test_a_new_tab_and_an_ended_visit_lead_back_to_the_product(new_page, product
     page.bring_to_front()
     customer.api.delete(f"/v1/customers/{customer.id}/portal-links")
     follow(frame, "Events")
-    expect(frame.get_by_role("heading")).to_have_text("This link has expired")
+    expect(frame.get_by_role("heading", name="This link has expired")).to_be_visible()
     follow(frame, OFFER)
     page.wait_for_url(back)
 

@@ -9,7 +9,7 @@ from dispatcher.operations.deliveries import recovery_stages, selections
 from dispatcher.operations.deliveries.recoveries import confirm
 from dispatcher.worker import retention
 from tests.destinations.consumers import acknowledge, poll
-from tests.pages.outages import CAUSES, badges, failures, outcome, recovery_of, shown_health, visit
+from tests.pages.outages import CAUSES, badges, failures, new_portal, outcome, recovery_of, shown_health
 from tests.pages.visitors import hidden_fields, staff_visitor, words
 from tests.support.waiting import wait_for
 
@@ -18,14 +18,14 @@ def recover(portal, asked=None):
     return portal.post("recover", **hidden_fields(asked or portal.get("recover")))
 
 
-def test_an_outcome_outlasts_its_deliveries(patient, sink):
-    customer, portal = visit(patient)
+def test_an_outcome_outlasts_its_deliveries(slow_retries, sink):
+    customer, portal = new_portal(slow_retries)
     failures(customer, sink.hook(404, 404, 200), 2)
     page = outcome(portal, recover(portal), "Delivered 2 delivered")
-    with patient.services.database.write() as connection:
+    with slow_retries.services.database.write() as connection:
         aging = events.update().where(events.c.customer_id == customer.id)
         connection.execute(aging, {"created_at": clock.after(-91 * 86400)})
-    retention.remove_expired(patient.services)
+    retention.remove_expired(slow_retries.services)
     assert customer.deliveries() == []
     assert "Delivered 2 delivered" in words(portal.again(page))
 
@@ -52,8 +52,8 @@ def test_one_that_was_scheduled_at_the_count_stays_out(portal, customer, sink):
     assert [each["id"] for each in customer.deliveries(status="failed")] == [scheduled["id"]]
 
 
-def test_a_replay_that_was_cancelled_after_the_count_is_not_sent(patient, sink):
-    customer, portal = visit(patient)
+def test_a_replay_that_was_cancelled_after_the_count_is_not_sent(slow_retries, sink):
+    customer, portal = new_portal(slow_retries)
     _, [delivery_id] = failures(customer, sink.hook(200, 500, 200), 1)
     customer.api.post(f"/v1/deliveries/{delivery_id}/resend")
     wait_for(lambda: customer.deliveries()[0]["attempt_count"] == 2)
@@ -64,8 +64,10 @@ def test_a_replay_that_was_cancelled_after_the_count_is_not_sent(patient, sink):
 
 
 @pytest.mark.parametrize(("answer", "requests"), [(404, 2), (500, 2), (200, 1)])
-def test_one_that_is_in_flight_at_the_confirmation_is_sent_if_that_fails(answer, requests, patient, sink):
-    (customer, portal), hook = visit(patient), sink.hook(answer, 200).hold()
+def test_one_that_is_in_flight_at_the_confirmation_is_sent_if_that_fails(
+    answer, requests, slow_retries, sink
+):
+    (customer, portal), hook = new_portal(slow_retries), sink.hook(answer, 200).hold()
     customer.endpoint(hook)
     customer.emit()
     hook.wait()
@@ -82,7 +84,7 @@ def test_counting_again_what_is_queued_already_earns_no_credit(portal, customer,
     assert [recovery_of(customer, recover(portal))["done"] for _ in range(2)] == [2, 0]
 
 
-def test_a_late_acknowledgement_ends_a_delivery_that_was_hurried(portal, customer):
+def test_a_late_acknowledgement_ends_a_delivery_that_was_sent_early(portal, customer):
     endpoint, event = customer.endpoint(None, kind="poll"), customer.emit()
     messages = poll(customer.api, endpoint, lease=0.01)
     customer.delivery(event, state="waiting")

@@ -21,6 +21,7 @@ def expect_every_tab_in_sight(page, count):
     assert page.evaluate("document.documentElement.scrollWidth") == page.viewport_size["width"]
 
 
+@pytest.mark.slow
 def test_every_tab_is_in_sight_on_a_phone(new_page, sink, tmp_path):
     # The portal has Settings only with a mail server. With no worker, nothing is sent to it.
     mail = {
@@ -60,7 +61,9 @@ def long_log(customer, sink):
 
 
 @pytest.mark.usefixtures("long_log")
-@pytest.mark.parametrize("viewport", [PHONE, DESKTOP], ids=["phone", "desktop"])
+@pytest.mark.parametrize(
+    "viewport", [PHONE, pytest.param(DESKTOP, marks=pytest.mark.slow)], ids=["phone", "desktop"]
+)
 def test_the_actions_are_in_sight_of_any_ticked_row(new_page, product_url, stack, customer, viewport):
     page = new_page(viewport=viewport)
     frame = fitted_frame(page, product_url, stack, portal_link(customer))

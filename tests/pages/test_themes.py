@@ -1,4 +1,4 @@
-"""Looks without cookies, and in an edited link. browser/test_framing.py has the rest."""
+"""Themes without cookies, and in an edited link. browser/test_framing.py has the rest."""
 
 import requests
 
@@ -29,7 +29,7 @@ def test_the_products_script_may_choose_the_theme(stack, customer):
 
 
 @ONE_DATABASE
-def test_a_link_opened_again_without_a_look_loses_it(stack, customer):
+def test_a_link_opened_again_without_a_theme_loses_it(stack, customer):
     visitor, link = Visitor(stack), portal_link(customer)
     for added in ("", "&hide_header=false", "&darkMode=auto"):
         visitor.open(f"{link}&theme=light&hide_header=true")

@@ -7,6 +7,8 @@ from tests.pages.browser.proxy import stack_behind_https
 from tests.pages.browser.steps import follow, press, sign_in
 from tests.pages.visitors import portal_link
 
+pytestmark = pytest.mark.slow
+
 # Past the page's own guard against a second submit, and with both requests under way at once.
 SEND_TWICE = """button => Promise.all([1, 2].map(() =>
     fetch(button.form.action, {method: "POST", body: new URLSearchParams(new FormData(button.form))})
@@ -15,12 +17,12 @@ SEND_TWICE = """button => Promise.all([1, 2].map(() =>
 
 @pytest.fixture(scope="module")
 def stack(postgres, product_url, tmp_path_factory):
-    database_url, folder = postgres.create_database(), tmp_path_factory.mktemp("bad-day")
+    database_url, folder = postgres.create_database(), tmp_path_factory.mktemp("repeats")
     with stack_behind_https(database_url, folder, product_url, workers=2, WEB_CONCURRENCY=2) as running:
         yield running
 
 
-def visit(page, customer, path=""):
+def open_portal(page, customer, path=""):
     page.goto(portal_link(customer))
     page.goto(page.url + path)
     return page
@@ -64,7 +66,7 @@ def test_two_agents_who_confirm_the_same_rows_at_once_send_each_once(new_page, s
 
 def test_a_double_click_does_anything_once(new_page, customer, sink):
     hook = sink.hook(404)
-    page = visit(new_page(), customer, "endpoints/new")
+    page = open_portal(new_page(), customer, "endpoints/new")
     page.get_by_label("URL").fill(hook.url)
     click_twice(page, "Add endpoint")
     expect(page.get_by_role("status")).to_contain_text("Endpoint added")
@@ -87,8 +89,8 @@ def test_a_double_click_does_anything_once(new_page, customer, sink):
 
 def test_a_stale_tab_is_told_that_the_endpoint_has_changed(new_page, customer, sink):
     endpoint, gone = customer.endpoint(sink.hook()), sink.hook(410)
-    editing = visit(new_page(), customer, f"endpoints/{endpoint['id']}/edit")
-    watching = visit(new_page(java_script_enabled=False), customer, f"endpoints/{endpoint['id']}")
+    editing = open_portal(new_page(), customer, f"endpoints/{endpoint['id']}/edit")
+    watching = open_portal(new_page(java_script_enabled=False), customer, f"endpoints/{endpoint['id']}")
     customer.change(endpoint, url=gone.url)
     customer.delivery(customer.emit(), status="failed")
     editing.get_by_label("Description").fill("Billing")
@@ -141,7 +143,9 @@ def test_on_a_phone_a_customer_finds_an_order_selects_all_resends_and_reads_the_
     customer.endpoint(sink.hook(404))
     customer.emit(references=["order-1002"])
     failing(customer, hook, 2, references=["order-1001"])
-    page = visit(new_page(viewport={"width": 375, "height": 667}, is_mobile=True, has_touch=True), customer)
+    page = open_portal(
+        new_page(viewport={"width": 375, "height": 667}, is_mobile=True, has_touch=True), customer
+    )
     page.get_by_role("searchbox").fill("1001")
     press(page, "Search")
     follow(page, "See the deliveries of order-1001")
