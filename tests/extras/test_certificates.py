@@ -78,6 +78,7 @@ def test_what_could_never_work_is_refused_with_its_reason(customer, api, gate, s
     ("kind", "status"),
     [("rsa:1024", 422), ("rsa:2048", 201), ("ec -pkeyopt ec_paramgen_curve:P-256", 201), ("ed25519", 201)],
 )
+@pytest.mark.slow
 def test_only_a_weak_key_is_refused(customer, api, gate, kind, status):
     command = f"openssl req -x509 -nodes -subj /CN=client.example -keyout - -newkey {kind}"
     both = subprocess.run(command.split(), capture_output=True, text=True, check=True).stdout

@@ -85,6 +85,7 @@ def test_readme(follow, hook):
     assert Webhook(secret).verify(request.body, request.headers)["data"] == {"amount": 4200}
 
 
+@pytest.mark.slow
 def test_emitting(follow, acme, hook):
     follow("docs/emitting.md")
     acme.settle()
@@ -175,6 +176,7 @@ def test_svix(follow, acme):
     assert follow("docs/svix.md")["message"].id in [each["id"] for each in acme.api.every("/v1/events")]
 
 
+@pytest.mark.slow
 def test_api(follow, acme, hook):
     follow("docs/api.md")
     acme.emit(data={"currency": "EUR", "amount": 999})

@@ -79,6 +79,7 @@ def outline(value, name=None):
     return value if name in ("status", "code", "cause", "type") else type(value)
 
 
+@pytest.mark.slow
 def test_every_route_has_a_request_that_runs_and_gets_the_response_that_is_shown(tmp_path):
     shown = {name: each["answer"] for name, each in examples.load().items()}
     assert shown.keys() >= {route.view.__name__ for route in ROUTES}
@@ -93,6 +94,7 @@ def own_stack(tmp_path_factory):
         yield running
 
 
+@pytest.mark.slow
 def test_the_requests_can_be_pasted_twice_and_leave_what_the_quick_start_made(own_stack, sink):
     theirs = {"/v1/customers/acme": {"name": "Ours"}, "/v1/event-types/invoice.paid": {"description": "Ours"}}
     for path, body in theirs.items():
@@ -104,6 +106,7 @@ def test_the_requests_can_be_pasted_twice_and_leave_what_the_quick_start_made(ow
         assert own_stack.api.get(path).items() >= body.items()
 
 
+@pytest.mark.slow
 def test_each_copy_of_the_first_emit_arrives(own_stack, sink):
     with walkthrough.Shell(own_stack) as shell:
         shown = walkthrough.commands(own_stack, hook := sink.hook())

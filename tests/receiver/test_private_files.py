@@ -8,6 +8,7 @@ from tests.receiver import providers
 
 
 @pytest.mark.parametrize("is_made_beforehand", [False, True])
+@pytest.mark.slow
 def test_the_inbox_is_kept_from_git_and_from_other_users(lite, tmp_path, is_made_beforehand):
     project = tmp_path / "project"
     subprocess.run(["git", "init", "-q", project], check=True)

@@ -181,6 +181,7 @@ main(["worker"])
 
 
 @pytest.mark.parametrize("trust", ["ssl_cert_reqs=none", "ssl_ca_certs={}/ca.pem"])
+@pytest.mark.slow
 def test_a_plain_ca_works_with_the_oldest_redis_py_that_is_allowed(lite, plain_certificate, tmp_path, trust):
     folder, port = plain_certificate, free_port()
     keys = ["--tls-cert-file", folder / "server.pem", "--tls-key-file", folder / "server.key"]

@@ -75,6 +75,7 @@ def test_a_trace_and_a_correlation_id_run_from_the_emit_to_each_attempt(start_st
     ]
 
 
+@pytest.mark.slow
 def test_the_alert_rules_are_valid_and_fire_when_they_should():
     for arguments in (
         ["check", "rules", "alerts.yml"],
@@ -91,6 +92,7 @@ def test_every_alert_has_a_remedy_in_the_manual():
     assert [alert for alert in alerts if f"`{alert}`" not in manual] == []
 
 
+@pytest.mark.slow
 def test_the_dashboard_is_valid_promql_and_uses_only_metrics_that_exist(api, tmp_path):
     panels = json.loads((MONITORING / "dashboard.json").read_text())["panels"]
     queries = [
