@@ -5,7 +5,6 @@ from email import policy
 from email.headerregistry import Address
 from email.message import EmailMessage
 from email.utils import parseaddr
-from functools import cache
 from urllib.parse import quote
 
 import jinja2
@@ -23,6 +22,13 @@ _MOST_SECTIONS = 20
 _POLICY = policy.SMTP.clone(cte_type="7bit")
 # At 78 characters, a long link would be folded into encoded words, which mail programs do not follow.
 _UNFOLDED = _POLICY.clone(max_line_length=998)
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__),
+    autoescape=jinja2.select_autoescape(),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
 
 
 def sender(settings: Settings) -> Address:
@@ -63,18 +69,7 @@ def compose(
         and settings.mail_link.replace("{customer}", quote(recipient.customer, safe="")),
         "unsubscribe": unsubscribe,
     }
-    text, html = (_templates().get_template(f"email.{kind}").render(values) for kind in ("txt", "html"))
+    text, html = (_TEMPLATES.get_template(f"email.{kind}").render(values) for kind in ("txt", "html"))
     message.set_content(text, cte="quoted-printable")
     message.add_alternative(html, subtype="html", cte="quoted-printable")
     return message.as_bytes(policy=_UNFOLDED)
-
-
-@cache
-def _templates() -> jinja2.Environment:
-    return jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
-        autoescape=jinja2.select_autoescape(),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )

@@ -4,16 +4,16 @@ import re
 from collections import defaultdict
 from datetime import datetime, timedelta
 from functools import partial
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, Row, select
 
 from dispatcher.common import clock, ids, tokens
 from dispatcher.contract.text import storable
 from dispatcher.db.isolation import each_alone
 from dispatcher.db.maintenance_tables import alerts, letters
-from dispatcher.db.records import Record
 from dispatcher.db.tables import endpoints
 from dispatcher.destinations import kinds
 from dispatcher.engine import alert_rules as rules
@@ -24,21 +24,7 @@ from dispatcher.engine.services import Services
 _ALERTS_AT_ONCE = 200
 _LONGEST_DESCRIPTION = 80
 _MOST_REMEMBERED = 100
-
-
-class _AlertRow(Record, frozen=True):
-    table = alerts
-    joined = (endpoints,)
-
-    endpoint_id: str
-    topic: str
-    state: object
-    due_at: datetime | None
-
-    kind: str
-    url: str
-    description: str
-    status: str
+_WITH_ENDPOINT = select(alerts, *endpoints.c["kind", "url", "description", "status"]).join(endpoints)
 
 
 def queue_due(services: Services) -> None:
@@ -58,16 +44,16 @@ def _queue_emails(period: timedelta, customer_id: str, connection: Connection) -
     soon = now + rules.grouping_delay(period)
     due = select(alerts.c.endpoint_id).where(alerts.c.customer_id == customer_id, alerts.c.due_at <= soon)
     # Also their alerts that are not due, since a new recipient is noted in the AlertState.
-    locking = _AlertRow.select().where(alerts.c.endpoint_id.in_(due.correlate(None)))
-    locked = _AlertRow.all(connection, locking.order_by(*alerts.primary_key).with_for_update(of=alerts))
-    found = [(each, each.due_at) for each in locked if each.due_at and each.due_at <= soon]
-    if not any(due_at <= now for _, due_at in found):
+    locking = _WITH_ENDPOINT.where(alerts.c.endpoint_id.in_(due.correlate(None)))
+    locked = connection.execute(locking.order_by(*alerts.primary_key).with_for_update(of=alerts))
+    found = [row for row in locked if row.due_at and row.due_at <= soon]
+    if not any(row.due_at <= now for row in found):
         return
     addresses = addresses_of(connection, customer_id)
     by_address = defaultdict(list)
     # New recipients come last, so that an alert that goes to everyone is not sent to them twice.
-    for row, due_at in sorted(found, key=lambda each: each[0].topic.startswith(FOR_NEW_RECIPIENT)):
-        if alert := _advance(connection, row, max(now, due_at), period):
+    for row in sorted(found, key=lambda each: each.topic.startswith(FOR_NEW_RECIPIENT)):
+        if alert := _advance(connection, row, max(now, row.due_at), period):
             for address in _note_recipients(connection, row, addresses):
                 by_address[address].append(msgspec.to_builtins(_with_endpoint(alert, row)))
     for address, theirs in by_address.items():
@@ -75,7 +61,7 @@ def _queue_emails(period: timedelta, customer_id: str, connection: Connection) -
         connection.execute(letters.insert().values(**email, tries=0, due_at=now))
 
 
-def _note_recipients(connection: Connection, row: _AlertRow, addresses: list[str]) -> list[str]:
+def _note_recipients(connection: Connection, row: Row[Any], addresses: list[str]) -> list[str]:
     """Who gets the row's alert. The AlertState remembers them, so listing one anew repeats nothing."""
     if row.topic != HEALTH and not row.topic.startswith(FOR_NEW_RECIPIENT):
         return addresses
@@ -89,7 +75,7 @@ def _note_recipients(connection: Connection, row: _AlertRow, addresses: list[str
     return list(recipients)
 
 
-def _advance(connection: Connection, row: _AlertRow, now: datetime, period: timedelta) -> Alert | None:
+def _advance(connection: Connection, row: Row[Any], now: datetime, period: timedelta) -> Alert | None:
     key = {"endpoint_id": row.endpoint_id, "topic": row.topic}
     its = alerts.update().filter_by(**key)
     if row.status == "deleted" or row.topic != HEALTH:
@@ -106,7 +92,7 @@ def _advance(connection: Connection, row: _AlertRow, now: datetime, period: time
     return alert
 
 
-def _with_endpoint(alert: Alert, row: _AlertRow) -> Alert:
+def _with_endpoint(alert: Alert, row: Row[Any]) -> Alert:
     """By its host alone: a path or a query may be all that it takes to post to the endpoint."""
     servers = re.split("[/?#]", row.url.partition("//")[2])[0].rpartition("@")[2]
     kind = kinds.KINDS.get(row.kind) if row.kind != kinds.DEFAULT else None

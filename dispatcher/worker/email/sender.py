@@ -3,16 +3,15 @@
 import smtplib
 import time
 from functools import partial
+from typing import Any
 
 import gevent
 import msgspec
-from sqlalchemy import Connection, exists, select
+from sqlalchemy import Connection, Row, exists, select
 
 from dispatcher.common import backoff, clock, ids, logs
 from dispatcher.common.logs import log
 from dispatcher.db.maintenance_tables import letters
-from dispatcher.db.records import Record
-from dispatcher.db.rows import CustomerRow
 from dispatcher.db.tables import customers
 from dispatcher.engine import alerts, audit
 from dispatcher.engine.access import SYSTEM
@@ -33,16 +32,6 @@ _IS_FIRST = ~exists().where(
     _EARLIER.c.address == letters.c.address,
     _EARLIER.c.id < letters.c.id,
 )
-
-
-class _Email(Record, frozen=True):
-    table = letters
-
-    id: str
-    customer_id: str
-    address: str
-    news: object
-    tries: int
 
 
 class EmailSender:
@@ -115,14 +104,14 @@ class EmailSender:
                 email, "letter.sent", about=sorted({f"{each.endpoint} {each.kind}" for each in reported})
             )
 
-    def _postpone(self, email: _Email, tries: int) -> None:
+    def _postpone(self, email: Row[Any], tries: int) -> None:
         wait = backoff.delay(max(tries, 1), self._delay, 4, 12 * self._services.settings.mail_interval)
         with self._services.database.write() as connection:
             connection.execute(
                 letters.update().filter_by(id=email.id).values(tries=tries, due_at=clock.after(wait))
             )
 
-    def _finish(self, email: _Email, action: str, **details: object) -> None:
+    def _finish(self, email: Row[Any], action: str, **details: object) -> None:
         with self._services.database.write() as connection:
             # Unless its customer was erased meanwhile, whom the address would outlive.
             if connection.execute(letters.delete().filter_by(id=email.id)).rowcount:
@@ -132,14 +121,12 @@ class EmailSender:
                 )
 
 
-def _claim(email_id: str, connection: Connection) -> tuple[_Email, str] | None:
+def _claim(email_id: str, connection: Connection) -> tuple[Row[Any], str] | None:
     """With its customer's name. None if another worker has it, or its recipient has unsubscribed."""
     taking = letters.update().where(letters.c.id == email_id, letters.c.due_at <= clock.now())
-    leased = taking.values(due_at=clock.after(2 * _LONGEST_SENDING)).returning(*_Email.columns())
-    if email := _Email.first(connection, leased):
-        customer = CustomerRow.one(
-            connection, CustomerRow.select().where(customers.c.id == email.customer_id)
-        )
+    leasing = taking.values(due_at=clock.after(2 * _LONGEST_SENDING)).returning(letters)
+    if email := connection.execute(leasing).first():
+        customer = connection.execute(select(customers).filter_by(id=email.customer_id)).one()
         if email.address in (customer.alert_emails or ()):
             return email, customer.name or customer.id
         connection.execute(letters.delete().filter_by(id=email.id))

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import NamedTuple
 
 from dispatcher.common.settings import Settings
 from dispatcher.contract import causes, durations
@@ -21,13 +20,6 @@ _HEADLINES: dict[Kind, tuple[str, str]] = {
 _RECOVER = "use Recover on the endpoint's page to get what it missed"
 
 
-class Section(NamedTuple):
-    kind: Kind
-    title: str
-    facts: list[tuple[str, str]]
-    advice: str
-
-
 def in_order(alerts: Sequence[Alert]) -> list[Alert]:
     return sorted(alerts, key=lambda each: (list(_HEADLINES).index(each.kind), each.host, each.endpoint))
 
@@ -42,64 +34,51 @@ def subject(alerts: Sequence[Alert]) -> str:
     return line + ", and more" * any(each.kind != worst.kind for each in alerts)
 
 
-def section(settings: Settings, alert: Alert) -> Section:
-    facts = [("Endpoint", f"{alert.description} ({alert.endpoint})" if alert.description else alert.endpoint)]
-    facts += [("Kind", alert.destination)] * bool(alert.destination) + _facts(alert)
-    if alert.kind != "flapping" and alert.outages > 1:
-        facts.append(("Outages", f"{alert.outages:,} since {_at(alert.first_outage_at or alert.since)}"))
-    title = f"The endpoint{_place(alert)} {_HEADLINES[alert.kind][0]}"
-    return Section(alert.kind, title, facts, _advice(settings, alert))
-
-
-def _facts(alert: Alert) -> list[tuple[str, str]]:
-    match alert.kind:
-        case "certificate":
-            which = (
-                "The certificate authority that we trust"
-                if alert.is_authority
-                else "The client certificate that we present"
-            )
-            tense = "Expires" if alert.since > alert.at else "Expired"
-            return [("What", f"{which} for this endpoint"), (tense, _at(alert.since))]
-        case "expiring":
-            what = "Deliveries have waited almost as long as their events are kept"
-            return [("What", what), ("Cancelled from", _at(alert.since))]
-        case "flapping":
-            count = f"{plural(alert.outages, 'outage')} since {_at(alert.first_outage_at or alert.since)}"
-            state = f"Working since {_at(alert.at)}" if alert.is_up else f"Failing since {_at(alert.since)}"
-            return [("So far", count), ("Last error", causes.describe(alert.cause)), ("Now", state)]
-        case "recovered":
-            return [
-                ("Failed from", _at(alert.since)),
-                ("Working since", _at(alert.at)),
-                ("Last error", causes.describe(alert.cause)),
-            ]
-    facts = [("What broke", causes.describe(alert.cause)), ("Failing since", _at(alert.since))]
-    return facts + [("Disabled", _at(alert.at))] * (alert.kind == "disabled")
-
-
-def _advice(settings: Settings, alert: Alert) -> str:
+def section(settings: Settings, alert: Alert) -> dict[str, object]:
+    """One endpoint's part of an e-mail, for the templates."""
+    facts = {"Endpoint": f"{alert.description} ({alert.endpoint})" if alert.description else alert.endpoint}
+    if alert.destination:
+        facts["Kind"] = alert.destination
+    since, changed, error = _at(alert.since), _at(alert.at), causes.describe(alert.cause)
+    first_outage = _at(alert.first_outage_at or alert.since)
     remedy = causes.remedy(alert.cause, is_webhook=not alert.destination)
     match alert.kind:
+        case "failing":
+            facts |= {"What broke": error, "Failing since": since}
+            lasting = durations.in_words(settings.disable_after)
+            advice = f"{remedy} Once it works, {_RECOVER}."
+            advice += f" After {lasting} of nothing but failures, it is disabled."
+        case "disabled":
+            facts |= {"What broke": error, "Failing since": since, "Disabled": changed}
+            advice = f"Nothing more is sent to it. {remedy} Then enable it, and {_RECOVER}."
+        case "recovered":
+            facts |= {"Failed from": since, "Working since": changed, "Last error": error}
+            advice = "Deliveries that were still being retried arrive by themselves."
+            advice += f" For the others, {_RECOVER}."
+        case "flapping":
+            facts["So far"] = f"{plural(alert.outages, 'outage')} since {first_outage}"
+            facts["Last error"] = error
+            facts["Now"] = f"Working since {changed}" if alert.is_up else f"Failing since {since}"
+            advice = f"{remedy} While this goes on, we write less and less often."
+            advice += f" Once it is steady, {_RECOVER}."
         case "certificate":
-            return "Replace it under Access on the endpoint's page. Deliveries fail once it has expired."
+            if alert.is_authority:
+                facts["What"] = "The certificate authority that we trust for this endpoint"
+            else:
+                facts["What"] = "The client certificate that we present for this endpoint"
+            facts["Expires" if alert.since > alert.at else "Expired"] = since
+            advice = "Replace it under Access on the endpoint's page. Deliveries fail once it has expired."
         case "expiring":
-            return (
+            facts["What"] = "Deliveries have waited almost as long as their events are kept"
+            facts["Cancelled from"] = since
+            advice = (
                 "Resume the endpoint if it is paused, start its consumer if it is polled, or repair it if it"
                 " is failing. A delivery that has expired cannot be sent."
             )
-        case "recovered":
-            return (
-                f"Deliveries that were still being retried arrive by themselves. For the others, {_RECOVER}."
-            )
-        case "flapping":
-            return (
-                f"{remedy} While this goes on, we write less and less often. Once it is steady, {_RECOVER}."
-            )
-        case "disabled":
-            return f"Nothing more is sent to it. {remedy} Then enable it, and {_RECOVER}."
-    lasting = durations.in_words(settings.disable_after)
-    return f"{remedy} Once it works, {_RECOVER}. After {lasting} of nothing but failures, it is disabled."
+    if alert.kind != "flapping" and alert.outages > 1:
+        facts["Outages"] = f"{alert.outages:,} since {first_outage}"
+    title = f"The endpoint{_place(alert)} {_HEADLINES[alert.kind][0]}"
+    return {"kind": alert.kind, "title": title, "facts": facts, "advice": advice}
 
 
 def _place(alert: Alert) -> str:
