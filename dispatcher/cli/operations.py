@@ -9,7 +9,7 @@ from dispatcher.cli.output import json_option
 from dispatcher.common import clock
 
 if TYPE_CHECKING:
-    from dispatcher.views import Backlog, Status
+    from dispatcher.views import Backlog
 
 _REDIS_PROBLEMS = {
     "unreachable": "cannot be reached",
@@ -30,10 +30,15 @@ def status(as_json: bool) -> None:
     if as_json:
         click.echo(msgspec.json.encode(found))
         return
+    workers = str(found.workers)
+    if found.redis_fault:
+        workers = f"unknown: Redis {_REDIS_PROBLEMS[found.redis_fault]}"
+    elif found.stalled_workers:
+        workers += f", {found.stalled_workers} of them stalled"
     paused_at = found.sending_paused_at
     lines = {
         "Sending": f"paused since {clock.rfc3339(paused_at)}; run `dispatcher resume`" if paused_at else "on",
-        "Workers": _workers(found),
+        "Workers": workers,
         "Endpoints": ", ".join(f"{count:,} {name}" for name, count in found.endpoints.items()),
         "Pending": _with_age(found.backlog),
         "Dead letters": _with_age(found.dead_letters),
@@ -72,22 +77,14 @@ def reencrypt() -> None:
     services, actor = open_installation()
     done = secret_key.reencrypt_all(services, actor)
     click.echo(
-        f"Encrypted the secrets of {done.endpoints:,} endpoints with the first key."
+        f"Encrypted the secrets of {done['endpoints']:,} endpoints with the first key."
         " The others can be dropped."
     )
     click.echo(
-        f"Encrypted {done.events:,} payloads and {done.attempts:,} attempts that it did not cover yet."
+        f"Encrypted {done['events']:,} payloads and {done['attempts']:,} attempts that it did not cover yet."
     )
     if not services.settings.encrypt_payloads:
         click.echo("Those in the clear stay so, since DISPATCHER_ENCRYPT_PAYLOADS is not set here.")
-
-
-def _workers(found: "Status") -> str:
-    if found.redis_fault:
-        return f"unknown: Redis {_REDIS_PROBLEMS[found.redis_fault]}"
-    return f"{found.workers}" + (
-        f", {found.stalled_workers} of them stalled" if found.stalled_workers else ""
-    )
 
 
 def _with_age(backlog: "Backlog") -> str:

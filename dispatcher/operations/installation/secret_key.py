@@ -1,9 +1,10 @@
 """The key that encrypts every stored secret: checking it at the start, and rotating it."""
 
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from sqlalchemy import Column, Connection, func, or_, select
 
@@ -22,12 +23,14 @@ from dispatcher.operations.endpoints.stored_urls import DIGEST_KEY
 _KEY_CHECK = "secret_key_check"
 _ROWS_AT_ONCE = 200
 _BYTES_AT_ONCE = 4 << 20
-
-
-class Reencrypted(NamedTuple):
-    endpoints: int
-    events: int
-    attempts: int
+# Rows are read in chunks by the size of the first column.
+_LOG_COLUMNS = {
+    "events": [events.c.data],
+    "attempts": [
+        *attempts.c["request_body", "transformed_url", "transformed_headers"],
+        *attempts.c["response_body", "response_headers", "error_detail"],
+    ],
+}
 
 
 def require_right_key(services: Services) -> None:
@@ -40,42 +43,36 @@ def require_right_key(services: Services) -> None:
         )
 
 
-def reencrypt_all(services: Services, actor: Actor) -> Reencrypted:
+def reencrypt_all(services: Services, actor: Actor) -> dict[str, int]:
     """Encrypts everything again with the first key, after which the others can be dropped.
 
     Plain payloads and responses are encrypted if the setting is on. None is ever decrypted.
+    Returns how many `endpoints`, `events` and `attempts` were rewritten.
     """
     actor.require("administer")
     require_right_key(services)
-    encryptor = services.encryptor
-    count = _reencrypt(services, endpoints.c.credentials)
+    counts = {"endpoints": _reencrypt(services, endpoints.c.credentials), "events": 0, "attempts": 0}
     _reencrypt(services, grants.c.tokens)
     _reencrypt(services, imports.c.state)
+    unreadable: list[str] = []
     with closing(Services(replace(services.settings, encrypt_payloads=True))) as encrypting:
-        reencrypt_log = partial(_reencrypt_log, encrypting, services.settings.encrypt_payloads)
-        payloads = reencrypt_log(events.c.data)
-        responses = attempts.c["response_body", "response_headers", "error_detail"]
-        exchanges = reencrypt_log(
-            *attempts.c["request_body", "transformed_url", "transformed_headers"], *responses
-        )
-    if unreadable := [row_id for done in (payloads, exchanges) for row_id in done.unreadable]:
+        for name, columns in _LOG_COLUMNS.items():
+            for chunk in _stale_rows(services, columns):
+                unreadable += encrypting.database.transact(partial(_rewrite, columns, chunk))
+                counts[name] += len(chunk)
+    if unreadable:
         raise Conflict(
             f"No key in DISPATCHER_SECRET_KEY opens {plural(len(unreadable), 'row')}, the first"
             f" {unreadable[0]}. Add the key that wrote them and run this again, or erase their events' data."
             " The rest is done."
         )
-    done = Reencrypted(count, payloads.rewritten, exchanges.rewritten)
+    encrypted_state = select(state).where(state.c.name.in_([_KEY_CHECK, DIGEST_KEY]))
     with services.database.write() as connection:
-        connection.execute(
-            state.update().where(state.c.name == _KEY_CHECK), {"value": encryptor.encrypt(b"")}
-        )
-        digest_key = state.c.name == DIGEST_KEY
-        if stored := connection.scalar(select(state.c.value).where(digest_key)):
-            connection.execute(
-                state.update().where(digest_key), {"value": encryptor.encrypt(encryptor.decrypt(stored))}
-            )
-        audit.record(connection, actor, "secret_key.rotated", after=done._asdict())
-    return done
+        for row in connection.execute(encrypted_state).all():
+            value = services.encryptor.encrypt(services.encryptor.decrypt(row.value))
+            connection.execute(state.update().filter_by(name=row.name).values(value=value))
+        audit.record(connection, actor, "secret_key.rotated", after=counts)
+    return counts
 
 
 def _reencrypt(services: Services, column: Column[str]) -> int:
@@ -97,31 +94,27 @@ def _reencrypt(services: Services, column: Column[str]) -> int:
     return len(done)
 
 
-class _Progress(NamedTuple):
-    rewritten: int
-    unreadable: list[str]
-
-
-def _reencrypt_log(encrypting: Services, with_plain: bool, *columns: Column[Any]) -> _Progress:
-    """Reading decrypts and writing encrypts. Rows that are done are passed over, so it can be interrupted."""
-    key, header = columns[0].table.c.id, encrypting.cipher.header
+def _stale_rows(services: Services, columns: list[Column[Any]]) -> Iterator[list[str]]:
+    """Ids of the rows that the first key does not cover yet, so an interrupted run can be repeated."""
+    key, header = columns[0].table.c.id, services.cipher.header
+    with_plain = services.settings.encrypt_payloads
     is_stale = or_(*(~is_encrypted(each, header) & (is_encrypted(each) | with_plain) for each in columns))
     stale = select(key, func.coalesce(func.length(columns[0]), 0)).where(is_stale).order_by(key)
-    count, unreadable, cursor = 0, list[str](), ""
+    cursor = ""
     while True:
-        with encrypting.database.read() as connection:
+        with services.database.read() as connection:
             sizes = dict(connection.execute(stale.where(key > cursor).limit(_ROWS_AT_ONCE)).all())
         if not sizes:
-            return _Progress(count - len(unreadable), unreadable)
-        for chunk in pacing.chunks(sizes.items(), _BYTES_AT_ONCE):
-            unreadable += encrypting.database.transact(partial(_rewrite, columns, chunk))
-        count, cursor = count + len(sizes), max(sizes)
+            return
+        yield from pacing.chunks(sizes.items(), _BYTES_AT_ONCE)
+        cursor = max(sizes)
 
 
-def _rewrite(columns: tuple[Column[Any], ...], row_ids: list[str], connection: Connection) -> list[str]:
-    """Returns the rows that no key opens. The lock keeps it from undoing an erasure."""
+def _rewrite(columns: list[Column[Any]], row_ids: list[str], connection: Connection) -> list[str]:
+    """Reading decrypts and writing encrypts. Returns the rows that no key opens."""
     table = columns[0].table
     reading = select(table.c.id, *columns).where(among(table.c.id, row_ids)).order_by(table.c.id)
+    # The lock keeps this from undoing an erasure.
     rows = [dict(row) for row in connection.execute(reading.with_for_update(key_share=True)).mappings()]
     update_many(connection, table, rows)
     return [row["id"] for row in rows if any(isinstance(value, Unreadable) for value in row.values())]
