@@ -21,7 +21,6 @@ from dispatcher.cli import (
     receive,
     staff,
 )
-from dispatcher.cli.demo import command
 from dispatcher.common.errors import Problem, Unavailable, outage_reason
 
 
@@ -51,7 +50,7 @@ def main() -> None:
 main.add_command(receive.receive)
 main.add_command(inbox.inbox)
 main.add_command(processes.serve)
-main.add_command(command.demo)
+main.add_command(processes.demo)
 main.add_command(processes.migrate)
 main.add_command(processes.web)
 main.add_command(processes.worker)

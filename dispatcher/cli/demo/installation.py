@@ -3,7 +3,7 @@
 import os
 import socket
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -74,17 +74,7 @@ def fill(services: Services, saved: Saved) -> None:
     for name, description in samples.TYPES.items():
         example = msgspec.Raw(msgspec.json.encode(samples.data(1000)))
         catalog.put(services, ACTOR, name, EventTypeChange(description=description, example=example))
-    receiver = {
-        "customer": samples.FEATURED,
-        "url": f"http://127.0.0.1:{saved.receiver_port}/webhooks/{samples.FEATURED}",
-        "description": "The local receiver, which verifies every signature.",
-        "secret": saved.secret,
-    }
-    others = (
-        {"customer": customer, "url": f"http://127.0.0.1:{saved.samples_port}{path}", **fields}
-        for customer, path, fields in samples.ENDPOINTS
-    )
-    for number, fields in enumerate([receiver, *others, *_large_customers(services, saved)]):
+    for number, fields in enumerate(_sample_endpoints(services, saved)):
         endpoints.create(services, ACTOR, documents.convert(fields, NewEndpoint), f"demo-{number}")
     with suppress(Conflict):
         staff.add(services, ACTOR, STAFF_EMAIL, "admin", saved.password)
@@ -92,8 +82,16 @@ def fill(services: Services, saved: Saved) -> None:
     _save(services.settings.data_dir, saved)
 
 
-def _large_customers(services: Services, saved: Saved) -> Iterator[dict[str, Any]]:
+def _sample_endpoints(services: Services, saved: Saved) -> Iterator[dict[str, Any]]:
     address, (client_id, secret) = f"127.0.0.1:{saved.samples_port}", samples.OAUTH2_CLIENT
+    yield {
+        "customer": samples.FEATURED,
+        "url": f"http://127.0.0.1:{saved.receiver_port}/webhooks/{samples.FEATURED}",
+        "description": "The local receiver, which verifies every signature.",
+        "secret": saved.secret,
+    }
+    for customer, path, fields in samples.ENDPOINTS:
+        yield {"customer": customer, "url": f"http://{address}{path}", **fields}
     yield {
         "customer": "elm",
         "url": f"http://{address}/gateway",
@@ -124,17 +122,15 @@ def _large_customers(services: Services, saved: Saved) -> Iterator[dict[str, Any
 
 
 def _first_choices() -> Saved:
-    with ExitStack() as held:
-        receiver, sample_servers = (
-            held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(2)
+    any_port = ("127.0.0.1", 0)
+    with socket.create_server(any_port) as receiver, socket.create_server(any_port) as sample_servers:
+        return Saved(
+            api_key=tokens.new("dsk")[:36],
+            password=staff.new_password(),
+            secret=signing.new_secret(),
+            receiver_port=receiver.getsockname()[1],
+            samples_port=sample_servers.getsockname()[1],
         )
-    return Saved(
-        api_key=tokens.new("dsk")[:36],
-        password=staff.new_password(),
-        secret=signing.new_secret(),
-        receiver_port=receiver,
-        samples_port=sample_servers,
-    )
 
 
 def _save(folder: Path, saved: Saved) -> None:

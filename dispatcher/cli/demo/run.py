@@ -1,15 +1,13 @@
 """Runs the demo: the dispatcher, the bundled receiver, the sample servers and their traffic."""
 
 import itertools
-import os
 import random
 import shlex
 import socket
 import sys
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -38,7 +36,8 @@ def run(folder: Path, minutes: float) -> None:
     saved = installation.take_over_environment(folder)
     settings = Settings.from_env()
     logs.configure(settings.log_level)
-    with _sample_servers(saved, folder), standalone.running(settings) as (services, supervisor):
+    _start_sample_servers(saved, folder)
+    with standalone.running(settings) as (services, supervisor):
         if is_new := not saved.is_filled:
             installation.fill(services, saved)
         _start_receiver(services, supervisor, saved)
@@ -57,22 +56,17 @@ def run(folder: Path, minutes: float) -> None:
             traffic.join()
 
 
-@contextmanager
-def _sample_servers(saved: Saved, folder: Path) -> Iterator[None]:
+def _start_sample_servers(saved: Saved, folder: Path) -> None:
+    """They end with this process."""
     try:
         socket.create_server(("127.0.0.1", saved.receiver_port)).close()
-        server = SampleServer(saved.samples_port, Path(os.environ["DISPATCHER_DATA_DIR"]))
+        server = SampleServer(saved.samples_port, folder)
     except OSError:
         raise Misconfigured(
             f"The demo's port {saved.receiver_port} or {saved.samples_port} is in use. If this demo is"
             f" running already, stop it; otherwise remove {folder} to start afresh."
         ) from None
-    with server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield
-        finally:
-            server.shutdown()
+    threading.Thread(target=server.serve_forever, daemon=True).start()
 
 
 def _start_receiver(services: Services, supervisor: Supervisor, saved: Saved) -> None:

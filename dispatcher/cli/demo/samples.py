@@ -65,8 +65,3 @@ def event(order: int, customer: str | None = None, event_type: str | None = None
         data=msgspec.Raw(msgspec.json.encode({**data(order), "sample": True})),
         references=[f"ORD-{order}"],
     )
-
-
-def is_sample(body: Any) -> bool:
-    content = body.get("data", body) if isinstance(body, dict) else None
-    return isinstance(content, dict) and content.get("sample") is True
