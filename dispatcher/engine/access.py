@@ -57,7 +57,7 @@ class Actor:
     feature_flags: tuple[str, ...] = ()
     # The only one that a poller reaches.
     endpoint: str | None = None
-    # The key or account whose end also ends the links and tokens that they make. See accounts/makers.py.
+    # The key or account whose end also ends the links and tokens that they make. See `creator_is_live`.
     maker: str | None = None
 
     @property

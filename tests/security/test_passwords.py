@@ -29,7 +29,7 @@ def test_a_sign_in_that_timed_out_waiting_is_no_guess_and_forgives_none(stack, m
                 staff_sessions.sign_in(stack.services, email, password, staff_sessions.Browser(email))
 
     refused(Unauthenticated, "a wrong guess", 4)
-    with passwords._turn:
+    with passwords._hash_lock:
         refused(Overloaded, PASSWORD, 3)
     refused(Unauthenticated, "a wrong guess", 1)
     refused(Throttled, PASSWORD, 1)

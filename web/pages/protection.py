@@ -33,15 +33,15 @@ def install(app: Flask, encryptor: Encryptor) -> None:
     app.after_request(_add_headers)
 
 
-def bind_forms_to(visitor: str) -> None:
-    """A form's token is then worth nothing to any other visitor."""
-    flask.session["csrf_token"] = tokens.digest(f"forms of {visitor}")
+def bind_forms_to(user: str) -> None:
+    """A form's token is then worth nothing to any other user."""
+    flask.session["csrf_token"] = tokens.digest(f"forms of {user}")
 
 
 def require_csrf_token() -> None:
     request.max_content_length = LARGEST_FORM
     csrf.require_token()
-    # A portal's CSRF token outlives its session, so a former visitor's must be of no use from their own site.
+    # A portal's CSRF token outlives its session, so a former user's must be of no use from their own site.
     if request.method == "POST" and request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site"):
         raise Forbidden("This form came from another site, so nothing was changed.", code="stale_form")
 

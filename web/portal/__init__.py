@@ -6,10 +6,10 @@ from flask import Blueprint, Response, g, request, url_for
 
 from dispatcher.common.errors import NotFound, Unauthenticated
 from dispatcher.operations.accounts import portal_links
+from dispatcher.operations.customers import customer_settings
 from dispatcher.web.context import services
 from dispatcher.web.pages import brand, customer_pages, protection, theme, zones
-from dispatcher.web.pages.site import PORTAL_COOKIES, go, to
-from dispatcher.web.portal import unsubscribing
+from dispatcher.web.pages.site import PORTAL_COOKIES, go, show, to
 
 # Browsers that restrict third-party cookies still keep a partitioned one for a frame. It must be
 # Secure, which not every browser accepts over plain HTTP, so an ordinary one goes with it.
@@ -18,7 +18,6 @@ _COOKIE, _FRAMED_COOKIE = PORTAL_COOKIES
 blueprint = Blueprint("portal", __name__, url_prefix="/portal")
 blueprint.register_blueprint(customer_pages, url_prefix="/<customer>")
 blueprint.add_url_rule("/brand.css", view_func=brand.stylesheet)
-blueprint.add_url_rule("/unsubscribe", view_func=unsubscribing.unsubscribe, methods=["GET", "POST"])
 
 
 @blueprint.get("/")
@@ -36,7 +35,7 @@ def open_link() -> Response:
         session = portal_links.look_up(services(), token)
     except Unauthenticated as problem:  # A link with a stray character still holds a live token.
         return go(url_for(".rejected_link", refused=problem.code, **chosen_theme.query))
-    customer = session.visitor.customer
+    customer = session.actor.customer
     if session.is_over:
         hint = session.return_hint
         query: dict[str, Any] = {"customer": customer, "from": hint} if hint else {}
@@ -54,6 +53,24 @@ def open_link() -> Response:
     return response
 
 
+@blueprint.route("/unsubscribe", methods=["GET", "POST"])
+def unsubscribe() -> Response:
+    """The page behind an e-mail's link. It needs no portal session, and opens none.
+
+    Only a POST does it, since scanners open links. A mail program's has no form's token (RFC 8058).
+    """
+    request.max_content_length = protection.LARGEST_FORM
+    subscription = customer_settings.subscription_of(services(), request.args.get("token", "").strip())
+    if request.method != "POST":
+        state = "unsubscribed" if customer_settings.has_unsubscribed(services(), subscription) else "asked"
+    elif request.form.get("subscribe"):
+        state = "subscribed" if customer_settings.subscribe_again(services(), subscription) else "unlisted"
+    else:
+        customer_settings.unsubscribe(services(), subscription)
+        state = "unsubscribed"
+    return show("pages/unsubscribe.html", address=subscription.address, state=state)
+
+
 @blueprint.before_request
 def _authenticate() -> None:
     if "customer_id" not in g:
@@ -67,7 +84,7 @@ def _authenticate() -> None:
                 code="no_visit",
             )
         session = portal_links.look_up(services(), token)
-        if session.visitor.customer != g.customer_id:
+        if session.actor.customer != g.customer_id:
             raise NotFound("There is nothing at this path.")
         hint = session.return_hint or hint
         g.session_token, g.actor, g.return_hint = token, session.admit(), session.return_hint

@@ -90,4 +90,5 @@ def _show_members(problem: Problem | None = None, token: str | None = None) -> R
 
 def _show_account(problem: Problem | None = None) -> Response:
     own, sessions = staff_sessions.own_account(services(), g.session_token)
-    return show("staff/account.html", account=own, sessions=sessions, problem=problem)
+    length = staff_sessions.SESSION_LENGTH
+    return show("staff/account.html", account=own, sessions=sessions, session_length=length, problem=problem)

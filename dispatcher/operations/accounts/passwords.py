@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 SHORTEST = 12
 _LOCK_WAIT_SECONDS = 10
-_turn = threading.Lock()
+_hash_lock = threading.Lock()
 
 
 def hashed(password: str, repeated: str | None = None) -> str:
@@ -33,12 +33,12 @@ def matches(password: str, password_hash: str | None) -> bool:
 
 def _in_thread(hashing: Callable[[], T]) -> T:
     """One at a time and in a real thread, so the process serves others meanwhile."""
-    if not _turn.acquire(timeout=_LOCK_WAIT_SECONDS):
+    if not _hash_lock.acquire(timeout=_LOCK_WAIT_SECONDS):
         raise Overloaded("Too many passwords are waiting to be checked. Try again shortly.")
     try:
         result: T = gevent.get_hub().threadpool.apply(hashing)
     finally:
-        _turn.release()
+        _hash_lock.release()
     return result
 
 

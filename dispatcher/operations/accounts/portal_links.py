@@ -28,14 +28,14 @@ _FORGET_AT_ONCE = 100
 class PortalSession(NamedTuple):
     """What a link's token opens. `return_hint` finds the link's `return_url`, and grants nothing."""
 
-    visitor: Actor
+    actor: Actor
     return_hint: str | None
     is_over: bool
 
     def admit(self) -> Actor:
         if self.is_over:
             raise rejection("expired_link")
-        return self.visitor
+        return self.actor
 
 
 def create(
@@ -100,11 +100,11 @@ def _require_links_of(actor: Actor, customer_id: str) -> None:
 
 def end(services: Services, token: str) -> None:
     """For the link's own holder."""
-    visitor = authenticate(services, token)
+    actor = authenticate(services, token)
     with services.database.write() as connection:
         its = portal_links.update().where(portal_links.c.digest == tokens.digest(token))
         connection.execute(its.values(expires_at=clock.now()))
-        audit.record(connection, visitor, "portal_links.ended", customer=visitor.customer, after={"count": 1})
+        audit.record(connection, actor, "portal_links.ended", customer=actor.customer, after={"count": 1})
 
 
 def rejection(code: str) -> Unauthenticated:
@@ -129,7 +129,7 @@ def look_up(services: Services, token: str) -> PortalSession:
         link = connection.execute(its).first()
     if link is None:
         raise rejection("invalid_link")
-    visitor = Actor(
+    actor = Actor(
         f"portal:{link.actor or link.customer_id}",
         "customer_viewer" if link.read_only else "customer",
         link.customer_id,
@@ -137,7 +137,7 @@ def look_up(services: Services, token: str) -> PortalSession:
         maker=link.maker,
     )
     is_over = link.expires_at <= clock.now() or not link.has_creator
-    return PortalSession(visitor, link.return_url and _hint(link.return_url), is_over)
+    return PortalSession(actor, link.return_url and _hint(link.return_url), is_over)
 
 
 def return_url(services: Services, customer_id: str, hint: str) -> str | None:

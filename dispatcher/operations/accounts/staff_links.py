@@ -4,9 +4,9 @@ Neither is ever mailed. Whoever makes one passes it on.
 """
 
 from datetime import timedelta
-from typing import Literal, NamedTuple
+from typing import Any, Literal
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, Row, select
 
 from dispatcher.common import clock, tokens
 from dispatcher.common.errors import Conflict, Unauthenticated
@@ -22,13 +22,6 @@ from dispatcher.operations.accounts.staff_sessions import Browser
 PREFIX = "dsl"
 Purpose = Literal["invitation", "sign_in"]
 _LIFETIMES: dict[Purpose, timedelta] = {"invitation": timedelta(days=7), "sign_in": timedelta(minutes=15)}
-
-
-class Link(NamedTuple):
-    account_id: str
-    email: str
-    role: str
-    purpose: Purpose
 
 
 def invite(services: Services, actor: Actor, typed: str, role: str, token: str) -> None:
@@ -68,7 +61,7 @@ def url(settings: Settings, token: str) -> str:
     return f"{settings.public_url}/staff/sign-in/link?token={token}"
 
 
-def look_up(services: Services, token: str) -> Link | None:
+def look_up(services: Services, token: str) -> Row[Any] | None:
     """This does not use the link up, since chat programs open the links that are pasted into them."""
     with services.database.read() as connection:
         return _live(services.settings, connection, token)
@@ -101,12 +94,11 @@ def rejection() -> Unauthenticated:
     )
 
 
-def _live(settings: Settings, connection: Connection, token: str) -> Link | None:
-    its = select(*staff_accounts.c["id", "email", "role"], staff_links.c.purpose).join(staff_links)
+def _live(settings: Settings, connection: Connection, token: str) -> Row[Any] | None:
+    its = select(*staff_links.c["account_id", "purpose"], *staff_accounts.c["email", "role"])
     is_live = staff_links.c.digest == tokens.digest(token), staff_links.c.expires_at > clock.now()
     has_creator = keys.creator_is_live(staff_links.c.maker, settings.api_key)
-    row = connection.execute(its.where(*is_live, has_creator)).first()
-    return Link._make(row) if row else None
+    return connection.execute(its.join(staff_accounts).where(*is_live, has_creator)).first()
 
 
 def _invite(

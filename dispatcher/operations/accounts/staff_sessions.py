@@ -1,11 +1,12 @@
 """Staff's sessions and own passwords. The account is read on every request, so a change applies at once."""
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
-from datetime import datetime, timedelta
-from typing import Literal, NamedTuple
+from datetime import timedelta
+from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, and_, select
+from sqlalchemy import ColumnElement, Connection, Row, and_, select
 
 from dispatcher.common import clock, tokens
 from dispatcher.common.errors import Forbidden, Invalid, Overloaded, Throttled, Unauthenticated
@@ -34,13 +35,6 @@ class Browser(NamedTuple):
     def shown_ip(self) -> str:
         """Behind a proxy it comes from a header, and may be anything."""
         return storable(self.ip, 64)
-
-
-class Session(NamedTuple):
-    method: Method
-    ip: str | None
-    started_at: datetime
-    is_this: bool
 
 
 def sign_in(services: Services, typed: str, password: str, browser: Browser) -> str:
@@ -102,18 +96,14 @@ def sign_out(services: Services, token: str) -> None:
         connection.execute(staff_sessions.delete().where(_has(token)))
 
 
-def own_account(services: Services, token: str) -> tuple[Account, list[Session]]:
-    columns = staff_sessions.c
-    live = select(columns.method, columns.ip, columns.expires_at, _has(token)).where(
-        _is_live(services.settings)
-    )
+def own_account(services: Services, token: str) -> tuple[Account, Sequence[Row[Any]]]:
+    """With its live sessions, newest first."""
+    sessions = select(*staff_sessions.c["method", "ip", "expires_at"], _has(token).label("is_this"))
     with services.database.read() as connection:
         account = _require_account(services.settings, connection, token)
-        theirs = live.where(columns.account_id == account.id).order_by(columns.expires_at.desc())
-        return account.view(services.settings), [
-            Session(method, ip, expires_at - SESSION_LENGTH, is_this)
-            for method, ip, expires_at, is_this in connection.execute(theirs)
-        ]
+        theirs = sessions.where(staff_sessions.c.account_id == account.id, _is_live(services.settings))
+        found = connection.execute(theirs.order_by(staff_sessions.c.expires_at.desc())).all()
+    return account.view(services.settings), found
 
 
 def end_others(services: Services, token: str) -> None:
