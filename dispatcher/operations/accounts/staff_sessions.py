@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Row, and_, select
+from sqlalchemy import ColumnElement, Connection, RowMapping, and_, select
 
 from dispatcher.common import clock, tokens
 from dispatcher.common.errors import Forbidden, Invalid, Overloaded, Throttled, Unauthenticated
@@ -96,13 +96,13 @@ def sign_out(services: Services, token: str) -> None:
         connection.execute(staff_sessions.delete().where(_has(token)))
 
 
-def own_account(services: Services, token: str) -> tuple[Account, Sequence[Row[Any]]]:
+def own_account(services: Services, token: str) -> tuple[Account, Sequence[RowMapping]]:
     """With its live sessions, newest first."""
     sessions = select(*staff_sessions.c["method", "ip", "expires_at"], _has(token).label("is_this"))
     with services.database.read() as connection:
         account = _require_account(services.settings, connection, token)
         theirs = sessions.where(staff_sessions.c.account_id == account.id, _is_live(services.settings))
-        found = connection.execute(theirs.order_by(staff_sessions.c.expires_at.desc())).all()
+        found = connection.execute(theirs.order_by(staff_sessions.c.expires_at.desc())).mappings().all()
     return account.view(services.settings), found
 
 

@@ -45,30 +45,26 @@ class EmailSender:
         self.interval = self._delay / 2
 
     def send_due(self) -> None:
-        while self._send_some():
-            pass
+        while email_ids := self._next_due():
+            try:
+                with smtp.connected(self._services.settings) as server:
+                    for email_id in email_ids:
+                        self._send(server, email_id)
+                self._failed_connections = 0
+            except smtp.ServerDown as problem:
+                log.warning("mail_server_unavailable", reason=problem.detail)
+                self._failed_connections += 1
+                wait = backoff.delay(self._failed_connections, self._delay / 2, 2, self._delay * 6)
+                self._connects_from = time.monotonic() + wait
 
-    def _send_some(self) -> bool:
-        """Returns whether more may be due."""
+    def _next_due(self) -> list[str]:
+        """Alerts are queued even while the server is down."""
         queueing.queue_due(self._services)
         if time.monotonic() < self._connects_from:
-            return False
+            return []
         due = select(letters.c.id).where(letters.c.due_at <= clock.now(), _IS_FIRST).order_by(letters.c.id)
         with self._services.database.read() as connection:
-            found = connection.scalars(due.limit(_EMAILS_PER_CONNECTION)).all()
-        if not found:
-            return False
-        try:
-            with smtp.connected(self._services.settings) as server:
-                for email_id in found:
-                    self._send(server, email_id)
-            self._failed_connections = 0
-        except smtp.ServerDown as problem:
-            log.warning("mail_server_unavailable", reason=problem.detail)
-            self._failed_connections += 1
-            wait = backoff.delay(self._failed_connections, self._delay / 2, 2, self._delay * 6)
-            self._connects_from = time.monotonic() + wait
-        return True
+            return list(connection.scalars(due.limit(_EMAILS_PER_CONNECTION)))
 
     def _send(self, server: smtplib.SMTP, email_id: str) -> None:
         services = self._services
