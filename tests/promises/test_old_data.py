@@ -201,10 +201,12 @@ def test_a_later_import_from_svix_undoes_nothing_that_was_changed_here(upgraded)
         for each in (each for listed in live.lists.values() for each in listed):
             each["name" if each.get("id", "").startswith("app_") else "description"] = "There"
         report = live_account.run(stack, live)
-    for uid, wanted in (("edited", "Here"), ("followed", "There")):
-        assert stack.api.get(f"/api/v1/app/{uid}")["name"] == wanted
+    for uid, wanted in (("edited", "Here"), ("followed", "Old")):
+        assert stack.api.get(f"/api/v1/app/{uid}")["name"] == ("Here" if uid == "edited" else "Acme")
         for path in (f"app/{uid}/endpoint/main", f"event-type/{uid}"):
             assert stack.api.get(f"/api/v1/{path}")["description"] == wanted
+    assert report.count("may have been changed here") == 6
+    assert "event type erased: It was not copied" in report
     assert "application erased: It was not copied" in report
     assert "event type erased: It was not copied" in report
 

@@ -1,35 +1,15 @@
 """A later import brings what changed only at Svix, and undoes nothing that changed here."""
 
-import pytest
-from sqlalchemy import func, select
+from sqlalchemy import select
 
 from dispatcher.db.import_tables import imports
-from dispatcher.db.tables import audit_log, state
 from tests.integration import ONE_DATABASE
 from tests.support.stack import SECRET_KEY
 from tests.support.waiting import wait_for
 from tests.svix.live_account import LiveAccount, run, secret
 
 
-@pytest.fixture(params=["with records", "without records"])
-def import_and_change(request, target, live):
-    """Returns what imports `live` and then makes some calls."""
-
-    def start(calls):
-        run(target, live)
-        if request.param == "without records":  # As migration 0014 leaves an earlier release's import.
-            last_entry = select(func.max(audit_log.c.id)).scalar_subquery()
-            with target.services.database.write() as connection:
-                connection.execute(imports.delete())
-                connection.execute(state.insert().values(name="audit_entry_before_imports", value=last_entry))
-        for call in calls:
-            target.api.call(*call)
-        return target
-
-    return start
-
-
-def test_each_setting_follows_svix_until_it_is_changed_here(import_and_change, live, sink):
+def test_each_setting_follows_svix_until_it_is_changed_here(target, live, sink):
     url = sink.hook().url + "/k3XqT9vLm2Zp8RwY4bNc7HdJ"
     types = {name: {"name": name, "description": "Old"} for name in ("edited", "followed", "deleted")}
     live.lists["/event-type"] += types.values()
@@ -42,21 +22,21 @@ def test_each_setting_follows_svix_until_it_is_changed_here(import_and_change, l
     held = live.endpoint(edited, url, uid="held")
     lacking = live.endpoint(edited, url, sensitive=["Authorization"])
     main = "/api/v1/app/edited/endpoint/main"
-    stack = import_and_change(
-        [
-            ("PATCH", main, {"url": f"{url}/here", "channels": None}),
-            ("POST", f"{main}/secret/rotate", {"key": secret("here"), "gracePeriodSeconds": 0}),
-            ("PUT", f"{main}/headers", {"headers": {"X-Set": "here", "X-Added": "here"}}),
-            ("PATCH", f"/v1/endpoints/{off['id']}", {"status": "disabled"}),
-            ("PATCH", f"/v1/endpoints/{on['id']}", {"status": "active"}),
-            ("PATCH", f"/v1/endpoints/{held['id']}", {"status": "paused"}),
-            ("PATCH", "/api/v1/app/edited", {"name": "Här"}),
-            ("PATCH", "/api/v1/event-type/edited", {"description": "Här"}),
-            ("DELETE", "/v1/event-types/deleted", None),
-            ("DELETE", "/v1/customers/erased", None),
-            ("DELETE", "/v1/customers/empty", None),
-        ]
-    )
+    run(target, live)
+    for call in [
+        ("PATCH", main, {"url": f"{url}/here", "channels": None}),
+        ("POST", f"{main}/secret/rotate", {"key": secret("here"), "gracePeriodSeconds": 0}),
+        ("PUT", f"{main}/headers", {"headers": {"X-Set": "here", "X-Added": "here"}}),
+        ("PATCH", f"/v1/endpoints/{off['id']}", {"status": "disabled"}),
+        ("PATCH", f"/v1/endpoints/{on['id']}", {"status": "active"}),
+        ("PATCH", f"/v1/endpoints/{held['id']}", {"status": "paused"}),
+        ("PATCH", "/api/v1/app/edited", {"name": "Här"}),
+        ("PATCH", "/api/v1/event-type/edited", {"description": "Här"}),
+        ("DELETE", "/v1/event-types/deleted", None),
+        ("DELETE", "/v1/customers/erased", None),
+        ("DELETE", "/v1/customers/empty", None),
+    ]:
+        target.api.call(*call)
     for app, endpoint in ((edited, ours), (followed, theirs)):
         app |= {"name": "Där", "metadata": {"plan": "pro"}}
         endpoint |= {"url": f"{url}/there", "description": "Där"}
@@ -65,16 +45,16 @@ def test_each_setting_follows_svix_until_it_is_changed_here(import_and_change, l
     live.show(followed, theirs, "headers", {"headers": {"X-Set": "there"}, "sensitive": []})
     held["disabled"] = True
 
-    planned, report = run(stack, live, "--dry-run"), run(stack, live)
+    planned, report = run(target, live, "--dry-run"), run(target, live)
     assert planned.splitlines()[1:] == report.splitlines()[1:]
 
     def settings(uid):
-        app, path = stack.svix.get(f"/app/{uid}"), f"/app/{uid}/endpoint/main"
-        endpoint = stack.svix.get(path)
+        app, path = target.svix.get(f"/app/{uid}"), f"/app/{uid}/endpoint/main"
+        endpoint = target.svix.get(path)
         return [
-            (app["name"], app["metadata"], stack.svix.get(f"/event-type/{uid}")["description"]),
+            (app["name"], app["metadata"], target.svix.get(f"/event-type/{uid}")["description"]),
             (endpoint["url"], endpoint["channels"], endpoint["description"]),
-            (stack.svix.get(f"{path}/secret")["key"], stack.svix.get(f"{path}/headers")["headers"]),
+            (target.svix.get(f"{path}/secret")["key"], target.svix.get(f"{path}/headers")["headers"]),
         ]
 
     assert settings("edited") == [
@@ -87,10 +67,10 @@ def test_each_setting_follows_svix_until_it_is_changed_here(import_and_change, l
         (f"{url}/there", None, "Där"),
         (secret("there"), {"X-Set": "there"}),
     ]
-    statuses = [stack.api.get(f"/v1/endpoints/{each['id']}")["status"] for each in (off, on, held, lacking)]
+    statuses = [target.api.get(f"/v1/endpoints/{each['id']}")["status"] for each in (off, on, held, lacking)]
     assert statuses == ["disabled", "active", "paused", "paused"]
-    assert {each["id"] for each in stack.api.every("/v1/customers")} == {"edited", "followed"}
-    stack.api.get("/v1/event-types/deleted", expect=404)
+    assert {each["id"] for each in target.api.every("/v1/customers")} == {"edited", "followed"}
+    target.api.get("/v1/event-types/deleted", expect=404)
     for start in [
         "event type edited: Its setting `description` was changed here",
         "event type deleted: It was not copied: It was deleted here",
@@ -104,32 +84,69 @@ def test_each_setting_follows_svix_until_it_is_changed_here(import_and_change, l
     assert "followed" not in report
 
     live.lists["/app"].remove(empty)
-    successor, entries = live.app(uid="empty"), stack.api.every("/v1/audit-log")
-    run(stack, live)
-    assert stack.svix.get("/app/empty")["id"] == successor["id"]
-    assert {each["customer"] for each in stack.api.every("/v1/audit-log") if each not in entries} == {"empty"}
+    successor, entries = live.app(uid="empty"), target.api.every("/v1/audit-log")
+    run(target, live)
+    assert target.svix.get("/app/empty")["id"] == successor["id"]
+    assert {each["customer"] for each in target.api.every("/v1/audit-log") if each not in entries} == {
+        "empty"
+    }
 
 
-def test_another_account_leaves_the_first_alone(import_and_change, live, sink):
+def test_what_has_no_record_stays_as_it_is_and_follows_svix_once_both_sides_agree(target, live, sink):
+    url, app, erased = sink.hook().url, live.app(uid="acme"), live.app(uid="erased")
+    made = live.endpoint(app, url, {"X-Team": "a"}, ["Authorization"], channels=["eu"], description="Old")
+    deleted, gone = live.endpoint(app, url), live.endpoint(app, url)
+    live.endpoint(erased, url)
+    nameless, ours = live.app(), f"/v1/endpoints/{made['id']}"
+    live.lists["/event-type"].append({"name": "deleted", "description": ""})
+    run(target, live)
+    with target.services.database.write() as connection:
+        connection.execute(imports.delete())
+    target.api.patch(ours, {"headers": {}, "channels": None, "status": "active"})
+    for path in (f"endpoints/{deleted['id']}", "customers/erased", f"customers/{nameless['id']}"):
+        target.api.delete(f"/v1/{path}")
+    target.api.delete("/v1/event-types/deleted")
+    live.lists[f"/app/{app['id']}/endpoint"].remove(gone)
+    app["name"], made["description"] = "There", None
+
+    before = target.api.every("/v1/audit-log")
+    for _ in range(2):
+        report = run(target, live)
+        for name in ("name", "description", "channels", "headers.x-team"):
+            assert f"`{name}` may have been changed here" in report
+        assert report.count("It was deleted here") == 4
+        assert f"{gone['id']} of acme: It may be another account's" in report
+        assert "header Authorization. Enter it here.\n" in report
+    assert target.api.every("/v1/audit-log") == before
+    assert target.svix.get("/app/acme")["name"] == "Acme"
+
+    target.api.patch(ours, {"description": ""})
+    assert "`description`" not in run(target, live)
+    made |= {"description": "New", "url": f"{url}/new"}
+    run(target, live)
+    assert target.api.get(ours).items() >= {"description": "New", "url": f"{url}/new"}.items()
+
+
+def test_another_account_leaves_the_first_alone(target, live, sink):
     url = sink.hook().url
     live.lists["/event-type"].append({"name": "shared", "description": "First"})
     first = live.app(uid="first")
     made = [live.endpoint(first, url, uid="main"), live.endpoint(None, url, uid="notices")]
-    stack = import_and_change([])
+    run(target, live)
     with LiveAccount() as other:
         other.lists["/event-type"].append({"name": "shared", "description": "Second"})
         other.endpoint(other.app(uid="second"), url)
         other.endpoint(None, url)
         for _ in range(2):
-            assert "Another account brought it first, so its setting `description`" in run(stack, other)
+            assert "Another account brought it first, so its setting `description`" in run(target, other)
         live.lists["/event-type"][0]["description"] += " again"
-        assert run(stack, live).splitlines()[1] == "Nothing is left over."
-    found = stack.api.every("/v1/endpoints")
+        assert run(target, live).splitlines()[1] == "Nothing is left over."
+    found = target.api.every("/v1/endpoints")
     assert [each["status"] for each in found] == ["active"] * 4
     assert {each["id"]: each["uid"] for each in found if each["uid"]} == {
         each["id"]: each["uid"] for each in made
     }
-    assert stack.svix.get("/event-type/shared")["description"] == "First again"
+    assert target.svix.get("/event-type/shared")["description"] == "First again"
 
 
 @ONE_DATABASE
@@ -157,7 +174,7 @@ def test_what_was_made_here_first_keeps_its_settings(target, live):
     live.app(uid="acme", metadata={"plan": "pro"})
     live.lists["/event-type"].append({"name": "paid", "description": "Theirs"})
     for _ in range(2):
-        assert run(target, live).splitlines()[1] == "2 things could not be copied:"
+        assert run(target, live).splitlines()[1] == "3 things could not be copied:"
         customer, entry = target.api.get("/v1/customers/acme"), target.api.get("/v1/event-types/paid")
         assert (customer["name"], customer["metadata"]) == ("Ours", {"plan": "pro"})
         assert (entry["description"], entry["example"]) == ("Ours", {"n": 1})

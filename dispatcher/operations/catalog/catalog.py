@@ -98,12 +98,16 @@ def edition(services: Services) -> tuple[tuple[str, datetime], ...]:
         return tuple((name, updated_at) for name, updated_at in changes)
 
 
-def get(services: Services, actor: Actor, name: str) -> EventType:
+def find(services: Services, actor: Actor, name: str) -> EventType | None:
     with services.database.read() as connection:
         row = _TypeRow.first(connection, _offered(actor).where(event_types.c.name == _checked(name)))
-    if row is None:
-        raise NotFound(MISSING)
-    return _view(row)
+    return _view(row) if row else None
+
+
+def get(services: Services, actor: Actor, name: str) -> EventType:
+    if entry := find(services, actor, name):
+        return entry
+    raise NotFound(MISSING)
 
 
 def put(services: Services, actor: Actor, name: str, change: EventTypeChange) -> EventType:

@@ -1,13 +1,12 @@
 """Brings what a document states into the catalog, and leaves the rest of each entry as it is."""
 
-from contextlib import suppress
 from functools import partial
 
 import msgspec
 from msgspec import Raw
 from msgspec.structs import asdict, replace
 
-from dispatcher.common.errors import Invalid, NotFound, Problem
+from dispatcher.common.errors import Invalid, Problem
 from dispatcher.common.pacing import paced
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import EventTypeChange
@@ -24,9 +23,7 @@ def check(services: Services, actor: Actor, types: dict[str, Stated]) -> dict[st
     actor.require("administer")
     entries = {}
     for name, stated in paced(types.items()):
-        current = None
-        with suppress(NotFound):
-            current = catalog.get(services, actor, name)
+        current = catalog.find(services, actor, name)
         entries[name] = entry = _merged(stated, current)
         try:
             catalog.checked_columns(name, entry)

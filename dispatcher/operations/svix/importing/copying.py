@@ -8,31 +8,25 @@ from typing import Any
 
 from sqlalchemy import select
 
-from dispatcher.common import clock
 from dispatcher.common.errors import Conflict, Forbidden, Misconfigured, NotFound
-from dispatcher.contract.fields import Time
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER
 from dispatcher.db import tables
 from dispatcher.engine import customers
 from dispatcher.engine.access import Actor, visible
 from dispatcher.engine.services import Services
 from dispatcher.operations.svix import applications
-from dispatcher.operations.svix.importing import history, report
+from dispatcher.operations.svix.importing import report
 from dispatcher.operations.svix.importing.account import Account, Source, checked_id, is_from_svix, read
 from dispatcher.operations.svix.importing.endpoints import copy_endpoints, disable_others
 from dispatcher.operations.svix.importing.event_types import copy_types
-from dispatcher.operations.svix.importing.merging import Merge, as_imported
+from dispatcher.operations.svix.importing.merging import Merge
 from dispatcher.operations.svix.importing.report import Step
-from dispatcher.operations.svix.importing.run import Run, State
-from dispatcher.operations.svix.shapes.inputs import ApplicationIn, Body
+from dispatcher.operations.svix.importing.run import Record, Run
+from dispatcher.operations.svix.shapes.inputs import ApplicationIn
 from dispatcher.views import Customer
 
 _AT_ONCE, _APPLICATIONS_AHEAD = 8, 100
 _OPERATIONAL = "/operational-webhook/endpoint"
-
-
-class _Made(Body):
-    created_at: Time = clock.EPOCH
 
 
 def steps(services: Services, actor: Actor, account: Account, *, dry_run: bool) -> Iterator[Step]:
@@ -65,7 +59,7 @@ def _gone(run: Run, live: set[str]) -> Iterator[Step]:
         rows = connection.execute(named.where(tables.customers.c.app_id.is_not(None))).all()
     for gone in (row for row in sorted(rows) if is_from_svix(row.app_id) and row.app_id not in live):
         if not (record := run.record(gone.app_id)):
-            yield Step("application", gone.id, False, [report.OF_UNKNOWN_ACCOUNT])
+            yield Step("application", gone.id, False, [report.NO_RECORD])
         elif record.account == run.account:
             gap = "Svix no longer has it. Delete it here to free its uid."
             yield Step("application", gone.id, False, [gap])
@@ -89,7 +83,7 @@ def _copy(run: Run, source: Source) -> list[Step]:
         try:
             current = applications.AppLookup(run.services).find(run.actor, app_id)
         except NotFound:
-            if _was_deleted(run, source, sources):
+            if _was_here(run, app_id, sources):
                 raise Conflict(report.DELETED_HERE) from None
             customer_id, merge = _create(run, app_id, theirs)
         else:
@@ -97,22 +91,20 @@ def _copy(run: Run, source: Source) -> list[Step]:
     except report.REJECTIONS as problem:
         gap = f"It was not copied, nor were its endpoints and destinations: {problem}"
         return [Step("application", name, False, [gap])]
-    run.save(app_id, customer_id, State(digests=merge.digests))
+    run.save(app_id, customer_id, Record(digests=merge.digests))
     return [
-        Step("application", name, True, merge.gaps()),
+        Step("application", name, True, list(merge.gaps())),
         *copy_endpoints(run, path, sources, customer_id, name),
         *report.left_in_application(run.svix, app_id, name),
     ]
 
 
-def _was_deleted(run: Run, source: Source, its_endpoints: list[Source]) -> bool:
-    """An application that Svix made later, with the uid of an erased one, is another."""
-    names = [source["id"], source.get("uid") or source["id"]]
-    made_at = read(source, _Made).created_at
+def _was_here(run: Run, app_id: str, its_endpoints: list[Source]) -> bool:
+    """Only by Svix's ids, since another application may now have the uid of an erased one."""
     return (
-        run.record(source["id"]) is not None
-        or history.had_endpoint(run.services, [each["id"] for each in its_endpoints])
-        or history.was_erased(run.services, names, made_at)
+        run.record(app_id) is not None
+        or run.has_logged("customer.updated", [app_id])
+        or run.has_logged("endpoint.created", [each["id"] for each in its_endpoints])
     )
 
 
@@ -128,10 +120,7 @@ def _create(run: Run, app_id: str, theirs: dict[str, Any]) -> tuple[str, Merge]:
 
 
 def _update(run: Run, app_id: str, current: Customer, theirs: dict[str, Any]) -> Merge:
-    if record := run.record(app_id):
-        last = record.state.digests
-    else:
-        last = as_imported(_settings(current), history.customer_changes(run.services, current))
+    last = record.digests if (record := run.record(app_id)) else None
     merge = Merge(theirs, _settings(current), last)
     if merge.taken and not run.dry_run:
         applications.revise(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import structs
 
@@ -24,11 +24,10 @@ from dispatcher.destinations import credentials
 from dispatcher.engine.access import find
 from dispatcher.operations.endpoints import endpoints, signing_secrets, validation
 from dispatcher.operations.svix import endpoint_headers
-from dispatcher.operations.svix.importing import history
 from dispatcher.operations.svix.importing.account import Source, checked_id, is_from_svix
-from dispatcher.operations.svix.importing.merging import Merge, as_imported, digest
-from dispatcher.operations.svix.importing.report import DELETED_HERE, OF_UNKNOWN_ACCOUNT, Step, step
-from dispatcher.operations.svix.importing.run import Run, State
+from dispatcher.operations.svix.importing.merging import Merge, digest
+from dispatcher.operations.svix.importing.report import DELETED_HERE, NO_RECORD, Step, step
+from dispatcher.operations.svix.importing.run import Record, Run
 from dispatcher.operations.svix.importing.svix_endpoint import (
     HEADER,
     PLAIN,
@@ -41,14 +40,6 @@ from dispatcher.operations.svix.shapes.extras import check_portable
 from dispatcher.views import Endpoint
 
 _PAUSED = "It is paused, and its deliveries wait until you resume it."
-
-
-class _Ours(NamedTuple):
-    endpoint: Endpoint | None
-    settings: dict[str, Any]
-    state: State
-    # Someone set its status before there were records, perhaps knowing what it lacks.
-    is_status_chosen: bool = False
 
 
 def copy_endpoints(
@@ -75,10 +66,10 @@ def disable_others(run: Run, customer_id: str, owner: str, live: set[str]) -> It
     """An application has one account, but all accounts' operational endpoints share `_system`."""
     for gone in (each for each in _listed(run, customer_id) if is_from_svix(each) and each not in live):
         record, name = run.record(gone), f"{gone} of {owner}"
-        if customer_id != SYSTEM_CUSTOMER or (record and record.account == run.account):
-            yield step("endpoint", name, partial(_disable, run, gone))._replace(is_copied=False)
-        elif not record:
-            yield Step("endpoint", name, False, [OF_UNKNOWN_ACCOUNT])
+        if not record:
+            yield Step("endpoint", name, False, [NO_RECORD])
+        elif customer_id != SYSTEM_CUSTOMER or record.account == run.account:
+            yield step("endpoint", name, partial(_disable, run, gone, record))._replace(is_copied=False)
 
 
 def _listed(run: Run, customer_id: str) -> dict[str, Endpoint]:
@@ -86,34 +77,26 @@ def _listed(run: Run, customer_id: str) -> dict[str, Endpoint]:
     return {each.id: each for each in endpoints.list_endpoints(run.services, run.actor, query).data}
 
 
-def _ours(run: Run, endpoint_id: str) -> _Ours:
+def _ours(run: Run, endpoint_id: str, record: Record | None) -> tuple[Endpoint, dict[str, Any]]:
+    """The endpoint that is here, and its settings to compare with Svix's."""
     with run.services.database.read() as connection:
         row = find(connection, run.actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT)
     endpoint = endpoints.view(run.services, run.actor, row)
     stored = credentials.decrypt(run.services.encryptor, row.credentials)
     settings = comparable(endpoint, endpoint.url, stored.userinfo, stored.secret, stored.headers)
-    record = run.record(endpoint_id)
-    changed = set() if record else history.endpoint_changes(run.services, endpoint_id)
-    if endpoint.disabled_reason not in (None, "manual"):
-        changed.add("status")
-    is_paused = record.state.is_paused if record else "status" not in changed
-    if is_paused and endpoint.status == "paused":
-        settings["status"] = None
-    if record:
-        return _Ours(endpoint, settings, record.state)
-    state = State(digests=as_imported(settings, changed), is_paused=is_paused)
-    return _Ours(endpoint, settings, state, "status" in changed)
+    if record and record.is_paused and endpoint.status == "paused":
+        settings["status"] = None  # An import's own pause is no change that was made here.
+    return endpoint, settings
 
 
-def _disable(run: Run, endpoint_id: str) -> Iterator[str]:
-    ours = _ours(run, endpoint_id)
-    assert ours.endpoint
-    merge = Merge({"status": "disabled", "uid": None}, ours.settings, ours.state.digests)
+def _disable(run: Run, endpoint_id: str, record: Record) -> Iterator[str]:
+    current, ours = _ours(run, endpoint_id, record)
+    merge = Merge({"status": "disabled", "uid": None}, ours, record.digests)
     if merge.taken and not run.dry_run:
         change = EndpointChange(**merge.taken)
-        endpoints.update(run.services, run.actor, endpoint_id, change, ours.endpoint.updated_at)
-    run.save(endpoint_id, ours.endpoint.customer, structs.replace(ours.state, digests=merge.digests))
-    if merge.taken.get("status", ours.endpoint.status) == "disabled":
+        endpoints.update(run.services, run.actor, endpoint_id, change, current.updated_at)
+    run.save(endpoint_id, current.customer, structs.replace(record, digests=merge.digests))
+    if merge.taken.get("status", current.status) == "disabled":
         yield "Svix no longer has it, so it is disabled here."
     else:
         yield "Svix no longer has it, but its status was changed here and stays."
@@ -123,36 +106,43 @@ def _copy(
     run: Run, customer_id: str, path: str, source: Source, same_url: str | None, is_new: bool, has_room: bool
 ) -> Iterator[str]:
     endpoint_id = checked_id(source["id"])
-    if is_new and history.had_endpoint(run.services, [endpoint_id]):
+    if is_new and run.has_logged("endpoint.created", [endpoint_id]):
         raise Conflict(DELETED_HERE)
     if is_new and not has_room:
         raise Conflict(f"A customer may have {endpoints.MAX_PER_CUSTOMER} endpoints.")
     theirs = SvixEndpoint(run.svix, f"{path}/{endpoint_id}", source, customer_id)
-    ours = _Ours(None, {}, State()) if is_new else _ours(run, endpoint_id)
-    removed = [name for name in ours.settings if name.startswith(HEADER) and not theirs.hides(name)]
-    merge = Merge(dict.fromkeys(removed) | theirs.settings(), ours.settings, ours.state.digests)
-    new, lacks, notes = theirs.new, list(theirs.lacks(ours.endpoint)), list(theirs.not_copied())
-    if problem := _check_code(run, new, ours.endpoint, merge):
+    record = Record() if is_new else run.record(endpoint_id)
+    current, ours = (None, {}) if is_new else _ours(run, endpoint_id, record)
+    removed = [name for name in ours if name.startswith(HEADER) and not theirs.hides(name)]
+    merge = Merge(dict.fromkeys(removed) | theirs.settings(), ours, record.digests if record else None)
+    new, lacks, notes = theirs.new, list(theirs.lacks(current)), list(theirs.not_copied())
+    if problem := _check_code(run, new, current, merge):
         (lacks if new.transformation and new.transformation.enabled else notes).append(problem)
     if same_url:
         twice = f"{same_url} here has the same URL, so events would arrive twice. Delete one."
-        (lacks if is_new or digest(twice) in ours.state.lacked else notes).append(twice)
+        (lacks if is_new or (record and digest(twice) in record.lacked) else notes).append(twice)
     # Different code with the same problem pauses the endpoint again.
     lacked = frozenset(digest(new.transformation if each == problem else each) for each in lacks)
-    status = _status(new, ours, merge, lacked)
-    if ours.endpoint:
-        _update(run, ours.endpoint, new, merge, status)
+    # Without a record, someone may have resumed it knowing what it lacks.
+    record = record or Record(lacked=lacked)
+    # Each missing setting pauses it only once, so that a person can resume it. No import resumes one.
+    if current is None or "status" in merge.taken:
+        status = "paused" if lacked and new.status == "active" else new.status
+    else:
+        status = "paused" if lacked - record.lacked and current.status == "active" else current.status
+    if current:
+        _update(run, current, new, merge, status)
     else:
         code = merge.taken.get("transformation")
         _create(run, endpoint_id, structs.replace(new, status=status, transformation=code))
-    was_paused = bool(ours.endpoint and ours.endpoint.status == "paused")
-    is_paused = status == "paused" and (ours.state.is_paused or not was_paused)
-    state = State(digests=merge.digests, lacked=ours.state.lacked | lacked, is_paused=is_paused)
-    run.save(endpoint_id, customer_id, state)
+    was_paused = bool(current and current.status == "paused")
+    is_paused = status == "paused" and (record.is_paused or not was_paused)
+    record = Record(digests=merge.digests, lacked=record.lacked | lacked, is_paused=is_paused)
+    run.save(endpoint_id, customer_id, record)
     yield from (f"{each} {_PAUSED}" if status == "paused" else each for each in lacks)
     if is_paused and not lacks:
         yield f"It no longer lacks anything. {_PAUSED}"
-    yield from notes + merge.gaps()
+    yield from (*notes, *merge.gaps())
 
 
 def _check_code(run: Run, new: NewEndpoint, current: Endpoint | None, merge: Merge) -> str | None:
@@ -199,14 +189,6 @@ def _update(run: Run, current: Endpoint, new: NewEndpoint, merge: Merge, status:
     if "secret" in merge.taken:
         rotation = Rotation(secret=new.secret)
         signing_secrets.rotate(run.services, run.actor, current.id, rotation, current.updated_at)
-
-
-def _status(new: NewEndpoint, ours: _Ours, merge: Merge, lacked: frozenset[str]) -> EndpointStatus:
-    """Each missing setting pauses it only once, so that a person can resume it. No import resumes one."""
-    if ours.endpoint is None or "status" in merge.taken:
-        return "paused" if lacked and new.status == "active" else new.status
-    is_newly_lacking = not (lacked <= ours.state.lacked or ours.is_status_chosen)
-    return "paused" if is_newly_lacking and ours.endpoint.status == "active" else ours.endpoint.status
 
 
 def _changes(current: Endpoint, new: NewEndpoint, merge: Merge) -> dict[str, Any]:

@@ -1,21 +1,19 @@
 """Copies an account's event types. One belongs to the first account that brought it."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import msgspec
 from msgspec import Raw
 
-from dispatcher.common.errors import Conflict, NotFound
+from dispatcher.common.errors import Conflict
 from dispatcher.contract.inputs import EventTypeChange
 from dispatcher.operations.catalog import catalog
-from dispatcher.operations.svix.importing import history
 from dispatcher.operations.svix.importing.account import Source, read
-from dispatcher.operations.svix.importing.merging import Merge, as_imported
+from dispatcher.operations.svix.importing.merging import Merge
 from dispatcher.operations.svix.importing.report import DELETED_HERE, Step, left_in_event_type, step
-from dispatcher.operations.svix.importing.run import Run, State
+from dispatcher.operations.svix.importing.run import Record, Run
 from dispatcher.operations.svix.shapes.inputs import EventTypeIn
 from dispatcher.views import EventType
 
@@ -37,48 +35,37 @@ def copy_types(run: Run, sources: list[Source]) -> Iterator[Step]:
         yield step("event type", source["name"], partial(_copy, run, source))
     live = {source["name"] for source in sources}
     for name in (each.removeprefix(_PREFIX) for each in run.recorded_ids(_PREFIX)):
-        if name not in live and _current(run, name):
+        if name not in live and catalog.find(run.services, run.actor, name):
             yield Step("event type", name, False, ["Svix no longer has it. Archive or delete it here."])
 
 
 def _copy(run: Run, source: Source) -> Iterator[str]:
     new = read(source, EventTypeIn)
     wanted, record = new.change(None), run.record(_PREFIX + new.name)
-    by_import = [] if record else history.type_changes(run.services, new.name)
-    is_imported = bool(record) or any(by_import)
-    is_ours = record.account == run.account if record else run.has_unrecorded
-    is_foreign = is_imported and not is_ours
+    is_foreign = record is not None and record.account != run.account
+    last = record.digests if record and not is_foreign else None
+    was_here = bool(record) or run.has_logged("event_type.saved", [new.name])
     merge = Merge({}, {}, {})
 
     def revised(current: EventType | None) -> EventTypeChange:
         nonlocal merge
-        if current is None and is_imported:
+        if current is None and was_here:
             raise Conflict(DELETED_HERE)
-        ours = _settings(current or wanted)
-        if record and is_ours:
-            last = record.state.digests
-        else:
-            last = as_imported(ours, () if is_imported and is_ours and all(by_import) else ours)
-        merge = Merge(_settings(wanted), ours, last)
-        return _changed(current, wanted, merge) if current else wanted
+        merge = Merge(_settings(wanted), _settings(current or wanted), last)
+        taken = {field: getattr(wanted, field) for name in merge.taken for field in _FIELDS[name]}
+        return msgspec.structs.replace(catalog.as_change(current), **taken) if current else wanted
 
     if run.dry_run:
-        catalog.checked_columns(new.name, revised(_current(run, new.name)))
+        catalog.checked_columns(new.name, revised(catalog.find(run.services, run.actor, new.name)))
     else:
         catalog.revise(run.services, run.actor, new.name, revised)
     if is_foreign:
         for name in merge.conflicts:
             yield f"Another account brought it first, so its setting `{name}` was not copied."
     else:
-        run.save(_PREFIX + new.name, None, State(digests=merge.digests))
+        run.save(_PREFIX + new.name, None, Record(digests=merge.digests))
         yield from merge.gaps()
     yield from left_in_event_type(run.svix, new.name)
-
-
-def _current(run: Run, name: str) -> EventType | None:
-    with suppress(NotFound):
-        return catalog.get(run.services, run.actor, name)
-    return None
 
 
 def _settings(entry: EventType | EventTypeChange) -> dict[str, Any]:
@@ -89,8 +76,3 @@ def _settings(entry: EventType | EventTypeChange) -> dict[str, Any]:
         values = [msgspec.json.decode(each) if isinstance(each, Raw) else each for each in values]
         settings[name] = values if any(values) else None
     return settings
-
-
-def _changed(current: EventType, wanted: EventTypeChange, merge: Merge) -> EventTypeChange:
-    taken = {field: getattr(wanted, field) for name in merge.taken for field in _FIELDS[name]}
-    return msgspec.structs.replace(catalog.as_change(current), **taken)

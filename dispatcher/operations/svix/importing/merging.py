@@ -1,7 +1,7 @@
 """Decides, setting by setting, whether Svix's value arrives or the one here stays."""
 
 import hashlib
-from collections.abc import Collection, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -16,9 +16,13 @@ class Merge:
     """`last` has the digest of each setting as it last came from Svix. One that is absent was None.
 
     Svix's value is `taken` only if the one here is still that. A setting that `theirs` lacks is left alone.
+    `last` is None for something that is here and has no record. Any of its settings may have been changed
+    here, so each follows Svix only once both sides have been equal.
     """
 
-    def __init__(self, theirs: Settings, ours: Settings, last: Digests) -> None:
+    def __init__(self, theirs: Settings, ours: Settings, last: Digests | None) -> None:
+        if last is None:
+            last = dict.fromkeys([*theirs, *ours], _UNKNOWN)
         self.taken: dict[str, Any] = {}
         self.conflicts: list[str] = []
         self.digests, self._last = dict(last), last
@@ -28,7 +32,7 @@ class Merge:
                 self.digests[name] = wanted
                 if present != wanted:
                     self.taken[name] = value
-            elif wanted != before and (value is not None or before != _UNKNOWN):
+            elif wanted != before:
                 self.conflicts.append(name)
 
     def leave(self, name: str) -> None:
@@ -36,15 +40,12 @@ class Merge:
         del self.taken[name]
         self.digests[name] = self._last.get(name, digest(None))
 
-    def gaps(self) -> list[str]:
-        return [
-            f"Its setting `{name}` was changed here, so Svix's was not copied." for name in self.conflicts
-        ]
-
-
-def as_imported(ours: Settings, changed_here: Collection[str]) -> dict[str, str]:
-    """The digests for something that has no record. What was not changed here is as Svix last had it."""
-    return {name: digest(value) for name, value in ours.items()} | dict.fromkeys(changed_here, _UNKNOWN)
+    def gaps(self) -> Iterator[str]:
+        for name in self.conflicts:
+            if self._last.get(name) == _UNKNOWN:
+                yield f"Its setting `{name}` may have been changed here, so Svix's was not copied."
+            else:
+                yield f"Its setting `{name}` was changed here, so Svix's was not copied."
 
 
 def digest(value: Any) -> str:

@@ -10,10 +10,7 @@ from dispatcher.operations.svix.importing.account import Account, Source
 # These fail one thing, and the import goes on.
 REJECTIONS = (Invalid, Conflict, TooLarge, NotFound, Forbidden)
 DELETED_HERE = "It was deleted here."
-OF_UNKNOWN_ACCOUNT = (
-    "An earlier release imported it, perhaps from another account, so it was left alone."
-    " If Svix no longer has it, delete it here."
-)
+NO_RECORD = "It may be another account's, so it was left alone. If Svix no longer has it, delete it here."
 _OF_ACCOUNT = {
     "/connector": ("connector", "There are no connectors here. Endpoints that were made from it are copied."),
     "/stream": ("stream", "There are no streams here, so it stays at Svix with its sinks."),

@@ -3,29 +3,27 @@
 from collections.abc import Collection
 
 import msgspec
+from msgspec.structs import replace
 from sqlalchemy import select
 
 from dispatcher.db.import_tables import imports
-from dispatcher.db.statements import among, upsert
-from dispatcher.db.tables import customers
+from dispatcher.db.statements import among, unindexed, upsert
+from dispatcher.db.tables import audit_log
 from dispatcher.engine.access import Actor
 from dispatcher.engine.services import Services
 from dispatcher.operations.svix.importing.account import Account
 
 
-class State(msgspec.Struct, frozen=True, kw_only=True):
+class Record(msgspec.Struct, frozen=True, kw_only=True):
     """It is stored encrypted, since a short secret can be guessed from its digest."""
 
+    # The one that it came from, which `Run.save` fills in.
+    account: str = ""
     # See merging.py.
     digests: dict[str, str] = {}
     # Of an endpoint: digests of all that it has ever lacked, and whether its pause is an import's.
     lacked: frozenset[str] = frozenset()
     is_paused: bool = False
-
-
-class Record(msgspec.Struct, frozen=True):
-    account: str
-    state: State
 
 
 class Run:
@@ -35,15 +33,9 @@ class Run:
         self.services, self.actor, self.svix, self.dry_run = services, actor, svix, dry_run
         # Svix's open server does not name its accounts, so one is known by its token or its applications.
         known = select(imports.c.account).where(among(imports.c.id, [svix.token_id, *app_ids]))
-        unrecorded = select(customers.c.id).where(
-            among(customers.c.app_id, list(app_ids)),
-            ~select(imports.c.id).where(imports.c.id == customers.c.app_id).exists(),
-        )
         with services.database.read() as connection:
             self.account: str = connection.scalar(known.order_by(imports.c.id).limit(1)) or svix.token_id
-            # Whether a release that kept no records imported this account.
-            self.has_unrecorded = bool(connection.scalar(unrecorded.limit(1)))
-        self.save(svix.token_id, None, State())
+        self.save(svix.token_id, None, Record())
 
     def record(self, svix_id: str) -> Record | None:
         with self.services.database.read() as connection:
@@ -51,7 +43,14 @@ class Run:
         if row is None:
             return None
         stored = self.services.encryptor.decrypt(row.state) if row.state else b"{}"
-        return Record(row.account, msgspec.json.decode(stored, type=State))
+        return replace(msgspec.json.decode(stored, type=Record), account=row.account)
+
+    def has_logged(self, action: str, targets: list[str]) -> bool:
+        """Whether a command did this to any of them. It shows that something without a record was here."""
+        log = audit_log.c
+        by_command = unindexed(log.action == action, log.actor.startswith("cli:"))
+        with self.services.database.read() as connection:
+            return bool(connection.scalar(select(log.id).where(among(log.target, targets), by_command)))
 
     def recorded_ids(self, prefix: str) -> list[str]:
         """This account's."""
@@ -59,11 +58,12 @@ class Run:
         with self.services.database.read() as connection:
             return list(connection.scalars(select(imports.c.id).where(*its).order_by(imports.c.id)))
 
-    def save(self, svix_id: str, customer_id: str | None, state: State) -> None:
+    def save(self, svix_id: str, customer_id: str | None, record: Record) -> None:
         """It comes after the change. If it is lost, the next import finds both sides equal."""
-        if self.dry_run or self.record(svix_id) == Record(self.account, state):
+        record = replace(record, account=self.account)
+        if self.dry_run or self.record(svix_id) == record:
             return
-        encrypted = self.services.encryptor.encrypt(msgspec.json.encode(state))
+        encrypted = self.services.encryptor.encrypt(msgspec.json.encode(record))
         values = {"account": self.account, "customer_id": customer_id, "state": encrypted}
         with self.services.database.write() as connection:
             saving = upsert(connection, imports).values(id=svix_id, **values)
