@@ -35,7 +35,7 @@ def _cached(name: Hashable, mimetype: str, make: Callable[[], bytes]) -> Respons
     It keeps the guarantee that no request to the pages delays another customer: these need no key, and each
     would otherwise read and convert every schema.
     """
-    key = (services(), hash(catalog.edition(services())), name)
+    key = (services(), catalog.edition(services()), name)
     with _bodies_lock:
         if key not in _bodies:
             _bodies[key] = make()

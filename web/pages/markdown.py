@@ -3,13 +3,10 @@
 import re
 from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
+from markdown_it import MarkdownIt
 from markupsafe import Markup
-
-if TYPE_CHECKING:
-    from markdown_it import MarkdownIt
 
 _LINKS = ("https://", "http://", "mailto:", "#")
 _TABLE_RULE = re.compile(r"[\s>|:-]+")
@@ -52,9 +49,7 @@ def _may_have_tables(text: str) -> bool:
 
 
 @cache
-def _parser(has_tables: bool) -> "MarkdownIt":
-    from markdown_it import MarkdownIt
-
+def _parser(has_tables: bool) -> MarkdownIt:
     parser = MarkdownIt("commonmark", {"html": False}).enable("strikethrough").disable("image")
     if has_tables:
         parser.enable("table")

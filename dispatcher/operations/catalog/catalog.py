@@ -89,13 +89,10 @@ def list_published(services: Services, actor: Actor) -> list[EventType]:
         return list(map(_view, _TypeRow.all(connection, _offered(reader).order_by(event_types.c.name))))
 
 
-def edition(services: Services) -> tuple[tuple[str, datetime], ...]:
+def edition(services: Services) -> int:
     """Changes whenever the catalog does, and is far cheaper to read."""
     with services.database.read() as connection:
-        changes = connection.execute(
-            select(*event_types.c["name", "updated_at"]).order_by(event_types.c.name)
-        )
-        return tuple((name, updated_at) for name, updated_at in changes)
+        return hash(frozenset(connection.execute(select(*event_types.c["name", "updated_at"]))))
 
 
 def find(services: Services, actor: Actor, name: str) -> EventType | None:
@@ -179,7 +176,7 @@ def example_and_schema(connection: Connection, actor: Actor, name: str) -> tuple
 
 
 def require_listed(connection: Connection, actor: Actor, name: str, field: str) -> None:
-    """Refuses a type that is archived or not in the catalog. It suggests only one that `actor` can see."""
+    """Rejects a type that is archived or not in the catalog. It suggests only one that `actor` can see."""
     is_archived = connection.scalar(select(event_types.c.archived).where(event_types.c.name == name))
     if is_archived:
         raise Invalid(f"`{name}` is archived.", code="unknown_event_type", field=field)

@@ -9,7 +9,6 @@ from dispatcher.common.pacing import paced
 from dispatcher.common.settings import Settings
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER
-from dispatcher.db.records import Record
 from dispatcher.db.statements import among
 from dispatcher.db.tables import event_types
 from dispatcher.engine.access import SYSTEM, Actor
@@ -17,18 +16,10 @@ from dispatcher.engine.services import Services
 from dispatcher.operations.catalog import catalog, schemas
 
 _CURRENT = select(event_types.c.name).where(~event_types.c.archived)
-
-
-class _TypeRule(Record, frozen=True):
-    table = event_types
-    computed = {"schema": case((event_types.c.enforced, event_types.c.schema))}
-
-    name: str
-    archived: bool
-    schema: bytes | None
-
-
-_RULES = _TypeRule.select().where(among(event_types.c.name, "types"))
+_ENFORCED_SCHEMA = case((event_types.c.enforced, event_types.c.schema)).label("schema")
+_RULES = select(*event_types.c["name", "archived"], _ENFORCED_SCHEMA).where(
+    among(event_types.c.name, "types")
+)
 
 
 class EventChecks:
@@ -36,7 +27,7 @@ class EventChecks:
 
     def __init__(self, connection: Connection, settings: Settings, types: set[str]) -> None:
         self._connection, self._is_strict = connection, settings.strict_event_types
-        self._rules = {rule.name: rule for rule in _TypeRule.all(connection, _RULES, {"types": types})}
+        self._rules = {rule.name: rule for rule in connection.execute(_RULES, {"types": types})}
 
     def check(self, event_type: str, data: bytes) -> None:
         rule = self._rules.get(event_type)

@@ -4,7 +4,7 @@ import codecs
 import re
 from collections.abc import Iterator
 from decimal import Decimal, InvalidOperation
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import yaml
@@ -23,7 +23,7 @@ _TOO_LARGE = (
 _UNREADABLE = "is neither JSON nor YAML 1.2"
 _PARSED_AT_ONCE = 256 << 10
 _JSON = msgspec.json.Decoder(float_hook=Decimal)
-# Faulty JSON is often valid YAML, with another meaning: `NaN` would become a string.
+# Malformed JSON is often valid YAML, with another meaning: `NaN` would become a string.
 _JSON_START = re.compile(rb'\s*\{\s*"')
 _TAG = "tag:yaml.org,2002:"
 
@@ -62,12 +62,6 @@ def _json(text: bytes, levels: int = 3) -> Any:
     return {name: _json(bytes(each), levels - 1) for name, each in paced(members.items())}
 
 
-class _Anchored(NamedTuple):
-    value: Any
-    values: int
-    characters: int
-
-
 class _Yaml:
     """Builds values from the parser's events.
 
@@ -77,7 +71,8 @@ class _Yaml:
     def __init__(self, text: bytes) -> None:
         self._loader = CCoreLoader(text)
         self._events: Iterator[Any] = paced(iter(self._loader.get_event, None))
-        self._anchors: dict[str, _Anchored] = {}
+        # Each anchor's value, and how many values and characters an alias of it repeats.
+        self._anchors: dict[str, tuple[Any, int, int]] = {}
         self._values = self._characters = 0
 
     def document(self) -> Any:
@@ -91,9 +86,9 @@ class _Yaml:
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
                 raise _invalid_at(event, f"the alias *{event.anchor} has no finished anchor before it")
-            anchored = self._anchors[event.anchor]
-            self._count(anchored.values, anchored.characters)
-            return anchored.value
+            value, values, characters = self._anchors[event.anchor]
+            self._count(values, characters)
+            return value
         values, characters = self._values, self._characters
         self._count(not is_key, len(getattr(event, "value", "")))
         if isinstance(event, yaml.ScalarEvent):
@@ -107,7 +102,7 @@ class _Yaml:
             value = self._mapping()
         if event.anchor:
             counted = max(self._values - values, 1)
-            self._anchors[event.anchor] = _Anchored(value, counted, self._characters - characters)
+            self._anchors[event.anchor] = (value, counted, self._characters - characters)
         return value
 
     def _inside(self) -> Iterator[Any]:

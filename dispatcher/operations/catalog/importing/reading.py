@@ -18,20 +18,8 @@ _METHODS = ("post", "put", "patch", "get", "delete")
 _COMPONENTS = "#/components/schemas/"
 _ENVELOPE = {"id", "type", "timestamp", "customer", "test", "data"}
 
-
-class Stated(Struct, kw_only=True):
-    """Fields of a catalog entry. Those of which the document says nothing are None."""
-
-    description: str | None = None
-    schema: bytes | None = None
-    example: bytes | None = None
-    enforced: bool | None = None
-    deprecated: bool | None = None
-    successor: str | None = None
-    group: str | None = None
-    feature_flags: list[str] | None = None
-    # Its first tag, which stands in for a group where the entry has none.
-    tag: str | None = None
+# The fields of a catalog entry that the document states, and `tag`: the type's first tag.
+Stated = dict[str, Any]
 
 
 class _Media(Struct):
@@ -129,21 +117,22 @@ def _stated(name: str, operation: _Operation, document: Document, bundler: Bundl
         schema = _restored(document, schema, operation.original)
     else:
         examples = examples or bundler.examples_of(schema)
-    encoded = [document.encode(each) for each in examples if each is not None]
+    encoded = [Raw(document.encode(each)) for each in examples if each is not None]
     # Svix's API looks for a type's examples in its schema.
-    in_schema = [] if operation.original else list(map(Raw, encoded))
+    in_schema = [] if operation.original else encoded
     is_described = schema is not None and (operation.original or not _is_empty(document, schema))
-    return Stated(
-        description=_description(name, operation),
-        schema=bundler.standalone(schema, in_schema) if is_described else None,
-        example=encoded[0] if encoded else None,
-        enforced=operation.original.enforced if operation.original else None,
-        deprecated=operation.deprecated,
-        successor=operation.successor,
-        group=operation.group,
-        tag=operation.tags[0] if operation.tags else None,
-        feature_flags=[operation.flag] if operation.flag and not operation.flags else operation.flags,
-    )
+    fields = {
+        "description": _description(name, operation),
+        "schema": Raw(bundler.standalone(schema, in_schema)) if is_described else None,
+        "example": encoded[0] if encoded else None,
+        "enforced": operation.original.enforced if operation.original else None,
+        "deprecated": operation.deprecated,
+        "successor": operation.successor,
+        "group": operation.group,
+        "tag": operation.tags[0] if operation.tags else None,
+        "feature_flags": [operation.flag] if operation.flag and not operation.flags else operation.flags,
+    }
+    return {key: value for key, value in fields.items() if value is not None}
 
 
 def _description(name: str, operation: _Operation) -> str | None:

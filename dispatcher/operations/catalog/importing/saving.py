@@ -4,7 +4,7 @@ from functools import partial
 
 import msgspec
 from msgspec import Raw
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from dispatcher.common.errors import Invalid, Problem
 from dispatcher.common.pacing import paced
@@ -31,7 +31,7 @@ def check(services: Services, actor: Actor, types: dict[str, Stated]) -> dict[st
                 with services.database.read() as connection:
                     catalog.require_listed(connection, actor, entry.successor, "x-successor")
         except Problem as problem:
-            if problem.code == "schema_violation" and stated.example is None:
+            if problem.code == "schema_violation" and "example" not in stated:
                 detail = f"{problem.detail} It is the catalog's example: put one that fits in the document."
                 problem = Invalid(detail, code=problem.code, field=problem.field)
             raise problem.within(f"webhooks.{name}") from None
@@ -41,25 +41,26 @@ def check(services: Services, actor: Actor, types: dict[str, Stated]) -> dict[st
 def save(services: Services, actor: Actor, types: dict[str, Stated]) -> None:
     """Call `check` first, so that an error in one type changes none. An edit made in between is kept."""
     for name, stated in paced(types.items()):
-        catalog.revise(services, actor, name, partial(_merged, replace(stated, successor=None)))
+        without_successor = {field: value for field, value in stated.items() if field != "successor"}
+        catalog.revise(services, actor, name, partial(_merged, without_successor))
     # By now, each successor is in the catalog.
     for name, stated in paced(types.items()):
-        if stated.successor:
+        if "successor" in stated:
             catalog.revise(services, actor, name, partial(_merged, stated))
 
 
 def _merged(stated: Stated, current: EventType | None) -> EventTypeChange:
     entry = as_change(current)
-    values = {name: value for name, value in asdict(stated).items() if value is not None}
-    values.setdefault("group", entry.group or stated.tag)
-    values.pop("tag", None)
+    values = dict(stated)
+    tag = values.pop("tag", None)
+    values.setdefault("group", entry.group or tag)
     for name in ("schema", "example"):
-        if (given := values.pop(name, None)) and not _is_same(given, bytes(getattr(entry, name))):
-            values[name] = Raw(given)
+        if name in values and _is_same(bytes(values[name]), bytes(getattr(entry, name))):
+            del values[name]
     if "schema" in values and entry.versions:
         versions = msgspec.json.decode(entry.versions, type=dict[str, Raw])
         values["versions"] = Raw(msgspec.json.encode(versions | {latest_version(versions): values["schema"]}))
-    if stated.deprecated is False:
+    if stated.get("deprecated") is False:
         values["successor"] = None
     return replace(entry, archived=False, **values)
 
