@@ -1,6 +1,5 @@
 import os
 import re
-import tempfile
 import time
 from collections import Counter
 
@@ -45,21 +44,18 @@ def svix(url: str, dry_run: bool) -> None:
     if not dry_run:
         secret_key.require_right_key(services)
     copied: Counter[str] = Counter()
-    gaps, shown_at = 0, 0.0
-    # On disk, since each of very many endpoints may have a line.
-    with tempfile.TemporaryFile("w+", encoding="utf-8") as lines:
-        for step in copying.steps(services, actor, Account(url, token), dry_run=dry_run):
-            copied[step.kind] += step.is_copied
-            gaps += len(step.gaps)
-            lines.writelines(printable(f"- {step.kind} {step.name}: {gap}") + "\n" for gap in step.gaps)
-            if time.monotonic() - shown_at > _PROGRESS_EVERY:
-                shown_at = time.monotonic()
-                click.echo(f"So far: {_counts(copied)}.", err=True)
-        click.echo(f"{'Would copy' if dry_run else 'Copied'} {_counts(copied)}.")
-        click.echo(f"{plural(gaps, 'thing')} could not be copied:" if gaps else "Nothing is left over.")
-        lines.seek(0)
-        for line in lines:
-            click.echo(line, nl=False)
+    gaps: list[str] = []
+    shown_at = 0.0
+    for step in copying.steps(services, actor, Account(url, token), dry_run=dry_run):
+        copied[step.kind] += step.is_copied
+        gaps += [f"- {step.kind} {step.name}: {gap}" for gap in step.gaps]
+        if time.monotonic() - shown_at > _PROGRESS_EVERY:
+            shown_at = time.monotonic()
+            click.echo(f"So far: {_counts(copied)}.", err=True)
+    click.echo(f"{'Would copy' if dry_run else 'Copied'} {_counts(copied)}.")
+    click.echo(f"{plural(len(gaps), 'thing')} could not be copied:" if gaps else "Nothing is left over.")
+    for gap in gaps:
+        click.echo(printable(gap))
 
 
 def _counts(copied: Counter[str]) -> str:

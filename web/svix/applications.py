@@ -25,24 +25,15 @@ from dispatcher.web.context import app_lookup, services
 from dispatcher.web.svix.lists import Shown, listed, rate
 from dispatcher.web.svix.routes import APP, route, with_uid
 
-_PLAY = "https://play.svix.com/"
-
 
 @route("GET", "/app")
 def list_applications(actor: Actor, query: ApplicationQuery) -> Shown:
     return listed(
         query,
-        lambda page: applications.list_applications(
-            services(),
-            actor,
-            PageQuery(**page),
-            with_endpoints=query.exclude_apps_with_no_endpoints,
-            with_enabled=query.exclude_apps_with_disabled_endpoints,
-            not_only_at=_PLAY if query.exclude_apps_with_svix_play_endpoints else None,
-        ),
-        lambda each: (each.created_at, each.id),
+        lambda page: applications.list_applications(services(), actor, PageQuery(**page), query),
         lambda found: map(_shown, found),
-        "ascending",
+        position=lambda each: (each.created_at, each.id),
+        default_order="ascending",
     )
 
 

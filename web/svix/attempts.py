@@ -56,14 +56,7 @@ def erase_response(actor: Actor, message: Event, attempt_id: str) -> None:
 @route("GET", f"{ENDPOINT}/msg")
 def list_attempted_messages(actor: Actor, endpoint: Endpoint, query: AttemptedQuery) -> Shown:
     def load(page: Shown) -> Page[Delivery]:
-        theirs = DeliveryQuery(
-            endpoint=endpoint.id,
-            reference=query.tag,
-            channel=query.channel,
-            since=query.since,
-            until=query.before,
-            **page,
-        )
+        theirs = DeliveryQuery(endpoint=endpoint.id, **query.filters(), **page)
         return delivery_log.list_deliveries(services(), actor, theirs, query.event_types, query.status)
 
     def show(found: list[Delivery]) -> Iterator[Shown | None]:
@@ -71,11 +64,15 @@ def list_attempted_messages(actor: Actor, endpoint: Endpoint, query: AttemptedQu
         for delivery, message in zip(found, theirs, strict=False):
             yield message and message | _progress(delivery, query.expanded_statuses)
 
-    return listed(query, load, lambda each: [each.id], show)
+    return listed(query, load, show)
 
 
 @route("GET", f"{MESSAGE}/endpoint")
 def list_attempted_endpoints(actor: Actor, message: Event, query: ListQuery) -> Shown:
+    def load(page: Shown) -> Page[Delivery]:
+        theirs = DeliveryQuery(event=message.id, **page)
+        return delivery_log.list_deliveries(services(), actor, theirs, types=None, status=None)
+
     def show(found: list[Delivery]) -> Iterator[Shown | None]:
         theirs = endpoints.list_endpoints(
             services(), actor, EndpointQuery(limit=endpoints.MAX_PER_CUSTOMER)
@@ -84,15 +81,7 @@ def list_attempted_endpoints(actor: Actor, message: Event, query: ListQuery) -> 
         for each in found:
             yield by_id[each.endpoint] | _progress(each, expanded=False) if each.endpoint in by_id else None
 
-    return listed(
-        query,
-        lambda page: delivery_log.list_deliveries(
-            services(), actor, DeliveryQuery(event=message.id, **page), None, None
-        ),
-        lambda each: [each.id],
-        show,
-        "ascending",
-    )
+    return listed(query, load, show, default_order="ascending")
 
 
 @route("POST", f"{MESSAGE}/endpoint/<endpoint>/resend", status=202)
@@ -115,7 +104,7 @@ def _attempts(actor: Actor, query: AttemptQuery, endpoint_id: str | None, event_
         theirs = messages.shown(actor, [each.event for each in found], query.with_content)
         return (attempt | {"msg": message} for attempt, message in zip(made, theirs, strict=False))
 
-    return listed(query, load, lambda each: (each.delivery, each.attempt.id), show)
+    return listed(query, load, show, position=lambda each: (each.delivery, each.attempt.id))
 
 
 def _progress(delivery: Delivery, expanded: bool) -> Shown:

@@ -4,11 +4,9 @@ import re
 
 from flask import g, request
 from msgspec import UNSET
-from msgspec.structs import replace
 
 from dispatcher.common.errors import Conflict, Invalid, NotFound
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER, EndpointQuery
-from dispatcher.engine import svix_notices
 from dispatcher.engine.access import Actor
 from dispatcher.operations.endpoints import endpoints, signing_secrets
 from dispatcher.operations.svix import delivery_log, endpoint_headers
@@ -39,7 +37,6 @@ def list_endpoints(actor: Actor, query: OrderedQuery) -> Shown:
     return listed(
         query,
         lambda page: endpoints.list_endpoints(services(), actor, EndpointQuery(**page)),
-        lambda each: [each.id],
         lambda found: (shown(each) if is_shown(each) else None for each in found),
     )
 
@@ -77,7 +74,8 @@ def put_endpoint(actor: Actor, name: str, body: EndpointUpdate) -> Shown:
 @route("PATCH", ENDPOINT)
 def patch_endpoint(actor: Actor, endpoint: Endpoint, body: EndpointPatch) -> Shown:
     change = body.change(endpoint)
-    if _is_operational(actor, body):
+    _check_channels(actor, body)
+    if actor.customer == SYSTEM_CUSTOMER:
         change.channels = UNSET
     return shown(endpoints.update(services(), actor, endpoint.id, change))
 
@@ -148,13 +146,11 @@ def shown(endpoint: Endpoint) -> Shown:
 
 def _create(actor: Actor, body: EndpointUpdate) -> Shown:
     new = body.new(actor.customer or "")
-    if _is_operational(actor, body):
-        new = replace(new, channels=[svix_notices.CHANNEL])
+    _check_channels(actor, body)
     readable = endpoint_headers.readable(new.headers or {})
     return shown(endpoints.create(services(), actor, new, readable=readable)[0])
 
 
-def _is_operational(actor: Actor, body: EndpointPatch) -> bool:
+def _check_channels(actor: Actor, body: EndpointPatch) -> None:
     if actor.customer == SYSTEM_CUSTOMER and body.channels:
         raise Invalid("is not supported for operational webhooks.", field="channels")
-    return actor.customer == SYSTEM_CUSTOMER

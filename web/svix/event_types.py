@@ -38,9 +38,9 @@ def list_event_types(actor: Actor, query: EventTypeQuery) -> Shown:
         lambda page: catalog.list_types(
             services(), actor, PageQuery(**page), by_name=True, with_archived=query.include_archived
         ),
-        lambda each: [each.name],
         lambda found: (_shown(each, query.with_content) for each in found),
-        "ascending",
+        position=lambda each: [each.name],
+        default_order="ascending",
     )
 
 
@@ -97,7 +97,7 @@ def import_event_types(actor: Actor, body: OpenApiIn) -> Shown:
     except Problem as problem:
         raise problem.within("spec" if body.spec_raw is None or problem.field else "specRaw") from None
     if body.dry_run:
-        to_modify = [_to_modify(name, each) for name, each in entries.items()]
+        to_modify = [_settings(name, each) for name, each in entries.items()]
         return {"data": {"modified": list(found), "to_modify": to_modify}}
     saving.save(services(), actor, found)
     if body.replace_all:
@@ -107,12 +107,12 @@ def import_event_types(actor: Actor, body: OpenApiIn) -> Shown:
     return {"data": {"modified": list(found)}}
 
 
-def _to_modify(name: str, entry: EventTypeChange) -> Shown:
+def _settings(name: str, entry: EventType | EventTypeChange, with_content: bool = True) -> Shown:
     return {
         "name": name,
         "description": entry.description,
         "deprecated": entry.deprecated,
-        "schemas": schemas_of(entry),
+        "schemas": schemas_of(entry) if with_content else None,
         "groupName": entry.group,
         "featureFlags": entry.feature_flags,
     }
@@ -120,13 +120,8 @@ def _to_modify(name: str, entry: EventTypeChange) -> Shown:
 
 def _shown(entry: EventType, with_content: bool = True) -> Shown:
     return {
-        "name": entry.name,
-        "description": entry.description,
+        **_settings(entry.name, entry, with_content),
         "archived": entry.archived,
-        "deprecated": entry.deprecated,
-        "schemas": schemas_of(entry) if with_content else None,
-        "groupName": entry.group,
-        "featureFlags": entry.feature_flags,
         "featureFlag": entry.feature_flags and entry.feature_flags[0],
         "createdAt": entry.created_at,
         "updatedAt": entry.updated_at,

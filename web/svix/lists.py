@@ -15,8 +15,8 @@ Shown = dict[str, Any]
 def listed(
     query: ListQuery,
     load: Callable[[dict[str, Any]], Page[T]],
-    position: Callable[[T], Sequence[Any]],
     show: Callable[[list[T]], Iterable[Shown | None]],
+    position: Callable[[Any], Sequence[Any]] = lambda each: [each.id],
     default_order: str = "descending",
 ) -> Shown:
     """`load` gets our `limit` and `cursor`. `show` may stop early, and gives None to leave an item out."""

@@ -24,7 +24,7 @@ from dispatcher.web.svix.lists import Shown, listed
 from dispatcher.web.svix.routes import APP, route
 
 MESSAGE = f"{APP}/msg/<message>"
-# For how long Svix refuses a second message with the same `eventId`.
+# For how long Svix rejects a second message with the same `eventId`.
 _UNIQUE_SECONDS = 86400
 _PING = "svix.ping"
 
@@ -33,7 +33,7 @@ _PING = "svix.ping"
 def create_message(actor: Actor, name: str, query: Content, body: MessageIn, key: str | None) -> Shown:
     # Apart from the keys of our own API, which last for as long as their events.
     new = body.new(key and f"svix:{key}", services().settings.retention_days)
-    if body.application:  # Or a refused message would leave its application behind.
+    if body.application:  # Or a rejected message would leave its application behind.
         new.check()
     actor = within(actor, name, body.application)
     new.customer = g.concerns
@@ -43,19 +43,13 @@ def create_message(actor: Actor, name: str, query: Content, body: MessageIn, key
 
 @route("GET", f"{APP}/msg")
 def list_messages(actor: Actor, query: MessageQuery) -> Shown:
-    filters: Shown = {
-        "reference": query.tag,
-        "channel": query.channel,
-        "since": query.since,
-        "until": query.before,
-    }
     return listed(
         query,
         lambda page: events.list_events(
-            services(), actor, EventQuery(**page, **filters), types=query.event_types
+            services(), actor, EventQuery(**page, **query.filters()), types=query.event_types
         ),
-        lambda each: (each.created_at, each.id),
         lambda found: shown(actor, [each.id for each in found], query.with_content),
+        position=lambda each: (each.created_at, each.id),
     )
 
 
@@ -89,7 +83,7 @@ def shown(actor: Actor, event_ids: Sequence[str], with_content: bool) -> Iterato
 
 
 def _emit(actor: Actor, new: NewEvent) -> tuple[Event, bytes | None]:
-    """Svix answers a repeated key with the first message whatever the body, and forgets keys in 12 hours."""
+    """For a duplicate key Svix returns the first message whatever the body. A key lasts 12 hours."""
     try:
         event, is_new = emitter().emit(actor, new, g.correlation_id, "msg")
         if is_new:

@@ -66,7 +66,6 @@ def list_tasks(actor: Actor, query: TaskQuery) -> Shown:
     return listed(
         query,
         lambda page: recoveries.list_runs(services(), actor, PageQuery(**page)),
-        lambda each: [each.id],
         lambda found: map(if_wanted, found),
     )
 

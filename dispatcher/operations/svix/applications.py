@@ -21,6 +21,7 @@ from dispatcher.db.statements import among
 from dispatcher.engine import customers
 from dispatcher.engine.access import Actor, find, not_erased, visible
 from dispatcher.engine.services import Services
+from dispatcher.operations.svix.shapes.queries import ApplicationQuery
 from dispatcher.views import Customer, Page
 
 _table = tables.customers
@@ -102,27 +103,20 @@ def revise(
 
 
 def list_applications(
-    services: Services,
-    actor: Actor,
-    query: PageQuery,
-    *,
-    with_endpoints: bool,
-    with_enabled: bool,
-    not_only_at: str | None,
+    services: Services, actor: Actor, query: PageQuery, wanted: ApplicationQuery
 ) -> Page[Customer]:
-    """`not_only_at` is a server's URL. It leaves out those whose endpoints are all there."""
     statement = CustomerRow.select().where(visible(actor, _table), _table.c.id != SYSTEM_CUSTOMER)
     theirs = select(tables.endpoints.c.id).where(
         tables.endpoints.c.customer_id == _table.c.id, EXISTING_ENDPOINT
     )
-    if with_endpoints:
+    if wanted.exclude_apps_with_no_endpoints:
         statement = statement.where(theirs.exists())
-    if with_enabled:
+    if wanted.exclude_apps_with_disabled_endpoints:
         statement = statement.where(
             ~theirs.exists() | theirs.where(tables.endpoints.c.status != "disabled").exists()
         )
-    if not_only_at:
-        elsewhere = theirs.where(~tables.endpoints.c.url.startswith(not_only_at))
+    if wanted.exclude_apps_with_svix_play_endpoints:
+        elsewhere = theirs.where(~tables.endpoints.c.url.startswith("https://play.svix.com/"))
         statement = statement.where(~theirs.exists() | elsewhere.exists())
     with services.database.read() as connection:
         order = [_table.c.created_at, _table.c.id]

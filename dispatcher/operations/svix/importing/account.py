@@ -22,8 +22,8 @@ Source = dict[str, Any]
 _TIMEOUT = 30
 _TRIES_IN_AN_OUTAGE = 6
 _LONGEST_WAIT = 300
-# Routes that Svix keeps for its own pages may answer 401 to a token that reads all the rest.
-_REFUSED = (Forbidden, Misconfigured)
+# Routes that Svix keeps for its own pages may give 401 to a token that reads all the rest.
+_NOT_ALLOWED = (Forbidden, Misconfigured)
 
 
 class _List(msgspec.Struct):
@@ -37,7 +37,7 @@ class Account:
         self._url, self._token = url.rstrip("/").removesuffix("/api/v1"), token
         self.token_id = "token:" + tokens.digest(f"{self._url} {token}")
         # By route, for the optional ones that the token may not read.
-        self.refused: dict[str, str] = {}
+        self.forbidden: dict[str, str] = {}
         self._session = requests.Session()
         self._session.auth = self._authorize  # A plain header would lose to an entry in ~/.netrc.
 
@@ -55,12 +55,12 @@ class Account:
             query["iterator"] = page.iterator
 
     def optional(self, owner: str, route: str = "") -> Source | None:
-        """For what not every server, plan or token has. Empty if there is none, and None if it is refused."""
+        """For what not every server, plan or token has. Empty if there is none, and None if forbidden."""
         try:
             return dict(self.get(owner + route) or {})
         except NotFound:
             return {}
-        except _REFUSED as error:
+        except _NOT_ALLOWED as error:
             self._note(route or owner, error)
             return None
 
@@ -69,12 +69,12 @@ class Account:
             yield from self.every(owner + route)
         except NotFound:
             pass
-        except _REFUSED as error:
+        except _NOT_ALLOWED as error:
             self._note(route or owner, error)
 
     def _note(self, route: str, error: Exception) -> None:
         reason = str(error) if isinstance(error, Forbidden) else "Svix did not show it."
-        self.refused.setdefault(route, reason)
+        self.forbidden.setdefault(route, reason)
 
     @tenacity.retry(
         retry=tenacity.retry_if_exception_type(Unavailable),

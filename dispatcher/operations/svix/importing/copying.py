@@ -67,12 +67,10 @@ def _gone(run: Run, live: set[str]) -> Iterator[Step]:
 
 
 def _copy_applications(run: Run) -> Iterator[Step]:
-    waiting, pool = run.svix.every("/app"), ThreadPoolExecutor(_AT_ONCE)
-    try:
+    waiting = run.svix.every("/app")
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
         while some := list(islice(waiting, _APPLICATIONS_AHEAD)):
             yield from chain.from_iterable(pool.map(partial(_copy, run), some))
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def _copy(run: Run, source: Source) -> list[Step]:

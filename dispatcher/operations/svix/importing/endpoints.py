@@ -181,7 +181,7 @@ def _update(run: Run, current: Endpoint, new: NewEndpoint, merge: Merge, status:
         if "url" in values:  # The rest of a change can only be checked against what is stored.
             _create(run, current.id, structs.replace(new, oauth2=None, transformation=None))
         return
-    # With `updated_at`, a change that is made here meanwhile is refused rather than overwritten.
+    # With `updated_at`, a change that is made here meanwhile is rejected rather than overwritten.
     if values:
         readable = endpoint_headers.readable(new.headers or {})
         change, seen = EndpointChange(**values), current.updated_at

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
+from urllib.parse import quote
 
 import msgspec
 from msgspec import Raw
@@ -12,7 +13,7 @@ from dispatcher.contract.inputs import EventTypeChange
 from dispatcher.operations.catalog import catalog
 from dispatcher.operations.svix.importing.account import Source, read
 from dispatcher.operations.svix.importing.merging import Merge
-from dispatcher.operations.svix.importing.report import DELETED_HERE, Step, left_in_event_type, step
+from dispatcher.operations.svix.importing.report import DELETED_HERE, Step, step
 from dispatcher.operations.svix.importing.run import Record, Run
 from dispatcher.operations.svix.shapes.inputs import EventTypeIn
 from dispatcher.views import EventType
@@ -65,7 +66,9 @@ def _copy(run: Run, source: Source) -> Iterator[str]:
     else:
         run.save(_PREFIX + new.name, None, Record(digests=merge.digests))
         yield from merge.gaps()
-    yield from left_in_event_type(run.svix, new.name)
+    schedule = run.svix.optional(f"/event-type/{quote(new.name, safe='')}", "/retry-schedule")
+    if schedule and schedule.get("retrySchedule"):
+        yield "Its own retry schedule was not copied. All types share one here."
 
 
 def _settings(entry: EventType | EventTypeChange) -> dict[str, Any]:

@@ -1,13 +1,10 @@
 """Decides, setting by setting, whether Svix's value arrives or the one here stays."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
-
-Settings = Mapping[str, Any]
-Digests = Mapping[str, str]
 
 _UNKNOWN = ""
 
@@ -20,7 +17,7 @@ class Merge:
     here, so each follows Svix only once both sides have been equal.
     """
 
-    def __init__(self, theirs: Settings, ours: Settings, last: Digests | None) -> None:
+    def __init__(self, theirs: dict[str, Any], ours: dict[str, Any], last: dict[str, str] | None) -> None:
         if last is None:
             last = dict.fromkeys([*theirs, *ours], _UNKNOWN)
         self.taken: dict[str, Any] = {}

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
-from urllib.parse import quote
 
 from dispatcher.common.errors import Conflict, Forbidden, Invalid, NotFound, TooLarge
 from dispatcher.operations.svix.importing.account import Account, Source
@@ -55,8 +54,8 @@ def left_in_account(account: Account) -> Iterator[Step]:
     settings = account.optional("/management/environment-settings") or {}
     if chosen := [name for name, value in settings.items() if bool(value) != (name in _ON_BY_DEFAULT)]:
         yield Step("settings", "of the account", False, [f"These were not copied: {', '.join(chosen)}."])
-    # Once for each route, since a plan that lacks a feature refuses it everywhere.
-    for route, reason in sorted(account.refused.items()):
+    # Once for each route, since a plan that lacks a feature forbids it everywhere.
+    for route, reason in sorted(account.forbidden.items()):
         yield Step("route", route, False, [f"{reason} Check at Svix that nothing there is in use."])
 
 
@@ -73,14 +72,8 @@ def left_in_application(account: Account, app_id: str, owner: str) -> Iterator[S
         yield Step("integration", f"{_name(each)} of {owner}", False, [gap])
 
 
-def left_in_event_type(account: Account, name: str) -> Iterator[str]:
-    schedule = account.optional(f"/event-type/{quote(name, safe='')}", "/retry-schedule")
-    if schedule and schedule.get("retrySchedule"):
-        yield "Its own retry schedule was not copied. All types share one here."
-
-
 def _name(source: Source) -> str:
     label = source.get("uid") or source.get("name")
-    return (
-        " ".join(filter(None, [source.get("id"), label and f"({label})"])) if "id" in source else str(label)
-    )
+    if "id" not in source:
+        return str(label)
+    return f"{source['id']} ({label})" if label else str(source["id"])

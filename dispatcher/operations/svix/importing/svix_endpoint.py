@@ -7,7 +7,6 @@ from dispatcher.common.errors import Invalid
 from dispatcher.contract import inputs, urls
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER, NewEndpoint, Tls
 from dispatcher.destinations import certificates
-from dispatcher.engine import svix_notices
 from dispatcher.operations.svix.importing.account import Account, Source, read
 from dispatcher.operations.svix.shapes.extras import AuthorityIn, OauthIn, TransformationPatch
 from dispatcher.operations.svix.shapes.inputs import EndpointIn
@@ -33,11 +32,8 @@ class SvixEndpoint:
         self.new = body.new(customer_id)
         self._hidden_headers: list[str] = sorted(headers["sensitive"])
         is_operational = customer_id == SYSTEM_CUSTOMER
-        if is_operational:
-            self.new.channels = [svix_notices.CHANNEL]
-        found = {route: None if is_operational else account.optional(path, route) for route in _ROUTES}
+        found = {route: {} if is_operational else account.optional(path, route) for route in _ROUTES}
         self._unread = {_ROUTES[route] for route, document in found.items() if document is None}
-        self._is_code_hidden = not is_operational and found["/transformation"] is None
         self._shown = {route: document or {} for route, document in found.items()}
         self._oauth_problem: Invalid | None = None
         self._add_extras()
@@ -53,7 +49,7 @@ class SvixEndpoint:
 
     def lacks(self, current: Endpoint | None) -> Iterator[str]:
         """What has not been entered here yet."""
-        if current is None and self._is_code_hidden:
+        if current is None and "transformation" in self._unread:
             yield "Svix did not show whether it has a transformation. Enter any here."
         entered = {name.lower() for name in current.headers} if current else set()
         for name in (each for each in self._hidden_headers if each.lower() not in entered):

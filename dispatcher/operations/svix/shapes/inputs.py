@@ -32,6 +32,7 @@ from dispatcher.contract.fields import (
     Url,
 )
 from dispatcher.contract.inputs import Input
+from dispatcher.engine import svix_notices
 from dispatcher.operations.catalog.catalog import as_change, latest_version
 from dispatcher.operations.svix.shapes.queries import Status, StatusClass
 
@@ -71,9 +72,8 @@ class ApplicationPatch(Body, kw_only=True):
     rate_limit: RateLimit | UnsetType | None = UNSET
 
     def values(self) -> dict[str, Any]:
-        values = self.given("name", "uid", "metadata") | self.either(
-            "rate_limit", "throttle_rate", "rate_limit"
-        )
+        values = self.given("name", "uid", "metadata")
+        values |= self.either("rate_limit", "throttle_rate", "rate_limit")
         return {name: value or None for name, value in values.items()}
 
 
@@ -122,6 +122,8 @@ class EndpointUpdate(EndpointPatch, kw_only=True):
 
     def new(self, customer: str) -> inputs.NewEndpoint:
         values = self.values()
+        if customer == inputs.SYSTEM_CUSTOMER:  # An endpoint for operational webhooks.
+            values["channels"] = [svix_notices.CHANNEL]
         return inputs.NewEndpoint(
             customer=customer,
             status="disabled" if values.pop("disabled") else "active",
@@ -136,10 +138,8 @@ class EndpointIn(EndpointUpdate, kw_only=True):
     secret: Secret | None = None
     headers: Headers | None = None
 
-    def new(self, customer: str) -> inputs.NewEndpoint:
-        return replace(
-            super().new(customer), secret=standard_secret(self.secret, "secret"), headers=self.headers
-        )
+    def values(self) -> dict[str, Any]:
+        return super().values() | {"secret": standard_secret(self.secret, "secret"), "headers": self.headers}
 
 
 class HeadersIn(Body, kw_only=True):

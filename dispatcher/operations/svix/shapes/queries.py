@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 from enum import IntEnum
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
@@ -63,6 +63,10 @@ class MessageQuery(ListQuery, kw_only=True):
     @property
     def since(self) -> datetime | None:
         return self.after and self.after + timedelta(microseconds=1)
+
+    def filters(self) -> dict[str, Any]:
+        """As our own lists of events and deliveries take them."""
+        return {"reference": self.tag, "channel": self.channel, "since": self.since, "until": self.before}
 
 
 class Statuses(Input, kw_only=True):
