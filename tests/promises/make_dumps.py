@@ -234,7 +234,7 @@ def import_from_svix(release, api, sink):
             live.lists["/event-type"].append({"name": name, "description": "Old"})
             app = live.app(uid=name, createdAt="2020-01-01T00:00:00Z")
             live.endpoint(app, sink.hook().url, uid="main", description="Old")
-        release.run("import", "svix", "--url", live.url, SVIX_AUTH_TOKEN=live_account.TOKEN)
+        release.run("import", "svix", "--url", live.url, SVIX_AUTH_TOKEN=live.token)
         api.patch("/api/v1/app/edited", {"name": "Here"})
         api.patch("/api/v1/app/edited/endpoint/main", {"description": "Here"})
         api.patch("/api/v1/event-type/edited", {"description": "Here"})

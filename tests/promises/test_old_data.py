@@ -60,7 +60,6 @@ def upgraded(new_database, tmp_path_factory, request):
             migrate_on_its_day(database, facts)
             changed = {table for table, count in counts.items() if row_counts(database).get(table) != count}
         settings = {"DISPATCHER_TRANSFORMATIONS": 1, "DISPATCHER_RETENTION_DAYS": 36500}
-        settings["SVIX_AUTH_TOKEN"] = live_account.TOKEN
         stack = Stack(url, tmp_path_factory.mktemp(name), workers=0, **settings)
         request.addfinalizer(stack.close)
         stack.facts, stack.changed_tables = facts, changed
