@@ -2,7 +2,7 @@
 
     create ─▶ pending ─ take, renew, settle ─▶ succeeded, failed, or pending until its retry
                  │        ├─ release ─▶ pending
-                 │        └─ give_back ─▶ pending, or failed after too many faults of ours
+                 │        └─ give_back ─▶ pending, or failed after too many internal errors
                  └─ withdraw ─▶ skipped or cancelled
     by polling: pending ─ hand_out ─ acknowledge ─▶ succeeded      give_up: unacknowledged ─▶ failed
     restart: any of them ─▶ due again      hurry: pending ─▶ due now      dismiss: failed ─▶ cancelled
@@ -56,8 +56,8 @@ def create(
 ) -> list[str]:
     """Returns their ids."""
     now, made = clock.now(), []
-    lines = [(route.endpoint.id, route.endpoint.ordered) for route in routes]
-    placed = zip(routes, schedule.take_positions(connection, lines), strict=True)
+    wanted = [(route.endpoint.id, route.endpoint.ordered) for route in routes]
+    placed = zip(routes, schedule.take_positions(connection, wanted), strict=True)
     for rows in pacing.chunks(((states.new_row(*each, now, trigger, actor), 1) for each in placed), CHUNK):
         insert_many(connection, deliveries, rows)
         made += [row["id"] for row in rows]
@@ -171,18 +171,18 @@ def release(connection: Connection, leases: Sequence[Lease], sooner: float = 0) 
 
 
 def give_back(
-    connection: Connection, settings: Settings, delivery_id: str, lease: Lease | None, *, is_fault: bool
+    connection: Connection, settings: Settings, delivery_id: str, lease: Lease | None, *, is_bug: bool
 ) -> tuple[float, State | None]:
     """Ends a lease without using an attempt.
 
-    Returns the seconds until the next try, and the delivery if this was the fault that failed it.
+    Returns the seconds until the next try, and the delivery if this was the error that failed it.
     """
     state = State.first(connection, _LOCK, {"deliveries": [delivery_id]})
     if state is None or not _may_give_back(state, lease):
         return 0, None
-    faults = state.fault_count + is_fault
-    decision = retry_policy.decide_after_internal_errors(faults, settings)
-    after: dict[str, Any] = {"id": state.id, "lease_id": None, "lease_until": None, "fault_count": faults}
+    errors = state.fault_count + is_bug
+    decision = retry_policy.decide_after_internal_errors(errors, settings)
+    after: dict[str, Any] = {"id": state.id, "lease_id": None, "lease_until": None, "fault_count": errors}
     if decision.result == "retry" and state.next_attempt_at:
         _change(connection, [after | {"next_attempt_at": clock.after(decision.retry_in)}])
         return decision.retry_in, None

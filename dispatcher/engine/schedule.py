@@ -1,4 +1,4 @@
-"""An endpoint's line: the places in it, who may go now, and why nothing can be sent."""
+"""The order of an endpoint's deliveries, which of them may go now, and why none can be sent."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -36,11 +36,11 @@ REFUSALS = {
 }
 
 
-_line = deliveries.alias("line")
+_waiting = deliveries.alias("waiting")
 FIRST_IN_ORDER = (
-    select(_line.c.id)
-    .where(_line.c.endpoint_id == endpoints.c.id, text(f"line.{IS_WAITING}"))
-    .order_by(_line.c.position, _line.c.id)
+    select(_waiting.c.id)
+    .where(_waiting.c.endpoint_id == endpoints.c.id, text(f"waiting.{IS_WAITING}"))
+    .order_by(_waiting.c.position, _waiting.c.id)
     .limit(1)
     .correlate(endpoints)
     .scalar_subquery()
@@ -141,12 +141,12 @@ def available(
     """Those that may go together now, oldest first. In order, they end before the first that may not."""
     now = clock.now()
     values = {"endpoint": endpoint_id, "most": most, "beside": beside, "now": now}
-    found = Waiting.all(connection, _next_in_line(is_ordered, lock), values)
+    found = Waiting.all(connection, _next_waiting(is_ordered, lock), values)
     return list(takewhile(lambda each: each.available_at <= now, found))
 
 
 @cache
-def _next_in_line(is_ordered: bool, lock: bool) -> Select[Any]:
+def _next_waiting(is_ordered: bool, lock: bool) -> Select[Any]:
     columns = deliveries.c
     statement = (
         Waiting.select()
@@ -215,7 +215,7 @@ def is_not_scheduled() -> ColumnElement[bool]:
 
 
 def place(now: datetime, tail: int, deliver_at: datetime | None) -> tuple[datetime, int]:
-    """When it is due, and its position. A scheduled one joins the line at its time, so it holds up none."""
+    """When it is due, and its position. A scheduled one is placed by its time, so it holds up none."""
     if deliver_at and deliver_at > now:
         return deliver_at, max(tail, clock.to_microseconds(deliver_at))
     return now, tail

@@ -148,7 +148,7 @@ class Queues:
             self._tell("offer", {"created_at": utcformat(clock.now()), **new._asdict()})
 
     def _tell(self, script: str, request: object) -> None:
-        """Never fails: the reconciler finds whatever Redis did not hear of."""
+        """Never fails: the sweep finds whatever Redis was not told."""
         if time.monotonic() < self._quiet_until:
             return
         try:

@@ -1,4 +1,4 @@
-"""Whether Redis can do its job, and which workers it has heard from."""
+"""Whether Redis can do its job, and which workers have sent it a heartbeat."""
 
 from typing import NamedTuple, cast
 

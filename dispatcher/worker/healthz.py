@@ -11,7 +11,7 @@ from dispatcher.worker.progress import Progress
 
 
 def start(host: str, port: int, progress: Progress) -> None:
-    def answer(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+    def respond(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         status, body = "200 OK", {"status": "ok"}
         if environ["PATH_INFO"] not in ("/healthz", "/readyz"):
             status, body = "404 Not Found", {"detail": "A worker answers /healthz and /readyz."}
@@ -20,4 +20,4 @@ def start(host: str, port: int, progress: Progress) -> None:
         start_response(status, [("Content-Type", "application/json")])
         return [msgspec.json.encode(body)]
 
-    WSGIServer(server.listen(host, port, "DISPATCHER_WORKER_PORT"), answer, log=None).start()
+    WSGIServer(server.listen(host, port, "DISPATCHER_WORKER_PORT"), respond, log=None).start()

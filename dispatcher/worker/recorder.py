@@ -195,8 +195,8 @@ def _give_back(services: Services, delivery_id: str, lease: Lease | None, is_bug
     settings = services.settings
     with services.database.write() as connection:
         for each in lease.batch_members if lease else ():
-            lifecycle.give_back(connection, settings, each.delivery.id, each, is_fault=False)
-        wait, failed = lifecycle.give_back(connection, settings, delivery_id, lease, is_fault=is_bug)
+            lifecycle.give_back(connection, settings, each.delivery.id, each, is_bug=False)
+        wait, failed = lifecycle.give_back(connection, settings, delivery_id, lease, is_bug=is_bug)
         if failed and connection.scalar(
             select(EXISTING_ENDPOINT).where(endpoints.c.id == failed.endpoint_id)
         ):

@@ -44,7 +44,7 @@ _next_later = (
 )
 
 
-class _Line(Record, frozen=True):
+class _Endpoint(Record, frozen=True):
     table = endpoints
     computed = {
         # One string for each endpoint, since SQLite has no lateral join.
@@ -72,7 +72,7 @@ class _Head(Waiting, frozen=True):
     endpoint_id: str
 
 
-_LINES = _Line.select().where(
+_ENDPOINTS = _Endpoint.select().where(
     among(endpoints.c.id, "endpoints"), endpoints.c.status == "active", IS_SENT_TO, ~sending.IS_PAUSED
 )
 _HEADS = (
@@ -108,24 +108,24 @@ def _read_windows(database: Database, endpoint_ids: list[str]) -> list[Window | 
     """None for an endpoint that may not be sent to."""
     now = clock.now()
     with database.read() as connection:
-        lines = _Line.all(connection, _LINES, {"endpoints": endpoint_ids, "now": now})
+        found = _Endpoint.all(connection, _ENDPOINTS, {"endpoints": endpoint_ids, "now": now})
         heads = {}
-        if ordered := [line.id for line in lines if line.ordered]:
+        if ordered := [endpoint.id for endpoint in found if endpoint.ordered]:
             heads = {head.endpoint_id: head for head in _Head.all(connection, _HEADS, {"endpoints": ordered})}
-        for line in lines:
+        for endpoint in found:
             # Every other probe is the newest event or resend, so a run of rejected events holds up no other.
-            if not line.ordered and line.failed_probes is not None and line.failed_probes % 2:
-                newest = _Head.first(connection, _NEWEST_UNTRIED, {"endpoint": line.id, "now": now})
+            if not endpoint.ordered and endpoint.failed_probes is not None and endpoint.failed_probes % 2:
+                newest = _Head.first(connection, _NEWEST_UNTRIED, {"endpoint": endpoint.id, "now": now})
                 if newest and newest.available_at <= now:
-                    heads[line.id] = newest
-        windows = {line.id: _window(line, heads.get(line.id), now) for line in lines}
-        for line in lines:
-            if line.batch and windows[line.id].due and line.failed_probes is None:
-                _batch_up(connection, line, Batch(**line.batch), windows[line.id])
+                    heads[endpoint.id] = newest
+        windows = {endpoint.id: _window(endpoint, heads.get(endpoint.id), now) for endpoint in found}
+        for endpoint in found:
+            if endpoint.batch and windows[endpoint.id].due and endpoint.failed_probes is None:
+                _form_batches(connection, endpoint, Batch(**endpoint.batch), windows[endpoint.id])
     return [windows.get(each) for each in endpoint_ids]
 
 
-def _window(endpoint: _Line, head: _Head | None, now: datetime) -> Window:
+def _window(endpoint: _Endpoint, head: _Head | None, now: datetime) -> Window:
     """With a `head`, that delivery alone may go next."""
     probing = endpoint.failed_probes is not None
     due: list[tuple[str, int]] = []
@@ -154,8 +154,8 @@ def _window(endpoint: _Line, head: _Head | None, now: datetime) -> Window:
     )
 
 
-def _batch_up(connection: Connection, endpoint: _Line, batch: Batch, window: Window) -> None:
-    """Leaves in the window only the first delivery of each batch that is ripe. Its job takes the rest."""
+def _form_batches(connection: Connection, endpoint: _Endpoint, batch: Batch, window: Window) -> None:
+    """Leaves in the window only the first delivery of each batch that is ready. Its job takes the rest."""
     most = batch.max_events * min(window.concurrency, WINDOW, MOST_AT_ONCE // batch.max_events)
     waiting = schedule.available(connection, endpoint.id, endpoint.ordered, most)
     window.due, window.more = [], len(waiting) == most

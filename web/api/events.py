@@ -13,7 +13,7 @@ from dispatcher.web.context import emitter, services
 
 @route("POST", "/v1/events", status=202, permission="emit")
 def emit_event(actor: Actor, body: NewEvent, idempotency_key: str | None) -> Event:
-    """Emit an event. It is committed before the answer. Repeating its `id` or key gets 200 and the first."""
+    """Emit an event. It is committed before the response. A repeated `id` or key gets 200 and the first."""
     if idempotency_key and body.idempotency_key not in (None, idempotency_key):
         raise Invalid("differs from the Idempotency-Key header. Send one of them.", field="idempotency_key")
     body.idempotency_key = body.idempotency_key or idempotency_key
