@@ -14,6 +14,8 @@ from tests.integration.test_manual import blocks
 from tests.support.api import Customer
 from tests.support.stack import Stack
 
+pytestmark = pytest.mark.slow
+
 
 def follow(stack_env, folder, *commands):
     """The manual's blocks that hold these words, as one script."""
@@ -52,9 +54,9 @@ def execute(url, statement):
 @pytest.mark.parametrize(
     ("schema", "scheme", "query"),
     [
-        pytest.param("public", "postgres", "", marks=pytest.mark.slow),
+        ("public", "postgres", ""),
         ("Hooks", "postgresql+psycopg", "?sslmode=disable&schema=Hooks&application_name=ours"),
-        pytest.param("hooks", "postgres", "?options=-csearch_path%3Dhooks", marks=pytest.mark.slow),
+        ("hooks", "postgres", "?options=-csearch_path%3Dhooks"),
     ],
 )
 def test_postgres_is_backed_up_restored_and_delivers(postgres, sink, tmp_path, schema, scheme, query):
@@ -75,7 +77,6 @@ def test_postgres_is_backed_up_restored_and_delivers(postgres, sink, tmp_path, s
         waiting.check_that_it_arrives(restored)
 
 
-@pytest.mark.slow
 def test_sqlite_is_backed_up_restored_and_delivers(sink, tmp_path):
     data = tmp_path / "dispatcher-data"
     data.mkdir()

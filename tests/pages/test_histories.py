@@ -11,6 +11,8 @@ from tests.pages.outages import badges, new_portal, recovery_of, shown_health, s
 from tests.pages.visitors import Visitor, hidden_fields, link, listed, staff_visitor, words
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.slow
+
 _STEPS = 45
 _UNFINISHED = {"retrying", "held", "paused"}
 
@@ -204,7 +206,7 @@ def support(slow_retries):
     return staff_visitor(slow_retries)
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))])
+@pytest.mark.parametrize("seed", range(3))
 def test_every_count_label_and_outcome_agrees_with_the_servers_record(seed, slow_retries, support, sink):
     history = History(slow_retries, support, sink, seed)
     weights = {

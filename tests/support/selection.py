@@ -50,8 +50,10 @@ def _on_second_database(items):
 
 
 def _backend_of(path):
-    """PostgreSQL for the sender, where its locks matter. Other files are split by their names."""
-    return "postgresql" if path.parent.name == "sender" or zlib.crc32(path.name.encode()) % 2 else "sqlite"
+    """PostgreSQL for the sender, where its locks matter, and for a third of the other files."""
+    if path.parent.name == "sender" or zlib.crc32(path.name.encode()) % 3 == 0:
+        return "postgresql"
+    return "sqlite"
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -1,4 +1,7 @@
-"""Real Chromium, on SQLite unless a file says otherwise: the tests one folder up cover both databases."""
+"""Real Chromium, on SQLite unless a file says otherwise: the tests one folder up cover both databases.
+
+A test here costs a second or more, so checks of layout and of rare steps are marked `slow`.
+"""
 
 import shutil
 import threading

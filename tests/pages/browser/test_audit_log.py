@@ -1,4 +1,8 @@
+import pytest
+
 from tests.pages.browser.steps import sign_in
+
+pytestmark = pytest.mark.slow
 
 
 def test_an_address_stays_on_one_line(new_page, stack, customer, sink):

@@ -1,9 +1,12 @@
 from urllib.parse import urljoin
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.pages.browser.steps import press
 from tests.pages.visitors import portal_link
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_refused_secret_of_another_method_is_in_sight_to_be_emptied(new_page, customer, sink):

@@ -1,9 +1,12 @@
 """After Back, a form shows what the list or the button below it was made for."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.pages.browser.steps import press
 from tests.pages.visitors import portal_link
+
+pytestmark = pytest.mark.slow
 
 
 def opened(new_page, customer, sink, path):

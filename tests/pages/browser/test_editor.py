@@ -46,6 +46,7 @@ def editor(new_page, customer, sink):
     return open_editor
 
 
+@pytest.mark.slow
 def test_after_back_the_preview_is_of_the_code_beside_it(editor):
     page, code, preview = editor()
     code.fill(program("typed"))
@@ -72,6 +73,7 @@ def test_a_slow_preview_neither_holds_up_nor_replaces_a_later_one(editor):
     expect(page.get_by_text("Updating the preview")).to_be_hidden()
 
 
+@pytest.mark.slow
 def test_without_javascript_a_template_and_remove_ask_first(editor):
     page, code, _ = editor(java_script_enabled=False)
     code.fill(program("typed"))

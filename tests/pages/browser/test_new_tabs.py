@@ -1,5 +1,6 @@
 """Links that leave the portal's frame: into a new tab, or copied to someone else."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.pages.browser.steps import follow
@@ -19,6 +20,7 @@ def test_a_link_copied_from_the_frame_signs_nobody_in(new_page, product_url, cus
     expect(stranger.locator("body")).not_to_contain_text(hook.url)
 
 
+@pytest.mark.slow
 def test_a_new_tab_and_an_ended_session_lead_back_to_the_product(new_page, product_url, customer):
     back, page = f"{product_url}/webhooks?about:blank", new_page()
     frame = framed(page, product_url, portal_link(customer, return_url=back))
@@ -39,6 +41,7 @@ def test_a_new_tab_and_an_ended_session_lead_back_to_the_product(new_page, produ
     page.wait_for_url(back)
 
 
+@pytest.mark.slow
 def test_a_download_from_the_frame_needs_no_new_tab(new_page, product_url, customer, sink):
     customer.endpoint(sink.hook())
     event, page = customer.emit(), new_page()

@@ -1,8 +1,11 @@
+import pytest
 from playwright.sync_api import expect
 
 from dispatcher.common import clock
 from tests.pages.browser.steps import press
 from tests.pages.visitors import portal_link
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_last_choice_of_time_or_from_is_shown_and_applied(new_page, stack, customer, sink):

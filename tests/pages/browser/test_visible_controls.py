@@ -10,6 +10,8 @@ from tests.pages.browser.test_framing import framed
 from tests.pages.visitors import portal_link
 from tests.support.stack import Stack
 
+pytestmark = pytest.mark.slow
+
 PHONE, DESKTOP = {"width": 375, "height": 667}, {"width": 1100, "height": 700}
 
 
@@ -21,7 +23,6 @@ def expect_every_tab_in_sight(page, count):
     assert page.evaluate("document.documentElement.scrollWidth") == page.viewport_size["width"]
 
 
-@pytest.mark.slow
 def test_every_tab_is_in_sight_on_a_phone(new_page, sink, tmp_path):
     # The portal has Settings only with a mail server. With no worker, nothing is sent to it.
     mail = {
@@ -61,9 +62,7 @@ def long_log(customer, sink):
 
 
 @pytest.mark.usefixtures("long_log")
-@pytest.mark.parametrize(
-    "viewport", [PHONE, pytest.param(DESKTOP, marks=pytest.mark.slow)], ids=["phone", "desktop"]
-)
+@pytest.mark.parametrize("viewport", [PHONE, DESKTOP], ids=["phone", "desktop"])
 def test_the_actions_are_in_sight_of_any_ticked_row(new_page, product_url, stack, customer, viewport):
     page = new_page(viewport=viewport)
     frame = fitted_frame(page, product_url, stack, portal_link(customer))
