@@ -25,7 +25,7 @@ _source_option = click.option("--source", metavar="NAME", help="Only this source
 
 def _filter_options(command: Callable[..., None]) -> Callable[..., None]:
     since = click.option("--since", metavar="TIME", help="Received from then on; UTC without an offset.")
-    types = click.option("--type", "event_type", metavar="TYPE", help="A type, or a pattern: invoice.*")
+    types = click.option("--type", metavar="TYPE", help="A type, or a pattern: invoice.*")
     return _source_option(types(since(command)))
 
 
@@ -103,7 +103,7 @@ def replay(any_id: str | None, dead: bool, dry_run: bool, **filters: Any) -> Non
 
     Handlers run again even on an event that was processed.
     """
-    if bool(any_id) == bool(dead or filters["since"]) or (any_id and filters["event_type"]):
+    if bool(any_id) == bool(dead or filters["since"]) or (any_id and filters["type"]):
         raise click.UsageError("Give an ID alone, or --dead, or --since TIME.")
     stored = _open()
     if any_id:
@@ -136,7 +136,7 @@ def pause(source: str | None) -> None:
     click.echo(
         f"Processing{f' of {source}' if source else ''} is paused. Events are still received and stored."
     )
-    if source and source not in stored.served_sources() and not stored.entries(_selection(source), 1):
+    if source and source not in stored.served_sources() and not stored.entries(_selection(source=source), 1):
         click.echo(f"No event or processor has the source {source}. Check its spelling.", err=True)
 
 
@@ -169,13 +169,10 @@ def _open() -> "Inbox":
     return Inbox(database)
 
 
-def _selection(
-    source: str | None, event_type: str | None = None, since: str | None = None, status: str | None = None
-) -> "Selection":
+def _selection(since: str | None = None, **filters: str | None) -> "Selection":
     from dispatcher.receiver.inbox import Selection
 
-    moment = times.parse(since, "--since") if since else None
-    return Selection(source=source, type=event_type, status=status, since=moment)
+    return Selection(**filters, since=times.parse(since, "--since") if since else None)
 
 
 def _say_if_paused(stored: "Inbox") -> None:

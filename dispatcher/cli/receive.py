@@ -16,7 +16,7 @@ from dispatcher.cli.common import load_settings
 from dispatcher.cli.output import printable
 from dispatcher.common import clock
 from dispatcher.common.errors import Misconfigured
-from dispatcher.common.settings import Settings
+from dispatcher.common.settings import Settings, parsed
 from dispatcher.common.url_checks import url
 
 if TYPE_CHECKING:
@@ -62,15 +62,20 @@ def receive(
     if child == "server":
         _serve(sources, is_printing=handlers is None and forward is None)
         return
+    from dispatcher.receiver.forwarding import forwarder
     from dispatcher.receiver.settings import InboxSettings
+    from dispatcher.receiver.sources import by_name
 
     settings, forward_secrets = load_settings(), InboxSettings.from_env().forward_secrets
-    names = list(_sources(sources))
+    names = list(by_name(map(_source, sources)))
     options, router = [f"--source={each}" for each in sources], None
     if handlers is not None:
-        options, router = [*options, f"--handlers={handlers}"], _router(handlers)
+        options.append(f"--handlers={handlers}")
+        router = _router(handlers)
     elif forward is not None:
-        options, router = [*options, f"--forward={forward}"], _forwarder(forward, forward_secrets, settings)
+        options.append(f"--forward={forward}")
+        destination = parsed(url("https", "http"), forward, "--forward")
+        router = forwarder(destination, forward_secrets, settings.request_timeout)
     if child and router:
         _process(child, router, names, settings)
     else:
@@ -114,12 +119,13 @@ def _serve(sources: tuple[str, ...], is_printing: bool) -> None:
 
     monkey.patch_all()
     from dispatcher.common import logs
-    from dispatcher.receiver.server import Server
+    from dispatcher.receiver.server import serve
+    from dispatcher.receiver.sources import by_name
 
     settings = load_settings()
     if is_printing and sys.stderr.isatty() and not os.getenv("DISPATCHER_LOG_LEVEL"):
         logs.configure("error")  # The log would only repeat what is printed.
-    Server(_sources(sources), settings, _print if is_printing else None).run()
+    serve(by_name(map(_source, sources)), settings, _print if is_printing else None)
 
 
 def _process(name: str, router: "Router", sources: list[str], settings: Settings) -> None:
@@ -139,15 +145,9 @@ def _process(name: str, router: "Router", sources: list[str], settings: Settings
     tracing.configure("dispatcher-receiver")
     database = InboxDatabase(None, settings, is_prepared=True)
     metrics = ReceiverMetrics(database, sources)
+    stopping = partial(bool, stop_signals)
     # A thread cannot be stopped, so a handler that overruns takes its process with it.
-    processor = Processor(router, database, metrics, sources, settings, name, on_overrun=give_up)
-    processor.run(lambda: bool(stop_signals))
-
-
-def _sources(options: tuple[str, ...]) -> dict[str, "Source"]:
-    from dispatcher.receiver.sources import by_name
-
-    return by_name(map(_source, options))
+    Processor(router, database, metrics, sources, settings, stopping, name, on_overrun=give_up).run()
 
 
 def _source(text: str) -> "Source":
@@ -171,16 +171,6 @@ def _router(reference: str) -> "Router":
     if not isinstance(router, Router):
         raise Misconfigured(f"{reference} is a {type(router).__name__}, not a Router.", field="--handlers")
     return router
-
-
-def _forwarder(destination: str, secrets: tuple[str, ...], settings: Settings) -> "Router":
-    from dispatcher.receiver import forwarding
-
-    try:
-        url("https", "http")(destination)
-    except ValueError as error:
-        raise Misconfigured(str(error), field="--forward") from None
-    return forwarding.forwarder(destination, secrets, settings.request_timeout)
 
 
 def _import(reference: str, option: str) -> object:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from email.utils import parseaddr
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
 import msgspec
@@ -17,6 +17,7 @@ from dispatcher.common import redis_urls
 from dispatcher.common.errors import Misconfigured
 from dispatcher.common.url_checks import url
 
+T = TypeVar("T")
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 MIN_KEY_LENGTH = 32
@@ -174,16 +175,21 @@ def setting(name: str, default: Any, parse: Callable[[str], Any] = str, *, secre
     return field(default=default, repr=not secret, metadata={"name": name, "parse": parse})
 
 
+def parsed(parse: Callable[[str], T], value: object, name: str) -> T:
+    """`name` is the variable, option or argument that an error blames."""
+    try:
+        return parse(str(value))
+    except ValueError as error:
+        raise Misconfigured(str(error), field=name) from None
+
+
 def load(declared: type[Any], environ: Mapping[str, str]) -> dict[str, Any]:
     """The parsed values of the `setting` fields that `environ` sets. An empty variable is unset."""
     values = {}
     for each in fields(declared):
         name = each.metadata["name"]
         if text := environ.get(name, "").strip():
-            try:
-                values[each.name] = each.metadata["parse"](text)
-            except ValueError as error:
-                raise Misconfigured(str(error), field=name) from None
+            values[each.name] = parsed(each.metadata["parse"], text, name)
     return values
 
 

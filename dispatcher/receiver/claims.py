@@ -1,7 +1,9 @@
 """One processor's claims on events. Every change checks that the claim is still its own."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -20,11 +22,11 @@ from sqlalchemy import (
 )
 
 from dispatcher.common import clock
+from dispatcher.contract import durations
 from dispatcher.contract.text import plural
 from dispatcher.db.database import Database
 from dispatcher.db.records import Record
 from dispatcher.db.statements import among, update_many, upsert
-from dispatcher.receiver import timeouts
 from dispatcher.receiver.tables import events, pause_scope, pauses, processors
 
 
@@ -83,6 +85,7 @@ class _Due(Record, frozen=True, order=True):
 _ATTEMPTS_KEPT = 30
 _ABANDONED = _CRASHED, _TIMED_OUT = "crashed", "timed out"
 _CRASH = "The processor died or lost its lease while it held this event."
+_STILL_RUNNING = "The handler is still running"
 _MOST_BYTES_TAKEN = 4 * 1024 * 1024
 _IS_OURS = events.c.claimed_by == bindparam("holder")
 _CHANGE = update(events).where(events.c.id == bindparam("inbox_id"), _IS_OURS)
@@ -151,11 +154,10 @@ class Claims:
             due_times = {each.id: each.next_attempt_at for each in _claimable_together(sorted(due)[:most])}
             claim = {"claimed_by": self._holder, "next_attempt_at": clock.after(self._lease)}
             taken = {row.id: row for row in Claimed.all(connection, _TAKE, {"inbox_ids": due_times, **claim})}
-            abandoned = [each.id for each in due if each.is_abandoned and each.id in taken]
-            for inbox_id in abandoned:
-                taken[inbox_id] = self._record_abandoned(connection, taken[inbox_id])
-        for inbox_id in abandoned:
-            timeouts.remove_note(self._database, inbox_id)
+            if (first := min(due)).is_abandoned:  # Such an event is claimed alone.
+                taken[first.id] = self._record_abandoned(connection, taken[first.id])
+        if first.is_abandoned:
+            self.remove_timeout_note(first.id)
         return [replace(taken[inbox_id], next_attempt_at=due_at) for inbox_id, due_at in due_times.items()]
 
     def settle(self, finished: Sequence[tuple[Claimed, str]], not_begun: Sequence[Claimed]) -> set[str]:
@@ -181,13 +183,35 @@ class Claims:
         with self._database.write() as connection:
             self._change(connection, inbox_id, next_attempt_at=clock.after(self._lease))
 
-    def finish(self, connection: Connection, inbox_id: str, status: str, **more: Any) -> bool:
-        return self._change(connection, inbox_id, **_finished(status), **more)
+    def finish(self, connection: Connection, row: Claimed, status: str) -> bool:
+        """In the handlers' own transaction. Returns whether the claim was still ours."""
+        return self._change(connection, row.id, **_finished(status), **row.ended(status))
 
-    def postpone(self, connection: Connection, inbox_id: str, seconds: float, **more: Any) -> bool:
-        return self._change(
-            connection, inbox_id, claimed_by=None, next_attempt_at=clock.after(seconds), **more
-        )
+    def fail(self, row: Claimed, error: str, retry_in: float | None) -> bool:
+        """Without `retry_in`, the event becomes a dead letter. Returns whether the claim was still ours."""
+        changes = _finished("dead")
+        if retry_in is not None:
+            changes = {"claimed_by": None, "next_attempt_at": clock.after(retry_in)}
+        with self._database.write() as connection:
+            return self._change(connection, row.id, **changes, **row.ended("failed", error))
+
+    def leave_timeout_note(self, inbox_id: str, timeout: float, place: str) -> None:
+        """Tells whoever takes the event next that this was no crash.
+
+        The claim stays, since a handler that cannot be killed may yet finish.
+        """
+        note = f"{_STILL_RUNNING} after {durations.in_words(timeout)}{place}."
+        if self._database.is_sqlite:
+            self._note_file(inbox_id).write_text(note, "utf-8")
+            return
+        with self._database.write() as connection:
+            self._change(connection, inbox_id, last_error=note)
+
+    def remove_timeout_note(self, inbox_id: str) -> None:
+        """Elsewhere than on SQLite, the attempt's outcome overwrites it."""
+        if self._database.is_sqlite:
+            with suppress(OSError):
+                self._note_file(inbox_id).unlink()
 
     def report_alive(self, is_alive: bool = True) -> None:
         """For the page, which says so when no processor serves a source."""
@@ -209,14 +233,21 @@ class Claims:
 
     def _record_abandoned(self, connection: Connection, row: Claimed) -> Claimed:
         """Adds the attempt before this one to the history, which its own processor could not."""
-        if error := timeouts.error_of(self._database, row.id, row.last_error):
-            ended = row.ended(_TIMED_OUT, error)
+        note = row.last_error or ""
+        if self._database.is_sqlite:
+            with suppress(OSError):
+                note = self._note_file(row.id).read_text("utf-8", "replace")
+        if note.startswith(_STILL_RUNNING):
+            ended = row.ended(_TIMED_OUT, note.replace(" is ", " was ", 1))
         else:
             ended = row.ended(_CRASHED, _CRASH)
         self._change(connection, row.id, **ended)
         return replace(row, last_error=ended["last_error"], history=ended["history"])
 
+    def _note_file(self, inbox_id: str) -> Path:
+        """On SQLite the note is beside the database, since the stuck handler may hold the only write lock."""
+        return Path(f"{self._database.url.database}-timeout-{inbox_id}")
+
     def _change(self, connection: Connection, inbox_id: str, **values: Any) -> bool:
-        return bool(
-            connection.execute(_CHANGE, {"inbox_id": inbox_id, "holder": self._holder, **values}).rowcount
-        )
+        changed = connection.execute(_CHANGE, {"inbox_id": inbox_id, "holder": self._holder, **values})
+        return changed.rowcount > 0

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, delete, func, or_, select, update
+from sqlalchemy import ColumnElement, Row, delete, func, or_, select, update
 
 from dispatcher.common import clock, ids
 from dispatcher.common.errors import Conflict, Invalid, NotFound, Unavailable
@@ -162,13 +162,10 @@ class Inbox:
         fresh = {"status": "pending", "attempts": 0, "crashes": 0, "finished_at": None, "discarded": False}
         replayed, cursor = 0, ""
         while chunk := self._ids(*conditions, events.c.id > cursor)[: int(min(_CHUNK, most - replayed))]:
-            statement = update(events).where(among(events.c.id, chunk), *conditions)
+            statement = update(events).where(among(events.c.id, chunk), *conditions).values(fresh)
+            due_now = {"claimed_by": None, "next_attempt_at": clock.now(), "changed_at": clock.now()}
             with self._database.write() as connection:
-                replayed += connection.execute(
-                    statement.values(
-                        **fresh, claimed_by=None, next_attempt_at=clock.now(), changed_at=clock.now()
-                    )
-                ).rowcount
+                replayed += connection.execute(statement.values(due_now)).rowcount
             cursor = chunk[-1]
         return replayed
 
@@ -182,14 +179,9 @@ class Inbox:
     def discard(self, any_id: str, source: str | None = None, seen: datetime | None = None) -> None:
         """Gives up on a dead letter. It stays stored, so a redelivery is still a duplicate."""
         entry = self.get(any_id, source)
-        dead = (
-            events.c.id == entry.inbox_id,
-            events.c.status == "dead",
-            _unchanged_since(seen or clock.now()),
-        )
-        discarding = (
-            update(events).where(*dead).values(status="ignored", discarded=True, changed_at=clock.now())
-        )
+        dead = update(events).filter_by(id=entry.inbox_id, status="dead")
+        unchanged = dead.where(_unchanged_since(seen or clock.now()))
+        discarding = unchanged.values(status="ignored", discarded=True, changed_at=clock.now())
         with self._database.write() as connection:
             if not connection.execute(discarding).rowcount:
                 detail = f"Only a dead letter can be discarded, and this event is {entry.state}."
@@ -250,15 +242,6 @@ class Inbox:
         query = select(events.c.id).where(*conditions).order_by(events.c.id).limit(_CHUNK)
         with self._database.read() as connection:
             return list(connection.scalars(query))
-
-
-def insert_new(connection: Connection, rows: list[dict[str, Any]]) -> set[str]:
-    """Stores events as pending, and returns the inbox ids of those that are no duplicates."""
-    # In the unique key's order, so that two processes with the same duplicates cannot deadlock.
-    ordered = sorted(rows, key=lambda row: (row["event_id"], row["source"], row["tenant"]))
-    statement = upsert(connection, events).on_conflict_do_nothing().returning(events.c.id)
-    fresh = {"status": "pending", "attempts": 0, "crashes": 0}
-    return set(connection.scalars(statement, [row | fresh for row in ordered]))
 
 
 def _unchanged_since(moment: datetime) -> ColumnElement[bool]:

@@ -1,6 +1,6 @@
 """The receiver's Prometheus metrics. They are kept in its database, so every process reports all."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from prometheus_client.core import GaugeMetricFamily
 
@@ -59,24 +59,19 @@ class ReceiverMetrics:
         return self._metrics.render(list(self._gauges()))
 
     def _gauges(self) -> Iterator[GaugeMetricFamily]:
-        backlogs = self._inbox.backlogs()
+        backlogs, now = self._inbox.backlogs(), clock.now()
         for status, (name, noun) in _BACKLOGS.items():
-            found = {each.source: each for each in backlogs if each.status == status}
-            depth = GaugeMetricFamily(_PREFIX + name, f"The number of {noun}.", labels=["source"])
-            age = GaugeMetricFamily(
-                f"{_PREFIX}{name}_age_seconds", f"Since the oldest of the {noun} came in.", labels=["source"]
-            )
-            for source in sorted(self._sources | found.keys()):
-                backlog = found.get(source)
-                depth.add_metric([source], backlog.count if backlog else 0)
-                age.add_metric([source], (clock.now() - backlog.oldest).total_seconds() if backlog else 0)
-            yield from (depth, age)
+            found = [each for each in backlogs if each.status == status]
+            yield self._by_source(name, f"The number of {noun}.", {each.source: each.count for each in found})
+            ages = {each.source: (now - each.oldest).total_seconds() for each in found}
+            yield self._by_source(f"{name}_age_seconds", f"Since the oldest of the {noun} came in.", ages)
         is_paused = self._inbox.paused_since() is not None
         yield GaugeMetricFamily(f"{_PREFIX}paused", "1 while processing is paused.", value=int(is_paused))
-        by_source = GaugeMetricFamily(
-            f"{_PREFIX}source_paused", "1 while this source alone is.", labels=["source"]
-        )
-        paused = self._inbox.paused_sources()
-        for source in sorted(self._sources):
-            by_source.add_metric([source], int(source in paused))
-        yield by_source
+        paused = dict.fromkeys(self._sources.intersection(self._inbox.paused_sources()), 1)
+        yield self._by_source("source_paused", "1 while this source alone is.", paused)
+
+    def _by_source(self, name: str, text: str, values: Mapping[str, float]) -> GaugeMetricFamily:
+        gauge = GaugeMetricFamily(_PREFIX + name, text, labels=["source"])
+        for source in sorted(self._sources | values.keys()):
+            gauge.add_metric([source], values.get(source, 0))
+        return gauge

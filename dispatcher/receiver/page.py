@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import datetime
-from functools import partial
 from typing import Any
 
 import flask
@@ -101,15 +100,11 @@ def blueprint(
 
     @page.post("/events/<inbox_id>/replay")
     def replay_one(inbox_id: str) -> Response:
-        return _change(
-            inbox_id, partial(inbox.replay_one, inbox_id, _seen()), "The event will be processed again."
-        )
+        return _change(inbox.replay_one, inbox_id, "The event will be processed again.")
 
     @page.post("/events/<inbox_id>/discard")
     def discard(inbox_id: str) -> Response:
-        return _change(
-            inbox_id, partial(inbox.discard, inbox_id, seen=_seen()), "The dead letter is discarded."
-        )
+        return _change(inbox.discard, inbox_id, "The dead letter is discarded.")
 
     @page.route("/replay", methods=["GET", "POST"])
     def replay() -> ResponseReturnValue:
@@ -125,9 +120,8 @@ def blueprint(
         if replayed < counted:
             others = plural(counted - replayed, "event was", "events were")
             notice += f" {others} replayed or processed since the count."
-        return _done(
-            notice, ".index", **{name: value for name, value in _filters().items() if name != "status"}
-        )
+        other_filters = {name: value for name, value in _filters().items() if name != "status"}
+        return _done(notice, ".index", **other_filters)
 
     # These two leave no notice: the page says what is paused, and a refresh keeps that true.
     @page.post("/pause")
@@ -160,10 +154,10 @@ def _seen() -> datetime | None:
     return times.parse(text, "seen") if (text := request.args.get("seen")) else None
 
 
-def _change(inbox_id: str, action: Callable[[], None], notice: str) -> Response:
+def _change(action: Callable[..., None], inbox_id: str, notice: str) -> Response:
     """A conflict leads to the event as it is now, since it may only be a second click."""
     try:
-        action()
+        action(inbox_id, seen=_seen())
     except Conflict as conflict:
         notice = conflict.detail
     return _done(notice, ".show", inbox_id=inbox_id)

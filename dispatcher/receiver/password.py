@@ -29,13 +29,13 @@ class Password:
 
     def authorize(self) -> bool | flask.Response:
         if not self._key:
-            return _rejection("Set DISPATCHER_API_KEY to open the inbox page and the metrics.", 403)
+            return plain_text("Set DISPATCHER_API_KEY to open the inbox page and the metrics.", 403)
         address, credentials = flask.request.remote_addr or "", flask.request.authorization
         if given := credentials and (credentials.token or credentials.password):
             with self._one_at_a_time:
                 # Before the comparison, or the response would still tell a right guess from a wrong one.
                 if wait := self._wait(address):
-                    return _rejection(
+                    return plain_text(
                         f"Too many wrong passwords. Wait {wait} s.", 429, {"Retry-After": str(wait)}
                     )
                 if hmac.compare_digest(given.encode(errors="replace"), self._key.encode()):
@@ -44,12 +44,12 @@ class Password:
             _THROTTLE.count(self._database, address=address)
             self._uncounted.pop(address, None)
         challenge = {"WWW-Authenticate": 'Basic realm="Webhook inbox"'}
-        return _rejection("Give DISPATCHER_API_KEY as the password, or as a bearer token.", 401, challenge)
+        return plain_text("Give DISPATCHER_API_KEY as the password, or as a bearer token.", 401, challenge)
 
     def _wait(self, address: str) -> int:
         uncounted = math.ceil(self._uncounted.get(address, 0) - time.monotonic())
         return max(uncounted, _THROTTLE.wait(self._database, address=address))
 
 
-def _rejection(text: str, status: int, headers: dict[str, str] | None = None) -> flask.Response:
+def plain_text(text: str, status: int = 200, headers: dict[str, str] | None = None) -> flask.Response:
     return flask.Response(f"{text}\n", status, headers, mimetype="text/plain")

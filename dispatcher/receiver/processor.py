@@ -1,6 +1,7 @@
 """Runs handlers on stored events, one at a time, so that a crash is blamed on the right one."""
 
 import inspect
+import math
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -17,7 +18,7 @@ from dispatcher.common.errors import Unavailable
 from dispatcher.common.logs import error_fields, log
 from dispatcher.common.settings import Settings
 from dispatcher.db.database import Database
-from dispatcher.receiver import failures, prefetch, timeouts
+from dispatcher.receiver import failures, prefetch
 from dispatcher.receiver.claims import Claimed, Claims
 from dispatcher.receiver.inbox import Inbox
 from dispatcher.receiver.metrics import ReceiverMetrics
@@ -58,6 +59,7 @@ class Processor:
         metrics: ReceiverMetrics,
         sources: Iterable[str],
         settings: Settings,
+        should_stop: Callable[[], bool],
         name: str | None = None,
         on_overrun: Callable[[], object] = lambda: None,
     ) -> None:
@@ -66,15 +68,17 @@ class Processor:
         self._metrics = metrics
         self._settings = settings
         self._inbox_settings = InboxSettings.from_env()
+        self._should_stop = should_stop
         self._on_overrun = on_overrun
-        self._name = name or ids.new("proc")
-        self._claims = Claims(database, self._name, sources, settings.lease)
+        self._claims = Claims(database, name or ids.new("proc"), sources, settings.lease)
+        self._tick_seconds = min(settings.lease, self._inbox_settings.handler_timeout) / 4
+        # The inbox id of the event whose handlers are running, and when they time out.
         self._running: tuple[str, float] | None = None
         self._holds_sqlite_lock = False
         self._next_expiry, self._expired_up_to = 0.0, ""
         self._prefetch_size = 1
 
-    def run(self, should_stop: Callable[[], bool], burst: bool = False) -> None:
+    def run(self, burst: bool = False) -> None:
         finished = threading.Event()
         for task in (self._keep_lease, partial(self._watch_handler, threading.get_ident())):
             threading.Thread(target=task, args=[finished], daemon=True).start()
@@ -83,9 +87,9 @@ class Processor:
                 self._claims.end_leases()
             with _maintenance("heartbeat"):
                 self._claims.report_alive()
-            while not should_stop():
+            while not self._should_stop():
                 try:
-                    if self._step(should_stop):
+                    if self._step():
                         continue
                     if burst:
                         return
@@ -100,7 +104,7 @@ class Processor:
                 self._claims.report_alive(False)
             self._metrics.flush()
 
-    def _step(self, should_stop: Callable[[], bool]) -> bool:
+    def _step(self) -> bool:
         if time.monotonic() >= self._next_expiry:
             self._expire()
         prefetched = Prefetch(self._claims, self._prefetch_size)
@@ -113,13 +117,13 @@ class Processor:
             timer.start()
         try:
             for row in prefetched:
-                self._attempt(row, prefetched, should_stop)
-                if should_stop():
+                self._attempt(row, prefetched)
+                if self._should_stop():
                     break
             self._prefetch_size = prefetched.next_size()
         finally:
             timer.cancel()
-            _retry_on_outage(prefetched.settle, should_stop)
+            self._retry_on_outage(prefetched.settle)
         return True
 
     def _expire(self) -> None:
@@ -135,12 +139,12 @@ class Processor:
             with suppress(Exception):  # `_step` tries again, and raises.
                 prefetched.settle()
 
-    def _attempt(self, row: Claimed, prefetched: Prefetch, should_stop: Callable[[], bool]) -> None:
+    def _attempt(self, row: Claimed, prefetched: Prefetch) -> None:
         event, started = _event(row), time.perf_counter()
         failure: dict[str, Any] = {}
         is_stored = True
         with tracing.span("process webhook", SpanKind.CONSUMER, row.traceparent) as span:
-            self._running = (row.id, time.monotonic())
+            self._running = (row.id, time.monotonic() + self._inbox_settings.handler_timeout)
             try:
                 if row.crashes >= _MAX_CRASHES:
                     raise PermanentFailure(f"It was given up on after {row.abandoned_attempts()}.")
@@ -151,10 +155,10 @@ class Processor:
                 cause = (error.__cause__ if isinstance(error, Unavailable) else None) or error
                 failure = error_fields(cause)
                 span.set_status(StatusCode.ERROR)
-                state = self._record_failure(row, event, cause, should_stop)
+                state = self._record_failure(row, cause)
             finally:
                 if not self._running:  # It timed out, but has ended after all.
-                    timeouts.remove_note(self._database, row.id)
+                    self._claims.remove_timeout_note(row.id)
                 self._running, self._holds_sqlite_lock = None, False
             span.set_attributes(
                 {f"webhook.{name}": str(value) for name, value in _log_fields(event, state).items()}
@@ -194,43 +198,38 @@ class Processor:
                     session.commit()  # Or the next handler's rollback() would undo this one's writes.
             if not connect.cache_info().currsize:
                 return status, False
-            if not self._claims.finish(connect(), event.inbox_id, status, **row.ended(status)):
+            if not self._claims.finish(connect(), row, status):
                 raise _LostClaim
         return status, True
 
-    def _record_failure(
-        self, row: Claimed, event: Event, error: BaseException, should_stop: Callable[[], bool]
-    ) -> str:
-        settings, failed = self._settings, row.ended("failed", failures.describe(error, Processor._handle))
+    def _record_failure(self, row: Claimed, error: BaseException) -> str:
+        settings = self._settings
+        state, wait = "dead", None
+        if row.attempts < settings.retry_attempts and not isinstance(error, PermanentFailure):
+            state = "retried"
+            wait = backoff.delay(row.attempts, settings.retry_base, settings.retry_factor, settings.retry_cap)
         try:
-            with self._database.write() as connection:
-                if isinstance(error, PermanentFailure) or event.attempt >= settings.retry_attempts:
-                    is_ours = self._claims.finish(connection, event.inbox_id, "dead", **failed)
-                    return "dead" if is_ours else "superseded"
-                wait = backoff.delay(
-                    event.attempt, settings.retry_base, settings.retry_factor, settings.retry_cap
-                )
-                is_ours = self._claims.postpone(connection, event.inbox_id, wait, **failed)
-                return "retried" if is_ours else "superseded"
+            is_ours = self._claims.fail(row, failures.describe(error, Processor._handle), wait)
         except Unavailable:
-            self._undo_attempt(event, should_stop)
+            # The outage is no error of the event's, so the event is given back as if it had not begun.
+            self._running = None
+            self._retry_on_outage(partial(self._claims.settle, finished=[], not_begun=[row]))
             return "interrupted"
+        return state if is_ours else "superseded"
 
-    def _undo_attempt(self, event: Event, should_stop: Callable[[], bool]) -> None:
-        """The database is down, through no error of the event's. Once it is back, the attempt is undone."""
-        self._running = None
-
-        def undo() -> None:
-            with self._database.write() as connection:
-                self._claims.postpone(connection, event.inbox_id, 0, attempts=event.attempt - 1)
-
-        _retry_on_outage(undo, should_stop)
+    def _retry_on_outage(self, write: Callable[[], object]) -> None:
+        while True:
+            with suppress(Unavailable):
+                write()
+                return
+            if self._should_stop():
+                return
+            time.sleep(_OUTAGE_SECONDS)
 
     def _keep_lease(self, finished: threading.Event) -> None:
-        while not finished.wait(min(self._settings.lease, self._inbox_settings.handler_timeout) / 4):
-            if (
-                self._holds_sqlite_lock
-            ):  # Then nobody can write: neither another processor's claim nor this renewal.
+        while not finished.wait(self._tick_seconds):
+            # Then nobody can write: neither another processor's claim nor this renewal.
+            if self._holds_sqlite_lock:
                 continue
             with _maintenance("heartbeat"):
                 self._claims.report_alive()
@@ -240,15 +239,12 @@ class Processor:
 
     def _watch_handler(self, thread_id: int, finished: threading.Event) -> None:
         """In a thread that never writes, since a write may be waiting for the stuck handler's own lock."""
-        while not finished.wait(min(self._settings.lease, self._inbox_settings.handler_timeout) / 4):
-            if (running := self._running) and time.monotonic() - running[
-                1
-            ] > self._inbox_settings.handler_timeout:
-                log.error("webhook_handler_timed_out", inbox_id=running[0])
+        while not finished.wait(self._tick_seconds):
+            inbox_id, deadline = self._running or (None, math.inf)
+            if time.monotonic() > deadline:
+                log.error("webhook_handler_timed_out", inbox_id=inbox_id)
                 self._running = None
-                noting = threading.Thread(
-                    target=self._note_timeout, args=[thread_id, running[0]], daemon=True
-                )
+                noting = threading.Thread(target=self._note_timeout, args=[thread_id, inbox_id], daemon=True)
                 noting.start()
                 noting.join(_NOTE_SECONDS)
                 self._on_overrun()
@@ -256,9 +252,7 @@ class Processor:
     def _note_timeout(self, thread_id: int, inbox_id: str) -> None:
         with _maintenance("note_timeout"):
             place = failures.where_stuck(thread_id, Processor._handle)
-            timeouts.leave_note(
-                self._database, self._name, inbox_id, self._inbox_settings.handler_timeout, place
-            )
+            self._claims.leave_timeout_note(inbox_id, self._inbox_settings.handler_timeout, place)
 
 
 @contextmanager
@@ -270,16 +264,6 @@ def _maintenance(task: str) -> Iterator[None]:
         pass
     except Exception as error:
         log.error("webhook_maintenance_failed", task=task, **error_fields(error))
-
-
-def _retry_on_outage(write: Callable[[], object], should_stop: Callable[[], bool]) -> None:
-    while True:
-        with suppress(Unavailable):
-            write()
-            return
-        if should_stop():
-            return
-        time.sleep(_OUTAGE_SECONDS)
 
 
 def _log_fields(event: Event, state: str) -> dict[str, Any]:

@@ -38,8 +38,9 @@ class Receiver:
         """Runs handlers until `stop` is set or, with `burst`, until nothing is due."""
         if not isinstance(router, Router):
             raise Misconfigured(f"must be a Router, not {type(router).__name__}.", field="router")
-        processor = Processor(router, self._database, self._metrics, self._sources, self._settings)
-        processor.run((stop or threading.Event()).is_set, burst)
+        stopped = (stop or threading.Event()).is_set
+        processor = Processor(router, self._database, self._metrics, self._sources, self._settings, stopped)
+        processor.run(burst)
 
     def metrics(self) -> bytes:
         """Prometheus text, with the totals of every process that shares the database."""

@@ -3,29 +3,21 @@
 import threading
 import time
 from contextlib import suppress
-from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Row
 
 from dispatcher.common import clock
 from dispatcher.common.errors import Misconfigured, Unavailable
 from dispatcher.contract.text import storable
 from dispatcher.db.database import Database
-from dispatcher.db.records import Record
 from dispatcher.db.statements import upsert
-from dispatcher.receiver.tables import refusals
+from dispatcher.receiver.tables import rejections
 
 _MAX_DETAIL = 1024
 _RECENT_SECONDS = 7 * 86400
 # Anyone can cause a rejection, so rejections must not be able to keep the database writing.
 _SECONDS_BETWEEN_WRITES = 5
-
-
-class Rejection(Record, frozen=True):
-    table = refusals
-
-    source: str
-    code: str
-    detail: str
-    at: datetime
 
 
 class RejectionLog:
@@ -43,14 +35,13 @@ class RejectionLog:
     def _write(self, source: str, code: str, detail: str) -> None:
         latest = {"detail": storable(detail, _MAX_DETAIL), "at": clock.now()}
         with suppress(Unavailable, Misconfigured), self._database.write() as connection:
-            adding = upsert(connection, refusals).values(source=source, code=code, **latest)
-            connection.execute(adding.on_conflict_do_update(index_elements=refusals.primary_key, set_=latest))
+            adding = upsert(connection, rejections).values(source=source, code=code, **latest)
+            connection.execute(
+                adding.on_conflict_do_update(index_elements=rejections.primary_key, set_=latest)
+            )
 
-    def recent(self) -> list[Rejection]:
-        newest_first = (
-            Rejection.select()
-            .where(refusals.c.at > clock.after(-_RECENT_SECONDS))
-            .order_by(refusals.c.at.desc())
-        )
+    def recent(self) -> list[Row[Any]]:
+        """Rows of the table, newest first."""
+        recent = rejections.select().where(rejections.c.at > clock.after(-_RECENT_SECONDS))
         with self._database.read() as connection:
-            return Rejection.all(connection, newest_first)
+            return list(connection.execute(recent.order_by(rejections.c.at.desc())))

@@ -22,8 +22,9 @@ from dispatcher.contract.text import storable
 from dispatcher.db import failures
 from dispatcher.db.database import Database
 from dispatcher.db.group_commit import GroupCommit
+from dispatcher.db.statements import upsert
 from dispatcher.receiver import verification
-from dispatcher.receiver.inbox import ID_PREFIX, insert_new
+from dispatcher.receiver.inbox import ID_PREFIX
 from dispatcher.receiver.messages import JSON, Rejected, Reply, Request, media_type
 from dispatcher.receiver.metrics import ReceiverMetrics
 from dispatcher.receiver.rejections import RejectionLog
@@ -163,18 +164,16 @@ class Route:
         rows = [_row(receipt, each, headers) for each in event.events]
         new_ids = self._store_once(rows, source)
         receipt.outcome = "enqueued" if new_ids else "duplicate"
-        # Each event of a batch has a receipt of its own.
-        receipts = (
-            [receipt] if event.events[0] is event else [replace(receipt, batch_id=event.id) for _ in rows]
-        )
-        for each, row in zip(receipts, rows, strict=True):
+        stored = []
+        for row in rows:
+            # Each event of a batch has a receipt of its own.
+            each = receipt if event.events[0] is event else replace(receipt, batch_id=event.id)
             each.event_id, each.type = row["event_id"], row["type"]
-            each.outcome, each.inbox_id = (
-                ("enqueued", row["id"]) if row["id"] in new_ids else ("duplicate", None)
-            )
+            each.inbox_id = row["id"] if row["id"] in new_ids else None
+            each.outcome = "enqueued" if each.inbox_id else "duplicate"
+            stored.append((each, row["body"]))
         body = b'{"status":"accepted"}' if new_ids else b'{"status":"duplicate"}'
-        reply = scheme.acknowledgement or Reply(200, body, {"content-type": JSON})
-        return reply, [(each, row["body"]) for each, row in zip(receipts, rows, strict=True)]
+        return scheme.acknowledgement or Reply(200, body, {"content-type": JSON}), stored
 
     def _store_once(self, rows: list[Row], source: Source) -> set[str]:
         """The inbox ids of those that are new. The rows of a batch share one commit."""
@@ -211,8 +210,13 @@ class Route:
         return origin + quote(http.path, safe="/:@") + (f"?{query}" if query else "")
 
     def _insert_new(self, requests: list[list[Row]]) -> list[set[str]]:
+        ordered = [row for rows in requests for row in rows]
+        # In the unique key's order, so that two processes with the same duplicates cannot deadlock.
+        ordered.sort(key=lambda row: (row["event_id"], row["source"], row["tenant"]))
         with self._database.write() as connection:
-            inserted = insert_new(connection, [row for rows in requests for row in rows])
+            statement = upsert(connection, events).values(status="pending", attempts=0, crashes=0)
+            unless_duplicate = statement.on_conflict_do_nothing().returning(events.c.id)
+            inserted = set(connection.scalars(unless_duplicate, ordered))
         return [inserted.intersection(row["id"] for row in rows) for rows in requests]
 
     def _count_request(self, receipt: Receipt) -> None:
@@ -226,9 +230,8 @@ class Route:
         if receipt.type and not receipt.reason:
             self._metrics.count(receipt.outcome, receipt.source)
             self._metrics.observe("acknowledge_seconds", seconds, receipt.source, receipt.type)
-        (log.warning if receipt.reason else log.info)(
-            "webhook_received", status_code=status, **_log_fields(receipt)
-        )
+        write = log.warning if receipt.reason else log.info
+        write("webhook_received", status_code=status, **_log_fields(receipt))
         if self._watcher:
             self._watcher(receipt, body)
 

@@ -69,11 +69,8 @@ class Router:
         """Each matching handler once, in the order of registration."""
         found: list[Handler] = []
         for types, source, handler in self._routes:
-            if (
-                source in (None, event.source)
-                and patterns.subscribed(types, event.type)
-                and handler not in found
-            ):
+            matches = source in (None, event.source) and patterns.subscribed(types, event.type)
+            if matches and handler not in found:
                 found.append(handler)
         return found
 

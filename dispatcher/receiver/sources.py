@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import TypeVar
 
 from dispatcher.common import settings
 from dispatcher.common.errors import Misconfigured
@@ -11,8 +10,6 @@ from dispatcher.receiver import schemes
 from dispatcher.receiver.messages import Request
 from dispatcher.receiver.schemes.base import MEBIBYTE, Limits, Scheme
 from dispatcher.receiver.verification import TOLERANCE, Secrets, required_secrets, usable_secrets
-
-T = TypeVar("T")
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _MAX_BYTES = settings.number(1, 100 * MEBIBYTE, int)
@@ -34,9 +31,9 @@ class Source:
     ) -> None:
         self.name = _checked_name(name)
         self.scheme = schemes.resolve(scheme)
-        self._max_bytes = max_bytes and int(_parse(_MAX_BYTES, max_bytes, "max_bytes"))
+        self._max_bytes = max_bytes and int(settings.parsed(_MAX_BYTES, max_bytes, "max_bytes"))
         self.max_bytes = self._max_bytes or self.scheme.max_bytes
-        self.tolerance = _parse(_TOLERANCE, tolerance, "tolerance")
+        self.tolerance = settings.parsed(_TOLERANCE, tolerance, "tolerance")
         types = [content_types] if isinstance(content_types, str) else content_types
         self._content_types = tuple(each.lower() for each in types or ())
         self._label = f"secrets of {name}"
@@ -69,10 +66,10 @@ def from_environment(name: str, scheme: str | Scheme, environ: Mapping[str, str]
 
     def number(suffix: str, parse: Callable[[str], float], default: float) -> float:
         text = environ.get(prefix + suffix, "").strip()
-        return _parse(parse, text, prefix + suffix) if text else default
+        return settings.parsed(parse, text, prefix + suffix) if text else default
 
     listed = partial(settings.secret_list, form=resolved.secret_form)
-    secrets = _parse(listed, environ.get(f"{prefix}SECRETS", ""), f"{prefix}SECRETS")
+    secrets = settings.parsed(listed, environ.get(f"{prefix}SECRETS", ""), f"{prefix}SECRETS")
     return Source(
         name,
         resolved,
@@ -87,10 +84,3 @@ def _checked_name(name: str) -> str:
     if not _NAME.fullmatch(name):
         raise Misconfigured(f"A source's name is 1 to 64 of A-Z a-z 0-9 _ -, not {name!r}.")
     return name
-
-
-def _parse(parse: Callable[[str], T], value: object, name: str) -> T:
-    try:
-        return parse(str(value))
-    except ValueError as error:
-        raise Misconfigured(str(error), field=name) from None

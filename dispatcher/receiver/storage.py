@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 
 from sqlalchemy import URL, Connection
@@ -46,9 +46,6 @@ class InboxDatabase(Database):
                 return
             if self._is_in_data_folder:
                 data_folder.create_folder(self._settings)
-            plain = Database(self.url.render_as_string(hide_password=False))
-            try:
+            with closing(Database(self.url.render_as_string(hide_password=False))) as plain:
                 migrate.upgrade(plain, "receiver")
-            finally:
-                plain.close()
             self._is_prepared = True

@@ -88,8 +88,8 @@ processors = Table(
     Column("alive_until", Timestamp, nullable=False),
 )
 
-# The latest refusal of each kind. `source` is empty for a URL that has none.
-refusals = Table(
+# The latest rejection of each kind. `source` is empty for a URL that has none.
+rejections = Table(
     "webhook_inbox_refusals",
     metadata,
     Column("source", Key, primary_key=True),

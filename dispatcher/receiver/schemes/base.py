@@ -113,3 +113,10 @@ def derived_id(content: bytes) -> str:
 
 def malformed(header: str, form: str) -> Rejected:
     return Rejected("malformed_signature", f"The {header} header must look like {form}.")
+
+
+def prefixed_signature(request: Request, header: str, prefix: str) -> str:
+    """The digest in a header such as `sha256=<hex>`."""
+    if not (value := request.signature_header(header)).startswith(prefix):
+        raise malformed(header, f"{prefix}<hex>")
+    return value.removeprefix(prefix)

@@ -4,9 +4,7 @@ from collections.abc import Sequence
 
 from dispatcher.contract import signing
 from dispatcher.receiver.messages import FORM, JSON, Request
-from dispatcher.receiver.schemes.base import MEBIBYTE, Identity, Scheme, malformed
-
-_HEADER = "x-hub-signature-256"
+from dispatcher.receiver.schemes.base import MEBIBYTE, Identity, Scheme, prefixed_signature
 
 
 class GitHub(Scheme):
@@ -24,10 +22,7 @@ class GitHub(Scheme):
     retries = False
 
     def signatures(self, request: Request) -> Sequence[str]:
-        header = request.signature_header(_HEADER)
-        if not header.startswith("sha256="):
-            raise malformed(_HEADER, "sha256=<hex>")
-        return [header.removeprefix("sha256=")]
+        return [prefixed_signature(request, "x-hub-signature-256", "sha256=")]
 
     def sign(self, request: Request, secret: str) -> str:
         return signing.github_digest(secret, request.body)

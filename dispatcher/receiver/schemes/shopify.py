@@ -9,8 +9,8 @@ from dispatcher.receiver.messages import JSON, Request
 from dispatcher.receiver.schemes.base import MEBIBYTE, Identity, Scheme
 
 
-def _names(suffix: str) -> tuple[str, str]:
-    return f"x-shopify-{suffix}", f"shopify-{suffix}"
+def _names(*suffixes: str) -> list[str]:
+    return [f"{prefix}-{suffix}" for suffix in suffixes for prefix in ("x-shopify", "shopify")]
 
 
 class Shopify(Scheme):
@@ -18,12 +18,7 @@ class Shopify(Scheme):
     # Shopify sends whole orders and products, which can be over a megabyte.
     max_bytes = 10 * MEBIBYTE
     secret_form = f"(shpss_)?{HEX_SECRET}"
-    kept_headers = (
-        *_names("shop-domain"),
-        *_names("event-id"),
-        *_names("triggered-at"),
-        *_names("api-version"),
-    )
+    kept_headers = _names("shop-domain", "event-id", "triggered-at", "api-version")
     id_location = "X-Shopify-Webhook-Id header"
 
     def signatures(self, request: Request) -> Sequence[str]:

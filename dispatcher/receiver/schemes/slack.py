@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 from dispatcher.common.settings import HEX_SECRET
 from dispatcher.receiver.messages import FORM, JSON, Reply, Request, media_type
-from dispatcher.receiver.schemes.base import MEBIBYTE, Identity, Scheme, derived_id, malformed
+from dispatcher.receiver.schemes.base import MEBIBYTE, Identity, Scheme, derived_id, prefixed_signature
 
-_HEADER = "x-slack-signature"
 _LONGEST_PROBE = 1000
 
 
@@ -24,10 +23,7 @@ class Slack(Scheme):
     acknowledgement = Reply()
 
     def signatures(self, request: Request) -> Sequence[str]:
-        header = request.signature_header(_HEADER)
-        if not header.startswith("v0="):
-            raise malformed(_HEADER, "v0=<hex>")
-        return [header.removeprefix("v0=")]
+        return [prefixed_signature(request, "x-slack-signature", "v0=")]
 
     def timestamp(self, request: Request) -> str:
         return request.signature_header("x-slack-request-timestamp")
