@@ -9,9 +9,10 @@ from pamqp.header import ContentHeader, ProtocolHeader
 from pamqp.heartbeat import Heartbeat
 
 from dispatcher.destinations import rejections
-from dispatcher.destinations.amqp import Address, address_of
+from dispatcher.destinations.amqp import address_of
 from dispatcher.destinations.brokers.broker import Broker, Rejected, confirmed
 from dispatcher.destinations.brokers.wire import ProtocolError, Wire, decoding
+from dispatcher.destinations.credentials import Credentials
 from dispatcher.destinations.interface import Message
 from dispatcher.destinations.outcomes import Outcome
 from dispatcher.destinations.sockets import Dialer
@@ -33,85 +34,65 @@ _CLIENT: dict[str, Any] = {
 
 
 class _Client:
-    def __init__(self, dialer: Dialer) -> None:
-        self._dialer = dialer
-        self._wire: Wire | None = None
+    def __init__(self, dialer: Dialer, url: str, credentials: Credentials) -> None:
+        self._address, self._credentials = address_of(url), credentials
+        self._wire = Wire(self._address.origin, dialer)
         self._frame_size, self._published = _LARGEST_FRAME, 0
         self._blocked_reason = ""
 
-    def publish(self, messages: Sequence[Message]) -> Iterator[tuple[str, Outcome]]:
-        address = address_of(messages[0].url)
-        if self._wire is None:
-            self._open(address, messages[0])
-        assert self._wire
-        while self._blocked_reason and self._wire.is_readable_within(_UNBLOCKING_SECONDS):
-            self._receive()
-        # One that is too large closes the channel, and those before it would then be sent twice.
-        yield from self._publish(address, [each for each in messages if len(each.body) <= _SURELY_SMALL])
-        for large in (each for each in messages if len(each.body) > _SURELY_SMALL):
-            yield from self._publish(address, [large])
-
-    def _publish(self, address: Address, messages: Sequence[Message]) -> Iterator[tuple[str, Outcome]]:
-        # A blocked broker would keep whatever is written, and take it later.
-        if self._blocked_reason or not messages:
-            yield from (
-                (each.event_id, rejections.outcome(rejections.THROTTLED, "broker", self._blocked_reason))
-                for each in messages
-            )
-            return
-        self._send(_CHANNEL, *(each for message in messages for each in self._frames(address, message)))
-        unconfirmed = {self._published + 1 + index: each.event_id for index, each in enumerate(messages)}
-        self._published += len(messages)
-        returned = set()
-        while unconfirmed:
-            response = self._receive()
-            if self._blocked_reason:
-                reason = f"{self._blocked_reason}; this message may still arrive"
-                yield from (
-                    (each, rejections.outcome(rejections.THROTTLED, "broker", reason))
-                    for each in unconfirmed.values()
-                )
-                return
-            if isinstance(response, ContentHeader):  # Of a message that comes back, before its confirmation.
-                returned.add(response.properties.message_id)
-            elif isinstance(response, Basic.Ack | Basic.Nack):
-                last = response.delivery_tag
-                for tag in [
-                    each for each in unconfirmed if each == last or (response.multiple and each < last)
-                ]:
-                    event_id = unconfirmed.pop(tag)
-                    yield event_id, _outcome(response, is_returned=event_id in returned)
-
-    def close(self) -> None:
-        if self._wire:
-            self._wire.close(close_frame=frame.marshal(Connection.Close(200, "", 0, 0), 0))
-
-    def _open(self, address: Address, message: Message) -> None:
-        secrets = message.credentials
-        self._wire = Wire(address.origin, self._dialer)
+    def open(self) -> None:
+        user, password = self._credentials.login["username"], self._credentials.login_secrets["password"]
         self._send(0, ProtocolHeader())
         self._expect(Connection.Start)
-        self._send(
-            0,
-            Connection.StartOk(
-                _CLIENT, response=f"\0{secrets.login['username']}\0{secrets.login_secrets['password']}"
-            ),
-        )
+        self._send(0, Connection.StartOk(_CLIENT, response=f"\0{user}\0{password}"))
         offered = self._expect(Connection.Tune).frame_max or _LARGEST_FRAME
         self._frame_size = min(max(offered, _SMALLEST_FRAME), _LARGEST_FRAME)
         # We send no heartbeats, since we close an idle connection sooner. A blocked broker reads nothing,
         # and learns that we have closed only when its own heartbeat fails.
-        self._send(
-            0,
-            Connection.TuneOk(_CHANNEL, self._frame_size, _HEARTBEAT_SECONDS),
-            Connection.Open(address.vhost),
-        )
+        tuned = Connection.TuneOk(_CHANNEL, self._frame_size, _HEARTBEAT_SECONDS)
+        self._send(0, tuned, Connection.Open(self._address.vhost))
         self._expect(Connection.OpenOk)
         self._send(_CHANNEL, Channel.Open(), commands.Confirm.Select())
         self._expect(Channel.OpenOk)
         self._expect(commands.Confirm.SelectOk)
 
-    def _frames(self, address: Address, message: Message) -> Iterator[Any]:
+    def publish(self, messages: Sequence[Message]) -> Iterator[tuple[str, Outcome]]:
+        while self._blocked_reason and self._wire.is_readable_within(_UNBLOCKING_SECONDS):
+            self._receive()
+        # One that is too large closes the channel, and those before it would then be sent twice.
+        if small := [each for each in messages if len(each.body) <= _SURELY_SMALL]:
+            yield from self._publish(small)
+        for large in (each for each in messages if len(each.body) > _SURELY_SMALL):
+            yield from self._publish([large])
+
+    def close(self) -> None:
+        self._wire.close(close_frame=frame.marshal(Connection.Close(200, "", 0, 0), 0))
+
+    def _publish(self, messages: Sequence[Message]) -> Iterator[tuple[str, Outcome]]:
+        unconfirmed = dict(enumerate((each.event_id for each in messages), self._published + 1))
+        # A blocked broker would keep whatever is written, and take it later.
+        if not (reason := self._blocked_reason):
+            self._send(_CHANNEL, *(each for message in messages for each in self._frames(message)))
+            self._published += len(messages)
+            yield from self._confirmations(unconfirmed)
+            reason = f"{self._blocked_reason}; this message may still arrive"
+        for event_id in unconfirmed.values():
+            yield event_id, rejections.outcome(rejections.THROTTLED, "broker", reason)
+
+    def _confirmations(self, unconfirmed: dict[int, str]) -> Iterator[tuple[str, Outcome]]:
+        """Takes each event's id out of `unconfirmed`, by its tag, until none is left or the broker blocks."""
+        returned = set()
+        while unconfirmed and not self._blocked_reason:
+            response = self._receive()
+            if isinstance(response, ContentHeader):  # Of a message that comes back, before its confirmation.
+                returned.add(response.properties.message_id)
+            elif isinstance(response, Basic.Ack | Basic.Nack):
+                last = response.delivery_tag
+                tags = [each for each in unconfirmed if each == last or (response.multiple and each < last)]
+                for event_id in map(unconfirmed.pop, tags):
+                    yield event_id, _outcome(response, is_returned=event_id in returned)
+
+    def _frames(self, message: Message) -> Iterator[Any]:
         body, step = message.body, self._frame_size - _FRAME_HEAD - _FRAME_END
         properties = Basic.Properties(
             content_type=message.content_type,
@@ -120,12 +101,12 @@ class _Client:
             message_id=message.event_id,
             message_type=message.event_type,
         )
-        yield Basic.Publish(0, address.exchange, address.routing_key or message.event_type, mandatory=True)
+        routing_key = self._address.routing_key or message.event_type
+        yield Basic.Publish(0, self._address.exchange, routing_key, mandatory=True)
         yield ContentHeader(0, len(body), properties)
         yield from (ContentBody(body[start : start + step]) for start in range(0, len(body), step))
 
     def _send(self, channel: int, *frames: Any) -> None:
-        assert self._wire
         self._wire.send(b"".join(frame.marshal(each, channel) for each in frames))
 
     def _expect(self, kind: type[T]) -> T:
@@ -136,17 +117,16 @@ class _Client:
         return response
 
     def _receive(self) -> Any:
-        assert self._wire
         head = self._wire.read(_FRAME_HEAD)
         rest = self._wire.read((frame.frame_parts(head)[2] or 0) + _FRAME_END)
         with decoding():
             response = frame.unmarshal(head + rest)[2]
         if isinstance(response, Connection.Close | Channel.Close):
             raise _rejection(response)
-        if isinstance(response, Connection.Blocked | Connection.Unblocked):
-            self._blocked_reason = (
-                (response.reason or "blocked") if isinstance(response, Connection.Blocked) else ""
-            )
+        if isinstance(response, Connection.Blocked):
+            self._blocked_reason = response.reason or "blocked"
+        elif isinstance(response, Connection.Unblocked):
+            self._blocked_reason = ""
         return response
 
 
@@ -164,11 +144,8 @@ def _rejection(closing: Any) -> Rejected:
         case 403, True:
             return Rejected(rejections.CREDENTIALS, "broker", reason)
         case 530, True:
-            return Rejected(
-                rejections.NOT_FOUND if "not found" in reason else rejections.NOT_PERMITTED,
-                "virtual host",
-                reason,
-            )
+            code = rejections.NOT_FOUND if "not found" in reason else rejections.NOT_PERMITTED
+            return Rejected(code, "virtual host", reason)
         case 403, False:
             return Rejected(rejections.NOT_PERMITTED, "exchange", reason)
         case 404, False:

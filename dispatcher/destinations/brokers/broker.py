@@ -10,6 +10,7 @@ from dispatcher.common.settings import Settings
 from dispatcher.db.group_commit import GroupCommit
 from dispatcher.destinations import failures, rejections
 from dispatcher.destinations.brokers.wire import ProtocolError
+from dispatcher.destinations.credentials import Credentials
 from dispatcher.destinations.interface import IDLE_SECONDS, Message
 from dispatcher.destinations.outcomes import Outcome, Response
 from dispatcher.destinations.sockets import NETWORK_ERRORS, Dialer
@@ -32,10 +33,13 @@ class Rejected(Exception):
 
 
 class Client(Protocol):
-    def __init__(self, dialer: Dialer) -> None: ...
+    def __init__(self, dialer: Dialer, url: str, credentials: Credentials) -> None: ...
+
+    def open(self) -> None:
+        """Signs in. If it raises, `close` is still called."""
 
     def publish(self, messages: Sequence[Message]) -> Iterator[tuple[str, Outcome]]:
-        """Connects if it must. Yields each event's id with its outcome, as the broker gives them."""
+        """Yields each event's id with its outcome, as the broker gives them."""
 
     def close(self) -> None: ...
 
@@ -123,9 +127,11 @@ class _Publisher:
 
     def _publish(self, messages: list[Message], outcomes: dict[str, Outcome]) -> None:
         was_open = self._client is not None
-        if self._client is None:
-            self._client, self._opened_at = self._broker.client(self._dialer), time.monotonic()
         try:
+            if self._client is None:
+                self._opened_at = time.monotonic()
+                self._client = self._broker.client(self._dialer, messages[0].url, messages[0].credentials)
+                self._client.open()
             outcomes.update(self._client.publish(messages))
         except BaseException as error:
             self.close()

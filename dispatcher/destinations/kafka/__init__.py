@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from dispatcher.common.errors import Invalid
 from dispatcher.contract import urls
@@ -15,17 +14,12 @@ USUAL_PORT = 9092
 MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
 
 
-class Address(NamedTuple):
-    origins: list[urls.Origin]
-    topic: str
-
-
-def address_of(url: str) -> Address:
+def address_of(url: str) -> tuple[list[urls.Origin], str]:
+    """The brokers and the topic."""
     if not (parts := _URL.fullmatch(url)) or parts[2].count(",") >= _MOST_BROKERS:
         raise Invalid(f"must name up to {_MOST_BROKERS} brokers and a topic, as in {_EXAMPLE}.", field="url")
-    return Address(
-        [urls.origin_at(parts[1].lower(), each.strip(), USUAL_PORT) for each in parts[2].split(",")], parts[3]
-    )
+    scheme, brokers, topic = parts.groups()
+    return [urls.origin_at(scheme.lower(), each.strip(), USUAL_PORT) for each in brokers.split(",")], topic
 
 
 def _consumer_values(url: str, login: Mapping[str, str]) -> dict[str, object]:
@@ -44,7 +38,7 @@ KIND = Kind(
     title="Kafka",
     summary="We produce each event to your topic, and wait for all of its replicas that are in sync.",
     sender=f"{__name__}.destination:Kafka",
-    origins=lambda url: address_of(url).origins,
+    origins=lambda url: address_of(url)[0],
     example_url=_EXAMPLE,
     url_hint="Some brokers and the topic, which must exist. We must reach every broker that they advertise.",
     fields=(

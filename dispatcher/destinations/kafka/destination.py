@@ -17,7 +17,7 @@ from dispatcher.destinations.credentials import Credentials
 from dispatcher.destinations.egress import Blocked
 from dispatcher.destinations.interface import Message
 from dispatcher.destinations.kafka import USUAL_PORT, address_of
-from dispatcher.destinations.kafka.session import Session, rejection
+from dispatcher.destinations.kafka.session import authenticate, call, rejection
 from dispatcher.destinations.outcomes import Outcome
 from dispatcher.destinations.sockets import Dialer
 
@@ -31,15 +31,23 @@ _SECONDS_FOR_A_BOOTSTRAP = 3
 
 
 class _Client:
-    def __init__(self, dialer: Dialer) -> None:
-        self._dialer = dialer
-        self._sessions: dict[urls.Origin, Session] = {}
+    def __init__(self, dialer: Dialer, url: str, credentials: Credentials) -> None:
+        self._dialer, self._credentials = dialer, credentials
+        self._origins, self._topic = address_of(url)
+        self._sessions: dict[urls.Origin, Wire] = {}
         # By partition.
         self._leaders: list[urls.Origin | None] = []
 
+    def open(self) -> None:
+        timeout = min(_SECONDS_FOR_A_BOOTSTRAP, self._dialer.settings.request_timeout / len(self._origins))
+        for origin in self._origins[:-1]:
+            with suppress(OSError, Blocked), gevent.Timeout(timeout, False):  # type: ignore[arg-type]
+                self._find_leaders(origin)
+                return
+            self.close()  # Its response may still come, and would be taken for that of the next request.
+        self._find_leaders(self._origins[-1])
+
     def publish(self, messages: Sequence[Message]) -> Iterator[tuple[str, Outcome]]:
-        secrets, (origins, topic) = messages[0].credentials, address_of(messages[0].url)
-        self._leaders = self._leaders or self._find_leaders(origins, topic, secrets)
         by_leader: dict[urls.Origin | None, dict[int, list[Message]]] = defaultdict(lambda: defaultdict(list))
         for message in messages:
             partition = (murmur2(message.group.encode()) & 0x7FFFFFFF) % len(self._leaders)
@@ -47,43 +55,28 @@ class _Client:
         error_codes = [_NO_LEADER] if by_leader.pop(None, None) else []
         for leader, by_partition in by_leader.items():
             assert leader
-            session = self._session(leader, secrets)
-            session.send(self._request(topic, by_partition))
-            response = session.receive(ProduceResponse)
+            response = call(self._session(leader), self._request(by_partition), ProduceResponse)
             with decoding():
                 results = {each.index: each for each in response.responses[0].partition_responses}
                 stored = [(results[index], its) for index, its in by_partition.items()]
             for result, its in stored:
-                error_codes += [result.error_code] if result.error_code else []
-                for offset, message in enumerate([] if result.error_code else its, result.base_offset):
-                    yield (
-                        message.event_id,
-                        confirmed(f"Stored in partition {result.index}, at offset {offset}."),
-                    )
+                if result.error_code:
+                    error_codes.append(result.error_code)
+                    continue
+                for offset, each in enumerate(its, result.base_offset):
+                    words = f"Stored in partition {result.index}, at offset {offset}."
+                    yield each.event_id, confirmed(words)
         if error_codes:
             raise rejection(error_codes[0])
 
     def close(self) -> None:
         while self._sessions:
-            self._sessions.popitem()[1].wire.close()
+            self._sessions.popitem()[1].close()
 
-    def _find_leaders(
-        self, origins: list[urls.Origin], topic: str, secrets: Credentials
-    ) -> list[urls.Origin | None]:
-        timeout = min(_SECONDS_FOR_A_BOOTSTRAP, self._dialer.settings.request_timeout / len(origins))
-        for origin in origins[:-1]:
-            with suppress(OSError, Blocked), gevent.Timeout(timeout, False):  # type: ignore[arg-type]
-                return self._request_leaders(origin, topic, secrets)
-            self.close()  # Its response may still come, and would be taken for that of the next request.
-        return self._request_leaders(origins[-1], topic, secrets)
-
-    def _request_leaders(
-        self, origin: urls.Origin, topic: str, secrets: Credentials
-    ) -> list[urls.Origin | None]:
-        session = self._session(origin, secrets)
-        wanted = [MetadataRequest.MetadataRequestTopic(name=topic)]
-        session.send(MetadataRequest(version=_VERSION, topics=wanted, allow_auto_topic_creation=False))
-        response = session.receive(MetadataResponse)
+    def _find_leaders(self, origin: urls.Origin) -> None:
+        wanted = [MetadataRequest.MetadataRequestTopic(name=self._topic)]
+        request = MetadataRequest(version=_VERSION, topics=wanted, allow_auto_topic_creation=False)
+        response = call(self._session(origin), request, MetadataResponse)
         with decoding():
             [found] = response.topics
             brokers = {
@@ -92,23 +85,19 @@ class _Client:
             leaders = {each.partition_index: brokers.get(each.leader_id) for each in found.partitions}
         if found.error_code or not leaders:
             raise rejection(found.error_code or _NO_LEADER)
-        return [leaders.get(index) for index in range(len(leaders))]
+        self._leaders = [leaders.get(index) for index in range(len(leaders))]
 
-    def _session(self, origin: urls.Origin, secrets: Credentials) -> Session:
+    def _session(self, origin: urls.Origin) -> Wire:
+        """If it raises, the whole client is closed, so no session stays that has not signed in."""
         self._dialer.host = origin.host
         if origin not in self._sessions:
             if len(self._sessions) >= _MOST_SESSIONS:
                 self.close()
-            session = Session(Wire(origin, self._dialer))
-            try:
-                session.authenticate(secrets)
-            except BaseException:
-                session.wire.close()
-                raise
-            self._sessions[origin] = session
+            self._sessions[origin] = Wire(origin, self._dialer)
+            authenticate(self._sessions[origin], self._credentials)
         return self._sessions[origin]
 
-    def _request(self, topic: str, by_partition: dict[int, list[Message]]) -> object:
+    def _request(self, by_partition: dict[int, list[Message]]) -> object:
         kind = ProduceRequest.TopicProduceData
         partitions = [
             kind.PartitionProduceData(index=index, records=_records(its))
@@ -119,7 +108,7 @@ class _Client:
             transactional_id=None,
             acks=_ALL_REPLICAS,
             timeout_ms=round(self._dialer.settings.request_timeout * 1000),
-            topic_data=[kind(name=topic, partition_data=partitions)],
+            topic_data=[kind(name=self._topic, partition_data=partitions)],
         )
 
 
@@ -138,13 +127,8 @@ def _records(messages: list[Message]) -> bytes:
         batch_size=1 << 30,
     )
     for offset, message in enumerate(messages):
-        batch.append(
-            offset,
-            None,
-            message.group.encode(),
-            message.body,
-            [(name, value.encode()) for name, value in message.attributes.items()],
-        )
+        headers = [(name, value.encode()) for name, value in message.attributes.items()]
+        batch.append(offset, timestamp=None, key=message.group.encode(), value=message.body, headers=headers)
     return bytes(batch.build())
 
 

@@ -33,53 +33,42 @@ _MEANINGS = {
 
 def rejection(error_code: int, reason: str | None = None) -> Rejected:
     meaning = next((name for name, codes in _MEANINGS.items() if error_code in codes), rejections.OTHER)
-    return Rejected(
-        meaning,
-        "topic",
-        reason or errors.for_code(error_code).message,
-        may_be_stale=error_code in _LEADER_HAS_MOVED,
-    )
+    reason = reason or errors.for_code(error_code).message
+    return Rejected(meaning, "topic", reason, may_be_stale=error_code in _LEADER_HAS_MOVED)
 
 
-class Session:
-    def __init__(self, wire: Wire) -> None:
-        self.wire = wire
+def call(wire: Wire, request: Any, response_type: Any) -> Any:
+    request.with_header(client_id="webhook-dispatcher")
+    wire.send(request.encode(header=True, framed=True))
+    data = wire.read(int.from_bytes(wire.read(4)))
+    with decoding():
+        return response_type.decode(data, version=request.API_VERSION, header=True)
 
-    def send(self, request: Any) -> None:
-        request.with_header(client_id="webhook-dispatcher")
-        self._version = request.API_VERSION
-        self.wire.send(request.encode(header=True, framed=True))
 
-    def receive(self, kind: Any) -> Any:
-        data = self.wire.read(int.from_bytes(self.wire.read(4)))
-        with decoding():
-            return kind.decode(data, version=self._version, header=True)
+def authenticate(wire: Wire, secrets: Credentials) -> None:
+    if not (user := secrets.login.get("username")):
+        return
+    mechanism, password = secrets.login.get("mechanism", MECHANISMS[0]), secrets.login_secrets["password"]
+    offer = call(wire, SaslHandshakeRequest(version=1, mechanism=mechanism), SaslHandshakeResponse)
+    if offer.error_code:
+        offered = ", ".join(map(str, offer.mechanisms or ())) or "no SASL"
+        raise rejection(offer.error_code, f"the broker takes {offered}")
+    if mechanism == "PLAIN":
+        _sasl_step(wire, f"\0{user}\0{password}".encode())
+        return
+    scram = ScramClient(user.replace("=", "=3D").replace(",", "=2C"), password, mechanism)
+    challenge = _sasl_step(wire, scram.first_message())
+    with decoding():
+        if max(map(int, re.findall(rb"(?:^|,)i=([^,]*)", challenge))) > _MOST_ITERATIONS:
+            raise ValueError("too many iterations")
+        scram.process_server_first_message(challenge)
+    proof = _sasl_step(wire, scram.final_message())
+    with decoding():
+        scram.process_server_final_message(proof)
 
-    def authenticate(self, secrets: Credentials) -> None:
-        if not (user := secrets.login.get("username")):
-            return
-        mechanism, password = secrets.login.get("mechanism", MECHANISMS[0]), secrets.login_secrets["password"]
-        self.send(SaslHandshakeRequest(version=1, mechanism=mechanism))
-        if (offer := self.receive(SaslHandshakeResponse)).error_code:
-            raise rejection(
-                offer.error_code,
-                f"the broker takes {', '.join(map(str, offer.mechanisms or ())) or 'no SASL'}",
-            )
-        if mechanism == "PLAIN":
-            self._sasl_step(f"\0{user}\0{password}".encode())
-            return
-        scram = ScramClient(user.replace("=", "=3D").replace(",", "=2C"), password, mechanism)
-        challenge = self._sasl_step(scram.first_message())
-        with decoding():
-            if max(map(int, re.findall(rb"(?:^|,)i=([^,]*)", challenge))) > _MOST_ITERATIONS:
-                raise ValueError("too many iterations")
-            scram.process_server_first_message(challenge)
-        proof = self._sasl_step(scram.final_message())
-        with decoding():
-            scram.process_server_final_message(proof)
 
-    def _sasl_step(self, step: bytes) -> bytes:
-        self.send(SaslAuthenticateRequest(version=0, auth_bytes=step))
-        if (response := self.receive(SaslAuthenticateResponse)).error_code:
-            raise rejection(response.error_code, response.error_message)
-        return bytes(response.auth_bytes or b"")
+def _sasl_step(wire: Wire, step: bytes) -> bytes:
+    response = call(wire, SaslAuthenticateRequest(version=0, auth_bytes=step), SaslAuthenticateResponse)
+    if response.error_code:
+        raise rejection(response.error_code, response.error_message)
+    return bytes(response.auth_bytes or b"")
