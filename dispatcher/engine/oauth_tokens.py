@@ -268,11 +268,9 @@ class TokenSource:
             )
 
     def _decrypted(self, encrypted: str | None) -> TokenState:
-        return (
-            msgspec.json.decode(self._services.encryptor.decrypt(encrypted), type=TokenState)
-            if encrypted
-            else TokenState()
-        )
+        if not encrypted:
+            return TokenState()
+        return msgspec.json.decode(self._services.encryptor.decrypt(encrypted), type=TokenState)
 
     def _encrypted(self, state: TokenState) -> str:
         return self._services.encryptor.encrypt(msgspec.json.encode(state))

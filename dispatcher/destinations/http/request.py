@@ -40,15 +40,11 @@ def build(message: Message) -> Request:
             legacy.style, legacy.secret, message.signed_at, body
         )
     logged = dict.fromkeys(map(str.lower, private), MASK)
-    if message.own_headers:
-        own = {
-            name.lower(): MASK if _SENSITIVE.search(name) else value
-            for name, value in message.own_headers.items()
-        }
-        private = {name: value for name, value in private.items() if name.lower() not in own} | {
-            **message.own_headers
-        }
-        logged |= own
+    replaced = {name.lower() for name in message.own_headers}
+    private = {name: value for name, value in private.items() if name.lower() not in replaced}
+    for name, value in message.own_headers.items():
+        private[name] = value
+        logged[name.lower()] = MASK if _SENSITIVE.search(name) else value
     sent = {name: value for name, value in ours.items() if name not in logged} | private
     identity = Identity.of(message.endpoint_id, secrets.tls)
     return Request(urls.parse(message.url), sent, body, ours | logged, message.method, identity)

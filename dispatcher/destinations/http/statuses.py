@@ -45,11 +45,10 @@ def retry_after(header: str, now: datetime) -> float:
 
 
 def _failure(status: int, location: str | None, directive: str) -> Outcome:
+    asked = _DIRECTIVES.get(directive, "")
     if 300 <= status < 400:
-        rest = f"({status}), which is not followed{_DIRECTIVES.get(directive, '')}."
-        detail = location and f"The endpoint redirected to {mask_url(location[:300])} {rest}"
-        return Outcome("failed", "redirect", f"The endpoint redirected {rest}", detail or None)
+        rest = f"({status}), which is not followed{asked}."
+        detail = f"The endpoint redirected to {mask_url(location[:300])} {rest}" if location else None
+        return Outcome("failed", "redirect", f"The endpoint redirected {rest}", detail)
     label = f"{status} {http.client.responses.get(status, '')}".strip()
-    return Outcome(
-        "failed", f"http_{status}", f"The endpoint answered {label}{_DIRECTIVES.get(directive, '')}."
-    )
+    return Outcome("failed", f"http_{status}", f"The endpoint answered {label}{asked}.")

@@ -68,23 +68,14 @@ def ask(transport: Transport, client: OAuth2, refresh_token: str | None, identit
         fields = msgspec.json.decode(reply.body.removeprefix("\ufeff"), type=dict[str, Any])
     except (msgspec.DecodeError, RecursionError):
         fields = {}
-    access, rotated = (
-        each if isinstance(each := fields.get(name), str) else None
-        for name in ("access_token", "refresh_token")
-    )
+    texts = {name: value for name, value in fields.items() if isinstance(value, str)}
+    access, rotated = texts.get("access_token"), texts.get("refresh_token")
     is_bearer = str(fields.get("token_type")).lower() not in _NOT_BEARER
     if reply.status < 300 and is_bearer and access and re.fullmatch(r"[!-~]+", access):
         return Issued(access, _seconds(fields.get("expires_in")), rotated)
-    sent = (
-        client.client_secret,
-        refresh_token,
-        headers.get("Authorization", "").rpartition(" ")[2],
-        access,
-        rotated,
-    )
-    quote = (
-        redaction.masked(_reason(reply, fields, is_bearer), redaction.spellings(filter(None, sent), 4)) or ""
-    )
+    basic = headers.get("Authorization", "").rpartition(" ")[2]
+    secrets = filter(None, (client.client_secret, refresh_token, basic, access, rotated))
+    quote = redaction.masked(_reason(reply, fields, is_bearer), redaction.spellings(secrets, 4)) or ""
     wait = statuses.retry_after(reply.headers.get("retry-after", ""), clock.now())
     error = f"{server} answered {reply.status}: {storable(quote, 300).removesuffix('.')}."
     if refresh_token and fields.get("error") == "invalid_grant":
