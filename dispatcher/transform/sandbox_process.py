@@ -8,11 +8,12 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 import msgspec
 
@@ -21,6 +22,7 @@ from dispatcher.transform import sandbox
 
 INTERRUPTED = "InternalError: interrupted"
 CRASHED = "the engine crashed"
+_NO_PROCESS = "The process that runs transformations did not start, or stopped answering."
 _IDLE_SECONDS = 300
 # Its own limits are on CPU time. This is only for a process that does not get to run at all.
 _SILENT_SECONDS = 60
@@ -40,20 +42,16 @@ class SandboxReply(msgspec.Struct, kw_only=True):
     method: Any = None
     url: Any = None
     headers: Any = None
-
-
-class Result(NamedTuple):
-    reply: SandboxReply
+    # It comes in a frame of its own.
     body: bytes = b""
 
 
 @dataclass(eq=False)
-class Job:
+class _Job:
     frames: bytes
     expected_seconds: float
     since: float = field(default_factory=time.monotonic)
-    done: threading.Lock = field(default_factory=lambda: threading.Lock())
-    result: Result | None = None
+    reply: Future[SandboxReply] = field(default_factory=Future)
 
 
 class SandboxProcess:
@@ -61,23 +59,19 @@ class SandboxProcess:
 
     def __init__(self, seconds: float, niceness: int = 0) -> None:
         self.seconds, self._niceness = seconds, niceness
-        self._waiting: list[Job] = []
+        self._waiting: list[_Job] = []
         self._changed = threading.Condition()
         self._is_served = False
 
-    def run(self, frames: bytes, expected_seconds: float) -> Result:
-        job = Job(frames, expected_seconds)
-        job.done.acquire()
+    def run(self, frames: bytes, expected_seconds: float) -> SandboxReply:
+        job = _Job(frames, expected_seconds)
         with self._changed:
             self._waiting.append(job)
             self._changed.notify()
             starts, self._is_served = not self._is_served, True
         if starts:
             threading.Thread(target=self._serve, daemon=True).start()
-        job.done.acquire()
-        if job.result is None:
-            raise Unavailable("The process that runs transformations did not start, or stopped answering.")
-        return job.result
+        return job.reply.result()
 
     def _serve(self) -> None:
         while batch := self._next_batch(0, or_stop=True):
@@ -87,9 +81,9 @@ class SandboxProcess:
                         batch = self._next_batch(_IDLE_SECONDS)
             except (OSError, EOFError):
                 for job in batch:
-                    job.done.release()
+                    job.reply.set_exception(Unavailable(_NO_PROCESS))
 
-    def _next_batch(self, timeout: float, *, or_stop: bool = False) -> list[Job]:
+    def _next_batch(self, timeout: float, *, or_stop: bool = False) -> list[_Job]:
         """First those that have waited longest for their size: small ones go sooner, and none starves."""
         with self._changed:
             self._changed.wait_for(lambda: self._waiting, timeout)
@@ -102,7 +96,7 @@ class SandboxProcess:
             return batch
 
     def _run_batch(
-        self, process: "subprocess.Popen[bytes]", channel: socket.socket, source: BinaryIO, batch: list[Job]
+        self, process: "subprocess.Popen[bytes]", channel: socket.socket, source: BinaryIO, batch: list[_Job]
     ) -> bool:
         """Takes each job off `batch` as it ends. Returns whether the process is still there."""
         try:
@@ -113,18 +107,18 @@ class SandboxProcess:
         while batch:
             try:
                 head, body = (sandbox.read_frame(source, 2 * sandbox.LONGEST_REPLY) for _ in range(2))
-                batch[0].result = Result(msgspec.json.decode(head, type=SandboxReply), body)
+                reply = msgspec.json.decode(head, type=SandboxReply)
             except (EOFError, ConnectionError, msgspec.DecodeError):
                 process.kill()
                 error = INTERRUPTED if process.wait() == -signal.SIGPROF else CRASHED
-                batch[0].result = Result(SandboxReply(error=error, seconds=math.inf))
-                batch.pop(0).done.release()
+                batch.pop(0).reply.set_result(SandboxReply(error=error, seconds=math.inf))
                 self._put_back(batch)
                 return False
-            batch.pop(0).done.release()
+            reply.body = body
+            batch.pop(0).reply.set_result(reply)
         return True
 
-    def _put_back(self, batch: list[Job]) -> None:
+    def _put_back(self, batch: list[_Job]) -> None:
         with self._changed:
             self._waiting += batch
         batch.clear()

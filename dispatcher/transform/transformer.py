@@ -21,7 +21,7 @@ from dispatcher.contract.text import storable
 from dispatcher.destinations import credentials
 from dispatcher.destinations.outcomes import TRANSFORMATION_FAILED
 from dispatcher.transform import sandbox
-from dispatcher.transform.sandbox_process import CRASHED, INTERRUPTED, Result, SandboxProcess, SandboxReply
+from dispatcher.transform.sandbox_process import CRASHED, INTERRUPTED, SandboxProcess, SandboxReply
 
 MOST_SECONDS = 0.5
 _QUICK_SECONDS, _MEDIUM_SECONDS = 0.005, 0.1
@@ -89,15 +89,15 @@ class Transformer:
     def transform(self, owner: str, code: str, event_type: str, webhook: Webhook) -> Transformed:
         """Only runs that have the same `owner` and code can ever share an engine."""
         head = {"url": webhook.url, "type": event_type, "is_text": bool(webhook.headers)}
-        reply, body = self._run(owner, code, head, webhook.body)
+        reply = self._run(owner, code, head, webhook.body)
         if reply.cancel:
             return Transformed(None, reply.logs)
         try:
-            return Transformed(_checked(reply, body, webhook), reply.logs)
+            return Transformed(_checked(reply, webhook), reply.logs)
         except Invalid as problem:
             raise _failed(SandboxReply(error=str(problem), logs=reply.logs)) from None
 
-    def _run(self, owner: str, code: str, head: dict[str, object], body: bytes) -> Result:
+    def _run(self, owner: str, code: str, head: dict[str, object], body: bytes) -> SandboxReply:
         if self.unavailable_reason:
             raise Invalid(self.unavailable_reason, code="transformations_off")
         key = hashlib.sha256(f"{owner} {code}".encode()).digest()
@@ -108,16 +108,16 @@ class Transformer:
         sooner = (self._quick if known else self._new, self._medium)
         processes = [*(each for each in sooner if each.seconds > expected), self._slow]
         for process, following in zip_longest(processes, processes[1:]):
-            result = process.run(frames, expected)
-            spent = min(result.reply.seconds, MOST_SECONDS)
-            if not (following and result.reply.error and spent >= process.seconds):
+            reply = process.run(frames, expected)
+            spent = min(reply.seconds, MOST_SECONDS)
+            if not (following and reply.error and spent >= process.seconds):
                 break
             # It may be endless, so it waits behind those that are known to end.
             self._remember_cost(key, expected := 0.99 * following.seconds)
         self._remember_cost(key, max(spent, 0.8 * (known or 0)))
-        if result.reply.error is not None:
-            raise _failed(result.reply)
-        return result
+        if reply.error is not None:
+            raise _failed(reply)
+        return reply
 
     def _remember_cost(self, key: bytes, seconds: float) -> None:
         with self._lock:
@@ -133,8 +133,8 @@ def _failed(reply: SandboxReply) -> Failed:
     return failed
 
 
-def _checked(reply: SandboxReply, body: bytes, before: Webhook) -> Webhook:
-    if len(body) > MAX_EVENT_BYTES:
+def _checked(reply: SandboxReply, before: Webhook) -> Webhook:
+    if len(reply.body) > MAX_EVENT_BYTES:
         raise Invalid(sandbox.TOO_LARGE)
     if (method := str(reply.method or "POST").upper()) not in _METHODS:
         raise Invalid(f"must be one of {', '.join(_METHODS)}", field="method")
@@ -149,7 +149,7 @@ def _checked(reply: SandboxReply, body: bytes, before: Webhook) -> Webhook:
         raise Invalid(
             "`url` must be text of up to 2,048 characters, and `headers` up to 20 texts by name"
         ) from None
-    return Webhook(url, body if reply.is_changed else before.body, method, headers)
+    return Webhook(url, reply.body if reply.is_changed else before.body, method, headers)
 
 
 def _checked_headers(given: dict[str, str | bool | None], before: dict[str, str]) -> dict[str, str]:
