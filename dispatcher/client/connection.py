@@ -2,15 +2,15 @@
 
 import os
 import re
+import time
 from collections.abc import Mapping
 from typing import Any, TypeVar, cast
 
 import msgspec
 import requests
-import tenacity
 
 from dispatcher.client import values
-from dispatcher.common import errors, url_checks
+from dispatcher.common import backoff, errors, url_checks
 from dispatcher.common.errors import Misconfigured, NotFound, Problem, Throttled, TooLarge, Unavailable
 
 T = TypeVar("T")
@@ -35,7 +35,6 @@ _BY_PROXY_STATUS: dict[int, type[Problem]] = {
 }
 _NOTHING_DONE = (errors.Overloaded.code, errors.TooSlow.code)
 _LONGEST_WAIT = 5
-_BACKOFF = tenacity.wait_exponential(multiplier=0.25, max=_LONGEST_WAIT) + tenacity.wait_random(0, 0.1)
 
 
 class _ErrorBody(msgspec.Struct):
@@ -67,32 +66,23 @@ class Connection:
         """A POST may have taken effect, so it is retried only if it `has_key` or was rejected unread."""
         data = values.encode(body) if body else None
         self._check_settings()
-        asked_wait = 0.0
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(
-                lambda error: (
-                    isinstance(error, Unavailable | Throttled)
-                    and (has_key or method != "POST" or error.code in _NOTHING_DONE)
-                )
-            ),
-            stop=tenacity.stop_after_attempt(1 + self._retries),
-            wait=lambda state: max(_BACKOFF(state), min(asked_wait, _LONGEST_WAIT)),
-            reraise=True,
-        )
-
-        def once() -> Any:
-            nonlocal asked_wait
-            response = self._send(method, path, data, query, headers or {}, self._timeout + held_for)
-            retry_after = response.headers.get("Retry-After", "")
-            asked_wait = float(retry_after) if retry_after.isdecimal() else 0
+        headers = {"Content-Type": b"application/json", **(headers or {})}
+        is_repeatable, tries = has_key or method != "POST", 0
+        while True:
+            tries, retry_after = tries + 1, ""
             try:
-                return _read(response, result)
+                response = self._send(method, path, held_for, data=data, params=query, headers=headers)
+                retry_after = response.headers.get("Retry-After", "")
+                return cast(T, _read(response, result))
             except NotFound:
-                if method == "DELETE" and retrying.statistics["attempt_number"] > 1:
-                    return None  # An earlier try deleted it, and its response was lost.
+                if method == "DELETE" and tries > 1:
+                    return cast(T, None)  # An earlier try deleted it, and its response was lost.
                 raise
-
-        return cast(T, retrying(once))
+            except (Unavailable, Throttled) as problem:
+                if tries > self._retries or not (is_repeatable or problem.code in _NOTHING_DONE):
+                    raise
+            asked = float(retry_after) if retry_after.isdecimal() else 0
+            time.sleep(min(max(asked, backoff.delay(tries, 0.25, 2, _LONGEST_WAIT)), _LONGEST_WAIT))
 
     def close(self) -> None:
         self._session.close()
@@ -106,28 +96,14 @@ class Connection:
         if not re.fullmatch(r"[!-~]+", self._key):
             raise Misconfigured("must be an API key. Set it, or pass `key`.", field="DISPATCHER_CLIENT_KEY")
 
-    def _send(
-        self,
-        method: str,
-        path: str,
-        body: bytes | None,
-        query: Mapping[str, Any] | None,
-        headers: Mapping[str, bytes],
-        timeout: float,
-    ) -> requests.Response:
+    def _send(self, method: str, path: str, held_for: float, **options: Any) -> requests.Response:
         if self._session_pid != os.getpid():
             # After a fork, a kept connection would be shared with the parent and mix their responses.
             self._session, self._session_pid = requests.Session(), os.getpid()
         try:
+            url, timeout = self._url + path, self._timeout + held_for
             return self._session.request(
-                method,
-                self._url + path,
-                data=body,
-                params=query,
-                headers={"Content-Type": b"application/json", **headers},
-                auth=self._authorize,
-                timeout=timeout,
-                allow_redirects=False,
+                method, url, auth=self._authorize, timeout=timeout, allow_redirects=False, **options
             )
         except requests.RequestException as error:
             detail = f"The dispatcher did not answer ({type(error).__name__}). Check that it is running."
