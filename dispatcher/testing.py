@@ -175,34 +175,17 @@ def _accept(new: NewEvent, emitted: list[Emitted], index: IdempotencyIndex[Event
     new.check()
     if first := index.repeated_by(new):
         return first
-    emitted.append(_emitted(new))
-    index.add(event := _view(emitted[-1]), bytes(new.data))
+    common: dict[str, Any] = {
+        "id": new.id or ids.new("evt"),
+        "customer": new.customer_id,
+        "type": new.type,
+        "idempotency_key": new.idempotency_key,
+        "references": list(dict.fromkeys(new.references or ())),
+        **{name: new.options.get(name) for name in EVENT_OPTIONS},
+    }
+    now, data = clock.now(), bytes(new.data)
+    timestamp = new.timestamp or now
+    emitted.append(Emitted(**common, timestamp=timestamp, data=json.loads(data)))
+    event = Event(**common, timestamp=clock.rfc3339(timestamp), test=False, created_at=now, erased_at=None)
+    index.add(event, data)
     return event
-
-
-def _emitted(new: NewEvent) -> Emitted:
-    return Emitted(
-        id=new.id or ids.new("evt"),
-        customer=new.customer_id,
-        type=new.type,
-        data=json.loads(bytes(new.data)),
-        idempotency_key=new.idempotency_key,
-        timestamp=new.timestamp or clock.now(),
-        references=list(dict.fromkeys(new.references or ())),
-        **new.options,
-    )
-
-
-def _view(event: Emitted) -> Event:
-    return Event(
-        id=event.id,
-        customer=event.customer,
-        type=event.type,
-        timestamp=clock.rfc3339(event.timestamp),
-        idempotency_key=event.idempotency_key,
-        references=event.references,
-        test=False,
-        created_at=clock.now(),
-        erased_at=None,
-        **{name: getattr(event, name) for name in EVENT_OPTIONS},
-    )

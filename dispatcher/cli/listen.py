@@ -1,9 +1,7 @@
-import itertools
 import signal
 import socket
 import time
 from contextlib import suppress
-from functools import partial
 from typing import TYPE_CHECKING
 
 import click
@@ -98,34 +96,28 @@ def _relay(client: "Client", endpoint_id: str, url: str) -> None:
 def _forward(local: "requests.Session", url: str, message: "Message") -> bool:
     import msgspec
     import requests
-
-    event_type = ""
-    with suppress(msgspec.DecodeError, KeyError, TypeError):  # A raw body has no envelope.
-        event_type = msgspec.json.decode(message.body)["type"]
-    post = partial(
-        local.post,
-        url,
-        message.body.encode(),
-        headers=message.headers,
-        timeout=_FORWARD_SECONDS,
-        allow_redirects=False,
-    )
     from urllib3.exceptions import NewConnectionError
 
-    for tries in itertools.count():
+    event_type, body, is_waiting = "", message.body.encode(), False
+    with suppress(msgspec.DecodeError, KeyError, TypeError):  # A raw body has no envelope.
+        event_type = msgspec.json.decode(body)["type"]
+    while True:
         try:
             started = time.monotonic()
-            status = post().status_code
+            status = local.post(
+                url, body, headers=message.headers, timeout=_FORWARD_SECONDS, allow_redirects=False
+            ).status_code
             result = f"{status} in {(time.monotonic() - started) * 1000:.0f} ms"
+            break
         except requests.RequestException as error:
-            # The message is kept and not fetched again, so that a stopped server uses no attempts.
-            if error.args and isinstance(getattr(error.args[0], "reason", None), NewConnectionError):
-                if not tries:
-                    _say("Your server is not running. Events wait until it is.")
-                time.sleep(1)
-                continue
-            status, result = 0, "no answer"
-        break
+            if not (error.args and isinstance(getattr(error.args[0], "reason", None), NewConnectionError)):
+                status, result = 0, "no answer"
+                break
+        # The message is kept and not fetched again, so that a stopped server uses no attempts.
+        if not is_waiting:
+            _say("Your server is not running. Events wait until it is.")
+        is_waiting = True
+        time.sleep(1)
     is_accepted = 200 <= status < 300
     result += "" if is_accepted else "; it will come again while it has tries left"
     _say(f"{message.headers['webhook-id']}  {event_type}  {result}")

@@ -5,6 +5,7 @@ import random
 import tenacity
 
 JITTER = 0.2
+_RETRYING = tenacity.Retrying()
 
 
 def delay(attempt: int, base: float, factor: float, cap: float) -> float:
@@ -13,6 +14,3 @@ def delay(attempt: int, base: float, factor: float, cap: float) -> float:
     state.attempt_number = attempt
     curve = tenacity.wait_exponential(multiplier=base, exp_base=factor, max=cap)
     return curve(state) * random.uniform(1 - JITTER, 1 + JITTER)
-
-
-_RETRYING = tenacity.Retrying()

@@ -1,4 +1,4 @@
-"""What an operation can refuse with. The API, the pages and the CLI each render these their own way."""
+"""The errors that an operation raises. The API, the pages and the CLI each render these their own way."""
 
 
 class Problem(Exception):
@@ -75,7 +75,7 @@ class Unavailable(Problem):
 
 
 class Overloaded(Unavailable):
-    """Refused before anything was done, so that others are served."""
+    """Rejected before anything was done, so that others are served."""
 
     code = "overloaded"
 

@@ -17,9 +17,8 @@ def let_others_run() -> None:
 
 def yield_in_order() -> None:
     """They come back one at a time, so short work waits for one slice however many there are."""
-    with (
-        _next_to_yield
-    ):  # With one lock, whoever has just come back would get it again before those who wait.
+    # With one lock, whoever has just come back would get it again before those who wait.
+    with _next_to_yield:
         _yielding.acquire()
     try:
         let_others_run()

@@ -7,7 +7,6 @@ there are no locks and no cursor: a crash loses nothing, and a row that commits 
 import signal
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import accumulate, takewhile
 from queue import Empty, SimpleQueue
 from typing import cast
 
@@ -61,8 +60,7 @@ def run(outbox: Outbox, interval: float) -> None:
 
 def forward_batch(outbox: Outbox, client: Client) -> tuple[int, int]:
     """How many rows were forwarded, and how many rejected. No transaction is open while the API works."""
-    batch = _next_batch(outbox)
-    if not batch:
+    if not (batch := outbox.oldest(MAX_BATCH_EVENTS, _BATCH_CHARACTERS)):
         return 0, 0
 
     def submit(some: Sequence[Row]) -> None:
@@ -85,11 +83,3 @@ def forward_batch(outbox: Outbox, client: Client) -> tuple[int, int]:
         rejected += 1
     log.debug("outbox_forwarded", count=len(batch) - rejected)
     return len(batch) - rejected, rejected
-
-
-def _next_batch(outbox: Outbox) -> Sequence[Row]:
-    sizes = outbox.sizes(MAX_BATCH_EVENTS)
-    if not sizes:
-        return []
-    fitting = list(takewhile(_BATCH_CHARACTERS.__ge__, accumulate(size for _, size in sizes)))
-    return outbox.read([position for position, _ in sizes[: len(fitting) or 1]])

@@ -1,8 +1,10 @@
 """What the forwarder reads and changes in the outbox table. The SQL is plain, so Django can run it too."""
 
 from abc import ABC, abstractmethod
+from bisect import bisect_right
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from dispatcher.outbox.transactions import NAME
@@ -32,11 +34,13 @@ class Outbox(ABC):
     @abstractmethod
     def disconnect(self) -> None: ...
 
-    def sizes(self, limit: int) -> list[tuple[int, int]]:
-        """The position and the length of the oldest rows that wait."""
-        return self._select(f"position, length({self._event})", "rejection IS NULL", limit=limit)
-
-    def read(self, positions: Sequence[int]) -> list[Row]:
+    def oldest(self, most_rows: int, most_characters: int) -> list[Row]:
+        """The rows that have waited longest. The first one is taken whatever its size."""
+        sizes = self._select(f"position, length({self._event})", "rejection IS NULL", limit=most_rows)
+        if not sizes:
+            return []
+        fitting = bisect_right(list(accumulate(size for _, size in sizes)), most_characters)
+        positions = [position for position, _ in sizes[: fitting or 1]]
         waiting = f"rejection IS NULL AND {_among('position', positions)}"
         return [Row(*row) for row in self._select(f"position, id, {self._event}", waiting, positions)]
 
