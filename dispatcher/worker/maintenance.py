@@ -39,7 +39,7 @@ def tasks(services: Services) -> list[Task]:
             partial(_advance_each, services, subscription_changes.unfinished, _recheck_some, "endpoint_id"),
             every=1,
         ),
-        Task(partial(_apply_retention, services, retention_every), every=retention_every),
+        Task(partial(_apply_retention_if_first, services, retention_every), every=retention_every),
     ]
     if services.settings.smtp_url:
         from dispatcher.worker.email.sender import EmailSender
@@ -118,6 +118,10 @@ _RETENTION_STEPS: dict[str, Callable[[Services], object]] = {
 }
 
 
-def _apply_retention(services: Services, every: float) -> None:
+def _apply_retention_if_first(services: Services, every: float) -> None:
     if services.queues.try_lock("retention", every * 0.9):
-        each_alone(lambda name: _RETENTION_STEPS[name](services), list(_RETENTION_STEPS), "task")
+        apply_retention(services)
+
+
+def apply_retention(services: Services) -> None:
+    each_alone(lambda name: _RETENTION_STEPS[name](services), list(_RETENTION_STEPS), "task")

@@ -14,7 +14,6 @@ from tests.support.waiting import wait_for
 
 
 def apply_retention(stack):
-    stack.services.queues.redis.delete("webhook:turn:retention")
     maintenance.apply_retention(stack.services)
 
 

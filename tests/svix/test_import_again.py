@@ -93,10 +93,10 @@ def test_each_setting_follows_svix_until_it_is_changed_here(target, live, sink):
 
 
 def test_what_has_no_record_stays_as_it_is_and_follows_svix_once_both_sides_agree(target, live, sink):
-    url, app, erased = sink.hook().url, live.app(uid="acme"), live.app(uid="erased")
+    url, app = sink.hook().url, live.app(uid="acme")
+    live.app(uid="erased")
     made = live.endpoint(app, url, {"X-Team": "a"}, ["Authorization"], channels=["eu"], description="Old")
     deleted, gone = live.endpoint(app, url), live.endpoint(app, url)
-    live.endpoint(erased, url)
     nameless, ours = live.app(), f"/v1/endpoints/{made['id']}"
     live.lists["/event-type"].append({"name": "deleted", "description": ""})
     run(target, live)

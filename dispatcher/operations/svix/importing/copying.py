@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 from functools import partial
 from itertools import chain, islice
 from typing import Any
 
+import msgspec
 from sqlalchemy import select
 
 from dispatcher.common.errors import Conflict, Forbidden, Misconfigured, NotFound
@@ -27,6 +29,10 @@ from dispatcher.views import Customer
 
 _AT_ONCE, _APPLICATIONS_AHEAD = 8, 100
 _OPERATIONAL = "/operational-webhook/endpoint"
+
+
+class _Created(msgspec.Struct, rename="camel"):
+    created_at: datetime
 
 
 def steps(services: Services, actor: Actor, account: Account, *, dry_run: bool) -> Iterator[Step]:
@@ -83,7 +89,7 @@ def _copy(run: Run, source: Source) -> list[Step]:
         except NotFound:
             if _was_here(run, app_id, sources):
                 raise Conflict(report.DELETED_HERE) from None
-            customer_id, merge = _create(run, app_id, theirs)
+            customer_id, merge = _create(run, app_id, theirs, read(source, _Created).created_at)
         else:
             customer_id, merge = current.id, _update(run, app_id, current, theirs)
     except report.REJECTIONS as problem:
@@ -106,10 +112,13 @@ def _was_here(run: Run, app_id: str, its_endpoints: list[Source]) -> bool:
     )
 
 
-def _create(run: Run, app_id: str, theirs: dict[str, Any]) -> tuple[str, Merge]:
+def _create(run: Run, app_id: str, theirs: dict[str, Any], created_at: datetime) -> tuple[str, Merge]:
     """A customer that has its uid becomes the application, and keeps the settings that they have."""
     with run.services.database.read() as connection:
         holder = applications.adoptable(connection, theirs["uid"])
+    # An application that Svix made later, with the uid of an erased one, is another.
+    if not holder and theirs["uid"] and run.has_logged("customer.updated", [theirs["uid"]], created_at):
+        raise Conflict(report.DELETED_HERE)
     merge = Merge(theirs, _settings(customers.view(holder)) | {"uid": None} if holder else {}, {})
     if run.dry_run:
         return holder.id if holder else app_id, merge

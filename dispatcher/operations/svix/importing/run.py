@@ -1,11 +1,13 @@
 """One run of the import, and the records that runs keep of each application, endpoint and event type."""
 
 from collections.abc import Collection
+from datetime import datetime
 
 import msgspec
 from msgspec.structs import replace
 from sqlalchemy import select
 
+from dispatcher.common import clock, ids
 from dispatcher.db.import_tables import imports
 from dispatcher.db.statements import among, unindexed, upsert
 from dispatcher.db.tables import audit_log
@@ -45,10 +47,12 @@ class Run:
         stored = self.services.encryptor.decrypt(row.state) if row.state else b"{}"
         return replace(msgspec.json.decode(stored, type=Record), account=row.account)
 
-    def has_logged(self, action: str, targets: list[str]) -> bool:
+    def has_logged(self, action: str, targets: list[str], since: datetime = clock.EPOCH) -> bool:
         """Whether a command did this to any of them. It shows that something without a record was here."""
         log = audit_log.c
-        by_command = unindexed(log.action == action, log.actor.startswith("cli:"))
+        by_command = unindexed(
+            log.action == action, log.actor.startswith("cli:"), log.id >= ids.floor("aud", since)
+        )
         with self.services.database.read() as connection:
             return bool(connection.scalar(select(log.id).where(among(log.target, targets), by_command)))
 
