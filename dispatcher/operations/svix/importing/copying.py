@@ -7,10 +7,11 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any
 
-import msgspec
 from sqlalchemy import select
 
+from dispatcher.common import clock
 from dispatcher.common.errors import Conflict, Forbidden, Misconfigured, NotFound
+from dispatcher.contract.fields import Time
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER
 from dispatcher.db import tables
 from dispatcher.engine import customers
@@ -24,15 +25,15 @@ from dispatcher.operations.svix.importing.event_types import copy_types
 from dispatcher.operations.svix.importing.merging import Merge
 from dispatcher.operations.svix.importing.report import Step
 from dispatcher.operations.svix.importing.run import Record, Run
-from dispatcher.operations.svix.shapes.inputs import ApplicationIn
+from dispatcher.operations.svix.shapes.inputs import ApplicationIn, Body
 from dispatcher.views import Customer
 
 _AT_ONCE, _APPLICATIONS_AHEAD = 8, 100
 _OPERATIONAL = "/operational-webhook/endpoint"
 
 
-class _Created(msgspec.Struct, rename="camel"):
-    created_at: datetime
+class _Created(Body):
+    created_at: Time = clock.EPOCH
 
 
 def steps(services: Services, actor: Actor, account: Account, *, dry_run: bool) -> Iterator[Step]:
