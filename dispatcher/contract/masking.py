@@ -63,7 +63,7 @@ def unmask_url(typed: str, stored: str | None) -> str:
     start = _split(typed)[0]
     if MASK not in typed.removeprefix(start):
         return typed
-    if stored and _without_password(typed) in map(_without_password, (mask_url(stored), stored)):
+    if stored and without_password(typed) in map(without_password, (mask_url(stored), stored)):
         return start + stored.removeprefix(_split(stored)[0])
     raise Invalid(f"has {MASK} in place of a part that is hidden. Type the whole URL.", field="url")
 
@@ -74,14 +74,14 @@ def mask_changed_url(own: str, changed: str) -> str:
     return f"{start}/{MASK}" if start == _split(own)[0] else f"{start.partition('//')[0]}//{MASK}"
 
 
+def without_password(url: str) -> str:
+    return re.sub(r"//[^/?#]*@", "//", url, count=1)
+
+
 def _split(url: str) -> tuple[str, str, str | None, str | None]:
     parts = _PARTS.fullmatch(url)
     assert parts
     return parts[1], parts[2], parts[3], parts[4]
-
-
-def _without_password(url: str) -> str:
-    return re.sub(r"//[^/?#]*@", "//", url, count=1)
 
 
 def _is_token(previous: str, segment: str) -> bool:

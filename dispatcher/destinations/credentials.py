@@ -96,6 +96,10 @@ class Credentials(_Stored, frozen=True, kw_only=True):
         user, _, password = (self.userinfo or "").partition(":")
         return base64.b64encode(unquote_to_bytes(f"{user}:{password}")).decode()
 
+    @property
+    def masked_login(self) -> dict[str, str]:
+        return self.login | dict.fromkeys(self.login_secrets, MASK)
+
     def whole_url(self, stored: str) -> str:
         return (MASK in stored and self.url) or stored
 
@@ -151,7 +155,7 @@ class Credentials(_Stored, frozen=True, kw_only=True):
             given = replace(given, secret=self.legacy.secret)
         return replace(self, legacy=Legacy(given.style, given.header, given.secret) if given else None)
 
-    def encrypt(self, encryptor: Encryptor) -> str:
+    def check_no_header_twice(self) -> None:
         names = [name.lower() for name in self.headers]
         names += ["authorization"] if self.userinfo else []
         names += ["authorization"] if self.oauth2 else []
@@ -161,6 +165,8 @@ class Credentials(_Stored, frozen=True, kw_only=True):
                 f"would send `{repeated}` twice. Passwords, OAuth2 and legacy signatures are headers.",
                 field="headers",
             )
+
+    def encrypt(self, encryptor: Encryptor) -> str:
         return encryptor.encrypt(msgspec.json.encode(self))
 
 

@@ -1,16 +1,17 @@
 """Checks an endpoint's OAuth2, TLS material and transformation, and shows them without their secrets."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
 from msgspec import UNSET
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 from sqlalchemy import Connection, select
 
 from dispatcher.common.errors import Invalid
 from dispatcher.contract import inputs, urls
 from dispatcher.contract.inputs import MASK, EndpointChange, NewEndpoint
-from dispatcher.contract.masking import mask_url, unmask_url
+from dispatcher.contract.masking import unmask_url
 from dispatcher.db.rows import EXISTING_ENDPOINT
 from dispatcher.db.tables import endpoints
 from dispatcher.destinations import certificates, credentials, egress
@@ -19,8 +20,8 @@ from dispatcher.destinations.http import token_server
 from dispatcher.engine import oauth_tokens
 from dispatcher.engine.access import Actor
 from dispatcher.engine.services import Services
-from dispatcher.operations.endpoints import dry_run_limit, kind_checks, stored_urls
-from dispatcher.views import Certificate, Endpoint
+from dispatcher.operations.endpoints import dry_run_limit, stored_urls
+from dispatcher.views import Certificate
 
 NAMES = ("oauth2", "tls", "transformation")
 _OAUTH2_SECRETS = ("client_secret", "private_key", "refresh_token")
@@ -43,23 +44,13 @@ def checked(
     return values
 
 
-def columns(secrets: Credentials, settings: Mapping[str, Any], before: Credentials | None) -> dict[str, Any]:
-    """What follows in the endpoint's row from its secrets and its other `settings`, if those go together."""
-    kind_checks.check_fit(secrets, settings)
-    has_svix_headers = settings["header_prefix"] == "svix"
-    if has_svix_headers and (own := [name for name in secrets.headers if name.lower().startswith("svix-")]):
-        raise Invalid(f"`{own[0]}` is set by the dispatcher and cannot be replaced.", field="headers")
-    if before is not None and secrets.tls == before.tls:
-        return {}
-    ends = [each.expires_at - certificates.WARNED_FOR for each in _certificates(secrets)]
-    return {"warn_at": min(ends, default=None)}
+def first_warning(secrets: Credentials) -> datetime | None:
+    """The endpoint's `warn_at`."""
+    return min((each.expires_at - certificates.WARNED_FOR for each in _certificates(secrets)), default=None)
 
 
 def shown(secrets: Credentials, reader: Actor) -> dict[str, Any]:
-    values: dict[str, Any] = dict.fromkeys(NAMES) | {
-        "certificates": _certificates(secrets),
-        "credentials": kind_checks.shown(secrets),
-    }
+    values: dict[str, Any] = dict.fromkeys(NAMES) | {"certificates": _certificates(secrets)}
     if client := secrets.oauth2:
         fields = {name: getattr(client, name) for name in inputs.OAuth2.__struct_fields__}
         hidden: dict[str, Any] = {name: MASK if fields[name] else None for name in _OAUTH2_SECRETS}
@@ -76,25 +67,7 @@ def shown(secrets: Credentials, reader: Actor) -> dict[str, Any]:
     return values
 
 
-def audited(endpoint: Endpoint, name: str) -> Any:
-    """A setting as the audit log keeps it. Staff who may not see secrets read that log."""
-    value = getattr(endpoint, name)
-    if name == "url":
-        return mask_url(value)
-    if name == "tls":
-        return endpoint.certificates or None
-    if name == "transformation" and value:
-        return {"code": MASK, "enabled": value.enabled}
-    if name == "oauth2" and value:
-        return replace(
-            value,
-            token_url=mask_url(value.token_url),
-            params=value.params and dict.fromkeys(value.params, MASK),
-        )
-    return value
-
-
-def forget_unused_grant(
+def forget_unused_token(
     services: Services, connection: Connection, customer_id: str, before: Credentials
 ) -> None:
     """After an endpoint's row has changed. Another of theirs may follow the same refresh token."""
@@ -135,7 +108,8 @@ def _oauth2(services: Services, given: inputs.OAuth2, stored: OAuth2 | None) -> 
             field="oauth2.params",
         )
     method = given.auth_method or ("private_key_jwt" if given.private_key else "client_secret_basic")
-    needed, other = ("private_key", "client_secret")[:: 1 if method == "private_key_jwt" else -1]
+    is_by_key = method == "private_key_jwt"
+    needed, other = ("private_key", "client_secret") if is_by_key else ("client_secret", "private_key")
     if values[needed] is None:
         raise Invalid("is required for this authentication method.", field=f"oauth2.{needed}")
     if values[other] is not None:
@@ -150,11 +124,9 @@ def _oauth2(services: Services, given: inputs.OAuth2, stored: OAuth2 | None) -> 
 
 
 def _tls(given: inputs.Tls, stored: Tls | None) -> Tls | None:
-    certificate, ca = (
-        pem and certificates.only_certificates(pem, f"tls.{name}")
-        for name in ("certificate", "ca")
-        for pem in [certificates.tidy(getattr(given, name))]
-    )
+    certificate, ca = certificates.tidy(given.certificate), certificates.tidy(given.ca)
+    certificate = certificate and certificates.only_certificates(certificate, "tls.certificate")
+    ca = ca and certificates.only_certificates(ca, "tls.ca")
     before = stored or Tls()
     key = certificates.tidy(_kept(given.key and given.key.strip(), asdict(before), "key", "tls"))
     if bool(certificate) != bool(key):
@@ -167,7 +139,7 @@ def _tls(given: inputs.Tls, stored: Tls | None) -> Tls | None:
         certificate = certificates.checked_chain(certificate, key)
     if ca and ca != before.ca:
         certificates.check_authorities(ca)
-    return replace(before, certificate=certificate, key=key, ca=ca) if certificate or ca else None
+    return Tls(certificate=certificate, key=key, ca=ca) if certificate or ca else None
 
 
 def _transformation(

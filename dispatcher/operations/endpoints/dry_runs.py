@@ -16,7 +16,7 @@ from dispatcher.engine import audit, batches, routing, schedule, send
 from dispatcher.engine.access import Actor, find
 from dispatcher.engine.send import Sender
 from dispatcher.engine.services import Services
-from dispatcher.operations.endpoints import auth_and_code, dry_run_limit, stored_urls, test_events
+from dispatcher.operations.endpoints import auth_and_code, dry_run_limit, stored_urls, test_events, validation
 from dispatcher.views import Previewed
 
 _SENT_ELSEWHERE = (
@@ -79,8 +79,7 @@ def request(
         audit.record_endpoint(connection, actor, "endpoint.tried", endpoint)
     stored = credentials.decrypt(services.encryptor, endpoint.credentials)
     secrets = replace(stored, **auth_and_code.checked(services, endpoint.customer_id, change, stored))
-    secrets.encrypt(services.encryptor)  # For its checks, so that what works here can be saved.
-    auth_and_code.columns(secrets, asdict(endpoint), stored)
+    validation.check_together(asdict(endpoint), secrets)  # So that what works here can be saved.
     with dry_run_limit.taken(endpoint.customer_id):
         sender = Sender(services, is_dry_run=True)
         delivery = _as_delivery(services, endpoint, event)

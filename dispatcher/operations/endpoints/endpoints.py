@@ -30,7 +30,6 @@ from dispatcher.operations.deliveries import recoveries
 from dispatcher.operations.endpoints import (
     auth_and_code,
     changes,
-    kind_checks,
     stored_urls,
     subscription_changes,
     validation,
@@ -38,6 +37,8 @@ from dispatcher.operations.endpoints import (
 from dispatcher.views import CreatedEndpoint, Endpoint, LegacyHeader, Page
 
 MAX_PER_CUSTOMER = 100
+# Staff who may not see secrets read the audit log.
+_AUDIT_READER = Actor("audit log", "viewer")
 
 
 def create(
@@ -70,6 +71,7 @@ def create(
         "credentials": secrets.encrypt(services.encryptor),
         "status_since": now,
         "disabled_reason": "manual" if new.status == "disabled" else None,
+        "warn_at": auth_and_code.first_warning(secrets),
         "version": 0,
         "last_position": 0,
         "created_at": now,
@@ -88,13 +90,12 @@ def create(
                 code="idempotency_conflict",
                 field="Idempotency-Key",
             )
-        endpoint = view(services, actor, row)
         if is_new:
-            settings = _audited(endpoint, ["kind", *EndpointChange.__struct_fields__])
+            settings = _audited(services, row, ["kind", *EndpointChange.__struct_fields__])
             audit.record_endpoint(connection, actor, "endpoint.created", row, after=settings)
             routing.store(connection, svix_notices.about_endpoint(connection, "endpoint.created", row.id))
     secret = signing.verification_key(stored.secret) if actor.can("secrets") else None
-    return CreatedEndpoint(**asdict(endpoint), secret=secret), is_new
+    return CreatedEndpoint(**asdict(view(services, actor, row)), secret=secret), is_new
 
 
 def get(services: Services, actor: Actor, endpoint_id: str) -> Endpoint:
@@ -153,16 +154,17 @@ def update(
     with services.database.read() as connection:
         current = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT)
     actor.require("manage")
+    # These checks may look up a name or run code, so they come before the lock.
     values = validation.plain_values(change)
     type_checks.check_subscription(
         services, actor, current.customer_id, values.get("event_types"), current.event_types
     )
-    stored, new_url = credentials.decrypt(services.encryptor, current.credentials), None
+    stored, address = credentials.decrypt(services.encryptor, current.credentials), None
     url = stored.whole_url(current.url)
     unchanged = (url, mask_url(url), "" if current.kind == POLL else None)
     if change.url is not UNSET and change.url.strip() not in unchanged:
-        new_url = kind_checks.checked_url(services.settings, current.kind, change.url, url)
-    extras = auth_and_code.checked(services, current.customer_id, change, stored)
+        address = validation.checked_url(services.settings, current.kind, change.url, url)
+    auth_or_code = auth_and_code.checked(services, current.customer_id, change, stored)
     if current.status == "disabled" and change.status in ("active", "paused"):
         # Enabling resends nothing, so a backlog that is still being skipped must be finished first.
         _withdraw_backlog(services, endpoint_id, math.inf)
@@ -172,45 +174,36 @@ def update(
             find(connection, actor, CustomerRow, current.customer_id, lock=True)
             _require_free_uid(connection, current.customer_id, change.uid, endpoint_id)
         row = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT, lock=True)
-        old_secrets = credentials.decrypt(services.encryptor, row.credentials)
-        secrets = validation.relocated(actor, row, old_secrets, change, new_url)
-        secrets = replace(validation.changed_secrets(secrets, change, readable), **extras)
-        if new_url:
-            values |= stored_urls.columns(connection, services.encryptor, new_url[0])
-        values |= auth_and_code.columns(secrets, asdict(row) | values, old_secrets)
-        is_reconfigured = "url" in values or any(
-            getattr(old_secrets, name) != getattr(secrets, name)
-            for name in (*extras, "login", "login_secrets")
-        )
-        values |= changes.consequences(connection, row, values, is_reconfigured)
+        old = credentials.decrypt(services.encryptor, row.credentials)
+        new = replace(validation.of_change(actor, row, old, change, address, readable), **auth_or_code)
+        if address:
+            values |= stored_urls.columns(connection, services.encryptor, address[0])
+        validation.check_together(asdict(row) | values, new)
+        changed = changes.changed_fields(row, values, old, new)
+        is_reconfigured = bool(address) or not {"credentials", *auth_and_code.NAMES}.isdisjoint(changed)
+        values |= changes.consequences(connection, row, values, changed, is_reconfigured)
+        values["credentials"] = new.encrypt(services.encryptor)
+        if "tls" in changed:
+            values["warn_at"] = auth_and_code.first_warning(new)
         if "failing_since" in values:
             alerts.note_repair(connection, services.settings, row)
-        values |= {
-            "credentials": secrets.encrypt(services.encryptor),
-            "version": row.version + 1,
-            "updated_at": clock.now(),
-        }
         changing = endpoints.update().where(endpoints.c.id == endpoint_id).values(values)
-        before = view(services, actor, row)
-        after = view(services, actor, EndpointRow.one(connection, changing.returning(*EndpointRow.columns())))
-        if changed := changes.changed_fields(before, after, old_secrets, secrets):
+        updated = EndpointRow.one(connection, changing.returning(*EndpointRow.columns()))
+        if changed:
             require_unchanged(row, seen)
-            was, now = _audited(before, changed), _audited(after, changed)
+            was, now = _audited(services, row, changed), _audited(services, updated, changed)
             audit.record_endpoint(connection, actor, "endpoint.updated", row, before=was, after=now)
-            auth_and_code.forget_unused_grant(services, connection, row.customer_id, old_secrets)
-            routing.store(connection, changes.notices(connection, before, after))
-        else:  # Or a double click would make every other open form out of date.
-            connection.execute(
-                endpoints.update().where(endpoints.c.id == row.id), {"updated_at": row.updated_at}
-            )
-            after = replace(after, updated_at=row.updated_at)
+            auth_and_code.forget_unused_token(services, connection, row.customer_id, old)
+            routing.store(connection, changes.notices(connection, row, updated))
+
+    after = view(services, actor, updated)
     if after.status == "disabled":
         _withdraw_backlog(services, endpoint_id)
     services.queues.mark_due([endpoint_id], requeue=True)
     if "recheck_after" in values:  # The workers finish a longer backlog.
         cancelling = partial(subscription_changes.cancel_some, actor, endpoint_id)
         services.database.in_chunks(cancelling, subscription_changes.CHUNKS_WHILE_CALLER_WAITS)
-    if "disabled" == before.status != after.status:
+    if "disabled" == row.status != after.status:
         recoveries.reschedule(services, actor, after)
     if is_reconfigured and after.status != "disabled":
         _retry_now(services, actor, after)
@@ -256,7 +249,7 @@ def delete(services: Services, actor: Actor, endpoint_id: str, seen: datetime | 
             gone | {"uid": None, "poll_digest": None} | asdict(Health()),
         )
         secrets = credentials.decrypt(services.encryptor, row.credentials)
-        auth_and_code.forget_unused_grant(services, connection, row.customer_id, secrets)
+        auth_and_code.forget_unused_token(services, connection, row.customer_id, secrets)
         before = {"url": mask_url(row.url), "status": row.status}
         audit.record_endpoint(connection, actor, "endpoint.deleted", row, before=before)
     _withdraw_backlog(services, endpoint_id)
@@ -274,6 +267,7 @@ def view(services: Services, reader: Actor, row: EndpointRow) -> Endpoint:
         last_error=row.last_error and mask_urls_in(row.last_error),
         metadata=row.metadata or {},
         **auth_and_code.shown(secrets, reader),
+        credentials=secrets.masked_login or None,
         headers=dict.fromkeys(secrets.headers, MASK),
         signature=secrets.scheme,
         legacy_signature=legacy and LegacyHeader(style=legacy.style, header=legacy.header, secret=MASK),
@@ -283,8 +277,10 @@ def view(services: Services, reader: Actor, row: EndpointRow) -> Endpoint:
     )
 
 
-def _audited(endpoint: Endpoint, names: list[str]) -> dict[str, Any]:
-    return {name: auth_and_code.audited(endpoint, name) for name in names}
+def _audited(services: Services, row: EndpointRow, names: list[str]) -> dict[str, Any]:
+    endpoint = view(services, _AUDIT_READER, row)
+    settings = asdict(endpoint) | {"tls": endpoint.certificates or None}
+    return {name: settings[name] for name in names}
 
 
 def _insert_or_find_earlier(connection: Connection, actor: Actor, values: dict[str, Any]) -> EndpointRow:

@@ -7,23 +7,17 @@ that are masked alike are told apart by `url_digest`, which stays when the endpo
 import hmac
 import os
 
-from msgspec.structs import replace
 from sqlalchemy import Connection, select
 
 from dispatcher.common.encryption import Encryptor
 from dispatcher.contract.masking import mask_url
 from dispatcher.db.statements import upsert
 from dispatcher.db.tables import state
-from dispatcher.destinations.credentials import Credentials
 from dispatcher.engine.access import Actor
 
 # A plain hash of a short token could be reversed. This key is stored, so it outlasts the secret key.
 DIGEST_KEY = "url_digest_key"
 _STORED_KEY = select(state.c.value).where(state.c.name == DIGEST_KEY)
-
-
-def with_url(secrets: Credentials, url: str) -> Credentials:
-    return replace(secrets, url=None if mask_url(url) == url else url)
 
 
 def columns(connection: Connection, encryptor: Encryptor, url: str) -> dict[str, str | None]:

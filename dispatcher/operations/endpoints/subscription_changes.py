@@ -4,9 +4,6 @@ A worker also checks each delivery before sending it, so none is sent by mistake
 updates the log at once, even if the endpoint is paused.
 """
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
-
 import msgspec
 from sqlalchemy import Connection, select, text, tuple_
 
@@ -24,35 +21,27 @@ SUBSCRIPTION = ("event_types", "channels", "filter")
 CHUNKS_WHILE_CALLER_WAITS = 20
 
 
-class Dropped(NamedTuple):
-    number: int
-    # The backlog was too long to count to its end.
-    may_be_more: bool
-
-
-def is_changed(row: EndpointRow, values: Mapping[str, Any]) -> bool:
-    """By `repr`, since a filter on `true` is not one on `1`."""
-    return any(repr(values[each]) != repr(getattr(row, each)) for each in values.keys() & SUBSCRIPTION)
-
-
-def count_dropped(services: Services, actor: Actor, endpoint_id: str, change: EndpointChange) -> Dropped:
-    """How many waiting deliveries the change would cancel."""
+def count_dropped(
+    services: Services, actor: Actor, endpoint_id: str, change: EndpointChange
+) -> tuple[int, bool]:
+    """How many waiting deliveries the change would cancel, and whether there were too many to count."""
     values = validation.plain_values(change)
     with services.database.read() as connection:
         row = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT)
         actor.require("manage")
-        if not is_changed(row, values):
-            return Dropped(0, False)
-        types, channels, conditions = (values.get(each, getattr(row, each)) for each in SUBSCRIPTION)
+        before = [getattr(row, each) for each in SUBSCRIPTION]
+        types, channels, conditions = after = [values.get(each, getattr(row, each)) for each in SUBSCRIPTION]
+        if repr(after) == repr(before):  # A filter on `true` is not one on `1`.
+            return 0, False
         wanted = EndpointFilter(types, channels, msgspec.json.encode(conditions or []).decode())
         number, cursor = 0, ""
         for _ in range(CHUNKS_WHILE_CALLER_WAITS):
             chunk, following = _waiting_after(connection, row.id, cursor, wanted)
             number += len(wanted.unwanted(chunk))
             if following is None:
-                return Dropped(number, False)
+                return number, False
             cursor = following
-        return Dropped(number, True)
+        return number, True
 
 
 def unfinished(connection: Connection) -> list[str]:

@@ -1,8 +1,10 @@
-"""Turns an endpoint's settings as they were given into what is stored, or refuses them."""
+"""Turns an endpoint's settings as they were given into its columns and its secrets, or rejects them."""
 
 import hashlib
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Mapping
 from typing import Any
+from urllib.parse import unquote
 
 import msgspec
 from msgspec import UNSET
@@ -10,32 +12,21 @@ from msgspec.structs import replace
 
 from dispatcher.common.errors import Invalid
 from dispatcher.common.settings import Settings
-from dispatcher.contract import signing
+from dispatcher.contract import signing, urls
 from dispatcher.contract.inputs import MASK, EndpointChange, NewEndpoint, Rotation
-from dispatcher.contract.masking import mask_url
-from dispatcher.db.rows import EndpointRow
-from dispatcher.destinations import credentials, kinds
+from dispatcher.contract.masking import mask_url, unmask_url, without_password
+from dispatcher.db.rows import POLL, EndpointRow
+from dispatcher.destinations import credentials, egress, kinds
 from dispatcher.destinations.credentials import Credentials
 from dispatcher.engine.access import Actor
 from dispatcher.engine.services import Services
-from dispatcher.operations.endpoints import auth_and_code, filter_checks, kind_checks, stored_urls
+from dispatcher.operations.endpoints import auth_and_code, filter_checks
 
-_PLAIN_FIELDS = (
-    "description",
-    "event_types",
-    "filter",
-    "rate_limit",
-    "max_concurrency",
-    "ordered",
-    "retry_client_errors",
-    "body_format",
-    "status",
-    "uid",
-    "metadata",
-    "channels",
-    "header_prefix",
-    "batch",
-)
+# A whole URL without its password, and its `user:password`.
+_Address = tuple[str, str | None]
+
+# Every other setting is stored in the column of its name.
+_ENCRYPTED = {"url", "credentials", "headers", "signature", "legacy_signature", *auth_and_code.NAMES}
 # Digests are stored, so a field that was added later counts only when it is used.
 _DIGESTED_IF_SET = {
     "uid": None,
@@ -52,19 +43,30 @@ def of_new(
     services: Services, new: NewEndpoint, readable: Collection[str] = ()
 ) -> tuple[dict[str, Any], Credentials]:
     kinds.check_choice(new.kind, services.settings)
-    url, userinfo = kind_checks.checked_url(services.settings, new.kind, new.url)
-    secrets = Credentials(secret=credentials.secret_for(new.signature, new.secret))
-    secrets = stored_urls.with_url(secrets, url)
-    if new.kind == kinds.DEFAULT:
-        secrets = kind_checks.with_userinfo(secrets, userinfo, may_keep=False)
-    secrets = kind_checks.with_login(
-        kinds.KINDS[new.kind], secrets, new.credentials, userinfo, may_keep=False
-    )
-    secrets = secrets.with_headers(new.headers or {}, readable).with_legacy(new.legacy_signature)
-    secrets = replace(secrets, **auth_and_code.checked(services, new.customer_id, new, secrets))
-    values = services.settings.endpoint_defaults | plain_values(new) | {"url": url, "kind": new.kind}
-    values |= auth_and_code.columns(secrets, values, None)
+    address = checked_url(services.settings, new.kind, new.url)
+    blank = Credentials(secret=credentials.secret_for(new.signature, new.secret))
+    secrets = _with_settings(new.kind, blank, new, address, readable, is_moved=False)
+    secrets = replace(secrets, **auth_and_code.checked(services, new.customer_id, new, blank))
+    values = services.settings.endpoint_defaults | plain_values(new) | {"url": address[0], "kind": new.kind}
+    check_together(values, secrets)
     return values, secrets
+
+
+def of_change(
+    actor: Actor,
+    row: EndpointRow,
+    secrets: Credentials,
+    change: EndpointChange,
+    address: _Address | None,
+    readable: Collection[str],
+) -> Credentials:
+    """The secrets afterwards, but for those that `auth_and_code` checks. Without `address`, the URL stays."""
+    old_url, origins = secrets.whole_url(row.url), kinds.KINDS[row.kind].origins
+    url = address[0] if address else old_url
+    is_moved = url != old_url and not set(origins(url)) <= set(origins(old_url))
+    if not actor.can("secrets"):
+        _check_reveals_nothing(secrets, change, url, is_moved)
+    return _with_settings(row.kind, secrets, change, address, readable, is_moved=is_moved)
 
 
 def digest(new: NewEndpoint) -> str:
@@ -75,62 +77,155 @@ def digest(new: NewEndpoint) -> str:
 
 
 def plain_values(given: NewEndpoint | EndpointChange) -> dict[str, Any]:
-    values = {name: value for name in _PLAIN_FIELDS if (value := getattr(given, name)) is not UNSET}
-    if values.get("filter"):
-        values["filter"] = msgspec.to_builtins(filter_checks.checked(values["filter"]))
-    if "description" in values:
-        values["description"] = values["description"] or ""
-    if values.get("batch"):
-        values["batch"] = msgspec.to_builtins(values["batch"])
-    return values | {name: values[name] or None for name in values.keys() & {"channels", "metadata"}}
+    """The columns of the settings that are given, and that are not encrypted."""
+    names = set(EndpointChange.__struct_fields__) - _ENCRYPTED
+    values = {name: value for name in names if (value := getattr(given, name)) is not UNSET}
+    if given.filter:
+        values["filter"] = filter_checks.checked(given.filter)
+    if given.description is None:
+        values["description"] = ""
+    values |= {name: values[name] or None for name in values.keys() & {"channels", "metadata"}}
+    return dict(msgspec.to_builtins(values))
 
 
-def relocated(
-    actor: Actor,
-    row: EndpointRow,
-    secrets: Credentials,
-    change: EndpointChange,
-    new_url: tuple[str, str | None] | None,
-) -> Credentials:
-    """With the password or the `credentials` of a change, which may have a URL and its userinfo too."""
-    old_url = secrets.whole_url(row.url)
-    url, userinfo = new_url or (old_url, None)
-    if is_moved := bool(new_url) and kind_checks.has_moved(row.kind, old_url, url):
-        _check_move(actor, secrets, change)
-    if new_url:
-        secrets = stored_urls.with_url(secrets, url)
-    # Code is given the whole URL, and could copy it to where the log shows it.
-    is_new_code = change.transformation and change.transformation.code != MASK
-    if is_new_code and mask_url(url) != url and not actor.can("secrets"):
-        raise Invalid("would be given the hidden parts of the URL. Ask an admin.", field="transformation")
-    if new_url and row.kind == kinds.DEFAULT:
-        secrets = kind_checks.with_userinfo(secrets, userinfo, may_keep=not is_moved)
-    if new_url or change.credentials is not UNSET:
-        secrets = kind_checks.with_login(
-            kinds.KINDS[row.kind], secrets, change.credentials, userinfo, may_keep=not is_moved
+def checked_url(settings: Settings, kind: str, typed: str | None, stored: str | None = None) -> _Address:
+    """A poll endpoint's is empty. It may look up a name, so hold no lock."""
+    text = (typed or "").strip()
+    if kind == POLL:
+        if text:
+            raise Invalid("must be left out, since a `poll` endpoint is not sent to.", field="url")
+        return "", None
+    if typed is None:
+        raise Invalid(f"is required, such as {kinds.KINDS[kind].example_url}.", field="url")
+    urls.check_password(text)
+    url, userinfo = urls.mask(unmask_url(text, stored))
+    if userinfo and kind != kinds.DEFAULT:
+        if re.search(r":\d+,.*:", userinfo):
+            raise Invalid(
+                "has a password among its servers. Give the password in its own field.", field="url"
+            )
+        url = without_password(url)
+    for origin in kinds.KINDS[kind].origins(url):
+        egress.check_at_registration(origin, settings)
+    return url, userinfo
+
+
+def check_together(columns: Mapping[str, Any], secrets: Credentials) -> None:
+    """The rules between settings. These are all of the endpoint's, as they are about to be."""
+    kind, has_batch = columns["kind"], bool(columns["batch"])
+    of_webhooks = {
+        "headers": secrets.headers,
+        "legacy_signature": secrets.legacy,
+        "oauth2": secrets.oauth2,
+        "transformation": secrets.transformation,
+        "batch": has_batch,
+        "tls": secrets.tls and kind == POLL,
+    }
+    if kind != kinds.DEFAULT and (name := next((name for name, value in of_webhooks.items() if value), None)):
+        raise Invalid(f"is not for endpoints of the kind `{kind}`.", field=name)
+    scheme = columns["url"].partition(":")[0].lower()
+    if secrets.tls and not urls.has_tls(scheme) and not secrets.oauth2:
+        raise Invalid(
+            f"needs a URL that starts with {scheme}s://. Change the URL, or remove the certificate.",
+            field="tls",
         )
-    return secrets
+    if has_batch and columns["body_format"] == "raw":
+        raise Invalid("needs the envelope body, which carries each event's id.", field="batch")
+    if has_batch and secrets.transformation:
+        raise Invalid("cannot be combined with a transformation, which takes one event.", field="batch")
+    has_svix_headers = columns["header_prefix"] == "svix"
+    if has_svix_headers and (own := [name for name in secrets.headers if name.lower().startswith("svix-")]):
+        raise Invalid(f"`{own[0]}` is set by the dispatcher and cannot be replaced.", field="headers")
+    secrets.check_no_header_twice()
 
 
-def changed_secrets(secrets: Credentials, change: EndpointChange, readable: Collection[str]) -> Credentials:
-    if change.headers is not UNSET:
-        secrets = secrets.with_headers(change.headers or {}, readable)
-    if change.legacy_signature is not UNSET:
-        secrets = secrets.with_legacy(change.legacy_signature)
-    if change.signature is not UNSET and change.signature != secrets.scheme:
-        secrets = secrets.rotated(signing.new_secret(change.signature), Rotation().overlap)
-    return secrets
-
-
-def _check_move(actor: Actor, secrets: Credentials, change: EndpointChange) -> None:
-    """For a URL on another server, where whoever may not see these could read or use them."""
-    if actor.can("secrets"):
-        return
-    if secrets.headers and (change.headers is UNSET or MASK in (change.headers or {}).values()):
+def _check_reveals_nothing(secrets: Credentials, change: EndpointChange, url: str, is_moved: bool) -> None:
+    """Whoever may not see secrets must not have them sent to a server or to code of their choice."""
+    keeps_headers = change.headers is UNSET or MASK in (change.headers or {}).values()
+    if is_moved and secrets.headers and keeps_headers:
         raise Invalid("must be typed again or removed when the URL moves to another server.", field="headers")
     for name, held in (("oauth2", secrets.oauth2), ("tls", secrets.tls and secrets.tls.key)):
-        if held and getattr(change, name) is not None:
+        if is_moved and held and getattr(change, name) is not None:
             raise Invalid(
                 "must be removed before the URL moves to another server, unless an admin moves it.",
                 field=name,
             )
+    # Code is given the whole URL, and could copy it to where the log shows it.
+    if change.transformation and change.transformation.code != MASK and mask_url(url) != url:
+        raise Invalid("would be given the hidden parts of the URL. Ask an admin.", field="transformation")
+
+
+def _with_settings(
+    kind: str,
+    secrets: Credentials,
+    given: NewEndpoint | EndpointChange,
+    address: _Address | None,
+    readable: Collection[str],
+    *,
+    is_moved: bool,
+) -> Credentials:
+    """`is_moved` says that the URL names a server that it did not name before."""
+    login = secrets.masked_login if given.credentials is UNSET else given.credentials
+    if is_moved:  # A stored password never follows the URL to another server.
+        secrets = replace(secrets, userinfo=None, login_secrets={})
+    if address:
+        url, userinfo = address
+        secrets = replace(secrets, url=None if mask_url(url) == url else url)
+        if kind == kinds.DEFAULT:
+            secrets = _with_userinfo(secrets, userinfo)
+    if address or given.credentials is not UNSET:
+        secrets = _with_login(kind, secrets, login or {}, address[1] if address else None)
+    if given.headers is not UNSET:
+        secrets = secrets.with_headers(given.headers or {}, readable)
+    if given.legacy_signature is not UNSET:
+        secrets = secrets.with_legacy(given.legacy_signature)
+    if given.signature is not UNSET and given.signature != secrets.scheme:
+        secrets = secrets.rotated(signing.new_secret(given.signature), Rotation().overlap)
+    return secrets
+
+
+def _with_userinfo(secrets: Credentials, given: str | None) -> Credentials:
+    """For a webhook. A masked password keeps the stored one."""
+    if given is None or given.rpartition(":")[2] != MASK:
+        return replace(secrets, userinfo=given)
+    if secrets.userinfo is None:
+        raise Invalid(f"has {MASK} in place of its password. Type the password again.", field="url")
+    if given == MASK:
+        return secrets
+    return replace(secrets, userinfo=f"{given.partition(':')[0]}:{secrets.userinfo.partition(':')[2]}")
+
+
+def _with_login(
+    kind: str, secrets: Credentials, typed: Mapping[str, str | None], userinfo: str | None
+) -> Credentials:
+    """The kind's `credentials`. The URL's `user:password` gives the first two."""
+    fields, given = kinds.KINDS[kind].fields, dict(typed)
+    in_url = map(unquote, userinfo.split(":", 1) if userinfo else ())
+    for field, part in zip(fields, in_url, strict=False):
+        if (given.get(field.name) or "").strip() not in ("", MASK, part, secrets.login.get(field.name)):
+            raise Invalid(
+                "differs from the one in the URL. Give it in one place.", field=f"credentials.{field.name}"
+            )
+        given[field.name] = part
+    values = {name: text for name, value in given.items() if (text := (value or "").strip())}
+    names = [each.name for each in fields]
+    if unknown := values.keys() - names:
+        remedy = f"Use {', '.join(names)}." if names else "It takes no credentials."
+        raise Invalid(f"is not known to this kind of endpoint. {remedy}", field=f"credentials.{min(unknown)}")
+    login, login_secrets = {}, {}
+    for index, field in enumerate(fields):
+        value, place = values.get(field.name), f"credentials.{field.name}"
+        if value is None:
+            if field.is_required or (index < 2 and values.keys() & names[:2]):
+                raise Invalid("is required.", field=place)
+        elif not re.fullmatch(field.pattern, value):
+            raise Invalid("holds a character that it cannot have. Copy it again.", field=place)
+        elif field.is_secret:
+            if value == MASK and field.name not in secrets.login_secrets:
+                raise Invalid(f"has no stored value for {MASK} to keep at this server. Type it.", field=place)
+            login_secrets[field.name] = secrets.login_secrets[field.name] if value == MASK else value
+        elif field.choices and value.upper() not in field.choices:
+            raise Invalid(f"must be one of {', '.join(field.choices)}.", field=place)
+        else:
+            login[field.name] = value.upper() if field.choices else value
+    return replace(secrets, login=login, login_secrets=login_secrets)
