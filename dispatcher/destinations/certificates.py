@@ -41,15 +41,16 @@ def only_certificates(pem: str, field: str) -> str:
     return _as_pem(chain(pem, field))
 
 
-def private_key(pem: str, field: str = "key", *, is_checked: bool = True) -> Any:
-    """Checking an RSA key takes a tenth of a second, so it is done once, when the key is saved."""
+def private_key(pem: str) -> Any:
+    """Checking an RSA key takes a tenth of a second, so only `checked_key` does, when the key is saved."""
+    return serialization.load_pem_private_key(pem.encode(), None, unsafe_skip_rsa_key_validation=True)
+
+
+def checked_key(pem: str, field: str) -> Any:
     if "ENCRYPTED" in pem:
         raise Invalid("is encrypted. Remove its passphrase with `openssl pkey -in key.pem`.", field=field)
     try:
-        key = serialization.load_pem_private_key(pem.encode(), None, unsafe_skip_rsa_key_validation=True)
-        if is_checked:
-            return key
-        if getattr(key, "key_size", 0) > _LARGEST_RSA_BITS:
+        if getattr(private_key(pem), "key_size", 0) > _LARGEST_RSA_BITS:
             raise Invalid(
                 f"has more than {_LARGEST_RSA_BITS} bits, which would slow every connection.", field=field
             )
@@ -63,7 +64,7 @@ def private_key(pem: str, field: str = "key", *, is_checked: bool = True) -> Any
 def checked_chain(certificate: str, key: str) -> str:
     """In the order that TLS wants: the key's own certificate, then each one's issuer, then any others."""
     pasted = chain(certificate, "tls.certificate")
-    public = private_key(key, "tls.key", is_checked=False).public_key()
+    public = checked_key(key, "tls.key").public_key()
     own = next((each for each in pasted if each.public_key() == public), None)
     if own is None:
         raise Invalid("does not belong to the certificate.", field="tls.key")
@@ -172,9 +173,7 @@ def _is_weak(public: Any) -> bool:
 
 
 def _check_dates(certificate: x509.Certificate, field: str) -> None:
-    if certificate.not_valid_after_utc <= clock.now():
-        raise Invalid(
-            f"expired at {times.exact(certificate.not_valid_after_utc)}. Use a new one.", field=field
-        )
+    if _end(certificate) <= clock.now():
+        raise Invalid(f"expired at {times.exact(_end(certificate))}. Use a new one.", field=field)
     if certificate.not_valid_before_utc > clock.after(300):
         raise Invalid(f"is not valid until {times.exact(certificate.not_valid_before_utc)}.", field=field)

@@ -117,7 +117,7 @@ def _oauth2(services: Services, given: inputs.OAuth2, stored: OAuth2 | None) -> 
     if values["private_key"] and given.private_key != MASK:
         values["private_key"] = certificates.tidy(values["private_key"])
         token_server.algorithm_for(
-            certificates.private_key(values["private_key"] or "", "oauth2.private_key", is_checked=False)
+            certificates.checked_key(values["private_key"] or "", "oauth2.private_key")
         )
     values.update(auth_method=method, params=params or None)
     return OAuth2(**values)
