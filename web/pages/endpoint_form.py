@@ -92,9 +92,9 @@ def _show(
 
 
 def _kind(endpoint: Endpoint | None) -> str:
-    allowed = services().settings.destinations
     if endpoint:
         return endpoint.kind
+    allowed = services().settings.destinations
     usual = kinds.DEFAULT if kinds.DEFAULT in allowed else allowed[0]
     kinds.check_choice(chosen := request.values.get("kind", usual), services().settings)
     return chosen
@@ -126,7 +126,7 @@ def _as_form(endpoint: Endpoint | NewEndpoint) -> _Form:
 
 def _read(form: _Form, current: Endpoint | None = None) -> dict[str, Any]:
     conditions = [{"path": path, "op": op, "value": _value(op, text)} for path, op, text in _conditions(form)]
-    return {
+    values: dict[str, Any] = {
         "url": form.get("url", "").strip(),
         "description": form.get("description", "").replace("\r\n", "\n").strip(),
         "event_types": _subscription(form, current.event_types if current else None),
@@ -135,16 +135,14 @@ def _read(form: _Form, current: Endpoint | None = None) -> dict[str, Any]:
         "rate_limit": forms.number(form.get("rate_limit", "")) or None,
         "uid": form.get("uid", "").strip() or None,
         "channels": forms.words(form.get("channels", "")),
-        **_metadata(form, current),
-        **_of_kind(form, current),
         **{name: name in form for name in _SWITCHES},
         **forms.filled(form, *_CHOICES),
     }
-
-
-def _of_kind(form: _Form, current: Endpoint | None) -> dict[str, Any]:
-    """The fields that only some kinds' forms have."""
-    values: dict[str, Any] = {}
+    # Lines cannot spell every key and value, so untouched metadata stays as it is stored.
+    stored = forms.as_lines(current.metadata) if current else ""
+    if form.get("metadata", "").strip().splitlines() != stored.strip().splitlines():
+        values["metadata"] = forms.pairs(form, "metadata", "team: billing")
+    # Only some kinds' forms have the rest.
     if fields := kinds.KINDS[_kind(current)].fields:
         values["credentials"] = {each.name: form.get(each.name, "") for each in fields}
     if "max_concurrency" in form:
@@ -165,14 +163,6 @@ def _batch(form: _Form, current: Endpoint | None) -> dict[str, str] | None:
             field="max_events",
         )
     return None
-
-
-def _metadata(form: _Form, current: Endpoint | None) -> dict[str, Any]:
-    """Lines cannot spell every key and value, so untouched ones stay as they are stored."""
-    stored = forms.as_lines(current.metadata) if current else ""
-    if form.get("metadata", "").strip().splitlines() == stored.strip().splitlines():
-        return {}
-    return {"metadata": forms.pairs(form, "metadata", "team: billing")}
 
 
 def _chosen_types(form: _Form) -> list[str]:

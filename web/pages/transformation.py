@@ -15,8 +15,8 @@ from dispatcher.web.context import services
 from dispatcher.web.pages import forms, reference, zones
 from dispatcher.web.pages.site import actor, customer_pages, go, show, to
 
-_STARTERS = Path(__file__).parent.parent / "static" / "transformations"
-_TITLES = {"blank": "Blank", "slack": "Slack", "teams": "Teams", "discord": "Discord"}
+_FOLDER = Path(__file__).parent.parent / "static" / "transformations"
+_STARTERS = {name: (_FOLDER / f"{name}.js").read_text() for name in ("blank", "slack", "teams", "discord")}
 
 
 @customer_pages.route("/endpoints/<endpoint_id>/transformation", methods=["GET", "POST"])
@@ -29,13 +29,13 @@ def transformation(endpoint_id: str) -> Response:
     if request.method != "POST":
         if stored and stored.code != MASK:  # Code may hold secrets.
             audit.record_reading(services(), actor(), "transformation.read", current.customer, current.id)
-        form = {"seen": current.updated_at.isoformat(), "code": stored.code if stored else _starter("blank")}
+        form = {"seen": current.updated_at.isoformat(), "code": stored.code if stored else _STARTERS["blank"]}
         return _show(current, form | ({} if stored and not stored.enabled else {"enabled": "on"}))
     form = request.form.to_dict() | {"code": request.form.get("code", "").replace("\r\n", "\n")}
-    if form.get("starter") in _TITLES and _is_own(form["code"]):
+    if form.get("starter") in _STARTERS and _is_own(form["code"]):
         return _show(current, form, question=form["starter"])
-    if (starter := form.get("starter") or form.get("confirmed_starter")) in _TITLES:
-        return _show(current, form | {"code": _starter(starter)})
+    if (starter := form.get("starter") or form.get("confirmed_starter")) in _STARTERS:
+        return _show(current, form | {"code": _STARTERS[starter]})
     if "remove" in form and form["remove"] != "confirmed":
         return _show(current, form, question="remove")
     if "preview" in form:
@@ -49,13 +49,9 @@ def transformation(endpoint_id: str) -> Response:
     return go(to("endpoint", endpoint_id=endpoint_id, done="saved"))
 
 
-def _starter(name: str) -> str:
-    return (_STARTERS / f"{name}.js").read_text()
-
-
 def _is_own(code: str) -> bool:
     """Whether replacing it would lose someone's work."""
-    return code.strip() not in ("", *(_starter(name).strip() for name in _TITLES))
+    return code.strip() not in ("", *map(str.strip, _STARTERS.values()))
 
 
 def _code(form: dict[str, str]) -> str:
@@ -81,28 +77,28 @@ def _show(
     sample = form.get("sample") or samples[0][0]
     if sample not in dict(samples):  # Newer events have pushed it off the list.
         samples.insert(0, (sample, sample.partition(" ")[2]))
-    previewed = None if form["code"] == MASK else _preview(endpoint, form, sample)
+    try:
+        previewed, failure = _preview(endpoint, form, sample), None
+    except (Invalid, Conflict, NotFound, Throttled) as error:
+        previewed, failure = None, error
     return show(
         "pages/transformation.html",
         endpoint=endpoint,
         form=form,
         question=question,
-        starters=_TITLES,
+        starters=list(_STARTERS),
         samples=samples,
         sample=sample,
-        previewed=previewed if isinstance(previewed, Previewed) else None,
-        failure=previewed if isinstance(previewed, Problem) else None,
+        previewed=previewed,
+        failure=failure,
         problem=problem,
     )
 
 
-def _preview(endpoint: Endpoint, form: dict[str, str], sample: str) -> Previewed | Problem:
+def _preview(endpoint: Endpoint, form: dict[str, str], sample: str) -> Previewed | None:
+    if form["code"] == MASK:
+        return None
     kind, _, name = sample.partition(" ")
-    try:
-        wanted = documents.convert(
-            {"code": _code(form), "endpoint": endpoint.id} | ({"type": name} if kind == "type" else {}),
-            Preview,
-        )
-        return dry_runs.preview(services(), actor(), wanted, name if kind == "event" else None)
-    except (Invalid, Conflict, NotFound, Throttled) as problem:
-        return problem
+    given = {"code": _code(form), "endpoint": endpoint.id} | ({"type": name} if kind == "type" else {})
+    event_id = name if kind == "event" else None
+    return dry_runs.preview(services(), actor(), documents.convert(given, Preview), event_id)
