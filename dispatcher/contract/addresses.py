@@ -23,7 +23,7 @@ _ADDRESS = re.compile(r"[^@:\\]+@[^@]+")
 def read_list(typed: str) -> list[str]:
     """In lower case and without repeats, from such as `"Lee, Ann" <ann@acme.example>; ops@acme.example`.
 
-    A word that is no address stays in the list, so that the caller refuses it rather than loses it.
+    A word that is no address stays in the list, so that the caller rejects it rather than loses it.
     """
     text = typed[:_LONGEST_TEXT].translate(_PLAIN).lower()
     text = _MAILTO.sub(lambda link: unquote(link[1]), text)

@@ -11,7 +11,7 @@ T = TypeVar("T")
 def submit_isolating_rejections(
     items: Sequence[T], submit: Callable[[Sequence[T]], object]
 ) -> Iterator[tuple[T, Problem]]:
-    """Submits the items in order, halving a refused batch, and yields those that are refused alone."""
+    """Submits the items in order, halving a rejected batch, and yields those that are rejected alone."""
     try:
         submit(items)
     except (Conflict, Invalid, Malformed, TooLarge) as problem:

@@ -72,14 +72,12 @@ class Input(Struct, forbid_unknown_fields=True, kw_only=True):
     def __post_init__(self) -> None:
         for name in ("before", "after", "since", "until"):
             _check_year(getattr(self, name, None), name)
-        metadata = getattr(self, "metadata", None)
-        if (
-            metadata
-            and sum(len((key + value).encode()) for key, value in metadata.items()) > _MAX_METADATA_BYTES
-        ):
-            raise Invalid("is larger than 4 kB. Keep a reference to the rest.", field="metadata")
-        if metadata and any("\0" in key + value for key, value in metadata.items()):
-            raise Invalid("must not hold the invisible character U+0000.", field="metadata")
+        if metadata := getattr(self, "metadata", None):
+            content = "".join(key + value for key, value in metadata.items())
+            if len(content.encode()) > _MAX_METADATA_BYTES:
+                raise Invalid("is larger than 4 kB. Keep a reference to the rest.", field="metadata")
+            if "\0" in content:
+                raise Invalid("must not hold the invisible character U+0000.", field="metadata")
 
 
 class ForCustomer(Input, kw_only=True):

@@ -1,4 +1,4 @@
-"""Says in plain words why input was refused. The APIs, the pages, the CLI and the client all show these.
+"""Says in plain words why input was rejected. The APIs, the pages, the CLI and the client all show these.
 
 msgspec's message gives only the place and the kind of the error. What the field needs comes from its type.
 A message continues the field's name, as in "`limit` must be a whole number", and never quotes the value.

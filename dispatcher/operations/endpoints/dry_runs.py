@@ -9,7 +9,7 @@ from dispatcher.common.errors import Conflict
 from dispatcher.contract import documents, urls
 from dispatcher.contract.inputs import EndpointChange, Preview, TestEvent
 from dispatcher.db.encrypted import require_readable
-from dispatcher.db.rows import EXISTING_ENDPOINT, POLL, EndpointRow, EventRow, Loaded
+from dispatcher.db.rows import POLL, EndpointRow, EventRow, Loaded
 from dispatcher.destinations import credentials
 from dispatcher.destinations.outcomes import Outcome
 from dispatcher.engine import audit, batches, routing, schedule, send
@@ -17,6 +17,7 @@ from dispatcher.engine.access import Actor, find
 from dispatcher.engine.send import Sender
 from dispatcher.engine.services import Services
 from dispatcher.operations.endpoints import auth_and_code, dry_run_limit, stored_urls, test_events, validation
+from dispatcher.operations.endpoints.endpoints import find_endpoint
 from dispatcher.views import Previewed
 
 _SENT_ELSEWHERE = (
@@ -29,9 +30,7 @@ _NO_ENDPOINT = {"kind": "http", "url": "https://example.com/webhooks", "credenti
 def preview(services: Services, actor: Actor, wanted: Preview, event_id: str | None = None) -> Previewed:
     """With `event_id`, on that event rather than on the type and data of `wanted`."""
     with services.database.read() as connection:
-        endpoint = None
-        if wanted.endpoint:
-            endpoint = find(connection, actor, EndpointRow, wanted.endpoint, EXISTING_ENDPOINT)
+        endpoint = find_endpoint(connection, actor, wanted.endpoint, "read") if wanted.endpoint else None
         actor.require("manage")
         if event_id:
             event = find(connection, actor, EventRow, event_id)
@@ -68,8 +67,7 @@ def request(
 ) -> Outcome:
     """Sends a test event now, as the endpoint would with the OAuth2 and TLS settings of `change`."""
     with services.database.write() as connection:
-        endpoint = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT)
-        actor.require("manage")
+        endpoint = find_endpoint(connection, actor, endpoint_id, "manage")
         if endpoint.kind == POLL:
             raise Conflict(
                 "A polling endpoint is not sent to, so there is nothing to try.", code="not_sent_to"
@@ -108,8 +106,7 @@ def _as_delivery(services: Services, endpoint: EndpointRow | None, event: EventR
         raise Conflict("The event's payload was erased.", code=schedule.PAYLOAD_ERASED)
     require_readable(event.data)
     settings = asdict(endpoint) if endpoint else services.settings.endpoint_defaults | _NO_ENDPOINT
-    known = (
-        settings | asdict(event) | {"tries": 0, "event_id": event.id, "endpoint_id": settings.get("id", "")}
-    )
+    own = {"tries": 0, "event_id": event.id, "endpoint_id": settings.get("id", "")}
+    known = settings | asdict(event) | own
     values: list[Any] = [known.get(name) for name in Loaded.__struct_fields__]
     return Loaded(*values)

@@ -22,7 +22,7 @@ from dispatcher.db.rows import EXISTING_ENDPOINT, POLL, CustomerRow, EndpointRow
 from dispatcher.db.tables import deliveries, endpoints
 from dispatcher.destinations import credentials
 from dispatcher.engine import alerts, audit, customers, lifecycle, routing, schedule, svix_notices
-from dispatcher.engine.access import Actor, find, find_named, visible
+from dispatcher.engine.access import Actor, Permission, find, find_named, visible
 from dispatcher.engine.health import Health
 from dispatcher.engine.services import Services
 from dispatcher.operations.catalog import type_checks
@@ -100,7 +100,7 @@ def create(
 
 def get(services: Services, actor: Actor, endpoint_id: str) -> Endpoint:
     with services.database.read() as connection:
-        return view(services, actor, find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT))
+        return view(services, actor, find_endpoint(connection, actor, endpoint_id, "read"))
 
 
 def named(services: Services, actor: Actor, name: str) -> Endpoint:
@@ -135,10 +135,9 @@ def successors(services: Services, actor: Actor) -> dict[str, str]:
     latest = latest.order_by(endpoints.c.id.desc()).limit(MAX_PER_CUSTOMER)
     with services.database.read() as connection:
         gone = connection.execute(latest.where(~EXISTING_ENDPOINT)).all()
-        live = (
-            {row[1:]: row.id for row in connection.execute(latest.where(EXISTING_ENDPOINT))} if gone else {}
-        )
-    return {row.id: live[row[1:]] for row in gone if row[1:] in live}
+        live = connection.execute(latest.where(EXISTING_ENDPOINT)).all() if gone else []
+    by_url = {(row.url, row.url_digest): row.id for row in live}
+    return {row.id: successor for row in gone if (successor := by_url.get((row.url, row.url_digest)))}
 
 
 def update(
@@ -150,10 +149,9 @@ def update(
     *,
     readable: Collection[str] = (),
 ) -> Endpoint:
-    """With `seen`, it is refused if the endpoint has been updated since, unless it would change nothing."""
+    """With `seen`, it is rejected if the endpoint has been updated since, unless it would change nothing."""
     with services.database.read() as connection:
-        current = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT)
-    actor.require("manage")
+        current = find_endpoint(connection, actor, endpoint_id, "manage")
     # These checks may look up a name or run code, so they come before the lock.
     values = validation.plain_values(change)
     type_checks.check_subscription(
@@ -173,7 +171,7 @@ def update(
         if change.uid:
             find(connection, actor, CustomerRow, current.customer_id, lock=True)
             _require_free_uid(connection, current.customer_id, change.uid, endpoint_id)
-        row = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT, lock=True)
+        row = find_endpoint(connection, actor, endpoint_id, "manage", lock=True)
         old = credentials.decrypt(services.encryptor, row.credentials)
         new = replace(validation.of_change(actor, row, old, change, address, readable), **auth_or_code)
         if address:
@@ -228,6 +226,15 @@ def revise(
     update(services, actor, endpoint_id, revised(current), current.updated_at, readable=readable)
 
 
+def find_endpoint(
+    connection: Connection, actor: Actor, endpoint_id: str, permission: Permission, *, lock: bool = False
+) -> EndpointRow:
+    """The permission is checked second, so that another customer's endpoint is always just not found."""
+    row = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT, lock=lock)
+    actor.require(permission)
+    return row
+
+
 def require_unchanged(row: EndpointRow, seen: datetime | None) -> None:
     """`seen` is the `updated_at` that a form showed."""
     if seen and seen != row.updated_at:
@@ -239,8 +246,7 @@ def require_unchanged(row: EndpointRow, seen: datetime | None) -> None:
 def delete(services: Services, actor: Actor, endpoint_id: str, seen: datetime | None = None) -> None:
     """Its secrets are destroyed, and its row stays for the history that names it."""
     with services.database.write() as connection:
-        row = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT, lock=True)
-        actor.require("manage")
+        row = find_endpoint(connection, actor, endpoint_id, "manage", lock=True)
         require_unchanged(row, seen)
         gone = {"status": "deleted", "status_since": clock.now(), "credentials": "", "idempotency_key": None}
         routing.store(connection, svix_notices.about_endpoint(connection, "endpoint.deleted", row.id))

@@ -1,4 +1,4 @@
-"""Reads a filter as people write it, and refuses one that no event could meet."""
+"""Reads a filter as people write it, and rejects one that no event could meet."""
 
 import re
 from collections import defaultdict

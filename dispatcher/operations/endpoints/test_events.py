@@ -5,13 +5,14 @@ from sqlalchemy import Connection
 from dispatcher.common.errors import Conflict, Invalid
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import TestEvent
-from dispatcher.db.rows import EXISTING_ENDPOINT, EndpointRow, EventHead
+from dispatcher.db.rows import EventHead
 from dispatcher.db.statements import unindexed
 from dispatcher.db.tables import events
 from dispatcher.engine import audit, routing, schedule
-from dispatcher.engine.access import Actor, find
+from dispatcher.engine.access import Actor
 from dispatcher.engine.services import Services
 from dispatcher.operations.catalog import catalog, schemas
+from dispatcher.operations.endpoints.endpoints import find_endpoint
 from dispatcher.operations.events.events import view_event
 from dispatcher.views import Event
 
@@ -28,8 +29,7 @@ def send(
 ) -> Event:
     """A second call with the same `once` returns the first one's event."""
     with services.database.write() as connection:
-        endpoint = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT, lock=True)
-        actor.require("manage")
+        endpoint = find_endpoint(connection, actor, endpoint_id, "manage", lock=True)
         if code := schedule.refusal(endpoint.status):
             raise Conflict(schedule.REFUSALS[code], code=code)
         earlier = EventHead.select().where(

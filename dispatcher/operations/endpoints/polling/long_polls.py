@@ -2,7 +2,6 @@
 
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -19,11 +18,10 @@ from dispatcher.db.columns import Timestamp
 from dispatcher.db.group_commit import GroupCommit
 from dispatcher.db.isolation import isolating, successes
 from dispatcher.db.records import Record
-from dispatcher.db.rows import EXISTING_ENDPOINT, Subscriber
 from dispatcher.db.statements import among
 from dispatcher.db.tables import deliveries, endpoints
 from dispatcher.engine import schedule, sending
-from dispatcher.engine.access import Actor, find, for_polling
+from dispatcher.engine.access import Actor, for_polling
 from dispatcher.engine.services import Services
 from dispatcher.operations.endpoints.polling import messages, tokens
 from dispatcher.serving import server, shutdown
@@ -34,7 +32,6 @@ _STOPPED = ("disabled", "deleted")
 _SWEEP_SECONDS, _SWEEP_SECONDS_WITHOUT_REDIS = 2.0, 0.25
 # The subscription is renewed this often, since a connection can die silently.
 _LISTENING_SECONDS = 60
-_RECORD_POLLS_EVERY = 1.9
 # Long waits end at the same moments, so that idle consumers return together and share their queries.
 _LONG_SECONDS, _ALIGN_SECONDS = 10, 2.5
 
@@ -81,8 +78,9 @@ class Polls:
         self._state_of = GroupCommit(self._read_states, gather=gather)
         self._lock = threading.Lock()
         # By endpoint, the longest waiting first.
-        self._wakeups: dict[str, dict[threading.Event, None]] = {}
-        self._counts: Counter[str] = Counter()
+        self._wakeups: dict[str, list[threading.Event]] = {}
+        # One entry for each poll that is waiting.
+        self._customers: list[str] = []
         self._polled: set[str] = set()
         self._is_started = self._is_listening = False
 
@@ -99,7 +97,10 @@ class Polls:
         reader, end = for_polling(actor, endpoint_id), time.monotonic() + wanted.wait
         if wanted.wait >= _LONG_SECONDS:
             end -= end % _ALIGN_SECONDS
-        customer = actor.customer if actor.endpoint else self._owner(reader, endpoint_id)
+        customer = reader.customer
+        if not actor.endpoint:  # A poll token's endpoint was found when the token was authenticated.
+            with self._services.database.read() as connection:
+                customer = messages.find_polled(connection, actor, endpoint_id, lock=False).customer_id
         with self._waiting_at(endpoint_id, customer or "") as wakeup:
             while True:
                 wakeup.clear()
@@ -115,18 +116,12 @@ class Polls:
                 if not (is_woken or is_paced) or not is_awaited():
                     return Messages([])
 
-    def _owner(self, reader: Actor, endpoint_id: str) -> str:
-        with self._services.database.read() as connection:
-            endpoint = find(connection, reader, Subscriber, endpoint_id, EXISTING_ENDPOINT)
-        tokens.require_polled(endpoint.kind)
-        return endpoint.customer_id
-
     def _seconds_until_message(self, endpoint_id: str) -> float | None:
         """None if there is no message. It takes no lock, so an idle poll is cheap."""
         state, now = self._state_of(endpoint_id), clock.now()
         if state is None or state.status == "deleted":
             raise NotFound("There is no such endpoint.")
-        messages.refuse_if_stopped(state.status)
+        messages.reject_if_stopped(state.status)
         return max(((state.paced_until or now) - now).total_seconds(), 0) if state.has_message else None
 
     def _read_states(self, endpoint_ids: list[str]) -> list[_EndpointState | None]:
@@ -138,14 +133,14 @@ class Polls:
     def _waiting_at(self, endpoint_id: str, customer: str) -> Iterator[threading.Event]:
         wakeup = threading.Event()
         with self._lock:
-            if self._counts[customer] >= _MOST_OF_A_CUSTOMER:
+            if self._customers.count(customer) >= _MOST_OF_A_CUSTOMER:
                 raise Throttled(
                     f"{_MOST_OF_A_CUSTOMER} polls of this customer are waiting already. Use fewer consumers."
                 )
-            if self._counts.total() >= server.MOST_LONG_POLLS:
+            if len(self._customers) >= server.MOST_LONG_POLLS:
                 raise Overloaded("Too many polls are waiting. Try again shortly.")
-            self._wakeups.setdefault(endpoint_id, {})[wakeup] = None
-            self._counts[customer] += 1
+            self._wakeups.setdefault(endpoint_id, []).append(wakeup)
+            self._customers.append(customer)
             self._polled.add(endpoint_id)
             is_first_poll, self._is_started = not self._is_started, True
         for loop in (self._listen, self._sweep) if is_first_poll else ():
@@ -154,12 +149,10 @@ class Polls:
             yield wakeup
         finally:
             with self._lock:
-                del self._wakeups[endpoint_id][wakeup]
+                self._wakeups[endpoint_id].remove(wakeup)
                 if not self._wakeups[endpoint_id]:
                     del self._wakeups[endpoint_id]
-                self._counts[customer] -= 1
-                if not self._counts[customer]:
-                    del self._counts[customer]
+                self._customers.remove(customer)
                 self._polled.add(endpoint_id)
             if wakeup.is_set():
                 self._wake([endpoint_id])
@@ -168,7 +161,7 @@ class Polls:
         """Only each endpoint's oldest poll, which wakes the next. Or all would queue for its row lock."""
         with self._lock:
             for waiting in filter(None, map(self._wakeups.get, endpoint_ids)):
-                for wakeup in waiting if for_all else [next(iter(waiting))]:
+                for wakeup in waiting if for_all else waiting[:1]:
                     wakeup.set()
 
     def _listen(self) -> None:
@@ -182,14 +175,12 @@ class Polls:
                 time.sleep(1)
 
     def _sweep(self) -> None:
-        recorded_at = 0.0
         while True:
             time.sleep(_SWEEP_SECONDS if self._is_listening else _SWEEP_SECONDS_WITHOUT_REDIS)
             try:
                 with suppress(Unavailable):
                     self._wake_ready(list(self._wakeups))
-                    if self._polled and time.monotonic() - recorded_at > _RECORD_POLLS_EVERY:
-                        recorded_at = time.monotonic()
+                    if self._polled:
                         self._record_polls()
             except Exception as error:
                 log.error("request_fault", route="poll", **logs.error_fields(error))

@@ -17,7 +17,7 @@ from dispatcher.common.errors import Conflict
 from dispatcher.common.logs import log
 from dispatcher.contract.consuming import Acknowledgement, Poll
 from dispatcher.db import packed_headers
-from dispatcher.db.rows import EXISTING_ENDPOINT, EndpointRow, Loaded
+from dispatcher.db.rows import EndpointRow, Loaded
 from dispatcher.db.statements import among, insert_many, unindexed, update_many
 from dispatcher.db.tables import attempts, deliveries, endpoints
 from dispatcher.destinations import credentials
@@ -33,14 +33,16 @@ from dispatcher.engine import (
     states,
     traffic,
 )
-from dispatcher.engine.access import Actor, find, for_polling
+from dispatcher.engine.access import Actor, for_polling
 from dispatcher.engine.schedule import Waiting
 from dispatcher.engine.services import Services
+from dispatcher.operations.endpoints.endpoints import find_endpoint
 from dispatcher.operations.endpoints.polling.tokens import require_polled
 from dispatcher.queues.endpoint_queues import Offer
 from dispatcher.views import Message
 
 _MOST_BYTES = 4 << 20
+_NO_NOTICES = Offer([], [], [])
 
 
 def hand_out(services: Services, actor: Actor, endpoint_id: str, wanted: Poll) -> list[Message]:
@@ -81,7 +83,7 @@ def acknowledge(services: Services, actor: Actor, endpoint_id: str, given: Ackno
     )
 
     def work(connection: Connection) -> tuple[EndpointRow, list[dict[str, Any]]]:
-        endpoint, now = _locked(connection, actor, endpoint_id), clock.now()
+        endpoint, now = find_polled(connection, actor, endpoint_id, lock=True), clock.now()
         rows = connection.execute(unused).all()
         lifecycle.acknowledge(connection, {row.delivery_id: ids.created_at(row.id) for row in rows}, now)
         done = [
@@ -104,15 +106,13 @@ def acknowledge(services: Services, actor: Actor, endpoint_id: str, given: Ackno
         services.queues.offer(Offer([], [], [endpoint_id]))
 
 
-def refuse_if_stopped(status: str) -> None:
+def reject_if_stopped(status: str) -> None:
     if code := schedule.refusal(status):
         raise Conflict(schedule.REFUSALS[code], code=code)
 
 
-def _locked(connection: Connection, actor: Actor, endpoint_id: str) -> EndpointRow:
-    endpoint = find(
-        connection, for_polling(actor, endpoint_id), EndpointRow, endpoint_id, EXISTING_ENDPOINT, lock=True
-    )
+def find_polled(connection: Connection, actor: Actor, endpoint_id: str, *, lock: bool) -> EndpointRow:
+    endpoint = find_endpoint(connection, for_polling(actor, endpoint_id), endpoint_id, "read", lock=lock)
     require_polled(endpoint.kind)
     return endpoint
 
@@ -120,11 +120,14 @@ def _locked(connection: Connection, actor: Actor, endpoint_id: str) -> EndpointR
 def _hand_out(
     services: Services, actor: Actor, endpoint_id: str, wanted: Poll, connection: Connection
 ) -> tuple[list[tuple[Loaded, Message]] | None, int, Offer]:
-    """None if it only cleared the way: of those that are unwanted, or have had all their tries (counted)."""
-    endpoint, now, nothing = _locked(connection, actor, endpoint_id), clock.now(), Offer([], [], [])
-    refuse_if_stopped(endpoint.status)
+    """The messages, how many deliveries failed for having had all their tries, and the notices about those.
+
+    The messages are None if it only failed or cancelled some deliveries, and should be called again.
+    """
+    endpoint, now = find_polled(connection, actor, endpoint_id, lock=True), clock.now()
+    reject_if_stopped(endpoint.status)
     if endpoint.status != "active" or (endpoint.paced_until or now) > now or sending.paused_at(connection):
-        return [], 0, nothing
+        return [], 0, _NO_NOTICES
     rate, most_tries = endpoint.rate_limit or endpoint.customer_rate_limit, services.settings.retry_attempts
     limit = min(wanted.limit, math.ceil(rate)) if rate else wanted.limit
     waiting = schedule.available(connection, endpoint.id, endpoint.ordered, limit, lock=True)
@@ -132,22 +135,20 @@ def _hand_out(
         failed = lifecycle.give_up(connection, spent)
         failure = {"last_failed_at": now, "last_cause": UNACKNOWLEDGED}
         connection.execute(endpoints.update().where(endpoints.c.id == endpoint.id), failure)
-        drafts = [
-            draft
-            for each in failed
-            for draft in notices.about_failed_delivery(each, UNACKNOWLEDGED, states.NOT_ACKNOWLEDGED)
-        ]
+        drafts = []
+        for each in failed:
+            drafts += notices.about_failed_delivery(each, UNACKNOWLEDGED, states.NOT_ACKNOWLEDGED)
         return None, len(spent), routing.store(connection, drafts)
     chosen = schedule.load(connection, [each.id for each in _together(waiting, most_tries)])
     if lifecycle.cancel_unwanted(connection, endpoint_filters.no_longer_wanted(connection, chosen)):
-        return None, 0, nothing
+        return None, 0, _NO_NOTICES
     handed = _record(services, connection, endpoint, chosen, clock.after(wanted.lease))
     paced_until = clock.after(len(handed) / rate) if rate else None
     connection.execute(
         endpoints.update().where(endpoints.c.id == endpoint.id),
         {"paced_until": paced_until, "polled_at": now},
     )
-    return handed, 0, nothing
+    return handed, 0, _NO_NOTICES
 
 
 def _together(waiting: Sequence[Waiting], most_tries: int) -> Sequence[Waiting]:

@@ -6,14 +6,14 @@ from sqlalchemy import ColumnElement, select
 
 from dispatcher.common import clock, tokens
 from dispatcher.common.errors import Conflict
-from dispatcher.db.rows import EXISTING_ENDPOINT, POLL, EndpointRow
+from dispatcher.db.rows import EXISTING_ENDPOINT, POLL
 from dispatcher.db.statements import among
 from dispatcher.db.tables import endpoints
 from dispatcher.engine import audit
-from dispatcher.engine.access import Actor, find, visible
+from dispatcher.engine.access import Actor, visible
 from dispatcher.engine.services import Services
 from dispatcher.operations.accounts import keys
-from dispatcher.operations.endpoints.endpoints import require_unchanged
+from dispatcher.operations.endpoints.endpoints import find_endpoint, require_unchanged
 from dispatcher.views import PollToken
 
 PREFIX = "dpt"
@@ -34,8 +34,7 @@ def create(
     token = token or tokens.new(PREFIX)
     digest = tokens.digest(token)
     with services.database.write() as connection:
-        row = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT, lock=True)
-        actor.require("secrets")
+        row = find_endpoint(connection, actor, endpoint_id, "secrets", lock=True)
         require_polled(row.kind)
         if not connection.scalar(_HOLDERS.where(_creator_is_live(services)), {"digests": [digest]}):
             require_unchanged(row, seen)
