@@ -204,7 +204,7 @@ def _record_internal_error(
     """A row that cannot be read fails alone after a few of these, as it would in a worker."""
     log.error("delivery_fault", delivery_id=delivery.id, **logs.error_fields(error))
     services.metrics.count("dispatcher_faults")
-    _, failed = lifecycle.give_back(connection, services.settings, delivery.id, None, is_fault=True)
+    _, failed = lifecycle.give_back(connection, services.settings, delivery.id, None, is_bug=True)
     if failed:
         routing.store(
             connection, notices.about_failed_delivery(failed, schedule.INTERNAL_ERROR, lifecycle.OUR_ERROR)
