@@ -12,11 +12,12 @@ from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Connection, select
 
 from dispatcher.common import clock, pacing
+from dispatcher.common.errors import Conflict
 from dispatcher.contract import wire
 from dispatcher.contract.inputs import MAX_EVENT_BYTES
-from dispatcher.db.rows import ERASED_RESPONSE, EventRow, Loaded, has_url_of
+from dispatcher.db.rows import ERASED_RESPONSE, Loaded, has_url_of
 from dispatcher.db.statements import among
-from dispatcher.db.tables import attempts, deliveries, endpoints, events
+from dispatcher.db.tables import attempts, deliveries, endpoints
 from dispatcher.engine import schedule
 from dispatcher.engine.schedule import Waiting
 
@@ -48,9 +49,9 @@ def fitting(waiting: Sequence[Waiting], limit: int | None, beside: int | None = 
     return schedule.within(waiting, limit - used, _ENVELOPE_BYTES) if limit else waiting
 
 
-def halve(connection: Connection, refused: Sequence[Loaded]) -> None:
+def halve(connection: Connection, rejected: Sequence[Loaded]) -> None:
     """Limits the endpoint's next batches to half of this one, which was too large for it."""
-    half, first = (sum(len(each.data) + _ENVELOPE_BYTES for each in refused) + 1) // 2, refused[0]
+    half, first = (sum(len(each.data) + _ENVELOPE_BYTES for each in rejected) + 1) // 2, rejected[0]
     columns = endpoints.c
     is_lower = (
         columns.batch_limit.is_(None)
@@ -94,32 +95,13 @@ def events_in(connection: Connection, batch_ids: Sequence[str]) -> Sequence[str]
     return connection.scalars(select(deliveries.c.event_id).where(deliveries.c.id.in_(theirs))).all()
 
 
-def body_of(connection: Connection, member_attempt_id: str, size: int) -> tuple[bytes, list[EventRow]] | None:
-    """With the events in it. None once any of its events has been erased or removed."""
-    together = (
-        select(*EventRow.columns())
-        .select_from(attempts.join(deliveries).join(events))
-        .where(_together(first_of(member_attempt_id), size))
-        .order_by(attempts.c.id)
-    )
-    members = EventRow.all(connection, together)
-    envelopes = [
-        wire.envelope(each.id, each.type, each.timestamp, each.customer_id, each.data, test=each.test)
-        for each in members
-        if isinstance(each.data, bytes)
-    ]
-    if len(envelopes) != size:
-        return None
-    first, batch_id = members[0], wire.batch_id(each.id for each in members)
-    body = wire.envelope(
-        batch_id,
-        wire.BATCH_TYPE,
-        first.timestamp,
-        first.customer_id,
-        wire.batch_data(envelopes),
-        test=all(each.test for each in members),
-    )
-    return body, members
+def members_of(connection: Connection, member_attempt_id: str, size: int) -> list[Loaded]:
+    """The deliveries that went in one batch, in its order."""
+    together = select(attempts.c.delivery_id).where(_together(first_of(member_attempt_id), size))
+    members = schedule.load(connection, connection.scalars(together.order_by(attempts.c.id)).all())
+    if sum(isinstance(each.data, bytes) for each in members) != size:
+        raise Conflict("Another event of its batch has been erased or removed.", code=schedule.PAYLOAD_ERASED)
+    return members
 
 
 def erase_responses(connection: Connection, event_ids: Collection[str]) -> None:

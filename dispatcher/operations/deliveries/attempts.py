@@ -1,24 +1,25 @@
 """Reading attempts: what was sent, and what came back."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from functools import cache, partial
+from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, case, func, select
+from msgspec.structs import replace
+from sqlalchemy import ColumnElement, Connection, Select, case, func, select
 
 from dispatcher.common import ids
 from dispatcher.common.errors import Conflict, NotFound
 from dispatcher.contract.inputs import PageQuery
 from dispatcher.contract.masking import mask_url, mask_urls_in, secret_parts
-from dispatcher.contract.wire import bare, envelope
 from dispatcher.db import packed_headers, paging
 from dispatcher.db.encrypted import Unreadable, if_readable, is_encrypted, require_readable
 from dispatcher.db.records import Record
-from dispatcher.db.rows import ERASED_RESPONSE, DeliveryRow, EventRow
+from dispatcher.db.rows import ERASED_RESPONSE, Loaded
 from dispatcher.db.statements import unindexed
 from dispatcher.db.tables import attempts, deliveries, endpoints
 from dispatcher.destinations import credentials, redaction
 from dispatcher.engine import audit, batches, schedule
 from dispatcher.engine.access import Actor, find, visible
+from dispatcher.engine.send import render
 from dispatcher.engine.services import Services
 from dispatcher.views import Attempt, Delivery, Page
 
@@ -26,20 +27,17 @@ SHOWN_BYTES = 20_000
 _SHORTEST_HIDDEN = 3
 
 
-class _Request(Record, frozen=True):
+class _AttemptRow(Record, frozen=True):
     table = attempts
+    joined = (deliveries,)
 
     id: str
+    delivery_id: str
+    event_id: str
+    endpoint_id: str
+    customer_id: str
     is_raw: bool
     packed_headers: bytes | None
-
-    @property
-    def headers(self) -> dict[str, str]:
-        """Empty if the attempt came to no request."""
-        return packed_headers.unpack(self.packed_headers, self.id) if self.packed_headers else {}
-
-
-class _AttemptRow(_Request, frozen=True):
     trigger: str
     actor: str | None
     url: str
@@ -56,13 +54,10 @@ class _AttemptRow(_Request, frozen=True):
     transformed_url: str | None
     transformed_headers: dict[str, str] | None
 
-
-class _LoggedRow(_AttemptRow, frozen=True):
-    joined = (deliveries,)
-
-    delivery_id: str
-    event_id: str
-    endpoint_id: str
+    @property
+    def headers(self) -> dict[str, str]:
+        """Empty if the attempt came to no request."""
+        return packed_headers.unpack(self.packed_headers, self.id) if self.packed_headers else {}
 
 
 class Logged(NamedTuple):
@@ -78,7 +73,7 @@ def of_delivery(
     oldest_first = _AttemptRow.select().where(attempts.c.delivery_id == delivery.id).order_by(attempts.c.id)
     # Only as many as the delivery counted: one recorded since then would contradict its status.
     rows = _AttemptRow.all(connection, oldest_first.limit(delivery.attempt_count))
-    hidden = _hidden(services, connection, actor, delivery.endpoint, rows)
+    hidden = _hidden(services, connection, actor, delivery.endpoint)
     return [_view(row, actor, hidden) for row in rows]
 
 
@@ -91,108 +86,102 @@ def list_attempts(
     services: Services, actor: Actor, query: PageQuery, *conditions: ColumnElement[bool]
 ) -> Page[Logged]:
     """Newest delivery first, and each one's newest attempt first, which needs no index of its own."""
-    statement = _LoggedRow.select().where(unindexed(visible(actor, deliveries)), *conditions)
+    statement, order = _visible(actor).where(*conditions), [deliveries.c.id, attempts.c.id]
     with services.database.read() as connection:
-        order = [deliveries.c.id, attempts.c.id]
-        page = paging.page(connection, _LoggedRow, statement, order, query, lambda row: row)
-        hidden = {
-            each: _hidden(services, connection, actor, each, page.data)
-            for each in {row.endpoint_id for row in page.data}
-        }
-    found = [
-        Logged(_view(row, actor, hidden[row.endpoint_id]), row.delivery_id, row.event_id, row.endpoint_id)
-        for row in page.data
-    ]
-    return Page(found, page.next_cursor, page.previous_cursor)
+        hidden_at = cache(partial(_hidden, services, connection, actor))
+
+        def logged(row: _AttemptRow) -> Logged:
+            attempt = _view(row, actor, hidden_at(row.endpoint_id))
+            return Logged(attempt, row.delivery_id, row.event_id, row.endpoint_id)
+
+        return paging.page(connection, _AttemptRow, statement, order, query, logged)
 
 
 def get(services: Services, actor: Actor, event_id: str, attempt_id: str) -> Logged:
-    its = deliveries.c.event_id == event_id, attempts.c.id == (attempt_id if attempt_id.isprintable() else "")
-    for found in list_attempts(services, actor, PageQuery(), *its).data:
-        return found
-    raise NotFound("There is no such attempt.")
+    with services.database.read() as connection:
+        row = _find(connection, actor, attempt_id, deliveries.c.event_id == event_id)
+        attempt = _view(row, actor, _hidden(services, connection, actor, row.endpoint_id))
+    return Logged(attempt, row.delivery_id, row.event_id, row.endpoint_id)
 
 
 def erase_response(services: Services, actor: Actor, event_id: str, attempt_id: str) -> None:
-    found = get(services, actor, event_id, attempt_id)
-    actor.require("administer")
     with services.database.write() as connection:
-        customer_id = find(connection, actor, DeliveryRow, found.delivery).customer_id
-        erasing = attempts.update().where(attempts.c.id == attempt_id)
-        connection.execute(erasing, ERASED_RESPONSE)
-        audit.record(connection, actor, "response.erased", customer=customer_id, target=attempt_id)
+        row = _find(connection, actor, attempt_id, deliveries.c.event_id == event_id)
+        actor.require("administer")
+        connection.execute(attempts.update().where(attempts.c.id == attempt_id), ERASED_RESPONSE)
+        audit.record(connection, actor, "response.erased", customer=row.customer_id, target=attempt_id)
 
 
 def body(services: Services, actor: Actor, attempt_id: str) -> bytes:
     """The exact bytes of its request."""
     with services.database.read() as connection:
-        its = select(attempts.c.delivery_id).where(attempts.c.id == attempt_id)
-        delivery_id = connection.scalar(its) if attempt_id.isprintable() else None
-    try:
-        found = bodies(services, actor, delivery_id or "", attempt_id)
-    except NotFound:
-        raise NotFound("There is no such attempt.") from None
-    if attempt_id not in found:
-        with services.database.read() as connection:
-            size = connection.scalar(select(attempts.c.batch_size).where(attempts.c.id == attempt_id))
-            batch = size and batches.body_of(connection, attempt_id, size)
-        if batch:
-            whole, members = batch
-            shown = (each.id for each in members)
-            audit.record_reading(services, actor, audit.PAYLOAD_READ, members[0].customer_id, *shown)
-            return whole
-        if size:
-            raise Conflict(
-                "Another event of its batch has been erased or removed.", code=schedule.PAYLOAD_ERASED
-            )
-        raise NotFound("This attempt did not come to a request.")
-    return found[attempt_id]
+        row = _find(connection, actor, attempt_id)
+        members = [_with_payload(connection, actor, row.delivery_id)]
+        if row.batch_size:
+            members = batches.members_of(connection, attempt_id, row.batch_size)
+            sent = _rendered(batches.as_one(members), is_raw=False)
+        else:
+            changed = connection.scalar(select(attempts.c.request_body).where(attempts.c.id == attempt_id))
+            require_readable(changed)
+            if not row.headers:
+                raise NotFound("This attempt did not come to a request.")
+            sent = _rendered(members[0], row.is_raw) if changed is None else changed
+    shown = (each.event_id for each in members)
+    audit.record_reading(services, actor, audit.PAYLOAD_READ, row.customer_id, *shown)
+    return sent
 
 
-def bodies(services: Services, actor: Actor, delivery_id: str, whole: str | None = None) -> dict[str, bytes]:
-    """By attempt. Unless code changed one, it is made again from the event, which spares the log a copy.
-
-    A changed one is cut short after `SHOWN_BYTES`, except that of the attempt `whole`. Batches are left out.
-    """
-    stored, most = attempts.c.request_body, None if whole else SHOWN_BYTES + 1
+def bodies(services: Services, actor: Actor, delivery_id: str) -> dict[str, bytes]:
+    """By attempt, without batches. One that is longer than `SHOWN_BYTES` may be cut short just after."""
+    stored = attempts.c.request_body
     # An encrypted one can only be read whole.
-    kept = stored if whole else case((is_encrypted(stored), stored), else_=func.substr(stored, 1, most))
-    theirs = select(kept, *_Request.columns()).where(
-        attempts.c.id == whole if whole else attempts.c.delivery_id == delivery_id,
-        attempts.c.batch_size.is_(None),
+    start = case((is_encrypted(stored), stored), else_=func.substr(stored, 1, SHOWN_BYTES + 1))
+    theirs = select(attempts.c.id, attempts.c.is_raw, start).where(
+        attempts.c.delivery_id == delivery_id, attempts.c.batch_size.is_(None)
     )
     with services.database.read() as connection:
-        delivery = find(connection, actor, DeliveryRow, delivery_id)
-        event = find(connection, actor, EventRow, delivery.event_id)
-        if event.data is None:
-            raise Conflict("The event's payload was erased.", code=schedule.PAYLOAD_ERASED)
-        require_readable(event.data)
-        raw = bare(event.data, event.content_type)
-        enveloped = envelope(
-            event.id, event.type, event.timestamp, event.customer_id, event.data, test=event.test
-        )
-        found = {}
-        for changed, *columns in connection.execute(theirs).all():
-            row = _Request(*columns)
-            if whole:
-                require_readable(changed)
-            if not row.headers or isinstance(changed, Unreadable):
-                continue
-            found[row.id] = changed[:most] if changed is not None else raw if row.is_raw else enveloped
-    audit.record_reading(services, actor, audit.PAYLOAD_READ, event.customer_id, event.id)
-    return found
+        delivery = _with_payload(connection, actor, delivery_id)
+        rows = connection.execute(theirs).all()
+    audit.record_reading(services, actor, audit.PAYLOAD_READ, delivery.customer_id, delivery.event_id)
+    rendered = cache(partial(_rendered, delivery))
+    return {
+        attempt_id: rendered(is_raw) if changed is None else changed
+        for attempt_id, is_raw, changed in rows
+        if not isinstance(changed, Unreadable)
+    }
 
 
-def _hidden(
-    services: Services, connection: Connection, actor: Actor, endpoint_id: str, rows: Sequence[_AttemptRow]
-) -> list[str]:
-    if actor.can("secrets"):
-        return []
-    private = {part for row in rows for part in secret_parts(row.url)}
+def _visible(actor: Actor) -> Select[Any]:
+    return _AttemptRow.select().where(unindexed(visible(actor, deliveries)))
+
+
+def _find(connection: Connection, actor: Actor, attempt_id: str, *only: ColumnElement[bool]) -> _AttemptRow:
+    its = _visible(actor).where(attempts.c.id == attempt_id, *only)
+    if attempt_id.isprintable() and (row := _AttemptRow.first(connection, its)):
+        return row
+    raise NotFound("There is no such attempt.")
+
+
+def _with_payload(connection: Connection, actor: Actor, delivery_id: str) -> Loaded:
+    delivery = find(connection, actor, Loaded, delivery_id)
+    if delivery.data is None:
+        raise Conflict("The event's payload was erased.", code=schedule.PAYLOAD_ERASED)
+    require_readable(delivery.data)
+    return delivery
+
+
+def _rendered(delivery: Loaded, is_raw: bool) -> bytes:
+    """Unless code changed a body, it is made again from the event, which spares the log a copy."""
+    return render(replace(delivery, body_format="raw" if is_raw else "envelope")).body
+
+
+def _hidden(services: Services, connection: Connection, actor: Actor, endpoint_id: str) -> list[str]:
+    """The endpoint's secrets, which a response may repeat, unless the actor may see them."""
     its = select(endpoints.c.credentials).where(endpoints.c.id == endpoint_id)
-    if stored := connection.scalar(its):
-        secrets = credentials.decrypt(services.encryptor, stored)
-        private |= redaction.of_credentials(secrets) | secret_parts(secrets.url or "")
+    if actor.can("secrets") or not (stored := connection.scalar(its)):
+        return []
+    secrets = credentials.decrypt(services.encryptor, stored)
+    private = redaction.of_credentials(secrets) | secret_parts(secrets.url or "")
     return redaction.spellings(private, _SHORTEST_HIDDEN)
 
 
