@@ -4,11 +4,9 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, ClassVar
 
-from sqlalchemy import ColumnElement, Table, Text, func, literal_column, or_, select
+from sqlalchemy import ColumnElement, Table, Text, func, literal_column, or_
 
-from dispatcher.contract.masking import mask_url, mask_urls_in
 from dispatcher.db import tables
-from dispatcher.db.encrypted import if_readable
 from dispatcher.db.records import Record
 from dispatcher.db.statements import among
 
@@ -156,10 +154,8 @@ class DeliveryRow(Record, frozen=True):
     next_attempt_at: datetime | None
     position: int
     trigger: str
-    actor: str | None
     tries: int
     attempt_count: int
-    fault_count: int
     interruption_count: int
     resent: bool
     erased: bool
@@ -242,35 +238,6 @@ class Loaded(Record, frozen=True):
 EXISTING_ENDPOINT = tables.endpoints.c.status != "deleted"
 # An error may quote the response.
 ERASED_RESPONSE = dict.fromkeys(["response_body", "response_headers", "error_detail"])
-
-
-def _of_last_attempt(value: ColumnElement[Any], *conditions: ColumnElement[bool]) -> ColumnElement[Any]:
-    its = select(value).where(tables.attempts.c.delivery_id == tables.deliveries.c.id, *conditions)
-    # The concatenation keeps the planner off the attempts' own key.
-    return its.order_by((tables.attempts.c.id + "").desc()).limit(1).scalar_subquery()
-
-
-class TriedDelivery(DeliveryRow, frozen=True):
-    """With what its last attempt keeps for as long as the payload."""
-
-    computed: ClassVar[Mapping[str, ColumnElement[Any]]] = {
-        "tried_url": _of_last_attempt(func.coalesce(*tables.attempts.c["transformed_url", "url"])),
-        "error_detail": _of_last_attempt(
-            tables.attempts.c.error_detail, tables.attempts.c.error == tables.deliveries.c.last_error
-        ),
-    }
-
-    tried_url: str | None
-    error_detail: str | None
-
-    def shown_url(self, endpoint_url: str) -> str:
-        return mask_url(if_readable(self.tried_url) or endpoint_url)
-
-    @property
-    def shown_error(self) -> str | None:
-        return if_readable(self.error_detail) or (self.last_error and mask_urls_in(self.last_error))
-
-
 UID_KEY = literal_column(tables.UID_KEY, Text)
 
 

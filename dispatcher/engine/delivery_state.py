@@ -3,12 +3,14 @@
 from datetime import datetime
 from typing import Any, cast
 
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, func, select
 
 from dispatcher.common import clock
 from dispatcher.contract.labels import STATUSES, DeliveryState
-from dispatcher.db.rows import POLL, TriedDelivery
-from dispatcher.db.tables import deliveries, endpoints
+from dispatcher.contract.masking import mask_url, mask_urls_in
+from dispatcher.db.encrypted import if_readable
+from dispatcher.db.rows import POLL, DeliveryRow
+from dispatcher.db.tables import attempts, deliveries, endpoints, events
 from dispatcher.engine import schedule, sending
 
 
@@ -17,22 +19,43 @@ def _of_endpoint(name: str) -> ColumnElement[Any]:
     return select(endpoints.c[name]).where(endpoints.c.id == deliveries.c.endpoint_id).scalar_subquery()
 
 
-class ShownDelivery(TriedDelivery, frozen=True):
-    """With as much of its endpoint as decides why it waits."""
+def _of_last_attempt(value: ColumnElement[Any], *conditions: ColumnElement[bool]) -> ColumnElement[Any]:
+    its = select(value).where(attempts.c.delivery_id == deliveries.c.id, *conditions)
+    # The concatenation keeps the planner off the attempts' own key.
+    return its.order_by((attempts.c.id + "").desc()).limit(1).scalar_subquery()
+
+
+class ShownDelivery(DeliveryRow, frozen=True):
+    """With what its last attempt keeps for as long as the payload, and what decides why it waits."""
 
     computed = {
-        **TriedDelivery.computed,
+        "references": select(events.c.references).filter_by(id=deliveries.c.event_id).scalar_subquery(),
+        "tried_url": _of_last_attempt(func.coalesce(attempts.c.transformed_url, attempts.c.url)),
+        "error_detail": _of_last_attempt(
+            attempts.c.error_detail, attempts.c.error == deliveries.c.last_error
+        ),
         **{name: _of_endpoint(name) for name in ("url", "kind", "hold_reason", "held_until")},
         "endpoint_status": _of_endpoint("status"),
         "is_sending_paused": sending.IS_PAUSED,
     }
 
+    references: list[str] | None
+    tried_url: str | None
+    error_detail: str | None
     url: str
     kind: str
     endpoint_status: str
     hold_reason: str | None
     held_until: datetime | None
     is_sending_paused: bool
+
+    @property
+    def shown_url(self) -> str:
+        return mask_url(if_readable(self.tried_url) or self.url)
+
+    @property
+    def shown_error(self) -> str | None:
+        return if_readable(self.error_detail) or (self.last_error and mask_urls_in(self.last_error))
 
     @property
     def state(self) -> DeliveryState:

@@ -52,7 +52,7 @@ def queries(services, names):
             ):
                 matches = lookups.resolve(services, actor, **typed).matches
                 if matches.types != []:  # Which matches nothing, whatever the plan.
-                    deliveries.list_deliveries(services, actor, matches.narrow(DeliveryQuery()))
+                    deliveries.list_deliveries(services, actor, DeliveryQuery(), matches=matches)
                     events.list_events(services, actor, EventQuery(), matches=matches)
         overview.of_installation(services, SYSTEM)
         overview.loads(services, SYSTEM, [names["endpoint_id"]])
@@ -135,7 +135,7 @@ def test_sqlite_works_no_harder_for_typed_text_as_the_log_grows(start_stack, sin
                     {"reference": "1"},
                 ):
                     matches = lookups.resolve(services, actor, **filters).matches
-                    deliveries.list_deliveries(services, actor, matches.narrow(DeliveryQuery()))
+                    deliveries.list_deliveries(services, actor, DeliveryQuery(), matches=matches)
                     events.list_events(services, actor, EventQuery(), matches=matches)
         counts = []
         with services.database.read() as connection:

@@ -9,12 +9,12 @@ from msgspec import Raw
 
 from bench import seed
 from dispatcher.common import clock, ids
-from dispatcher.contract.inputs import DeliveryQuery, EventQuery, NewEvent
+from dispatcher.contract.inputs import EventQuery, NewEvent
 from dispatcher.db import packed_headers, paging, tables
 from dispatcher.db.rows import EndpointRow
 from dispatcher.engine.access import SYSTEM
 from dispatcher.engine.services import Services
-from dispatcher.operations.deliveries import recoveries, recovery_stages, unrouted
+from dispatcher.operations.deliveries import recoveries, recovery_stages, selections, unrouted
 from dispatcher.operations.events import events
 from dispatcher.operations.events.emitting import Emitter
 from tests.support.costs import most_rows_sorted, plan_of, watching
@@ -108,7 +108,7 @@ def test_no_chunk_of_events_is_found_by_sorting_them_all(start_stack, sink):
     with closing(Services(stack.services.settings, for_worker=True)) as worker:
         with watching(worker) as (statements, _), worker.database.write() as connection:
             endpoint = EndpointRow.one(connection, EndpointRow.select().where(late))
-            wanted = unrouted.Wanted(DeliveryQuery(), None, clock.now())
+            wanted = selections.Selection(include=("unrouted",)).wanted_events(clock.now())
             _, cursor = unrouted.send_some(connection, endpoint, wanted, None, "ada")
             unrouted.send_some(connection, endpoint, wanted, cursor, "ada")
             events.list_events(worker, SYSTEM, EventQuery(customer="long0"))

@@ -11,7 +11,7 @@ from dispatcher.contract.inputs import DeliveryQuery
 from dispatcher.operations.deliveries import attempts, deliveries
 from dispatcher.operations.endpoints import endpoints
 from dispatcher.operations.events import events
-from dispatcher.operations.events.lookups import Matches, Resolved
+from dispatcher.operations.events.lookups import Resolved
 from dispatcher.views import Delivery, Page
 from dispatcher.web.context import services
 from dispatcher.web.pages import exports, forms, reference, typed_filters
@@ -35,11 +35,11 @@ def log() -> Response:
     problem, waiting, typed = None, None, Resolved()
     try:
         typed = typed_filters.read(request.args)
-        query = replace(_query(typed.matches, request.args.get("cursor", "")), with_count=True)
-        page = deliveries.list_deliveries(services(), actor(), query)
+        query = replace(_query(request.args.get("cursor", "")), with_count=True)
+        page = deliveries.list_deliveries(services(), actor(), query, matches=typed.matches)
         if query.status == "failed" and not query.cause:  # During an outage, this list alone looks empty.
             pending = replace(query, status="pending", cursor=None, limit=1)
-            waiting = deliveries.list_deliveries(services(), actor(), pending).count
+            waiting = deliveries.list_deliveries(services(), actor(), pending, matches=typed.matches).count
     except Invalid as error:
         problem = error
     return show(
@@ -58,12 +58,12 @@ def log() -> Response:
 
 @customer_pages.get("/deliveries.csv")
 def export() -> Response:
-    query = replace(_query(typed_filters.read(request.args).matches), limit=exports.MOST_AT_ONCE)
-    return exports.as_csv(
-        "deliveries",
-        _EXPORTED,
-        lambda cursor: deliveries.list_deliveries(services(), actor(), replace(query, cursor=cursor)),
-    )
+    matches, query = typed_filters.read(request.args).matches, replace(_query(), limit=exports.MOST_AT_ONCE)
+
+    def load(cursor: str | None) -> Page[Delivery]:
+        return deliveries.list_deliveries(services(), actor(), replace(query, cursor=cursor), matches=matches)
+
+    return exports.as_csv("deliveries", _EXPORTED, load)
 
 
 @customer_pages.get("/deliveries/<delivery_id>")
@@ -103,7 +103,7 @@ def filters_in(given: Mapping[str, str]) -> dict[str, str]:
     return filters
 
 
-def _query(matches: Matches, cursor: str = "") -> DeliveryQuery:
+def _query(cursor: str = "") -> DeliveryQuery:
     exact = {name: text for name, text in filters_in(request.args).items() if name not in typed_filters.NAMES}
     given = forms.filled({**exact, "cursor": cursor}, *exact, "cursor")
-    return matches.narrow(documents.convert(given, DeliveryQuery))
+    return documents.convert(given, DeliveryQuery)

@@ -22,22 +22,11 @@ from dispatcher.engine.services import Services
 from dispatcher.engine.states import Route
 from dispatcher.operations.deliveries import attempts
 from dispatcher.operations.events.events import view_event
-from dispatcher.operations.events.lookups import matches_of
+from dispatcher.operations.events.lookups import NOTHING_TYPED, Matches
 from dispatcher.views import Delivery, DeliveryDetail, Page
 
 _status = deliveries.c.status
 IS_TRIED = deliveries.c.attempt_count + deliveries.c.fault_count > 0
-
-
-class _Listed(ShownDelivery, frozen=True):
-    computed = {
-        **ShownDelivery.computed,
-        "references": select(events.c.references)
-        .where(events.c.id == deliveries.c.event_id)
-        .scalar_subquery(),
-    }
-
-    references: list[str] | None
 
 
 def has_status(status: str) -> ColumnElement[bool]:
@@ -61,16 +50,22 @@ def get_some(services: Services, actor: Actor, delivery_ids: list[str]) -> list[
 
 
 def list_deliveries(
-    services: Services, actor: Actor, query: DeliveryQuery, *others: ColumnElement[bool]
+    services: Services,
+    actor: Actor,
+    query: DeliveryQuery,
+    *others: ColumnElement[bool],
+    matches: Matches = NOTHING_TYPED,
 ) -> Page[Delivery]:
-    statement = _Listed.select().where(*matching(actor, query, *others))
+    statement = ShownDelivery.select().where(*matching(actor, query, *others, matches=matches))
     with services.database.read() as connection:
-        return paging.page(connection, _Listed, statement, [deliveries.c.id], query, _view)
+        return paging.page(connection, ShownDelivery, statement, [deliveries.c.id], query, _view)
 
 
-def matching(actor: Actor, query: DeliveryQuery, *others: ColumnElement[bool]) -> list[ColumnElement[bool]]:
+def matching(
+    actor: Actor, query: DeliveryQuery, *others: ColumnElement[bool], matches: Matches = NOTHING_TYPED
+) -> list[ColumnElement[bool]]:
     """The log's filters, and `others`, arranged so that the narrowest chooses the index."""
-    columns, matches = deliveries.c, matches_of(query)
+    columns, matches = deliveries.c, matches.or_exactly(query)
     if query.outcome and not query.recovery:
         raise Invalid("goes with `recovery`, and only with it.", field="outcome")
     broad: list[ColumnElement[bool]] = [
@@ -217,21 +212,21 @@ def _audited(connection: Connection, actor: Actor, action: str, before: Delivery
 
 
 def _find(connection: Connection, actor: Actor, delivery_id: str) -> Delivery:
-    return _view(find(connection, actor, _Listed, delivery_id))
+    return _view(find(connection, actor, ShownDelivery, delivery_id))
 
 
-def _view(row: _Listed) -> Delivery:
-    refusal = schedule.refusal(row.endpoint_status, row.erased)
+def _view(row: ShownDelivery) -> Delivery:
+    code = schedule.refusal(row.endpoint_status, row.erased)
     return row.to(
         Delivery,
         customer=row.customer_id,
         event=row.event_id,
         endpoint=row.endpoint_id,
-        url=row.shown_url(row.url),
+        url=row.shown_url,
         endpoint_url=mask_url(row.url),
         last_error=row.shown_error,
         next_attempt_at=row.due_at,
-        resend_refusal=refusal and schedule.REFUSALS[refusal],
+        resend_refusal=code and schedule.REFUSALS[code],
         created_at=ids.created_at(row.id),
         references=row.references or [],
         endpoint_deleted=row.endpoint_status == "deleted",

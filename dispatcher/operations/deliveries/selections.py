@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
-from sqlalchemy import ColumnElement, Connection, Select, and_, case, func, null, select
+from sqlalchemy import ColumnElement, Connection, Select, and_, case, func, null, select, true
 
 from dispatcher.common import clock, ids
 from dispatcher.common.errors import Invalid
@@ -21,7 +21,7 @@ from dispatcher.contract.fields import Id, Recoverable, TypePatterns
 from dispatcher.contract.inputs import DeliveryQuery, Input
 from dispatcher.contract.masking import mask_url
 from dispatcher.db.rows import DeliveryAtEndpoint, EndpointRow, Subscriber
-from dispatcher.db.statements import among, of_types, rarely_false, unindexed
+from dispatcher.db.statements import among, has_name, of_types, rarely_false, unindexed
 from dispatcher.db.tables import deliveries, endpoints, events, past_states
 from dispatcher.engine import endpoint_filters, schedule
 from dispatcher.engine.access import Actor, find
@@ -111,8 +111,17 @@ class Selection(Input, kw_only=True, omit_defaults=True):
             parts.append(f"made {' '.join(period)}")
         return ", ".join(parts)
 
-    def wanted_events(self, as_of: datetime) -> unrouted.Wanted:
-        return unrouted.Wanted(self.matches.narrow(self.filters), self.types, as_of)
+    def wanted_events(self, as_of: datetime) -> ColumnElement[bool]:
+        """Its filters, for events that have no delivery yet."""
+        filters, matches = self.filters, self.matches.or_exactly(self.filters)
+        return and_(
+            events.c.created_at >= (filters.since or clock.EPOCH),
+            events.c.created_at < min(filters.until or as_of, as_of),
+            of_types(events.c.type, self.types),
+            of_types(events.c.type, matches.types),
+            *matches.of_event(events.c.id),
+            has_name(events.c.channels, filters.channel) if filters.channel else true(),
+        )
 
 
 class Counted(Input, kw_only=True):
@@ -177,8 +186,8 @@ def _shares(connection: Connection, actor: Actor, selection: Selection, as_of: d
     def add(endpoint: Any, number: int, is_erased: bool = False) -> tuple[Share, bool]:
         """Also says whether they can be sent."""
         its = found.setdefault(endpoint.id, Share(endpoint.id, endpoint.customer_id, mask_url(endpoint.url)))
-        if not selection.dismiss and (refusal := schedule.refusal(endpoint.status, is_erased)):
-            its.left_out[refusal] += number
+        if not selection.dismiss and (code := schedule.refusal(endpoint.status, is_erased)):
+            its.left_out[code] += number
             return its, False
         its.count += number
         return its, True
@@ -266,7 +275,7 @@ def within(actor: Actor, selection: Selection, *others: ColumnElement[bool], **c
         checks.append(among(columns.endpoint_id, chosen))
     if selection.without:
         checks.append(~among(columns.endpoint_id, selection.without))
-    conditions = [*matching(actor, selection.matches.narrow(filters), *others), rarely_false(and_(*checks))]
+    conditions = [*matching(actor, filters, *others, matches=selection.matches), rarely_false(and_(*checks))]
     if selection.ticked is not None:
         conditions = [unindexed(*conditions), among(columns.id, selection.ticked)]
     return DeliveryAtEndpoint.select().where(*conditions)

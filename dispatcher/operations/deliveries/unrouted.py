@@ -1,22 +1,20 @@
 """The events that an endpoint wants now, and was never sent."""
 
-from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
 
-from sqlalchemy import Connection, Select, func, or_, select, tuple_
+from sqlalchemy import ColumnElement, Connection, Select, func, or_, select, tuple_
 
 from dispatcher.common import clock
 from dispatcher.common.pacing import paced
-from dispatcher.contract.inputs import SYSTEM_CUSTOMER, DeliveryQuery
+from dispatcher.contract.inputs import SYSTEM_CUSTOMER
 from dispatcher.db import paging
 from dispatcher.db.rows import EndpointRow, EventRow, has_url_of
-from dispatcher.db.statements import has_name, of_types, unindexed
+from dispatcher.db.statements import of_types, unindexed
 from dispatcher.db.tables import deliveries, endpoints, events
 from dispatcher.engine import endpoint_filters, lifecycle, routing
 from dispatcher.engine.access import not_erased
 from dispatcher.engine.filters import Payload
 from dispatcher.operations.events.events import view_event
-from dispatcher.operations.events.lookups import matches_of
 
 # It reads payloads, which may be 1 MiB each.
 _EVENTS_AT_ONCE = 50
@@ -25,13 +23,7 @@ _EVENTS_AT_ONCE = 50
 Cursor = tuple[int, str] | None
 
 
-class Wanted(NamedTuple):
-    filters: DeliveryQuery
-    types: list[str] | None
-    before: datetime
-
-
-def count(connection: Connection, endpoint: EndpointRow, wanted: Wanted) -> int:
+def count(connection: Connection, endpoint: EndpointRow, wanted: ColumnElement[bool]) -> int:
     statement = _missed(endpoint, wanted)
     if not (endpoint.filter or endpoint.channels or endpoint.customer_id == SYSTEM_CUSTOMER):
         return connection.execute(statement.with_only_columns(func.count())).scalar_one()
@@ -44,7 +36,7 @@ def count(connection: Connection, endpoint: EndpointRow, wanted: Wanted) -> int:
 
 
 def send_some(
-    connection: Connection, endpoint: EndpointRow, wanted: Wanted, cursor: Cursor, actor: str
+    connection: Connection, endpoint: EndpointRow, wanted: ColumnElement[bool], cursor: Cursor, actor: str
 ) -> tuple[list[str], Cursor]:
     """Returns the new deliveries, and where to go on."""
     # Of two recoveries of one endpoint the second waits, so that it sees what the first has made.
@@ -57,7 +49,7 @@ def send_some(
     return lifecycle.create(connection, [each.to(endpoint) for each in drafts], "recover", actor), cursor
 
 
-def _missed(endpoint: EndpointRow, wanted: Wanted) -> Select[Any]:
+def _missed(endpoint: EndpointRow, wanted: ColumnElement[bool]) -> Select[Any]:
     """An event that arrived through a deleted endpoint on the same URL was not missed."""
     predecessors = select(endpoints.c.id).where(
         endpoints.c.customer_id == endpoint.customer_id,
@@ -68,23 +60,15 @@ def _missed(endpoint: EndpointRow, wanted: Wanted) -> Select[Any]:
     routed = select(deliveries.c.id).where(
         deliveries.c.event_id == events.c.id, unindexed(or_(deliveries.c.endpoint_id == endpoint.id, arrived))
     )
-    filters, matches = wanted.filters, matches_of(wanted.filters)
-    statement = EventRow.select().where(
+    return EventRow.select().where(
+        wanted,
         events.c.customer_id == endpoint.customer_id,
-        events.c.created_at >= (filters.since or clock.EPOCH),
-        events.c.created_at < min(filters.until or wanted.before, wanted.before),
         ~events.c.test,
         not_erased(events),
         events.c.erased_at.is_(None),
-        of_types(events.c.type, wanted.types),
         of_types(events.c.type, endpoint.event_types),
-        of_types(events.c.type, matches.types),
-        *matches.of_event(events.c.id),
         routed.limit(1).scalar_subquery().is_(None),
     )
-    if filters.channel:
-        statement = statement.where(has_name(events.c.channels, filters.channel))
-    return statement
 
 
 def _passing(
@@ -97,11 +81,12 @@ def _passing(
     found = paging.first(connection, statement, order, _EVENTS_AT_ONCE)
     rows = [EventRow(*row[: -len(order)]) for row in found]
     drafts = (routing.Draft(view_event(row), row.data) for row in rows if isinstance(row.data, bytes))
-    cursor = (
-        (clock.to_microseconds(rows[-1].created_at), rows[-1].id) if len(rows) == _EVENTS_AT_ONCE else None
-    )
     passes_over = endpoint_filters.of(connection, [endpoint])[endpoint.id].reason_to_pass_over
-    customer_id = endpoint.customer_id
-    return [
-        each for each in paced(drafts) if not passes_over(customer_id, each.event, Payload(each.data))
-    ], cursor
+    passing = [
+        each
+        for each in paced(drafts)
+        if not passes_over(endpoint.customer_id, each.event, Payload(each.data))
+    ]
+    if len(rows) < _EVENTS_AT_ONCE:
+        return passing, None
+    return passing, (clock.to_microseconds(rows[-1].created_at), rows[-1].id)

@@ -16,7 +16,7 @@ from dispatcher.engine import audit, batches, lifecycle
 from dispatcher.engine.access import Actor, find, find_named, visible
 from dispatcher.engine.services import Services
 from dispatcher.operations.events import verdicts
-from dispatcher.operations.events.lookups import Matches
+from dispatcher.operations.events.lookups import NOTHING_TYPED, Matches
 from dispatcher.views import Event, EventDetail, Page
 
 _BYTES_AT_ONCE = 4 << 20
@@ -45,10 +45,10 @@ def list_events(
     *,
     with_notices: bool = True,
     types: Sequence[str] | None = None,
-    matches: Matches | None = None,
+    matches: Matches = NOTHING_TYPED,
 ) -> Page[Event]:
     """`matches` stands in for the query's exact `type` and `reference`."""
-    matches = matches or Matches.exactly(query)
+    matches = matches.or_exactly(query)
     statement, order = EventHead.select(), [events.c.created_at, events.c.id]
     broad = [visible(actor, events, query.customer), of_types(events.c.type, matches.types)]
     narrow = matches.of_event(events.c.id)

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
-from msgspec.structs import asdict, replace
 from sqlalchemy import ColumnElement, Connection, Table, Text, literal_column, select
 
 from dispatcher.common.errors import Invalid
@@ -35,11 +34,10 @@ class Matches(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     references: Annotated[list[Line], Meta(max_length=_MOST_REFERENCES)] | None = None
     types: TypePatterns | None = None
 
-    @classmethod
-    def exactly(cls, query: DeliveryQuery | EventQuery) -> "Matches":
-        """The API's filters, which take no other spelling."""
+    def or_exactly(self, query: DeliveryQuery | EventQuery) -> "Matches":
+        """If nothing was typed, the API's filters, which take no other spelling."""
         given = getattr(query, "event", None), query.reference, query.type
-        return cls(*([each] if each else None for each in given))
+        return Matches(*([each] if each else None for each in given)) if self == NOTHING_TYPED else self
 
     def of_event(self, event_id: ColumnElement[str]) -> list[ColumnElement[bool]]:
         """Each is narrow enough for a query to start from."""
@@ -49,16 +47,8 @@ class Matches(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
             conditions.append(event_id.in_(select(event_references.c.event_id).where(referring)))
         return conditions
 
-    def narrow(self, query: DeliveryQuery) -> DeliveryQuery:
-        return query if self == Matches() else _Narrowed(**asdict(query), matches=self)
 
-
-class _Narrowed(DeliveryQuery, kw_only=True):
-    matches: Matches
-
-
-def matches_of(query: DeliveryQuery) -> Matches:
-    return query.matches if isinstance(query, _Narrowed) else Matches.exactly(query)
+NOTHING_TYPED = Matches()
 
 
 class References(NamedTuple):
@@ -89,7 +79,7 @@ class References(NamedTuple):
 
 
 class Resolved(NamedTuple):
-    matches: Matches = Matches()
+    matches: Matches = NOTHING_TYPED
     # All that the reference may mean, for a page to say which it shows.
     references: References = References([], [])
 
@@ -105,14 +95,13 @@ def resolve(
             raise Invalid(
                 "has a number that too many references share. Type the whole of one.", field="reference"
             )
-        found = Matches(
-            _all_events(connection, actor, SearchTerm.read(event, "event")) if event else None,
-            meant.for_filter if reference else None,
-            _stored_types(connection, types) if types else None,
-        )
-        if found.events is None and found.types and not any("*" in each for each in found.types):
-            found = replace(found, events=_events_if_few(connection, found.types))
-        return Resolved(found, meant)
+        named = event_ids(connection, actor, SearchTerm.read(event, "event")) if event else None
+        if named and len(named) > MOST_MATCHES:
+            raise Invalid(f"names more than {MOST_MATCHES:,} events. Choose a customer first.", field="event")
+        types = _stored_types(connection, types) if types else None
+        if named is None and types and not any("*" in each for each in types):
+            named = _events_if_few(connection, types)
+    return Resolved(Matches(named, meant.for_filter if reference else None, types), meant)
 
 
 def event_ids(connection: Connection, actor: Actor, typed: SearchTerm) -> list[str]:
@@ -183,12 +172,6 @@ def _own_references(connection: Connection, actor: Actor, number: str) -> tuple[
     found = [key.split(" ", 2)[2] for key in sorted(set(connection.scalars(theirs)))]
     has_older = connection.scalar(newest.offset(_NEWEST_EVENTS).limit(1)) is not None
     return found[:MOST_MATCHES], has_older or len(found) > MOST_MATCHES
-
-
-def _all_events(connection: Connection, actor: Actor, typed: SearchTerm) -> list[str]:
-    if len(found := event_ids(connection, actor, typed)) > MOST_MATCHES:
-        raise Invalid(f"names more than {MOST_MATCHES:,} events. Choose a customer first.", field="event")
-    return found
 
 
 def _events_if_few(connection: Connection, types: list[str]) -> list[str] | None:

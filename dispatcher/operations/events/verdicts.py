@@ -67,7 +67,7 @@ def explain(connection: Connection, event: EventHead) -> list[Verdict]:
         elif endpoint.status == "deleted" and finding.code not in ("delivered", "cancelled"):
             finding = finding._replace(next_step=f"The endpoint has since been deleted. {_ELSEWHERE}")
         its: dict[str, Any] = {"delivery": delivery and delivery.id, "state": delivery and delivery.state}
-        url = delivery.shown_url(endpoint.url) if delivery else mask_url(endpoint.url)
+        url = delivery.shown_url if delivery else mask_url(endpoint.url)
         verdicts.append(Verdict(endpoint=endpoint.id, url=url, **its, **finding._asdict()))
     if not by_endpoint and not passed_over:
         summary = f"Not sent: there was no endpoint when the event was accepted, at {_at(event.created_at)}."
