@@ -4,11 +4,12 @@ from flask import Response, g, request
 
 from dispatcher.common.errors import Invalid, NotFound
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER, DeliveryQuery, EventQuery
+from dispatcher.db.rows import EndpointRow
 from dispatcher.operations.deliveries import deliveries
 from dispatcher.operations.endpoints import endpoints
 from dispatcher.operations.events import events
 from dispatcher.operations.events.lookups import Resolved
-from dispatcher.operations.reports.search import MOST, FoundEndpoint, Results
+from dispatcher.operations.reports.search import MOST, Results
 from dispatcher.operations.reports.search import search as run_search
 from dispatcher.views import Event, Page
 from dispatcher.web.context import services
@@ -65,26 +66,22 @@ def payload(event_id: str) -> Response:
 def search() -> Response:
     typed = request.args.get("q", "").strip()
     results = run_search(services(), actor(), typed) if typed else None
-    if (
-        results
-        and results.is_exact
-        and not results.references.is_cut
-        and len(places := _places(results)) == 1
-    ):
+    places = _places(results) if results and results.is_exact and not results.references.is_cut else []
+    if len(places) == 1:
         return go(places[0])
     return show("pages/search.html", typed=typed, results=results, most=MOST, place_of=_place_of)
 
 
 def _places(results: Results) -> list[str]:
-    places = [to("event", each.event.customer, event_id=each.event.id) for each in results.events]
+    places = [to("event", each.customer, event_id=each.id) for each in results.events]
     places += [to("home", each.id) for each in results.customers]
     places += map(_place_of, results.endpoints)
     if delivery := results.delivery:
-        places.append(to("delivery", delivery.customer, delivery_id=delivery.id))
+        places.append(to("delivery", delivery.customer_id, delivery_id=delivery.id))
     return places
 
 
-def _place_of(endpoint: FoundEndpoint) -> str:
+def _place_of(endpoint: EndpointRow) -> str:
     if endpoint.status == "deleted":
-        return to("log", endpoint.customer, endpoint=endpoint.id)
-    return to("endpoint", endpoint.customer, endpoint_id=endpoint.id)
+        return to("log", endpoint.customer_id, endpoint=endpoint.id)
+    return to("endpoint", endpoint.customer_id, endpoint_id=endpoint.id)

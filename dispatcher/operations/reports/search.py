@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from datetime import datetime
 from itertools import chain, islice, zip_longest
-from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import Connection, Select, Text, literal_column, or_, select
+from msgspec.structs import replace
+from sqlalchemy import Connection, Text, literal_column, or_, select
 
 from dispatcher.common import clock
 from dispatcher.common.encryption import Encryptor
@@ -14,7 +14,7 @@ from dispatcher.common.pacing import paced
 from dispatcher.contract import urls
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER
 from dispatcher.contract.masking import mask_url
-from dispatcher.db.rows import CustomerRow, EventHead
+from dispatcher.db.rows import CustomerRow, DeliveryRow, EndpointRow, EventHead
 from dispatcher.db.statements import among, is_beyond_ascii, starts_with, unindexed
 from dispatcher.db.tables import (
     URL_START,
@@ -28,40 +28,23 @@ from dispatcher.db.tables import (
 )
 from dispatcher.engine.access import Actor, visible
 from dispatcher.engine.customers import retention
-from dispatcher.engine.customers import view as view_customer
 from dispatcher.engine.services import Services
 from dispatcher.operations.endpoints import stored_urls
 from dispatcher.operations.events import lookups, verdicts
 from dispatcher.operations.events.events import view_event
 from dispatcher.operations.events.search_terms import SearchTerm, caseless
-from dispatcher.views import Customer, Event, Verdict
+from dispatcher.views import Event, Verdict
 
 MOST = 10
 _URL_START = literal_column(URL_START, Text)
 
 
-class FoundEvent(Struct):
-    event: Event
-    verdicts: list[Verdict]
-
-
-class FoundEndpoint(Struct):
-    id: str
-    customer: str
-    url: str
-    status: str
-    uid: str | None
-
-
-class FoundDelivery(Struct):
-    id: str
-    customer: str
-
-
 class Results(Struct, kw_only=True):
     """Each list but `other_events` holds the first `MOST`. Events go back to `covers_since`."""
 
-    events: list[FoundEvent]
+    events: list[Event]
+    # Theirs, by event.
+    verdicts: dict[str, list[Verdict]]
     # The rest of those that were found by an id, such as a batch's.
     other_events: list[Event]
     references: lookups.References
@@ -69,9 +52,9 @@ class Results(Struct, kw_only=True):
     has_more_events: bool
     # Something was found by all of its name, and not by a part such as a number.
     is_exact: bool
-    delivery: FoundDelivery | None
-    endpoints: list[FoundEndpoint]
-    customers: list[Customer]
+    delivery: DeliveryRow | None
+    endpoints: list[EndpointRow]
+    customers: list[CustomerRow]
     covers_since: datetime
 
 
@@ -91,7 +74,8 @@ def search(services: Services, actor: Actor, text: str) -> Results:
             or any(_is_whole_customer(each, terms) for each in owners)
         )
         return Results(
-            events=[FoundEvent(view_event(row), verdicts.explain(connection, row)) for row in rows[:MOST]],
+            events=[view_event(row) for row in rows[:MOST]],
+            verdicts={row.id: verdicts.explain(connection, row) for row in rows[:MOST]},
             other_events=[view_event(row) for row in named[MOST:]],
             references=references,
             has_more_events=len(rows) > max(MOST, len(named)),
@@ -130,23 +114,18 @@ def _referring_events(
     return references, list(filter(None, chain.from_iterable(zip_longest(*of_each))))
 
 
-def _delivery(connection: Connection, actor: Actor, terms: list[str]) -> FoundDelivery | None:
+def _delivery(connection: Connection, actor: Actor, terms: list[str]) -> DeliveryRow | None:
     attempted = connection.scalars(select(attempts.c.delivery_id).where(attempts.c.id.in_(terms))).all()
-    named = select(deliveries.c.id, deliveries.c.customer_id).where(
-        unindexed(visible(actor, deliveries)), deliveries.c.id.in_([*terms, *attempted])
-    )
-    row = connection.execute(named).first()
-    return FoundDelivery(*row) if row else None
+    theirs = DeliveryRow.select().where(unindexed(visible(actor, deliveries)))
+    return DeliveryRow.first(connection, theirs.where(deliveries.c.id.in_([*terms, *attempted])))
 
 
 def _endpoints(
     connection: Connection, encryptor: Encryptor, actor: Actor, terms: list[str]
-) -> list[FoundEndpoint]:
+) -> list[EndpointRow]:
     """By id, or by the start of the URL with or without its scheme. Deleted ones have a history too."""
-    theirs = select(*endpoints.c["id", "customer_id", "url", "status", "uid"]).where(
-        visible(actor, endpoints)
-    )
-    statements: list[Select[Any]] = [
+    theirs = EndpointRow.select().where(visible(actor, endpoints))
+    statements = [
         theirs.where(each) for each in (endpoints.c.id.in_(terms), *lookups.uids(endpoints, actor, terms))
     ]
     for url in _urls(terms):
@@ -159,10 +138,8 @@ def _endpoints(
             digests = [stored_urls.digest(connection, encryptor, each) for each in spellings]
             starting = starting.where(endpoints.c.url_digest.in_(digests))
         statements.append(starting.order_by(_URL_START))
-    rows = (row for each in statements for row in connection.execute(each.limit(MOST)))
-    found = {
-        row.id: FoundEndpoint(row.id, row.customer_id, mask_url(row.url), row.status, row.uid) for row in rows
-    }
+    rows = (row for each in statements for row in EndpointRow.all(connection, each.limit(MOST)))
+    found = {row.id: replace(row, url=mask_url(row.url)) for row in rows}
     return list(found.values())[:MOST]
 
 
@@ -173,14 +150,14 @@ def _urls(terms: list[str]) -> Iterator[str]:
             yield from (urls.mask(each)[0] for each in spellings)
 
 
-def _is_whole_endpoint(endpoint: FoundEndpoint, terms: list[str]) -> bool:
+def _is_whole_endpoint(endpoint: EndpointRow, terms: list[str]) -> bool:
     own, *typed = (
         each.partition("://")[2].removesuffix("/") for each in (endpoint.url, *map(mask_url, _urls(terms)))
     )
     return endpoint.id in terms or endpoint.uid in terms or own in typed
 
 
-def _customers(connection: Connection, actor: Actor, typed: SearchTerm) -> list[Customer]:
+def _customers(connection: Connection, actor: Actor, typed: SearchTerm) -> list[CustomerRow]:
     """By id or by any part of an id or name. It reads the list of customers, but nothing of the log."""
     theirs, columns = CustomerRow.select().where(visible(actor, customers)).limit(MOST), customers.c
     is_named = or_(*(each.in_(typed.spellings) for each in columns["id", "app_id", "uid"]))
@@ -198,10 +175,10 @@ def _customers(connection: Connection, actor: Actor, typed: SearchTerm) -> list[
             )
             first = list(islice(found, MOST))
         rows = CustomerRow.all(connection, theirs.where(among(columns.id, first)))
-    return [view_customer(row) for row in rows]
+    return rows
 
 
-def _is_whole_customer(customer: Customer, terms: list[str]) -> bool:
+def _is_whole_customer(customer: CustomerRow, terms: list[str]) -> bool:
     names = filter(None, (customer.id, customer.app_id, customer.uid, customer.name))
     return not set(map(caseless, names)).isdisjoint(map(caseless, terms))
 
