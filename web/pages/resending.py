@@ -71,20 +71,18 @@ def confirm() -> Response | None:
 @customer_pages.get("/recoveries")
 def progress() -> Response:
     """One recovery's outcome, or without an id the list of them all."""
-    if not (recovery_id := request.args.get("id")):
+    page, latest = None, []
+    if recovery_id := request.args.get("id"):
+        followed = [recoveries.get(services(), actor(), recovery_id)]
+        latest = deliveries.list_deliveries(services(), actor(), DeliveryQuery(recovery=recovery_id)).data
+    else:
         query = documents.convert({**forms.filled(request.args, "cursor"), "limit": _LISTED}, LogQuery)
         page = recoveries.list_recoveries(services(), actor(), query)
-        return show(
-            "pages/progress.html", page=page, followed=page.data, latest=[], obstacles=[], back=_back()
-        )
-    followed = [recoveries.get(services(), actor(), recovery_id)]
-    latest = deliveries.list_deliveries(services(), actor(), DeliveryQuery(recovery=recovery_id)).data
-    waiting_at = health.of_endpoints(
-        services(), actor(), [each.endpoint for each in latest if each.next_attempt_at]
-    )
-    obstacles = [each for each in waiting_at if each.health.state != "healthy"]
+        followed = page.data
+    waiting_at = [each.endpoint for each in latest if each.next_attempt_at]
+    checked = health.of_endpoints(services(), actor(), waiting_at)
     return show(
-        "pages/progress.html", page=None, followed=followed, latest=latest, obstacles=obstacles, back=_back()
+        "pages/progress.html", page=page, followed=followed, latest=latest, checked=checked, back=_back()
     )
 
 
@@ -107,5 +105,5 @@ def _rejection(delivery: Delivery, dismiss: bool) -> str | None:
 
 
 def _back() -> str:
-    """The log, with the filters that it had when the visitor left it."""
+    """The log, with the filters that it had when the reader left it."""
     return to("log", None, **filters_in(dict(parse_qsl(request.values.get("back", "")))))

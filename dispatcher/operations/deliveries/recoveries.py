@@ -1,8 +1,8 @@
 """Starts a counted selection as a recovery, once, and says what has come of it."""
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import Counter
 from contextlib import suppress
+from functools import partial
 
 import msgspec
 from msgspec.structs import replace
@@ -15,7 +15,7 @@ from dispatcher.contract.inputs import DeliveryQuery, LogQuery, NewRecovery, Pag
 from dispatcher.contract.masking import mask_url
 from dispatcher.db import paging
 from dispatcher.db.rows import EXISTING_ENDPOINT, EndpointRow
-from dispatcher.db.statements import among, upsert
+from dispatcher.db.statements import upsert
 from dispatcher.db.tables import deliveries, recovered, recoveries
 from dispatcher.engine import schedule
 from dispatcher.engine.access import Actor, find, visible
@@ -103,7 +103,7 @@ def confirm(services: Services, actor: Actor, counted: Counted) -> None:
 
 def get(services: Services, actor: Actor, recovery_id: str) -> Recovery:
     with services.database.read() as connection:
-        return _views(connection, actor, [find(connection, actor, Run, recovery_id)])[0]
+        return _view(connection, actor, find(connection, actor, Run, recovery_id))
 
 
 def list_recoveries(services: Services, actor: Actor, query: LogQuery) -> Page[Recovery]:
@@ -111,8 +111,8 @@ def list_recoveries(services: Services, actor: Actor, query: LogQuery) -> Page[R
         visible(actor, recoveries, query.customer), *paging.made_between(recoveries.c.id, "rec", query)
     )
     with services.database.read() as connection:
-        page = paging.page(connection, Run, statement, [recoveries.c.id], query, lambda run: run)
-        return Page(_views(connection, actor, page.data), page.next_cursor, page.previous_cursor, page.count)
+        view = partial(_view, connection, actor)
+        return paging.page(connection, Run, statement, [recoveries.c.id], query, view)
 
 
 def get_run(services: Services, actor: Actor, recovery_id: str) -> Run:
@@ -133,22 +133,14 @@ def running(services: Services, actor: Actor, endpoint_id: str | None = None) ->
     return [run for run in found if not endpoint_id or endpoint_id in (run.chosen.endpoints or ())]
 
 
-def _views(connection: Connection, reader: Actor, runs: Sequence[Run]) -> list[Recovery]:
+def _view(connection: Connection, reader: Actor, run: Run) -> Recovery:
     members = (
-        select(recovered.c.recovery_id, OUTCOME.label("outcome"))
+        select(OUTCOME.label("result"), func.count())
         .outerjoin_from(recovered, deliveries, deliveries.c.id == recovered.c.delivery_id)
         .where(recovered.c.outcome.is_not(None) | deliveries.c.id.is_not(None))
-        .where(among(recovered.c.recovery_id, [run.id for run in runs]))
-        .subquery()
+        .where(recovered.c.recovery_id == run.id)
     )
-    outcomes: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    both = members.c.recovery_id, members.c.outcome
-    for recovery_id, outcome, number in connection.execute(select(*both, func.count()).group_by(*both)):
-        outcomes[recovery_id][outcome] = number
-    return [_view(reader, run, outcomes[run.id]) for run in runs]
-
-
-def _view(reader: Actor, run: Run, outcomes: Counter[str]) -> Recovery:
+    outcomes = Counter[str](dict(connection.execute(members.group_by("result")).all()))
     # It may collect a delivery that was being committed during the count.
     count, selection = max(run.count, run.collected), run.chosen
     outcome: Progress = "succeeded" if outcomes["succeeded"] >= count else "failed"
