@@ -1,7 +1,7 @@
 """Cursor paging, newest first. A page costs the same however deep it is."""
 
 import base64
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Annotated, Any, TypeVar
 
@@ -44,7 +44,10 @@ def page(
         count = connection.scalar(select(func.count()).select_from(some.subquery()))
     goes_back = cursor.startswith(BACK)
     if cursor not in ("", OLDEST):
-        statement = statement.where(*_beyond(_position(cursor.removeprefix(BACK), order), order, goes_back))
+        key, at = tuple_(*order), _position(cursor.removeprefix(BACK), order)
+        statement = statement.where(key > tuple_(*at) if goes_back else key < tuple_(*at))
+        if order[0].table is not order[-1].table:  # No one index has them all, so the first needs a bound.
+            statement = statement.where(order[0] >= at[0] if goes_back else order[0] <= at[0])
     found = first(connection, statement, order, query.limit + 1, is_descending=not goes_back)
     rows, has_more = found[: query.limit], len(found) > query.limit
     has_older, has_newer = (cursor != OLDEST, has_more) if goes_back else (has_more, bool(cursor))
@@ -95,14 +98,6 @@ def made_between(column: Column[str], prefix: str, query: LogQuery) -> list[Colu
 def matching(query: PageQuery, **columns: ColumnElement[Any]) -> list[ColumnElement[bool]]:
     """An equality for each named filter that the query sets."""
     return [column == value for name, column in columns.items() if (value := getattr(query, name))]
-
-
-def _beyond(
-    position: list[ColumnElement[Any]], order: Sequence[Column[Any]], goes_back: bool
-) -> Iterator[ColumnElement[bool]]:
-    yield tuple_(*order) > tuple_(*position) if goes_back else tuple_(*order) < tuple_(*position)
-    if order[0].table is not order[-1].table:  # No one index has them all, so the first needs its own bound.
-        yield order[0] >= position[0] if goes_back else order[0] <= position[0]
 
 
 def _position(cursor: str, order: Sequence[Column[Any]]) -> list[ColumnElement[Any]]:

@@ -60,7 +60,7 @@ def recover() -> Response:
 
 
 def _start_from_log(form: MultiDict[str, str], chosen: list[Endpoint]) -> None:
-    """Fills the form in to match the list that the visitor came from, or else the last day."""
+    """Fills the form in to match the list that the reader came from, or else the last day."""
     filters = filters_in(form)
     form["back"] = urlencode(filters)
     if "since" not in form and ("within" in filters or filters.keys() <= {"endpoint"}):

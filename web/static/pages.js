@@ -95,7 +95,7 @@ const address = new URL(location);
 for (const name of ["done", "theme", "hide_header"]) address.searchParams.delete(name);
 if (!followZone() && address.search !== location.search) history.replaceState(null, "", address);
 
-// embed.js, on the product's page, fits the frame to this. Only the origins that may frame us can hear it.
+// embed.js, on the product's page, fits the frame to this. Only the origins that may frame us receive it.
 if (parent !== window) {
   const page = document.documentElement;
   // Not scrollHeight, which is never less than the frame's own.

@@ -52,12 +52,11 @@ def of_endpoint(connection: Connection, settings: Settings, endpoint_id: str) ->
 
 def warn(services: Services) -> None:
     with_work = select(schedule.WITH_WORK.with_only_columns(endpoints.c.id).correlate(None).subquery())
+    has_work = endpoints.c.id.in_(with_work)
+    has_recovered = endpoints.c.customer_id.in_(select(tables.recoveries.c.customer_id))
     with services.database.read() as connection:
-        found = _find(connection, services.settings, endpoints.c.id.in_(with_work), 1)
-        has_recovered = endpoints.c.customer_id.in_(select(tables.recoveries.c.customer_id))
-        found |= _find(
-            connection, services.settings, endpoints.c.id.in_(with_work) & has_recovered, _LOOKED_AT
-        )
+        found = _find(connection, services.settings, has_work, 1)
+        found |= _find(connection, services.settings, has_work & has_recovered, _LOOKED_AT)
 
     def warn_one(endpoint_id: str) -> None:
         services.database.transact(partial(_warn, services.settings, endpoint_id, found[endpoint_id]))

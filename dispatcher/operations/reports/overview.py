@@ -19,11 +19,11 @@ from dispatcher.queues.redis_status import RedisStatus
 MOST_LISTED = 20
 
 
-class DeadLetters(Struct, kw_only=True):
+class DeadLetters(Struct):
     cause: str
-    count: int
     latest_error: str | None
     latest_at: datetime
+    count: int
 
 
 class Overview(Struct, kw_only=True):
@@ -84,9 +84,7 @@ def _dead_letters(connection: Connection) -> Iterator[DeadLetters]:
     row = connection.execute(latest).first()
     while row:
         count = connection.execute(select(_count(failed, columns.cause == row.cause))).scalar_one()
-        yield DeadLetters(
-            cause=row.cause, count=count, latest_error=row.last_error, latest_at=row.finished_at
-        )
+        yield DeadLetters(row.cause, row.last_error, row.finished_at, count)
         row = connection.execute(latest.where(columns.cause < row.cause)).first()
 
 
