@@ -1,41 +1,76 @@
-"""Removes events that are past the installation's or their customer's retention, in short transactions."""
+"""Removes events, and erases payloads, that are past the installation's or their customer's retention.
 
-from collections.abc import Collection, Iterator
+Both go through the events oldest first, in short transactions. A scheduled event's age counts from its time.
+Erasing goes on from where it last ended, so what was erased is not read again. A payload that cannot go
+when the sweep passes is noted, and looked at again by itself.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import datetime
+from functools import partial
 from typing import Any
 
-from sqlalchemy import Column, ColumnElement, Connection, exc, exists, select, tuple_
+from sqlalchemy import Column, ColumnElement, Connection, Row, exc, exists, func, literal, select, tuple_
 
 from dispatcher.common import clock, ids, pacing
 from dispatcher.common.errors import outage_reason
 from dispatcher.common.logs import log
 from dispatcher.db import failures, paging
-from dispatcher.db.statements import among, rarely_false
-from dispatcher.db.tables import customers, deliveries, events, past_states, recoveries
+from dispatcher.db.columns import Timestamp
+from dispatcher.db.maintenance_tables import spared_payloads
+from dispatcher.db.statements import among, rarely_false, upsert
+from dispatcher.db.tables import customers, deliveries, events, past_states, recoveries, state
 from dispatcher.engine import lifecycle, recovered, schedule
 from dispatcher.engine.services import Services
 from dispatcher.operations.deliveries import expiry
+from dispatcher.operations.events.events import erase_payloads
 
-EVENTS_AT_ONCE = 200
-
-
-def cutoff_for(days: float) -> datetime:
-    return clock.after(-days * 86400)
+_EVENTS_AT_ONCE = 200
+_SWEPT_TO = "payloads_swept_to"
+# An event is dated before it is committed, so a sweep takes nothing this recent for settled.
+_SETTLED_AFTER = 3600
+_HAS_PAYLOAD = events.c.erased_at.is_(None)
 
 
 def remove_expired(services: Services) -> None:
-    """A scheduled event's age counts from its time."""
-    cutoff = cutoff_for(services.settings.retention_days)
+    cutoff = _cutoff(services.settings.retention_days)
     _remove_before(services, cutoff)
-    for customer_id, days in customers_past(services, customers.c.retention_days):
-        _remove_before(services, cutoff_for(days), events.c.customer_id == customer_id)
+    for customer_id, days in _customers_past(services, customers.c.retention_days):
+        _remove_before(services, _cutoff(days), events.c.customer_id == customer_id)
     finished = recoveries.delete().where(recoveries.c.finished_at.is_not(None))
     with services.database.write() as connection:
         connection.execute(finished.where(recoveries.c.id < ids.floor("rec", cutoff)))
         connection.execute(past_states.delete().where(past_states.c.until < cutoff))
 
 
-def customers_past(
+def erase_expired(services: Services) -> None:
+    """For payloads that are kept for less time than their history."""
+    database = services.database
+    database.in_chunks(partial(_erase_spared, clock.now()))
+    if days := services.settings.payload_retention_days:
+        with database.read() as connection:
+            start = connection.scalar(select(state.c.value).where(state.c.name == _SWEPT_TO))
+        end = _erase_between(services, datetime.fromisoformat(start) if start else None, _cutoff(days))
+        with database.write() as connection:
+            row = {"name": _SWEPT_TO, "value": end.isoformat()}
+            adding = upsert(connection, state).values(row)
+            connection.execute(adding.on_conflict_do_update(index_elements=[state.c.name], set_=row))
+    swept_to = customers.c.payloads_swept_to
+    is_ahead = events.c.created_at >= func.coalesce(swept_to, literal(clock.EPOCH, Timestamp()))
+    for customer_id, days in _customers_past(services, customers.c.payload_retention_days, is_ahead):
+        theirs = customers.c.id == customer_id
+        with database.read() as connection:
+            since = connection.scalar(select(swept_to).where(theirs))
+        end = _erase_between(services, since, _cutoff(days), events.c.customer_id == customer_id)
+        with database.write() as connection:
+            connection.execute(customers.update().where(theirs).values({swept_to: end}))
+
+
+def _cutoff(days: float) -> datetime:
+    return clock.after(-days * 86400)
+
+
+def _customers_past(
     services: Services, days: Column[Any], *conditions: ColumnElement[bool]
 ) -> Iterator[tuple[str, float]]:
     """Those who have an event older than their own `days`. Customers with the same number share a query."""
@@ -43,17 +78,102 @@ def customers_past(
         periods = connection.scalars(select(days).where(days.is_not(None)).distinct()).all()
     for period in periods:
         old = exists().where(
-            events.c.customer_id == customers.c.id, events.c.created_at < cutoff_for(period), *conditions
+            events.c.customer_id == customers.c.id, events.c.created_at < _cutoff(period), *conditions
         )
         with services.database.read() as connection:
             found = connection.scalars(select(customers.c.id).where(days == period, old)).all()
         yield from ((customer_id, period) for customer_id in found)
 
 
-def expire(connection: Connection, event_ids: Collection[str]) -> set[str]:
-    """Cancels what still waits of these events, which the caller has locked. Returns those that can go now.
+def _remove_before(services: Services, cutoff: datetime, *conditions: ColumnElement[bool]) -> None:
+    def remove(connection: Connection, rows: Sequence[Row[Any]]) -> None:
+        _expire(connection, [row.id for row in rows], _remove)
 
-    The others go in a later round, so that an attempt in flight is recorded and the cause can be read.
+    is_old = events.c.deliver_at.is_(None) | (events.c.deliver_at < cutoff)
+    _sweep(services, remove, None, cutoff, rarely_false(is_old), *conditions)
+
+
+def _remove(connection: Connection, event_ids: Collection[str]) -> None:
+    recovered.freeze_outcomes(connection, among(deliveries.c.event_id, event_ids))
+    connection.execute(events.delete().where(among(events.c.id, event_ids)))
+
+
+def _erase_between(
+    services: Services, start: datetime | None, cutoff: datetime, *conditions: ColumnElement[bool]
+) -> datetime:
+    """Returns where the next sweep may start."""
+
+    def erase(connection: Connection, rows: Sequence[Row[Any]]) -> None:
+        now = clock.now()
+        due = {row.id: (row.deliver_at or row.created_at) + (now - cutoff) for row in rows}
+        erased = _expire(connection, [each for each in due if due[each] <= now], erase_payloads, _HAS_PAYLOAD)
+        if spared := [{"event_id": each, "due_at": due[each]} for each in sorted(due.keys() - erased)]:
+            connection.execute(upsert(connection, spared_payloads).on_conflict_do_nothing(), spared)
+
+    _sweep(services, erase, start, cutoff, rarely_false(_HAS_PAYLOAD), *conditions)
+    return min(cutoff, clock.after(-_SETTLED_AFTER))
+
+
+def _erase_spared(began: datetime, connection: Connection) -> bool:
+    """Returns whether to call again."""
+    spared = spared_payloads.c
+    due = select(spared.event_id).where(spared.due_at < began).order_by(spared.due_at)
+    found = connection.scalars(due.limit(_EVENTS_AT_ONCE).with_for_update(skip_locked=True)).all()
+    left = set(connection.scalars(select(events.c.id).where(among(events.c.id, found), _HAS_PAYLOAD)))
+    left -= _expire(connection, list(left), erase_payloads, _HAS_PAYLOAD)
+    connection.execute(spared_payloads.delete().where(among(spared.event_id, set(found) - left)))
+    connection.execute(spared_payloads.update().where(among(spared.event_id, left)), {"due_at": began})
+    return len(found) == _EVENTS_AT_ONCE
+
+
+def _sweep(
+    services: Services,
+    handle: Callable[[Connection, Sequence[Row[Any]]], None],
+    start: datetime | None,
+    end: datetime,
+    *conditions: ColumnElement[bool],
+) -> None:
+    """Handles the events of that period, a chunk in each transaction."""
+    order, cursor = [events.c.created_at, events.c.id], (start or clock.EPOCH, "")
+    old = select(*order, events.c.deliver_at).where(events.c.created_at < end, *conditions)
+
+    def handle_some(connection: Connection) -> bool:
+        nonlocal cursor
+        if rows := paging.first(connection, old.where(tuple_(*order) > cursor), order, _EVENTS_AT_ONCE):
+            handle(connection, rows)
+            cursor = rows[-1].created_at, rows[-1].id
+        return len(rows) == _EVENTS_AT_ONCE
+
+    services.database.in_chunks(handle_some)
+
+
+def _expire(
+    connection: Connection,
+    event_ids: list[str],
+    dispose: Callable[[Connection, Collection[str]], None],
+    *conditions: ColumnElement[bool],
+) -> set[str]:
+    """Disposes of those of these events that can go now, and returns them."""
+    theirs = select(events.c.id).where(among(events.c.id, event_ids), *conditions)
+    try:
+        with connection.begin_nested():
+            # This lock and the deliveries' make a backfill or resend either be seen, or find nothing.
+            locked = connection.scalars(theirs.with_for_update(skip_locked=True)).all()
+            finished = set(locked) - _cancel_waiting(connection, locked)
+            dispose(connection, finished)
+    except exc.DBAPIError as error:
+        if failures.is_outage(error):
+            raise
+        # A damaged row keeps its own chunk, and no later one.
+        log.error("retention_skipped", first_event_id=event_ids[0], reason=outage_reason(error))
+        return set()
+    return finished
+
+
+def _cancel_waiting(connection: Connection, event_ids: Collection[str]) -> set[str]:
+    """Returns the events that had a delivery waiting or in flight.
+
+    They go in a later round, so that an attempt in flight is recorded and the cause can be read.
     """
     theirs = select(*deliveries.c["id", "event_id", "next_attempt_at", "lease_until"]).where(
         among(deliveries.c.event_id, event_ids)
@@ -68,30 +188,4 @@ def expire(connection: Connection, event_ids: Collection[str]) -> set[str]:
     for some in pacing.chunks(((each.id, 1) for each in overdue), lifecycle.CHUNK):
         if count := lifecycle.withdraw(connection, among(deliveries.c.id, some), schedule.EXPIRED):
             log.warning("deliveries_expired", count=count)
-    return set(event_ids) - {each.event_id for each in unfinished}
-
-
-def _remove_before(services: Services, cutoff: datetime, *conditions: ColumnElement[bool]) -> None:
-    order = events.c["created_at", "id"]
-    cursor: tuple[Any, ...] = (clock.EPOCH, "")
-
-    def remove_events(connection: Connection) -> bool:
-        nonlocal cursor
-        old = select(events.c.id).where(events.c.created_at < cutoff, tuple_(*order) > cursor, *conditions)
-        old = old.where(rarely_false(events.c.deliver_at.is_(None) | (events.c.deliver_at < cutoff)))
-        # Both locks make a concurrent backfill or resend either come first and be seen, or find nothing.
-        rows = paging.first(connection, old.with_for_update(skip_locked=True), list(order), EVENTS_AT_ONCE)
-        try:
-            with connection.begin_nested():
-                finished = expire(connection, [row.id for row in rows])
-                recovered.freeze_outcomes(connection, among(deliveries.c.event_id, finished))
-                connection.execute(events.delete().where(among(events.c.id, finished)))
-        except exc.DBAPIError as error:
-            if failures.is_outage(error):
-                raise
-            # A damaged row keeps its own chunk, and no later one.
-            log.error("retention_skipped", first_event_id=rows[0].id, reason=outage_reason(error))
-        cursor = tuple(rows[-1][-2:]) if rows else cursor
-        return len(rows) == EVENTS_AT_ONCE
-
-    services.database.in_chunks(remove_events)
+    return {each.event_id for each in unfinished}

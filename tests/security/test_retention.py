@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from dispatcher.common import clock
 from dispatcher.db.tables import events
-from dispatcher.worker import payload_retention, retention
+from dispatcher.worker import retention
 from tests.pages.visitors import hidden_fields, words
 from tests.support.sink import Answer
 from tests.support.waiting import wait_for
@@ -20,7 +20,7 @@ def aged(stack, customer, days, **fields):
 
 def left_of(stack, *emitted):
     retention.remove_expired(stack.services)
-    payload_retention.erase_expired(stack.services)
+    retention.erase_expired(stack.services)
     answers = [stack.api.request("GET", f"/v1/events/{each['id']}") for each in emitted]
     return [
         "nothing" if not each.ok else "history" if each.json()["data"] is None else "all" for each in answers
