@@ -17,7 +17,7 @@ from dispatcher.operations.deliveries import expiry, recoveries, recovery_stages
 from dispatcher.operations.endpoints import certificate_warnings, subscription_changes
 from dispatcher.operations.events import events
 from dispatcher.operations.svix import idempotent_responses
-from dispatcher.worker import payload_retention, retention
+from dispatcher.worker import retention
 
 
 @dataclass
@@ -114,7 +114,7 @@ _RETENTION_STEPS: dict[str, Callable[[Services], object]] = {
     "idempotent_responses": lambda services: services.database.in_chunks(idempotent_responses.forget_old),
     "expiry_warnings": expiry.warn,
     "events": retention.remove_expired,
-    "payloads": payload_retention.erase_expired,
+    "payloads": retention.erase_expired,
 }
 
 
