@@ -138,7 +138,9 @@ def test_random_ids_hide_no_number_and_too_many_matches_are_admitted(stack, port
 
 
 def test_a_batchs_id_lists_every_event_of_its_request(stack, portal, staff_as, customer, sink):
-    customer.endpoint(hook := sink.hook(500, 200), batch={"max_events": 12, "max_wait": 3600})
+    customer.endpoint(
+        hook := sink.hook(500, 200), batch={"max_events": 12, "max_wait": 3600}, max_concurrency=1
+    )
     customer.emit_many(24)
     customer.settle()
     stranger = stack.customer()
