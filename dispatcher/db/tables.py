@@ -25,6 +25,7 @@ from sqlalchemy import (
 from dispatcher.db.columns import NAMING_CONVENTION, Json, Key, Timestamp, partial_index
 from dispatcher.db.encrypted import Encrypted, EncryptedJson, EncryptedText
 from dispatcher.db.metrics import samples_table
+from dispatcher.db.throttle import tries_table
 
 metadata = MetaData(naming_convention=NAMING_CONVENTION)
 
@@ -154,7 +155,7 @@ endpoints = Table(
     Column("batch_limit_ends_at", Timestamp),
     # When it was last warned that deliveries will expire. That warning covers all that were waiting then.
     Column("expiry_warned_at", Timestamp),
-    # Of a `poll` endpoint: its token and its maker, its last poll, and until when its rate limit is used up.
+    # Of a `poll` endpoint: its token and its creator, its last poll, and until when its rate limit is spent.
     Column("poll_digest", Key),
     Column("poll_maker", Key),
     Column("polled_at", Timestamp),
@@ -442,6 +443,119 @@ answers = Table(
     Column("answer", Text),
     Index("webhook_answers_by_time", "created_at"),
     Index("webhook_answers_by_customer", "customer_id"),
+)
+
+# The next four let people into the pages. Tokens are stored as their SHA-256.
+portal_links = Table(
+    "webhook_portal_links",
+    metadata,
+    Column("digest", Key, primary_key=True),
+    _owner("customer_id", customers),
+    Column("read_only", Boolean, nullable=False),
+    Column("actor", Text),
+    Column("session", Text),
+    Column("feature_flags", Json),
+    Column("return_url", Text),
+    Column("maker", Key),
+    Column("expires_at", Timestamp, nullable=False),
+    Index("webhook_portal_links_by_customer", "customer_id"),
+    Index("webhook_portal_links_by_expiry", "expires_at"),
+)
+
+staff_accounts = Table(
+    "webhook_staff_accounts",
+    metadata,
+    Column("id", Key, primary_key=True),
+    Column("email", Key, nullable=False),
+    Column("role", Text, nullable=False),
+    # Empty for an account without a password.
+    Column("password_hash", Text, nullable=False),
+    Column("created_at", Timestamp, nullable=False),
+    Column("signed_in_at", Timestamp),
+    # Who they are at the identity provider.
+    Column("issuer", Key),
+    Column("subject", Key),
+    UniqueConstraint("email"),
+    partial_index(
+        "webhook_staff_accounts_by_subject", "subject", "issuer", where="subject IS NOT NULL", unique=True
+    ),
+)
+
+staff_sessions = Table(
+    "webhook_staff_sessions",
+    metadata,
+    Column("digest", Key, primary_key=True),
+    _owner("account_id", staff_accounts),
+    Column("expires_at", Timestamp, nullable=False),
+    # `password`, `sso` or `link`.
+    Column("method", Text),
+    Column("ip", Text),
+    Index("webhook_staff_sessions_by_account", "account_id"),
+)
+
+# Each works once: an `invitation` to choose a password, or a `sign_in` from the command line.
+staff_links = Table(
+    "webhook_staff_links",
+    metadata,
+    Column("digest", Key, primary_key=True),
+    _owner("account_id", staff_accounts),
+    Column("purpose", Text, nullable=False),
+    Column("maker", Key),
+    Column("expires_at", Timestamp, nullable=False),
+)
+
+# Recent sign-ins that have not succeeded. `email` is a digest, since people type passwords there too.
+sign_in_tries = tries_table("webhook_sign_in_tries", metadata, "email", "address")
+
+# Payloads that were still needed when their time was up. No foreign key, which would tax every removal.
+spared_payloads = Table(
+    "webhook_spared_payloads",
+    metadata,
+    Column("event_id", Key, primary_key=True),
+    Column("due_at", Timestamp, nullable=False),
+    Index("webhook_spared_payloads_by_due_at", "due_at"),
+)
+
+# See engine/alert_rules.py. `due_at` is set while there is something to send.
+alerts = Table(
+    "webhook_alerts",
+    metadata,
+    _owner("endpoint_id", endpoints, primary_key=True),
+    Column("topic", Key, primary_key=True),
+    Column("customer_id", Key, nullable=False),
+    Column("state", Json, nullable=False),
+    Column("due_at", Timestamp),
+    Index("webhook_alerts_by_customer", "customer_id"),
+    partial_index("webhook_alerts_by_due_at", "due_at", where="due_at IS NOT NULL"),
+)
+
+# A row stays until the mail server has accepted its email.
+letters = Table(
+    "webhook_letters",
+    metadata,
+    Column("id", Key, primary_key=True),
+    _owner("customer_id", customers),
+    Column("address", Key, nullable=False),
+    Column("news", Json, nullable=False),
+    Column("tries", Integer, nullable=False),
+    Column("due_at", Timestamp, nullable=False),
+    Index("webhook_letters_by_customer", "customer_id", "address", "id"),
+)
+
+# A digest of the customer's id and the mailbox, so that the row can outlast the customer's erasure.
+unsubscribes = Table("webhook_unsubscribes", metadata, Column("digest", Key, primary_key=True))
+
+# What imports from Svix have brought here. See operations/svix/importing/records.py.
+# A row outlives what it describes, so that no later import brings that back.
+imports = Table(
+    "webhook_imports",
+    metadata,
+    Column("id", Key, primary_key=True),
+    Column("account", Key, nullable=False),
+    # Erasing the customer empties these two.
+    Column("customer_id", Key),
+    Column("state", Text, nullable=False),
+    Index("webhook_imports_by_customer", "customer_id"),
 )
 
 metrics = samples_table("webhook_metrics", metadata)

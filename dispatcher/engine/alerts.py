@@ -10,10 +10,9 @@ from sqlalchemy import Connection, select
 from dispatcher.common import clock
 from dispatcher.common.settings import Settings
 from dispatcher.contract.causes import ASKED_TO_DISABLE
-from dispatcher.db.maintenance_tables import alerts
 from dispatcher.db.rows import CustomerRow, EndpointHealth, EndpointRow
 from dispatcher.db.statements import upsert
-from dispatcher.db.tables import customers, endpoints
+from dispatcher.db.tables import alerts, customers, endpoints
 from dispatcher.engine import alert_rules as rules
 from dispatcher.engine.alert_rules import Alert, AlertState, Condition
 from dispatcher.engine.health import Health

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from sqlalchemy import Connection, select
 
 from dispatcher.common import tokens
-from dispatcher.db.maintenance_tables import unsubscribes
 from dispatcher.db.statements import upsert
+from dispatcher.db.tables import unsubscribes
 
 
 def add(connection: Connection, customer_id: str, address: str) -> None:

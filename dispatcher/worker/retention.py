@@ -17,9 +17,16 @@ from dispatcher.common.errors import outage_reason
 from dispatcher.common.logs import log
 from dispatcher.db import failures, paging
 from dispatcher.db.columns import Timestamp
-from dispatcher.db.maintenance_tables import spared_payloads
 from dispatcher.db.statements import among, rarely_false, upsert
-from dispatcher.db.tables import customers, deliveries, events, past_states, recoveries, state
+from dispatcher.db.tables import (
+    customers,
+    deliveries,
+    events,
+    past_states,
+    recoveries,
+    spared_payloads,
+    state,
+)
 from dispatcher.engine import lifecycle, recovered, schedule
 from dispatcher.engine.services import Services
 from dispatcher.operations.deliveries import expiry

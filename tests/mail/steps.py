@@ -2,7 +2,7 @@
 
 from sqlalchemy import select
 
-from dispatcher.db.maintenance_tables import alerts, letters
+from dispatcher.db.tables import alerts, letters
 from tests.support.waiting import wait_for
 
 

@@ -11,7 +11,7 @@ import trustme
 from dispatcher.common import clock, ids
 from dispatcher.common.errors import Misconfigured
 from dispatcher.common.settings import Settings
-from dispatcher.db.maintenance_tables import alerts, letters
+from dispatcher.db.tables import alerts, letters
 from dispatcher.operations.endpoints import certificate_warnings
 from tests.mail.steps import listen, rows, send, wait_until_sent
 from tests.pages.visitors import Visitor, hidden_fields, portal_link, words

@@ -3,7 +3,7 @@
 import pytest
 import requests
 
-from dispatcher.db.maintenance_tables import letters
+from dispatcher.db.tables import letters
 from dispatcher.operations.customers.customer_settings import Subscription, unsubscribe_url
 from tests.mail.steps import listen, lists, rows, send, wait_until_sent
 from tests.pages.visitors import Visitor, hidden_fields, portal_link, words

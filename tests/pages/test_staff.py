@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from dispatcher.cli import main
 from dispatcher.common import clock, tokens
 from dispatcher.common.errors import Problem
-from dispatcher.db.sign_in_tables import staff_accounts, staff_sessions
+from dispatcher.db.tables import staff_accounts, staff_sessions
 from dispatcher.engine.access import SYSTEM
 from dispatcher.operations.accounts import staff
 from dispatcher.operations.accounts import staff_sessions as sessions

@@ -10,7 +10,7 @@ from sqlalchemy import inspect
 from standardwebhooks import Webhook
 
 from dispatcher.common import clock
-from dispatcher.db import migrate, sign_in_tables
+from dispatcher.db import migrate, tables
 from dispatcher.db.database import Database
 from dispatcher.migrations import chunks
 from tests.pages.visitors import Visitor, words
@@ -44,7 +44,7 @@ def migrate_on_its_day(database, facts):
     with mock.patch.object(clock, "now", return_value=then), mock.patch.object(chunks, "_ROWS", 7):
         migrate.upgrade(database, "sender", [SECRET_KEY])
     with database.write() as connection:
-        for table in (sign_in_tables.portal_links, sign_in_tables.staff_links, sign_in_tables.staff_sessions):
+        for table in (tables.portal_links, tables.staff_links, tables.staff_sessions):
             connection.execute(table.update().values(expires_at=clock.after(3600)))
 
 
@@ -227,8 +227,8 @@ def test_the_audit_log_says_who_made_what_and_who_has_unsubscribed(upgraded):
 
     Visitor(stack).get(made["invitation"])
     with stack.services.database.read() as connection:
-        maker = connection.execute(sign_in_tables.staff_links.select()).one().maker
-        assert connection.execute(sign_in_tables.staff_accounts.select().filter_by(id=maker)).one().email == (
+        maker = connection.execute(tables.staff_links.select()).one().maker
+        assert connection.execute(tables.staff_accounts.select().filter_by(id=maker)).one().email == (
             "ada@example.com"
         )
 
@@ -245,8 +245,8 @@ def test_a_migration_without_the_right_key_changes_nothing(database_url, tmp_pat
 
     def stored():
         with closing(Database(database_url)) as database, database.read() as connection:
-            tables = inspect(connection).get_table_names()
-            return {each: connection.exec_driver_sql(f"SELECT * FROM {each}").all() for each in tables}
+            names = inspect(connection).get_table_names()
+            return {each: connection.exec_driver_sql(f"SELECT * FROM {each}").all() for each in names}
 
     def run(**settings):
         return run_cli("migrate", env=environment(DATABASE_URL=database_url, **settings), cwd=tmp_path)

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from dispatcher.common import clock
 from dispatcher.contract.administration import NewAccount
-from dispatcher.db.sign_in_tables import staff_links
+from dispatcher.db.tables import staff_links
 from dispatcher.engine.access import SYSTEM
 from dispatcher.operations.accounts import passwords, staff
 from tests.pages.visitors import PASSWORD, Visitor, hidden_fields, new_account, staff_visitor, words

@@ -11,7 +11,7 @@ from alembic.runtime.migration import MigrationContext
 from sqlalchemy import func, inspect, select, text
 
 from dispatcher.common import clock
-from dispatcher.db import import_tables, maintenance_tables, migrate, sign_in_tables, tables  # noqa: F401
+from dispatcher.db import migrate, tables
 from dispatcher.db.database import Database
 from dispatcher.engine import traffic
 from dispatcher.engine.traffic import minute_of

@@ -2,7 +2,7 @@
 
 from sqlalchemy import select
 
-from dispatcher.db.import_tables import imports
+from dispatcher.db.tables import imports
 from tests.integration import ONE_DATABASE
 from tests.support.stack import SECRET_KEY
 from tests.support.waiting import wait_for

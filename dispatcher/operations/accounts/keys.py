@@ -19,9 +19,8 @@ from dispatcher.db import paging
 from dispatcher.db.columns import Timestamp
 from dispatcher.db.group_commit import GroupCommit
 from dispatcher.db.records import Record
-from dispatcher.db.sign_in_tables import staff_accounts
 from dispatcher.db.statements import among, unindexed
-from dispatcher.db.tables import api_keys, audit_log, endpoints, events
+from dispatcher.db.tables import api_keys, audit_log, endpoints, events, staff_accounts
 from dispatcher.engine import audit, customers
 from dispatcher.engine.access import Actor, find
 from dispatcher.engine.services import Services

@@ -11,8 +11,7 @@ from dispatcher.common.errors import Forbidden, Unauthenticated
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER, ForCustomer, NewPortalLink
 from dispatcher.db.rows import CustomerRow
-from dispatcher.db.sign_in_tables import portal_links
-from dispatcher.db.tables import api_keys
+from dispatcher.db.tables import api_keys, portal_links
 from dispatcher.engine import audit, customers
 from dispatcher.engine.access import SYSTEM, Actor, find
 from dispatcher.engine.services import Services

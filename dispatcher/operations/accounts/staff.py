@@ -19,8 +19,8 @@ from dispatcher.contract import addresses, documents
 from dispatcher.contract.administration import NewAccount
 from dispatcher.contract.fields import StaffRole
 from dispatcher.db.records import Record
-from dispatcher.db.sign_in_tables import sign_in_tries, staff_accounts, staff_links, staff_sessions
 from dispatcher.db.statements import upsert
+from dispatcher.db.tables import sign_in_tries, staff_accounts, staff_links, staff_sessions
 from dispatcher.db.throttle import Throttle
 from dispatcher.engine import audit
 from dispatcher.engine.access import Actor

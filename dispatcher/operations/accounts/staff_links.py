@@ -11,7 +11,7 @@ from sqlalchemy import Connection, Row, select
 from dispatcher.common import clock, tokens
 from dispatcher.common.errors import Conflict, Unauthenticated
 from dispatcher.common.settings import Settings
-from dispatcher.db.sign_in_tables import staff_accounts, staff_links
+from dispatcher.db.tables import staff_accounts, staff_links
 from dispatcher.engine import audit
 from dispatcher.engine.access import Actor
 from dispatcher.engine.services import Services

@@ -12,7 +12,7 @@ from dispatcher.common import clock, tokens
 from dispatcher.common.errors import Forbidden, Invalid, Overloaded, Throttled, Unauthenticated
 from dispatcher.common.settings import Settings
 from dispatcher.contract.text import plural, storable
-from dispatcher.db.sign_in_tables import staff_accounts, staff_sessions
+from dispatcher.db.tables import staff_accounts, staff_sessions
 from dispatcher.engine import audit
 from dispatcher.engine.access import Actor
 from dispatcher.engine.services import Services

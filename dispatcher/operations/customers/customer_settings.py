@@ -10,8 +10,8 @@ from dispatcher.common.encryption import Encryptor
 from dispatcher.common.errors import Conflict, NotFound
 from dispatcher.common.settings import Settings
 from dispatcher.contract.administration import AlertEmails, Retention
-from dispatcher.db.maintenance_tables import letters
 from dispatcher.db.rows import CustomerRow
+from dispatcher.db.tables import letters
 from dispatcher.destinations import certificates
 from dispatcher.engine import customers, health, unsubscribes
 from dispatcher.engine.access import Actor, find

@@ -8,12 +8,10 @@ from sqlalchemy import Connection, Select, func, select
 from dispatcher.common import clock
 from dispatcher.common.errors import NotFound
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER
-from dispatcher.db.import_tables import imports
-from dispatcher.db.maintenance_tables import alerts, letters
 from dispatcher.db.rows import CustomerRow
-from dispatcher.db.sign_in_tables import portal_links
 from dispatcher.db.statements import among, upsert
 from dispatcher.db.tables import (
+    alerts,
     answers,
     api_keys,
     customers,
@@ -22,6 +20,9 @@ from dispatcher.db.tables import (
     event_references,
     events,
     grants,
+    imports,
+    letters,
+    portal_links,
     recoveries,
     traffic,
 )

@@ -12,9 +12,8 @@ from dispatcher.common import pacing
 from dispatcher.common.errors import Conflict
 from dispatcher.contract.text import plural
 from dispatcher.db.encrypted import Unreadable, is_encrypted
-from dispatcher.db.import_tables import imports
 from dispatcher.db.statements import among, update_many, upsert
-from dispatcher.db.tables import attempts, endpoints, events, grants, state
+from dispatcher.db.tables import attempts, endpoints, events, grants, imports, state
 from dispatcher.engine import audit
 from dispatcher.engine.access import Actor
 from dispatcher.engine.services import Services

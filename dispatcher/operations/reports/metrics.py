@@ -8,9 +8,8 @@ from sqlalchemy import func, select
 
 from dispatcher.common import clock, ids
 from dispatcher.common.errors import LOAD_SHEDDING
-from dispatcher.db.maintenance_tables import letters
 from dispatcher.db.rows import IS_SENT_TO
-from dispatcher.db.tables import deliveries, endpoints
+from dispatcher.db.tables import deliveries, endpoints, letters
 from dispatcher.engine.access import SYSTEM, Actor
 from dispatcher.engine.services import Services
 from dispatcher.operations.deliveries.deliveries import has_status

@@ -13,8 +13,7 @@ from sqlalchemy import Connection, Row, select
 from dispatcher.common import clock, ids, tokens
 from dispatcher.contract.text import storable
 from dispatcher.db.isolation import each_alone
-from dispatcher.db.maintenance_tables import alerts, letters
-from dispatcher.db.tables import endpoints
+from dispatcher.db.tables import alerts, endpoints, letters
 from dispatcher.destinations import kinds
 from dispatcher.engine import alert_rules as rules
 from dispatcher.engine.alert_rules import Alert, AlertState

@@ -11,8 +11,7 @@ from sqlalchemy import Connection, Row, exists, select
 
 from dispatcher.common import backoff, clock, ids, logs
 from dispatcher.common.logs import log
-from dispatcher.db.maintenance_tables import letters
-from dispatcher.db.tables import customers
+from dispatcher.db.tables import customers, letters
 from dispatcher.engine import alerts, audit
 from dispatcher.engine.access import SYSTEM
 from dispatcher.engine.alert_rules import Alert, grouping_delay

@@ -8,9 +8,8 @@ from msgspec.structs import replace
 from sqlalchemy import select
 
 from dispatcher.common import clock, ids
-from dispatcher.db.import_tables import imports
 from dispatcher.db.statements import among, unindexed, upsert
-from dispatcher.db.tables import audit_log
+from dispatcher.db.tables import audit_log, imports
 from dispatcher.engine.access import Actor
 from dispatcher.engine.services import Services
 from dispatcher.operations.svix.importing.account import Account
