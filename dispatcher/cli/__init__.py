@@ -1,30 +1,43 @@
-"""The `dispatcher` command.
+"""The `dispatcher` command."""
 
-Commands import what they need inside their bodies: `web` and `worker` must patch for gevent before
-anything imports `ssl`, and `--help` stays quick.
-"""
-
+from collections import UserDict
+from pkgutil import resolve_name
 from typing import Any
 
 import click
 
-from dispatcher.cli import (
-    emit,
-    importing,
-    inbox,
-    keys,
-    listen,
-    mail,
-    operations,
-    outbox,
-    processes,
-    receive,
-    staff,
-)
 from dispatcher.common.errors import Problem, Unavailable, outage_reason
 
+_COMMANDS = {
+    "demo": "demo.run:demo",
+    "emit": "emit:emit",
+    "import": "importing:importing",
+    "inbox": "inbox:inbox",
+    "keys": "keys:group",
+    "listen": "listen:listen",
+    "mail": "mail:mail",
+    "migrate": "operations:migrate_tables",
+    "outbox": "outbox:outbox",
+    "pause": "operations:pause",
+    "receive": "receive:receive",
+    "reencrypt": "operations:reencrypt",
+    "resume": "operations:resume",
+    "serve": "standalone:serve",
+    "staff": "staff:group",
+    "status": "operations:status",
+    "web": "processes:web",
+    "worker": "processes:worker",
+}
 
-class _Commands(click.Group):
+
+class _Imported(UserDict[str, Any]):
+    """Imports a command when it is asked for, so that a process loads no other command's libraries."""
+
+    def __getitem__(self, name: str) -> Any:
+        return resolve_name(f"{__name__}.{self.data[name]}")
+
+
+class _Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -41,27 +54,9 @@ class _Commands(click.Group):
             raise click.ClickException(f"The database refused: {outage_reason(error)}") from None
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Group, commands=_Imported(_COMMANDS), context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(package_name="webhook-dispatcher")
 def main() -> None:
     """Sign, deliver, retry and explain webhooks. Settings come from the environment."""
-
-
-main.add_command(receive.receive)
-main.add_command(inbox.inbox)
-main.add_command(processes.serve)
-main.add_command(processes.demo)
-main.add_command(processes.migrate)
-main.add_command(processes.web)
-main.add_command(processes.worker)
-main.add_command(keys.keys)
-main.add_command(staff.staff)
-main.add_command(mail.mail)
-main.add_command(emit.emit)
-main.add_command(listen.listen)
-main.add_command(importing.importing)
-main.add_command(outbox.outbox)
-main.add_command(operations.status)
-main.add_command(operations.pause)
-main.add_command(operations.resume)
-main.add_command(operations.reencrypt)

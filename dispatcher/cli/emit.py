@@ -1,12 +1,22 @@
 import os
+import shutil
+import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from typing import IO, Any
 
 import click
+import msgspec
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
 
 from dispatcher.cli.common import open_installation
 from dispatcher.cli.output import printable
+from dispatcher.contract import documents, event_files
+from dispatcher.contract.batches import submit_isolating_rejections
+from dispatcher.contract.event_files import Line
+from dispatcher.contract.inputs import NewEvent
+from dispatcher.operations.events.emitting import Emitter
 
 _MOST_ERRORS_SHOWN = 20
 
@@ -52,21 +62,12 @@ def emit(
 
 
 def _emit_one(fields: dict[str, Any], data: str) -> None:
-    import msgspec
-
-    from dispatcher.contract import documents
-    from dispatcher.contract.inputs import NewEvent
-    from dispatcher.operations.events.emitting import Emitter
-
     event = documents.convert({**fields, "data": documents.decode(os.fsencode(data), msgspec.Raw)}, NewEvent)
     services, actor = open_installation()
     click.echo(msgspec.json.encode(Emitter(services).emit(actor, event).event))
 
 
 def _emit_file(given: IO[bytes]) -> None:
-    import shutil
-    import tempfile
-
     # A copy, because it is read twice: a pipe cannot be, and a file might change in between.
     with tempfile.TemporaryFile() as file:
         shutil.copyfileobj(given, file)
@@ -76,8 +77,6 @@ def _emit_file(given: IO[bytes]) -> None:
 
 def _check_lines(file: IO[bytes]) -> int:
     """Counts the events. Nothing is emitted from a file with a bad line, so it can be fixed and rerun."""
-    from dispatcher.contract import event_files
-
     count = errors = 0
     for line in event_files.read(file):
         if isinstance(line, event_files.Line):
@@ -92,14 +91,6 @@ def _check_lines(file: IO[bytes]) -> int:
 
 
 def _emit_lines(file: IO[bytes], total: int) -> None:
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
-    from dispatcher.contract import event_files
-    from dispatcher.contract.batches import submit_isolating_rejections
-    from dispatcher.contract.event_files import Line
-    from dispatcher.operations.events.emitting import Emitter
-
     services, actor = open_installation()
     emitter = Emitter(services)
     counts: Counter[str] = Counter()

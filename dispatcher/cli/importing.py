@@ -10,6 +10,9 @@ from dispatcher.cli.output import printable
 from dispatcher.common import url_checks
 from dispatcher.common.errors import Misconfigured
 from dispatcher.contract.text import plural
+from dispatcher.operations.installation import secret_key
+from dispatcher.operations.svix.importing import copying
+from dispatcher.operations.svix.importing.account import Account
 
 _PROGRESS_EVERY = 2.0
 
@@ -34,10 +37,6 @@ def svix(url: str, dry_run: bool) -> None:
     Run it again to bring over what has changed at Svix, or to go on after it was stopped. What was changed
     here stays.
     """
-    from dispatcher.operations.installation import secret_key
-    from dispatcher.operations.svix.importing import copying
-    from dispatcher.operations.svix.importing.account import Account
-
     if not re.fullmatch(r"[!-~]+", token := os.environ.get("SVIX_AUTH_TOKEN", "").strip()):
         raise Misconfigured("must be an API token of the account to copy.", field="SVIX_AUTH_TOKEN")
     services, actor = open_installation()

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 import msgspec
@@ -14,9 +14,10 @@ from dispatcher.cli import output
 from dispatcher.common import clock
 from dispatcher.common.errors import Misconfigured
 from dispatcher.contract import times
-
-if TYPE_CHECKING:
-    from dispatcher.receiver.inbox import Inbox, Selection
+from dispatcher.contract.text import readable
+from dispatcher.receiver.inbox import Inbox, Selection
+from dispatcher.receiver.settings import inbox_file, shared_settings
+from dispatcher.receiver.storage import InboxDatabase
 
 _COLUMNS = ("inbox_id", "source", "event_id", "type", "status", "attempts", "received_at")
 _PAGE_SIZE = 1000
@@ -68,8 +69,6 @@ def list_events(limit: int | None, as_json: bool, **filters: Any) -> None:
 @output.json_option
 def show(any_id: str, source: str | None, only_body: bool, as_json: bool) -> None:
     """Show one event, with its body and its last error."""
-    from dispatcher.contract.text import readable
-
     entry = _open().get(any_id, source)
     fields = msgspec.to_builtins(entry)
     del fields["body"]
@@ -153,11 +152,7 @@ def resume(source: str | None) -> None:
     _say_if_paused(stored)
 
 
-def _open() -> "Inbox":
-    from dispatcher.receiver.inbox import Inbox
-    from dispatcher.receiver.settings import inbox_file, shared_settings
-    from dispatcher.receiver.storage import InboxDatabase
-
+def _open() -> Inbox:
     settings = shared_settings()
     if not settings.database_url and not inbox_file(settings).exists():
         raise Misconfigured(
@@ -169,13 +164,11 @@ def _open() -> "Inbox":
     return Inbox(database)
 
 
-def _selection(since: str | None = None, **filters: str | None) -> "Selection":
-    from dispatcher.receiver.inbox import Selection
-
+def _selection(since: str | None = None, **filters: str | None) -> Selection:
     return Selection(**filters, since=times.parse(since, "--since") if since else None)
 
 
-def _say_if_paused(stored: "Inbox") -> None:
+def _say_if_paused(stored: Inbox) -> None:
     if stored.paused_since():
         click.echo("Processing is paused. `dispatcher inbox resume` starts it again.", err=True)
     elif sources := stored.paused_sources():

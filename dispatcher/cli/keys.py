@@ -2,14 +2,19 @@ import click
 
 from dispatcher.cli.common import open_installation
 from dispatcher.cli.output import json_option, show
+from dispatcher.common import clock
+from dispatcher.contract import documents
+from dispatcher.contract.administration import NewKey
+from dispatcher.contract.text import plural
+from dispatcher.operations.accounts import keys
 
 
-@click.group()
-def keys() -> None:
+@click.group("keys")
+def group() -> None:
     """Create, list and revoke API keys."""
 
 
-@keys.command()
+@group.command()
 @click.argument("name", default="unnamed")
 @click.option(
     "--scope",
@@ -27,11 +32,6 @@ def keys() -> None:
 )
 def create(name: str, scope: str | None, customer: str | None, days: int | None) -> None:
     """Make a key and print it. It cannot be shown again. NAME appears in the audit log."""
-    from dispatcher.common import clock
-    from dispatcher.contract import documents
-    from dispatcher.contract.administration import NewKey
-    from dispatcher.operations.accounts import keys
-
     if scope is None and customer is None:
         raise click.UsageError("Say what the key may do, with --scope (such as --scope emit) or --customer.")
     expires_at = clock.after(days * 86400) if days else None
@@ -48,12 +48,10 @@ def create(name: str, scope: str | None, customer: str | None, days: int | None)
     click.echo(token)
 
 
-@keys.command("list")
+@group.command("list")
 @json_option
 def list_keys(as_json: bool) -> None:
     """List the keys, without the keys themselves."""
-    from dispatcher.operations.accounts import keys
-
     columns = [
         "id",
         "name",
@@ -74,15 +72,12 @@ def list_keys(as_json: bool) -> None:
     )
 
 
-@keys.command()
+@group.command()
 @click.argument("key_id")
 def revoke(key_id: str) -> None:
     """Stop a key from working, at once. KEY_ID is its id in `dispatcher keys list`.
 
     The portal links and poll tokens that were made through it end too. Keys that it made stay.
     """
-    from dispatcher.contract.text import plural
-    from dispatcher.operations.accounts import keys
-
     ended = keys.revoke(*open_installation(), key_id)
     click.echo(f"Revoked {key_id}." + f" That ended {plural(ended, 'poll token')}." * bool(ended))

@@ -2,21 +2,19 @@ import signal
 import socket
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import click
+import msgspec
+import requests
+from urllib3.exceptions import NewConnectionError
 
 from dispatcher.cli.output import printable
+from dispatcher.client import Client
 from dispatcher.common import clock, url_checks
 from dispatcher.common.errors import NotFound, Problem, Throttled, Unavailable
 from dispatcher.contract import urls
 from dispatcher.contract.masking import mask_url
-
-if TYPE_CHECKING:
-    import requests
-
-    from dispatcher.client import Client
-    from dispatcher.views import Message
+from dispatcher.views import Message
 
 _MARK = {"made_by": "dispatcher listen"}
 _ABANDONED_AFTER = 86400
@@ -44,8 +42,6 @@ def listen(customer: str, forward: str, types: tuple[str, ...], secret: str | No
     Example:
       dispatcher listen --customer acme --forward localhost:3000/webhooks
     """
-    from dispatcher.client import Client
-
     # SIGINT too, which Python leaves ignored if it was so at the start, as in a script's background job.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
@@ -70,9 +66,7 @@ def listen(customer: str, forward: str, types: tuple[str, ...], secret: str | No
             _delete(client, endpoint.id)
 
 
-def _relay(client: "Client", endpoint_id: str, url: str) -> None:
-    import requests
-
+def _relay(client: Client, endpoint_id: str, url: str) -> None:
     with requests.Session() as local:
         local.trust_env, is_connected = False, True
         while True:
@@ -93,11 +87,7 @@ def _relay(client: "Client", endpoint_id: str, url: str) -> None:
                 raise click.ClickException("Its endpoint has been deleted. Run the command again.") from None
 
 
-def _forward(local: "requests.Session", url: str, message: "Message") -> bool:
-    import msgspec
-    import requests
-    from urllib3.exceptions import NewConnectionError
-
+def _forward(local: requests.Session, url: str, message: Message) -> bool:
     event_type, body, is_waiting = "", message.body.encode(), False
     with suppress(msgspec.DecodeError, KeyError, TypeError):  # A raw body has no envelope.
         event_type = msgspec.json.decode(body)["type"]
@@ -128,14 +118,14 @@ def _say(line: str) -> None:
     click.echo(f"{time.strftime('%H:%M:%S')}  {printable(line)}")
 
 
-def _delete_abandoned(client: "Client", customer: str) -> None:
+def _delete_abandoned(client: Client, customer: str) -> None:
     """Those of runs that were killed, or that ended without a connection."""
     for each in list(client.list_endpoints(customer=customer)):
         if each.metadata == _MARK and (each.polled_at or each.created_at) < clock.after(-_ABANDONED_AFTER):
             _delete(client, each.id)
 
 
-def _delete(client: "Client", endpoint_id: str) -> None:
+def _delete(client: Client, endpoint_id: str) -> None:
     try:
         client.delete_endpoint(endpoint_id)
     except NotFound:

@@ -1,7 +1,14 @@
 import click
 
+from dispatcher.common import clock, ids, tokens
+from dispatcher.common.encryption import Encryptor
 from dispatcher.common.errors import Misconfigured
 from dispatcher.common.settings import Settings
+from dispatcher.contract import addresses, documents
+from dispatcher.contract.administration import AlertEmails
+from dispatcher.engine.alert_rules import Alert
+from dispatcher.operations.customers.customer_settings import Subscription
+from dispatcher.worker.email import composing, smtp
 
 
 @click.group()
@@ -13,14 +20,6 @@ def mail() -> None:
 @click.argument("address")
 def test(address: str) -> None:
     """Send ADDRESS a sample e-mail now, and say what the mail server made of it."""
-    from dispatcher.common import clock, ids, tokens
-    from dispatcher.common.encryption import Encryptor
-    from dispatcher.contract import addresses, documents
-    from dispatcher.contract.administration import AlertEmails
-    from dispatcher.engine.alert_rules import Alert
-    from dispatcher.operations.customers.customer_settings import Subscription
-    from dispatcher.worker.email import composing, smtp
-
     settings = Settings.from_env()
     if not settings.smtp_url:
         raise Misconfigured("is not set, so no e-mail is sent.", field="DISPATCHER_SMTP_URL")

@@ -1,15 +1,20 @@
-"""Commands for looking after a running installation."""
+"""Commands for looking after an installation."""
 
-from typing import TYPE_CHECKING
+from contextlib import closing
 
 import click
+import msgspec
 
-from dispatcher.cli.common import open_installation
+from dispatcher.cli.common import load_settings, open_installation
 from dispatcher.cli.output import json_option
-from dispatcher.common import clock
-
-if TYPE_CHECKING:
-    from dispatcher.views import Backlog
+from dispatcher.common import clock, data_folder, logs
+from dispatcher.common.errors import Misconfigured
+from dispatcher.db import migrate
+from dispatcher.db.database import Database
+from dispatcher.engine import sending
+from dispatcher.operations.installation import secret_key
+from dispatcher.operations.reports import stats
+from dispatcher.views import Backlog
 
 _REDIS_PROBLEMS = {
     "unreachable": "cannot be reached",
@@ -18,14 +23,29 @@ _REDIS_PROBLEMS = {
 }
 
 
+@click.command("migrate")
+def migrate_tables() -> None:
+    """Create or upgrade the tables in DATABASE_URL. Stop an older release's processes first.
+
+    Old data may need DISPATCHER_SECRET_KEY. If it fails or is interrupted, nothing has changed.
+    """
+    settings = load_settings()
+    if (url := settings.database_url) is None:
+        raise Misconfigured(
+            "is not set. Set it, or use `dispatcher serve`, which runs its own.", field="DATABASE_URL"
+        )
+    if (settings.data_dir / "secret-key").exists():  # A key that is made now could open nothing.
+        settings = data_folder.with_secret_key(settings)
+    logs.configure("error")  # A command reports its own errors.
+    with closing(Database(url)) as database:
+        migrate.upgrade(database, "sender", settings.secret_keys)
+    click.echo("The database is up to date.")
+
+
 @click.command()
 @json_option
 def status(as_json: bool) -> None:
     """Show the workers, the backlog and the dead letters."""
-    import msgspec
-
-    from dispatcher.operations.reports import stats
-
     found = stats.status(*open_installation())
     if as_json:
         click.echo(msgspec.json.encode(found))
@@ -50,8 +70,6 @@ def status(as_json: bool) -> None:
 @click.command()
 def pause() -> None:
     """Pause all sending. Events are still accepted, and wait."""
-    from dispatcher.engine import sending
-
     sending.pause(*open_installation())
     click.echo("Sending is paused; requests already in flight will finish. Run `dispatcher resume` to go on.")
 
@@ -59,8 +77,6 @@ def pause() -> None:
 @click.command()
 def resume() -> None:
     """Resume sending after `dispatcher pause`."""
-    from dispatcher.engine import sending
-
     sending.resume(*open_installation())
     click.echo("Sending is on.")
 
@@ -72,8 +88,6 @@ def reencrypt() -> None:
     Run it once every process has the list NEW,OLD. Afterwards OLD can be dropped. With
     DISPATCHER_ENCRYPT_PAYLOADS it also encrypts what was stored in the clear.
     """
-    from dispatcher.operations.installation import secret_key
-
     services, actor = open_installation()
     done = secret_key.reencrypt_all(services, actor)
     click.echo(
@@ -87,6 +101,6 @@ def reencrypt() -> None:
         click.echo("Those in the clear stay so, since DISPATCHER_ENCRYPT_PAYLOADS is not set here.")
 
 
-def _with_age(backlog: "Backlog") -> str:
+def _with_age(backlog: Backlog) -> str:
     oldest = backlog.oldest_created_at
     return f"{backlog.count:,}, the oldest from {clock.rfc3339(oldest)}" if oldest else "0"

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 import click
 
 from dispatcher.cli.output import json_option
+from dispatcher.outbox import by_url, commands
 
 _COMMAND = "dispatcher outbox"
 
@@ -20,8 +21,6 @@ def outbox(context: click.Context, once: bool, interval: float) -> None:
     DISPATCHER_URL                  where the dispatcher runs
     DISPATCHER_CLIENT_KEY           an API key that may emit
     """
-    from dispatcher.outbox import commands
-
     if not context.invoked_subcommand:
         _run(commands.forward, _COMMAND, once, interval)
 
@@ -30,8 +29,6 @@ def outbox(context: click.Context, once: bool, interval: float) -> None:
 @json_option
 def rejected(as_json: bool) -> None:
     """List the rows that the API refused, each with its reason."""
-    from dispatcher.outbox import commands
-
     _run(commands.list_rejected, as_json)
 
 
@@ -39,14 +36,10 @@ def rejected(as_json: bool) -> None:
 @click.argument("event_ids", metavar="[ID]...", nargs=-1)
 def retry(event_ids: tuple[str, ...]) -> None:
     """Have rejected rows forwarded again: these ids, or else all."""
-    from dispatcher.outbox import commands
-
     _run(commands.retry, _COMMAND, event_ids)
 
 
 def _run(command: Callable[..., Iterable[str]], *arguments: object) -> None:
-    from dispatcher.outbox import by_url
-
     with by_url.opened(os.environ.get(by_url.SETTING, "")) as table:
         for line in command(table, *arguments):
             click.echo(line)

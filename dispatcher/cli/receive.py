@@ -3,9 +3,7 @@
 import importlib
 import os
 import signal
-import socket
 import sys
-from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -88,14 +86,6 @@ def _supervise(options: list[str], names: list[str], processors: int, settings: 
     from dispatcher.receiver.storage import InboxDatabase
     from dispatcher.serving import server
 
-    def is_listening() -> bool:
-        with (
-            suppress(OSError),
-            socket.create_connection((urlsplit(settings.local_url).hostname, settings.port)),
-        ):
-            return True
-        return False
-
     server.listen(settings.host, settings.port).close()
     InboxDatabase(None, settings).prepare()
     command = [sys.executable, "-P", "-m", "dispatcher", "receive", *options]
@@ -104,7 +94,7 @@ def _supervise(options: list[str], names: list[str], processors: int, settings: 
         for _ in range(processors):
             # It keeps its name across restarts, so it can take back at once what it held when it died.
             supervisor.start("processor", [*command, f"--child={ids.new('proc')}"])
-        supervisor.wait_until(is_listening)
+        supervisor.wait_for_port(urlsplit(settings.local_url).hostname, settings.port)
         for name in names:
             click.echo(f"Receiving at {settings.public_url}/webhooks/{name}", err=True)
         if settings.api_key:

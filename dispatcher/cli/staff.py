@@ -1,13 +1,11 @@
 import sys
-from typing import TYPE_CHECKING
 
 import click
 
 from dispatcher.cli.common import open_installation
 from dispatcher.cli.output import json_option, show
-
-if TYPE_CHECKING:
-    from dispatcher.contract.fields import StaffRole
+from dispatcher.contract.fields import StaffRole
+from dispatcher.operations.accounts import keys, staff, staff_links
 
 _ROLES = click.Choice(["viewer", "support", "admin"], case_sensitive=False)
 _password_option = click.option(
@@ -17,12 +15,12 @@ _password_option = click.option(
 )
 
 
-@click.group()
-def staff() -> None:
+@click.group("staff")
+def group() -> None:
     """Manage the accounts of the staff console, at /staff."""
 
 
-@staff.command()
+@group.command()
 @click.argument("email")
 @click.option(
     "--role",
@@ -32,10 +30,8 @@ def staff() -> None:
     help="viewer reads; support also resends and changes endpoints; admin also sees secrets and API keys.",
 )
 @_password_option
-def add(email: str, role: "StaffRole", password_stdin: bool) -> None:
+def add(email: str, role: StaffRole, password_stdin: bool) -> None:
     """Add an account. EMAIL is its sign-in and its name in the audit log."""
-    from dispatcher.operations.accounts import staff
-
     services, actor = open_installation()
     password = _read_password() if password_stdin else staff.new_password()
     account = staff.add(services, actor, email, role, password)
@@ -46,24 +42,20 @@ def add(email: str, role: "StaffRole", password_stdin: bool) -> None:
         click.echo(f"Passwords are turned off here. Use `dispatcher staff link {account.email}`.", err=True)
 
 
-@staff.command()
+@group.command()
 @click.argument("email")
 def link(email: str) -> None:
     """Print a link that signs an account in once, even while passwords are off."""
-    from dispatcher.operations.accounts import staff, staff_links
-
     services, actor = open_installation()
     url = staff_links.for_signing_in(services, actor, staff.address_of(services, email))
     click.echo("It works once, within 15 minutes:", err=True)
     click.echo(url)
 
 
-@staff.command("list")
+@group.command("list")
 @json_option
 def list_accounts(as_json: bool) -> None:
     """List the accounts."""
-    from dispatcher.operations.accounts import staff
-
     empty = "No accounts yet. Add one with `dispatcher staff add EMAIL --role admin`."
     show(
         staff.list_accounts(*open_installation()),
@@ -73,26 +65,22 @@ def list_accounts(as_json: bool) -> None:
     )
 
 
-@staff.command("role")
+@group.command("role")
 @click.argument("email")
 @click.argument("role", type=_ROLES)
-def set_role(email: str, role: "StaffRole") -> None:
+def set_role(email: str, role: StaffRole) -> None:
     """Change an account's role. It applies to open sessions at once."""
-    from dispatcher.operations.accounts import staff
-
     services, actor = open_installation()
     email = staff.address_of(services, email)
     staff.set_role(services, actor, email, role)
     click.echo(f"{email} is now {role}.")
 
 
-@staff.command("password")
+@group.command("password")
 @click.argument("email")
 @_password_option
 def set_password(email: str, password_stdin: bool) -> None:
     """Give an account a new password, and end its sessions."""
-    from dispatcher.operations.accounts import staff
-
     services, actor = open_installation()
     email = staff.address_of(services, email)
     password = _read_password() if password_stdin else staff.new_password()
@@ -102,12 +90,10 @@ def set_password(email: str, password_stdin: bool) -> None:
         _print_password(password)
 
 
-@staff.command()
+@group.command()
 @click.argument("email")
 def remove(email: str) -> None:
     """Remove an account, and end its sessions, invitations and poll tokens. Its API keys stay."""
-    from dispatcher.operations.accounts import keys, staff
-
     services, actor = open_installation()
     email = staff.address_of(services, email)
     staff.remove(services, actor, email)

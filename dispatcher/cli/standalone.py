@@ -1,23 +1,29 @@
-"""Everything on one machine: the database's migrations, a private Redis, the web server and workers."""
+"""`dispatcher serve`, which runs the migrations, a private Redis, the web server and workers."""
 
 import fcntl
 import os
+import shlex
 import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+import click
 import requests
 from redis import RedisError
 
+from dispatcher.cli.common import load_settings
 from dispatcher.cli.supervisor import Supervisor
-from dispatcher.common import data_folder
+from dispatcher.common import data_folder, tokens
 from dispatcher.common.errors import Misconfigured
 from dispatcher.common.settings import Settings
+from dispatcher.contract.administration import NewKey
 from dispatcher.db import migrate
 from dispatcher.db.database import Database
+from dispatcher.engine.access import SYSTEM
 from dispatcher.engine.services import Services
+from dispatcher.operations.accounts import keys
 from dispatcher.operations.installation import secret_key
 from dispatcher.queues import topology
 from dispatcher.serving import server
@@ -25,6 +31,43 @@ from dispatcher.serving import server
 DISPATCHER = [sys.executable, "-m", "dispatcher"]
 # A worker uses one core. More than two would mostly wait for SQLite's one writer.
 WORKERS = min(2, os.cpu_count() or 1)
+
+
+@click.command()
+def serve() -> None:
+    """Run everything on this machine, with no configuration.
+
+    Without DATABASE_URL it keeps SQLite in DISPATCHER_DATA_DIR, and without REDIS_URL it runs a
+    private Redis there. The first start makes an admin API key. It is printed on a terminal, and
+    otherwise written to the file admin-key in that folder.
+    """
+    with running(load_settings()) as (services, supervisor):
+        url, key = services.settings.public_url, "$DISPATCHER_API_KEY"
+        lines = [f"The dispatcher is running at {url}", ""]
+        if services.settings.api_key:
+            lines.append("The admin API key is the one in DISPATCHER_API_KEY.")
+        elif keys.list_keys(services, SYSTEM):
+            key = "$KEY"
+            lines.append("Your API keys still work. For a new one:")
+            lines.append("  KEY=$(dispatcher keys create NAME --scope emit)")
+        else:
+            key = token = tokens.new(keys.PREFIX)
+            if sys.stdout.isatty():
+                lines.append(f"Your first API key, shown only now:  {token}")
+            else:  # A log would keep it for good.
+                path = data_folder.save_admin_key(services.settings, token)
+                key = f"$(cat {shlex.quote(str(path))})"
+                lines.append(f"Your first API key is in {path}")
+            keys.create(services, SYSTEM, NewKey(name="first", scope="admin"), token)
+        event = '{"customer": "acme", "type": "invoice.paid", "data": {"amount": 4200}}'
+        lines += [
+            "",
+            "Emit an event:",
+            f"  curl {url}/v1/events -H \"Authorization: Bearer {key}\" -d '{event}'",
+            "",
+        ]
+        click.echo("\n".join(lines))
+        supervisor.run()
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -85,6 +86,14 @@ class Supervisor:
                 if child.process.poll() is not None:
                     raise Misconfigured(f"The {child.name} process could not start; its reason is above.")
             time.sleep(_TICK)
+
+    def wait_for_port(self, host: str | None, port: int) -> None:
+        def is_listening() -> bool:
+            with suppress(OSError), socket.create_connection((host, port)):
+                return True
+            return False
+
+        self.wait_until(is_listening)
 
     def run(self) -> None:
         while not self._signals:

@@ -32,7 +32,29 @@ _MEAN_PAUSE = 1.5
 _LINK_LASTS = 7 * 86400
 
 
-def run(folder: Path, minutes: float) -> None:
+@click.command()
+@click.option(
+    "--data-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="dispatcher-demo",
+    show_default=True,
+    help="The demo's own folder. Remove it to start afresh.",
+)
+@click.option(
+    "--minutes",
+    type=click.FloatRange(0, 1440),
+    default=60,
+    show_default=True,
+    help="How long the sample traffic runs. The pages stay up afterwards.",
+)
+def demo(data_dir: Path, minutes: float) -> None:
+    """Try everything, with sample customers and live traffic on this machine.
+
+    It prints a link to the customer portal and one to the staff console, or writes them to a
+    private file if its output is no terminal. It ignores DATABASE_URL, REDIS_URL and
+    DISPATCHER_DATA_DIR, so it never touches a real installation.
+    """
+    folder = data_dir.expanduser()
     saved = installation.take_over_environment(folder)
     settings = Settings.from_env()
     logs.configure(settings.log_level)
@@ -88,12 +110,7 @@ def _start_receiver(services: Services, supervisor: Supervisor, saved: Saved) ->
     }
     options = [f"--source={samples.FEATURED}:standard", "--handlers=dispatcher.cli.demo.handlers:router"]
     supervisor.start("receiver", [*standalone.DISPATCHER, "receive", *options], environment)
-
-    def is_listening() -> bool:
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", saved.receiver_port)) == 0
-
-    supervisor.wait_until(is_listening)
+    supervisor.wait_for_port("127.0.0.1", saved.receiver_port)
 
 
 def _emit_until(services: Services, stop: threading.Event, deadline: float) -> None:
