@@ -1,17 +1,22 @@
 """Pools of connections, each set up for our use of its database."""
 
+import math
 import sqlite3
+import time
 from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import msgspec
-from sqlalchemy import URL, Engine, create_engine, event
+from sqlalchemy import URL, Engine, create_engine, event, exc
+from sqlalchemy.pool import ConnectionPoolEntry
 
 from dispatcher.common import private_files
 
 LOCK_WAIT_SECONDS = 10
+# No server restarts faster than this.
+_IDLE_AFTER_SECONDS = 0.1
 # Or a plan made while a table was small would go on scanning it as it grows.
 _BY_INDEX = {
     **dict.fromkeys(["enable_seqscan", "enable_hashjoin", "enable_mergejoin"], "off"),
@@ -72,8 +77,26 @@ def for_postgres(
         _engine,
         pool_size=5,
         max_overflow=5,
-        pool_pre_ping=check_connections,
         connect_args={"prepare_threshold": 2 if prepares else None, "client_encoding": "utf8"},
         **options,
     )
-    return postgres.engine(create, url, settings)
+    engine = postgres.engine(create, url, settings)
+    if check_connections:
+        _ping_idle_connections(engine)
+    return engine
+
+
+def _ping_idle_connections(engine: Engine) -> None:
+    """`pool_pre_ping` would check busy ones too, which slows the benchmark row `emit`."""
+
+    @event.listens_for(engine, "checkin")
+    def note_use(_connection: Any, record: ConnectionPoolEntry) -> None:
+        record.info["used_at"] = time.monotonic()
+
+    @event.listens_for(engine, "checkout")
+    def ping(connection: Any, record: ConnectionPoolEntry, _proxy: object) -> None:
+        if time.monotonic() - record.info.get("used_at", math.inf) > _IDLE_AFTER_SECONDS:
+            try:
+                engine.dialect.do_ping(connection)
+            except engine.dialect.loaded_dbapi.Error as error:
+                raise exc.InvalidatePoolError from error

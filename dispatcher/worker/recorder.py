@@ -11,6 +11,7 @@ from opentelemetry.trace import INVALID_SPAN, Span
 from sqlalchemy import Connection, select
 
 from dispatcher.common import clock, pacing
+from dispatcher.common.errors import Unavailable
 from dispatcher.common.logs import log
 from dispatcher.common.settings import Settings
 from dispatcher.contract.masking import mask_changed_url, mask_url
@@ -67,10 +68,13 @@ class Recorder:
             reporting.report(self._services, each, status, span if each is attempt else INVALID_SPAN)
         return _release(attempt, recorded.get(attempt.id))
 
-    @retry_on_outage_or_damage
     def _save(self, attempt: Attempt) -> dict[str, _Recorded]:
         """The request was made, so its result is never given up. That would send the delivery again."""
-        return self._transactions.commit(attempt, attempt.lease.delivery.customer_id)  # It calls `_commit`.
+        commit, customer = self._transactions.commit, attempt.lease.delivery.customer_id  # Calls `_commit`.
+        try:
+            return commit(attempt, customer)
+        except Unavailable:  # Only now, since tenacity's set-up costs a tenth of `scripts/bench drain`.
+            return retry_on_outage_or_damage(commit)(attempt, customer)
 
     def _commit(self, made: list[Attempt], is_shared: bool) -> list[dict[str, _Recorded]]:
         services = self._services
