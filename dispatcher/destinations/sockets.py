@@ -4,7 +4,6 @@ import base64
 import errno
 import http.client
 import socket
-import ssl
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -37,20 +36,6 @@ class Dialer:
 
     def connect(self, origin: Origin) -> socket.socket:
         """The caller sets the deadline, with `gevent.Timeout`."""
-        if self.identity and self.identity.ca:
-            # The endpoint's own authority is usually enough. Loading the public ones beside it takes tens
-            # of milliseconds for each endpoint, which the `extras` benchmark would show.
-            with suppress(ssl.SSLCertVerificationError):
-                return self._connect(origin, with_public=False)
-        return self._connect(origin, with_public=True)
-
-    def explain(self, error: BaseException) -> Failure:
-        """Raises Unavailable if the cause is on our side."""
-        if isinstance(error, gevent.Timeout):
-            return failures.of_timeout(self.stage, self.host, self.settings.request_timeout)
-        return failures.of_error(error, self.host, has_certificate=bool(self.identity and self.identity.key))
-
-    def _connect(self, origin: Origin, *, with_public: bool) -> socket.socket:
         settings = self.settings
         self.host, self.stage = origin.host, "resolving"
         # Resolved once, so that DNS cannot give the guard one address and the connection another.
@@ -63,7 +48,7 @@ class Dialer:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if has_tls(origin.scheme):
                 self.stage = "securing"
-                connection = self.contexts.get(self.identity, with_public).wrap_socket(
+                connection = self.contexts.get(self.identity).wrap_socket(
                     connection, server_hostname=origin.host.rstrip("."), do_handshake_on_connect=False
                 )
                 connection.do_handshake()
@@ -72,6 +57,12 @@ class Dialer:
             raise
         self.stage = "waiting"
         return connection
+
+    def explain(self, error: BaseException) -> Failure:
+        """Raises Unavailable if the cause is on our side."""
+        if isinstance(error, gevent.Timeout):
+            return failures.of_timeout(self.stage, self.host, self.settings.request_timeout)
+        return failures.of_error(error, self.host, has_certificate=bool(self.identity and self.identity.key))
 
 
 def _connect_to_any(addresses: Sequence[str], port: int, settings: Settings) -> socket.socket:

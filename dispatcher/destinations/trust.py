@@ -19,7 +19,7 @@ from dispatcher.destinations import certificates
 from dispatcher.destinations.credentials import Tls
 from dispatcher.destinations.failures import CERTIFICATE_REQUIRED
 
-# One that holds the public authorities takes about 1 MB.
+# Each takes about 1 MB, for the public authorities.
 _MOST_CONTEXTS = 250
 
 
@@ -50,13 +50,13 @@ class Contexts:
 
     def __init__(self, extra_authorities: str | None, alpn: Sequence[str] = ()) -> None:
         self._extra_authorities, self._alpn = extra_authorities, alpn
-        self._shared = self._make(None, with_public=True)
+        self._shared = self._make(None)
         self._own = lru_cache(_MOST_CONTEXTS)(self._start_making)
 
-    def get(self, identity: Identity | None, with_public: bool) -> ssl.SSLContext:
+    def get(self, identity: Identity | None) -> ssl.SSLContext:
         if identity is None:
             return self._shared
-        made = cast(ssl.SSLContext | OSError, self._own(identity, with_public).get())
+        made = cast(ssl.SSLContext | OSError, self._own(identity).get())
         if isinstance(made, ssl.SSLError):
             raise ssl.SSLError(*made.args)
         if isinstance(made, OSError):
@@ -64,19 +64,18 @@ class Contexts:
             raise Unavailable(f"A client certificate cannot be loaded: {made}.")
         return made
 
-    def _start_making(self, identity: Identity, with_public: bool) -> "AsyncResult[Any]":
+    def _start_making(self, identity: Identity) -> "AsyncResult[Any]":
         """In a thread, since loading the public authorities takes tens of milliseconds."""
-        return gevent.get_hub().threadpool.spawn(wrap_errors((OSError,), self._make), identity, with_public)
+        return gevent.get_hub().threadpool.spawn(wrap_errors((OSError,), self._make), identity)
 
-    def _make(self, identity: Identity | None, with_public: bool) -> ssl.SSLContext:
+    def _make(self, identity: Identity | None) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.sslsocket_class = TlsSocket
         context.set_alpn_protocols(self._alpn)
         if sys.version_info >= (3, 13):  # As its default context does, which is too strict in other ways.
             context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-        if with_public:
-            context.load_verify_locations(certifi.where())
-        if with_public and self._extra_authorities:
+        context.load_verify_locations(certifi.where())
+        if self._extra_authorities:
             try:
                 context.load_verify_locations(self._extra_authorities)
             except OSError as error:
@@ -94,7 +93,7 @@ class Contexts:
 @lru_cache(1)
 def for_own_servers(extra_authorities: str | None) -> ssl.SSLContext:
     """For the mail server and the identity provider."""
-    return Contexts(extra_authorities).get(None, with_public=True)
+    return Contexts(extra_authorities).get(None)
 
 
 def _load_identity(context: ssl.SSLContext, certificate: str, key: str) -> None:
