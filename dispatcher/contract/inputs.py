@@ -373,13 +373,10 @@ class EventQuery(LogQuery, kw_only=True):
     channel: Channel | None = None
 
 
-class DeliveryQuery(LogQuery, kw_only=True):
+class DeliveryQuery(EventQuery, kw_only=True):
     endpoint: Id | None = None
     event: Id | None = None
     status: DeliveryStatus | None = None
-    type: EventType | None = None
-    reference: Line | None = None
-    channel: Channel | None = None
     cause: Id | None = None
     replay: Progress | None = None
     recovery: Id | None = None

@@ -7,9 +7,7 @@ from typing import Any, NamedTuple
 
 from dispatcher.common import clock, ids
 from dispatcher.common.settings import Settings
-from dispatcher.db.records import Record
-from dispatcher.db.rows import Loaded, Subscriber
-from dispatcher.db.tables import deliveries
+from dispatcher.db.rows import DeliveryRow, Loaded, Subscriber
 from dispatcher.destinations.outcomes import Outcome
 from dispatcher.engine import retry_policy, schedule
 from dispatcher.engine.retry_policy import Decision
@@ -56,31 +54,11 @@ class Settled(NamedTuple):
     erased: bool
 
 
-class State(Record, frozen=True):
-    table = deliveries
-
-    id: str
-    event_id: str
-    endpoint_id: str
-    customer_id: str
-    type: str
-    status: str
-    cause: str | None
-    next_attempt_at: datetime | None
-    finished_at: datetime | None
-    trigger: str
+class State(DeliveryRow, frozen=True):
     actor: str | None
-    tries: int
-    attempt_count: int
     fault_count: int
-    resent: bool
-    erased: bool
-    lease_id: str | None
-    lease_until: datetime | None
-    replay: str | None
     changed_at: datetime | None
     restarted_at: datetime | None
-    last_attempt_at: datetime | None
 
 
 def new_row(route: Route, position: int, now: datetime, trigger: str, actor: str | None) -> dict[str, Any]:
