@@ -10,15 +10,29 @@ from dispatcher.common.errors import Problem
 from dispatcher.common.pacing import paced
 from dispatcher.contract.idempotency import IdempotencyIndex
 from dispatcher.contract.inputs import NewEvent
+from dispatcher.db import tables
 from dispatcher.db.fair_commit import MOST_ROWS_TO_SHARE, FairCommit, TooLargeToShare
+from dispatcher.db.rows import UID_KEY, EventRow
+from dispatcher.db.statements import among
 from dispatcher.engine import routing
-from dispatcher.engine.access import Actor
+from dispatcher.engine.access import Actor, not_erased
 from dispatcher.engine.routing import Draft, Subscribers
 from dispatcher.engine.services import Services
 from dispatcher.operations.catalog.type_checks import EventChecks
-from dispatcher.operations.events import duplicates
+from dispatcher.operations.events.events import view_event
 from dispatcher.queues.endpoint_queues import Offer
 from dispatcher.views import Event
+
+_EVENTS = EventRow.select().add_columns(not_erased(tables.events))
+# Each by the name of its parameter.
+_LOOKUPS = {
+    "own_ids": _EVENTS.where(among(tables.events.c.id, "own_ids")),
+    # The concatenation keeps the planner off the customer's index, which holds their whole log.
+    "keys": _EVENTS.where(
+        among(tables.events.c.idempotency_key, "keys"), among(tables.events.c.customer_id + "", "owners")
+    ),
+    "uids": _EVENTS.where(tables.events.c.uid.is_not(None), among(UID_KEY, "uids")),
+}
 
 
 class Accepted(NamedTuple):
@@ -85,7 +99,7 @@ class Emitter:
     ) -> tuple[list[_Result], Offer]:
         events = [event for request in requests for event in request.events]
         subscribers = Subscribers.read(connection, {event.customer_id for event in events})
-        known = duplicates.find(connection, events)
+        known = _earlier_events(connection, events)
         checks = EventChecks(connection, self._services.settings, {event.type for event in events})
         results: list[_Result] = []
         new_drafts: list[Draft] = []
@@ -134,3 +148,22 @@ def _accept(request: _Request, known: IdempotencyIndex[Event], checks: EventChec
             raise (problem.within(f"events[{index}]") if request.is_batch else problem) from None
         accepted.append(Accepted(first or draft.event, is_new=first is None))
     return accepted
+
+
+def _earlier_events(connection: Connection, submitted: Sequence[NewEvent]) -> IdempotencyIndex[Event]:
+    """The stored ones that these may duplicate, by their ids, idempotency keys and uids."""
+    known: IdempotencyIndex[Event] = IdempotencyIndex()
+    values = {
+        "own_ids": {event.id for event in submitted if event.id},
+        "keys": {event.idempotency_key for event in submitted if event.idempotency_key},
+        "owners": {event.customer_id for event in submitted if event.idempotency_key},
+        "uids": {f"{event.uid} {event.customer_id}" for event in submitted if event.uid},
+    }
+    for statement in (each for name, each in _LOOKUPS.items() if values[name]):
+        for *fields, is_kept in connection.execute(statement, values).all():
+            row = EventRow(*fields)
+            if is_kept:
+                known.add(view_event(row), row.data)
+            else:  # Its id and key are free again, though a worker has yet to remove it.
+                connection.execute(tables.events.delete().where(tables.events.c.id == row.id))
+    return known
