@@ -46,14 +46,14 @@ def worker() -> None:
     settings = _start_on_gevent()
     from dispatcher.common import tracing
     from dispatcher.engine.services import Services
-    from dispatcher.worker import healthz
+    from dispatcher.worker import progress
     from dispatcher.worker.worker import Worker
 
     tracing.configure("dispatcher-worker")
     with closing(Services(settings, for_worker=True)) as services:
         worker = Worker(services)
         if settings.worker_port:
-            healthz.start(settings.host, settings.worker_port, worker.progress)
+            progress.serve_probes(settings.host, settings.worker_port, worker.progress)
         gc.freeze()  # What start-up made stays, so the collector need not walk it.
         worker.run()
 
@@ -68,7 +68,7 @@ def _start_on_gevent() -> "Settings":
     from dispatcher.destinations import kinds
     from dispatcher.engine.services import Services
     from dispatcher.operations.installation import secret_key
-    from dispatcher.queues import topology
+    from dispatcher.queues import connection
     from dispatcher.serving import server
 
     server.allow_many_sockets()
@@ -78,5 +78,5 @@ def _start_on_gevent() -> "Settings":
     with closing(Services(settings)) as services:
         migrate.require_current(services.database, "sender")
         secret_key.require_right_key(services)
-        topology.require_supported(services.queues.redis)
+        connection.require_supported(services.queues.redis)
     return settings

@@ -8,6 +8,7 @@ from dispatcher.common.errors import Invalid
 from dispatcher.contract.text import plural
 
 _UNITS = ((86400, "day"), (3600, "h"), (60, "min"), (1, "s"))
+_UNITS_IN_FULL = ((86400, "day"), (3600, "hour"), (60, "minute"), (1, "second"))
 
 
 def span(seconds: float) -> str:
@@ -43,3 +44,9 @@ def parse(text: str, field: str, zone: tzinfo = UTC) -> datetime:
         return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC)
     except (ValueError, OverflowError):
         raise Invalid("must be a time such as 2026-01-31 09:30.", field=field) from None
+
+
+def in_words(seconds: float) -> str:
+    """A setting's length of time, such as `5 days` or `90 minutes`. Unlike `span`, it never rounds."""
+    whole = (plural(int(seconds // size), unit) for size, unit in _UNITS_IN_FULL if seconds % size == 0)
+    return next(whole, f"{seconds:,.10g} seconds")

@@ -1,4 +1,4 @@
-"""The client for REDIS_URL."""
+"""The client for REDIS_URL, and the check that it leads to a Redis which can serve."""
 
 import ssl
 from typing import Any
@@ -10,6 +10,12 @@ from redis.retry import Retry
 from dispatcher.common import redis_urls
 from dispatcher.common.errors import Misconfigured
 from dispatcher.queues import sentinel
+
+_UNSUPPORTED = {
+    # A claim's script reads the queues of many endpoints, which a cluster would spread over its nodes.
+    "cluster": "leads to a Redis Cluster, which is not supported. Use a single Redis, or Sentinel.",
+    "sentinel": "leads to a Sentinel. Write it as redis+sentinel://one:26379,two:26379/mymaster.",
+}
 
 
 def connect(url: str, timeout: float) -> Redis:
@@ -56,3 +62,19 @@ def reason(error: RedisError) -> str:
 def drop_idle_connections(redis: Redis) -> None:
     """After any error. In a switchover the address moves to the new primary, and kept connections do not."""
     redis.connection_pool.disconnect(inuse_connections=False)
+
+
+def require_supported(redis: Redis) -> None:
+    """One that does not respond passes, since events are accepted while Redis is down."""
+    try:
+        server = redis.info("server")
+    except RedisError as error:
+        pool = redis.connection_pool
+        if isinstance(pool, sentinel.Pool) and pool.is_name_unknown:
+            reason = f"names the primary {pool.service_name!r}, which none of its Sentinels watches."
+            raise Misconfigured(reason, field="REDIS_URL") from None
+        # With a database's number in the URL, a cluster refuses the connection's first command.
+        server = {"redis_mode": "cluster"} if "in cluster mode" in str(error) else {}
+    mode = server.get("redis_mode") or server.get("server_mode")  # Valkey's name for it.
+    if mode in _UNSUPPORTED:
+        raise Misconfigured(_UNSUPPORTED[mode], field="REDIS_URL")

@@ -22,7 +22,7 @@ from sqlalchemy import (
 )
 
 from dispatcher.common import clock
-from dispatcher.contract import durations
+from dispatcher.contract import times
 from dispatcher.contract.text import plural
 from dispatcher.db.database import Database
 from dispatcher.db.records import Record
@@ -200,7 +200,7 @@ class Claims:
 
         The claim stays, since a handler that cannot be killed may yet finish.
         """
-        note = f"{_STILL_RUNNING} after {durations.in_words(timeout)}{place}."
+        note = f"{_STILL_RUNNING} after {times.in_words(timeout)}{place}."
         if self._database.is_sqlite:
             self._note_file(inbox_id).write_text(note, "utf-8")
             return

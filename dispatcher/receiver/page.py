@@ -19,7 +19,7 @@ from dispatcher.db.database import Database
 from dispatcher.receiver.inbox import STATUSES, Inbox, Selection
 from dispatcher.receiver.rejections import RejectionLog
 from dispatcher.receiver.sources import Source
-from dispatcher.serving import auto_refresh, csrf, headers
+from dispatcher.serving import pages
 
 Authorize = Callable[[], bool | Response]
 
@@ -29,7 +29,7 @@ _FILTERS = ("id", "source", "type", "status", "since")
 # Not Flask's flash, which would mix these with the host app's messages.
 _NOTICE = "webhook_inbox_notice"
 # With a referrer, which the CSRFProtect of an app that mounts the page asks for over HTTPS.
-_HEADERS = {**headers.protective(referrer="same-origin"), "Cache-Control": "no-store"}
+_HEADERS = {**pages.protective_headers(referrer="same-origin"), "Cache-Control": "no-store"}
 
 
 def blueprint(
@@ -40,7 +40,7 @@ def blueprint(
         "webhook_inbox", __name__, url_prefix="/inbox", template_folder="templates", static_folder="static"
     )
 
-    auto_refresh.install(page)
+    pages.serve_refresh_script(page)
 
     @page.before_request
     def guard() -> ResponseReturnValue | None:
@@ -49,7 +49,7 @@ def blueprint(
             return decision
         if decision is not True:
             return flask.Response("You may not see this inbox.\n", 403, mimetype="text/plain")
-        csrf.require_token()
+        pages.require_csrf_token()
         return None
 
     @page.after_request
@@ -177,7 +177,7 @@ def _done(notice: str, endpoint: str, **values: Any) -> Response:
 
 def _render(name: str, **values: Any) -> str:
     helpers = {
-        "csrf": csrf.token(),
+        "csrf": pages.csrf_token(),
         "relative": times.relative,
         "exact": times.exact,
         "rfc3339": clock.rfc3339,

@@ -5,7 +5,7 @@ import re
 from flask import Response, g, request
 
 from dispatcher.common.errors import Conflict, Invalid, Problem
-from dispatcher.contract import addresses, documents, durations
+from dispatcher.contract import addresses, documents, times
 from dispatcher.contract.administration import AlertEmails, Retention
 from dispatcher.operations.customers import customer_settings
 from dispatcher.web.context import services
@@ -65,7 +65,7 @@ def _show(
         problem=alerts_problem or retention_problem,
         own_unsubscribe=customer_settings.own_unsubscribe(actor(), g.customer),
         triggers=customer_settings.alert_triggers(services().settings, g.customer),
-        in_words=durations.in_words,
+        in_words=times.in_words,
         alerts_problem=alerts_problem,
         alerts_label=alerts_label,
         retention_problem=retention_problem,

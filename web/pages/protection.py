@@ -9,7 +9,7 @@ from flask.sessions import SecureCookieSession, SessionInterface, SessionMixin
 from dispatcher.common import tokens
 from dispatcher.common.encryption import Encryptor
 from dispatcher.common.errors import Forbidden
-from dispatcher.serving import csrf, headers
+from dispatcher.serving import pages
 from dispatcher.web.context import services
 from dispatcher.web.pages.site import site
 
@@ -40,7 +40,7 @@ def bind_forms_to(user: str) -> None:
 
 def require_csrf_token() -> None:
     request.max_content_length = LARGEST_FORM
-    csrf.require_token()
+    pages.require_csrf_token()
     # A portal's CSRF token outlives its session, so a former user's must be of no use from their own site.
     if request.method == "POST" and request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site"):
         raise Forbidden("This form came from another site, so nothing was changed.", code="stale_form")
@@ -53,7 +53,7 @@ def is_https() -> bool:
 def page_headers(*, may_be_framed: bool) -> dict[str, str]:
     settings = services().settings
     logo = urlsplit(settings.product_logo_url or "")
-    return headers.protective(
+    return pages.protective_headers(
         image_origins=[f"{logo.scheme}://{logo.netloc}"] if logo.netloc else (),
         frame_origins=settings.frame_origins if may_be_framed else (),
     )

@@ -13,14 +13,14 @@ from dispatcher.destinations.kinds import KINDS
 from dispatcher.engine import customers, schedule
 from dispatcher.operations.catalog import schema_fields
 from dispatcher.operations.reports import overview
-from dispatcher.serving import auto_refresh, csrf
+from dispatcher.serving import pages
 from dispatcher.web.api import problems
 from dispatcher.web.pages import charts, formats, markdown, notices, protection, theme, zones
 from dispatcher.web.pages.site import here, show, site, to
 
 
 def install(app: Flask) -> None:
-    auto_refresh.install(app)
+    pages.serve_refresh_script(app)
     jinja, settings = app.jinja_env, app.extensions["dispatcher"].settings
     jinja.undefined = StrictUndefined
     jinja.trim_blocks = jinja.lstrip_blocks = True
@@ -37,7 +37,7 @@ def install(app: Flask) -> None:
         zone=lambda: str(zones.current()),
         settings=settings,
         retention=lambda: customers.retention(settings, g.get("customer")),
-        csrf_token=csrf.token,
+        csrf_token=pages.csrf_token,
         notice=notices.current,
         nonce=lambda: tokens.new("once"),
         can=lambda permission: g.actor.can(permission),

@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Connection, case, func, or_, select
 
 from dispatcher.common import clock
 from dispatcher.common.settings import Settings
-from dispatcher.contract import causes, durations, times
+from dispatcher.contract import causes, times
 from dispatcher.contract.labels import HealthState
 from dispatcher.contract.masking import mask_url, mask_urls_in
 from dispatcher.contract.text import plural
@@ -144,7 +144,7 @@ def _health(settings: Settings, endpoint: _Endpoint, measure: _Measure | None) -
         next_step = "Sending resumes by itself. Until then, resends and tests wait too."
         return Health("held", summary, next_step, endpoint.last_failed_at)
     if endpoint.failing_since:
-        limit = f"It is disabled after {durations.in_words(settings.disable_after)} without a success."
+        limit = f"It is disabled after {times.in_words(settings.disable_after)} without a success."
         if endpoint.hold_reason == "circuit_open":
             next_step = f"{endpoint.remedy} The rest follow its first success. {limit}"
             return Health("failing", f"{error} {schedule.ON_HOLD}", next_step, endpoint.failing_since)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from dispatcher.common.settings import Settings
-from dispatcher.contract import causes, durations
+from dispatcher.contract import causes, times
 from dispatcher.contract.text import plural
 from dispatcher.engine.alert_rules import Alert, Kind
 
@@ -45,7 +45,7 @@ def section(settings: Settings, alert: Alert) -> dict[str, object]:
     match alert.kind:
         case "failing":
             facts |= {"What broke": error, "Failing since": since}
-            lasting = durations.in_words(settings.disable_after)
+            lasting = times.in_words(settings.disable_after)
             advice = f"{remedy} Once it works, {_RECOVER}."
             advice += f" After {lasting} of nothing but failures, it is disabled."
         case "disabled":

@@ -1,0 +1,54 @@
+"""What the sender's pages and the receiver's share: protective headers, CSRF tokens and auto-refresh."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import flask
+from flask_wtf.csrf import generate_csrf, validate_csrf
+from wtforms import ValidationError
+
+from dispatcher.common.errors import Forbidden
+
+
+def protective_headers(
+    *, image_origins: Sequence[str] = (), frame_origins: Sequence[str] = (), referrer: str = "no-referrer"
+) -> dict[str, str]:
+    """For a page that shows what strangers wrote."""
+    policy = {
+        "default-src": "'none'",
+        "script-src": "'self'",
+        "style-src": "'self'",
+        "connect-src": "'self'",
+        "img-src": " ".join(["'self'", *image_origins]),
+        "form-action": "'self'",
+        "base-uri": "'none'",
+        "frame-ancestors": " ".join(frame_origins) or "'none'",
+    }
+    return {
+        "Content-Security-Policy": "; ".join(map(" ".join, policy.items())),
+        "Referrer-Policy": referrer,
+        "X-Content-Type-Options": "nosniff",
+        "X-Robots-Tag": "noindex",
+    }
+
+
+def csrf_token() -> str:
+    """Flask-WTF's, so that the inbox page also passes the `CSRFProtect` of an app that mounts it."""
+    return str(generate_csrf())
+
+
+def require_csrf_token() -> None:
+    if flask.request.method in ("GET", "HEAD", "OPTIONS"):
+        return
+    try:
+        validate_csrf(flask.request.form.get("csrf_token"))
+    except ValidationError:
+        raise Forbidden(
+            "This form is from an earlier session, so nothing was changed. Go back, reload it and try again.",
+            code="stale_form",
+        ) from None
+
+
+def serve_refresh_script(site: flask.Flask | flask.Blueprint) -> None:
+    folder = Path(__file__).with_name("static")
+    site.add_url_rule("/static/live.js", "live", lambda: flask.send_from_directory(folder, "live.js"))
