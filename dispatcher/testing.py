@@ -14,6 +14,7 @@ from urllib.parse import unquote, urlencode
 
 import msgspec
 
+from dispatcher.accepting import IdempotencyIndex, checked_event
 from dispatcher.client import values
 from dispatcher.client.connection import Connection
 from dispatcher.client.fields import CustomerId
@@ -21,7 +22,6 @@ from dispatcher.common import clock, ids
 from dispatcher.common.errors import Invalid
 from dispatcher.contract import documents, signing, wire
 from dispatcher.contract.fields import BodyFormat
-from dispatcher.contract.idempotency import IdempotencyIndex
 from dispatcher.contract.inputs import EVENT_OPTIONS, EventBatch, ForCustomer, NewEvent, NewPortalLink
 from dispatcher.outbox import rows, transactions
 from dispatcher.outbox.transactions import Transaction
@@ -69,7 +69,7 @@ def capture() -> Iterator[list[Emitted]]:
     the test.
     """
     emitted: list[Emitted] = []
-    index: IdempotencyIndex[Event] = IdempotencyIndex()
+    index = IdempotencyIndex()
 
     def call(
         _self: Connection, method: str, path: str, _result: Any = None, body: Any = None, **_: Any
@@ -96,7 +96,7 @@ def outbox_events(session: Transaction) -> list[Emitted]:
     """The events in the outbox table as `session` sees it, oldest first, with repeats merged."""
     requests = [msgspec.json.encode(rows.read(*row)) for row in transactions.stored(session)]
     emitted: list[Emitted] = []
-    index: IdempotencyIndex[Event] = IdempotencyIndex()
+    index = IdempotencyIndex()
     for event in (documents.decode(each, NewEvent) for each in requests):
         # As in the forwarder, a repeat may have been written at another time.
         if not index.repeated_by(msgspec.structs.replace(event, timestamp=None)):
@@ -171,21 +171,12 @@ def _portal_link(customer: str, body: bytes) -> PortalLink:
     return PortalLink(url=f"https://dispatcher.invalid/portal/open?{query}", expires_at=expires_at)
 
 
-def _accept(new: NewEvent, emitted: list[Emitted], index: IdempotencyIndex[Event]) -> Event:
-    new.check()
+def _accept(new: NewEvent, emitted: list[Emitted], index: IdempotencyIndex) -> Event:
+    event, data = checked_event(new), bytes(new.data)
     if first := index.repeated_by(new):
         return first
-    common: dict[str, Any] = {
-        "id": new.id or ids.new("evt"),
-        "customer": new.customer_id,
-        "type": new.type,
-        "idempotency_key": new.idempotency_key,
-        "references": list(dict.fromkeys(new.references or ())),
-        **{name: new.options.get(name) for name in EVENT_OPTIONS},
-    }
-    now, data = clock.now(), bytes(new.data)
-    timestamp = new.timestamp or now
-    emitted.append(Emitted(**common, timestamp=timestamp, data=json.loads(data)))
-    event = Event(**common, timestamp=clock.rfc3339(timestamp), test=False, created_at=now, erased_at=None)
     index.add(event, data)
+    names = ("id", "customer", "type", "idempotency_key", "references", *EVENT_OPTIONS)
+    common = {name: getattr(event, name) for name in names}
+    emitted.append(Emitted(**common, timestamp=new.timestamp or event.created_at, data=json.loads(data)))
     return event

@@ -4,10 +4,10 @@ from typing import Any
 
 import msgspec
 
+from dispatcher.accepting import new_event
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER
 from dispatcher.contract.masking import mask_url
 from dispatcher.db.rows import EndpointHealth, Loaded
-from dispatcher.engine import routing
 from dispatcher.engine.routing import Draft
 from dispatcher.engine.states import State
 
@@ -34,5 +34,5 @@ def _notice(event_type: str, /, **data: Any) -> list[Draft]:
     """Nothing about `_system`'s own endpoints and deliveries, or each notice could cause another."""
     if data["customer"] == SYSTEM_CUSTOMER:
         return []
-    event = routing.new_event(SYSTEM_CUSTOMER, event_type, references=[data["customer"], data["endpoint"]])
+    event = new_event(SYSTEM_CUSTOMER, event_type, references=[data["customer"], data["endpoint"]])
     return [Draft(event, msgspec.json.encode(data), traceparent=None)]

@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
 from typing import Any
 
 from sqlalchemy import Connection, and_, bindparam, or_
 
-from dispatcher.common import clock, ids, pacing, tracing
+from dispatcher.common import clock, pacing, tracing
 from dispatcher.contract.inputs import EVENT_OPTIONS
 from dispatcher.db.columns import Timestamp
 from dispatcher.db.rows import EXISTING_ENDPOINT, POLL, RATE_LIMIT, Subscriber
@@ -63,34 +62,6 @@ class Draft:
 
     def to(self, endpoint: Subscriber) -> Route:
         return Route(endpoint, self.event, len(self.data))
-
-
-def new_event(
-    customer: str,
-    event_type: str,
-    *,
-    event_id: str | None = None,
-    idempotency_key: str | None = None,
-    timestamp: datetime | None = None,
-    references: Sequence[str] = (),
-    test: bool = False,
-    id_prefix: str = "evt",
-    **options: Any,
-) -> Event:
-    our_id = ids.new(id_prefix)
-    created_at = ids.created_at(our_id)
-    return Event(
-        id=event_id or our_id,
-        customer=customer,
-        type=event_type,
-        timestamp=clock.rfc3339(timestamp or created_at),
-        idempotency_key=idempotency_key,
-        references=list(dict.fromkeys(references)),
-        test=test,
-        created_at=created_at,
-        erased_at=None,
-        **options,
-    )
 
 
 class Subscribers(dict[str, list[Subscription]]):

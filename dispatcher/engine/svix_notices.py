@@ -6,12 +6,12 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, select
 
+from dispatcher.accepting import new_event
 from dispatcher.common import ids
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER
 from dispatcher.db.rows import EVENT_UID, EXISTING_ENDPOINT
 from dispatcher.db.statements import has_name
 from dispatcher.db.tables import customers, endpoints, events
-from dispatcher.engine import routing
 from dispatcher.engine.routing import Draft
 from dispatcher.engine.states import Settled
 
@@ -78,7 +78,5 @@ def _about(connection: Connection, event_type: str, endpoint_id: str, details: d
 
 
 def _draft(event_type: str, references: list[str], data: dict[str, Any]) -> Draft:
-    event = routing.new_event(
-        SYSTEM_CUSTOMER, event_type, references=references, id_prefix="msg", channels=[CHANNEL]
-    )
+    event = new_event(SYSTEM_CUSTOMER, event_type, references=references, id_prefix="msg", channels=[CHANNEL])
     return Draft(event, msgspec.json.encode({"type": event_type, "data": data}), traceparent=None)

@@ -8,6 +8,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 # The public modules, and all that they import. tests/test_dependencies.py checks that it is exactly those.
 PARTS = [
     "__init__.py",
+    "accepting.py",
     "client",
     "common/__init__.py",
     "common/backoff.py",
@@ -21,7 +22,6 @@ PARTS = [
     "contract/consuming.py",
     "contract/documents.py",
     "contract/fields.py",
-    "contract/idempotency.py",
     "contract/inputs.py",
     "contract/labels.py",
     "contract/messages.py",

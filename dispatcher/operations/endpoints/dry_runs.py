@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
+from dispatcher.accepting import new_event
 from dispatcher.common import ids
 from dispatcher.common.errors import Conflict
 from dispatcher.contract import documents, urls
@@ -12,7 +13,7 @@ from dispatcher.db.encrypted import require_readable
 from dispatcher.db.rows import POLL, EndpointRow, EventRow, Loaded
 from dispatcher.destinations import credentials
 from dispatcher.destinations.outcomes import Outcome
-from dispatcher.engine import audit, batches, routing, schedule, send
+from dispatcher.engine import audit, batches, schedule, send
 from dispatcher.engine.access import Actor, find
 from dispatcher.engine.send import Sender
 from dispatcher.engine.services import Services
@@ -95,7 +96,7 @@ def request(
 
 def _sample(customer_id: str | None, event_type: str, data: bytes, *, test: bool) -> EventRow:
     documents.check_depth(data, "data")
-    event = asdict(routing.new_event(customer_id or "customer", event_type, test=test))
+    event = asdict(new_event(customer_id or "customer", event_type, test=test))
     return EventRow(
         customer_id=event.pop("customer"), passed_over=None, correlation_id=None, data=data, **event
     )

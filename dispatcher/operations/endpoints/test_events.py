@@ -2,6 +2,7 @@
 
 from sqlalchemy import Connection
 
+from dispatcher.accepting import new_event
 from dispatcher.common.errors import Conflict, Invalid
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import TestEvent
@@ -38,7 +39,7 @@ def send(
         if once and (first := EventHead.first(connection, earlier)):
             return view_event(first)
         data = checked_data(connection, actor, test)
-        event = routing.new_event(
+        event = new_event(
             endpoint.customer_id, test.type, idempotency_key=once, test=True, id_prefix=id_prefix
         )
         offer = routing.store(connection, [routing.Draft(event, data, only_to=endpoint_id)])

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
+from dispatcher.accepting import IdempotencyIndex, checked_event
 from dispatcher.common.errors import Problem
 from dispatcher.common.pacing import paced
-from dispatcher.contract.idempotency import IdempotencyIndex
 from dispatcher.contract.inputs import NewEvent
 from dispatcher.db import tables
 from dispatcher.db.fair_commit import MOST_ROWS_TO_SHARE, FairCommit, TooLargeToShare
@@ -66,7 +66,8 @@ class Emitter:
         self, actor: Actor, event: NewEvent, correlation_id: str | None = None, id_prefix: str = "evt"
     ) -> Accepted:
         actor.require("emit")
-        request = _Request([event], [_validate(event, correlation_id, id_prefix)], is_batch=False)
+        draft = Draft(checked_event(event, id_prefix), bytes(event.data), correlation_id)
+        request = _Request([event], [draft], is_batch=False)
         [accepted] = self._transactions.commit(request, event.customer_id)  # It calls `_commit`.
         return accepted
 
@@ -77,7 +78,7 @@ class Emitter:
         drafts = []
         for index, event in enumerate(paced(batch)):
             try:
-                drafts.append(_validate(event, correlation_id))
+                drafts.append(Draft(checked_event(event), bytes(event.data), correlation_id))
             except Problem as problem:
                 raise problem.within(f"events[{index}]") from None
         request = _Request(batch, drafts, is_batch=True)
@@ -119,22 +120,7 @@ class Emitter:
         return results, routing.store(connection, new_drafts, subscribers)
 
 
-def _validate(new: NewEvent, correlation_id: str | None, id_prefix: str = "evt") -> Draft:
-    new.check()
-    event = routing.new_event(
-        new.customer_id,
-        new.type,
-        event_id=new.id,
-        idempotency_key=new.idempotency_key,
-        timestamp=new.timestamp,
-        references=new.references or (),
-        id_prefix=id_prefix,
-        **new.options,
-    )
-    return Draft(event, bytes(new.data), correlation_id)
-
-
-def _accept(request: _Request, known: IdempotencyIndex[Event], checks: EventChecks) -> list[Accepted]:
+def _accept(request: _Request, known: IdempotencyIndex, checks: EventChecks) -> list[Accepted]:
     """Recognises duplicates, and checks the other events against the catalog."""
     accepted = []
     for index, (new, draft) in enumerate(paced(zip(request.events, request.drafts, strict=True))):
@@ -150,9 +136,9 @@ def _accept(request: _Request, known: IdempotencyIndex[Event], checks: EventChec
     return accepted
 
 
-def _earlier_events(connection: Connection, submitted: Sequence[NewEvent]) -> IdempotencyIndex[Event]:
+def _earlier_events(connection: Connection, submitted: Sequence[NewEvent]) -> IdempotencyIndex:
     """The stored ones that these may duplicate, by their ids, idempotency keys and uids."""
-    known: IdempotencyIndex[Event] = IdempotencyIndex()
+    known = IdempotencyIndex()
     values = {
         "own_ids": {event.id for event in submitted if event.id},
         "keys": {event.idempotency_key for event in submitted if event.idempotency_key},

@@ -1,49 +1,75 @@
-"""When an event repeats an earlier one, and when it clashes with it. The API and `testing` both ask."""
+"""Makes accepted events, and tells a duplicate from a conflict, for the server and `testing` alike."""
 
+from collections.abc import Sequence
 from datetime import datetime
-from typing import Generic, Protocol, TypeVar
+from typing import Any
 
-from dispatcher.common import clock
+from dispatcher.common import clock, ids
 from dispatcher.common.errors import Conflict
 from dispatcher.contract.documents import parse_exactly, same_value
 from dispatcher.contract.inputs import NewEvent
+from dispatcher.views import Event
 
 # The field, its customer and its value. An event's own id has no customer.
 _Key = tuple[str, str | None, str]
 
 
-class _Accepted(Protocol):
-    """A `views.Event`, which this package cannot import."""
+def new_event(
+    customer: str,
+    event_type: str,
+    *,
+    event_id: str | None = None,
+    idempotency_key: str | None = None,
+    timestamp: datetime | None = None,
+    references: Sequence[str] = (),
+    test: bool = False,
+    id_prefix: str = "evt",
+    **options: Any,
+) -> Event:
+    our_id = ids.new(id_prefix)
+    created_at = ids.created_at(our_id)
+    return Event(
+        id=event_id or our_id,
+        customer=customer,
+        type=event_type,
+        timestamp=clock.rfc3339(timestamp or created_at),
+        idempotency_key=idempotency_key,
+        references=list(dict.fromkeys(references)),
+        test=test,
+        created_at=created_at,
+        erased_at=None,
+        **options,
+    )
 
-    id: str
-    customer: str
-    type: str
-    idempotency_key: str | None
-    uid: str | None
-    timestamp: str
-    channels: list[str] | None
-    deliver_at: datetime | None
-    erase_at: datetime | None
-    content_type: str | None
+
+def checked_event(new: NewEvent, id_prefix: str = "evt") -> Event:
+    new.check()
+    return new_event(
+        new.customer_id,
+        new.type,
+        event_id=new.id,
+        idempotency_key=new.idempotency_key,
+        timestamp=new.timestamp,
+        references=new.references or (),
+        id_prefix=id_prefix,
+        **new.options,
+    )
 
 
-E = TypeVar("E", bound=_Accepted)
-
-
-class IdempotencyIndex(Generic[E]):
+class IdempotencyIndex:
     """Accepted events, by their keys."""
 
     def __init__(self) -> None:
-        self._known: dict[_Key, tuple[E, bytes | None]] = {}
+        self._known: dict[_Key, tuple[Event, bytes | None]] = {}
 
-    def add(self, event: E, data: bytes | None) -> None:
+    def add(self, event: Event, data: bytes | None) -> None:
         """`data` is None once it has been erased, and any data then counts as the same."""
         for key in _keys(event.id, event.customer, event.idempotency_key):
             self._known[key] = (event, data)
         if event.uid:
             self._known["uid", event.customer, event.uid] = (event, data)
 
-    def repeated_by(self, new: NewEvent) -> E | None:
+    def repeated_by(self, new: NewEvent) -> Event | None:
         """Raises Conflict if `new` has the key of an event that says something else."""
         first = None
         for key in _keys(new.id, new.customer_id, new.idempotency_key):
@@ -60,8 +86,8 @@ class IdempotencyIndex(Generic[E]):
             raise Conflict("already names another event of this customer.", code="uid_taken", field="uid")
         return first
 
-    def copy(self) -> "IdempotencyIndex[E]":
-        copied: IdempotencyIndex[E] = IdempotencyIndex()
+    def copy(self) -> "IdempotencyIndex":
+        copied = IdempotencyIndex()
         copied._known.update(self._known)
         return copied
 
@@ -71,7 +97,7 @@ def _keys(event_id: str | None, customer: str, idempotency_key: str | None) -> l
     return [*keys, ("idempotency_key", customer, idempotency_key)] if idempotency_key else keys
 
 
-def _difference(earlier: _Accepted, data: bytes | None, new: NewEvent) -> str | None:
+def _difference(earlier: Event, data: bytes | None, new: NewEvent) -> str | None:
     """The first field that differs. Only `references` may, since they change nothing that is sent."""
     is_same = {
         "customer": earlier.customer == new.customer_id,
