@@ -48,7 +48,9 @@ class Database:
             self._shared_writers = self._writers
         else:
             pool = partial(engines.for_postgres, self.url, check_connections)
-            self._readers = pool(prepared == "all", lock_wait, isolation_level="AUTOCOMMIT")
+            self._readers = pool(
+                prepared == "all", lock_wait, max_idle_in_transaction, isolation_level="AUTOCOMMIT"
+            )
             self._writers = pool(prepared != "none", lock_wait, max_idle_in_transaction)
             self._shared_writers = pool(prepared != "none", _SHORT_LOCK_TIMEOUT, max_idle_in_transaction)
         self._pools = self._readers, self._writers, self._shared_writers

@@ -60,7 +60,7 @@ def for_postgres(
     check_connections: bool,
     prepares: bool,
     lock_wait: float | None,
-    max_idle_in_transaction: float | None = None,
+    max_idle_in_transaction: float | None,
     **options: Any,
 ) -> Engine:
     from dispatcher.common import postgres
