@@ -58,7 +58,7 @@ class Actor:
     # The only one that a poller reaches.
     endpoint: str | None = None
     # The key or account whose end also ends the links and tokens that they make. See `creator_is_live`.
-    maker: str | None = None
+    creator: str | None = None
 
     @property
     def staff_email(self) -> str | None:

@@ -312,7 +312,7 @@ def withdraw_from_stopped(connection: Connection, endpoint_id: str) -> bool:
     """One chunk of a disabled or deleted endpoint's backlog. Returns whether more may be left."""
     # The lock keeps the endpoint from being enabled halfway.
     locking = select(endpoints.c.status).where(endpoints.c.id == endpoint_id).with_for_update(key_share=True)
-    cause = schedule.refusal(connection.scalar(locking) or "deleted")
+    cause = schedule.why_unsendable(connection.scalar(locking) or "deleted")
     return cause is not None and withdraw(connection, deliveries.c.endpoint_id == endpoint_id, cause) == CHUNK
 
 

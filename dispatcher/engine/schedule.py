@@ -10,6 +10,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Select, and_, bindparam, case, literal, or_, select, text
 
 from dispatcher.common import clock
+from dispatcher.common.errors import Conflict
 from dispatcher.db.columns import Timestamp
 from dispatcher.db.records import Record
 from dispatcher.db.rows import IS_SENT_TO, DeliveryRow, Loaded
@@ -28,7 +29,7 @@ EXPIRED = "expired"
 INTERNAL_ERROR = "internal_error"
 
 ON_HOLD = "Deliveries are on hold. We send one at a time to see whether the endpoint has recovered."
-REFUSALS = {
+UNSENDABLE = {
     PAYLOAD_ERASED: "The event's payload was erased, so there is nothing to send.",
     ENDPOINT_DISABLED: "The endpoint is disabled. Enable it first.",
     ENDPOINT_DELETED: "The endpoint was deleted.",
@@ -177,11 +178,16 @@ def load(connection: Connection, delivery_ids: Sequence[str], *, with_data: bool
     return [found[each] for each in delivery_ids if each in found]
 
 
-def refusal(endpoint_status: str, erased: bool = False) -> str | None:
-    """The key in REFUSALS of why nothing can be sent, if that is so."""
+def why_unsendable(endpoint_status: str, erased: bool = False) -> str | None:
+    """The key in UNSENDABLE of why nothing can be sent, if that is so."""
     if erased:
         return PAYLOAD_ERASED
     return {"disabled": ENDPOINT_DISABLED, "deleted": ENDPOINT_DELETED}.get(endpoint_status)
+
+
+def require_sendable(endpoint_status: str, erased: bool = False) -> None:
+    if code := why_unsendable(endpoint_status, erased):
+        raise Conflict(UNSENDABLE[code], code=code)
 
 
 def is_held(hold_reason: str | None, held_until: datetime | None) -> bool:

@@ -63,7 +63,7 @@ def update(
     effects, changes, to_disable = Effects(set(), []), [], []
     for endpoint in locked:
         its = theirs[endpoint.id, endpoint.url, endpoint.url_digest]
-        if not its or schedule.refusal(endpoint.status):
+        if not its or schedule.why_unsendable(endpoint.status):
             continue
         after = _observe(endpoint, its, settings, now, effects.notices)
         reason = None

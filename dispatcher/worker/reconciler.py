@@ -90,7 +90,7 @@ def sweep(services: Services) -> list[str]:
     ]
     for start in range(0, len(wakes), _WAKES_AT_ONCE):
         services.queues.wake(wakes[start : start + _WAKES_AT_ONCE])
-    return [row.id for row in rows if schedule.refusal(row.status)]
+    return [row.id for row in rows if schedule.why_unsendable(row.status)]
 
 
 def _read(services: Services, statement: Select[Any]) -> tuple[Sequence[Any], bool]:

@@ -45,7 +45,7 @@ def install(app: Flask) -> None:
         WARNED_FOR=WARNED_FOR,
         KINDS=KINDS,
         STATUSES=STATUSES,
-        LEFT_OUT_REASONS=schedule.REFUSALS,
+        LEFT_OUT_REASONS=schedule.UNSENDABLE,
         COUNT_UP_TO=COUNT_UP_TO,
         MOST_LISTED=overview.MOST_LISTED,
     )

@@ -36,7 +36,7 @@ def open_link() -> Response:
     except Unauthenticated as problem:  # A link with a stray character still holds a live token.
         return go(url_for(".rejected_link", refused=problem.code, **chosen_theme.query))
     customer = session.actor.customer
-    if session.is_over:
+    if session.has_expired:
         hint = session.return_hint
         query: dict[str, Any] = {"customer": customer, "from": hint} if hint else {}
         return go(url_for(".rejected_link", refused="expired_link", **chosen_theme.query, **query))
@@ -87,7 +87,7 @@ def _authenticate() -> None:
         if session.actor.customer != g.customer_id:
             raise NotFound("There is nothing at this path.")
         hint = session.return_hint or hint
-        g.session_token, g.actor, g.return_hint = token, session.admit(), session.return_hint
+        g.session_token, g.actor, g.return_hint = token, session.live_actor(), session.return_hint
     except Unauthenticated:
         _offer_return_url(g.customer_id, hint)
         raise

@@ -183,7 +183,7 @@ class ApiKeyAuth:
     def authenticate(self, token: str) -> Actor:
         digest, configured = tokens.digest(token), self._services.settings.api_key
         if configured and hmac.compare_digest(digest, tokens.digest(configured)):
-            return Actor("key:DISPATCHER_API_KEY", "admin", maker=_configured_key_id(configured))
+            return Actor("key:DISPATCHER_API_KEY", "admin", creator=_configured_key_id(configured))
         if actor := self._look_up(digest):
             return actor
         raise Unauthenticated(
@@ -194,7 +194,8 @@ class ApiKeyAuth:
         with self._services.database.read() as connection:
             rows = connection.execute(_LIVE_KEYS, {"digests": set(digests)})
             found = {
-                row.digest: Actor(f"key:{row.name}", row.scope, row.customer_id, maker=row.id) for row in rows
+                row.digest: Actor(f"key:{row.name}", row.scope, row.customer_id, creator=row.id)
+                for row in rows
             }
         if unrecorded := [each for each in found if each not in self._recently_used]:
             self._recently_used.update(dict.fromkeys(unrecorded, True))

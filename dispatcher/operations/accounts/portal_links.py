@@ -29,10 +29,10 @@ class PortalSession(NamedTuple):
 
     actor: Actor
     return_hint: str | None
-    is_over: bool
+    has_expired: bool
 
-    def admit(self) -> Actor:
-        if self.is_over:
+    def live_actor(self) -> Actor:
+        if self.has_expired:
             raise rejection("expired_link")
         return self.actor
 
@@ -57,9 +57,9 @@ def create(
     with services.database.write() as connection:
         customers.ensure(connection, [customer_id])
         connection.execute(portal_links.delete().where(portal_links.c.digest.in_(forgotten)))
-        key_end = connection.scalar(select(api_keys.c.expires_at).where(api_keys.c.id == actor.maker))
+        key_end = connection.scalar(select(api_keys.c.expires_at).where(api_keys.c.id == actor.creator))
         link["expires_at"] = expires_at = min(wanted_end, key_end or wanted_end)
-        row = {"digest": tokens.digest(token), "customer_id": customer_id, "maker": actor.maker, **link}
+        row = {"digest": tokens.digest(token), "customer_id": customer_id, "maker": actor.creator, **link}
         connection.execute(portal_links.insert(), row)
         audit.record(connection, actor, "portal_link.created", customer=customer_id, after=link)
     appearance = f"&theme={new.theme}" * (new.theme != "auto") + "&hide_header=true" * new.hide_header
@@ -118,7 +118,7 @@ def rejection(code: str) -> Unauthenticated:
 
 
 def authenticate(services: Services, token: str) -> Actor:
-    return look_up(services, token).admit()
+    return look_up(services, token).live_actor()
 
 
 def look_up(services: Services, token: str) -> PortalSession:
@@ -133,10 +133,10 @@ def look_up(services: Services, token: str) -> PortalSession:
         "customer_viewer" if link.read_only else "customer",
         link.customer_id,
         tuple(link.feature_flags or ()),
-        maker=link.maker,
+        creator=link.maker,
     )
-    is_over = link.expires_at <= clock.now() or not link.has_creator
-    return PortalSession(actor, link.return_url and _hint(link.return_url), is_over)
+    has_expired = link.expires_at <= clock.now() or not link.has_creator
+    return PortalSession(actor, link.return_url and _hint(link.return_url), has_expired)
 
 
 def return_url(services: Services, customer_id: str, hint: str) -> str | None:

@@ -125,5 +125,5 @@ def _issue(connection: Connection, actor: Actor, account: AccountRow, purpose: P
     expires_at = clock.now() + _LIFETIMES[purpose]
     connection.execute(
         staff_links.insert(),
-        {"digest": tokens.digest(token), "expires_at": expires_at, "maker": actor.maker, **link},
+        {"digest": tokens.digest(token), "expires_at": expires_at, "maker": actor.creator, **link},
     )

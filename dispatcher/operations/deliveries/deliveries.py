@@ -110,8 +110,7 @@ def resend(
     def work(connection: Connection) -> Delivery:
         row = find(connection, actor, DeliveryAtEndpoint, delivery_id)
         actor.require("manage")
-        if code := schedule.refusal(row.endpoint_status, row.erased):
-            raise Conflict(schedule.REFUSALS[code], code=code)
+        schedule.require_sendable(row.endpoint_status, row.erased)
         only_if = [schedule.is_unchanged_since(seen)] if seen else []
         if wanted.if_attempt_count is not None:
             only_if += [
@@ -136,8 +135,7 @@ def send_to(services: Services, actor: Actor, event_id: str, endpoint_id: str) -
         its = endpoints.c.customer_id == event.customer_id
         endpoint = find(connection, actor, EndpointRow, endpoint_id, its, lock=True)
         actor.require("manage")
-        if code := schedule.refusal(endpoint.status, event.data is None):
-            raise Conflict(schedule.REFUSALS[code], code=code)
+        schedule.require_sendable(endpoint.status, event.data is None)
         pair = deliveries.c.event_id == event_id, unindexed(deliveries.c.endpoint_id == endpoint_id)
         if earlier := connection.scalar(select(deliveries.c.id).where(*pair)):
             return str(earlier)
@@ -216,7 +214,7 @@ def _find(connection: Connection, actor: Actor, delivery_id: str) -> Delivery:
 
 
 def _view(row: ShownDelivery) -> Delivery:
-    code = schedule.refusal(row.endpoint_status, row.erased)
+    code = schedule.why_unsendable(row.endpoint_status, row.erased)
     return row.to(
         Delivery,
         customer=row.customer_id,
@@ -226,7 +224,7 @@ def _view(row: ShownDelivery) -> Delivery:
         endpoint_url=mask_url(row.url),
         last_error=row.shown_error,
         next_attempt_at=row.due_at,
-        resend_refusal=code and schedule.REFUSALS[code],
+        resend_refusal=code and schedule.UNSENDABLE[code],
         created_at=ids.created_at(row.id),
         references=row.references or [],
         endpoint_deleted=row.endpoint_status == "deleted",

@@ -42,8 +42,8 @@ def recover(
     with services.database.read() as connection:
         endpoint = find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT)
     actor.require("manage")
-    if (code := schedule.refusal(endpoint.status)) and not dry_run:
-        raise Conflict(schedule.REFUSALS[code], code=code)
+    if not dry_run:
+        schedule.require_sendable(endpoint.status)
     filters = replace(selection.filters, customer=endpoint.customer_id)
     counted, shares = selections.count(
         services, actor, replace(selection, filters=filters, endpoints=[endpoint.id])
@@ -89,7 +89,7 @@ def confirm(services: Services, actor: Actor, counted: Counted) -> None:
         for each in sorted(named):
             endpoint = find(connection, actor, EndpointRow, each, lock=True)
             url = mask_url(endpoint.url)
-            if (code := schedule.refusal(endpoint.status)) and not selection.dismiss:
+            if (code := schedule.why_unsendable(endpoint.status)) and not selection.dismiss:
                 raise Conflict(f"Nothing was sent: {url} has been {endpoint.status}. Count again.", code=code)
             # Its URL decides which events count as never sent, and its subscription decides for all kinds.
             changed_at = endpoint.updated_at if selection.backfilled else endpoint.subscription_changed_at

@@ -303,7 +303,9 @@ def _send(connection: Connection, run: Run, rows: Sequence[DeliveryAtEndpoint]) 
     """The conditions are tested under each row's lock, so of two people only one sends it."""
     selection, columns, as_of = run.chosen, deliveries.c, run.counted_at
     unwanted = selections.unwanted(connection, selection, rows)
-    able = [row for row in rows if row.id not in unwanted and not schedule.refusal(row.endpoint_status)]
+    able = [
+        row for row in rows if row.id not in unwanted and not schedule.why_unsendable(row.endpoint_status)
+    ]
     is_unchanged = schedule.is_unchanged_since(as_of)
     # Whoever stopped it since knew more than the count did.
     is_stopped = unindexed(columns.cause.in_([schedule.CANCELLED, schedule.DISMISSED]), ~is_unchanged)
@@ -339,7 +341,7 @@ def _backfill(endpoint_id: str, connection: Connection, run: Run) -> _Step:
         endpoints.c.id == endpoint_id, ~unindexed(endpoints.c.subscription_changed_at > run.counted_at)
     )
     endpoint = EndpointRow.first(connection, as_counted)
-    if endpoint is None or schedule.refusal(endpoint.status):
+    if endpoint is None or schedule.why_unsendable(endpoint.status):
         return _Step()
     wanted = run.chosen.wanted_events(run.counted_at)
     made, cursor = unrouted.send_some(connection, endpoint, wanted, run.cursor, run.actor)

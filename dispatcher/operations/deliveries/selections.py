@@ -135,7 +135,7 @@ class Counted(Input, kw_only=True):
 class Share(Struct):
     """One endpoint's part of a count. `waiting` of them have an attempt coming.
 
-    `left_out` counts those that match but cannot be sent, by a key of `schedule.REFUSALS`.
+    `left_out` counts those that match but cannot be sent, by a key of `schedule.UNSENDABLE`.
     """
 
     endpoint: str
@@ -186,7 +186,7 @@ def _shares(connection: Connection, actor: Actor, selection: Selection, as_of: d
     def add(endpoint: Any, number: int, is_erased: bool = False) -> tuple[Share, bool]:
         """Also says whether they can be sent."""
         its = found.setdefault(endpoint.id, Share(endpoint.id, endpoint.customer_id, mask_url(endpoint.url)))
-        if not selection.dismiss and (code := schedule.refusal(endpoint.status, is_erased)):
+        if not selection.dismiss and (code := schedule.why_unsendable(endpoint.status, is_erased)):
             its.left_out[code] += number
             return its, False
         its.count += number

@@ -3,7 +3,7 @@
 from sqlalchemy import Connection
 
 from dispatcher.accepting import new_event
-from dispatcher.common.errors import Conflict, Invalid
+from dispatcher.common.errors import Invalid
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import TestEvent
 from dispatcher.db.rows import EventHead
@@ -31,8 +31,7 @@ def send(
     """A second call with the same `once` returns the first one's event."""
     with services.database.write() as connection:
         endpoint = find_endpoint(connection, actor, endpoint_id, "manage", lock=True)
-        if code := schedule.refusal(endpoint.status):
-            raise Conflict(schedule.REFUSALS[code], code=code)
+        schedule.require_sendable(endpoint.status)
         earlier = EventHead.select().where(
             events.c.idempotency_key == once, unindexed(events.c.customer_id == endpoint.customer_id)
         )

@@ -63,7 +63,7 @@ def explain(connection: Connection, event: EventHead) -> list[Verdict]:
             summary = f"Not sent: the endpoint was created after the event, at {_at(endpoint.created_at)}."
             finding = _Finding("created_after", summary, _BACKFILL)
         if event.erased_at and finding.code not in ("delivered", "cancelled"):
-            finding = finding._replace(next_step=schedule.REFUSALS[schedule.PAYLOAD_ERASED])
+            finding = finding._replace(next_step=schedule.UNSENDABLE[schedule.PAYLOAD_ERASED])
         elif endpoint.status == "deleted" and finding.code not in ("delivered", "cancelled"):
             finding = finding._replace(next_step=f"The endpoint has since been deleted. {_ELSEWHERE}")
         its: dict[str, Any] = {"delivery": delivery and delivery.id, "state": delivery and delivery.state}
@@ -152,7 +152,7 @@ def _remedy(cause: str | None, endpoint: EndpointRow) -> str:
 
 
 def _replay(connection: Connection, delivery: ShownDelivery, endpoint: EndpointRow) -> str:
-    if delivery.replay == "pending" and not schedule.refusal(endpoint.status):
+    if delivery.replay == "pending" and not schedule.why_unsendable(endpoint.status):
         return f" A replay has yet to arrive. {_waiting(connection, delivery, endpoint).summary}"
     if delivery.replay in ("pending", "failed"):
         reason = _clause(delivery.last_error) if delivery.last_error else "it was stopped"
@@ -169,7 +169,7 @@ def _waiting(connection: Connection, delivery: ShownDelivery, endpoint: Endpoint
         case "sending":
             return _Finding(state, "Being sent right now.", "Look again in a few seconds.")
         case "skipped" | "cancelled":
-            cause = schedule.refusal(delivery.endpoint_status)
+            cause = schedule.why_unsendable(delivery.endpoint_status)
             ended = replace(delivery, status=state, cause=cause, finished_at=endpoint.status_since)
             return _of_delivery(connection, ended, endpoint)
         case "scheduled":

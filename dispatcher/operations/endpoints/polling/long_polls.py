@@ -121,7 +121,7 @@ class Polls:
         state, now = self._state_of(endpoint_id), clock.now()
         if state is None or state.status == "deleted":
             raise NotFound("There is no such endpoint.")
-        messages.reject_if_stopped(state.status)
+        schedule.require_sendable(state.status)
         return max(((state.paced_until or now) - now).total_seconds(), 0) if state.has_message else None
 
     def _read_states(self, endpoint_ids: list[str]) -> list[_EndpointState | None]:

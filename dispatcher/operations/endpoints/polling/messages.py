@@ -13,7 +13,6 @@ from typing import Any
 from sqlalchemy import Connection, select
 
 from dispatcher.common import clock, ids, logs
-from dispatcher.common.errors import Conflict
 from dispatcher.common.logs import log
 from dispatcher.contract.consuming import Acknowledgement, Poll
 from dispatcher.db import packed_headers
@@ -106,11 +105,6 @@ def acknowledge(services: Services, actor: Actor, endpoint_id: str, given: Ackno
         services.queues.offer(Offer([], [], [endpoint_id]))
 
 
-def reject_if_stopped(status: str) -> None:
-    if code := schedule.refusal(status):
-        raise Conflict(schedule.REFUSALS[code], code=code)
-
-
 def find_polled(connection: Connection, actor: Actor, endpoint_id: str, *, lock: bool) -> EndpointRow:
     endpoint = find_endpoint(connection, for_polling(actor, endpoint_id), endpoint_id, "read", lock=lock)
     require_polled(endpoint.kind)
@@ -125,7 +119,7 @@ def _hand_out(
     The messages are None if it only failed or cancelled some deliveries, and should be called again.
     """
     endpoint, now = find_polled(connection, actor, endpoint_id, lock=True), clock.now()
-    reject_if_stopped(endpoint.status)
+    schedule.require_sendable(endpoint.status)
     if endpoint.status != "active" or (endpoint.paced_until or now) > now or sending.paused_at(connection):
         return [], 0, _NO_NOTICES
     rate, most_tries = endpoint.rate_limit or endpoint.customer_rate_limit, services.settings.retry_attempts

@@ -38,7 +38,7 @@ def create(
         require_polled(row.kind)
         if not connection.scalar(_HOLDERS.where(_creator_is_live(services)), {"digests": [digest]}):
             require_unchanged(row, seen)
-            values = {"poll_digest": digest, "poll_maker": actor.maker, "updated_at": clock.now()}
+            values = {"poll_digest": digest, "poll_maker": actor.creator, "updated_at": clock.now()}
             connection.execute(endpoints.update().where(endpoints.c.id == row.id), values)
             audit.record_endpoint(connection, actor, "poll_token.created", row)
     return PollToken(token)
