@@ -9,30 +9,22 @@ from werkzeug.middleware.proxy_fix import ProxyFix
 
 from dispatcher.common import tracing
 from dispatcher.engine.services import Services
-from dispatcher.operations.accounts.keys import ApiKeyAuth
-from dispatcher.operations.endpoints.polling.long_polls import Polls
-from dispatcher.operations.events.emitting import Emitter
-from dispatcher.operations.svix.applications import AppLookup
 from dispatcher.web import api, portal, public_catalog, staff, svix
 from dispatcher.web.api import reference
+from dispatcher.web.context import Shared
 from dispatcher.web.pages import protection, rendering
 
 
 def create_app(services: Services, gather: Callable[[], object] = lambda: None) -> Flask:
-    """`gather` lets other requests run for a moment, so that their events can share a commit."""
     app = Flask(__package__)
-    app.extensions["dispatcher"] = services
-    app.extensions["emitter"] = Emitter(services, gather)
-    app.extensions["api_key_auth"] = ApiKeyAuth(services, gather)
-    app.extensions["app_lookup"] = AppLookup(services, gather)
-    app.extensions["polls"] = Polls(services, gather)
+    app.extensions["dispatcher"] = Shared(services, gather)
     if proxies := services.settings.trusted_proxies:
         app.wsgi_app = ProxyFix(app.wsgi_app, x_for=proxies, x_proto=proxies)  # type: ignore[method-assign]
     if prefix := urlsplit(services.settings.public_url).path:
         app.wsgi_app = _under(prefix, app.wsgi_app)  # type: ignore[method-assign, assignment]
     for part in (api, svix, reference, portal, public_catalog, staff):
         app.register_blueprint(part.blueprint)
-    rendering.install(app)
+    rendering.install(app, services.settings)
     protection.install(app, services.encryptor)
     app.register_error_handler(Exception, rendering.render_problem)
 

@@ -1,5 +1,6 @@
 """What every request can reach."""
 
+from collections.abc import Callable
 from typing import cast
 
 from flask import current_app
@@ -11,21 +12,20 @@ from dispatcher.operations.events.emitting import Emitter
 from dispatcher.operations.svix.applications import AppLookup
 
 
+class Shared:
+    """One for each process. `gather` lets other requests run for a moment, so that they can share a query."""
+
+    def __init__(self, services: Services, gather: Callable[[], object]) -> None:
+        self.services = services
+        self.emitter = Emitter(services, gather)
+        self.api_key_auth = ApiKeyAuth(services, gather)
+        self.app_lookup = AppLookup(services, gather)
+        self.polls = Polls(services, gather)
+
+
+def shared() -> Shared:
+    return cast(Shared, current_app.extensions["dispatcher"])
+
+
 def services() -> Services:
-    return cast(Services, current_app.extensions["dispatcher"])
-
-
-def emitter() -> Emitter:
-    return cast(Emitter, current_app.extensions["emitter"])
-
-
-def app_lookup() -> AppLookup:
-    return cast(AppLookup, current_app.extensions["app_lookup"])
-
-
-def api_key_auth() -> ApiKeyAuth:
-    return cast(ApiKeyAuth, current_app.extensions["api_key_auth"])
-
-
-def polls() -> Polls:
-    return cast(Polls, current_app.extensions["polls"])
+    return shared().services

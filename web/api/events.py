@@ -8,7 +8,7 @@ from dispatcher.engine.access import Actor
 from dispatcher.operations.events import events
 from dispatcher.views import AcceptedBatch, Event, EventDetail, Page
 from dispatcher.web.api.routes import blueprint, mark_repeat, route
-from dispatcher.web.context import emitter, services
+from dispatcher.web.context import services, shared
 
 
 @route("POST", "/v1/events", status=202, permission="emit")
@@ -18,7 +18,7 @@ def emit_event(actor: Actor, body: NewEvent, idempotency_key: str | None) -> Eve
         raise Invalid("differs from the Idempotency-Key header. Send one of them.", field="idempotency_key")
     body.idempotency_key = body.idempotency_key or idempotency_key
     with tracing.span("POST /v1/events", SpanKind.SERVER, request.headers.get("traceparent")):
-        accepted = emitter().emit(actor, body, g.correlation_id)
+        accepted = shared().emitter.emit(actor, body, g.correlation_id)
     if not accepted.is_new:
         mark_repeat()
     return accepted.event
@@ -33,7 +33,7 @@ def emit_batch(actor: Actor, body: EventBatch) -> AcceptedBatch:
         raise Invalid("cannot cover a batch. Give each event an `idempotency_key`.", field="Idempotency-Key")
     with tracing.span("POST /v1/events/batch", SpanKind.SERVER, request.headers.get("traceparent")):
         return AcceptedBatch(
-            [each.event for each in emitter().emit_batch(actor, body.events, g.correlation_id)]
+            [each.event for each in shared().emitter.emit_batch(actor, body.events, g.correlation_id)]
         )
 
 

@@ -6,13 +6,13 @@ from dispatcher.operations.endpoints.polling import messages, tokens
 from dispatcher.serving import server
 from dispatcher.views import Messages, PollToken
 from dispatcher.web.api.routes import authenticate, route
-from dispatcher.web.context import polls, services
+from dispatcher.web.context import services, shared
 
 
 @route("POST", "/v1/endpoints/<endpoint_id>/poll", permission="poll")
 def poll(actor: Actor, endpoint_id: str, body: Poll) -> Messages:
     """Fetch a `poll` endpoint's next messages, oldest first. Each is an attempt, until it is acknowledged."""
-    return polls().poll(
+    return shared().polls.poll(
         actor, endpoint_id, body, lambda: not server.has_hung_up(request.environ) and bool(authenticate())
     )
 

@@ -17,7 +17,7 @@ from dispatcher.contract.fields import Line
 from dispatcher.contract.inputs import MAX_EVENT_BYTES, Input
 from dispatcher.engine.access import Actor, Permission
 from dispatcher.operations.endpoints.polling import tokens as poll_tokens
-from dispatcher.web.context import api_key_auth, app_lookup, polls
+from dispatcher.web.context import shared
 
 View = TypeVar("View", bound=Callable[..., Any])
 _TIMES = ("since", "until", "before", "after")
@@ -109,8 +109,8 @@ def bearer_token() -> str:
 
 def authenticate() -> Actor:
     if (token := bearer_token()).startswith(f"{poll_tokens.PREFIX}_"):
-        return polls().authenticate(token)
-    return api_key_auth().authenticate(token)
+        return shared().polls.authenticate(token)
+    return shared().api_key_auth.authenticate(token)
 
 
 def read_query_and_body(route: Route, lists: Sequence[str] = ()) -> dict[str, Any]:
@@ -131,7 +131,7 @@ def _resolve_svix_app_ids(arguments: dict[str, Any]) -> None:
     body = arguments.get("body")
     parts: list[Any] = [arguments.get("query"), body, *getattr(body, "events", ())]
     in_path, named = arguments.get("customer_id"), [getattr(part, "customer", None) for part in parts]
-    found = app_lookup().customer_ids([in_path, *named])
+    found = shared().app_lookup.customer_ids([in_path, *named])
     if in_path in found:
         arguments["customer_id"] = found[in_path]
     for part, name in zip(parts, named, strict=True):

@@ -6,6 +6,7 @@ from jinja2 import StrictUndefined
 from dispatcher.common import clock, tokens
 from dispatcher.common.errors import Overloaded, TooSlow
 from dispatcher.common.pacing import paced
+from dispatcher.common.settings import Settings
 from dispatcher.contract.labels import STATUSES
 from dispatcher.db.paging import COUNT_UP_TO
 from dispatcher.destinations.certificates import WARNED_FOR
@@ -19,9 +20,9 @@ from dispatcher.web.pages import charts, formats, markdown, notices, protection,
 from dispatcher.web.pages.site import here, show, site, to
 
 
-def install(app: Flask) -> None:
+def install(app: Flask, settings: Settings) -> None:
     pages.serve_refresh_script(app)
-    jinja, settings = app.jinja_env, app.extensions["dispatcher"].settings
+    jinja = app.jinja_env
     jinja.undefined = StrictUndefined
     jinja.trim_blocks = jinja.lstrip_blocks = True
     jinja.filters.update(formats.FILTERS)

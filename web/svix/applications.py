@@ -21,7 +21,7 @@ from dispatcher.operations.svix.shapes.inputs import (
 from dispatcher.operations.svix.shapes.queries import ApplicationQuery, Creation
 from dispatcher.views import Customer
 from dispatcher.web.api.routes import bearer_token
-from dispatcher.web.context import app_lookup, services
+from dispatcher.web.context import services, shared
 from dispatcher.web.svix.lists import Shown, listed, rate
 from dispatcher.web.svix.routes import APP, route, with_uid
 
@@ -53,7 +53,7 @@ def get_application(actor: Actor, app: Customer) -> Shown:
 @route("PUT", "/app/<name>")
 def put_application(actor: Actor, name: str, body: ApplicationIn) -> Shown:
     try:
-        found = app_lookup().find(actor, name)
+        found = shared().app_lookup.find(actor, name)
     except NotFound:
         if not actor.can("administer") or (applications.APP_ID.fullmatch(name) and name != body.uid):
             raise
@@ -103,7 +103,7 @@ def log_out(actor: Actor) -> None:
 def within(actor: Actor, name: str, if_missing: ApplicationIn | None) -> Actor:
     """For a request that may bring its application with it."""
     try:
-        found = app_lookup().find(actor, name)
+        found = shared().app_lookup.find(actor, name)
     except NotFound:
         if if_missing is None or actor.customer:
             raise
@@ -121,7 +121,7 @@ def _create(actor: Actor, wanted: ApplicationIn, *, or_get: bool) -> tuple[Custo
     except Conflict:
         if or_get:
             with suppress(NotFound):
-                return app_lookup().find(actor, wanted.uid or ""), False
+                return shared().app_lookup.find(actor, wanted.uid or ""), False
         raise
 
 

@@ -17,7 +17,7 @@ from dispatcher.operations.svix import idempotent_responses
 from dispatcher.operations.svix.shapes.inputs import ExampleIn, MessageIn, examples_in
 from dispatcher.operations.svix.shapes.queries import Content, MessageQuery
 from dispatcher.views import Endpoint, Event
-from dispatcher.web.context import emitter, services
+from dispatcher.web.context import services, shared
 from dispatcher.web.svix.applications import within
 from dispatcher.web.svix.endpoints import ENDPOINT
 from dispatcher.web.svix.lists import Shown, listed
@@ -85,7 +85,7 @@ def shown(actor: Actor, event_ids: Sequence[str], with_content: bool) -> Iterato
 def _emit(actor: Actor, new: NewEvent) -> tuple[Event, bytes | None]:
     """For a duplicate key Svix returns the first message whatever the body. A key lasts 12 hours."""
     try:
-        event, is_new = emitter().emit(actor, new, g.correlation_id, "msg")
+        event, is_new = shared().emitter.emit(actor, new, g.correlation_id, "msg")
         if is_new:
             return event, bytes(new.data)
     except Conflict as conflict:

@@ -22,7 +22,7 @@ from dispatcher.operations.svix.idempotent_responses import StoredResponse
 from dispatcher.operations.svix.shapes.inputs import ApplicationIn, ApplicationPatch, EndpointUpdate
 from dispatcher.views import Endpoint
 from dispatcher.web.api.routes import Route, View, bearer_token, idempotency_key, read_query_and_body
-from dispatcher.web.context import api_key_auth, app_lookup, services
+from dispatcher.web.context import services, shared
 
 Named = TypeVar("Named", ApplicationIn, EndpointUpdate)
 
@@ -82,7 +82,9 @@ def is_shown(endpoint: Endpoint) -> bool:
 def _serve(route: Route, **names: Any) -> Response:
     token = bearer_token()
     is_link = token.startswith(f"{portal_links.PREFIX}_")
-    actor = portal_links.authenticate(services(), token) if is_link else api_key_auth().authenticate(token)
+    actor = (
+        portal_links.authenticate(services(), token) if is_link else shared().api_key_auth.authenticate(token)
+    )
     work = partial(_call_view, route, actor, names)
     if request.method == "POST" and "key" not in route.hints and (key := idempotency_key()):
         stored = idempotent_responses.once(services(), f"{token} {request.full_path} {key}", work)
@@ -93,7 +95,7 @@ def _serve(route: Route, **names: Any) -> Response:
 
 def _call_view(route: Route, actor: Actor, names: dict[str, Any]) -> StoredResponse:
     if "app" in names:
-        names["app"] = app_lookup().find(actor, names["app"])
+        names["app"] = shared().app_lookup.find(actor, names["app"])
         actor = replace(actor, customer=names["app"].id)
     elif route.path.startswith(OPERATIONAL):
         actor.require_customer(SYSTEM_CUSTOMER)
