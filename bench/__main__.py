@@ -11,6 +11,7 @@ from bench.rig import Rig
 from dispatcher.serving.server import allow_many_sockets
 from tests.support.processes import ROOT
 
+_IDS = [f"in_{number}" for number in range(1000, 1200)]
 BENCHMARKS = {
     "drain": throughput.drain,
     "slow-replies": partial(throughput.drain, reply="slow"),
@@ -18,6 +19,7 @@ BENCHMARKS = {
     "https": partial(throughput.drain, is_https=True),
     "extras": throughput.drain_with_extras,
     "emit": throughput.single_emits,
+    "filters": partial(throughput.single_emits, filter=[{"path": "id", "op": "in", "value": _IDS}]),
     "batch": throughput.batch_emits,
     "svix": throughput.svix_emits,
     "polls": throughput.idle_polls,

@@ -58,7 +58,9 @@ def drain_with_extras(rig: Rig) -> Iterator[Row]:
         yield from drain(rig, is_https=field == "tls", **{field: extras[field]})
 
 
-def single_emits(rig: Rig) -> list[Row]:
+def single_emits(rig: Rig, **options: object) -> list[Row]:
+    """`options` are fields of the endpoints."""
+
     def measure(site: Installation, count: int) -> list[Figure]:
         requests = [site.emit_request(f"c{n % 100}", DATA) for n in range(count)]
         before = cpu_seconds([site.web])
@@ -66,7 +68,7 @@ def single_emits(rig: Rig) -> list[Row]:
         cost = (cpu_seconds([site.web]) - before) / count * 1e6
         return [Figure("events", rate, "/s", at_least=1200), Figure("CPU for one, web", cost, "µs")]
 
-    return _in_rounds(rig, measure, rig.scaled(_ROUND), rig.urls("instant", 100))
+    return _in_rounds(rig, measure, rig.scaled(_ROUND), rig.urls("instant", 100), **options)
 
 
 def batch_emits(rig: Rig) -> list[Row]:

@@ -4,6 +4,7 @@ import sqlalchemy as sa
 from alembic import op
 
 from dispatcher.db.columns import Json, Key, Timestamp
+from dispatcher.migrations.schema import partial_index
 
 revision = "0001"
 down_revision = None
@@ -41,14 +42,7 @@ def upgrade() -> None:
         ),
     )
     op.create_index("webhook_inbox_events_status", "webhook_inbox_events", ["status", "id"])
-    scheduled = sa.text("next_attempt_at IS NOT NULL")
-    op.create_index(
-        "webhook_inbox_events_due",
-        "webhook_inbox_events",
-        ["next_attempt_at", "id"],
-        sqlite_where=scheduled,
-        postgresql_where=scheduled,
-    )
+    partial_index("webhook_inbox_events", "due", ["next_attempt_at", "id"], "next_attempt_at IS NOT NULL")
     op.create_table(
         "webhook_inbox_resources",
         sa.Column("source", Key, nullable=False),

@@ -1,18 +1,13 @@
 """Customers, keys, endpoints, events, deliveries and attempts."""
 
-from typing import Any
-
 import sqlalchemy as sa
 from alembic import op
 
 from dispatcher.db.columns import Json, Key, Timestamp
+from dispatcher.migrations.schema import owner, partial_index
 
 revision = "0001"
 down_revision = None
-
-
-def _where(condition: str) -> dict[str, Any]:
-    return {"sqlite_where": sa.text(condition), "postgresql_where": sa.text(condition)}
 
 
 def upgrade() -> None:
@@ -84,12 +79,7 @@ def upgrade() -> None:
         sa.CheckConstraint(
             "(scope = 'customer') = (customer_id IS NOT NULL)", name="webhook_api_keys_scope_check"
         ),
-        sa.ForeignKeyConstraint(
-            ["customer_id"],
-            ["webhook_customers.id"],
-            name="webhook_api_keys_customer_id_fkey",
-            ondelete="CASCADE",
-        ),
+        owner("webhook_api_keys", "customer_id", "webhook_customers"),
         sa.PrimaryKeyConstraint("id", name="webhook_api_keys_pkey"),
         sa.UniqueConstraint("digest", name="webhook_api_keys_digest_key"),
     )
@@ -127,24 +117,14 @@ def upgrade() -> None:
         sa.CheckConstraint(
             "status IN ('active', 'paused', 'disabled', 'deleted')", name="webhook_endpoints_status_check"
         ),
-        sa.ForeignKeyConstraint(
-            ["customer_id"],
-            ["webhook_customers.id"],
-            name="webhook_endpoints_customer_id_fkey",
-            ondelete="CASCADE",
-        ),
+        owner("webhook_endpoints", "customer_id", "webhook_customers"),
         sa.PrimaryKeyConstraint("id", name="webhook_endpoints_pkey"),
         sa.UniqueConstraint(
             "customer_id", "idempotency_key", name="webhook_endpoints_customer_id_idempotency_key_key"
         ),
     )
     op.create_index("webhook_endpoints_by_url", "webhook_endpoints", ["url"])
-    op.create_index(
-        "webhook_endpoints_failing",
-        "webhook_endpoints",
-        ["failing_since"],
-        **_where("failing_since IS NOT NULL"),
-    )
+    partial_index("webhook_endpoints", "failing", ["failing_since"], "failing_since IS NOT NULL")
     op.create_table(
         "webhook_events",
         sa.Column("id", Key, nullable=False),
@@ -160,21 +140,16 @@ def upgrade() -> None:
         sa.Column("created_at", Timestamp(), nullable=False),
         sa.Column("erased_at", Timestamp()),
         sa.Column("data", sa.LargeBinary()),
-        sa.ForeignKeyConstraint(
-            ["customer_id"],
-            ["webhook_customers.id"],
-            name="webhook_events_customer_id_fkey",
-            ondelete="CASCADE",
-        ),
+        owner("webhook_events", "customer_id", "webhook_customers"),
         sa.PrimaryKeyConstraint("id", name="webhook_events_pkey"),
     )
     op.create_index("webhook_events_by_customer", "webhook_events", ["customer_id", "created_at", "id"])
-    op.create_index(
-        "webhook_events_by_key",
+    partial_index(
         "webhook_events",
+        "by_key",
         ["idempotency_key", "customer_id"],
+        "idempotency_key IS NOT NULL",
         unique=True,
-        **_where("idempotency_key IS NOT NULL"),
     )
     op.create_index("webhook_events_by_time", "webhook_events", ["created_at", "id"])
     op.create_index("webhook_events_by_type", "webhook_events", ["type", "created_at", "id"])
@@ -213,62 +188,36 @@ def upgrade() -> None:
             "status IN ('pending', 'succeeded', 'failed', 'skipped', 'cancelled')",
             name="webhook_deliveries_status_check",
         ),
-        sa.ForeignKeyConstraint(
-            ["endpoint_id"],
-            ["webhook_endpoints.id"],
-            name="webhook_deliveries_endpoint_id_fkey",
-            ondelete="CASCADE",
-        ),
-        sa.ForeignKeyConstraint(
-            ["event_id"], ["webhook_events.id"], name="webhook_deliveries_event_id_fkey", ondelete="CASCADE"
-        ),
+        owner("webhook_deliveries", "endpoint_id", "webhook_endpoints"),
+        owner("webhook_deliveries", "event_id", "webhook_events"),
         sa.PrimaryKeyConstraint("id", name="webhook_deliveries_pkey"),
         sa.UniqueConstraint("event_id", "endpoint_id", name="webhook_deliveries_event_id_endpoint_id_key"),
     )
     op.create_index("webhook_deliveries_by_customer", "webhook_deliveries", ["customer_id", "id"])
-    op.create_index(
-        "webhook_deliveries_by_customer_status",
-        "webhook_deliveries",
-        ["customer_id", "status", "id"],
-        **_where("status <> 'succeeded'"),
+    partial_index(
+        "webhook_deliveries", "by_customer_status", ["customer_id", "status", "id"], "status <> 'succeeded'"
     )
     op.create_index("webhook_deliveries_by_endpoint", "webhook_deliveries", ["endpoint_id", "id"])
-    op.create_index(
-        "webhook_deliveries_by_endpoint_status",
-        "webhook_deliveries",
-        ["endpoint_id", "status", "id"],
-        **_where("status <> 'succeeded'"),
+    partial_index(
+        "webhook_deliveries", "by_endpoint_status", ["endpoint_id", "status", "id"], "status <> 'succeeded'"
     )
-    op.create_index(
-        "webhook_deliveries_by_status",
-        "webhook_deliveries",
-        ["status", "id"],
-        **_where("status <> 'succeeded'"),
-    )
+    partial_index("webhook_deliveries", "by_status", ["status", "id"], "status <> 'succeeded'")
     op.create_index("webhook_deliveries_by_type", "webhook_deliveries", ["type", "id"])
-    op.create_index(
-        "webhook_deliveries_due",
+    partial_index(
         "webhook_deliveries",
+        "due",
         ["endpoint_id", "next_attempt_at", "position"],
-        **_where("next_attempt_at IS NOT NULL"),
+        "next_attempt_at IS NOT NULL",
     )
-    op.create_index(
-        "webhook_deliveries_in_line",
-        "webhook_deliveries",
-        ["endpoint_id", "position", "id"],
-        **_where("next_attempt_at IS NOT NULL"),
+    partial_index(
+        "webhook_deliveries", "in_line", ["endpoint_id", "position", "id"], "next_attempt_at IS NOT NULL"
     )
     op.create_table(
         "webhook_event_references",
         sa.Column("event_id", Key, nullable=False),
         sa.Column("reference", Key, nullable=False),
         sa.Column("created_at", Timestamp(), nullable=False),
-        sa.ForeignKeyConstraint(
-            ["event_id"],
-            ["webhook_events.id"],
-            name="webhook_event_references_event_id_fkey",
-            ondelete="CASCADE",
-        ),
+        owner("webhook_event_references", "event_id", "webhook_events"),
         sa.PrimaryKeyConstraint("event_id", "reference", name="webhook_event_references_pkey"),
     )
     op.create_index(
@@ -291,18 +240,11 @@ def upgrade() -> None:
         sa.Column("done", sa.Integer(), nullable=False),
         sa.Column("actor", sa.Text(), nullable=False),
         sa.Column("finished_at", Timestamp()),
-        sa.ForeignKeyConstraint(
-            ["endpoint_id"],
-            ["webhook_endpoints.id"],
-            name="webhook_recoveries_endpoint_id_fkey",
-            ondelete="CASCADE",
-        ),
+        owner("webhook_recoveries", "endpoint_id", "webhook_endpoints"),
         sa.PrimaryKeyConstraint("id", name="webhook_recoveries_pkey"),
     )
     op.create_index("webhook_recoveries_by_endpoint", "webhook_recoveries", ["endpoint_id", "id"])
-    op.create_index(
-        "webhook_recoveries_running", "webhook_recoveries", ["id"], **_where("finished_at IS NULL")
-    )
+    partial_index("webhook_recoveries", "running", ["id"], "finished_at IS NULL")
     op.create_table(
         "webhook_attempts",
         sa.Column("id", Key, nullable=False),
@@ -318,12 +260,7 @@ def upgrade() -> None:
         sa.Column("response_headers", Json),
         sa.Column("response_truncated", sa.Boolean(), nullable=False),
         sa.Column("response_body", sa.Text()),
-        sa.ForeignKeyConstraint(
-            ["delivery_id"],
-            ["webhook_deliveries.id"],
-            name="webhook_attempts_delivery_id_fkey",
-            ondelete="CASCADE",
-        ),
+        owner("webhook_attempts", "delivery_id", "webhook_deliveries"),
         sa.PrimaryKeyConstraint("id", name="webhook_attempts_pkey"),
     )
     op.create_index("webhook_attempts_by_delivery", "webhook_attempts", ["delivery_id"])

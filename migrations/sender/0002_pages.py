@@ -4,6 +4,7 @@ import sqlalchemy as sa
 from alembic import op
 
 from dispatcher.db.columns import Key, Timestamp
+from dispatcher.migrations.schema import owner, partial_index
 
 revision = "0002"
 down_revision = "0001"
@@ -18,12 +19,7 @@ def upgrade() -> None:
         sa.Column("actor", sa.Text()),
         sa.Column("expires_at", Timestamp(), nullable=False),
         sa.PrimaryKeyConstraint("digest", name="webhook_portal_links_pkey"),
-        sa.ForeignKeyConstraint(
-            ["customer_id"],
-            ["webhook_customers.id"],
-            name="webhook_portal_links_customer_id_fkey",
-            ondelete="CASCADE",
-        ),
+        owner("webhook_portal_links", "customer_id", "webhook_customers"),
     )
     op.create_index("webhook_portal_links_by_customer", "webhook_portal_links", ["customer_id"])
     op.create_index("webhook_portal_links_by_expiry", "webhook_portal_links", ["expires_at"])
@@ -44,12 +40,7 @@ def upgrade() -> None:
         sa.Column("account_id", Key, nullable=False),
         sa.Column("expires_at", Timestamp(), nullable=False),
         sa.PrimaryKeyConstraint("digest", name="webhook_staff_sessions_pkey"),
-        sa.ForeignKeyConstraint(
-            ["account_id"],
-            ["webhook_staff_accounts.id"],
-            name="webhook_staff_sessions_account_id_fkey",
-            ondelete="CASCADE",
-        ),
+        owner("webhook_staff_sessions", "account_id", "webhook_staff_accounts"),
     )
     op.create_index("webhook_staff_sessions_by_account", "webhook_staff_sessions", ["account_id"])
     op.create_table(
@@ -64,14 +55,7 @@ def upgrade() -> None:
 
     op.create_index("webhook_audit_log_by_actor", "webhook_audit_log", ["actor", "id"])
     op.create_index("webhook_audit_log_by_action", "webhook_audit_log", ["action", "id"])
-    has_cause = sa.text("cause IS NOT NULL")
-    op.create_index(
-        "webhook_deliveries_by_cause",
-        "webhook_deliveries",
-        ["status", "cause", "id"],
-        sqlite_where=has_cause,
-        postgresql_where=has_cause,
-    )
+    partial_index("webhook_deliveries", "by_cause", ["status", "cause", "id"], "cause IS NOT NULL")
     if op.get_bind().dialect.name == "postgresql":
         # A cause all but implies its status. Taken as unrelated, they would seem to match almost nothing.
         op.execute(

@@ -4,6 +4,7 @@ import sqlalchemy as sa
 from alembic import op
 
 from dispatcher.db.columns import Json, Key, Timestamp
+from dispatcher.migrations.schema import owner, partial_index
 
 revision = "0005"
 down_revision = "0004"
@@ -19,14 +20,7 @@ def upgrade() -> None:
         "UPDATE webhook_deliveries SET replay = 'pending'"
         " WHERE next_attempt_at IS NOT NULL AND status = 'succeeded'"
     )
-    replayed = sa.text("replay IS NOT NULL")
-    op.create_index(
-        "webhook_deliveries_by_replay",
-        "webhook_deliveries",
-        ["replay", "id"],
-        sqlite_where=replayed,
-        postgresql_where=replayed,
-    )
+    partial_index("webhook_deliveries", "by_replay", ["replay", "id"], "replay IS NOT NULL")
     op.add_column("webhook_attempts", sa.Column("is_raw", sa.Boolean()))
     op.add_column(
         "webhook_endpoints", sa.Column("refusals", sa.Integer(), nullable=False, server_default="0")
@@ -39,12 +33,7 @@ def upgrade() -> None:
         sa.Column("delivery_id", Key, nullable=False),
         sa.Column("outcome", sa.Text()),
         sa.PrimaryKeyConstraint("recovery_id", "delivery_id", name="webhook_recovered_pkey"),
-        sa.ForeignKeyConstraint(
-            ["recovery_id"],
-            ["webhook_recoveries.id"],
-            name="webhook_recovered_recovery_id_fkey",
-            ondelete="CASCADE",
-        ),
+        owner("webhook_recovered", "recovery_id", "webhook_recoveries"),
     )
     op.create_index("webhook_recovered_by_delivery", "webhook_recovered", ["delivery_id"])
     op.create_index(

@@ -4,6 +4,7 @@ import sqlalchemy as sa
 from alembic import op
 
 from dispatcher.db.columns import Json, Key, Timestamp
+from dispatcher.migrations.schema import index_where_set
 
 revision = "0008"
 down_revision = "0007"
@@ -14,13 +15,5 @@ def upgrade() -> None:
     op.add_column("webhook_endpoints", sa.Column("poll_digest", Key))
     op.add_column("webhook_endpoints", sa.Column("polled_at", Timestamp()))
     op.add_column("webhook_endpoints", sa.Column("paced_until", Timestamp()))
-    is_set = sa.text("poll_digest IS NOT NULL")
-    op.create_index(
-        "webhook_endpoints_by_poll_digest",
-        "webhook_endpoints",
-        ["poll_digest"],
-        unique=True,
-        sqlite_where=is_set,
-        postgresql_where=is_set,
-    )
+    index_where_set("webhook_endpoints", "poll_digest", unique=True)
     op.add_column("webhook_attempts", sa.Column("batch_size", sa.Integer()))

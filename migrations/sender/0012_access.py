@@ -14,18 +14,14 @@ from alembic import op
 
 from dispatcher.common import clock, ids
 from dispatcher.db.columns import Json, Key, Timestamp
+from dispatcher.migrations import chunks
 
 revision = "0012"
 down_revision = "0011"
 
 
-def _table(name: str, *texts: str, **others: Any) -> sa.TableClause:
-    typed = (sa.column(column, kind) for column, kind in others.items())
-    return sa.table(f"webhook_{name}", *(sa.column(each, sa.Text) for each in texts), *typed)
-
-
-_AUDIT = _table("audit_log", "id", "actor", "action", "customer_id", "target", before=Json, after=Json)
-_KEYS = _table(
+_AUDIT = chunks.table("audit_log", "id", "actor", "action", "customer_id", "target", before=Json, after=Json)
+_KEYS = chunks.table(
     "api_keys",
     "id",
     "name",
@@ -33,12 +29,12 @@ _KEYS = _table(
     "customer_id",
     **dict.fromkeys(["created_at", "revoked_at", "expires_at"], Timestamp()),
 )
-_ACCOUNTS = _table("staff_accounts", "id", "email")
-_LINKS = _table("portal_links", "digest", "customer_id", "maker", expires_at=Timestamp())
-_STAFF_LINKS = _table("staff_links", "account_id", "purpose", "maker")
-_ENDPOINTS = _table("endpoints", "id", "customer_id", "poll_digest", "poll_maker")
-_CUSTOMERS = _table("customers", "id", alert_emails=Json)
-_UNSUBSCRIBES = _table("unsubscribes", "digest")
+_ACCOUNTS = chunks.table("staff_accounts", "id", "email")
+_LINKS = chunks.table("portal_links", "digest", "customer_id", "maker", expires_at=Timestamp())
+_STAFF_LINKS = chunks.table("staff_links", "account_id", "purpose", "maker")
+_ENDPOINTS = chunks.table("endpoints", "id", "customer_id", "poll_digest", "poll_maker")
+_CUSTOMERS = chunks.table("customers", "id", alert_emails=Json)
+_UNSUBSCRIBES = chunks.table("unsubscribes", "digest")
 # No key or account has this id, so what it made has ended.
 _ENDED = "ended"
 _LONGEST_LINK = timedelta(days=31)

@@ -1,48 +1,34 @@
 """Masked URLs, text that is erased with its payload, checked subscriptions, batch limits and expiry."""
 
 import json
-from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
 
 from dispatcher.common import clock, ids
 from dispatcher.db.columns import Json, Key, Timestamp
+from dispatcher.migrations.schema import add_columns, index_where_set
 
 revision = "0013"
 down_revision = "0012"
 
-_ADDED: dict[str, dict[str, Any]] = {
-    "webhook_endpoints": {
-        "url_digest": Key,
-        "subscription_changed_at": Timestamp(),
-        "recheck_after": Key,
-        "batch_limit": sa.Integer(),
-        "batch_limit_ends_at": Timestamp(),
-        "expiry_warned_at": Timestamp(),
-    },
-    "webhook_events": {"former_uid": Key},
-    "webhook_deliveries": {"restarted_at": Timestamp(), "resent_at": Timestamp()},
-    "webhook_attempts": {
-        "error_detail": sa.Text(),
-        "transformed_url": sa.Text(),
-        "transformed_headers": Json,
-    },
-}
-
 
 def upgrade() -> None:
-    for table, columns in _ADDED.items():
-        for name, kind in columns.items():
-            op.add_column(table, sa.Column(name, kind))
-    is_set = sa.text("recheck_after IS NOT NULL")
-    op.create_index(
-        "webhook_endpoints_by_recheck_after",
+    add_columns(
         "webhook_endpoints",
-        ["recheck_after"],
-        sqlite_where=is_set,
-        postgresql_where=is_set,
+        url_digest=Key,
+        subscription_changed_at=Timestamp(),
+        recheck_after=Key,
+        batch_limit=sa.Integer(),
+        batch_limit_ends_at=Timestamp(),
+        expiry_warned_at=Timestamp(),
     )
+    add_columns("webhook_events", former_uid=Key)
+    add_columns("webhook_deliveries", restarted_at=Timestamp(), resent_at=Timestamp())
+    add_columns(
+        "webhook_attempts", error_detail=sa.Text(), transformed_url=sa.Text(), transformed_headers=Json
+    )
+    index_where_set("webhook_endpoints", "recheck_after")
     _check_waiting_deliveries()
     _end_unsubscribing_recoveries()
     # Rewriting the log takes long and needs the secret key, so this only asks for it.

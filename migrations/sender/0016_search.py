@@ -6,6 +6,7 @@ import sqlalchemy as sa
 from alembic import op
 
 from dispatcher.db.columns import Key
+from dispatcher.migrations.schema import partial_index
 
 revision = "0016"
 down_revision = "0015"
@@ -23,11 +24,4 @@ def upgrade() -> None:
     op.create_index("webhook_event_references_by_spelling", "webhook_event_references", [sa.text(_KEY)])
     # Revision 0017 fills it in for older attempts.
     op.add_column("webhook_attempts", sa.Column("batch_id", Key))
-    is_batched = sa.text("batch_size IS NOT NULL")
-    op.create_index(
-        "webhook_attempts_by_batch",
-        "webhook_attempts",
-        ["batch_id"],
-        sqlite_where=is_batched,
-        postgresql_where=is_batched,
-    )
+    partial_index("webhook_attempts", "by_batch", ["batch_id"], "batch_size IS NOT NULL")
