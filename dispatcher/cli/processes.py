@@ -72,7 +72,6 @@ def _start_on_gevent() -> "Settings":
     from dispatcher.serving import server
 
     server.allow_many_sockets()
-    gc.set_threshold(10_000)
     settings = data_folder.with_secret_key(load_settings())
     kinds.check_setting(settings)
     with closing(Services(settings)) as services:
