@@ -5,9 +5,9 @@ Each endpoint has an RQ queue that holds a window of its due deliveries. Beside 
     webhook:due          endpoints whose deliveries the relay should read from SQL, by when
     webhook:customers    customers with queued jobs, by when one may be claimed
     webhook:ready:<id>   the same for one customer's endpoints
-    webhook:newest       customers who may get extra turns, by when their last job was queued
-    webhook:crowded      customers who were refused a worker's slots, by when they last had a turn at them
-    webhook:crowded:<id> one customer's endpoints that were, by since when
+    webhook:newest       customers who may get extra jobs in a claim, by when their last job was queued
+    webhook:blocked      customers who wait for a worker's slots to come free, by since when
+    webhook:blocked:<id> the same for one customer's endpoints
     webhook:state:<id>   an endpoint's limits, and the concurrency that it has earned
     webhook:slots:<id>   its deliveries in flight, by when their leases end
     webhook:wakeup:<loop> what idle workers wait on, until there is something to relay or to claim
@@ -56,8 +56,8 @@ _NAMES = {
     "DUE": "webhook:due",
     "CUSTOMERS": "webhook:customers",
     "NEWEST": "webhook:newest",
-    "CROWDED": "webhook:crowded",
-    "CROWDED_OF": "webhook:crowded:",
+    "BLOCKED": "webhook:blocked",
+    "BLOCKED_OF": "webhook:blocked:",
     "READY": "webhook:ready:",
     "STATE": "webhook:state:",
     "SLOTS": "webhook:slots:",

@@ -12,7 +12,7 @@ from dispatcher.operations.events.emitting import Emitter
 from dispatcher.worker import reconciler, relay
 
 
-class Line:
+class QueueHarness:
     def __init__(self, stack):
         self.api, self.services = stack.api, stack.services
         self.wipe()
@@ -39,60 +39,60 @@ class Line:
 
 
 @pytest.fixture
-def line(start_stack):
-    return Line(start_stack(workers=0))
+def queues(start_stack):
+    return QueueHarness(start_stack(workers=0))
 
 
-def test_a_new_delivery_skips_the_relay_only_when_nothing_could_come_first(line):
-    line.endpoint("plain")
-    assert line.emit("plain", 2) == line.claim()
+def test_a_new_delivery_skips_the_relay_only_when_nothing_could_come_first(queues):
+    queues.endpoint("plain")
+    assert queues.emit("plain", 2) == queues.claim()
 
     for customer, options in {"limited": {"rate_limit": 0.01}, "ordered": {"ordered": True}}.items():
-        line.endpoint(customer, **options)
-        first, _ = line.emit(customer, 2)
-        assert line.claim() == []
-        line.relay()
-        assert line.claim() == [first]
+        queues.endpoint(customer, **options)
+        first, _ = queues.emit(customer, 2)
+        assert queues.claim() == []
+        queues.relay()
+        assert queues.claim() == [first]
 
-    line.endpoint("behind")
-    line.emit("behind", 2)
-    line.wipe()
-    reconciler.sweep(line.services)
-    oldest_first = line.emit("behind")
-    assert line.claim() == []
-    line.relay()
-    assert [each for each in line.claim() if each in oldest_first] == oldest_first
+    queues.endpoint("behind")
+    queues.emit("behind", 2)
+    queues.wipe()
+    reconciler.sweep(queues.services)
+    oldest_first = queues.emit("behind")
+    assert queues.claim() == []
+    queues.relay()
+    assert [each for each in queues.claim() if each in oldest_first] == oldest_first
 
 
 @pytest.mark.parametrize("restraint", ["backlog", "hold", "breaker", "pause", "change"])
-def test_what_restrains_an_endpoint_sends_new_deliveries_through_the_relay(line, restraint):
-    endpoint_id, queues = line.endpoint("a"), line.services.queues
+def test_what_restrains_an_endpoint_sends_new_deliveries_through_the_relay(queues, restraint):
+    endpoint_id, queues = queues.endpoint("a"), queues.services.queues
     queue = f"rq:queue:webhook-{endpoint_id}"
 
     def set_health(**values):
-        with line.services.database.write() as connection:
+        with queues.services.database.write() as connection:
             connection.execute(tables.endpoints.update().values(values))
 
     set_health(held_until=clock.after(-1))
-    line.emit("a")
+    queues.emit("a")
     assert (queues.redis.llen(queue), queues.wait_for_wakeup(1)) == (1, "claim")
-    line.claim()
+    queues.claim()
     if restraint == "backlog":
-        line.emit("a", 60)
-        line.relay()
-        line.claim()
+        queues.emit("a", 60)
+        queues.relay()
+        queues.claim()
     elif restraint == "hold":
         set_health(held_until=clock.after(3600))
     elif restraint == "breaker":
         set_health(failed_probes=0)
     elif restraint == "pause":
-        sending.pause(line.services, SYSTEM)
+        sending.pause(queues.services, SYSTEM)
     else:  # An emit that read the endpoint before the change may come after it.
-        line.api.patch(f"/v1/endpoints/{endpoint_id}", {"max_concurrency": 1})
+        queues.api.patch(f"/v1/endpoints/{endpoint_id}", {"max_concurrency": 1})
         queues.take_due(10)
     queued = queues.redis.llen(queue)
     queues.redis.delete("webhook:wakeup:relay")
-    line.emit("a")
+    queues.emit("a")
     assert (queues.redis.llen(queue), queues.wait_for_wakeup(1)) == (queued, "relay")
 
 
@@ -112,7 +112,7 @@ def test_what_restrains_an_endpoint_sends_new_deliveries_through_the_relay(line,
     ],
 )
 @pytest.mark.parametrize("backend", ["sqlite"], indirect=True)
-def test_a_customer_leaves_more_of_a_worker_free_than_they_hold(line, held, size, claimed):
-    line.endpoint("a")
-    line.emit("a", 5, size)
-    assert len(line.services.queues.claim([], 50, held, 2000, 60).claims) == claimed
+def test_a_customer_leaves_more_of_a_worker_free_than_they_hold(queues, held, size, claimed):
+    queues.endpoint("a")
+    queues.emit("a", 5, size)
+    assert len(queues.services.queues.claim([], 50, held, 2000, 60).claims) == claimed

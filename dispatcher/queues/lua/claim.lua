@@ -1,20 +1,20 @@
--- Gives back finished slots, then claims jobs: customers take turns, and so do each one's endpoints.
+-- Gives back finished slots, then claims jobs, round-robin over customers and over each one's endpoints.
 -- input: {releases, most, held, slots, lease}. `held` and `slots` describe the calling worker.
 -- Returns {claims, wait for the next claim, wait for the relay}, or nil if Redis needs a rebuild.
 
 local STARTING_CONCURRENCY = 4
 local DEFAULT_CONCURRENCY = 20
-local CAUTIOUS_GROWTH = 0.25
+local GROWTH_AFTER_OVERLOAD = 0.25
 -- A claim this late keeps the rate's rhythm, so that small delays do not add up to a lower rate.
 local RATE_SLACK = 20
-local CROWDED_WAIT = 250
+local BLOCKED_WAIT = 250
 local BYTES_A_SLOT = 65536
-local HEAVIEST = 1 + math.floor(MAX_EVENT_BYTES / BYTES_A_SLOT)
+local MOST_SLOTS_A_JOB = 1 + math.floor(MAX_EVENT_BYTES / BYTES_A_SLOT)
 -- That stops one customer at a third, which is short of where `share` cuts the default concurrency.
 local CUSTOMER_SHARE_OF_FREE = 1 / 2
-local CROWDED_TRIES = 20
+local BLOCKED_TRIES = 20
 local NEARLY_FULL = 0.8
-local ANSWERED_LATELY = 500
+local RECENT_SUCCESS = 500
 local LARGE_PAYLOAD = 4 * BYTES_A_SLOT
 -- The three newest, and the oldest, whom a stream of newer ones would otherwise bury.
 local RANKS_OF_NEWEST = {-1, -2, -3, 0}
@@ -30,7 +30,7 @@ local function adapt(endpoint, signal)
   if signal == 'slower' then
     redis.call('HSET', state, 'earned', math.max(1, math.min(earned, limit) / 2), 'cautious', 1)
   elseif earned < limit then
-    earned = earned + (cautious == '1' and CAUTIOUS_GROWTH or 1)
+    earned = earned + (cautious == '1' and GROWTH_AFTER_OVERLOAD or 1)
     redis.call('HSET', state, 'earned', earned, 'cautious', earned < limit and cautious or 0)
   end
 end
@@ -44,9 +44,9 @@ for _, release in ipairs(input.releases) do
     empty_queue(endpoint)
     wake(endpoint, 0)
   elseif (tonumber(redis.call('ZSCORE', READY .. customer, endpoint)) or 0) > now then
-    local at = place_in_line(endpoint)
+    local at = priority_of(endpoint)
     redis.call('ZADD', READY .. customer, at, endpoint)
-    plan(CUSTOMERS, customer, at)
+    add_or_advance(CUSTOMERS, customer, at)
     redis.call('ZADD', NEWEST, 'NX', now - HEAD_START, customer)
   end
   if release.wake_in then wake(endpoint, release.wake_in) end
@@ -55,7 +55,7 @@ end
 if redis.call('EXISTS', REBUILT) == 0 then return nil end
 
 local claims, held, used, claimed = {}, input.held, 0, 0
-local is_room_awaited = false
+local is_large_job_waiting = false
 for _, slots in pairs(held) do used = used + slots end
 
 -- The fuller the worker, the less one endpoint may have, so slots remain for the others.
@@ -68,15 +68,15 @@ end
 
 -- However many endpoints a customer has, they leave more slots free than they hold. The last slots go
 -- only to small payloads, and a customer's hanging endpoints do not shut out their others.
--- A large payload that waits has room kept for the heaviest, or lighter ones would always take it first.
-local function may_hold(customer, weight, is_modest)
+-- Slots are kept free for a large payload that waits, or smaller ones would always take them first.
+local function may_hold(customer, weight, is_within_minimum)
   local room = input.slots * NEARLY_FULL - used
-  if weight > 1 and room < HEAVIEST then
-    is_room_awaited = true
+  if weight > 1 and room < MOST_SLOTS_A_JOB then
+    is_large_job_waiting = true
     return false
   end
-  if weight == 1 and is_modest and room >= 1 then return true end
-  if is_room_awaited and not is_modest and room <= HEAVIEST then return false end
+  if weight == 1 and is_within_minimum and room >= 1 then return true end
+  if is_large_job_waiting and not is_within_minimum and room <= MOST_SLOTS_A_JOB then return false end
   return (held[customer] or 0) < (input.slots - used) * CUSTOMER_SHARE_OF_FREE
 end
 
@@ -92,7 +92,7 @@ local function claim_from(customer, endpoint)
   local state = STATE .. endpoint
   local limit, earned, interval, last_at, succeeded_at = unpack(
     redis.call('HMGET', state, 'limit', 'earned', 'interval', 'last_at', 'succeeded_at'))
-  local is_keeping_up = not has_backlog(endpoint) and now - (tonumber(succeeded_at) or 0) < ANSWERED_LATELY
+  local is_keeping_up = not has_backlog(endpoint) and now - (tonumber(succeeded_at) or 0) < RECENT_SUCCESS
   interval = tonumber(interval) or 0
   local next_at = (tonumber(last_at) or 0) + interval
   if interval > 0 and next_at > now then return next_at end
@@ -105,9 +105,9 @@ local function claim_from(customer, endpoint)
   end
   local job = next_job(endpoint)
   local weight = 1 + math.floor(job.size / BYTES_A_SLOT)
-  local is_modest = in_use < (is_keeping_up and STARTING_CONCURRENCY or 1)
-  if in_use * weight >= share(is_keeping_up) then return now + CROWDED_WAIT end
-  if not may_hold(customer, weight, is_modest) then return now + CROWDED_WAIT, true end
+  local is_within_minimum = in_use < (is_keeping_up and STARTING_CONCURRENCY or 1)
+  if in_use * weight >= share(is_keeping_up) then return now + BLOCKED_WAIT end
+  if not may_hold(customer, weight, is_within_minimum) then return now + BLOCKED_WAIT, true end
 
   redis.call('LPOP', QUEUE .. endpoint)
   local is_empty = redis.call('EXISTS', QUEUE .. endpoint) == 0
@@ -128,19 +128,19 @@ local function claim_from(customer, endpoint)
   return nil
 end
 
--- Returns whether it has to wait for room.
+-- Returns whether it has to wait for free slots.
 local function try(customer, endpoint)
-  local again_at, is_crowded_out = claim_from(customer, endpoint)
+  local again_at, is_blocked = claim_from(customer, endpoint)
   if again_at then
     redis.call('ZADD', READY .. customer, again_at, endpoint)
   else
     redis.call('ZREM', READY .. customer, endpoint)
   end
-  if is_crowded_out then
-    redis.call('ZADD', CROWDED, 'NX', now, customer)
-    redis.call('ZADD', CROWDED_OF .. customer, 'NX', now, endpoint)
+  if is_blocked then
+    redis.call('ZADD', BLOCKED, 'NX', now, customer)
+    redis.call('ZADD', BLOCKED_OF .. customer, 'NX', now, endpoint)
   end
-  return is_crowded_out
+  return is_blocked
 end
 
 -- By weight, since the next claim waits until these are loaded.
@@ -151,13 +151,13 @@ local function first_of(customer)
   return first[1], tonumber(first[2])
 end
 
--- Each turn ends a little later than the last, or ties would always go to the same names.
-local TURN = 0.001
+-- Each customer is served a little later than the last, or ties would always go to the same names.
+local TIE_BREAK = 0.001
 
--- A turn is one job, from the first of the customer's endpoints that may have one.
+-- Claims one job, from the first of the customer's endpoints that may have one.
 -- Returns when they may have another, or nil if they have none.
-local function give_turn(customer)
-  now = now + TURN
+local function serve_once(customer)
+  now = now + TIE_BREAK
   local before, endpoint, at = claimed, first_of(customer)
   while endpoint and at <= now and claimed == before do
     try(customer, endpoint)
@@ -186,27 +186,27 @@ local function among_newest(rank)
   return among_newest(rank)
 end
 
--- One job goes to whoever has waited longest for room, or those who give it back would always keep it.
-for _, customer in ipairs(redis.call('ZRANGE', CROWDED, 0, CROWDED_TRIES - 1)) do
+-- The first job goes to whoever has waited longest for free slots, or those who free them would keep them.
+for _, customer in ipairs(redis.call('ZRANGE', BLOCKED, 0, BLOCKED_TRIES - 1)) do
   if claimed > 0 or not has_room() then break end
-  local waiting = CROWDED_OF .. customer
+  local waiting = BLOCKED_OF .. customer
   local endpoint = redis.call('ZRANGE', waiting, 0, 0)[1] or ''
   if not (redis.call('ZSCORE', READY .. customer, endpoint) and try(customer, endpoint)) then
     redis.call('ZREM', waiting, endpoint)
-    redis.call('ZREM', CROWDED, customer)
-    if redis.call('EXISTS', waiting) == 1 then redis.call('ZADD', CROWDED, now, customer) end
-    plan(CUSTOMERS, customer, now)
+    redis.call('ZREM', BLOCKED, customer)
+    if redis.call('EXISTS', waiting) == 1 then redis.call('ZADD', BLOCKED, now, customer) end
+    add_or_advance(CUSTOMERS, customer, now)
   end
 end
-claimed = 0 -- It takes nothing from the turns below.
+claimed = 0 -- That job does not count against the rest of the claim.
 
--- One job a round is too little for a busy endpoint beside hundreds of others. So those who had new work
--- last share half of the claim, and keep their places in the round.
+-- Half of the claim goes to the customers with the newest work. With the round-robin alone, a healthy endpoint
+-- waits five times as long in the rows of `scripts/bench fairness` in which 200 endpoints hang.
 local half = math.floor(math.min(input.most, input.slots - used) / 2)
 while claimed < half and redis.call('EXISTS', NEWEST) == 1 do
   for _, rank in ipairs(RANKS_OF_NEWEST) do
     local customer = claimed < half and among_newest(rank)
-    if customer then give_turn(customer) end
+    if customer then serve_once(customer) end
   end
 end
 claimed = math.min(claimed, half) -- A large payload takes nothing from the other half.
@@ -216,7 +216,7 @@ while has_room() do
   if #customers == 0 then break end
   for _, customer in ipairs(customers) do
     if not has_room() then break end
-    local place = give_turn(customer)
+    local place = serve_once(customer)
     if place then redis.call('ZADD', CUSTOMERS, place, customer) end
   end
 end

@@ -16,31 +16,32 @@ local function has_backlog(endpoint)
   return redis.call('HGET', STATE .. endpoint, 'backlog') == '1' or redis.call('LLEN', QUEUE .. endpoint) > LONG_QUEUE
 end
 
--- An endpoint with no backlog joins a line ahead of those with one, unless they have waited long.
-local function place_in_line(endpoint)
+-- Its score in a sorted set. An endpoint with no backlog goes ahead of those with one, unless they have
+-- waited long. That is for the row of `scripts/bench hanging` with backlogs.
+local function priority_of(endpoint)
   return has_backlog(endpoint) and now or now - HEAD_START
 end
 
 -- Adds a member to a sorted set, or moves it forward but never back.
-local function plan(key, member, at)
+local function add_or_advance(key, member, at)
   local planned = redis.call('ZSCORE', key, member)
   if not planned or tonumber(planned) > at then redis.call('ZADD', key, at, member) end
 end
 
--- Puts an endpoint into its customer's line unless it has a place, and the customer into theirs.
-local function line_up(customer, endpoint, at)
+-- Adds an endpoint to its customer's ready ones unless it is there, and the customer to the round-robin.
+local function mark_ready(customer, endpoint, at)
   if redis.call('ZADD', READY .. customer, 'NX', at, endpoint) == 0 then
     at = math.max(now, redis.call('ZSCORE', READY .. customer, endpoint))
   end
-  plan(CUSTOMERS, customer, at)
+  add_or_advance(CUSTOMERS, customer, at)
 end
 
 -- Asks the relay to read the endpoint's deliveries from SQL within `delay`.
 local function wake(endpoint, delay)
-  plan(DUE, endpoint, delay > 0 and now + delay or place_in_line(endpoint))
+  add_or_advance(DUE, endpoint, delay > 0 and now + delay or priority_of(endpoint))
 end
 
--- Ends one worker's wait on this list.
+-- Ends one worker's wait on this list. Polling alone would double the delay in `scripts/bench latency`.
 local function send_wakeup(list)
   if redis.call('EXISTS', list) == 0 then redis.call('RPUSH', list, 1) end
 end
@@ -85,7 +86,7 @@ local function push(window, created_at)
     'limit', window.concurrency, 'backlog', more, 'more', more)
   if window.probing then redis.call('HSET', state, 'earned', 1, 'cautious', 1) end
   redis.call('EXPIRE', state, STATE_KEPT)
-  line_up(window.customer, endpoint, place_in_line(endpoint))
+  mark_ready(window.customer, endpoint, priority_of(endpoint))
   redis.call('ZADD', NEWEST, now, window.customer)
   return true
 end

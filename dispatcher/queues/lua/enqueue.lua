@@ -1,12 +1,12 @@
 -- input: {created_at, windows}. A window is an endpoint's limits and the first of its due deliveries.
-local UNSETTLED = 50
+local LOOK_AGAIN = 50
 
 for _, window in ipairs(input.windows) do
   local endpoint = window.endpoint
   if redis.call('EXISTS', QUEUE .. endpoint) == 1 then
     redis.call('HSET', STATE .. endpoint, 'more', 1) -- Another came first, perhaps with an older view.
   elseif not push(window, input.created_at) and window.more then
-    wake(endpoint, UNSETTLED)
+    wake(endpoint, LOOK_AGAIN)
   end
   if window.next_in then
     wake(endpoint, window.next_in)

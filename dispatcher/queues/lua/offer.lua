@@ -1,5 +1,5 @@
 -- input: {created_at, windows, wakes, polled}: new deliveries, and the endpoints whose new ones must pass
--- the relay or wait to be fetched.
+-- the relay or wait to be fetched. Skipping the relay is for `scripts/bench latency`.
 
 -- Not while SQL may hold older ones, which new ones would otherwise overtake for ever.
 local function may_skip_relay(window)

@@ -8,7 +8,7 @@ for _, each in ipairs(input) do
     if outdated then
       empty_queue(endpoint)
     else
-      line_up(customer_of(endpoint), endpoint, now)
+      mark_ready(customer_of(endpoint), endpoint, now)
     end
   end
   wake(endpoint, each.delay)

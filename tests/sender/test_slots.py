@@ -10,7 +10,7 @@ from tests.support.servers import Redis
 LARGE = 1_000_000
 
 
-class Holder:
+class SlowWorker:
     """Keeps what it claims, as a worker does whose endpoints are slow."""
 
     def __init__(self, queues, slots):
@@ -48,7 +48,7 @@ def worker(tmp_path):
     with Redis(tmp_path) as redis:
         queues = Queues(redis.url, 30)
         queues.mark_rebuilt()
-        yield Holder(queues, 2000)
+        yield SlowWorker(queues, 2000)
 
 
 @pytest.mark.parametrize(("count", "size"), [(20, 1), (2, LARGE)], ids=["hanging", "large"])
@@ -77,7 +77,7 @@ def test_small_payloads_leave_their_room_to_a_large_one_that_waits(worker):
     assert "new-0" in worker.answer(60)
 
 
-def test_a_customers_endpoints_take_turns_at_their_room(worker):
+def test_a_customers_endpoints_share_their_slots_equally(worker):
     worker.fill("many", range(100), 30, LARGE, limit=1)
     waiting = {f"many-{n}" for n in range(100)} - {each.endpoint for each in worker.flying}
     assert waiting
@@ -86,6 +86,6 @@ def test_a_customers_endpoints_take_turns_at_their_room(worker):
 
 def test_those_who_waited_for_room_leave_nothing_behind(worker):
     worker.fill("many", range(50), 1, LARGE)
-    assert worker.queues.redis.keys("webhook:crowded*")
+    assert worker.queues.redis.keys("webhook:blocked*")
     worker.answer(50)
-    assert not worker.queues.redis.keys("webhook:crowded*")
+    assert not worker.queues.redis.keys("webhook:blocked*")
