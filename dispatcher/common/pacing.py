@@ -1,4 +1,7 @@
-"""Lets long computations share a process. Under gevent, nothing else runs until one of them waits."""
+"""Lets long computations share a process. Under gevent, nothing else runs until one of them waits.
+
+The benchmark rows `fairness` depend on it.
+"""
 
 import threading
 import time

@@ -36,7 +36,9 @@ def configure(service: str) -> None:
 @contextmanager
 def span(name: str, kind: SpanKind, parent: str | None = None) -> Iterator[Span]:
     """A span under the traceparent `parent`, or under the current span without one."""
-    if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):  # Nobody traces.
+    if isinstance(
+        trace.get_tracer_provider(), trace.ProxyTracerProvider
+    ):  # Spares `bench emit` the API's cost.
         yield trace.INVALID_SPAN
         return
     context = _propagator.extract({"traceparent": parent}) if parent else None

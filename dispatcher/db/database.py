@@ -25,7 +25,8 @@ class Database:
 
     PostgreSQL ends a transaction that sends nothing for `max_idle_in_transaction` seconds, and a
     statement that waits `lock_wait` seconds for a lock, which raises Locked.
-    `prepared` names the connections whose statements all go by an index, and so can be planned once.
+    `prepared` names the connections whose statements all go by an index. They are planned once, for the
+    benchmark row `latency`.
     """
 
     def __init__(

@@ -1,4 +1,7 @@
-"""Merges concurrent calls into one, so that many requests share a statement and a commit."""
+"""Merges concurrent calls into one, so that they share a statement and a commit.
+
+The benchmark rows `emit`, `drain` and `receiver` depend on it.
+"""
 
 import threading
 from collections.abc import Callable, Sequence

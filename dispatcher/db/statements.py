@@ -92,7 +92,7 @@ def _encrypted_types(table: Table) -> dict[str, Encrypted]:
 def _recordset(table: Table, names: tuple[str, ...]) -> dict[str, ColumnElement[Any]]:
     """The columns of a parameter that goes to PostgreSQL as one JSON document.
 
-    That is one statement and one call to a C encoder, where executemany pays for each row and value.
+    It is for the benchmark row `batch`: executemany would pay for each row and value.
     """
     stored = {name: kind.impl_instance for name, kind in _encrypted_types(table).items()}
     kinds = {name: stored.get(name, table.c[name].type) for name in names}

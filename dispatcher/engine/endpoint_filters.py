@@ -1,6 +1,6 @@
 """Which events an endpoint wants. Its types and filter may be 1 MiB, so each version is compiled once.
 
-Without that cache, the rows of `scripts/bench fairness` with 100 filters miss their goal.
+That cache is for the benchmark row `filters`.
 """
 
 import threading

@@ -45,7 +45,7 @@ _TAKE = deliveries.update().values(
     interruption_count=deliveries.c.interruption_count + case((deliveries.c.lease_id.is_(None), 0), else_=1),
 )
 _TAKE_BY_ID = _TAKE.where(among(deliveries.c.id, "deliveries"))
-# PostgreSQL can do both in one statement, which saves three round trips on the way to every request.
+# PostgreSQL can do both in one statement, which saves three round trips, for the benchmark row `latency`.
 _going = schedule.MAY_GO_NOW.cte("going")
 _their_ids = func.array(select(_going.c.id).scalar_subquery())
 _FIND_AND_TAKE = select(_going).add_cte(_TAKE.where(deliveries.c.id == func.any(_their_ids)).cte("taken"))

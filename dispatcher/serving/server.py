@@ -25,7 +25,7 @@ def allow_many_sockets() -> None:
 
 
 def until_idle() -> None:
-    """Lets the requests that are ready run first. A flood leaves no idle moment, so the wait is bounded."""
+    """Lets ready requests run first, for `bench emit`. A flood leaves no idle moment, so it is bounded."""
     import gevent
 
     with suppress(TimeoutError), gevent.Timeout(_LONGEST_GATHERING, TimeoutError):

@@ -29,7 +29,7 @@ from dispatcher.queues.endpoint_queues import Offer, Release
 from dispatcher.worker import endpoint_health, reporting
 from dispatcher.worker.progress import Progress
 
-# Results that wait for the same tick share a commit, which matters most at a moderate load.
+# Results that wait for the same tick share a commit, for the benchmark row `latency`.
 _TICK_SECONDS = 0.1
 _RESPONSE_KEPT_BY_BATCH_MEMBERS = 500
 
@@ -73,7 +73,7 @@ class Recorder:
         commit, customer = self._transactions.commit, attempt.lease.delivery.customer_id  # Calls `_commit`.
         try:
             return commit(attempt, customer)
-        except Unavailable:  # Only now, since tenacity's set-up costs a tenth of `scripts/bench drain`.
+        except Unavailable:  # Only now, since tenacity's set-up would slow the benchmark row `drain`.
             return retry_on_outage_or_damage(commit)(attempt, customer)
 
     def _commit(self, made: list[Attempt], is_shared: bool) -> list[dict[str, _Recorded]]:

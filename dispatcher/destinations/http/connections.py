@@ -51,7 +51,7 @@ class Connection(HTTPConnection):
         )
 
     def _head(self, method: str, url: str, headers: dict[str, str], length: int) -> bytes:
-        """Kept for the `drain` benchmark: with urllib3's own `request`, sending costs half as much again."""
+        """Kept for the `drain` benchmark: with urllib3's own `request`, it is a tenth slower."""
         fields = {} if "host" in headers else {"Host": self._authority}
         fields |= {"Accept-Encoding": "identity", **headers, "Content-Length": str(length)}
         lines = [f"{method} {url} HTTP/1.1", *map(": ".join, fields.items()), "", ""]

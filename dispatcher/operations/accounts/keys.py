@@ -173,7 +173,7 @@ def creator_is_live(creator: Column[str], configured_key: str | None) -> ColumnE
 
 
 class ApiKeyAuth:
-    """Keys are not cached, so a revoked one stops at once. Checks share a query, for `bench svix`."""
+    """Keys are not cached, so a revoked one stops at once. Checks share a query, for `bench emit`."""
 
     def __init__(self, services: Services, gather: Callable[[], object] = lambda: None) -> None:
         self._services = services
