@@ -1,5 +1,6 @@
 """Brings all old rows into today's form, and drops what only kept older processes running or away."""
 
+from contextlib import suppress
 from functools import lru_cache
 from importlib import import_module
 from typing import Any
@@ -8,6 +9,8 @@ import sqlalchemy as sa
 from alembic import context, op
 
 from dispatcher.common import clock
+from dispatcher.common.errors import Invalid
+from dispatcher.contract import addresses
 from dispatcher.db import packed_headers
 from dispatcher.db.columns import Json, Timestamp
 from dispatcher.migrations import chunks, url_masking
@@ -32,6 +35,7 @@ _ATTEMPTS = chunks.table(
     request_headers=Json,
     packed_headers=sa.LargeBinary,
 )
+_ACCOUNTS = chunks.table("staff_accounts", "id", "email")
 _RECOVERIES = chunks.table(
     "recoveries",
     *("id", "customer_id", "endpoint_id", "cause"),
@@ -49,6 +53,7 @@ def upgrade() -> None:
     url_masking.run(context.config.attributes["secret_keys"])
     _store_selections()
     _check_certificates_again()
+    _tidy_staff_addresses()
     op.execute("UPDATE webhook_staff_sessions SET method = 'password' WHERE method IS NULL")
     # A pause from the year 3000 only kept older workers from sending encrypted payloads. A real one stays.
     op.execute("DELETE FROM webhook_state WHERE name = 'sending_paused_at' AND substr(value, 1, 4) = '3000'")
@@ -136,3 +141,13 @@ def _check_certificates_again() -> None:
     is_checked = sa.text("SELECT 1 FROM webhook_state WHERE name = 'certificate_chains_checked'")
     if not op.get_bind().scalar(is_checked):
         op.execute(_ENDPOINTS.update().where(_ENDPOINTS.c.warn_at.is_not(None)).values(warn_at=clock.EPOCH))
+
+
+def _tidy_staff_addresses() -> None:
+    """Some were stored as pasted, such as `<bob@example.com>`. One stays so if its bare address is taken."""
+    ids_by_email: dict[str, str] = {row.email: row.id for row in op.get_bind().execute(sa.select(_ACCOUNTS))}
+    for email in sorted(ids_by_email):
+        with suppress(Invalid):
+            if (bare := addresses.read_one(email)) not in ids_by_email:
+                ids_by_email[bare] = ids_by_email[email]
+                chunks.update(_ACCOUNTS, [(ids_by_email[bare], {"email": bare})])

@@ -276,3 +276,17 @@ def test_what_waited_past_its_retention_gets_a_weeks_warning(database_url, tmp_p
         [warning] = wait_for(lambda: stack.api.every("/v1/events", customer="_system", **warnings))
         expires_at = stack.api.get(f"/v1/events/{warning['id']}")["data"]["expires_at"]
         assert clock.after(6 * 86400) < datetime.fromisoformat(expires_at) < clock.after(7 * 86400)
+
+
+def test_a_staff_address_that_was_stored_as_pasted_becomes_bare_unless_that_is_taken(database_url):
+    restore(FIRST, database_url)
+    pasted = ["<bob@example.com>", "bob@example.com,", "<ada@example.com>", "no@address!"]
+    accounts = tables.staff_accounts
+    with closing(Database(database_url)) as database:
+        with database.write() as connection:
+            row = {"role": "viewer", "password_hash": "", "created_at": clock.now()}
+            connection.execute(accounts.insert(), [{"id": each, "email": each, **row} for each in pasted])
+        migrate.upgrade(database, "sender", [SECRET_KEY])
+        with database.read() as connection:
+            now = {each.id: each.email for each in connection.execute(accounts.select())}
+    assert [now[each] for each in pasted] == ["bob@example.com", *pasted[1:]]

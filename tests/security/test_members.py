@@ -157,8 +157,7 @@ def test_an_account_that_was_stored_as_pasted_still_works_and_is_removed_alone(s
             staff.insert(connection, NewAccount(email=spelling), password_hash=passwords.hashed(PASSWORD))
 
     store(f"<{email}>")
-    assert "Overview" in words(Visitor(stack).sign_in(email))
-    assert "already has an account" in words(admin.post("members", 409, email=email, role="viewer"))
+    assert "Overview" in words(Visitor(stack).sign_in(f"<{email}>"))
     store(f"{email},")
     store(email)
     for _ in range(2):

@@ -5,7 +5,6 @@ An `email` is exactly as it is stored, which is how a page's form has it. `addre
 
 import secrets
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
@@ -13,7 +12,7 @@ from msgspec import Struct
 from sqlalchemy import Connection, select
 
 from dispatcher.common import clock, ids, tokens
-from dispatcher.common.errors import Conflict, Invalid, NotFound
+from dispatcher.common.errors import Conflict, NotFound
 from dispatcher.common.settings import Settings
 from dispatcher.contract import addresses, documents
 from dispatcher.contract.administration import NewAccount
@@ -80,18 +79,10 @@ def checked(email: str, role: str = "support") -> NewAccount:
 
 
 def address_of(services: Services, typed: str) -> str:
-    """The address of the account that someone means by what they pasted, whether it exists or not.
-
-    Earlier releases stored such as `<bob@example.com>`. That account is found by its exact spelling, and by
-    the bare address if no other account has that address.
-    """
+    """The address of the account that someone means by what they pasted, whether it exists or not."""
     with services.database.read() as connection:
         stored = connection.scalars(select(staff_accounts.c.email)).all()
-    if (exact := normal_email(typed)) in stored:
-        return exact
-    address = addresses.read_one(typed)
-    theirs = [each for each in stored if address in each and _reads_as(each, address)]
-    return theirs[0] if len(theirs) == 1 else address
+    return exact if (exact := normal_email(typed)) in stored else addresses.read_one(typed)
 
 
 def add(services: Services, actor: Actor, typed: str, role: StaffRole, password: str) -> Account:
@@ -217,12 +208,6 @@ def end_sessions(connection: Connection, account: AccountRow, except_token: str 
     connection.execute(staff_links.delete().where(staff_links.c.account_id == account.id))
     others = staff_sessions.c.account_id == account.id, staff_sessions.c.digest != tokens.digest(except_token)
     return connection.execute(staff_sessions.delete().where(*others)).rowcount
-
-
-def _reads_as(stored: str, address: str) -> bool:
-    with suppress(Invalid):
-        return addresses.read_one(stored) == address
-    return False
 
 
 def _lock_admins(connection: Connection) -> list[AccountRow]:
