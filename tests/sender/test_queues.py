@@ -39,60 +39,60 @@ class QueueHarness:
 
 
 @pytest.fixture
-def queues(start_stack):
+def harness(start_stack):
     return QueueHarness(start_stack(workers=0))
 
 
-def test_a_new_delivery_skips_the_relay_only_when_nothing_could_come_first(queues):
-    queues.endpoint("plain")
-    assert queues.emit("plain", 2) == queues.claim()
+def test_a_new_delivery_skips_the_relay_only_when_nothing_could_come_first(harness):
+    harness.endpoint("plain")
+    assert harness.emit("plain", 2) == harness.claim()
 
     for customer, options in {"limited": {"rate_limit": 0.01}, "ordered": {"ordered": True}}.items():
-        queues.endpoint(customer, **options)
-        first, _ = queues.emit(customer, 2)
-        assert queues.claim() == []
-        queues.relay()
-        assert queues.claim() == [first]
+        harness.endpoint(customer, **options)
+        first, _ = harness.emit(customer, 2)
+        assert harness.claim() == []
+        harness.relay()
+        assert harness.claim() == [first]
 
-    queues.endpoint("behind")
-    queues.emit("behind", 2)
-    queues.wipe()
-    reconciler.sweep(queues.services)
-    oldest_first = queues.emit("behind")
-    assert queues.claim() == []
-    queues.relay()
-    assert [each for each in queues.claim() if each in oldest_first] == oldest_first
+    harness.endpoint("behind")
+    harness.emit("behind", 2)
+    harness.wipe()
+    reconciler.sweep(harness.services)
+    oldest_first = harness.emit("behind")
+    assert harness.claim() == []
+    harness.relay()
+    assert [each for each in harness.claim() if each in oldest_first] == oldest_first
 
 
 @pytest.mark.parametrize("restraint", ["backlog", "hold", "breaker", "pause", "change"])
-def test_what_restrains_an_endpoint_sends_new_deliveries_through_the_relay(queues, restraint):
-    endpoint_id, queues = queues.endpoint("a"), queues.services.queues
+def test_what_restrains_an_endpoint_sends_new_deliveries_through_the_relay(harness, restraint):
+    endpoint_id, queues = harness.endpoint("a"), harness.services.queues
     queue = f"rq:queue:webhook-{endpoint_id}"
 
     def set_health(**values):
-        with queues.services.database.write() as connection:
+        with harness.services.database.write() as connection:
             connection.execute(tables.endpoints.update().values(values))
 
     set_health(held_until=clock.after(-1))
-    queues.emit("a")
+    harness.emit("a")
     assert (queues.redis.llen(queue), queues.wait_for_wakeup(1)) == (1, "claim")
-    queues.claim()
+    harness.claim()
     if restraint == "backlog":
-        queues.emit("a", 60)
-        queues.relay()
-        queues.claim()
+        harness.emit("a", 60)
+        harness.relay()
+        harness.claim()
     elif restraint == "hold":
         set_health(held_until=clock.after(3600))
     elif restraint == "breaker":
         set_health(failed_probes=0)
     elif restraint == "pause":
-        sending.pause(queues.services, SYSTEM)
+        sending.pause(harness.services, SYSTEM)
     else:  # An emit that read the endpoint before the change may come after it.
-        queues.api.patch(f"/v1/endpoints/{endpoint_id}", {"max_concurrency": 1})
+        harness.api.patch(f"/v1/endpoints/{endpoint_id}", {"max_concurrency": 1})
         queues.take_due(10)
     queued = queues.redis.llen(queue)
     queues.redis.delete("webhook:wakeup:relay")
-    queues.emit("a")
+    harness.emit("a")
     assert (queues.redis.llen(queue), queues.wait_for_wakeup(1)) == (queued, "relay")
 
 
@@ -112,7 +112,7 @@ def test_what_restrains_an_endpoint_sends_new_deliveries_through_the_relay(queue
     ],
 )
 @pytest.mark.parametrize("backend", ["sqlite"], indirect=True)
-def test_a_customer_leaves_more_of_a_worker_free_than_they_hold(queues, held, size, claimed):
-    queues.endpoint("a")
-    queues.emit("a", 5, size)
-    assert len(queues.services.queues.claim([], 50, held, 2000, 60).claims) == claimed
+def test_a_customer_leaves_more_of_a_worker_free_than_they_hold(harness, held, size, claimed):
+    harness.endpoint("a")
+    harness.emit("a", 5, size)
+    assert len(harness.services.queues.claim([], 50, held, 2000, 60).claims) == claimed
