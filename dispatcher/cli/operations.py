@@ -11,7 +11,7 @@ from dispatcher.common import clock, data_folder, logs
 from dispatcher.common.errors import Misconfigured
 from dispatcher.db import migrate
 from dispatcher.db.database import Database
-from dispatcher.engine import sending
+from dispatcher.engine import pausing
 from dispatcher.operations.installation import secret_key
 from dispatcher.operations.reports import stats
 from dispatcher.views import Backlog
@@ -70,14 +70,14 @@ def status(as_json: bool) -> None:
 @click.command()
 def pause() -> None:
     """Pause all sending. Events are still accepted, and wait."""
-    sending.pause(*open_installation())
+    pausing.pause(*open_installation())
     click.echo("Sending is paused; requests already in flight will finish. Run `dispatcher resume` to go on.")
 
 
 @click.command()
 def resume() -> None:
     """Resume sending after `dispatcher pause`."""
-    sending.resume(*open_installation())
+    pausing.resume(*open_installation())
     click.echo("Sending is on.")
 
 

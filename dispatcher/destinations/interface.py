@@ -8,6 +8,8 @@ To add a kind, put its name into `NAMES` in kinds.py, and make a folder of that 
 
 Customers can choose it once DISPATCHER_DESTINATIONS lists it. It must connect only through `sockets.Dialer`,
 which passes the egress guard. `http.destination.Http` and `brokers.broker.Broker` are bases that do so.
+Custom headers, OAuth2, batches and transformations are for the kind `http` alone. A raw body does not name
+its event's type, so pass `Message.event_type` on.
 """
 
 from collections.abc import Callable, Mapping, Sequence

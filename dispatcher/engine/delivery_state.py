@@ -11,7 +11,7 @@ from dispatcher.contract.masking import mask_url, mask_urls_in
 from dispatcher.db.encrypted import if_readable
 from dispatcher.db.rows import POLL, DeliveryRow
 from dispatcher.db.tables import attempts, deliveries, endpoints, events
-from dispatcher.engine import schedule, sending
+from dispatcher.engine import pausing, schedule
 
 
 def _of_endpoint(name: str) -> ColumnElement[Any]:
@@ -36,7 +36,7 @@ class ShownDelivery(DeliveryRow, frozen=True):
         ),
         **{name: _of_endpoint(name) for name in ("url", "kind", "hold_reason", "held_until")},
         "endpoint_status": _of_endpoint("status"),
-        "is_sending_paused": sending.IS_PAUSED,
+        "is_sending_paused": pausing.IS_PAUSED,
     }
 
     references: list[str] | None

@@ -12,7 +12,7 @@ from dispatcher.db.columns import Timestamp
 from dispatcher.db.rows import EXISTING_ENDPOINT, POLL, RATE_LIMIT, Subscriber
 from dispatcher.db.statements import among, insert_many
 from dispatcher.db.tables import endpoints, event_references, events
-from dispatcher.engine import customers, endpoint_filters, lifecycle, sending
+from dispatcher.engine import customers, endpoint_filters, lifecycle, pausing
 from dispatcher.engine.endpoint_filters import EndpointFilter
 from dispatcher.engine.filters import Payload
 from dispatcher.engine.states import Route
@@ -32,7 +32,7 @@ _MAY_SKIP_RELAY = and_(
     RATE_LIMIT.is_(None),
     endpoints.c.failed_probes.is_(None),
     or_(endpoints.c.held_until.is_(None), endpoints.c.held_until <= bindparam("now", type_=Timestamp())),
-    ~sending.IS_PAUSED,
+    ~pausing.IS_PAUSED,
 )
 
 

@@ -16,7 +16,7 @@ from dispatcher.db.records import Record
 from dispatcher.db.rows import IS_SENT_TO, DeliveryRow, Loaded
 from dispatcher.db.statements import among, rarely_false
 from dispatcher.db.tables import IS_WAITING, deliveries, endpoints, events
-from dispatcher.engine import sending
+from dispatcher.engine import pausing
 from dispatcher.engine.access import is_notice_about_erased
 
 ENDPOINT_DISABLED = "endpoint_disabled"
@@ -68,7 +68,7 @@ MAY_GO_NOW = (
         IS_SENT_TO,
         or_(endpoints.c.held_until.is_(None), endpoints.c.held_until <= _now),
         or_(~endpoints.c.ordered, _claimed.c.id == FIRST_IN_ORDER),
-        ~sending.IS_PAUSED,
+        ~pausing.IS_PAUSED,
         ~is_notice_about_erased(_claimed.c.customer_id, _claimed.c.event_id),
     )
 )

@@ -49,7 +49,7 @@ class Sender:
             delivery = replace(delivery, url=secrets.whole_url(delivery.url))
         rendered = render(delivery)
         if not (secrets.transformation and secrets.transformation.enabled):
-            return self._timed(delivery, rendered, secrets, attempt_id)
+            return self._sign_and_send(delivery, rendered, secrets, attempt_id)
         if self._transformer.unavailable_reason:
             raise Unavailable(self._transformer.unavailable_reason)
         try:
@@ -64,11 +64,13 @@ class Sender:
                 Outcome("cancelled", TRANSFORMATION_CANCELLED, "The endpoint's transformation cancelled it.")
             )
         webhook, secrets = _redirected(webhook, delivery.url, secrets)
-        sent = self._timed(delivery, webhook, secrets, attempt_id)
+        sent = self._sign_and_send(delivery, webhook, secrets, attempt_id)
         _note_changes(sent.outcome, rendered, webhook)
         return sent
 
-    def _timed(self, delivery: Loaded, webhook: Webhook, secrets: Credentials, attempt_id: str) -> Sent:
+    def _sign_and_send(
+        self, delivery: Loaded, webhook: Webhook, secrets: Credentials, attempt_id: str
+    ) -> Sent:
         def send(token: str | None) -> Outcome:
             message = sign(delivery, webhook, secrets, attempt_id, token)
             return redact(self.destinations[delivery.kind].send(message), message)

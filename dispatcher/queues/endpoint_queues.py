@@ -82,6 +82,8 @@ class Wake(msgspec.Struct, omit_defaults=True):
 
 
 class Window(msgspec.Struct, omit_defaults=True, kw_only=True):
+    """An endpoint's limits, and the ids and sizes of its first due deliveries."""
+
     endpoint: str
     customer: str
     version: int
@@ -102,6 +104,8 @@ class Offer(NamedTuple):
 
 
 class Release(msgspec.Struct, omit_defaults=True):
+    """Frees a finished job's slot in Redis, and says what its endpoint needs next."""
+
     endpoint: str
     delivery: str
     signal: Literal["faster", "slower"] | None = None
@@ -110,6 +114,8 @@ class Release(msgspec.Struct, omit_defaults=True):
 
 
 class Claim(NamedTuple):
+    """A job that a worker has taken from a queue. `weight` is the number of slots that it holds."""
+
     customer: str
     endpoint: str
     delivery: str

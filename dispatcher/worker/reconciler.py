@@ -18,7 +18,7 @@ from dispatcher.common.logs import log
 from dispatcher.db.isolation import each_alone
 from dispatcher.db.rows import EXISTING_ENDPOINT, POLL
 from dispatcher.db.tables import IS_WAITING, deliveries, endpoints
-from dispatcher.engine import lifecycle, schedule, sending
+from dispatcher.engine import lifecycle, pausing, schedule
 from dispatcher.engine.access import not_erased
 from dispatcher.engine.services import Services
 from dispatcher.queues.endpoint_queues import Wake
@@ -96,7 +96,7 @@ def sweep(services: Services) -> list[str]:
 def _read(services: Services, statement: Select[Any]) -> tuple[Sequence[Any], bool]:
     with services.database.read() as connection:
         rows = connection.execute(statement).all()
-        return rows, bool(rows and sending.paused_at(connection))
+        return rows, bool(rows and pausing.paused_at(connection))
 
 
 def _withdraw_some(endpoint_id: str, connection: Connection) -> bool:

@@ -19,7 +19,7 @@ from dispatcher.db.records import Record
 from dispatcher.db.rows import IS_SENT_TO, RATE_LIMIT
 from dispatcher.db.statements import among
 from dispatcher.db.tables import IS_WAITING, deliveries, endpoints, events
-from dispatcher.engine import batches, schedule, sending
+from dispatcher.engine import batches, pausing, schedule
 from dispatcher.engine.schedule import Waiting
 from dispatcher.engine.services import Services
 from dispatcher.queues.endpoint_queues import WINDOW, Window
@@ -73,7 +73,7 @@ class _Head(Waiting, frozen=True):
 
 
 _ENDPOINTS = _Endpoint.select().where(
-    among(endpoints.c.id, "endpoints"), endpoints.c.status == "active", IS_SENT_TO, ~sending.IS_PAUSED
+    among(endpoints.c.id, "endpoints"), endpoints.c.status == "active", IS_SENT_TO, ~pausing.IS_PAUSED
 )
 _HEADS = (
     select(*_Head.columns())

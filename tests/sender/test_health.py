@@ -9,7 +9,7 @@ from sqlalchemy import select
 from dispatcher.common import clock
 from dispatcher.contract.inputs import EndpointChange
 from dispatcher.db import tables
-from dispatcher.engine import sending
+from dispatcher.engine import pausing
 from dispatcher.engine.access import SYSTEM
 from dispatcher.operations.endpoints import endpoints
 from tests.support.waiting import wait_for
@@ -121,8 +121,8 @@ def test_time_paused_does_not_count_towards_being_disabled(start_stack, sink):
     )
     fail_then_pause(
         with_all,
-        lambda: sending.pause(stack.services, SYSTEM),
-        lambda: sending.resume(stack.services, SYSTEM),
+        lambda: pausing.pause(stack.services, SYSTEM),
+        lambda: pausing.resume(stack.services, SYSTEM),
     )
 
 
@@ -134,8 +134,8 @@ def test_time_in_two_pauses_at_once_is_credited_once(start_stack, sink, monkeypa
     with services.database.write() as connection:
         connection.execute(tables.endpoints.update(), {"failing_since": start})
     steps = {
-        "a": lambda: sending.pause(services, SYSTEM),
-        "A": lambda: sending.resume(services, SYSTEM),
+        "a": lambda: pausing.pause(services, SYSTEM),
+        "A": lambda: pausing.resume(services, SYSTEM),
         "e": lambda: endpoints.update(services, SYSTEM, endpoint_id, EndpointChange(status="paused")),
         "E": lambda: endpoints.update(services, SYSTEM, endpoint_id, EndpointChange(status="active")),
     }

@@ -6,7 +6,7 @@ from msgspec import Raw
 from dispatcher.common import clock
 from dispatcher.contract.inputs import NewEvent
 from dispatcher.db import tables
-from dispatcher.engine import sending
+from dispatcher.engine import pausing
 from dispatcher.engine.access import SYSTEM
 from dispatcher.operations.events.emitting import Emitter
 from dispatcher.worker import reconciler, relay
@@ -86,7 +86,7 @@ def test_what_restrains_an_endpoint_sends_new_deliveries_through_the_relay(harne
     elif restraint == "breaker":
         set_health(failed_probes=0)
     elif restraint == "pause":
-        sending.pause(harness.services, SYSTEM)
+        pausing.pause(harness.services, SYSTEM)
     else:  # An emit that read the endpoint before the change may come after it.
         harness.api.patch(f"/v1/endpoints/{endpoint_id}", {"max_concurrency": 1})
         queues.take_due(10)

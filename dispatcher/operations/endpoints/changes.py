@@ -9,7 +9,7 @@ from dispatcher.common import clock
 from dispatcher.contract.inputs import EndpointChange
 from dispatcher.db.rows import EndpointRow
 from dispatcher.destinations.credentials import Credentials
-from dispatcher.engine import routing, sending, svix_notices
+from dispatcher.engine import pausing, routing, svix_notices
 from dispatcher.engine.health import Health, paused_while_failing
 from dispatcher.operations.endpoints.subscription_changes import SUBSCRIPTION
 
@@ -32,7 +32,7 @@ def consequences(
         values["disabled_reason"] = "manual" if status == "disabled" else None
         if row.status == "paused":
             # The time since all sending was paused is credited when that ends.
-            end = sending.paused_at(connection) or clock.now()
+            end = pausing.paused_at(connection) or clock.now()
             credit = paused_while_failing(row.failing_since, row.status_since, end)
             values["failing_paused_seconds"] = row.failing_paused_seconds + credit
     if "rate_limit" in changed:

@@ -100,6 +100,8 @@ def checked_url(settings: Settings, kind: str, typed: str | None, stored: str | 
     urls.check_password(text)
     url, userinfo = urls.mask(unmask_url(text, stored))
     if userinfo and kind != kinds.DEFAULT:
+        if not kinds.KINDS[kind].fields:
+            raise Invalid("must not hold a password, since this kind takes no credentials.", field="url")
         if re.search(r":\d+,.*:", userinfo):
             raise Invalid(
                 "has a password among its servers. Give the password in its own field.", field="url"

@@ -13,7 +13,7 @@ from dispatcher.contract.text import plural
 from dispatcher.db.rows import POLL, EndpointRow, EventHead
 from dispatcher.db.tables import IS_WAITING, attempts, deliveries, endpoints
 from dispatcher.destinations.outcomes import TRANSFORMATION_CANCELLED, TRANSFORMATION_FAILED
-from dispatcher.engine import endpoint_filters, schedule, sending
+from dispatcher.engine import endpoint_filters, pausing, schedule
 from dispatcher.engine.delivery_state import ShownDelivery
 from dispatcher.views import Verdict
 
@@ -181,7 +181,7 @@ def _waiting(connection: Connection, delivery: ShownDelivery, endpoint: Endpoint
             summary = f"Paused: the endpoint has been paused since {_at(endpoint.status_since)}."
             return _Finding(state, summary, "Resume the endpoint and it will be sent.")
         case "paused":
-            since = _at(sending.paused_at(connection) or clock.now())
+            since = _at(pausing.paused_at(connection) or clock.now())
             summary = f"Paused: all sending has been paused on our side since {since}."
             return _Finding("sending_paused", summary, "It will be sent when sending resumes.")
         case _ if endpoint.kind == POLL:

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, ScalarSelect, select
 from dispatcher.db import tables
 from dispatcher.db.paging import COUNT_UP_TO
 from dispatcher.db.tables import deliveries
-from dispatcher.engine import sending
+from dispatcher.engine import pausing
 from dispatcher.engine.access import Actor, not_erased, visible
 from dispatcher.engine.services import Services
 from dispatcher.operations.deliveries.deliveries import has_status
@@ -50,7 +50,7 @@ def of_installation(services: Services, actor: Actor) -> Overview:
     with services.database.read() as connection:
         return Overview(
             redis_status=redis_status,
-            sending_paused_at=sending.paused_at(connection),
+            sending_paused_at=pausing.paused_at(connection),
             waiting=connection.execute(select(_count(has_status("pending")))).scalar_one(),
             oldest_waiting=backlogs.oldest(connection, has_status("pending"), visible(actor, deliveries)),
             unhealthy=unhealthy,

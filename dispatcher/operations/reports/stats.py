@@ -9,7 +9,7 @@ from dispatcher.common import clock
 from dispatcher.contract.inputs import StatsQuery
 from dispatcher.db.rows import EXISTING_ENDPOINT, EndpointRow
 from dispatcher.db.tables import deliveries, endpoints, traffic
-from dispatcher.engine import sending
+from dispatcher.engine import pausing
 from dispatcher.engine.access import Actor, find
 from dispatcher.engine.services import Services
 from dispatcher.engine.traffic import ALL_ENDPOINTS, minute_of
@@ -70,7 +70,7 @@ def status(services: Services, actor: Actor) -> Status:
     with services.database.read() as connection:
         counted = dict(connection.execute(by_status).all())
         return Status(
-            sending_paused_at=sending.paused_at(connection),
+            sending_paused_at=pausing.paused_at(connection),
             **redis_status._asdict(),
             endpoints={name: counted.get(name, 0) for name in ("active", "paused", "disabled")},
             backlog=backlogs.measure(connection, has_status("pending")),

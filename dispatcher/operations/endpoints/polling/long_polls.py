@@ -20,7 +20,7 @@ from dispatcher.db.isolation import isolating, successes
 from dispatcher.db.records import Record
 from dispatcher.db.statements import among
 from dispatcher.db.tables import deliveries, endpoints
-from dispatcher.engine import schedule, sending
+from dispatcher.engine import pausing, schedule
 from dispatcher.engine.access import Actor, for_polling
 from dispatcher.engine.services import Services
 from dispatcher.operations.endpoints.polling import messages, tokens
@@ -39,7 +39,7 @@ _now = bindparam("now", type_=Timestamp())
 _any_due = select(deliveries.c.id).where(schedule.IS_AVAILABLE).correlate(endpoints).limit(1)
 _HAS_MESSAGE = and_(
     endpoints.c.status == "active",
-    ~sending.IS_PAUSED,
+    ~pausing.IS_PAUSED,
     case(
         (endpoints.c.ordered, _any_due.where(deliveries.c.id == schedule.FIRST_IN_ORDER).scalar_subquery()),
         else_=_any_due.where(deliveries.c.endpoint_id == endpoints.c.id)

@@ -28,7 +28,6 @@ from dispatcher.engine import (
     routing,
     schedule,
     send,
-    sending,
     states,
     traffic,
 )
@@ -120,7 +119,7 @@ def _hand_out(
     """
     endpoint, now = find_polled(connection, actor, endpoint_id, lock=True), clock.now()
     schedule.require_sendable(endpoint.status)
-    if endpoint.status != "active" or (endpoint.paced_until or now) > now or sending.paused_at(connection):
+    if endpoint.status != "active" or (endpoint.paced_until or now) > now or pausing.paused_at(connection):
         return [], 0, _NO_NOTICES
     rate, most_tries = endpoint.rate_limit or endpoint.customer_rate_limit, services.settings.retry_attempts
     limit = min(wanted.limit, math.ceil(rate)) if rate else wanted.limit
