@@ -1,22 +1,24 @@
 """Small writes share a transaction. One that is large, or meets a lock there, gets its own."""
 
 import threading
+import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Generic, TypeVar
 from weakref import WeakValueDictionary
 
-from dispatcher.common.errors import Locked, Overloaded, Unavailable
+from dispatcher.common.errors import Locked, Overloaded
 from dispatcher.db.group_commit import GroupCommit
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 MOST_ROWS_TO_SHARE = 25
-# Fewer than the pool's connections, so that customers who all wait for locks leave some to the rest.
-_OWN_TRANSACTIONS = 4
-_WAIT_IF_LARGE = 20
-_WAIT_IF_LOCKED = 1
+# Together fewer than the pool's connections.
+_LARGE_AT_ONCE, _LOCKED_AT_ONCE = 4, 3
+_WAIT_IF_LARGE, _WAIT_IF_LOCKED = 20, 1
+_LOCK_REMEMBERED_SECONDS = 5
+_LOCKED = "Another connection holds a lock in the database. Try again shortly."
 _BUSY = "Too much is waiting for the database. Nothing was stored; try again shortly."
 
 
@@ -39,30 +41,45 @@ class FairCommit(Generic[Item, Result]):
     ) -> None:
         self._write, self._rows = write, rows
         self._shared = GroupCommit[Item, Result](lambda items: write(items, True), weigh=rows, gather=gather)
-        self._own_transactions = threading.Semaphore(_OWN_TRANSACTIONS)
+        self._large, self._locked = threading.Semaphore(_LARGE_AT_ONCE), threading.Semaphore(_LOCKED_AT_ONCE)
         self._of_customer: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
+        # Until then a customer who has met a lock stays apart, or each of their writes would fail a group.
+        self._locked_until: dict[str, float] = {}
 
     def commit(self, item: Item, customer: str) -> Result:
-        try:
-            if self._rows(item) <= MOST_ROWS_TO_SHARE:
-                return self._shared(item)
-        except Locked as locked:
-            return self._alone(item, customer, _WAIT_IF_LOCKED, locked)
-        except TooLargeToShare:
-            pass
-        return self._alone(item, customer, _WAIT_IF_LARGE, Overloaded(_BUSY))
+        is_locked = self._locked_until.get(customer, 0) > time.monotonic()
+        if not is_locked and self._rows(item) <= MOST_ROWS_TO_SHARE:
+            try:
+                with suppress(Locked):  # The lock may be another customer's.
+                    return self._shared(item)
+                return self._write_one(item, True)
+            except (Locked, TooLargeToShare) as reason:
+                is_locked = isinstance(reason, Locked)
+        return self._alone(item, customer, is_locked)
 
-    def _alone(self, item: Item, customer: str, wait: float, rejection: Unavailable) -> Result:
+    def _alone(self, item: Item, customer: str, is_locked: bool) -> Result:
         """One at a time for each customer, so that none can take all of these transactions."""
+        of_all, wait = (self._locked, _WAIT_IF_LOCKED) if is_locked else (self._large, _WAIT_IF_LARGE)
+        if is_locked:
+            self._note_lock(customer)
         with ExitStack() as held:
-            for limit in (
-                self._of_customer.setdefault(customer, threading.Semaphore()),
-                self._own_transactions,
-            ):
+            for limit in (self._of_customer.setdefault(customer, threading.Semaphore()), of_all):
                 if not limit.acquire(timeout=wait):
-                    raise rejection
+                    raise Locked(_LOCKED) if is_locked else Overloaded(_BUSY)
                 held.callback(limit.release)
-            [result] = self._write([item], False)
+            try:
+                result = self._write_one(item, False)
+            except Locked:
+                self._note_lock(customer)
+                raise
+        self._locked_until.pop(customer, None)
+        return result
+
+    def _note_lock(self, customer: str) -> None:
+        self._locked_until[customer] = time.monotonic() + _LOCK_REMEMBERED_SECONDS
+
+    def _write_one(self, item: Item, is_shared: bool) -> Result:
+        [result] = self._write([item], is_shared)
         if isinstance(result, Exception):
             raise result
         return result

@@ -181,3 +181,43 @@ def test_one_customer_cannot_take_all_the_transactions_for_those_who_go_alone():
             may_finish.set()
     assert started == ["stuck", "free"]
     assert sum(isinstance(each.exception(), Locked) for each in stuck) == 7
+
+
+def test_customers_who_wait_for_locks_neither_fail_groups_nor_take_the_transactions_of_large_writes():
+    stuck, may_finish, tried_to_share = [f"stuck {n}" for n in range(6)], threading.Event(), []
+
+    def write(items, is_shared):
+        if is_shared:
+            tried_to_share.extend(items)
+        if set(items) & set(stuck):
+            if is_shared:
+                raise Locked("A short lock timeout.")
+            may_finish.wait()
+        return items
+
+    transactions = FairCommit(write, lambda item: 1000 if item == "large" else 1, lambda: None)
+    with ThreadPoolExecutor(len(stuck)) as pool:
+        try:
+            waiting = [pool.submit(transactions.commit, each, each) for each in stuck]
+            wait_for(lambda: sum(each.done() for each in waiting) == 3)
+            tried_to_share.clear()
+            assert [transactions.commit(each, "other") for each in ("small", "large")] == ["small", "large"]
+            with pytest.raises(Locked):
+                transactions.commit(stuck[0], stuck[0])
+            assert tried_to_share == ["small"]
+        finally:
+            may_finish.set()
+    assert transactions.commit(stuck[0], stuck[0]) == stuck[0]
+
+
+def test_a_write_whose_group_met_anothers_lock_needs_no_transaction_of_its_own():
+    calls = []
+
+    def write(items, is_shared):
+        calls.append(is_shared)
+        if len(calls) == 1:
+            raise Locked("Another customer's row.")
+        return items
+
+    assert FairCommit(write, lambda _: 1, lambda: None).commit("event", "bystander") == "event"
+    assert calls == [True, True]
