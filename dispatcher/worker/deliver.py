@@ -6,7 +6,7 @@ from opentelemetry.trace import SpanKind
 from rq import get_current_job
 from rq.job import Job
 
-from dispatcher.common import ids, logs, tracing
+from dispatcher.common import ids, tracing
 from dispatcher.common.errors import Damaged, Unavailable
 from dispatcher.common.logs import log
 from dispatcher.destinations import credentials
@@ -15,6 +15,7 @@ from dispatcher.engine.send import Sender
 from dispatcher.engine.services import Services
 from dispatcher.engine.states import Attempt, Lease
 from dispatcher.queues.endpoint_queues import PREFIX, Claim, Release
+from dispatcher.worker import reporting
 from dispatcher.worker.leases import Leases
 from dispatcher.worker.recorder import Recorder
 
@@ -62,8 +63,7 @@ def _give_back(job: DeliveryJob, error: Exception) -> Release:
     """It uses no attempt. Only a bug in our code counts against the delivery, and against no other."""
     delivery_id, is_bug = job.claim.delivery, not isinstance(error, Unavailable)
     if is_bug or isinstance(error, Damaged):
-        log.error("delivery_fault", delivery_id=delivery_id, **logs.error_fields(error))
-        job.services.metrics.count("dispatcher_faults")
+        reporting.report_fault(job.services, delivery_id, error)
     else:
         log.warning("delivery_postponed", delivery_id=delivery_id, reason=str(error))
     wait = job.recorder.give_back(delivery_id, job.lease, is_bug=is_bug)

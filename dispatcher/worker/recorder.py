@@ -11,7 +11,7 @@ from opentelemetry.trace import INVALID_SPAN, Span
 from sqlalchemy import Connection, select
 
 from dispatcher.common import clock, pacing
-from dispatcher.common.errors import Unavailable
+from dispatcher.common.errors import Damaged, Unavailable
 from dispatcher.common.logs import log
 from dispatcher.common.settings import Settings
 from dispatcher.contract.masking import mask_changed_url, mask_url
@@ -70,11 +70,17 @@ class Recorder:
 
     def _save(self, attempt: Attempt) -> dict[str, _Recorded]:
         """The request was made, so its result is never given up. That would send the delivery again."""
-        commit, customer = self._transactions.commit, attempt.lease.delivery.customer_id  # Calls `_commit`.
         try:
-            return commit(attempt, customer)
+            return self._try_to_save(attempt)
         except Unavailable:  # Only now, since tenacity's set-up would slow the benchmark row `drain`.
-            return retry_on_outage_or_damage(commit)(attempt, customer)
+            return retry_on_outage_or_damage(self._try_to_save)(attempt)
+
+    def _try_to_save(self, attempt: Attempt) -> dict[str, _Recorded]:
+        try:
+            return self._transactions.commit(attempt, attempt.lease.delivery.customer_id)  # Calls `_commit`.
+        except Damaged as error:
+            reporting.report_fault(self._services, attempt.lease.delivery.id, error)
+            raise
 
     def _commit(self, made: list[Attempt], is_shared: bool) -> list[dict[str, _Recorded]]:
         services = self._services

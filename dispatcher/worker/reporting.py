@@ -2,7 +2,7 @@
 
 from opentelemetry.trace import Span, StatusCode
 
-from dispatcher.common import ids
+from dispatcher.common import ids, logs
 from dispatcher.common.logs import log
 from dispatcher.engine import traffic
 from dispatcher.engine.services import Services
@@ -38,3 +38,8 @@ def report(services: Services, attempt: Attempt, delivery_status: str, span: Spa
         services.metrics.observe("dispatcher_first_attempt_delay_seconds", delay.total_seconds())
     if outcome.result != "cancelled":
         traffic.count(services, delivery.endpoint_id, started, outcome.is_success, attempt.duration_ms)
+
+
+def report_fault(services: Services, delivery_id: str, error: Exception) -> None:
+    log.error("delivery_fault", delivery_id=delivery_id, **logs.error_fields(error))
+    services.metrics.count("dispatcher_faults")

@@ -96,10 +96,8 @@ class Worker(BaseWorker):
             Task(self._check_database, every=5),
         ]
         tasks = Maintenance(own_tasks + maintenance.tasks(self._services), self._report)
-        heartbeat, starting_tasks = (
-            Loop(self._heartbeat, self._report),
-            Loop(tasks.start_due_tasks, self._report),
-        )
+        heartbeat = Loop(self._heartbeat, self._report)
+        starting_tasks = Loop(tasks.start_due_tasks, self._report)
         loops = [
             gevent.spawn(each.run) for each in (heartbeat, self._claim_loop, self._relay_loop, starting_tasks)
         ]

@@ -7,6 +7,7 @@ from alembic import op
 
 from dispatcher.common import clock, ids
 from dispatcher.db.columns import Json, Key, Timestamp
+from dispatcher.migrations import chunks
 from dispatcher.migrations.schema import add_columns, index_where_set
 
 revision = "0013"
@@ -61,12 +62,7 @@ def _check_waiting_deliveries() -> None:
 def _end_unsubscribing_recoveries() -> None:
     """The check above does the rest of their work."""
     connection = op.get_bind()
-    table = sa.table(
-        "webhook_recoveries",
-        sa.column("id"),
-        sa.column("selection", Json),
-        sa.column("finished_at", Timestamp()),
-    )
+    table = chunks.table("recoveries", "id", selection=Json, finished_at=Timestamp())
     theirs = sa.select(table).where(sa.cast(table.c.selection, sa.Text).contains('"except_types"'))
     for row in connection.execute(theirs).all():
         selection = {name: value for name, value in row.selection.items() if name != "except_types"}

@@ -1,6 +1,7 @@
 """A database or a Redis that answers but cannot do its job, and a worker that says so."""
 
 import json
+import re
 import ssl
 import subprocess
 import sys
@@ -69,7 +70,10 @@ def test_a_row_that_is_damaged_in_flight_keeps_its_result_until_it_is_repaired(s
     damage_row(stack.services.database, customer.delivery(event)["id"])
     hook.release()
     customer.delivery(other, status="succeeded")
-    wait_for(lambda: stack.logged("database_damaged"))
+    wait_for(lambda: re.search("dispatcher_faults_total [1-9]", stack.api.request("GET", "/metrics").text))
+    assert {each["delivery_id"] for each in stack.logged("delivery_fault")} == {
+        customer.delivery(event)["id"]
+    }
     with stack.services.database.write() as connection:
         connection.exec_driver_sql("DROP FUNCTION damaged CASCADE")
     assert (len(customer.delivery(event, status="succeeded")["attempts"]), len(hook.requests)) == (1, 2)

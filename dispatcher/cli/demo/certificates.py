@@ -14,10 +14,8 @@ from dispatcher.common import clock, private_files
 def kept_in(folder: Path, name: str) -> Path:
     """A file with a certificate and its key, made the first time."""
     if not (path := folder / f"demo-{name}.pem").exists():
-        key, subject = (
-            ec.generate_private_key(ec.SECP256R1()),
-            x509.Name.from_rfc4514_string(f"CN=Demo {name}"),
-        )
+        key = ec.generate_private_key(ec.SECP256R1())
+        subject = x509.Name.from_rfc4514_string(f"CN=Demo {name}")
         lasting = clock.after(-3600), clock.after(3650 * 86400)
         draft = x509.CertificateBuilder(
             subject, subject, key.public_key(), x509.random_serial_number(), *lasting

@@ -25,6 +25,7 @@ from dispatcher.engine import (
     endpoint_filters,
     lifecycle,
     notices,
+    pausing,
     routing,
     schedule,
     send,
