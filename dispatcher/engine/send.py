@@ -135,10 +135,8 @@ def _note_changes(outcome: Outcome, rendered: Webhook, sent: Webhook) -> None:
     outcome.method = sent.method
     if sent.body != rendered.body:
         outcome.transformed_body = sent.body
-    own, logged = (
-        {name.lower() for name, _ in sent.headers.items() - rendered.headers.items()},
-        outcome.sent_headers,
-    )
+    own = {name.lower() for name, _ in sent.headers.items() - rendered.headers.items()}
+    logged = outcome.sent_headers
     outcome.transformed_headers = {name: value for name, value in logged.items() if name in own} or None
     outcome.sent_headers = {name: value for name, value in logged.items() if name not in own}
     if sent.url == rendered.url:

@@ -7,7 +7,7 @@ from dispatcher.db import migrate
 from dispatcher.db.metrics import CONTENT_TYPE
 from dispatcher.engine import audit
 from dispatcher.engine.access import Actor
-from dispatcher.operations.reports import cleanups, metrics
+from dispatcher.operations.reports import backlogs, metrics
 from dispatcher.views import AuditEntry, Cleanups, Page
 from dispatcher.web.api.routes import authenticate, blueprint, route
 from dispatcher.web.context import services
@@ -22,7 +22,7 @@ def list_audit_log(actor: Actor, query: AuditQuery) -> Page[AuditEntry]:
 @route("GET", "/v1/cleanups")
 def list_cleanups(actor: Actor) -> Cleanups:
     """List the backlogs and logs that are still being cleared after a disable, a delete or an erasure."""
-    return Cleanups(cleanups.list_cleanups(services(), actor))
+    return Cleanups(backlogs.list_cleanups(services(), actor))
 
 
 @blueprint.get("/healthz")

@@ -2,7 +2,6 @@
 
 from dispatcher.web.pages import (  # noqa: F401
     authentication,
-    consuming,
     customer_settings,
     endpoint_form,
     endpoints,

@@ -17,7 +17,7 @@ from dispatcher.operations.catalog.catalog import list_summaries
 from dispatcher.operations.deliveries import recoveries
 from dispatcher.operations.deliveries.deliveries import list_deliveries
 from dispatcher.operations.endpoints import endpoints, signing_secrets, test_events
-from dispatcher.operations.reports import cleanups, endpoint_warnings, health, overview, stats
+from dispatcher.operations.reports import backlogs, endpoint_warnings, health, overview, stats
 from dispatcher.views import Endpoint
 from dispatcher.web.context import services
 from dispatcher.web.pages import charts, forms, rendering, reveals
@@ -39,7 +39,7 @@ def home() -> Response:
         loads=overview.loads(services(), actor(), listed),
         most=endpoints.MAX_PER_CUSTOMER,
         health=health.by_endpoint(services(), actor(), listed),
-        cleanups=cleanups.list_cleanups(services(), actor()),
+        cleanups=backlogs.list_cleanups(services(), actor()),
     )
 
 

@@ -9,7 +9,7 @@ from dispatcher.contract import documents
 from dispatcher.contract.inputs import DeliveryQuery
 from dispatcher.operations.deliveries import recoveries, selections
 from dispatcher.operations.deliveries.selections import Selection, Share
-from dispatcher.operations.reports import cleanups, stats
+from dispatcher.operations.reports import backlogs, stats
 from dispatcher.operations.reports.overview import of_installation
 from dispatcher.web.context import services
 from dispatcher.web.pages import charts, forms
@@ -25,7 +25,7 @@ def overview() -> Response:
         "staff/overview.html",
         overview=of_installation(services(), actor()),
         recoveries=recoveries.running(services(), actor()),
-        cleanups=cleanups.list_cleanups(services(), actor()),
+        cleanups=backlogs.list_cleanups(services(), actor()),
         period=period,
         traffic=traffic,
     )
