@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 PROGRAM = """
 import atexit, sys
 from dispatcher.db import tables
@@ -19,6 +21,7 @@ print(atexit._ncallbacks() - handlers)
 """
 
 
+@pytest.mark.slow
 def test_flushing_adds_no_exit_handler_and_the_last_counts_are_kept(tmp_path):
     command = [sys.executable, "-c", PROGRAM, f"sqlite:///{tmp_path}/counts.db"]
     runs = [subprocess.check_output(command, text=True).split() for _ in range(2)]

@@ -79,6 +79,7 @@ def test_every_imported_package_is_declared(folder, sources):
     assert {name: imported[name] for name in imported.keys() - declared_in(folder)} == {}
 
 
+@pytest.mark.slow
 def test_every_declared_package_has_a_tested_version():
     lines = (ROOT / "constraints.txt").read_text().split()
     pinned = {canonicalize_name(Requirement(each).name) for each in lines}

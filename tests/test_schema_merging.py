@@ -192,6 +192,7 @@ def reader_expects(field, value):
 
 @settings(max_examples=200)
 @given(PARTS, PARTS, PARTS, PARTS, st.booleans())
+@pytest.mark.slow
 def test_a_row_allows_just_what_the_validator_accepts(own, referred, first, second, is_nullable):
     second = {"anyOf": [second, {"type": "null"}]} if is_nullable else second
     field = own | {"$ref": "#/$defs/it", "allOf": [first, second]}

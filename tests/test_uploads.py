@@ -99,6 +99,7 @@ def readable(connections):
     ],
     ids=["declared", "chunked"],
 )
+@pytest.mark.slow
 def test_a_refused_body_is_not_read_to_its_end(server, connect, framing, part):
     connection, sent = connect(server.port, head(server.path + "/x/y", framing, has_key=False)), 0
     assert "Connection: close" in connection.recv(65536).decode()

@@ -1,5 +1,6 @@
 """Heroku's Redis. test_commands.py runs the Procfile, and scripts/check-install the requirements."""
 
+import pytest
 import trustme
 
 from tests.support.processes import free_port
@@ -7,6 +8,7 @@ from tests.support.servers import Redis
 from tests.support.stack import Stack
 
 
+@pytest.mark.slow
 def test_a_self_signed_redis_is_refused_until_a_setting_trusts_it(sink, tmp_path):
     port, pem = free_port(), tmp_path / "redis.pem"
     trustme.CA().issue_cert("another-name.example").private_key_and_cert_chain_pem.write_to_path(pem)

@@ -18,6 +18,7 @@ def numbers(request):
     return [each["data"]["n"] for each in request.json["data"]]
 
 
+@pytest.mark.slow
 def test_a_full_batch_goes_and_the_rest_waits_for_its_time(customer, api, sink):
     endpoint = customer.endpoint(hook := sink.hook(), batch=ONLY_WHEN_FULL, max_concurrency=1)
     first, *_, last = customer.emit_many(12)

@@ -186,6 +186,7 @@ def test_a_double_click_makes_one_token_and_support_makes_none(stack, customer, 
     assert (poll(Api(stack.url, token), endpoint), token in portal.get(path).text) == ([], False)
 
 
+@pytest.mark.slow
 def test_long_polls_hold_no_connection_and_need_no_redis_and_no_worker(start_stack):
     stack = start_stack(workers=0)
     customer = stack.customer()
@@ -211,6 +212,7 @@ def test_an_emit_announces_itself_to_long_polls(stack, customer):
 
 
 @ONE_DATABASE
+@pytest.mark.slow
 def test_a_consumer_that_has_hung_up_is_handed_nothing_and_a_stopping_server_answers_the_rest(start_stack):
     stack = start_stack(workers=0)
     customer = stack.customer()
@@ -247,6 +249,7 @@ def test_the_iterator_acknowledges_only_what_its_loop_has_finished(stack, custom
 
 @ONE_DATABASE
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP])
+@pytest.mark.slow
 def test_listen_forwards_through_a_lost_connection_and_cleans_up(start_stack, sink, number):
     stack, hook = start_stack(workers=0), sink.hook(200, 200, 500)
     customer = stack.customer()

@@ -13,6 +13,7 @@ from tests.support.api import Api
 from tests.support.sink import Answer
 
 
+@pytest.mark.slow
 def test_customers_on_one_host_share_no_connection_identity_or_trust(stack, gate, tls_of):
     def outcome(hook, **settings):
         customer = stack.customer()

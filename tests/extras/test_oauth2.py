@@ -133,6 +133,7 @@ def test_a_token_servers_failure_is_named_and_retried(customer, sink, answer, qu
     assert (sent["request_headers"]["authorization"], sent["response_body"]) == ("***", "You sent Bearer ***")
 
 
+@pytest.mark.slow
 def test_a_rotation_survives_a_dry_run_a_change_a_new_key_and_a_restart(start_stack, sink):
     stack = start_stack()
     customer, issuer, portal = stack.customer(), Issuer(sink), Visitor(stack)

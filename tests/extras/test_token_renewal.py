@@ -80,6 +80,7 @@ def test_a_token_serves_until_its_end_while_renewals_fail(stack, customer, sink,
     assert token_after(3603, rejected="access-token-2") == (None, 8)
 
 
+@pytest.mark.slow
 def test_an_endpoint_that_refuses_every_token_does_not_get_one_for_each_delivery(customer, sink):
     issuer = Issuer(sink)
     customer.endpoint(sink.hook(401), oauth2=issuer.settings)
@@ -100,6 +101,7 @@ def test_a_dead_token_is_renewed_after_a_403_too(customer, sink):
 
 
 @ONE_DATABASE
+@pytest.mark.slow
 def test_an_endpoint_that_refuses_some_events_does_not_get_a_token_for_each(customer, sink):
     issuer, hook = Issuer(sink), sink.hook(lambda request: 403 if request.json["data"]["n"] % 3 else 200)
     customer.endpoint(hook, oauth2=issuer.settings)

@@ -105,6 +105,7 @@ def test_bytes_and_digits_that_the_code_left_alone_stay(customer, api, sink, sta
 
 
 @ONE_DATABASE
+@pytest.mark.slow
 def test_a_changed_url_passes_the_guard_and_gets_no_credentials(customer, sink, gate, tls_of):
     own, elsewhere, issuer = gate.hook(), sink.hook(410), sink.hook(500)
     oauth2 = {"token_url": issuer.url, "client_id": "a", "client_secret": "b"}
@@ -179,6 +180,7 @@ HOSTILE = {
 @pytest.mark.parametrize(
     "codes", [HOSTILE, pytest.param(ENDLESS, marks=pytest.mark.slow)], ids=["quick", "endless"]
 )
+@pytest.mark.slow
 def test_hostile_code_costs_its_own_endpoint_alone(stack, customer, sink, codes):
     bystander, hook = stack.customer(), sink.hook()
     bystander.endpoint(hook, transformation=doing("webhook.payload = 'fine'"))
@@ -209,6 +211,7 @@ def test_endpoints_share_no_state_even_with_the_same_code(customer, sink):
 
 
 @ONE_DATABASE
+@pytest.mark.slow
 def test_the_engines_process_holds_nothing_and_may_die(start_stack, sink):
     stack = start_stack(DISPATCHER_TRANSFORMATIONS=1)
     customer, [worker] = stack.customer(), stack.workers

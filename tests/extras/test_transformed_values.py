@@ -62,6 +62,7 @@ long_texts = st.builds(
 @settings(max_examples=40)
 @given(long_texts, st.sampled_from([1, 2**60]))
 @example("€" + "x" * 504, 1)
+@pytest.mark.slow
 def test_long_text_in_any_script_leaves_whole(note, number):
     body = json.dumps({"note": note, "number": number}, ensure_ascii=False)
     assert json.loads(sent("webhook.payload = {t: p.note}", body)) == {"t": note}

@@ -157,6 +157,7 @@ def test_errors_are_typed(stack, client, customer):
 
 
 @ONE_DATABASE
+@pytest.mark.slow
 def test_a_lost_response_doubles_nothing(proxied, gateway, client, customer, sink):
     gateway.script += [lose_response, Answer(502, b"<html>")]
     event = proxied.emit(**customer.event())

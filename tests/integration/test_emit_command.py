@@ -74,6 +74,7 @@ def test_running_a_file_again_duplicates_nothing_that_has_a_key(stack, customer,
     assert keys[::-1] == [*(f"k{n}" for n in range(600)), None, None]
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_progress_bar(stack, customer):
     screen, terminal = pty.openpty()
     command, lines = [*DISPATCHER, "emit", "--file", "-"], as_lines(customer.event(), customer.event())

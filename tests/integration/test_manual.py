@@ -106,6 +106,7 @@ def test_catalog(follow, acme, sink):
     assert sent == [["invoice.paid"]] * 3 + [["v2.invoice.paid"]]
 
 
+@pytest.mark.slow
 def test_outbox(follow, acme):
     event_id = follow("docs/outbox.md")["event_id"]
     assert acme.api.get(f"/v1/events/{event_id}")["data"] == {"order": 1042}

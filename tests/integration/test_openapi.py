@@ -33,6 +33,7 @@ def breaches(spec, schema, value):
 
 
 @ONE_DATABASE
+@pytest.mark.slow
 def test_the_document_is_valid_and_has_every_route(spec):
     schemathesis.openapi.from_dict(spec).validate()
     operations = {each["operationId"] for path in spec["paths"].values() for each in path.values()}

@@ -86,6 +86,7 @@ def test_the_installed_wheel_delivers_and_serves(wheel, tmp_path):
         (["outbox", "receiver", "testing"], {"gevent", "rq", "redis"}),
     ],
 )
+@pytest.mark.slow
 def test_importing_into_a_product_loads_no_server_and_starts_nothing(modules, unwanted, tmp_path):
     code = f"from dispatcher import {', '.join(modules)}; import sys, threading; print(*sys.modules)"
     loaded = set(

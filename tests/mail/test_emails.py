@@ -30,6 +30,7 @@ def subjects(found):
     return [re.sub(r".*endpoints? (at \S+ )?", "", each["Subject"]) for each in found]
 
 
+@pytest.mark.slow
 def test_an_incident_makes_one_email_and_its_end_another(mailing, mailbox, acme, sink):
     hook = sink.hook(Answer(302, headers={"location": "/login?session=echoed-token"}))
     url = hook.url.replace("//", "//ann:url-password@") + "/path-token?key=query-token"
@@ -67,6 +68,7 @@ def test_an_incident_makes_one_email_and_its_end_another(mailing, mailbox, acme,
     assert len(acme.api.every("/v1/audit-log", customer=acme.id, action="letter.sent")) == 4
 
 
+@pytest.mark.slow
 def test_endpoints_disabled_together_share_an_email_and_a_repaired_one_is_reported(
     mailing, mailbox, acme, sink
 ):
@@ -101,6 +103,7 @@ def test_a_recovery_is_reported_at_the_first_success_however_many_deliveries_wai
     assert len(acme.deliveries(status="pending")) > 50
 
 
+@pytest.mark.slow
 def test_a_changed_endpoint_has_not_recovered_until_it_takes_an_old_delivery(mailing, mailbox, acme, sink):
     endpoint = acme.endpoint(sink.hook(410))
     oldest = acme.delivery(acme.emit(), status="failed")
@@ -118,6 +121,7 @@ def list_for_alerts(customer, *addresses):
     customer.api.call("PUT", f"/v1/customers/{customer.id}/alert-emails", {"alert_emails": addresses})
 
 
+@pytest.mark.slow
 def test_an_address_added_during_an_outage_is_reported_and_the_others_not_again(mailing, mailbox, sink):
     customer = mailing.customer()
     first, second, late = (f"{name}-{customer.id}@acme.example" for name in ("first", "second", "late"))
@@ -154,6 +158,7 @@ def test_an_address_added_while_a_changed_endpoint_still_fails_is_reported(maili
     assert "It answered 404" not in mailbox.to(late)[0].text
 
 
+@pytest.mark.slow
 def test_an_address_that_is_removed_and_added_again_gets_an_incident_once(mailing, mailbox, acme, sink):
     both = acme.address, f"added-{acme.address}"
     endpoint = acme.endpoint(sink.hook(410, 200, 410))
@@ -175,6 +180,7 @@ def test_an_address_that_is_removed_and_added_again_gets_an_incident_once(mailin
     assert [subjects(mailbox.to(each)) for each in both] == [["was disabled"] * 2] * 2
 
 
+@pytest.mark.slow
 def test_an_outage_from_before_the_mail_server_is_reported_and_so_is_its_end(mailing, mailbox, sink):
     customer = mailing.customer()
     address, endpoint = f"{customer.id}@acme.example", customer.endpoint(sink.hook(410, 200))
@@ -223,6 +229,7 @@ def test_an_email_about_a_bucket_or_a_broker_says_which_and_how_to_repair_it(mai
     assert [each for each in ("your server", "aws-secret", key["access_key_id"]) if each in told()] == []
 
 
+@pytest.mark.slow
 def test_a_flapping_endpoint_is_summarised(mailing, mailbox, acme, sink):
     acme.endpoint(hook := sink.hook())
     for outage in range(4):
@@ -260,6 +267,7 @@ def test_a_certificate_that_is_about_to_expire_is_reported_once(mailing, mailbox
     assert f"<dt>{place}</dt>" in portal.get(f"endpoints/{endpoint['id']}").text
 
 
+@pytest.mark.slow
 def test_a_server_that_is_down_or_hangs_loses_no_email_and_delays_no_delivery(mailing, mailbox, acme, sink):
     acme.endpoint(hook := sink.hook(400))
     mailbox.stop()

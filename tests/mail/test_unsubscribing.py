@@ -28,6 +28,7 @@ def incident(stack, customer, sink):
     wait_until_sent(stack, customer)
 
 
+@pytest.mark.slow
 def test_listing_the_recipient_again_sends_nothing_until_they_undo_it(mailing, mailbox, acme, sink):
     unsubscribe(mailing, acme, acme.address)
     again = [acme.address.upper(), acme.address.replace("@", "+hooks@"), other := f"other-{acme.address}"]

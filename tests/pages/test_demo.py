@@ -12,6 +12,7 @@ from tests.support.waiting import wait_for
 
 
 @pytest.mark.parametrize("starts", [1, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_the_demo_takes_a_new_user_to_a_verified_event_at_each_start(tmp_path, starts):
     port = free_port()
     site = SimpleNamespace(url=f"http://127.0.0.1:{port}")

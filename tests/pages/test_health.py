@@ -9,6 +9,7 @@ from tests.pages.visitors import staff_visitor, words
 from tests.support.waiting import wait_for
 
 
+@pytest.mark.slow
 def test_customers_are_ranked_by_trouble_of_any_kind(start_stack, sink):
     stack = start_stack()
     limited, paused, refusing, small, large, well = everyone = [stack.customer() for _ in range(6)]
@@ -63,6 +64,7 @@ def emit_in_turn(customer, types):
         customer.delivery(customer.emit(each), attempt_count=1)
 
 
+@pytest.mark.slow
 def test_an_endpoint_that_fails_for_one_type_is_in_trouble(slow_retries, support, sink):
     customer = slow_retries.customer()
     endpoint = customer.endpoint(sink.hook(failing_for_orders))

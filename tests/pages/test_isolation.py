@@ -36,6 +36,7 @@ def send(visitor, method, path, expect, fields):
     return visitor.post(path, expect, **fields)
 
 
+@pytest.mark.slow
 def test_no_portal_route_reaches_another_customers_things(stack, portal, customer, sink, rules):
     outsider = stack.customer()
     theirs = failed_delivery(outsider, sink, type="outsider.secret", references=["THEIR-ORDER"])
@@ -85,6 +86,7 @@ def test_no_api_route_reaches_another_customers_things_with_a_customer_key(stack
             assert answer.status_code == (403 if route.path == "/v1/audit-log" else 404)
 
 
+@pytest.mark.slow
 def test_every_change_needs_the_sessions_own_csrf_token(stack, portal, staff_as, customer, sink, rules):
     names, admin = failed_delivery(customer, sink), staff_as("admin")
     neighbour = Visitor(stack)
@@ -139,6 +141,7 @@ def csrf_token_of(stack, customer):
     )
 
 
+@pytest.mark.slow
 def test_a_stranger_gets_into_no_page_and_every_response_has_a_strict_policy(stack, customer, sink, rules):
     names = failed_delivery(customer, sink)
     for method, rule in [*rules, ("GET", "/staff/nowhere"), ("GET", "/portal/nobody/nowhere")]:

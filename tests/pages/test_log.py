@@ -72,6 +72,7 @@ def test_a_csv_cell_never_becomes_a_formula(staff_as, customer, sink):
     )
 
 
+@pytest.mark.slow
 def test_markup_shows_as_text_on_every_page(portal, staff_as, customer, sink, api, rules):
     api.call("PUT", f"/v1/customers/{customer.id}", {"name": MARKUP})
     names = failed_delivery(

@@ -64,6 +64,7 @@ def test_a_replay_that_was_cancelled_after_the_count_is_not_sent(slow_retries, s
 
 
 @pytest.mark.parametrize(("answer", "requests"), [(404, 2), (500, 2), (200, 1)])
+@pytest.mark.slow
 def test_one_that_is_in_flight_at_the_confirmation_is_sent_if_that_fails(
     answer, requests, slow_retries, sink
 ):
@@ -94,6 +95,7 @@ def test_a_late_acknowledgement_ends_a_delivery_that_was_sent_early(portal, cust
     assert recovery_of(customer, page)["outcome"] == "succeeded"
 
 
+@pytest.mark.slow
 def test_a_consumer_that_acknowledges_nothing_is_failing_and_a_late_one_counts(stack, portal, customer):
     endpoint, fetched = customer.endpoint(None, kind="poll"), []
     customer.emit_many(3)
@@ -110,6 +112,7 @@ def test_a_consumer_that_acknowledges_nothing_is_failing_and_a_late_one_counts(s
     assert "Delivered 3 delivered" in words(recover(portal, asked))
 
 
+@pytest.mark.slow
 def test_the_search_for_what_has_arrived_reads_the_log_a_part_at_a_time(start_stack, sink, monkeypatch):
     stack = start_stack(DISPATCHER_RETRY_BASE=3600, DISPATCHER_RETRY_CAP=7200)
     customer = stack.customer()

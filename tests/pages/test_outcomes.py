@@ -13,6 +13,7 @@ def audit(customer, **filters):
 
 @pytest.mark.parametrize("way", ["recover", "ticked"])
 @pytest.mark.parametrize("meanwhile", [404, 500, "disabled", 200])
+@pytest.mark.slow
 def test_a_counted_delivery_that_has_still_not_arrived_is_sent(way, meanwhile, portal, customer, sink):
     hook = sink.hook(404)
     endpoint, _ = failures(customer, hook, 2)
@@ -59,6 +60,7 @@ def test_an_outcome_is_not_green_while_a_counted_delivery_is_missing_and_links_t
     assert recovery_of(customer, page)["outcome"] == "failed"
 
 
+@pytest.mark.slow
 def test_what_someone_resent_since_is_followed_only_if_it_was_counted(portal, customer, sink):
     hook = sink.hook(404)
     _, [counted, dismissed] = failures(customer, hook, 2)
@@ -73,6 +75,7 @@ def test_what_someone_resent_since_is_followed_only_if_it_was_counted(portal, cu
     assert [each["id"] for each in customer.deliveries(status="failed")] == [dismissed]
 
 
+@pytest.mark.slow
 def test_more_than_a_chunk_is_followed_and_an_ordered_endpoint_keeps_its_order(portal, customer, sink):
     hook = sink.hook()
     endpoint = customer.endpoint(hook, status="paused", ordered=True)
@@ -99,6 +102,7 @@ def test_two_people_who_send_what_was_never_sent_both_see_it_arrive_once(portal,
 
 
 @pytest.mark.parametrize("were", ["failed", "waiting"])
+@pytest.mark.slow
 def test_the_audit_log_credits_only_the_one_of_two_people_who_sent_them(
     were, portal, staff_as, customer, sink
 ):
@@ -152,6 +156,7 @@ def test_the_audit_page_shows_values_in_words(staff_as, customer, sink):
     assert not set('{}[]"') & set(page)
 
 
+@pytest.mark.slow
 def test_past_recoveries_are_listed_with_their_outcomes_to_their_customer_alone(
     stack, portal, staff_as, customer, sink
 ):

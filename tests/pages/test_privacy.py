@@ -3,6 +3,8 @@
 import base64
 import json
 
+import pytest
+
 from dispatcher.db.tables import attempts
 from tests.pages.visitors import Visitor, failed_delivery, path_for, portal_link, words
 from tests.support.sink import Answer
@@ -21,6 +23,7 @@ def echo(request):
     return Answer(404, json.dumps(said).encode(), {"x-echo": request.headers["x-key"]})
 
 
+@pytest.mark.slow
 def test_no_page_shows_a_reader_echoed_credentials_or_a_querys_token(
     stack, portal, staff_as, customer, sink, rules
 ):

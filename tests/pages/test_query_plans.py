@@ -64,6 +64,7 @@ def queries(services, names):
 
 
 @pytest.mark.parametrize("backend", ["sqlite"], indirect=True)
+@pytest.mark.slow
 def test_sqlite_scans_nothing_that_grows(stack, customer, sink):
     names = failed_delivery(customer, sink, references=["ORD-1"])
     with stack.services.database.read() as connection:
@@ -114,6 +115,7 @@ def test_postgresql_reads_little_of_a_long_log_and_would_read_more_without_each_
 
 
 @pytest.mark.parametrize("backend", ["sqlite"], indirect=True)
+@pytest.mark.slow
 def test_sqlite_works_no_harder_for_typed_text_as_the_log_grows(start_stack, sink):
     stack = start_stack(workers=0)
     customer, services = stack.customer(), stack.services

@@ -152,6 +152,7 @@ def test_the_logs_filters_are_kept_through_a_resend_and_by_recover(portal, custo
         assert set(returned.partition("?")[2].split("&")) == {"type=a.x", "reference=one", "status=failed"}
 
 
+@pytest.mark.slow
 def test_waiting_deliveries_can_be_sent_now_once_the_server_is_fixed(slow_retries, sink):
     (customer, portal), hook = new_portal(slow_retries), sink.hook(502)
     endpoint = customer.endpoint(hook)

@@ -11,6 +11,7 @@ BACK = "https://app.example.com/счета/webhooks?tab=1&x=<b>#top"
 OFFER = "Open your webhooks again"
 
 
+@pytest.mark.slow
 def test_no_address_on_any_page_opens_anything_for_a_stranger(stack, customer, sink, rules):
     names, visitor = failed_delivery(customer, sink), Visitor(stack)
     visitor.open(portal_link(customer, return_url=BACK))

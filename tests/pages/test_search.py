@@ -1,6 +1,8 @@
 import re
 import uuid
 
+import pytest
+
 from tests.pages.visitors import failed_delivery, link, listed, words
 
 
@@ -8,6 +10,7 @@ def events_on(page):
     return set(re.findall(r'/events/(evt_\w+)"', page.text))
 
 
+@pytest.mark.slow
 def test_one_box_finds_anything_however_it_was_pasted(stack, staff_as, customer, sink, api):
     unique = uuid.uuid4().hex[:8]
     order, key = f"ORD-{unique.upper()}", f"key-{unique}"
@@ -100,6 +103,7 @@ def test_an_event_opens_only_if_no_spelling_matches_another(stack, portal, staff
     assert len(events_on(portal.get(link(page, "See all with this reference")))) == 13
 
 
+@pytest.mark.slow
 def test_a_reference_is_found_as_people_say_it(portal, customer):
     said = {
         "ORD-1001": ["Order 1001", "order #1001", "order-1001", "ORD\u20111001", "\uff11\uff10\uff10\uff11"],

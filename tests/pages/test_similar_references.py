@@ -18,6 +18,7 @@ def crowded(start_stack):
     return stack, customer, portal
 
 
+@pytest.mark.slow
 def test_another_customers_references_hide_none(crowded):
     _, customer, portal = crowded
     event = customer.emit(references=["purchase-order-2"])["id"]
@@ -27,6 +28,7 @@ def test_another_customers_references_hide_none(crowded):
     assert "Nothing found" in words(portal.get("search", q="bill-2"))
 
 
+@pytest.mark.slow
 def test_a_page_never_says_that_nothing_exists_if_some_were_not_compared(crowded):
     stack, customer, _ = crowded
     customer.emit(references=["purchase-order-2"])

@@ -23,6 +23,7 @@ def run(stack, *arguments, input=None):
     return result
 
 
+@pytest.mark.slow
 def test_the_commands_manage_an_account_and_its_sessions(stack, customer):
     email, visitor = f"{customer.id}@example.com", Visitor(stack)
     password = run(stack, "add", email.upper(), "--role", "admin").stdout.strip()

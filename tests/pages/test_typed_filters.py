@@ -41,6 +41,7 @@ def cases(stack, customer, sink):
     ]
 
 
+@pytest.mark.slow
 def test_the_lists_and_the_export_take_what_search_takes(portal, customer, cases):
     every = customer.deliveries()
     for filters, events in cases:
@@ -58,6 +59,7 @@ def test_the_lists_and_the_export_take_what_search_takes(portal, customer, cases
         assert "Reference can be up to 2048" in words(portal.get(path, 422, reference="x" * 2049))
 
 
+@pytest.mark.slow
 def test_recover_counts_and_sends_what_the_log_lists(portal, customer, sink, cases):
     for filters, events in cases:
         asked = portal.get(link(portal.get("deliveries", **filters), "Recover…"))

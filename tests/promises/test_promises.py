@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.integration import ONE_DATABASE
 from tests.promises import surface
 from tests.support.processes import ROOT, environment
@@ -33,6 +35,7 @@ def test_released_migrations_are_unchanged():
 
 
 @ONE_DATABASE
+@pytest.mark.slow
 def test_a_program_that_was_written_for_the_first_release_works(start_stack, sink):
     stack, good = start_stack(), sink.hook()
     command = [sys.executable, HERE / "product.py", good.url, sink.hook(400).url, sink.hook().url]

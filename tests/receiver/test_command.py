@@ -22,6 +22,7 @@ from tests.support.waiting import wait_for
 HANDLERS = ("--handlers", "tests.receiver.handlers:router")
 
 
+@pytest.mark.slow
 def test_without_handlers_it_prints_events_and_explains_rejections(serve, command):
     served = serve(DISPATCHER_TRUSTED_PROXIES=1)
     served.post(providers.standard())
@@ -71,6 +72,7 @@ def test_without_handlers_it_prints_events_and_explains_rejections(serve, comman
     assert not is_listening(served.port)
 
 
+@pytest.mark.slow
 def test_fifty_simultaneous_duplicates_have_one_effect_and_every_process_counts(serve, database_url):
     served = serve(*HANDLERS, "--processors", 2, DATABASE_URL=database_url, WEB_CONCURRENCY=2)
     sent, barrier = providers.standard(), threading.Barrier(50)
@@ -115,6 +117,7 @@ def test_an_event_that_keeps_killing_its_processor_becomes_a_dead_letter(serve, 
     assert "webhook_handler_timed_out" in served.process.output
 
 
+@pytest.mark.slow
 def test_a_processor_that_is_told_to_stop_finishes_its_event_first(serve):
     served = serve(*HANDLERS)
     served.send("evt_1", "stop")
@@ -122,6 +125,7 @@ def test_a_processor_that_is_told_to_stop_finishes_its_event_first(serve):
     assert (served.effects(), served.inbox.get("evt_1").attempts) == (["evt_1"], 1)
 
 
+@pytest.mark.slow
 def test_a_killed_command_takes_a_stuck_processor_with_it(serve, tmp_path):
     served, pid_file = serve(*HANDLERS), tmp_path / "pid"
     served.send("evt_1", "hang", pid_file=str(pid_file))
@@ -132,6 +136,7 @@ def test_a_killed_command_takes_a_stuck_processor_with_it(serve, tmp_path):
     assert served.status("evt_1") == "pending"
 
 
+@pytest.mark.slow
 def test_forwarding_signs_each_event_and_retries_or_gives_up_by_the_response(serve, sink):
     hook = sink.hook(503, 200, 422)
     served = serve(

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from contextlib import closing
 
+import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import CheckConstraint, inspect
@@ -22,6 +23,7 @@ print(loaded, threading.active_count(), logging.getLogger("dispatcher").handlers
 """
 
 
+@pytest.mark.slow
 def test_importing_and_mounting_it_has_no_side_effects(tmp_path):
     command = [sys.executable, "-c", IMPORT]
     result = subprocess.run(command, cwd=tmp_path, env=environment(), capture_output=True, text=True)

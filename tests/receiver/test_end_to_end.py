@@ -60,6 +60,7 @@ def test_a_thousand_events_have_one_effect_each_through_a_rotation_and_a_crash(s
     assert second.effects() == sorted(event["id"] for event in emitted)
 
 
+@pytest.mark.slow
 def test_a_trace_runs_from_the_sender_through_the_route_to_the_handler(serve, sink):
     collector, trace_id = sink.hook(), "ab" * 16
     served = serve(*HANDLERS, OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=collector.url)

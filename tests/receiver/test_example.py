@@ -43,6 +43,7 @@ def snippets(page):
     return names
 
 
+@pytest.mark.slow
 def test_the_example_keeps_each_invoices_latest_status(settings, tmp_path):
     example = runpy.run_path(str(APP))
     app = example["app"]

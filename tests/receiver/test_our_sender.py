@@ -76,6 +76,7 @@ def test_the_largest_batch_and_the_largest_event_are_taken(api, customer, lite, 
     assert json.loads(lite.inbox.get(stored["id"]).body)["data"] == largest["data"]
 
 
+@pytest.mark.slow
 def test_an_event_that_comes_again_alone_or_in_smaller_batches_is_handled_once(api, customer, lite, url):
     endpoint = customer.endpoint(f"{url}/standard", secret=SECRET, batch={"max_events": 4, "max_wait": 3600})
     emitted = [each["id"] for each in customer.emit_many(4)]
@@ -134,6 +135,7 @@ def test_a_transformed_request_is_taken(customer, lite, url, method):
     assert (stored.type, stored.body) == ("invoice.paid", b"x" * MAX_EVENT_BYTES)
 
 
+@pytest.mark.slow
 def test_listen_reaches_a_handler_and_prints_no_secret_that_it_was_given(stack, customer, lite, url):
     forward = f"{url}/standard?token=hush".replace("//", "//me:hush@")
     command = [*DISPATCHER, "listen", "--customer", customer.id, "--forward", forward]
@@ -149,6 +151,7 @@ def test_listen_reaches_a_handler_and_prints_no_secret_that_it_was_given(stack, 
     assert "hush" not in listening.output
 
 
+@pytest.mark.slow
 def test_a_forwarding_receiver_passes_on_single_events_and_another_takes_them_all(customer, serve, lite, url):
     lite.rebuild(Source("next", "standard", OTHER_SECRET))
     served = serve(

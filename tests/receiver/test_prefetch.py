@@ -3,6 +3,7 @@
 import threading
 from collections import Counter
 
+import pytest
 from sqlalchemy import Engine, event
 
 from dispatcher.receiver import Router, prefetch
@@ -24,6 +25,7 @@ def routing(handler):
     return router
 
 
+@pytest.mark.slow
 def test_quick_handlers_share_commits_and_run_once_each_in_order(harness, monkeypatch):
     monkeypatch.setattr(prefetch, "SECONDS", 600)
     names, seen, commits = fill(harness, 127), [], []

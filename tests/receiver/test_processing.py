@@ -135,6 +135,7 @@ def test_a_permanent_failure_is_not_retried_and_holds_up_nothing(harness):
     assert harness.effects() == ["evt_2"]
 
 
+@pytest.mark.slow
 def test_several_processors_share_the_work_without_doubling_it(harness):
     expected = sorted(f"evt_{number}" for number in range(60))
     with harness.processing(handlers.router, count=4):

@@ -107,6 +107,7 @@ def test_a_project_that_is_its_own_data_folder_keeps_its_files_as_they_are(proje
     assert (project / ".gitignore").read_bytes() == written
 
 
+@pytest.mark.slow
 def test_a_sqlite_file_elsewhere_is_private_unless_it_was_shared_with_a_group(project):
     database = project / "hooks.db"
     env = environment(DATABASE_URL=f"sqlite:///{database}")

@@ -55,6 +55,7 @@ def require_readable(stack, event, text):
         assert attempt["response_body"] == attempt["response_headers"]["x-echo"] == body
 
 
+@pytest.mark.slow
 def test_a_dump_holds_no_payload_old_rows_stay_readable_and_keys_rotate(database_url, tmp_path_factory, sink):
     def installation(**settings):
         return Stack(
@@ -98,6 +99,7 @@ def test_a_dump_holds_no_payload_old_rows_stay_readable_and_keys_rotate(database
 
 
 @pytest.mark.parametrize("batch", [None, {"max_events": 10, "max_wait": 0}], ids=["singly", "batched"])
+@pytest.mark.slow
 def test_a_damaged_payload_fails_alone_and_a_pause_still_works(start_stack, sink, batch):
     stack = start_stack(**ON)
     customer, hook = stack.customer(), sink.hook()
@@ -115,6 +117,7 @@ def test_a_damaged_payload_fails_alone_and_a_pause_still_works(start_stack, sink
     stack.api.delete(f"/v1/events/{damaged['id']}/data")
 
 
+@pytest.mark.slow
 def test_what_no_key_opens_breaks_no_list_recovery_or_repeated_emit(start_stack, sink):
     stack = start_stack(DISPATCHER_TRANSFORMATIONS=1, **ON)
     api, customer = stack.api, stack.customer()

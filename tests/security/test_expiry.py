@@ -23,6 +23,7 @@ def warnings(stack, endpoint):
 
 
 @pytest.mark.parametrize("kind", ["http", "poll"])
+@pytest.mark.slow
 def test_a_waiting_delivery_is_warned_of_once_and_then_expires(start_stack, sink, tmp_path, kind):
     with Mailbox(tmp_path) as mailbox:
         stack = start_stack(**mailbox.settings, DISPATCHER_MAIL_INTERVAL=10)

@@ -3,6 +3,8 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from dispatcher.common import clock
 from dispatcher.contract.administration import NewAccount
 from dispatcher.db.tables import staff_links
@@ -63,6 +65,7 @@ def test_an_admin_changes_a_role_and_removes_but_not_from_a_stale_page(stack, st
     assert "has been removed" in words(admin.post("members/role", 409, member=member.email, new_role="admin"))
 
 
+@pytest.mark.slow
 def test_the_last_admin_stays_even_when_two_remove_each_other_at_once(start_stack):
     stack = start_stack(workers=0, WEB_CONCURRENCY=2)
     pair = [staff_visitor(stack, "admin") for _ in range(2)]
@@ -133,6 +136,7 @@ def accounts_like(stack, text):
     return {each.email for each in staff.list_accounts(stack.services, SYSTEM) if text in each.email}
 
 
+@pytest.mark.slow
 def test_an_address_is_one_person_however_it_is_pasted(stack, staff_as, customer):
     admin, email = staff_as("admin"), f"{customer.id}@example.com"
     for pasted in (f"{email},", f"<{email}>", f"mailto:{email}"):

@@ -2,6 +2,8 @@
 
 from datetime import timedelta
 
+import pytest
+
 from dispatcher.common import clock
 from dispatcher.db.tables import events
 from dispatcher.worker import retention
@@ -52,6 +54,7 @@ def test_one_customers_events_and_payloads_go_sooner(stack, customer, sink):
     assert hook.requests[0].json["data"] == {"n": 1}
 
 
+@pytest.mark.slow
 def test_workers_erase_every_payload_sooner_by_the_setting(start_stack, sink):
     stack = start_stack()
     customer, hook = stack.customer(), sink.hook()

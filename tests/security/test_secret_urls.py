@@ -22,6 +22,7 @@ def quoting(request):
     return Answer(404, f"Cannot POST {request.target}".encode())
 
 
+@pytest.mark.slow
 def test_only_those_who_may_see_secrets_get_the_whole_url(stack, api, staff_as, customer, sink, rules, token):
     names, hook = failed_delivery(customer, sink), sink.hook(quoting, 410)
     url, masked = f"{hook.url}/T01AB2CD3/{token}?code={token}2", f"{hook.url}/***/***?code=***"

@@ -79,6 +79,7 @@ def unsigned(claims):
     return "".join(f"{each.rstrip('=')}." for each in parts)
 
 
+@pytest.mark.slow
 def test_groups_give_the_role_at_each_sign_in(console, issuer):
     issuer.claims["groups"] = ["all", "eng", "other"]
     first = enter(console)
@@ -162,6 +163,7 @@ def test_a_faulty_token_is_refused(console, issuer, claims, forge, said):
 
 
 @ONE_DATABASE
+@pytest.mark.slow
 def test_a_wrong_state_another_browser_and_a_used_code_are_refused(console, issuer):
     ours, stranger = Visitor(console), Visitor(console)
     callback, theirs = callback_for(console, ours), callback_for(console, stranger)
@@ -180,6 +182,7 @@ def test_a_wrong_state_another_browser_and_a_used_code_are_refused(console, issu
 
 
 @ONE_DATABASE
+@pytest.mark.slow
 def test_two_tabs_finish_in_any_order_and_share_a_session(console, issuer):
     visitor = Visitor(console)
     first, second = callback_for(console, visitor), callback_for(console, visitor)
@@ -190,6 +193,7 @@ def test_two_tabs_finish_in_any_order_and_share_a_session(console, issuer):
 
 
 @ONE_DATABASE
+@pytest.mark.slow
 def test_a_new_key_works_and_a_withdrawn_one_stops_at_once(console, issuer):
     enter(console)
     old, issuer.key = issuer.key, new_key("second")
@@ -198,6 +202,7 @@ def test_a_new_key_works_and_a_withdrawn_one_stops_at_once(console, issuer):
     enter(console, 401)
 
 
+@pytest.mark.slow
 def test_only_a_verified_address_takes_an_account_over_and_then_the_subject_owns_it(console, issuer):
     email, by_password = new_account(console, "admin"), Visitor(console)
     by_password.sign_in(email)
@@ -221,6 +226,7 @@ def test_only_a_verified_address_takes_an_account_over_and_then_the_subject_owns
 
 
 @ONE_DATABASE
+@pytest.mark.slow
 def test_what_each_well_known_provider_sends_is_understood(console, issuer):
     def only(**claims):
         issuer.claims = {"sub": uuid.uuid4().hex, **claims}

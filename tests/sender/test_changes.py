@@ -139,6 +139,7 @@ def test_erasing_removes_the_payload_and_responses_but_not_the_history(api, cust
     assert customer.emit(idempotency_key="k")["id"] == event["id"]
 
 
+@pytest.mark.slow
 def test_enabling_resends_nothing_and_recovering_does(customer, sink):
     hook = sink.hook()
     endpoint = customer.endpoint(hook, status="paused")
@@ -185,6 +186,7 @@ def test_recovery_chooses_by_time_type_and_status(customer, sink):
     assert customer.delivery(early)["attempt_count"] == 1
 
 
+@pytest.mark.slow
 def test_a_recovery_goes_on_after_every_process_was_killed(start_stack, sink):
     stack = start_stack(workers=0)
     customer, hook = stack.customer(), sink.hook()

@@ -18,6 +18,7 @@ def cleanups(stack):
 
 
 @pytest.mark.parametrize(("status", "kind"), [("skipped", "skipping"), ("cancelled", "cancelling")])
+@pytest.mark.slow
 def test_a_long_backlog_is_stopped_at_once_and_cleared_by_a_worker(start_stack, sink, status, kind):
     stack = start_stack(workers=0)
     customer, hook = stack.customer(), sink.hook()
@@ -35,6 +36,7 @@ def test_a_long_backlog_is_stopped_at_once_and_cleared_by_a_worker(start_stack, 
     assert (len(customer.deliveries(status=status)), hook.requests) == (len(events), [])
 
 
+@pytest.mark.slow
 def test_enabling_an_endpoint_sends_nothing_that_was_still_to_be_skipped(start_stack, sink):
     stack = start_stack(workers=0)
     customer = stack.customer()
@@ -45,6 +47,7 @@ def test_enabling_an_endpoint_sends_nothing_that_was_still_to_be_skipped(start_s
 
 
 @pytest.mark.parametrize("returns", [False, True])
+@pytest.mark.slow
 def test_an_unfinished_erasure_leaves_nothing_to_read_or_send(start_stack, sink, monkeypatch, returns):
     stack = start_stack()
     api, customer, hook, notices = stack.api, stack.customer(), sink.hook(400), sink.hook()

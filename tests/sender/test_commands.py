@@ -33,6 +33,7 @@ from tests.support.waiting import wait_for
 PROGRAMS = Path(sys.executable).parent
 
 
+@pytest.mark.slow
 def test_serve_runs_unconfigured_heals_itself_and_leaves_nothing_behind(tmp_path, sink):
     folder = tmp_path / ("a folder's name, too long for a socket %20." * 2)
     folder.mkdir()
@@ -93,6 +94,7 @@ def test_a_bad_start_says_why_in_one_line(tmp_path, command, settings, words):
     assert "hunter2" not in line
 
 
+@pytest.mark.slow
 def test_the_procfile_runs_under_honcho(postgres, tmp_path, sink):
     port, hook = free_port(), sink.hook()
     with Redis(tmp_path) as redis:
@@ -119,6 +121,7 @@ def test_the_procfile_runs_under_honcho(postgres, tmp_path, sink):
                 running.stop()
 
 
+@pytest.mark.slow
 def test_rq_sees_the_queues_the_jobs_and_the_workers(stack, customer, sink):
     hook = sink.hook()
     endpoint = customer.endpoint(hook, rate_limit=0.001)
@@ -138,6 +141,7 @@ def test_rq_sees_the_queues_the_jobs_and_the_workers(stack, customer, sink):
     assert len(re.findall(r"^worker webhook-", info.stdout, re.MULTILINE)) == 2
 
 
+@pytest.mark.slow
 def test_pause_holds_all_sending_and_status_shows_it(start_stack, sink):
     stack = start_stack()
     customer, hook = stack.customer(), sink.hook()
@@ -152,6 +156,7 @@ def test_pause_holds_all_sending_and_status_shows_it(start_stack, sink):
     assert re.search(r"Sending +on\n.*Pending +0\n", stack.cli("status").stdout, re.DOTALL)
 
 
+@pytest.mark.slow
 def test_the_secret_key_rotates_without_losing_a_secret(start_stack, sink):
     stack = start_stack(workers=0)
     customer, hook = stack.customer(), sink.hook()

@@ -60,6 +60,7 @@ def deliver(services, count, *, is_relayed=False):
 
 
 @pytest.mark.parametrize("is_relayed", [False, True])
+@pytest.mark.slow
 def test_fifty_deliveries_cost_the_round_trips_of_one(start_stack, is_relayed):
     stack = start_stack(workers=0)
     add_endpoints(stack.port, [URL] * 25)
@@ -105,6 +106,7 @@ def queries(stack):
     return reads
 
 
+@pytest.mark.slow
 def test_postgresql_reads_a_bounded_part_of_a_long_log(postgres, tmp_path):
     with Stack(postgres.create_database(), tmp_path, workers=0) as stack:
         add_endpoints(stack.port, [URL] * 10)
@@ -124,6 +126,7 @@ def scans_of_the_log(plan):
         yield from scans_of_the_log(below)
 
 
+@pytest.mark.slow
 def test_plans_that_a_worker_makes_on_empty_tables_go_by_an_index(postgres, tmp_path):
     """It keeps them while the tables grow."""
     with (
@@ -152,6 +155,7 @@ def test_plans_that_a_worker_makes_on_empty_tables_go_by_an_index(postgres, tmp_
     }
 
 
+@pytest.mark.slow
 def test_sqlite_reads_the_log_in_the_order_of_an_index(tmp_path):
     with Stack(f"sqlite:///{tmp_path}/test.db", tmp_path, workers=0) as stack:
         add_endpoints(stack.port, [URL] * 10)

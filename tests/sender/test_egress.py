@@ -93,6 +93,7 @@ class Proxy(socketserver.ThreadingTCPServer):
             target.sendall(chunk)
 
 
+@pytest.mark.slow
 def test_the_proxy_gets_the_checked_address_and_its_outage_uses_no_attempt(start_stack, sink):
     port = free_port()
     stack = start_stack(DISPATCHER_EGRESS_PROXY=f"http://ann:pw@127.0.0.1:{port}")
@@ -116,6 +117,7 @@ class Denying(Proxy):
         client.sendall(b"HTTP/1.1 %s\r\n\r\n" % self.answer)
 
 
+@pytest.mark.slow
 def test_a_proxys_denial_fails_the_attempt_and_its_challenge_does_not(start_stack, sink):
     port = free_port()
     with Denying(port) as proxy:

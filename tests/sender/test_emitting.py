@@ -13,6 +13,7 @@ def stored(customer, **filters):
     return customer.api.every("/v1/events", customer=customer.id, **filters)
 
 
+@pytest.mark.slow
 def test_twenty_simultaneous_emits_with_one_key_make_one_event(start_stack, sink):
     customer, hook = start_stack(WEB_CONCURRENCY=3).customer(), sink.hook()
     customer.endpoint(hook)

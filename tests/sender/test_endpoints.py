@@ -24,6 +24,7 @@ def everything_stored(stack):
         return repr([connection.execute(select(table)).all() for table in metadata.sorted_tables])
 
 
+@pytest.mark.slow
 def test_no_secret_or_payload_is_stored_logged_or_shown_in_the_clear(start_stack, sink):
     stack = start_stack()
     api, hook = stack.api_with("admin"), sink.hook(500, 200)
@@ -128,6 +129,7 @@ def test_creation_honours_an_idempotency_key(api, customer):
     assert create(409, f"{URL}2")["code"] == "idempotency_conflict"
 
 
+@pytest.mark.slow
 def test_a_customer_has_at_most_100_endpoints(api, customer):
     endpoints = [customer.endpoint(URL) for _ in range(100)]
     assert (
@@ -179,6 +181,7 @@ def test_the_audit_log_says_who_changed_what(api, customer):
     assert entries[2]["after"] == {"rate_limit": 5, "headers": {"X-Key": "***"}}
 
 
+@pytest.mark.slow
 def test_deleting_a_customer_erases_everything_of_theirs(start_stack, sink):
     stack = start_stack()
     customer, bystander, hook = stack.customer(), stack.customer(), sink.hook(400)

@@ -36,6 +36,7 @@ def metrics(stack):
     }
 
 
+@pytest.mark.slow
 def test_a_damaged_row_is_reported_and_left_and_holds_up_no_other(start_stack, sink):
     stack = start_stack(workers=0)
     customer, hook = stack.customer(), sink.hook()
@@ -61,6 +62,7 @@ def test_a_damaged_row_is_reported_and_left_and_holds_up_no_other(start_stack, s
 
 
 @pytest.mark.parametrize("backend", ["postgresql"], indirect=True)
+@pytest.mark.slow
 def test_a_row_that_is_damaged_in_flight_keeps_its_result_until_it_is_repaired(start_stack, sink):
     stack = start_stack()
     customer, hook = stack.customer(), sink.hook().hold()
@@ -83,6 +85,7 @@ def test_a_row_that_is_damaged_in_flight_keeps_its_result_until_it_is_repaired(s
 @pytest.mark.parametrize(
     ("table", "operation", "step"), [("attempts", "INSERT", "record"), ("deliveries", "UPDATE", "load")]
 )
+@pytest.mark.slow
 def test_a_damaged_table_is_an_outage_that_the_worker_reports(start_stack, sink, table, operation, step):
     stack = start_stack(DISPATCHER_LEASE=2, DISPATCHER_WORKER_PORT=(port := free_port()))
     customer, hook = stack.customer(), sink.hook()
@@ -97,6 +100,7 @@ def test_a_damaged_table_is_an_outage_that_the_worker_reports(start_stack, sink,
     )
 
 
+@pytest.mark.slow
 def test_work_resumes_after_postgresql_fails_over_and_the_probes_tell_meanwhile(tmp_path, sink):
     port = free_port()
     with Postgres() as primary, Address(primary.port) as address:
@@ -123,6 +127,7 @@ def test_work_resumes_after_postgresql_fails_over_and_the_probes_tell_meanwhile(
                 wait_for(lambda: probe(port).ok and stack.logged("worker_recovered"))
 
 
+@pytest.mark.slow
 def test_work_resumes_after_redis_switches_over_and_the_metrics_tell_meanwhile(lite, tmp_path, sink):
     with (
         Address() as address,
@@ -142,6 +147,7 @@ def test_work_resumes_after_redis_switches_over_and_the_metrics_tell_meanwhile(l
             wait_for(lambda: metrics(stack)["workers"] == 1)
 
 
+@pytest.mark.slow
 def test_a_full_redis_is_named_by_the_metric_the_console_and_the_command(lite, sink):
     with lite() as stack:
         customer = stack.customer()

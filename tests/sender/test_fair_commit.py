@@ -97,6 +97,7 @@ def test_a_locked_row_holds_up_only_its_customer_and_a_locked_table_is_refused(s
 
 
 @ON_POSTGRES
+@pytest.mark.slow
 def test_the_client_retries_an_emit_that_met_a_lock(start_stack):
     stack = start_stack(workers=0)
     customer = stack.customer()

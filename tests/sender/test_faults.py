@@ -60,6 +60,7 @@ def test_a_killed_workers_deliveries_resume_in_order_without_using_an_attempt(st
     assert [request.event_id for request in hook.wait(3)] == [first["id"], first["id"], second["id"]]
 
 
+@pytest.mark.slow
 def test_a_lease_is_renewed_while_its_worker_lives_and_lost_when_it_freezes(start_stack, sink):
     stack = start_stack(**SHORT_LEASE | {"DISPATCHER_LEASE": 3})
     customer, hook = stack.customer(), sink.hook(400, 200).hold()
@@ -80,6 +81,7 @@ def test_a_lease_is_renewed_while_its_worker_lives_and_lost_when_it_freezes(star
 
 
 @pytest.mark.parametrize("fault", ["flush", "restart", "snapshot"])
+@pytest.mark.slow
 def test_losing_redis_loses_nothing_and_keeps_the_limits(start_stack, sink, fault):
     stack = start_stack(workers=2, DISPATCHER_LEASE=5)
     customer, hook, bystander = stack.customer(), sink.hook().hold(), stack.customer()
@@ -130,6 +132,7 @@ def test_a_database_restart_costs_503s_but_no_attempt_and_no_duplicate(tmp_path,
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+@pytest.mark.slow
 def test_a_disk_that_takes_no_more_costs_503s_and_nothing_is_half_written(tmp_path, sink):
     with Stack(f"sqlite:///{tmp_path}/test.db", tmp_path) as stack:
         customer, hook = stack.customer(), sink.hook().hold()
@@ -169,6 +172,7 @@ def test_sigterm_drains_without_a_duplicate(start_stack, sink):
     all_arrived_once(customer, hook, events)
 
 
+@pytest.mark.slow
 def test_a_delivery_that_makes_our_code_raise_fails_alone_after_five_tries(start_stack, sink):
     stack = start_stack(workers=0)
     customer = stack.customer()

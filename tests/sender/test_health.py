@@ -20,6 +20,7 @@ def notices(api, endpoint):
     return [event["type"] for event in reversed(found)]
 
 
+@pytest.mark.slow
 def test_a_dead_endpoint_is_probed_in_turns_and_ramps_up_when_it_returns(api, customer, sink):
     hook = sink.hook(503)
     endpoint = customer.endpoint(hook)
@@ -73,6 +74,7 @@ def test_signs_of_overload_slow_an_endpoint_down(stack, customer, sink, status, 
     hook.release()
 
 
+@pytest.mark.slow
 def test_nothing_but_failure_disables_an_endpoint_and_the_product_is_told(start_stack, sink):
     stack = start_stack(DISPATCHER_DISABLE_AFTER=1, DISPATCHER_RETRY_ATTEMPTS=1000, DISPATCHER_RETRY_CAP=0.3)
     customer, hook, ours = stack.customer(), sink.hook(500), sink.hook()
@@ -98,6 +100,7 @@ def test_nothing_but_failure_disables_an_endpoint_and_the_product_is_told(start_
     customer.delivery(event, status="succeeded")
 
 
+@pytest.mark.slow
 def test_time_paused_does_not_count_towards_being_disabled(start_stack, sink):
     stack = start_stack(DISPATCHER_DISABLE_AFTER=5, DISPATCHER_RETRY_CAP=600)
     alone, with_all = stack.customer(), stack.customer()

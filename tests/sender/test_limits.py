@@ -4,6 +4,8 @@ import bisect
 import random
 import time
 
+import pytest
+
 from tests.support.waiting import wait_for
 
 
@@ -23,6 +25,7 @@ def test_a_rate_limit_holds_across_workers(stack, customer, sink):
     wait_for(lambda: sum(line["endpoint_id"] == endpoint["id"] for line in stack.logged("attempt")) == 80)
 
 
+@pytest.mark.slow
 def test_concurrency_rises_to_its_limit_and_no_further(customer, sink):
     hook = sink.hook(slowly(0.01))
     customer.endpoint(hook, max_concurrency=7)
@@ -47,6 +50,7 @@ def test_a_hanging_endpoint_delays_no_other_and_earns_no_more_slots(customer, si
     customer.settle()
 
 
+@pytest.mark.slow
 def test_endpoints_that_all_start_to_hang_cannot_fill_a_worker(start_stack, sink):
     stack = start_stack(DISPATCHER_WORKER_SLOTS=100, DISPATCHER_REQUEST_TIMEOUT=120)
     crowd, bystander = [stack.customer() for _ in range(20)], stack.customer()

@@ -21,6 +21,7 @@ def scrape(api):
     return {(each.name, *each.labels.values()): each.value for family in families for each in family.samples}
 
 
+@pytest.mark.slow
 def test_metrics_add_up_across_processes_and_name_no_customer(start_stack, sink):
     stack = start_stack(workers=2, WEB_CONCURRENCY=2)
     customer = stack.customer()
@@ -50,6 +51,7 @@ def test_metrics_add_up_across_processes_and_name_no_customer(start_stack, sink)
     assert scrape(stack.api)["dispatcher_redis_up",] == 0
 
 
+@pytest.mark.slow
 def test_a_trace_and_a_correlation_id_run_from_the_emit_to_each_attempt(start_stack, sink):
     collector, trace_id = sink.hook(), "ab" * 16
     stack = start_stack(OTEL_EXPORTER_OTLP_ENDPOINT=collector.url, OTEL_BSP_SCHEDULE_DELAY=50)

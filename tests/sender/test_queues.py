@@ -112,6 +112,7 @@ def test_what_restrains_an_endpoint_sends_new_deliveries_through_the_relay(harne
     ],
 )
 @pytest.mark.parametrize("backend", ["sqlite"], indirect=True)
+@pytest.mark.slow
 def test_a_customer_leaves_more_of_a_worker_free_than_they_hold(harness, held, size, claimed):
     harness.endpoint("a")
     harness.emit("a", 5, size)

@@ -95,6 +95,7 @@ def test_the_waits_between_attempts_grow(customer, sink):
 
 
 @pytest.mark.parametrize(("status", "form"), [(429, "seconds"), (503, "date"), (503, "beyond the cap")])
+@pytest.mark.slow
 def test_retry_after_makes_the_whole_endpoint_wait(customer, sink, status, form):
     def ask_to_wait(_):
         value = {"seconds": "2", "date": formatdate(time.time() + 3, usegmt=True), "beyond the cap": "86400"}[

@@ -67,6 +67,7 @@ def test_customers_are_served_equally_however_many_endpoints_they_have(claims):
     assert len({each.endpoint for each in taken}) == 5
 
 
+@pytest.mark.slow
 def test_a_backlog_that_is_spread_over_many_endpoints_gets_no_extra_jobs(claims):
     claims.crowd(40)
     claims.endpoints(*["many"] * 10)
@@ -96,6 +97,7 @@ def test_a_queue_that_fell_behind_is_the_newest_again_with_each_event(claims):
     assert claims.served(2)[0] == "busy"
 
 
+@pytest.mark.slow
 def test_a_burst_goes_out_beside_backlogs_with_no_further_event(claims):
     claims.crowd(40)
     claims.endpoints("burst")

@@ -155,6 +155,7 @@ def test_a_cluster_is_refused_in_one_line(rejection, tmp_path, command, path):
         )
 
 
+@pytest.mark.slow
 def test_mistakes_about_sentinels_are_refused_in_one_line(rejection, watched):
     assert "Write it as redis+sentinel://" in rejection(
         "web", f"redis://127.0.0.1:{watched.sentinels[0].port}"

@@ -86,6 +86,7 @@ def test_migrate_can_race_and_shares_a_database_with_the_product(database_url):
     assert [name for name in names if not name.startswith("webhook_")] == ["alembic_version"]
 
 
+@pytest.mark.slow
 def test_retention_removes_old_events_with_all_their_rows(start_stack, sink):
     stack = start_stack()
     customer, hook = stack.customer(), sink.hook()

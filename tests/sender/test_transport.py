@@ -52,6 +52,7 @@ def endlessly(head, chunk, pause=0.0):
     return Raw(itertools.chain([head], chunks))
 
 
+@pytest.mark.slow
 def test_certificates_are_verified_for_the_name(customer, authority):
     name = "app.loopback.test"
     expired = {"not_before": datetime(2019, 1, 1, tzinfo=UTC), "not_after": datetime(2020, 1, 1, tzinfo=UTC)}
@@ -72,6 +73,7 @@ def test_certificates_are_verified_for_the_name(customer, authority):
     assert [len(hook.requests) for hook in hooks] == [1, 0, 0, 0]
 
 
+@pytest.mark.slow
 def test_each_stage_is_cut_off_by_the_one_deadline(customer, sink):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         urls = [
@@ -86,6 +88,7 @@ def test_each_stage_is_cut_off_by_the_one_deadline(customer, sink):
         ]
 
 
+@pytest.mark.slow
 def test_endless_and_compressed_responses_are_read_only_so_far(customer, sink):
     chunked = OK + b"transfer-encoding: chunked\r\n\r\n"
     answers = [
@@ -107,6 +110,7 @@ def test_endless_and_compressed_responses_are_read_only_so_far(customer, sink):
     assert all(each["response_truncated"] for each in made[:3])
 
 
+@pytest.mark.slow
 def test_stuck_name_lookups_delay_no_other(stack, customer, sink):
     names = [f"stuck{n}.test" for n in range(30)]
     for name in names:

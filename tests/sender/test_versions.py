@@ -17,6 +17,7 @@ from tests.support.processes import environment, free_port, run_cli
         ("9001", ("migrate", "web", "worker", "status"), "A newer release has migrated the database"),
     ],
 )
+@pytest.mark.slow
 def test_a_process_refuses_a_schema_that_is_not_its_own(start_stack, revision, commands, words):
     is_newer = "migrate" in commands
     stack = start_stack(workers=int(is_newer))

@@ -12,6 +12,7 @@ from tests.support.sink import Answer
 from tests.svix.live_account import run, secret
 
 
+@pytest.mark.slow
 def test_an_account_is_copied_with_its_ids_and_a_second_run_brings_its_changes(target, live, sink):
     hook, operational = sink.hook(), sink.hook()
     live.lists["/event-type"] += [
@@ -97,6 +98,7 @@ def test_an_account_is_copied_with_its_ids_and_a_second_run_brings_its_changes(t
     assert [each.json["type"] for each in operational.wait()] == ["endpoint.deleted"]
 
 
+@pytest.mark.slow
 def test_a_later_run_lists_new_problems(target, live, sink):
     old, other, hook = live.app(uid="acme"), live.app(uid="other"), sink.hook()
     stale, guarded = live.endpoint(old, hook.url), live.endpoint(other, hook.url)
@@ -125,6 +127,7 @@ def test_a_later_run_lists_new_problems(target, live, sink):
 
 
 @ONE_DATABASE
+@pytest.mark.slow
 def test_transformations_authorities_and_oauth_are_copied_as_far_as_svix_shows_them(stack, live, sink):
     app, hook = live.app(), sink.hook()
     issuer, ca = sink.hook(Answer(200, b'{"access_token": "issued"}')), trustme.CA().cert_pem.bytes().decode()
@@ -155,6 +158,7 @@ def test_transformations_authorities_and_oauth_are_copied_as_far_as_svix_shows_t
     assert (request.body, request.headers["authorization"]) == (b"1", "Bearer issued")
 
 
+@pytest.mark.slow
 def test_it_waits_when_told_to_and_goes_on_after_being_killed(target, live, sink):
     made = [
         live.endpoint(app, sink.hook().url)["id"] for app in [live.app() for _ in range(5)] for _ in range(3)

@@ -1,5 +1,6 @@
 """A later import brings what changed only at Svix, and undoes nothing that changed here."""
 
+import pytest
 from sqlalchemy import select
 
 from dispatcher.db.tables import imports
@@ -9,6 +10,7 @@ from tests.support.waiting import wait_for
 from tests.svix.live_account import LiveAccount, run, secret
 
 
+@pytest.mark.slow
 def test_each_setting_follows_svix_until_it_is_changed_here(target, live, sink):
     url = sink.hook().url + "/k3XqT9vLm2Zp8RwY4bNc7HdJ"
     types = {name: {"name": name, "description": "Old"} for name in ("edited", "followed", "deleted")}
@@ -92,6 +94,7 @@ def test_each_setting_follows_svix_until_it_is_changed_here(target, live, sink):
     }
 
 
+@pytest.mark.slow
 def test_what_has_no_record_stays_as_it_is_and_follows_svix_once_both_sides_agree(target, live, sink):
     url, app = sink.hook().url, live.app(uid="acme")
     live.app(uid="erased")
@@ -127,6 +130,7 @@ def test_what_has_no_record_stays_as_it_is_and_follows_svix_once_both_sides_agre
     assert target.api.get(ours).items() >= {"description": "New", "url": f"{url}/new"}.items()
 
 
+@pytest.mark.slow
 def test_another_account_leaves_the_first_alone(target, live, sink):
     url = sink.hook().url
     live.lists["/event-type"].append({"name": "shared", "description": "First"})
@@ -150,6 +154,7 @@ def test_another_account_leaves_the_first_alone(target, live, sink):
 
 
 @ONE_DATABASE
+@pytest.mark.slow
 def test_an_account_is_known_by_its_applications_under_a_new_token_or_url(target, live, sink):
     _, doomed = live.app(), live.app()
     gone = [live.endpoint(owner, sink.hook().url) for owner in (doomed, None)]
@@ -168,6 +173,7 @@ def test_an_account_is_known_by_its_applications_under_a_new_token_or_url(target
 
 
 @ONE_DATABASE
+@pytest.mark.slow
 def test_what_was_made_here_first_keeps_its_settings(target, live):
     target.api.call("PUT", "/v1/customers/acme", {"name": "Ours"})
     target.api.call("PUT", "/v1/event-types/paid", {"description": "Ours", "example": {"n": 1}})

@@ -1,5 +1,6 @@
 """An import lists all that it leaves, and pauses what is incomplete."""
 
+import pytest
 import trustme
 
 from tests.integration import ONE_DATABASE
@@ -56,6 +57,7 @@ def test_an_endpoint_whose_transformation_cannot_be_read_starts_paused(stack, li
     assert stack.api.get(f"/v1/endpoints/{made['id']}")["status"] == "paused"
 
 
+@pytest.mark.slow
 def test_a_route_that_is_refused_is_listed_and_removes_nothing(stack, live):
     apps, ca = [live.app(), live.app()], trustme.CA().cert_pem.bytes().decode()
     made = live.endpoint(apps[0], "https://127.0.0.1:1/")
@@ -75,6 +77,7 @@ def test_a_route_that_is_refused_is_listed_and_removes_nothing(stack, live):
     assert stack.api.get(path)["tls"] is None
 
 
+@pytest.mark.slow
 def test_without_a_hidden_header_deliveries_wait_until_someone_resumes_it(stack, live, sink):
     app, hook = live.app(), sink.hook()
     needed, needless = (
@@ -95,6 +98,7 @@ def test_without_a_hidden_header_deliveries_wait_until_someone_resumes_it(stack,
     assert [stack.api.get(path)["status"] for path in paths] == ["active", "paused"]
 
 
+@pytest.mark.slow
 def test_code_that_needs_what_only_svix_gives_it_is_copied_and_paused(stack, live, sink):
     app = live.app()
     codes = {
@@ -128,6 +132,7 @@ def test_code_that_needs_what_only_svix_gives_it_is_copied_and_paused(stack, liv
     assert stack.api.get(paths[2]).items() >= {"transformation": fixed, "status": "active"}.items()
 
 
+@pytest.mark.slow
 def test_oauth_settings_follow_svix_while_the_secrets_that_were_entered_still_fit(stack, live, sink):
     app, hook, issuer = live.app(), sink.hook(), sink.hook(Answer(200, b'{"access_token": "t"}'))
     made = live.endpoint(app, hook.url)

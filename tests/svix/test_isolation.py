@@ -42,6 +42,7 @@ def body_for(method, rule, sink):
     return {}
 
 
+@pytest.mark.slow
 def test_another_customers_ids_and_uids_are_not_found_on_any_route(stack, app, sink, rules):
     ours, other = things_of(app, sink, "ours")[0], App(stack)
     theirs = things_of(other, sink, "theirs")

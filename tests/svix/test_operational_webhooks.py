@@ -1,7 +1,10 @@
+import pytest
+
 from tests.support.waiting import wait_for
 from tests.svix.conftest import SINCE, App
 
 
+@pytest.mark.slow
 def test_operational_webhooks_have_svixs_shapes_and_leave_our_own_notices_alone(start_stack, sink):
     stack = start_stack(DISPATCHER_RETRY_ATTEMPTS=5, DISPATCHER_RETRY_FACTOR=1)
     app, theirs, ours = App(stack), sink.hook(), sink.hook()

@@ -35,6 +35,7 @@ def tour(stack, sink):
 @pytest.mark.parametrize(
     ("major", "path"), [pytest.param(1, ROOT / ".tools" / "oldest", marks=pytest.mark.slow), (2, "")]
 )
+@pytest.mark.slow
 def test_python(tour, major, path):
     assert tour(sys.executable, PROGRAMS / "tour.py", env={"PYTHONPATH": path}).startswith(
         f"Toured with {major}."

@@ -1,8 +1,11 @@
 """Resend, recover and the replays."""
 
+import pytest
+
 from tests.svix.conftest import SINCE, at_once
 
 
+@pytest.mark.slow
 def test_each_way_to_send_again_takes_its_own_messages(app, sink):
     hook = sink.hook(lambda request: 500 if request.json["n"] == "failed" else 200)
     sent = {"unrouted": app.send(payload={"n": "unrouted"})}

@@ -43,6 +43,7 @@ def declined_questions(page):
     return asked
 
 
+@pytest.mark.slow
 def test_two_people_replay_a_dead_letter_once(new_page, harness):
     fixed, page = Router(), new_page()
     fixed.on("*")(handlers.record)
@@ -59,6 +60,7 @@ def test_two_people_replay_a_dead_letter_once(new_page, harness):
 
 
 @pytest.mark.parametrize("by", ["pointer", "keyboard"])
+@pytest.mark.slow
 def test_a_button_that_changes_while_it_is_aimed_at_asks_first(new_page, harness, by):
     page = new_page()
     asked = declined_questions(page)
@@ -75,6 +77,7 @@ def test_a_button_that_changes_while_it_is_aimed_at_asks_first(new_page, harness
     assert (len(asked), harness.inbox.paused_sources()) == (1, [])
 
 
+@pytest.mark.slow
 def test_a_button_under_the_pointer_acts_on_what_its_reader_saw(new_page, customer, sink):
     customer.endpoint(hook := sink.hook(404))
     delivery, page = customer.delivery(event := customer.emit(), status="failed"), new_page()

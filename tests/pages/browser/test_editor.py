@@ -8,6 +8,7 @@ from tests.pages.browser.steps import follow, press
 from tests.pages.visitors import portal_link
 
 
+@pytest.mark.slow
 def test_the_preview_follows_the_typing_and_what_it_showed_is_sent(new_page, customer, sink):
     hook = sink.hook()
     customer.endpoint(hook)
@@ -58,6 +59,7 @@ def test_after_back_the_preview_is_of_the_code_beside_it(editor):
     expect(preview).to_contain_text('"typed"')
 
 
+@pytest.mark.slow
 def test_a_slow_preview_neither_holds_up_nor_replaces_a_later_one(editor):
     page, code, preview = editor()
     held = []

@@ -22,6 +22,7 @@ def expect_theme(frame, theme):
 
 
 @pytest.mark.parametrize(("theme", "system"), [("light", "dark"), ("dark", "light")])
+@pytest.mark.slow
 def test_a_links_theme_lasts_for_its_session_and_no_longer(new_page, product_url, customer, theme, system):
     page, link = new_page(color_scheme=system), portal_link(customer, theme=theme, hide_header=True)
     frame = framed(page, product_url, link)
@@ -43,6 +44,7 @@ def test_a_links_theme_lasts_for_its_session_and_no_longer(new_page, product_url
     expect(frame.get_by_role("banner")).to_contain_text("Lemon & Co")
 
 
+@pytest.mark.slow
 def test_the_frame_grows_and_shrinks_with_its_page(new_page, product_url, stack, customer):
     page = new_page(viewport={"width": 1100, "height": 400})
     frame = framed(page, product_url, portal_link(customer, hide_header=True))
@@ -63,6 +65,7 @@ def test_the_frame_grows_and_shrinks_with_its_page(new_page, product_url, stack,
     assert fitted_height() == short
 
 
+@pytest.mark.slow
 def test_the_catalog_and_a_bare_portal_have_no_serious_violation(new_page, stack, customer, api):
     schema = {
         "properties": {"a_field_with_a_rather_long_name": {"enum": ["x"], "description": "See [it](#it)."}}

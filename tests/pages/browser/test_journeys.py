@@ -1,3 +1,4 @@
+import pytest
 from playwright.sync_api import expect
 
 from tests.pages.browser.steps import follow, press, sign_in
@@ -36,6 +37,7 @@ def test_a_customer_adds_an_endpoint_sees_it_fail_fixes_it_and_resends(new_page,
     assert right.event_ids == wrong.event_ids
 
 
+@pytest.mark.slow
 def test_support_finds_an_order_reads_the_verdict_and_recovers(new_page, stack, customer, sink):
     hook = sink.hook(403)
     customer.endpoint(hook)
@@ -62,6 +64,7 @@ def test_support_finds_an_order_reads_the_verdict_and_recovers(new_page, stack, 
     expect(page.get_by_role("row").filter(has_text="endpoint.recovered")).to_contain_text(f"staff:{email}")
 
 
+@pytest.mark.slow
 def test_the_log_updates_itself_and_keeps_the_focus(new_page, customer, sink):
     hook = sink.hook()
     customer.endpoint(hook)
@@ -82,6 +85,7 @@ def test_the_log_updates_itself_and_keeps_the_focus(new_page, customer, sink):
     assert len(hook.wait(4)) == 4
 
 
+@pytest.mark.slow
 def test_without_javascript_saving_an_untouched_form_changes_nothing(new_page, customer, sink):
     settings = {
         "description": "Two\nlines",
@@ -104,6 +108,7 @@ def test_without_javascript_saving_an_untouched_form_changes_nothing(new_page, c
     assert actions == ["portal_link.created", "endpoint.created"]
 
 
+@pytest.mark.slow
 def test_the_portal_works_in_a_cross_site_frame_without_third_party_cookies(
     new_page, product_url, customer, sink
 ):

@@ -10,6 +10,7 @@ from tests.pages.visitors import portal_link
 OFFER = "Open your webhooks again"
 
 
+@pytest.mark.slow
 def test_a_link_copied_from_the_frame_signs_nobody_in(new_page, product_url, customer, sink):
     customer.endpoint(hook := sink.hook())
     frame = framed(new_page(), product_url, portal_link(customer, actor="ann"))

@@ -1,9 +1,11 @@
+import pytest
 from playwright.sync_api import expect
 
 from tests.pages.browser.steps import press
 from tests.pages.visitors import portal_link
 
 
+@pytest.mark.slow
 def test_pages_and_filters_follow_the_browsers_zone_until_utc_is_chosen(new_page, stack, customer):
     page = new_page(timezone_id="Asia/Tokyo")
     page.goto(portal_link(customer))
@@ -18,6 +20,7 @@ def test_pages_and_filters_follow_the_browsers_zone_until_utc_is_chosen(new_page
     expect(page.get_by_label("From (Asia/Tokyo)")).to_have_value("2026-03-01T09:30")
 
 
+@pytest.mark.slow
 def test_a_frame_on_another_site_follows_it_too(new_page, customer, product_url):
     page = new_page(timezone_id="America/Sao_Paulo")
     page.goto(f"{product_url}/?{portal_link(customer)}")

@@ -95,6 +95,7 @@ def test_a_link_says_that_it_ends_when_its_key_does(stack, customer):
     assert key.post(f"/v1/customers/{customer.id}/portal-links")["expires_at"] == ends
 
 
+@pytest.mark.slow
 def test_changing_the_configured_key_ends_what_it_made(stack, customer):
     link, endpoint_id = portal_link(customer).removeprefix(stack.url), poll_endpoint(customer)
     bearer = {"Authorization": "Bearer " + stack.api.post(f"/v1/endpoints/{endpoint_id}/poll-token")["token"]}
