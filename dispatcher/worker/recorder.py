@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
 import gevent
+from gevent.lock import Semaphore
 from opentelemetry.trace import INVALID_SPAN, Span
 from sqlalchemy import Connection, select
 
@@ -21,7 +23,7 @@ from dispatcher.db.isolation import retry_on_outage, retry_on_outage_or_damage
 from dispatcher.db.rows import EXISTING_ENDPOINT
 from dispatcher.db.statements import insert_many
 from dispatcher.db.tables import attempts, endpoints
-from dispatcher.destinations.outcomes import Response
+from dispatcher.destinations.outcomes import TIMEOUT, Response
 from dispatcher.engine import batches, lifecycle, notices, retry_policy, routing, schedule, svix_notices
 from dispatcher.engine.services import Services
 from dispatcher.engine.states import Attempt, Lease, Settled
@@ -31,6 +33,8 @@ from dispatcher.worker.progress import Progress
 
 # Results that wait for the same tick share a commit, for the benchmark row `latency`.
 _TICK_SECONDS = 0.1
+# Hanging requests time out in a wave, and other results would wait behind it in the benchmark row `hanging`.
+_TIMEOUTS_AT_ONCE = 8
 _RESPONSE_KEPT_BY_BATCH_MEMBERS = 500
 
 
@@ -47,6 +51,7 @@ class Recorder:
     def __init__(self, services: Services, progress: Progress) -> None:
         self._services, self._progress = services, progress
         self._transactions = FairCommit(self._commit, lambda each: each.batch_size or 1, gevent.sleep)
+        self._timeouts = Semaphore(_TIMEOUTS_AT_ONCE)
 
     def record(self, attempt: Attempt, span: Span, *, may_wait: bool) -> Release:
         """Returns what to tell the endpoint's queue."""
@@ -71,7 +76,8 @@ class Recorder:
     def _save(self, attempt: Attempt) -> dict[str, _Recorded]:
         """The request was made, so its result is never given up. That would send the delivery again."""
         try:
-            return self._try_to_save(attempt)
+            with self._timeouts if attempt.outcome.error_code == TIMEOUT else nullcontext():
+                return self._try_to_save(attempt)
         except Unavailable:  # Only now, since tenacity's set-up would slow the benchmark row `drain`.
             return retry_on_outage_or_damage(self._try_to_save)(attempt)
 
