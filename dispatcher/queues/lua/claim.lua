@@ -13,6 +13,7 @@ local MOST_SLOTS_A_JOB = 1 + math.floor(MAX_EVENT_BYTES / BYTES_A_SLOT)
 -- That stops one customer at a third, which is short of where `share` cuts the default concurrency.
 local CUSTOMER_SHARE_OF_FREE = 1 / 2
 local BLOCKED_TRIES = 20
+local FILLING_FROM = 0.15
 local NEARLY_FULL = 0.8
 local RECENT_SUCCESS = 500
 local LARGE_PAYLOAD = 4 * BYTES_A_SLOT
@@ -119,7 +120,9 @@ local function claim_from(customer, endpoint)
     if interval > 0 then
       redis.call('HSET', state, 'last_at', now - next_at <= RATE_SLACK and next_at or now)
     end
-    used, claimed, held[customer] = used + weight, claimed + weight, (held[customer] or 0) + weight
+    -- While a worker fills up, backlogs get half as many jobs in each claim, for `scripts/bench hanging`.
+    claimed = claimed + (used > input.slots * FILLING_FROM and has_backlog(endpoint) and 2 * weight or weight)
+    used, held[customer] = used + weight, (held[customer] or 0) + weight
     local may_wait = not has_more and in_use + 3 < math.min(allowed, share(is_keeping_up))
     claims[#claims + 1] = {customer, endpoint, delivery, weight, may_wait}
   end
