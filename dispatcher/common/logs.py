@@ -43,6 +43,5 @@ def configure(level: str) -> None:
     logger.handlers = [logging.StreamHandler(sys.stderr)]
     logger.setLevel(level.upper())
     logger.propagate = False
-    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False  # No line shows them.
     # urllib3's warnings quote customers' URLs and response headers.
     logging.getLogger("urllib3").setLevel(logging.CRITICAL)
