@@ -15,6 +15,7 @@ from sqlalchemy import Table
 
 from dispatcher.common.errors import Unavailable
 from dispatcher.db.database import Database
+from dispatcher.db.group_commit import GroupCommit
 from dispatcher.db.statements import add_many
 
 FLUSH_SECONDS = 1.0
@@ -36,6 +37,8 @@ class BufferedCounter:
         self._database = database
         self._table = table
         self._lock = threading.Lock()
+        # One save at a time, or `flush` could return while another thread is still saving its counts.
+        self._saves = GroupCommit[None, bool](lambda callers: [self._save()] * len(callers))
         self._counts: defaultdict[tuple[Any, ...], dict[str, float]] = defaultdict(dict)
         self._timer: threading.Timer | None = None
         _ALL.add(self)
@@ -52,7 +55,10 @@ class BufferedCounter:
         timer.start()
 
     def flush(self) -> bool:
-        """Returns False if the database took no write. The counts are then kept for the next."""
+        """Saves every count so far. Returns False if the database took no write; the counts are then kept."""
+        return self._saves(None)
+
+    def _save(self) -> bool:
         with self._lock:
             counts, self._counts = self._counts, defaultdict(dict)
             if self._timer is not None:

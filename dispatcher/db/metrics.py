@@ -55,8 +55,7 @@ class Metrics:
         return self._counts.flush()
 
     def render(self, gauges: Iterable[Metric]) -> bytes:
-        """The text for `/metrics`: what every process has counted, then `gauges`."""
-        self.flush()
+        """The text for `/metrics`: what every process has flushed, then `gauges`."""
         series: defaultdict[tuple[str, str], dict[str, float]] = defaultdict(dict)
         with self._database.read() as connection:
             for name, labels, part, value in connection.execute(self._table.select()):

@@ -56,6 +56,7 @@ class ReceiverMetrics:
         for source in self._sources:
             for name in _COUNTERS.keys() - {"rejected"}:
                 self._metrics.count(_PREFIX + name, 0, source=source)
+        self.flush()
         return self._metrics.render(list(self._gauges()))
 
     def _gauges(self) -> Iterator[GaugeMetricFamily]:

@@ -153,6 +153,15 @@ def test_logs_name_the_event_and_hold_no_secret_signature_or_body(lite, caplog):
         assert private not in caplog.text
 
 
+def test_a_scrape_shows_counts_that_another_thread_is_still_saving(harness):
+    def send_and_scrape(number):
+        harness.send(f"evt_{number}", f"type.{number}")
+        return harness.metric("acknowledge_seconds_count", type=f"type.{number}")
+
+    with ThreadPoolExecutor(8) as threads:
+        assert list(threads.map(send_and_scrape, range(40))) == [1] * 40
+
+
 def test_senders_cannot_grow_the_metrics_without_bound(lite, monkeypatch):
     monkeypatch.setattr(metrics, "_MAX_TYPES", 2)
     for number in range(7):
