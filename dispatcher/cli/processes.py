@@ -46,14 +46,14 @@ def worker() -> None:
     settings = _start_on_gevent()
     from dispatcher.common import tracing
     from dispatcher.engine.services import Services
-    from dispatcher.worker import progress
+    from dispatcher.worker import healthz
     from dispatcher.worker.worker import Worker
 
     tracing.configure("dispatcher-worker")
     with closing(Services(settings, for_worker=True)) as services:
         worker = Worker(services)
         if settings.worker_port:
-            progress.serve_probes(settings.host, settings.worker_port, worker.progress)
+            healthz.start(settings.host, settings.worker_port, worker.progress)
         gc.freeze()  # What start-up made stays, so the collector need not walk it.
         gc.set_threshold(10_000)  # Each hanging request is objects to walk, in `bench hanging`.
         worker.run()

@@ -1,14 +1,8 @@
-"""Notices that a worker, though alive, has stopped getting anywhere, and says so at its /readyz."""
+"""Notices that a worker, though alive, has stopped getting anywhere."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from wsgiref.types import StartResponse, WSGIEnvironment
-
-import msgspec
-from gevent.pywsgi import WSGIServer
-
-from dispatcher.serving import server
 
 # Longer than the wait between two tries of anything.
 _FAILURE_REMEMBERED = 120
@@ -43,16 +37,3 @@ class Progress:
             (step, first) for step, (first, last) in self._failing.items() if now - last < _FAILURE_REMEMBERED
         ]
         return sorted({step for step, start in since if now - start > self._limit})
-
-
-def serve_probes(host: str, port: int, progress: Progress) -> None:
-    def respond(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        status, body = "200 OK", {"status": "ok"}
-        if environ["PATH_INFO"] not in ("/healthz", "/readyz"):
-            status, body = "404 Not Found", {"detail": "A worker answers /healthz and /readyz."}
-        elif environ["PATH_INFO"] == "/readyz" and (steps := progress.stalled()):
-            status, body = "503 Service Unavailable", {"status": "stalled", "steps": ", ".join(steps)}
-        start_response(status, [("Content-Type", "application/json")])
-        return [msgspec.json.encode(body)]
-
-    WSGIServer(server.listen(host, port, "DISPATCHER_WORKER_PORT"), respond, log=None).start()

@@ -10,7 +10,7 @@ from dispatcher.common import clock, ids
 from dispatcher.common.errors import Unavailable
 from dispatcher.db import migrate
 from dispatcher.db.database import Database
-from dispatcher.receiver.server import Password
+from dispatcher.receiver.password import Password
 from dispatcher.receiver.tables import sign_in_tries
 
 

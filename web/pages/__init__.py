@@ -2,6 +2,7 @@
 
 from dispatcher.web.pages import (  # noqa: F401
     authentication,
+    consuming,
     customer_settings,
     endpoint_form,
     endpoints,

@@ -8,7 +8,7 @@ from dispatcher.common.errors import NotFound, Unauthenticated
 from dispatcher.operations.accounts import portal_links
 from dispatcher.operations.customers import customer_settings
 from dispatcher.web.context import services
-from dispatcher.web.pages import customer_pages, protection, theme, zones
+from dispatcher.web.pages import brand, customer_pages, protection, theme, zones
 from dispatcher.web.pages.site import PORTAL_COOKIES, go, show, to
 
 # Browsers that restrict third-party cookies still keep a partitioned one for a frame. It must be
@@ -17,7 +17,7 @@ _COOKIE, _FRAMED_COOKIE = PORTAL_COOKIES
 
 blueprint = Blueprint("portal", __name__, url_prefix="/portal")
 blueprint.register_blueprint(customer_pages, url_prefix="/<customer>")
-blueprint.add_url_rule("/brand.css", view_func=theme.stylesheet)
+blueprint.add_url_rule("/brand.css", view_func=brand.stylesheet)
 
 
 @blueprint.get("/")

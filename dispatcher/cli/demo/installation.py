@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from dispatcher.cli.demo import samples, servers
+from dispatcher.cli.demo import certificates, samples
 from dispatcher.common import data_folder, private_files, tokens
 from dispatcher.common.errors import Conflict, Misconfigured
 from dispatcher.common.settings import Settings
@@ -103,8 +103,7 @@ def _sample_endpoints(services: Services, saved: Saved) -> Iterator[dict[str, An
         },
     }
     client, server = (
-        servers.certificate_file(services.settings.data_dir, each).read_text()
-        for each in ("client", "server")
+        certificates.kept_in(services.settings.data_dir, each).read_text() for each in ("client", "server")
     )
     yield {
         "customer": "fjord",

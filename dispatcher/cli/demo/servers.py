@@ -1,7 +1,6 @@
 """Plays the sample customers' servers, each of which fails in its own way."""
 
 import base64
-import ipaddress
 import json
 import random
 import socket
@@ -12,13 +11,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
-
-from dispatcher.cli.demo import samples
-from dispatcher.common import clock, private_files, tokens
+from dispatcher.cli.demo import certificates, samples
+from dispatcher.common import tokens
 
 _ERRORS = {
     "/billing/v1": (404, "This API version was retired. Use /billing/v2."),
@@ -41,9 +35,9 @@ class SampleServer(ThreadingHTTPServer):
     def __init__(self, port: int, folder: Path) -> None:
         super().__init__(("127.0.0.1", port), _Handler)
         self.tls = ssl.create_default_context(
-            ssl.Purpose.CLIENT_AUTH, cafile=certificate_file(folder, "client")
+            ssl.Purpose.CLIENT_AUTH, cafile=certificates.kept_in(folder, "client")
         )
-        self.tls.load_cert_chain(certificate_file(folder, "server"))
+        self.tls.load_cert_chain(certificates.kept_in(folder, "server"))
         self.tls.verify_mode = ssl.CERT_REQUIRED
         self.tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
 
@@ -78,19 +72,3 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, format: str, *args: object) -> None:
         """Silent: the delivery log is the place to look."""
-
-
-def certificate_file(folder: Path, name: str) -> Path:
-    """A self-signed certificate and its key, made the first time."""
-    if not (path := folder / f"demo-{name}.pem").exists():
-        key = ec.generate_private_key(ec.SECP256R1())
-        subject = x509.Name.from_rfc4514_string(f"CN=Demo {name}")
-        lasting = clock.after(-3600), clock.after(3650 * 86400)
-        draft = x509.CertificateBuilder(
-            subject, subject, key.public_key(), x509.random_serial_number(), *lasting
-        )
-        address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-        certificate = draft.add_extension(address, critical=False).sign(key, hashes.SHA256())
-        private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
-        private_files.write(path, (certificate.public_bytes(Encoding.PEM) + private).decode())
-    return path
