@@ -45,9 +45,6 @@ _POLL_SECONDS = 0.25
 # An idle worker waits for a wakeup, and polls only in case another worker got it and could not act.
 _IDLE_POLL_SECONDS = 1.0
 _CLAIMS_AT_ONCE = 50
-# A worker that fills up is opening connections to endpoints that hang, and other jobs wait out each such
-# claim. So its claims get smaller, for the benchmark row `hanging`.
-_CLAIMS_WHEN_FILLING, _FILLING_FROM = 10, 0.15
 _PRESUMED_DEAD_AFTER = 10
 
 
@@ -148,14 +145,14 @@ class Worker(BaseWorker):
         slots, has_room, releases = self._settings.worker_slots, self._has_room(), list(self._releases)
         if not (has_room or releases):
             return _POLL_SECONDS
-        most = _CLAIMS_WHEN_FILLING if self._slots_used > slots * _FILLING_FROM else _CLAIMS_AT_ONCE
+        most = _CLAIMS_AT_ONCE if has_room else 0
         with self.progress.watching("claim"):
             if self._needs_rebuild:
                 reconciler.rebuild(self._services)
                 self._needs_rebuild = False
             with self._slots_lock:
                 claimed = self._queues.claim(
-                    releases, most if has_room else 0, self._slots_by_customer, slots, self._settings.lease
+                    releases, most, self._slots_by_customer, slots, self._settings.lease
                 )
         del self._releases[: len(releases)]
         if claimed is None:

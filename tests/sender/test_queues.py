@@ -96,6 +96,25 @@ def test_what_restrains_an_endpoint_sends_new_deliveries_through_the_relay(harne
     assert (queues.redis.llen(queue), queues.wait_for_wakeup(1)) == (queued, "relay")
 
 
+@pytest.mark.parametrize("backend", ["sqlite"], indirect=True)
+@pytest.mark.slow
+def test_a_worker_that_fills_up_claims_fewer_jobs_and_fewest_from_backlogs(harness):
+    def claimed(slots_used):
+        harness.wipe()
+        reconciler.sweep(harness.services)
+        harness.relay()
+        return len(harness.services.queues.claim([], 50, {"other": slots_used}, 2000, 60).claims)
+
+    customers = [f"customer-{number}" for number in range(5)]
+    for customer in customers:
+        harness.endpoint(customer)
+        harness.emit(customer, 4)
+    assert (claimed(0), claimed(301)) == (20, 10)
+    for customer in customers:
+        harness.emit(customer, 60)
+    assert (claimed(0), claimed(301)) == (20, 5)
+
+
 @pytest.mark.parametrize(
     ("held", "size", "claimed"),
     [

@@ -13,7 +13,10 @@ local MOST_SLOTS_A_JOB = 1 + math.floor(MAX_EVENT_BYTES / BYTES_A_SLOT)
 -- That stops one customer at a third, which is short of where `share` cuts the default concurrency.
 local CUSTOMER_SHARE_OF_FREE = 1 / 2
 local BLOCKED_TRIES = 20
-local FILLING_FROM = 0.15
+-- A worker that fills up is opening connections to endpoints that hang, and other jobs wait out each such
+-- claim. So its claims get smaller, and a backlog's job counts twice, for `scripts/bench hanging`.
+-- Half of such a claim must still reach all of RANKS_OF_NEWEST.
+local FILLING_FROM, MOST_WHEN_FILLING = 0.15, 10
 local NEARLY_FULL = 0.8
 local RECENT_SUCCESS = 500
 local LARGE_PAYLOAD = 4 * BYTES_A_SLOT
@@ -58,6 +61,9 @@ if redis.call('EXISTS', REBUILT) == 0 then return nil end
 local claims, held, used, claimed = {}, input.held, 0, 0
 local is_large_job_waiting = false
 for _, slots in pairs(held) do used = used + slots end
+
+local function is_filling() return used > input.slots * FILLING_FROM end
+local most = is_filling() and math.min(input.most, MOST_WHEN_FILLING) or input.most
 
 -- The fuller the worker, the less one endpoint may have, so slots remain for the others.
 local function share(is_keeping_up)
@@ -120,8 +126,7 @@ local function claim_from(customer, endpoint)
     if interval > 0 then
       redis.call('HSET', state, 'last_at', now - next_at <= RATE_SLACK and next_at or now)
     end
-    -- While a worker fills up, backlogs get half as many jobs in each claim, for `scripts/bench hanging`.
-    claimed = claimed + (used > input.slots * FILLING_FROM and has_backlog(endpoint) and 2 * weight or weight)
+    claimed = claimed + (is_filling() and has_backlog(endpoint) and 2 * weight or weight)
     used, held[customer] = used + weight, (held[customer] or 0) + weight
     local may_wait = not has_more and in_use + 3 < math.min(allowed, share(is_keeping_up))
     claims[#claims + 1] = {customer, endpoint, delivery, weight, may_wait}
@@ -147,7 +152,7 @@ local function try(customer, endpoint)
 end
 
 -- By weight, since the next claim waits until these are loaded.
-local function has_room() return claimed < input.most and used < input.slots end
+local function has_room() return claimed < most and used < input.slots end
 
 local function first_of(customer)
   local first = redis.call('ZRANGE', READY .. customer, 0, 0, 'WITHSCORES')
@@ -205,7 +210,7 @@ claimed = 0 -- That job does not count against the rest of the claim.
 
 -- Half of the claim goes to the customers with the newest work. With the round-robin alone, a healthy endpoint
 -- waits five times as long in the rows of `scripts/bench fairness` in which 200 endpoints hang.
-local half = math.floor(math.min(input.most, input.slots - used) / 2)
+local half = math.floor(math.min(most, input.slots - used) / 2)
 while claimed < half and redis.call('EXISTS', NEWEST) == 1 do
   for _, rank in ipairs(RANKS_OF_NEWEST) do
     local customer = claimed < half and among_newest(rank)
@@ -215,7 +220,7 @@ end
 claimed = math.min(claimed, half) -- A large payload takes nothing from the other half.
 
 while has_room() do
-  local customers = redis.call('ZRANGEBYSCORE', CUSTOMERS, '-inf', now, 'LIMIT', 0, input.most)
+  local customers = redis.call('ZRANGEBYSCORE', CUSTOMERS, '-inf', now, 'LIMIT', 0, most)
   if #customers == 0 then break end
   for _, customer in ipairs(customers) do
     if not has_room() then break end
