@@ -70,9 +70,8 @@ def first(
 ) -> Sequence[Row[Any]]:
     """Each row ends with its values of `order`.
 
-    An index may end at a time, without the id that breaks ties. Asked for both, a planner might sort every
-    match. So the time alone is tried first, and only rows that it found to have a tie are sorted.
-    The `log` benchmark depends on this.
+    An index may end at a time, without the id that breaks ties. Asked for both, PostgreSQL may sort the whole
+    log of a customer who is new to its statistics. So the time alone is tried first; only ties are sorted.
     """
     keyed = statement.add_columns(*(column.label(None) for column in order))
     directed = [column.desc() if is_descending else column for column in order]

@@ -40,7 +40,7 @@ def _remove_old(connection: Connection) -> bool:
 
 
 def _merge(connection: Connection) -> bool:
-    """Keeps a week's chart to a few hundred rows, for `bench log`. Minutes that it misses still add up."""
+    """A week's chart then reads a few hundred rows, not 10,000. Minutes that it misses still add up."""
     off_the_chart = minute_of(clock.now()) - 65
     key = traffic.primary_key.columns
     minutes = [each for each in range(off_the_chart - 120, off_the_chart) if each % MERGED_MINUTES]

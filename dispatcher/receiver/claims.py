@@ -100,9 +100,6 @@ _TAKE = (
     )
     .returning(*Claimed.columns())
 )
-# Statistics lag behind a burst, and the planner would then read and sort the whole backlog each time.
-# It is for the benchmark row `processor` on PostgreSQL.
-_BY_INDEX = "SET LOCAL enable_seqscan = off; SET LOCAL enable_sort = off"
 
 
 def _first_due(sources: list[str]) -> Executable:
@@ -147,8 +144,6 @@ class Claims:
     def take(self, most: int = 1) -> list[Claimed]:
         """Committed before any handler runs, so an attempt counts even if it kills the process."""
         with self._database.write() as connection:
-            if not self._database.is_sqlite:
-                connection.exec_driver_sql(_BY_INDEX)
             if not (due := _Due.all(connection, self._first_due, {"now": clock.now(), "most": most})):
                 return []
             due_times = {each.id: each.next_attempt_at for each in _claimable_together(sorted(due)[:most])}

@@ -39,8 +39,6 @@ class InboxDatabase(Database):
             yield connection
 
     def prepare(self) -> None:
-        if self._is_prepared:
-            return
         with self._preparing:
             if self._is_prepared:
                 return
