@@ -36,9 +36,8 @@ def configure(service: str) -> None:
 @contextmanager
 def span(name: str, kind: SpanKind, parent: str | None = None) -> Iterator[Span]:
     """A span under the traceparent `parent`, or under the current span without one."""
-    if isinstance(
-        trace.get_tracer_provider(), trace.ProxyTracerProvider
-    ):  # Spares `bench emit` the API's cost.
+    # Without an exporter, this spares `bench emit` the cost of OpenTelemetry's API.
+    if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
         yield trace.INVALID_SPAN
         return
     context = _propagator.extract({"traceparent": parent}) if parent else None

@@ -17,6 +17,7 @@ from dispatcher.db import encrypted, engines, failures
 
 T = TypeVar("T")
 
+LOCKED_MESSAGE = "Another connection holds a lock in the database. Try again shortly."
 _SHORT_LOCK_TIMEOUT = 0.05
 
 
@@ -133,7 +134,7 @@ class Database:
             if not failures.is_outage(error):
                 raise
             if failures.code_of(error) == failures.LOCK_TIMEOUT:
-                raise Locked("Another connection holds a lock in the database. Try again shortly.") from error
+                raise Locked(LOCKED_MESSAGE) from error
             if failures.code_of(error) == failures.READ_ONLY:
                 self.close()
             log.warning("database_unavailable", reason=outage_reason(error))

@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 from weakref import WeakValueDictionary
 
 from dispatcher.common.errors import Locked, Overloaded
+from dispatcher.db.database import LOCKED_MESSAGE
 from dispatcher.db.group_commit import GroupCommit
 
 Item = TypeVar("Item")
@@ -18,7 +19,6 @@ MOST_ROWS_TO_SHARE = 25
 _LARGE_AT_ONCE, _LOCKED_AT_ONCE = 4, 3
 _WAIT_IF_LARGE, _WAIT_IF_LOCKED = 20, 1
 _LOCK_REMEMBERED_SECONDS = 5
-_LOCKED = "Another connection holds a lock in the database. Try again shortly."
 _BUSY = "Too much is waiting for the database. Nothing was stored; try again shortly."
 
 
@@ -65,7 +65,7 @@ class FairCommit(Generic[Item, Result]):
         with ExitStack() as held:
             for limit in (self._of_customer.setdefault(customer, threading.Semaphore()), of_all):
                 if not limit.acquire(timeout=wait):
-                    raise Locked(_LOCKED) if is_locked else Overloaded(_BUSY)
+                    raise Locked(LOCKED_MESSAGE) if is_locked else Overloaded(_BUSY)
                 held.callback(limit.release)
             try:
                 result = self._write_one(item, False)

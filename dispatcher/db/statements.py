@@ -75,8 +75,6 @@ def add_many(connection: Connection, table: Table, rows: Rows) -> None:
 def _encrypted(connection: Connection, table: Table, rows: Rows) -> Rows:
     """Values inside a document do not pass through their columns' types by themselves."""
     kinds = {name: kind for name, kind in _encrypted_types(table).items() if name in rows[0]}
-    if not kinds:
-        return rows
     dialect = connection.dialect
     return [
         {**row, **{name: kind.process_bind_param(row[name], dialect) for name, kind in kinds.items()}}
@@ -84,7 +82,6 @@ def _encrypted(connection: Connection, table: Table, rows: Rows) -> Rows:
     ]
 
 
-@cache
 def _encrypted_types(table: Table) -> dict[str, Encrypted]:
     return {each.key: each.type for each in table.c if isinstance(each.type, Encrypted)}
 
@@ -157,9 +154,8 @@ def each_of(connection: Connection, values: list[str]) -> ColumnElement[str]:
 
 def is_beyond_ascii(connection: Connection, text: ColumnElement[str]) -> ColumnElement[bool]:
     is_sqlite = connection.dialect.name == "sqlite"
-    return (func.length(cast(text, LargeBinary)) if is_sqlite else func.octet_length(text)) > func.length(
-        text
-    )
+    size = func.length(cast(text, LargeBinary)) if is_sqlite else func.octet_length(text)
+    return size > func.length(text)
 
 
 def rarely_false(condition: ColumnElement[bool]) -> ColumnElement[bool]:

@@ -4,7 +4,7 @@ Each has an attempt of its own, whose id is the first one's and a number. So the
 the body is made again from their events, without a copy.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import Protocol
 
@@ -83,10 +83,6 @@ def attempt_id(first_id: str, number: int) -> str:
 
 def first_of(member_attempt_id: str) -> str:
     return member_attempt_id.partition(_MARK)[0]
-
-
-def id_in(sent_headers: Mapping[str, str]) -> str:
-    return sent_headers.get("webhook-id", "")
 
 
 def events_in(connection: Connection, batch_ids: Sequence[str]) -> Sequence[str]:

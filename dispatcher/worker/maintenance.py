@@ -30,15 +30,12 @@ class Task:
 
 def tasks(services: Services) -> list[Task]:
     retention_every = min(60, max(customers.retention(services.settings).payloads * 86400 / 4, 1))
+    advance = partial(_advance_each, services)
+    cancel_unwanted = partial(subscription_changes.cancel_some, SYSTEM)
     found = [
         Task(partial(_advance_recoveries, services), every=1),
-        Task(
-            partial(_advance_each, services, erasures.unfinished, erasures.remove_some, "customer"), every=1
-        ),
-        Task(
-            partial(_advance_each, services, subscription_changes.unfinished, _recheck_some, "endpoint_id"),
-            every=1,
-        ),
+        Task(partial(advance, erasures.unfinished, erasures.remove_some, "customer"), every=1),
+        Task(partial(advance, subscription_changes.unfinished, cancel_unwanted, "endpoint_id"), every=1),
         Task(partial(_apply_retention_if_first, services, retention_every), every=retention_every),
     ]
     if services.settings.smtp_url:
@@ -103,8 +100,6 @@ def _advance_each(
 
     _until_done(do_some)
 
-
-_recheck_some = partial(subscription_changes.cancel_some, SYSTEM)
 
 # The warning comes before the retention that it warns of.
 _RETENTION_STEPS: dict[str, Callable[[Services], object]] = {

@@ -151,7 +151,7 @@ def _attempt_row(settled: Settled, is_erased: bool) -> dict[str, Any]:
         "url": mask_changed_url(url, outcome.transformed_url) if outcome.transformed_url else url,
         "method": outcome.method,
         "batch_size": attempt.batch_size,
-        "batch_id": batches.id_in(outcome.sent_headers) if attempt.batch_size else None,
+        "batch_id": outcome.sent_headers.get("webhook-id", "") if attempt.batch_size else None,
         "is_raw": delivery.body_format == "raw",
         "packed_headers": packed_headers.pack(outcome.sent_headers, attempt.id),
         "duration_ms": attempt.duration_ms,
