@@ -55,6 +55,7 @@ def worker() -> None:
         if settings.worker_port:
             healthz.start(settings.host, settings.worker_port, worker.progress)
         gc.freeze()  # What start-up made stays, so the collector need not walk it.
+        gc.set_threshold(10_000)  # Each hanging request is objects to walk, in `bench hanging`.
         worker.run()
 
 

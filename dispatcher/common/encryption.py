@@ -3,6 +3,7 @@
 import base64
 import hmac
 from collections.abc import Sequence
+from functools import cache
 
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 
@@ -14,6 +15,7 @@ _STORAGE = "storage"
 class Encryptor:
     def __init__(self, secret_keys: Sequence[str]) -> None:
         self._secret_keys = secret_keys
+        self._cipher = cache(self._make_cipher)  # For `bench hanging`, which fills the cores.
 
     def keys_for(self, purpose: str) -> list[bytes]:
         """Newest first. Each purpose has keys of its own, so one use cannot forge another's tokens."""
@@ -44,5 +46,5 @@ class Encryptor:
         except InvalidToken:
             return None
 
-    def _cipher(self, purpose: str) -> MultiFernet:
+    def _make_cipher(self, purpose: str) -> MultiFernet:
         return MultiFernet([Fernet(base64.urlsafe_b64encode(key)) for key in self.keys_for(purpose)])
