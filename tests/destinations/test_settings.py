@@ -7,7 +7,6 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from dispatcher.common.errors import Invalid
-from dispatcher.common.settings import Settings
 from dispatcher.destinations import kinds, s3
 from dispatcher.operations.endpoints import validation
 from tests.integration import ONE_DATABASE
@@ -69,10 +68,10 @@ def test_settings_that_cannot_work_are_refused(customer, api, settings, field, r
     assert (rejection["field"], remedy in rejection["detail"]) == (field, True), rejection
 
 
-def test_a_kind_that_takes_no_credentials_refuses_a_password_in_its_url(monkeypatch):
+def test_a_kind_that_takes_no_credentials_refuses_a_password_in_its_url(stack, monkeypatch):
     monkeypatch.setitem(kinds.KINDS, "amqp", kinds.KINDS["amqp"]._replace(fields=()))
     with pytest.raises(Invalid, match="url: must not hold a password"):
-        validation.checked_url(Settings(), "amqp", "amqp://ann:hush@127.0.0.1?exchange=a")
+        validation.checked_url(stack.services.settings, "amqp", "amqp://ann:hush@127.0.0.1?exchange=a")
 
 
 def test_only_webhooks_and_polling_are_allowed_by_default(start_stack):
