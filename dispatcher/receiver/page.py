@@ -8,6 +8,7 @@ from typing import Any
 import flask
 from flask import redirect, request, session, url_for
 from flask.typing import ResponseReturnValue
+from flask_wtf.csrf import generate_csrf
 from werkzeug import Response
 from werkzeug.routing import BuildError
 
@@ -177,7 +178,7 @@ def _done(notice: str, endpoint: str, **values: Any) -> Response:
 
 def _render(name: str, **values: Any) -> str:
     helpers = {
-        "csrf": pages.csrf_token(),
+        "csrf": generate_csrf(),
         "relative": times.relative,
         "exact": times.exact,
         "rfc3339": clock.rfc3339,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import flask
-from flask_wtf.csrf import generate_csrf, validate_csrf
+from flask_wtf.csrf import validate_csrf
 from wtforms import ValidationError
 
 from dispatcher.common.errors import Forbidden
@@ -32,12 +32,8 @@ def protective_headers(
     }
 
 
-def csrf_token() -> str:
-    """Flask-WTF's, so that the inbox page also passes the `CSRFProtect` of an app that mounts it."""
-    return str(generate_csrf())
-
-
 def require_csrf_token() -> None:
+    """The tokens are Flask-WTF's, so the inbox page also passes `CSRFProtect` in an app that mounts it."""
     if flask.request.method in ("GET", "HEAD", "OPTIONS"):
         return
     try:

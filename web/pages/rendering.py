@@ -1,6 +1,7 @@
 """Sets Jinja up for the pages, and renders their errors."""
 
 from flask import Flask, Response, g, request
+from flask_wtf.csrf import generate_csrf
 from jinja2 import StrictUndefined
 
 from dispatcher.common import clock, tokens
@@ -38,7 +39,7 @@ def install(app: Flask, settings: Settings) -> None:
         zone=lambda: str(zones.current()),
         settings=settings,
         retention=lambda: customers.retention(settings, g.get("customer")),
-        csrf_token=pages.csrf_token,
+        csrf_token=generate_csrf,
         notice=notices.current,
         nonce=lambda: tokens.new("once"),
         can=lambda permission: g.actor.can(permission),
