@@ -47,39 +47,34 @@ class FairCommit(Generic[Item, Result]):
         self._locked_until: dict[str, float] = {}
 
     def commit(self, item: Item, customer: str) -> Result:
-        is_locked = self._locked_until.get(customer, 0) > time.monotonic()
-        if not is_locked and self._rows(item) <= MOST_ROWS_TO_SHARE:
-            try:
+        if not self._is_locked(customer) and self._rows(item) <= MOST_ROWS_TO_SHARE:
+            with suppress(Locked, TooLargeToShare):
                 with suppress(Locked):  # The lock may be another customer's.
                     return self._shared(item)
-                return self._write_one(item, True)
-            except (Locked, TooLargeToShare) as reason:
-                is_locked = isinstance(reason, Locked)
-        return self._alone(item, customer, is_locked)
+                return self._write_one(item, customer, is_shared=True)
+        return self._alone(item, customer)
 
-    def _alone(self, item: Item, customer: str, is_locked: bool) -> Result:
+    def _alone(self, item: Item, customer: str) -> Result:
         """One at a time for each customer, so that none can take all of these transactions."""
+        is_locked = self._is_locked(customer)
         of_all, wait = (self._locked, _WAIT_IF_LOCKED) if is_locked else (self._large, _WAIT_IF_LARGE)
-        if is_locked:
-            self._note_lock(customer)
         with ExitStack() as held:
             for limit in (self._of_customer.setdefault(customer, threading.Semaphore()), of_all):
                 if not limit.acquire(timeout=wait):
                     raise Locked(LOCKED_MESSAGE) if is_locked else Overloaded(_BUSY)
                 held.callback(limit.release)
-            try:
-                result = self._write_one(item, False)
-            except Locked:
-                self._note_lock(customer)
-                raise
+            return self._write_one(item, customer, is_shared=False)
+
+    def _is_locked(self, customer: str) -> bool:
+        return self._locked_until.get(customer, 0) > time.monotonic()
+
+    def _write_one(self, item: Item, customer: str, *, is_shared: bool) -> Result:
+        try:
+            [result] = self._write([item], is_shared)
+        except Locked:
+            self._locked_until[customer] = time.monotonic() + _LOCK_REMEMBERED_SECONDS
+            raise
         self._locked_until.pop(customer, None)
-        return result
-
-    def _note_lock(self, customer: str) -> None:
-        self._locked_until[customer] = time.monotonic() + _LOCK_REMEMBERED_SECONDS
-
-    def _write_one(self, item: Item, is_shared: bool) -> Result:
-        [result] = self._write([item], is_shared)
         if isinstance(result, Exception):
             raise result
         return result

@@ -4,7 +4,7 @@ import json
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from unittest.mock import Mock
 
 import pytest
@@ -14,6 +14,7 @@ from dispatcher.client import Client
 from dispatcher.common import pacing, patterns
 from dispatcher.common.errors import Locked
 from dispatcher.contract.inputs import NewEvent
+from dispatcher.db import fair_commit
 from dispatcher.db.fair_commit import FairCommit
 from dispatcher.engine import endpoint_filters, filters, lifecycle
 from dispatcher.engine.access import SYSTEM
@@ -209,6 +210,37 @@ def test_customers_who_wait_for_locks_neither_fail_groups_nor_take_the_transacti
         finally:
             may_finish.set()
     assert transactions.commit(stuck[0], stuck[0]) == stuck[0]
+
+
+def test_a_customer_whose_lock_has_gone_shares_again_while_others_stay_locked(monkeypatch):
+    monkeypatch.setattr(fair_commit, "_LOCK_REMEMBERED_SECONDS", 0.5)
+    stuck, waiting, may_finish = ["a", "b", "c"], [], threading.Event()
+    with_locks = {*stuck, "brief"}
+
+    def write(items, is_shared):
+        if with_locks.intersection(items):
+            if is_shared:
+                raise Locked("A short lock timeout.")
+            waiting.extend(items)
+            may_finish.wait()
+        return items
+
+    def is_written():
+        with suppress(Locked):
+            return transactions.commit("brief", "brief")
+
+    transactions = FairCommit(write, lambda _: 1, lambda: None)
+    with ThreadPoolExecutor(len(stuck)) as pool:
+        try:
+            for each in stuck:
+                pool.submit(transactions.commit, each, each)
+            wait_for(lambda: len(waiting) == len(stuck))
+            monkeypatch.setattr(fair_commit, "_WAIT_IF_LOCKED", 0)
+            assert not is_written()
+            with_locks.remove("brief")
+            wait_for(is_written)
+        finally:
+            may_finish.set()
 
 
 def test_a_write_whose_group_met_anothers_lock_needs_no_transaction_of_its_own():
