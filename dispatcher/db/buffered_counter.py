@@ -5,6 +5,7 @@ processes write.
 """
 
 import atexit
+import os
 import threading
 from collections import defaultdict
 from contextlib import suppress
@@ -30,18 +31,30 @@ def _flush_all() -> None:
         each.flush()
 
 
+def _reset_all() -> None:
+    """A forked child has none of its parent's threads, and must not save the parent's counts again."""
+    for each in list(_ALL):
+        each.reset()
+
+
+os.register_at_fork(after_in_child=_reset_all)
+
+
 class BufferedCounter:
     """`table` has a primary key and numeric columns. A killed process loses its last second."""
 
     def __init__(self, database: Database, table: Table) -> None:
         self._database = database
         self._table = table
+        self.reset()
+        _ALL.add(self)
+
+    def reset(self) -> None:
         self._lock = threading.Lock()
         # One save at a time, or `flush` could return while another thread is still saving its counts.
         self._saves = GroupCommit[None, bool](lambda callers: [self._save()] * len(callers))
         self._counts: defaultdict[tuple[Any, ...], dict[str, float]] = defaultdict(dict)
         self._timer: threading.Timer | None = None
-        _ALL.add(self)
 
     def add(self, key: tuple[Any, ...], **amounts: float) -> None:
         with self._lock:
@@ -58,7 +71,7 @@ class BufferedCounter:
         """Saves every count so far. Returns False if the database took no write; the counts are then kept."""
         return self._saves(None)
 
-    def _save(self) -> bool:
+    def _save(self) -> bool | Exception:
         with self._lock:
             counts, self._counts = self._counts, defaultdict(dict)
             if self._timer is not None:
@@ -81,4 +94,6 @@ class BufferedCounter:
                 for key, unsaved in counts.items():
                     self.add(key, **unsaved)
             return False
+        except Exception as error:  # If raised, the group would be tried again, and find no counts.
+            return error
         return True
