@@ -34,6 +34,7 @@ def test_customers_are_ranked_by_trouble_of_any_kind(start_stack, sink):
     overview = support.get()
     ranked = [each.id for each in (large, small, refusing, paused, limited)]
     assert re.findall(r'<tr id="customer-([^"]+)"', overview.text) == ranked
+    assert endpoint["url"] in words(overview)
     listing = words(support.get("customers"))
     for reason in (
         "The endpoint answered 404 Not Found.",

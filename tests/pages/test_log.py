@@ -161,7 +161,6 @@ def test_dead_letters_are_grouped_and_resent_by_cause(staff_as, customer, sink):
     overview = words(support.get())
     assert "HTTP 428 2" in overview
     assert "HTTP 417 2" in overview
-    assert hook.url in overview
     hook.answer(200)
     asked = support.get("dead-letters/http_428", until="2999-01-01T00:00")
     assert "2 deliveries to send" in words(asked)

@@ -61,7 +61,8 @@ def test_support_finds_an_order_reads_the_verdict_and_recovers(new_page, stack, 
     press(page, "Recover 3 deliveries")
     expect(page.get_by_text("3 delivered, 0 not delivered")).to_be_visible()
     follow(page, "Audit log")
-    expect(page.get_by_role("row").filter(has_text="endpoint.recovered")).to_contain_text(f"staff:{email}")
+    theirs = page.get_by_role("row").filter(has_text=customer.id)
+    expect(theirs.filter(has_text="endpoint.recovered")).to_contain_text(f"staff:{email}")
 
 
 @pytest.mark.slow
