@@ -8,6 +8,7 @@ import atexit
 import os
 import threading
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 from weakref import WeakSet
@@ -24,20 +25,15 @@ FLUSH_SECONDS = 1.0
 _ALL: "WeakSet[BufferedCounter]" = WeakSet()
 
 
-@atexit.register
-def _flush_all() -> None:
-    """One handler for good: `atexit` never frees the slot of one that was unregistered."""
+def _on_all(method: Callable[["BufferedCounter"], object]) -> None:
     for each in list(_ALL):
-        each.flush()
+        method(each)
 
 
-def _reset_all() -> None:
-    """A forked child has none of its parent's threads, and must not save the parent's counts again."""
-    for each in list(_ALL):
-        each.reset()
-
-
-os.register_at_fork(after_in_child=_reset_all)
+# One handler for good: `atexit` never frees the slot of one that was unregistered.
+atexit.register(lambda: _on_all(BufferedCounter.flush))
+# A forked child has none of its parent's threads, and must not save the parent's counts again.
+os.register_at_fork(after_in_child=lambda: _on_all(BufferedCounter.reset))
 
 
 class BufferedCounter:

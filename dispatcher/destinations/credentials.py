@@ -106,9 +106,6 @@ class Credentials(_Stored, frozen=True, kw_only=True):
     def still_retiring(self) -> list[Retiring]:
         return [each for each in self.retiring if each.until > clock.now()]
 
-    def live_secrets(self) -> list[str]:
-        return [self.secret, *(each.secret for each in self.still_retiring())]
-
     def for_another_server(self) -> "Credentials":
         """Only what signs, which gives nothing away."""
         return Credentials(secret=self.secret, retiring=self.retiring, legacy=self.legacy)

@@ -153,9 +153,8 @@ def sign(
     delivery: Loaded, webhook: Webhook, secrets: Credentials, attempt_id: str, token: str | None
 ) -> Message:
     now = int(time.time())
-    headers = signing.signed_headers(
-        secrets.live_secrets(), delivery.event_id, now, webhook.body, delivery.endpoint_id
-    )
+    live_secrets = [secrets.secret, *(each.secret for each in secrets.still_retiring())]
+    headers = signing.signed_headers(live_secrets, delivery.event_id, now, webhook.body, delivery.endpoint_id)
     if delivery.header_prefix == "svix":
         headers |= {name.replace("webhook", "svix"): value for name, value in headers.items()}
     headers["webhook-attempt-id"] = attempt_id

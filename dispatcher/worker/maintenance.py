@@ -71,20 +71,17 @@ class Maintenance:
         task.is_running = False
 
 
-def _until_done(do_some: Callable[[], list[bool]]) -> None:
+def _until_done(running: Callable[[], list[str]], advance: Callable[[str], bool], field: str) -> None:
     """A chunk of each piece of work, then as long a rest, which leaves the database to live traffic."""
     started = time.monotonic()
-    while any(do_some()):
+    while any(each_alone(advance, running(), field)):
         time.sleep(time.monotonic() - started)
         started = time.monotonic()
 
 
 def _advance_recoveries(services: Services) -> None:
-    def do_some() -> list[bool]:
-        running = [each.id for each in recoveries.running(services, SYSTEM)]
-        return each_alone(partial(recovery_stages.advance, services), running, "recovery_id")
-
-    _until_done(do_some)
+    advance = partial(recovery_stages.advance, services)
+    _until_done(lambda: [each.id for each in recoveries.running(services, SYSTEM)], advance, "recovery_id")
 
 
 def _advance_each(
@@ -93,12 +90,11 @@ def _advance_each(
     advance: Callable[[str, Connection], bool],
     field: str,
 ) -> None:
-    def do_some() -> list[bool]:
+    def running() -> list[str]:
         with services.database.read() as connection:
-            running = unfinished(connection)
-        return each_alone(lambda row_id: services.database.transact(partial(advance, row_id)), running, field)
+            return unfinished(connection)
 
-    _until_done(do_some)
+    _until_done(running, lambda row_id: services.database.transact(partial(advance, row_id)), field)
 
 
 # The warning comes before the retention that it warns of.
