@@ -75,6 +75,8 @@ def add_many(connection: Connection, table: Table, rows: Rows) -> None:
 def _encrypted(connection: Connection, table: Table, rows: Rows) -> Rows:
     """Values inside a document do not pass through their columns' types by themselves."""
     kinds = {name: kind for name, kind in _encrypted_types(table).items() if name in rows[0]}
+    if not kinds:
+        return rows
     dialect = connection.dialect
     return [
         {**row, **{name: kind.process_bind_param(row[name], dialect) for name, kind in kinds.items()}}
@@ -82,6 +84,7 @@ def _encrypted(connection: Connection, table: Table, rows: Rows) -> Rows:
     ]
 
 
+@cache
 def _encrypted_types(table: Table) -> dict[str, Encrypted]:
     return {each.key: each.type for each in table.c if isinstance(each.type, Encrypted)}
 
