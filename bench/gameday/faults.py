@@ -141,7 +141,7 @@ class Faults:
         worker, started = self._chance.choice(self._workers), time.monotonic()
         worker.send(signal.SIGTERM)
         if code := worker.popen.wait(_MOST_SECONDS):
-            raise RuntimeError(f"The worker exited with {code}.")
+            raise RuntimeError(f"The worker exited with {code}:\n{worker.output[-4000:]}")
         seconds = time.monotonic() - started
         self._replace(worker)
         return f"it drained in {seconds:.1f} s"

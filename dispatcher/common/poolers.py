@@ -13,6 +13,8 @@ from typing import Any, Self
 import psycopg
 from psycopg.pq import TransactionStatus
 
+_CAN_COMMIT = (TransactionStatus.INTRANS, TransactionStatus.INERROR)
+
 
 def is_in_front(connection: psycopg.Connection[Any]) -> bool:
     """A pooler makes up the process id that it greets a client with, since none is that client's own."""
@@ -40,7 +42,8 @@ class PooledConnection:
                 self._begin()
             yield
         finally:
-            if is_idle and connection.autocommit and not connection.closed:
+            # On a lost connection or an interrupted statement it would raise, and hide the cause.
+            if is_idle and connection.autocommit and connection.pgconn.transaction_status in _CAN_COMMIT:
                 connection.commit()  # After an error, PostgreSQL takes it as a rollback.
 
     def _begin(self) -> None:

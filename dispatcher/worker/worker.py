@@ -13,6 +13,7 @@ import signal
 import socket
 import time
 from collections import Counter
+from contextlib import suppress
 from typing import Any
 
 import gevent
@@ -104,7 +105,8 @@ class Worker(BaseWorker):
         log.info("worker_started", name=self.name, pid=self.pid)
         self._stopping.wait()
         self._drained.wait(DRAIN_SECONDS)
-        gevent.killall([*loops, *tasks.running], timeout=1)
+        with suppress(gevent.Timeout):  # One may be slow to clean up, as on a database that hangs.
+            gevent.killall([*loops, *tasks.running], timeout=1)
         try:
             self._queues.claim(self._releases, 0, {}, 0, 0)
             self.register_death()  # type: ignore[no-untyped-call]

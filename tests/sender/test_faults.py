@@ -38,6 +38,24 @@ fail_on(recorder, "_write", lambda _, __, made: any(each.lease.delivery.data == 
 main(["worker"])
 """
 
+# A worker with a task whose clean-up never ends, like a rollback on a database that hangs.
+STUCK_WORKER = """
+from gevent import monkey; monkey.patch_all()
+from threading import Event
+from dispatcher.cli import main
+from dispatcher.worker import maintenance
+
+def stuck():
+    try:
+        print("task_started")
+        Event().wait()
+    finally:
+        Event().wait()
+
+maintenance.tasks = lambda services: [maintenance.Task(stuck, every=1)]
+main(["worker"])
+"""
+
 
 def all_arrived_once(customer, hook, events):
     assert {(each["status"], each["attempt_count"]) for each in customer.settle()} == {("succeeded", 1)}
@@ -170,6 +188,15 @@ def test_sigterm_drains_without_a_duplicate(start_stack, sink):
     assert stack.services.queues.redis_status().workers == 0
     stack.add_workers()
     all_arrived_once(customer, hook, events)
+
+
+def test_a_task_that_will_not_end_does_not_keep_a_worker_from_signing_off(start_stack):
+    stack = start_stack(workers=0)
+    [worker] = stack.add_workers(command=[sys.executable, "-c", STUCK_WORKER])
+    worker.wait_until(lambda: "task_started" in worker.output)
+    worker.wait_until(lambda: stack.services.queues.redis_status().workers)
+    assert worker.stop() == 0, worker.output
+    assert stack.services.queues.redis_status().workers == 0
 
 
 @pytest.mark.slow

@@ -125,6 +125,16 @@ def test_a_read_gives_up_on_a_lock_and_the_next_one_works(pooler, direct_url):
             assert connection.scalar(text("SELECT 1")) == 1
 
 
+def test_a_worker_that_is_stopped_in_the_middle_of_a_read_ends_without_an_error(pooler, direct_url, tmp_path):
+    with Stack(pooler.before(direct_url), tmp_path) as stack, psycopg.connect(direct_url) as holder:
+        holder.execute("LOCK webhook_deliveries")
+        waiting = "SELECT FROM pg_locks WHERE relation = 'webhook_deliveries'::regclass AND NOT granted"
+        wait_for(lambda: holder.execute(waiting).rowcount)
+        [worker] = stack.workers
+        assert worker.stop() == 0, worker.output
+        assert "_unavailable" not in worker.output
+
+
 @pytest.mark.parametrize("value", ["it's 100% \\' ; -- $1 %s ☃", -5, None, b"\0\xff"])
 def test_a_read_gets_its_parameters_unchanged(pooler, direct_url, value):
     with closing(Database(pooler.before(direct_url))) as database, database.read() as connection:
