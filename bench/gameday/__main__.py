@@ -1,7 +1,6 @@
 import sys
 import tempfile
 import time
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -68,7 +67,7 @@ def main(
         stack = started.enter_context(Stack(url, folder, workers=0, **settings))
         addresses.redis.target = stack.redis.port
         traffic = Traffic(stack.api, seed)
-        faults = Faults(stack, postgres, addresses, command, outage, seed, pooler, watched)
+        faults = Faults(stack, traffic, postgres, addresses, command, outage, seed, pooler, watched)
         failures = _play(traffic, faults, events)
         end = time.monotonic() + deadline
         # Until nothing is pending either, so that a late duplicate is counted too.
@@ -80,8 +79,7 @@ def main(
             )
         ):
             time.sleep(0.2)
-        undamaged = (line for line in stack.logged("delivery_fault") if line["delivery_id"] != faults.damaged)
-        raised = Counter(line["exception"] for line in undamaged)
+        raised = faults.raised()
         click.echo(f"{raised.pop('InjectedBugError', 0)} attempts hit a bug injected into our code.\n")
         failures += [f"{count} attempts raised {name}" for name, count in raised.items()]
         if timeouts := sum(line["error_code"] == "timeout" for line in stack.logged("attempt")):

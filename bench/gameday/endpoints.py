@@ -22,15 +22,15 @@ class Endpoint:
         self.in_flight = 0
         self.accepted: dict[str, None] = {}  # In the order of first acceptance.
         self.late_arrivals: Counter[str] = Counter()
+        self.arrivals: Counter[str] = Counter()
         self._seed = seed
-        self._arrivals: Counter[str] = Counter()
 
     async def respond(self, event_id: str) -> int:
         if event_id in self.accepted:
             self.late_arrivals[event_id] += 1
             return 200  # Rejecting what it already has would ask for a second duplicate.
-        self._arrivals[event_id] += 1
-        number = self._arrivals[event_id]
+        self.arrivals[event_id] += 1
+        number = self.arrivals[event_id]
         chance = random.Random(f"{self._seed} {event_id} {number}")
         self.in_flight += 1
         await asyncio.sleep(chance.uniform(0.1, 0.6) if self.kind == "slow" else 0)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import psycopg
 from sqlalchemy import select
 
+from bench.gameday.traffic import Traffic
 from dispatcher.common import clock
 from dispatcher.db.tables import deliveries
 from tests.support.faults import Address, damage_row, replica_of
@@ -41,6 +42,7 @@ class Faults:
     def __init__(
         self,
         stack: Stack,
+        traffic: Traffic,
         postgres: Postgres | None,
         addresses: Addresses,
         worker_command: Sequence[str],
@@ -51,7 +53,7 @@ class Faults:
     ) -> None:
         self._stack, self._postgres, self._command, self._outage = stack, postgres, worker_command, outage
         self._addresses, self._pooler, self._watched = addresses, pooler, watched
-        self._redis = watched or stack.redis
+        self._traffic, self._redis = traffic, watched or stack.redis
         self.damaged: str | None = None
         self._chance = random.Random(seed)
         self._lease = stack.services.settings.lease
@@ -59,11 +61,18 @@ class Faults:
         # By (endpoint, event): in flight when a worker was lost. Only these may arrive after a 2xx.
         self.interrupted: Counter[tuple[str, str]] = Counter()
         self.failures: list[str] = []
+        self._excused: list[dict[str, str]] = []
 
     def shuffled(self) -> list[Fault]:
+        may_keep_a_lock = self._postgres is not None  # On SQLite a worker is frozen outside any write.
         faults = [
             Fault("a worker is killed", self._kill_worker, self._lease + 1),
-            Fault("a worker freezes past its lease", self._freeze_worker, self._lease + 2),
+            Fault(
+                "a worker freezes past its lease",
+                self._freeze_worker,
+                self._lease + 2,
+                may_reject_emits=may_keep_a_lock,
+            ),
             Fault("a worker gets SIGTERM", self._terminate_worker, 2),
             Fault("Redis restarts empty", lambda: self._stop_redis(0), 2),
             Fault("Redis returns to an old snapshot", self._roll_redis_back, 4),
@@ -93,6 +102,11 @@ class Faults:
         # Last, with a backlog and no later emit to wake the workers: only the reconciler can find that work.
         return [*faults, Fault("Redis is flushed", self._flush_redis, 0)]
 
+    def raised(self) -> Counter[str]:
+        """The exceptions in attempts that no fault explains."""
+        lines = (line for line in self._stack.logged("delivery_fault") if line not in self._excused)
+        return Counter(line["exception"] for line in lines if line["delivery_id"] != self.damaged)
+
     def _leases(self) -> set[tuple[str, str, str]]:
         leased = select(*deliveries.c["endpoint_id", "event_id", "lease_id"]).where(
             deliveries.c.next_attempt_at.is_not(None), deliveries.c.lease_id.is_not(None)
@@ -103,6 +117,7 @@ class Faults:
     def _stop_busy_worker(self) -> tuple[Process, set[tuple[str, str, str]]]:
         """Freezes a worker at a moment when it holds leases, and returns those."""
         for _ in range(50):
+            self._traffic.occupy_a_worker()  # The fault's own traffic may be over by now.
             worker = self._chance.choice(self._workers)
             if self._postgres:
                 worker.send(signal.SIGSTOP)
@@ -168,14 +183,18 @@ class Faults:
         self._stack.web.kill()
         wait_for(lambda: not is_listening(self._stack.port))
         self._stack.web.start()
+        self._stack.web.wait_until(lambda: is_listening(self._stack.port))
 
     def _fill_disk(self) -> None:
-        postgres = self._postgres
+        postgres, before = self._postgres, self._stack.logged("delivery_fault")
         with unwritable_files([postgres.process] if postgres else [self._stack.web, *self._workers]):
             time.sleep(2)
         if postgres:  # It stops when it cannot write its log, and its supervisor starts it again.
             postgres.stop()
             postgres.start()
+            # Until then, it reports a table that it may not extend as it does a damaged page.
+            during = (line for line in self._stack.logged("delivery_fault") if line not in before)
+            self._excused += [line for line in during if line["exception"] == "Damaged"]
 
     def _crash_postgres(self) -> None:
         assert self._postgres

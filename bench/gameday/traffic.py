@@ -1,5 +1,6 @@
 """The product that emits, with its own record of what was acknowledged."""
 
+import itertools
 import random
 import time
 from contextlib import suppress
@@ -8,6 +9,7 @@ import requests
 
 from bench.gameday.endpoints import Endpoint, Server
 from tests.support.api import Api
+from tests.support.waiting import wait_for
 
 # Each customer has one endpoint of each kind in its tuple.
 CUSTOMERS = [
@@ -17,13 +19,14 @@ CUSTOMERS = [
     *[("limited",)] * 3,
     *[("ordered",), ("ordered flaky",), ("ordered flaky", "slow")],
 ]
+_SLOW_CUSTOMER = f"customer-{CUSTOMERS.index(('slow',))}"
 
 
 class Traffic:
     def __init__(self, api: Api, seed: int) -> None:
         self._api = api
         self._chance = random.Random(seed)
-        self._count = 0
+        self._numbers = itertools.count(1)
         self.rejections = 0
         self.acknowledged: dict[str, list[str]] = {}
         self.endpoints: dict[str, list[Endpoint]] = {}
@@ -44,13 +47,19 @@ class Traffic:
         started, sent = time.monotonic(), 0
         while sent < count:
             time.sleep(max(0, started + seconds * sent / count - time.monotonic()))
-            events = [
-                self._next_event() for _ in range(min(count - sent, self._chance.choice([1, 1, 5, 20])))
-            ]
+            size = min(count - sent, self._chance.choice([1, 1, 5, 20]))
+            events = [self._next_event(self._chance.choice(list(self.endpoints))) for _ in range(size)]
             self._submit(events)
             for event in events:
                 self.acknowledged[event["customer"]].append(event["id"])
             sent += len(events)
+
+    def occupy_a_worker(self) -> None:
+        """Returns once one more event has reached a slow endpoint. It may run beside `emit`."""
+        event = self._next_event(_SLOW_CUSTOMER)
+        self._submit([event])
+        self.acknowledged[_SLOW_CUSTOMER].append(event["id"])
+        wait_for(lambda: self.endpoints[_SLOW_CUSTOMER][0].arrivals[event["id"]])
 
     def in_flight(self) -> int:
         return sum(each.in_flight for theirs in self.endpoints.values() for each in theirs)
@@ -64,10 +73,9 @@ class Traffic:
             for event_id in self.acknowledged[customer]
         )
 
-    def _next_event(self) -> dict[str, str]:
-        self._count += 1
-        customer = self._chance.choice(list(self.endpoints))
-        return {"id": f"game-{self._count}", "customer": customer, "type": "order.placed", "data": "x" * 1000}
+    def _next_event(self, customer: str) -> dict[str, str]:
+        event_id = f"game-{next(self._numbers)}"
+        return {"id": event_id, "customer": customer, "type": "order.placed", "data": "x" * 1000}
 
     def _submit(self, events: list[dict[str, str]]) -> None:
         """Tries again with the same ids, as a product would, until it is acknowledged."""

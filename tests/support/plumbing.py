@@ -115,8 +115,10 @@ class WatchedRedis(ExitStack):
 
     def start(self):
         self._other().snapshot.unlink(missing_ok=True)
-        for server in (self.primary, self._other()):
-            server.start()
+        self.primary.start()
+        # Or they could go on with the failover that they began, and promote the replica unasked.
+        wait_for(lambda: all(each.ask("MASTER")["flags"] == "master" for each in self.sentinels))
+        self._other().start()
         self._replicate(self._other())
 
     @contextmanager
