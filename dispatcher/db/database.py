@@ -128,11 +128,11 @@ class Database:
         try:
             yield
         except exc.SQLAlchemyError as error:
-            if failures.is_damage(error):
+            if not failures.is_outage(error):  # First, since a dying server uses the codes for damage.
+                if not failures.is_damage(error):
+                    raise
                 log.error("database_damaged", reason=outage_reason(error))
                 raise Damaged("The database cannot read or write some of its data.") from error
-            if not failures.is_outage(error):
-                raise
             if failures.code_of(error) == failures.LOCK_TIMEOUT:
                 raise Locked(LOCKED_MESSAGE) from error
             if failures.code_of(error) == failures.READ_ONLY:

@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from dispatcher.common.errors import Unavailable
+from dispatcher.common.errors import Damaged, Unavailable
 from dispatcher.db.database import Database
 from tests.support.processes import unwritable_files
 from tests.support.servers import Postgres
@@ -172,6 +172,16 @@ def test_a_write_that_postgresql_cannot_make_is_an_outage(postgres, state):
     failing = f"DO $$ BEGIN RAISE {state}; END $$"
     with closing(Database(postgres.url())) as database, pytest.raises(Unavailable):
         database.transact(lambda connection: connection.exec_driver_sql(failing))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+def test_a_server_that_dies_with_an_internal_error_has_damaged_no_row():
+    """It uses one code for a log that it cannot write and for a damaged page."""
+    with Postgres() as postgres, closing(Database(postgres.url())) as database:
+        database.transact(lambda connection: connection.exec_driver_sql("CREATE TABLE things AS SELECT 1"))
+        with unwritable_files([postgres.process]), pytest.raises(Unavailable) as raised:
+            database.transact(lambda connection: connection.exec_driver_sql("DELETE FROM things"))
+        assert not isinstance(raised.value, Damaged)
 
 
 def test_sigterm_drains_without_a_duplicate(start_stack, sink):
