@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from typing import Literal, TypeVar
 
@@ -38,10 +38,9 @@ class Database:
         max_idle_in_transaction: float | None = None,
         lock_wait: float | None = None,
         prepared: Literal["none", "writers", "all"] = "none",
-        setting: str = "DATABASE_URL",
         cipher: encrypted.Cipher | None = None,
     ) -> None:
-        self.url = _parse(url, setting)
+        self.url = _parse(url)
         self.is_sqlite = self.url.get_backend_name() == "sqlite"
         if self.is_sqlite:
             self._readers = engines.for_sqlite(self.url, busy_timeout=engines.LOCK_WAIT_SECONDS)
@@ -141,16 +140,13 @@ class Database:
             raise Unavailable("The database is unavailable. Try again shortly.") from error
 
 
-def _parse(url: str, setting: str) -> URL:
-    problem = Misconfigured("must look like postgres://user@host/name or sqlite:///path.db", field=setting)
-    try:
+def _parse(url: str) -> URL:
+    with suppress(ValueError):
         parsed = database_urls.parse(url)
-    except ValueError:
-        raise problem from None
-    is_file = parsed.drivername == "sqlite" and parsed.database not in (None, "", ":memory:")
-    if is_file or parsed.drivername == "postgresql+psycopg":
-        return parsed
-    raise problem
+        is_file = parsed.drivername == "sqlite" and parsed.database not in (None, "", ":memory:")
+        if is_file or parsed.drivername == "postgresql+psycopg":
+            return parsed
+    raise Misconfigured("must look like postgres://user@host/name or sqlite:///path.db", field="DATABASE_URL")
 
 
 @tenacity.retry(

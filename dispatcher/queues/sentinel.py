@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from redis import Redis, RedisError, ResponseError
+from redis import Redis, RedisError
 from redis.connection import SSLConnection, parse_url
 from redis.sentinel import MasterNotFoundError, SentinelConnectionPool
 
@@ -94,7 +94,7 @@ class Pool(SentinelConnectionPool):
         if reason and not self._last_error and self._primary:
             log.warning("sentinels_unavailable", reason=reason)
         self._last_error = reason
-        self.is_name_unknown = not named and all(map(_is_unknown_name, errors))
+        self.is_name_unknown = not named and all("No such master" in str(each) for each in errors)
         if named:
             self._primary = max(named, key=lambda each: each[0])[1]
 
@@ -106,7 +106,3 @@ def _epoch_and_primary(sentinel: Redis, name: str) -> tuple[int, Address]:
     if not (address := ask("SENTINEL", "GET-MASTER-ADDR-BY-NAME", name)):
         raise MasterNotFoundError(f"A Sentinel has stopped watching {name}.")
     return int(fields[fields.index(b"config-epoch") + 1]), (address[0].decode(), int(address[1]))
-
-
-def _is_unknown_name(error: RedisError) -> bool:
-    return isinstance(error, ResponseError) and "No such master" in str(error)
