@@ -271,10 +271,31 @@ def test_kafka_tries_the_next_broker_and_the_guard_meets_those_that_it_advertise
     assert "the broker takes" in last_error(customer, "credentials_refused")
 
 
+# Loopback would buffer a whole message, which a real network does not. And however long an alarm lasts,
+# the connection stays open, since RabbitMQ drops the unread message of one that has closed.
+WORKER_FOR_ALARMS = """
+from gevent import monkey
+monkey.patch_all()
+import socket
+from dispatcher.destinations import interface
+from dispatcher.destinations.sockets import Dialer
+
+def connect(*arguments, connect=Dialer.connect):
+    connection = connect(*arguments)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
+    return connection
+
+Dialer.connect = connect
+interface.IDLE_SECONDS = 3600
+import dispatcher.__main__
+"""
+
+
 @cases("amqp")
 def test_a_blocked_rabbitmq_is_not_written_to_again(start_stack, server_of, kind):
-    customer, server = start_stack(DISPATCHER_DESTINATIONS="amqp").customer(), server_of(kind)
-    consumer = Consumer(customer, server.place())
+    stack, server = start_stack(workers=0, DISPATCHER_DESTINATIONS="amqp"), server_of(kind)
+    stack.add_workers(command=[sys.executable, "-c", WORKER_FOR_ALARMS, "worker"])
+    consumer = Consumer(customer := stack.customer(), server.place())
     consumer.add()
     with server.memory_alarm():
         attempts = customer.delivery(customer.emit(), status="failed")["attempts"]
@@ -286,27 +307,10 @@ def test_a_blocked_rabbitmq_is_not_written_to_again(start_stack, server_of, kind
     assert list(Counter(consumer.wait(2)).values()) == [1, 1]
 
 
-# Loopback would buffer a whole message, which a real network does not.
-WORKER_WITH_SMALL_BUFFERS = """
-from gevent import monkey
-monkey.patch_all()
-import socket
-from dispatcher.destinations.sockets import Dialer
-
-def connect(*arguments, connect=Dialer.connect):
-    connection = connect(*arguments)
-    connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
-    return connection
-
-Dialer.connect = connect
-import dispatcher.__main__
-"""
-
-
 @cases("amqp")
 def test_a_rabbitmq_that_blocks_in_the_middle_of_a_message_is_named(start_stack, server_of, kind):
     stack, server = start_stack(workers=0, DISPATCHER_DESTINATIONS="amqp"), server_of(kind)
-    stack.add_workers(command=[sys.executable, "-c", WORKER_WITH_SMALL_BUFFERS, "worker"])
+    stack.add_workers(command=[sys.executable, "-c", WORKER_FOR_ALARMS, "worker"])
     consumer = Consumer(customer := stack.customer(), server.place())
     consumer.add()
     with server.memory_alarm():

@@ -23,6 +23,8 @@ PASSWORD = "a pass/word, with=signs"
 # What RabbitMQ and Kafka are set to take.
 LARGEST_MESSAGE = 300_000
 _PROGRAMS = ROOT / ".tools" / "brokers" / "bin"
+# On a busy machine, Erlang's spinning makes one `rabbitmqctl` take half a minute.
+_NO_BUSY_WAITING = "+sbwt none +sbwtdcpu none +sbwtdio none"
 
 
 class Arrived(NamedTuple):
@@ -226,7 +228,8 @@ class RabbitMq(_Server):
             RABBITMQ_MNESIA_BASE=self.folder / "data",
             RABBITMQ_LOG_BASE=self.folder,
             RABBITMQ_ENABLED_PLUGINS_FILE=self.folder / "plugins",
-            RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS="+sbwt none +sbwtdcpu none +sbwtdio none",
+            RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=_NO_BUSY_WAITING,
+            RABBITMQ_CTL_ERL_ARGS=_NO_BUSY_WAITING,
         )
         self.wait_until_ready()
 
