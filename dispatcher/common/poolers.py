@@ -42,7 +42,7 @@ class PooledConnection:
                 self._begin()
             yield
         finally:
-            # On a lost connection or an interrupted statement it would raise, and hide the cause.
+            # After a lost connection or an interrupted statement, a commit would raise and hide the cause.
             if is_idle and connection.autocommit and connection.pgconn.transaction_status in _CAN_COMMIT:
                 connection.commit()  # After an error, PostgreSQL takes it as a rollback.
 

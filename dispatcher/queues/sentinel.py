@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from redis import Redis, RedisError
+from redis import Redis, RedisError, ResponseError
 from redis.connection import SSLConnection, parse_url
 from redis.sentinel import MasterNotFoundError, SentinelConnectionPool
 
@@ -94,7 +94,9 @@ class Pool(SentinelConnectionPool):
         if reason and not self._last_error and self._primary:
             log.warning("sentinels_unavailable", reason=reason)
         self._last_error = reason
-        self.is_name_unknown = not named and all("No such master" in str(each) for each in errors)
+        self.is_name_unknown = not named and all(
+            isinstance(each, ResponseError) and "No such master" in str(each) for each in errors
+        )
         if named:
             self._primary = max(named, key=lambda each: each[0])[1]
 
