@@ -291,12 +291,17 @@ import dispatcher.__main__
 """
 
 
-@cases("amqp")
-def test_a_blocked_rabbitmq_is_not_written_to_again(start_stack, server_of, kind):
-    stack, server = start_stack(workers=0, DISPATCHER_DESTINATIONS="amqp"), server_of(kind)
+def set_up_for_alarms(start_stack, server):
+    stack = start_stack(workers=0, DISPATCHER_DESTINATIONS="amqp")
     stack.add_workers(command=[sys.executable, "-c", WORKER_FOR_ALARMS, "worker"])
     consumer = Consumer(customer := stack.customer(), server.place())
     consumer.add()
+    return customer, consumer
+
+
+@cases("amqp")
+def test_a_blocked_rabbitmq_is_not_written_to_again(start_stack, server_of, kind):
+    customer, consumer = set_up_for_alarms(start_stack, server := server_of(kind))
     with server.memory_alarm():
         attempts = customer.delivery(customer.emit(), status="failed")["attempts"]
     assert [(each["error_code"], "low on memory" in each["error"]) for each in attempts] == [
@@ -309,10 +314,7 @@ def test_a_blocked_rabbitmq_is_not_written_to_again(start_stack, server_of, kind
 
 @cases("amqp")
 def test_a_rabbitmq_that_blocks_in_the_middle_of_a_message_is_named(start_stack, server_of, kind):
-    stack, server = start_stack(workers=0, DISPATCHER_DESTINATIONS="amqp"), server_of(kind)
-    stack.add_workers(command=[sys.executable, "-c", WORKER_FOR_ALARMS, "worker"])
-    consumer = Consumer(customer := stack.customer(), server.place())
-    consumer.add()
+    customer, consumer = set_up_for_alarms(start_stack, server := server_of(kind))
     with server.memory_alarm():
         large = customer.emit(data="x" * (LARGEST_MESSAGE - 1000))
         attempts = wait_for(lambda: customer.delivery(large)["attempts"])
