@@ -105,7 +105,7 @@ def _play(traffic: Traffic, faults: Faults, events: int) -> list[str]:
     shares = [int(0.9 * events * fault.seconds / sum(each.seconds for each in plan)) for fault in plan[:-1]]
     with ThreadPoolExecutor(1) as product:
         for fault, share in zip(plan, [*shares, events - sum(shares)], strict=True):
-            rejections = traffic.rejections
+            rejections = traffic.rejections.copy()
             emitting = product.submit(traffic.emit, share, fault.seconds)
             if not fault.seconds:
                 emitting.result()
@@ -115,10 +115,12 @@ def _play(traffic: Traffic, faults: Faults, events: int) -> list[str]:
             rejected = traffic.rejections - rejections
             details = [
                 f"{in_flight} requests at endpoints",
-                f"{rejected} emits rejected",
+                f"{rejected.total()} emits rejected",
                 *[note] * bool(note),
             ]
             click.echo(f"{fault.name}: {', '.join(map(str, details))}")
+            if fault.may_hold_a_lock:
+                del rejected["locked"]
             if rejected and not fault.may_reject_emits:
                 failures.append(f"emits were rejected when {fault.name}")
     return failures + faults.failures
@@ -136,7 +138,8 @@ def _judge(traffic: Traffic, faults: Faults) -> list[str]:
     must_be_zero = {"lost": traffic.missing(), "duplicated, not in flight at a fault": unexplained}
     must_be_zero["ordered endpoints out of order"] = disordered
     figures = {
-        "events acknowledged": sum(map(len, traffic.acknowledged.values())),
+        "events acknowledged": sum(map(len, traffic.acknowledged.values())) - traffic.extra_events,
+        "extra events, to occupy a worker": traffic.extra_events,
         "deliveries due": sum(len(traffic.acknowledged[customer]) for customer, _ in endpoints),
         "delivered": sum(len(each.accepted) for _, each in endpoints),
         "in flight when a worker was lost": faults.interrupted.total(),

@@ -31,6 +31,8 @@ class Fault(NamedTuple):
     # For how long the traffic around it should last.
     seconds: float
     may_reject_emits: bool = False
+    # Emits may be rejected with the code `locked`, and with no other.
+    may_hold_a_lock: bool = False
 
 
 class Addresses(NamedTuple):
@@ -64,14 +66,13 @@ class Faults:
         self._excused: list[dict[str, str]] = []
 
     def shuffled(self) -> list[Fault]:
-        may_keep_a_lock = self._postgres is not None  # On SQLite a worker is frozen outside any write.
         faults = [
             Fault("a worker is killed", self._kill_worker, self._lease + 1),
             Fault(
                 "a worker freezes past its lease",
                 self._freeze_worker,
                 self._lease + 2,
-                may_reject_emits=may_keep_a_lock,
+                may_hold_a_lock=self._postgres is not None,  # On SQLite it is frozen outside any write.
             ),
             Fault("a worker gets SIGTERM", self._terminate_worker, 2),
             Fault("Redis restarts empty", lambda: self._stop_redis(0), 2),
@@ -192,7 +193,7 @@ class Faults:
         if postgres:  # It stops when it cannot write its log, and its supervisor starts it again.
             postgres.stop()
             postgres.start()
-            # Until then, it reports a table that it may not extend as it does a damaged page.
+            # Before it stops, a table that cannot grow gives the same error code as a damaged page.
             during = (line for line in self._stack.logged("delivery_fault") if line not in before)
             self._excused += [line for line in during if line["exception"] == "Damaged"]
 

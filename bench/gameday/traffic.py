@@ -3,6 +3,7 @@
 import itertools
 import random
 import time
+from collections import Counter
 from contextlib import suppress
 
 import requests
@@ -27,7 +28,9 @@ class Traffic:
         self._api = api
         self._chance = random.Random(seed)
         self._numbers = itertools.count(1)
-        self.rejections = 0
+        # By the error's code, or `no_response`.
+        self.rejections: Counter[str] = Counter()
+        self.extra_events = 0
         self.acknowledged: dict[str, list[str]] = {}
         self.endpoints: dict[str, list[Endpoint]] = {}
         server = Server()
@@ -59,6 +62,7 @@ class Traffic:
         event = self._next_event(_SLOW_CUSTOMER)
         self._submit([event])
         self.acknowledged[_SLOW_CUSTOMER].append(event["id"])
+        self.extra_events += 1
         wait_for(lambda: self.endpoints[_SLOW_CUSTOMER][0].arrivals[event["id"]])
 
     def in_flight(self) -> int:
@@ -83,10 +87,12 @@ class Traffic:
             ("/v1/events", events[0]) if len(events) == 1 else ("/v1/events/batch", {"events": events})
         )
         for _ in range(600):
+            code = "no_response"
             with suppress(requests.ConnectionError, requests.exceptions.ChunkedEncodingError):
                 response = self._api.request("POST", path, body)
                 if response.status_code != 503:
                     return response.raise_for_status()
-            self.rejections += 1
+                code = response.json()["code"]
+            self.rejections[code] += 1
             time.sleep(0.1)
         raise TimeoutError("The API rejected an event for a minute.")

@@ -21,5 +21,4 @@ def test_a_short_game_day_loses_nothing(backend, options):
     command = [sys.executable, "-m", "bench.gameday", "--short", "--database", backend, *options]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
-    # It emits a few more, to make a worker busy before freezing it.
-    assert int(re.search(r"events acknowledged +([\d,]+)\n", result.stdout)[1].replace(",", "")) > 1000
+    assert re.search(r"events acknowledged +1,000\n", result.stdout)
