@@ -90,7 +90,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "Requests are being refused for want of room, or because of a lock in the database."
+          summary: "Requests are being refused for want of room, or because of a lock or a slow query in the database."
       - alert: DispatcherFaults
         expr: max(increase(dispatcher_faults_total[15m])) > 0
         labels: {severity: warning}

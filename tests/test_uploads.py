@@ -1,5 +1,6 @@
-"""Request bodies that are endless, stalled or too many, at the sender's web process and the receiver's."""
+"""Request heads and bodies that are endless, stalled or too many, at the sender and the receiver."""
 
+import http.client
 import json
 import os
 import re
@@ -37,7 +38,7 @@ from gevent import monkey; monkey.patch_all()
 import sys
 from dispatcher.cli import main
 from dispatcher.serving import idling, uploads
-idling.MOST_IDLE = 40
+idling.MOST_IDLE, idling.MOST_UNFINISHED_HEADS = 40, 10
 uploads.BUDGET_BYTES, uploads.MOST_UNFINISHED, uploads.SECONDS_A_STEP = 2 << 20, 20, float(sys.argv[1])
 uploads._ROOM_KEPT, uploads.allow_bodies_of = 0.2, lambda size: None
 {changes}
@@ -108,6 +109,35 @@ def test_a_refused_body_is_not_read_to_its_end(server, connect, framing, part):
             connection.sendall(part)
             sent += len(part)
     assert sent < 100e6
+
+
+@pytest.mark.parametrize(("fields", "status"), [(7, "200"), (9, "431")])
+def test_a_head_may_have_32_kb_however_many_came_before_it(server, connect, fields, status):
+    start, field = b"GET /healthz HTTP/1.1\r\nHost: a\r\n", b"X: " + b"x" * 4500 + b"\r\n"
+    connection = connect(server.port, b"")
+    for _ in range(3):
+        connection.sendall(start + field * 7 + b"\r\n")
+        reply = http.client.HTTPResponse(connection)
+        reply.begin()
+        assert (reply.status, bool(reply.read())) == (200, True)
+    connection.sendall(start + field * fields + b"\r\n" * (status == "200"))
+    assert connection.recv(1000).split()[1].decode() == status
+
+
+def test_the_oldest_unfinished_heads_give_way_to_newer_ones(start, connect):
+    server = start("sender", 100, "idling.HEAD_SECONDS = 1000")
+    idle, unfinished = connect(server.port, b""), [connect(server.port, b"GET /") for _ in range(15)]
+    wait_for(lambda: len(readable(unfinished)) == 5)
+    server.api.get("/healthz")
+    assert len(readable([idle, *unfinished])) == 5
+
+
+@pytest.mark.slow
+def test_a_head_that_has_begun_gets_less_time_than_an_idle_connection(start, connect):
+    server = start("sender", 100, "idling.HEAD_SECONDS = 0.2")
+    idle = connect(server.port, b"")
+    assert response(connect(server.port, b"GET /")) == ""
+    assert not readable([idle])
 
 
 def test_a_body_that_was_read_keeps_its_connection(server, connect):

@@ -9,7 +9,7 @@ from werkzeug.middleware.proxy_fix import ProxyFix
 
 from dispatcher.common import tracing
 from dispatcher.engine.services import Services
-from dispatcher.web import api, portal, public_catalog, staff, svix
+from dispatcher.web import admission, api, portal, public_catalog, staff, svix
 from dispatcher.web.api import reference
 from dispatcher.web.context import Shared
 from dispatcher.web.pages import protection, rendering
@@ -24,6 +24,7 @@ def create_app(services: Services, gather: Callable[[], object] = lambda: None) 
         app.wsgi_app = _under(prefix, app.wsgi_app)  # type: ignore[method-assign, assignment]
     for part in (api, svix, reference, portal, public_catalog, staff):
         app.register_blueprint(part.blueprint)
+    admission.install(app)
     rendering.install(app, services.settings)
     protection.install(app, services.encryptor)
     app.register_error_handler(Exception, rendering.render_problem)

@@ -5,6 +5,8 @@ from typing import cast
 
 from flask import current_app
 
+from dispatcher.db import migrate
+from dispatcher.db.group_commit import GroupCommit
 from dispatcher.engine.services import Services
 from dispatcher.operations.accounts.keys import ApiKeyAuth
 from dispatcher.operations.endpoints.polling.long_polls import Polls
@@ -21,6 +23,15 @@ class Shared:
         self.api_key_auth = ApiKeyAuth(services, gather)
         self.app_lookup = AppLookup(services, gather)
         self.polls = Polls(services, gather)
+        # Shared, so that probes take one connection however many there are, and wait behind no read.
+        self._probe = GroupCommit[None, None](self._check_database)
+
+    def require_ready(self) -> None:
+        self._probe(None)
+
+    def _check_database(self, probes: list[None]) -> list[None]:
+        migrate.require_ready(self.services.database, "sender")
+        return probes
 
 
 def shared() -> Shared:

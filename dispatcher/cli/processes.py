@@ -4,12 +4,13 @@ They import inside their bodies, since gevent must patch before anything imports
 """
 
 import gc
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 
 import click
 
 from dispatcher.cli.common import load_settings
+from dispatcher.common.errors import Unavailable
 
 if TYPE_CHECKING:
     from flask import Flask
@@ -28,7 +29,10 @@ def web() -> None:
 
     def make_app() -> "Flask":
         tracing.configure("dispatcher-web")
-        app = create_app(Services(settings), gather=server.until_idle)
+        services = Services(settings, statement_timeout=server.STATEMENT_SECONDS)
+        app = create_app(services, gather=server.until_idle)
+        with suppress(Unavailable):  # Opens its one lasting connection, before others can use them all up.
+            services.database.require_primary()
         gc.freeze()  # What start-up made stays, so the collector need not walk it.
         return app
 

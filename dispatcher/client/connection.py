@@ -33,7 +33,7 @@ _BY_PROXY_STATUS: dict[int, type[Problem]] = {
     429: Throttled,
     **dict.fromkeys((408, 502, 503, 504), Unavailable),
 }
-_NOTHING_DONE = (errors.Overloaded.code, errors.TooSlow.code)
+_NOTHING_DONE = (errors.Overloaded.code, errors.TooSlow.code, Throttled.code)
 _LONGEST_WAIT = 5
 
 

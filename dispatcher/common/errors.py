@@ -6,6 +6,8 @@ class Problem(Exception):
 
     status = 500
     code = "internal_error"
+    # In seconds, for the statuses 429 and 503.
+    retry_after = 1
 
     def __init__(self, detail: str, *, code: str | None = None, field: str | None = None) -> None:
         super().__init__(detail)
@@ -86,6 +88,12 @@ class Locked(Unavailable):
     code = "locked"
 
 
+class QueryTimeout(Unavailable):
+    """A statement was stopped, since it ran for too long."""
+
+    code = "query_timeout"
+
+
 class Damaged(Unavailable):
     """The database cannot read or write some of its data. That may be one row, or the whole disk."""
 
@@ -96,7 +104,7 @@ class Misconfigured(Problem):
     code = "misconfigured"
 
 
-LOAD_SHEDDING = (Overloaded, Locked, TooSlow)
+LOAD_SHEDDING = (Overloaded, Locked, QueryTimeout, TooSlow)
 
 
 def outage_reason(error: BaseException | None) -> str:

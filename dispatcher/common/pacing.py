@@ -5,28 +5,37 @@ The benchmark rows `fairness` depend on it.
 
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 T = TypeVar("T")
 
 _SLICE_SECONDS = 0.003
-_yielding, _next_to_yield = threading.Lock(), threading.Lock()
+
+
+class _Queue:
+    def __init__(self) -> None:
+        self.yielding, self.next_to_yield = threading.Lock(), threading.Lock()
+
+
+_queues: WeakValueDictionary[Hashable, _Queue] = WeakValueDictionary()
 
 
 def let_others_run() -> None:
     time.sleep(1e-9)  # Not 0, after which gevent might go on without looking at the sockets.
 
 
-def yield_in_order() -> None:
-    """They come back one at a time, so short work waits for one slice however many there are."""
+def yield_in_order(group: Hashable = None) -> None:
+    """Those of a group come back one at a time, so short work waits for one slice however many there are."""
+    queue = _queues.setdefault(group, _Queue())
     # With one lock, whoever has just come back would get it again before those who wait.
-    with _next_to_yield:
-        _yielding.acquire()
+    with queue.next_to_yield:
+        queue.yielding.acquire()
     try:
         let_others_run()
     finally:
-        _yielding.release()
+        queue.yielding.release()
 
 
 def paced(items: Iterable[T]) -> Iterator[T]:

@@ -39,16 +39,16 @@ class PooledConnection:
         is_idle = connection.pgconn.transaction_status == TransactionStatus.IDLE
         try:
             if is_idle:
-                self._begin()
+                self.begin()
             yield
         finally:
             # After a lost connection or an interrupted statement, a commit would raise and hide the cause.
             if is_idle and connection.autocommit and connection.pgconn.transaction_status in _CAN_COMMIT:
                 connection.commit()  # After an error, PostgreSQL takes it as a rollback.
 
-    def _begin(self) -> None:
+    def begin(self, beginning: str = "BEGIN") -> None:
         # In autocommit, this BEGIN takes in the statement before it. Otherwise psycopg sends its own.
-        statement = f"{self._opening}; BEGIN" if self._connection.autocommit else self._opening
+        statement = f"{self._opening}; {beginning}" if self._connection.autocommit else self._opening
         opened = psycopg.Cursor(self._connection).execute(statement.encode()).pgresult
         self.has_met_standby = bool(opened and opened.get_value(0, 0) == b"on")
 
@@ -58,7 +58,7 @@ class PooledConnection:
         It lends the one that came back last, so this most likely gets the same again.
         """
         with suppress(psycopg.Error):
-            self._begin()
+            self.begin()
             if not self.has_met_standby:
                 self._connection.rollback()
         self._connection.close()
@@ -69,9 +69,12 @@ class _Cursor(psycopg.Cursor[Any]):
         super().__init__(connection, **options)
         self._pooled = pooled
 
-    def execute(self, *arguments: Any, **options: Any) -> Self:
+    def execute(self, query: Any, *arguments: Any, **options: Any) -> Self:
+        if self.connection.autocommit and isinstance(query, str) and query.startswith("BEGIN"):
+            self._pooled.begin(query)
+            return self
         with self._pooled.in_transaction():
-            return super().execute(*arguments, **options)
+            return super().execute(query, *arguments, **options)
 
     def executemany(self, *arguments: Any, **options: Any) -> None:
         with self._pooled.in_transaction():

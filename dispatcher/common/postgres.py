@@ -51,13 +51,15 @@ def _configure(
     record.info["pooled"] = poolers.PooledConnection(connection, calls) if is_pooled else None
 
 
-def _leave_standby(connection: Connection[Any] | None, record: ConnectionPoolEntry) -> None:
+def is_on_standby(connection: Connection[Any], info: Mapping[str, Any]) -> bool:
     """In a failover the address moves on to the new primary, and a kept connection would not."""
-    if connection is None or connection.closed:
-        return
-    if pooled := record.info["pooled"]:
-        if pooled.has_met_standby:
+    if pooled := info["pooled"]:
+        return bool(pooled.has_met_standby)
+    return b"on" in map(connection.pgconn.parameter_status, _READ_ONLY_SIGNS)
+
+
+def _leave_standby(connection: Connection[Any] | None, record: ConnectionPoolEntry) -> None:
+    if connection is not None and not connection.closed and is_on_standby(connection, record.info):
+        if pooled := record.info["pooled"]:
             pooled.evict_standby()
-            record.invalidate()
-    elif b"on" in map(connection.pgconn.parameter_status, _READ_ONLY_SIGNS):
         record.invalidate()

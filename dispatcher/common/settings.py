@@ -196,6 +196,7 @@ def load(declared: type[Any], environ: Mapping[str, str]) -> dict[str, Any]:
 @dataclass(frozen=True)
 class Settings:
     database_url: str | None = setting("DATABASE_URL", None, secret=True)
+    database_connections: int = setting("DISPATCHER_DATABASE_CONNECTIONS", 8, number(2, 1000, int))
     redis_url: str | None = setting("REDIS_URL", None, _redis_url, secret=True)
     redis_tls_verify: bool = setting("DISPATCHER_REDIS_TLS_VERIFY", True, flag)
     data_dir: Path = setting("DISPATCHER_DATA_DIR", Path("dispatcher-data"), lambda p: Path(p).expanduser())
@@ -209,6 +210,7 @@ class Settings:
     configured_public_url: str | None = setting("DISPATCHER_PUBLIC_URL", None, _public_url)
     trusted_proxies: int = setting("DISPATCHER_TRUSTED_PROXIES", 0, number(0, 20, int))
     web_processes: int = setting("WEB_CONCURRENCY", 2, number(1, 256, int))
+    customer_rate_limit: float = setting("DISPATCHER_CUSTOMER_RATE_LIMIT", 20.0, number(0.01, 1_000_000))
 
     staff_passwords: bool = setting("DISPATCHER_STAFF_PASSWORDS", True, flag)
     oidc_issuer: str | None = setting("DISPATCHER_OIDC_ISSUER", None, _issuer)

@@ -3,65 +3,71 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import partial
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Literal, TypeVar
 
 import tenacity
-from sqlalchemy import URL, Connection, Engine, exc
+from sqlalchemy import URL, Connection, exc
 
 from dispatcher.common import database_urls
-from dispatcher.common.errors import Damaged, Locked, Misconfigured, Unavailable, outage_reason
+from dispatcher.common.errors import Damaged, Locked, Misconfigured, QueryTimeout, Unavailable, outage_reason
 from dispatcher.common.logs import log
+from dispatcher.common.settings import Settings
 from dispatcher.db import encrypted, engines, failures
+from dispatcher.db.pool import Pool
 
 T = TypeVar("T")
 
-LOCKED_MESSAGE = "Another connection holds a lock in the database. Try again shortly."
-_SHORT_LOCK_TIMEOUT = 0.05
+_SHORT_LOCK_TIMEOUT = "SET LOCAL lock_timeout = 50"
+_TOO_SLOW = (
+    "The query took too long, and was stopped. Narrow it to one customer or endpoint, or to a shorter period"
+    " with `since` and `until`. If it is narrow already, try again shortly."
+)
 
 
 class Database:
-    """`check_connections` spends a round trip to replace a dead connection rather than fail once.
+    """It opens at most `connections`. `check_connections` replaces a dead one rather than fail once.
 
-    PostgreSQL ends a transaction that sends nothing for `max_idle_in_transaction` seconds, and a
-    statement that waits `lock_wait` seconds for a lock, which raises Locked.
-    `prepared` names the connections whose statements all go by an index. They are planned once, for the
-    benchmark row `latency`.
+    A statement that runs for `statement_timeout` seconds raises QueryTimeout. PostgreSQL also ends a
+    transaction that sends nothing for `max_idle_in_transaction` seconds, and a statement that waits
+    `lock_wait` seconds for a lock, which raises Locked.
+    `prepared` names the statements that all go by an index. They are planned once, for the benchmark row
+    `latency`.
     """
 
     def __init__(
         self,
         url: str,
         *,
+        connections: int = Settings.database_connections,
         check_connections: bool = True,
+        statement_timeout: float | None = None,
         max_idle_in_transaction: float | None = None,
         lock_wait: float | None = None,
-        prepared: Literal["none", "writers", "all"] = "none",
+        prepared: Literal["none", "writes", "all"] = "none",
         cipher: encrypted.Cipher | None = None,
     ) -> None:
         self.url = _parse(url)
         self.is_sqlite = self.url.get_backend_name() == "sqlite"
         if self.is_sqlite:
-            self._readers = engines.for_sqlite(self.url, busy_timeout=engines.LOCK_WAIT_SECONDS)
-            # SQLite's own wait would block a whole gevent process, so writers wait in Python.
-            self._writers = engines.for_sqlite(self.url, busy_timeout=0)
-            self._shared_writers = self._writers
+            engine = engines.for_sqlite(self.url, statement_timeout)
         else:
-            pool = partial(engines.for_postgres, self.url, check_connections)
-            self._readers = pool(
-                prepared == "all", lock_wait, max_idle_in_transaction, isolation_level="AUTOCOMMIT"
+            engine = engines.for_postgres(
+                self.url,
+                prepared == "all",
+                statement_timeout=statement_timeout,
+                lock_timeout=lock_wait,
+                idle_in_transaction_session_timeout=max_idle_in_transaction,
             )
-            self._writers = pool(prepared != "none", lock_wait, max_idle_in_transaction)
-            self._shared_writers = pool(prepared != "none", _SHORT_LOCK_TIMEOUT, max_idle_in_transaction)
-        self._pools = self._readers, self._writers, self._shared_writers
+        self._prepares_writes = prepared == "writes"
+        self._pool = Pool(engine, connections, pings=check_connections and not self.is_sqlite)
         if cipher:
-            encrypted.CIPHERS.update({each.dialect: cipher for each in self._pools})
+            encrypted.CIPHERS[engine.dialect] = cipher
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
         """No transaction: each statement sees what is committed at that moment."""
-        with self._outages(), self._readers.connect() as connection:
+        with self._outages(), self._pool.lend() as connection:
             yield connection
 
     @contextmanager
@@ -70,7 +76,8 @@ class Database:
 
         With `short_lock_timeout` it hardly waits for a lock, as suits work for many customers at once.
         """
-        with self._outages(), self._begin(short_lock_timeout) as connection:
+        with self._outages(), ExitStack() as held:
+            connection = self._lock_sqlite(held) if self.is_sqlite else self._begin(held, short_lock_timeout)
             yield connection
             connection.commit()
 
@@ -115,12 +122,29 @@ class Database:
 
     def close(self) -> None:
         """Drops the pooled connections. The next use opens new ones."""
-        for pool in self._pools:
-            pool.dispose()
+        self._pool.close()
 
-    def _begin(self, short_lock_timeout: bool) -> Connection:
-        pool = self._shared_writers if short_lock_timeout else self._writers
-        return _lock_sqlite(pool) if self.is_sqlite else pool.connect()
+    def _begin(self, held: ExitStack, short_lock_timeout: bool) -> Connection:
+        connection = held.enter_context(self._pool.lend(to_write=True))
+        begin = engines.BEGIN_BY_INDEX if self._prepares_writes else "BEGIN"
+        connection.exec_driver_sql(f"{begin}; {_SHORT_LOCK_TIMEOUT}" if short_lock_timeout else begin)
+        if self._prepares_writes:
+            held.enter_context(engines.preparing(connection))
+        return connection
+
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception(lambda error: failures.code_of(error).startswith("SQLITE_BUSY")),
+        stop=tenacity.stop_after_delay(engines.LOCK_WAIT_SECONDS),
+        wait=tenacity.wait_random(0.0005, 0.002),
+        reraise=True,
+    )
+    def _lock_sqlite(self, held: ExitStack) -> Connection:
+        """It holds no connection while it waits, so that waiting writers keep no reader out."""
+        with ExitStack() as trying:
+            connection = trying.enter_context(self._pool.lend(to_write=True))
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            held.push(trying.pop_all())
+        return connection
 
     @contextmanager
     def _outages(self) -> Iterator[None]:
@@ -133,7 +157,10 @@ class Database:
                 log.error("database_damaged", reason=outage_reason(error))
                 raise Damaged("The database cannot read or write some of its data.") from error
             if failures.code_of(error) == failures.LOCK_TIMEOUT:
-                raise Locked(LOCKED_MESSAGE) from error
+                raise Locked(failures.LOCKED_MESSAGE) from error
+            if failures.code_of(error) in failures.STOPPED:
+                log.warning("query_stopped", reason=outage_reason(error))
+                raise QueryTimeout(_TOO_SLOW) from error
             if failures.code_of(error) == failures.READ_ONLY:
                 self.close()
             log.warning("database_unavailable", reason=outage_reason(error))
@@ -147,19 +174,3 @@ def _parse(url: str) -> URL:
         if is_file or parsed.drivername == "postgresql+psycopg":
             return parsed
     raise Misconfigured("must look like postgres://user@host/name or sqlite:///path.db", field="DATABASE_URL")
-
-
-@tenacity.retry(
-    retry=tenacity.retry_if_exception(lambda error: failures.code_of(error).startswith("SQLITE_BUSY")),
-    stop=tenacity.stop_after_delay(engines.LOCK_WAIT_SECONDS),
-    wait=tenacity.wait_random(0.0005, 0.002),
-    reraise=True,
-)
-def _lock_sqlite(engine: Engine) -> Connection:
-    connection = engine.connect()
-    try:
-        connection.exec_driver_sql("BEGIN IMMEDIATE")
-    except BaseException:
-        connection.close()
-        raise
-    return connection

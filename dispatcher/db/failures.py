@@ -4,6 +4,9 @@ from sqlalchemy import exc
 
 READ_ONLY = "25006"
 LOCK_TIMEOUT = "55P03"
+LOCKED_MESSAGE = "Another connection holds a lock in the database. Try again shortly."
+# By its time limit, or because we cancelled it.
+STOPPED = ("57014", "SQLITE_INTERRUPT")
 # The server ended the transaction because our process froze.
 _IDLE_TOO_LONG = "25P03"
 _DEADLOCK = "40P01"
@@ -37,4 +40,4 @@ def is_outage(error: exc.SQLAlchemyError) -> bool:
         return True
     if code_of(error).startswith(_OUR_MISTAKES) or is_damage(error):
         return False
-    return isinstance(error, exc.OperationalError | exc.InterfaceError | exc.TimeoutError)
+    return isinstance(error, exc.OperationalError | exc.InterfaceError)

@@ -1,25 +1,19 @@
 """Small writes share a transaction. One that is large, or meets a lock there, gets its own."""
 
-import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from typing import Generic, TypeVar
-from weakref import WeakValueDictionary
 
-from dispatcher.common.errors import Locked, Overloaded
-from dispatcher.db.database import LOCKED_MESSAGE
+from dispatcher.common.errors import Locked
+from dispatcher.db import shares
 from dispatcher.db.group_commit import GroupCommit
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 MOST_ROWS_TO_SHARE = 25
-# Together fewer than the pool's connections.
-_LARGE_AT_ONCE, _LOCKED_AT_ONCE = 4, 3
-_WAIT_IF_LARGE, _WAIT_IF_LOCKED = 20, 1
 _LOCK_REMEMBERED_SECONDS = 5
-_BUSY = "Too much is waiting for the database. Nothing was stored; try again shortly."
 
 
 class TooLargeToShare(Exception):
@@ -41,8 +35,6 @@ class FairCommit(Generic[Item, Result]):
     ) -> None:
         self._write, self._rows = write, rows
         self._shared = GroupCommit[Item, Result](lambda items: write(items, True), weigh=rows, gather=gather)
-        self._large, self._locked = threading.Semaphore(_LARGE_AT_ONCE), threading.Semaphore(_LOCKED_AT_ONCE)
-        self._of_customer: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
         # Until then a customer who has met a lock stays apart, or each of their writes would fail a group.
         self._locked_until: dict[str, float] = {}
 
@@ -52,17 +44,8 @@ class FairCommit(Generic[Item, Result]):
                 with suppress(Locked):  # The lock may be another customer's.
                     return self._shared(item)
                 return self._write_one(item, customer, is_shared=True)
-        return self._alone(item, customer)
-
-    def _alone(self, item: Item, customer: str) -> Result:
-        """One at a time for each customer, so that none can take all of these transactions."""
-        is_locked = self._is_locked(customer)
-        of_all, wait = (self._locked, _WAIT_IF_LOCKED) if is_locked else (self._large, _WAIT_IF_LARGE)
-        with ExitStack() as held:
-            for limit in (self._of_customer.setdefault(customer, threading.Semaphore()), of_all):
-                if not limit.acquire(timeout=wait):
-                    raise Locked(LOCKED_MESSAGE) if is_locked else Overloaded(_BUSY)
-                held.callback(limit.release)
+        share = shares.LOCKED if self._is_locked(customer) else shares.OWN_TRANSACTIONS
+        with shares.borrowing_as(shares.Borrower(share, ("writes", customer))):
             return self._write_one(item, customer, is_shared=False)
 
     def _is_locked(self, customer: str) -> bool:
@@ -71,8 +54,9 @@ class FairCommit(Generic[Item, Result]):
     def _write_one(self, item: Item, customer: str, *, is_shared: bool) -> Result:
         try:
             [result] = self._write([item], is_shared)
-        except Locked:
-            self._locked_until[customer] = time.monotonic() + _LOCK_REMEMBERED_SECONDS
+        except Locked as error:
+            if not isinstance(error, shares.LockedShareFull):
+                self._locked_until[customer] = time.monotonic() + _LOCK_REMEMBERED_SECONDS
             raise
         self._locked_until.pop(customer, None)
         if isinstance(result, Exception):

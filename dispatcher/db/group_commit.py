@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from dispatcher.common.errors import Unavailable
+from dispatcher.db import shares
 from dispatcher.db.isolation import isolating
 
 Item = TypeVar("Item")
@@ -73,7 +74,8 @@ class GroupCommit(Generic[Item, Result]):
         # What the others get if the leader is interrupted, since their work may or may not be done.
         outcomes: Sequence[Result | Exception] = [Unavailable("The work was interrupted.")] * len(batch)
         try:
-            outcomes = isolating(self._handle, [call.item for call in batch])
+            with shares.borrowing_as(None):  # It is for all of them, so it is not the leader's to wait for.
+                outcomes = isolating(self._handle, [call.item for call in batch])
         finally:
             for call, outcome in zip(batch, outcomes, strict=True):
                 call.outcome.append(outcome)

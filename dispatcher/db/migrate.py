@@ -5,6 +5,7 @@ Each schema has a folder of Alembic revisions in migrations/, numbered in order,
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from importlib.resources import files
 
 from sqlalchemy import Connection, exc, inspect
@@ -73,6 +74,7 @@ def _stored(connection: Connection, schema: str) -> str:
     return connection.exec_driver_sql(f"SELECT version_num FROM {_VERSION_TABLES[schema]}").scalar() or ""
 
 
+@cache
 def _latest(schema: str) -> str:
     return max(each.name.partition("_")[0] for each in (_FOLDER / schema).iterdir() if each.name[0].isdigit())
 

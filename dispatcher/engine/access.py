@@ -64,6 +64,11 @@ class Actor:
     def staff_email(self) -> str | None:
         return self.name.removeprefix("staff:") if self.name.startswith("staff:") else None
 
+    @property
+    def is_customer(self) -> bool:
+        """Their own key, token or portal session, and not staff or the product looking at them."""
+        return self.role in ("customer", "customer_viewer", "poller")
+
     def can(self, permission: Permission) -> bool:
         return permission in _PERMISSIONS[self.role]
 

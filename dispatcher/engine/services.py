@@ -16,7 +16,7 @@ _COUNTERS = {
     "dispatcher_events": "Events submitted, by result: accepted, duplicate or rejected.",
     "dispatcher_attempts": "Attempts, by outcome: succeeded, retry, failed or cancelled.",
     "dispatcher_faults": "Errors in our own code while delivering.",
-    "dispatcher_shed": "Requests refused so that others are served: overloaded, locked or request_timeout.",
+    "dispatcher_shed": "Requests refused or stopped so that others are served, by the code of the error.",
     "dispatcher_stalled_seconds": "Seconds for which workers have made no progress.",
 }
 _HISTOGRAMS = {
@@ -28,7 +28,9 @@ _HISTOGRAMS = {
 class Services:
     """Nothing connects until it is used."""
 
-    def __init__(self, settings: Settings, *, for_worker: bool = False) -> None:
+    def __init__(
+        self, settings: Settings, *, for_worker: bool = False, statement_timeout: float = 60
+    ) -> None:
         if settings.database_url is None or settings.redis_url is None:
             raise Misconfigured(
                 "is not set. Set it, or use `dispatcher serve`, which runs its own.",
@@ -39,9 +41,11 @@ class Services:
         self.cipher = Cipher(self.encryptor, settings.encrypt_payloads)
         self.database = Database(
             settings.database_url,
+            connections=settings.database_connections,
+            statement_timeout=statement_timeout,
             # A worker retries by itself.
             check_connections=not for_worker,
-            prepared="all" if for_worker else "writers",
+            prepared="all" if for_worker else "writes",
             lock_wait=2,
             # A process that freezes in a write must not keep others waiting past their leases.
             max_idle_in_transaction=max(settings.lease / 2, 5),

@@ -11,6 +11,7 @@ Each endpoint has an RQ queue that holds a window of its due deliveries. Beside 
     webhook:state:<id>   an endpoint's limits, and the concurrency that it has earned
     webhook:slots:<id>   its deliveries in flight, by when their leases end
     webhook:wakeup:<loop> what idle workers wait on, until there is something to relay or to claim
+    webhook:requests:<id> how much of a customer's rate limit on requests is used, for a few seconds
     webhook:polled       a channel that names the polling endpoints which have something new
 
 All of it can be rebuilt from SQL. The scripts in lua/ are the only writers.
@@ -64,11 +65,12 @@ _NAMES = {
     "RELAY_WAKEUP": _WAKEUPS["relay"],
     "CLAIM_WAKEUP": _WAKEUPS["claim"],
     "POLLED": _POLLED,
+    "REQUESTS": "webhook:requests:",
     "WINDOW": WINDOW,
     "MAX_EVENT_BYTES": MAX_EVENT_BYTES,
     "REBUILT": _REBUILT,
 }
-_SCRIPTS = ("wake", "offer", "take_due", "enqueue", "claim", "hold_slots", "forget")
+_SCRIPTS = ("wake", "offer", "take_due", "enqueue", "claim", "hold_slots", "forget", "count_request")
 _QUIET_AFTER_FAILURE = 2.0
 
 
@@ -153,16 +155,22 @@ class Queues:
         if any(new):
             self._tell("offer", {"created_at": utcformat(clock.now()), **new._asdict()})
 
-    def _tell(self, script: str, request: object) -> None:
+    def count_request(self, customer: str, rate: float, burst: float) -> float:
+        """The seconds to wait if it is past the customer's rate limit, or else 0, as while Redis is down."""
+        request = {"customer": customer, "interval": 1000 / rate, "burst": burst}
+        return float(self._tell("count_request", request) or 0) / 1000
+
+    def _tell(self, script: str, request: object) -> Any:
         """Never fails: the sweep finds whatever Redis was not told."""
         if time.monotonic() < self._quiet_until:
-            return
+            return None
         try:
-            self._run(script, request)
+            return self._run(script, request)
         except RedisError as error:
             # An unreachable Redis would otherwise add its timeout to every emit.
             self._quiet_until = time.monotonic() + _QUIET_AFTER_FAILURE
             self.note_failure(error)
+            return None
 
     def note_failure(self, error: RedisError) -> None:
         log.warning("redis_unavailable", reason=connection.reason(error))

@@ -22,7 +22,8 @@ class InboxDatabase(Database):
         self._is_in_data_folder = not url
         # The app may change its working folder before the first use.
         self._settings = replace(settings, data_dir=settings.data_dir.absolute())
-        super().__init__(url or URL.create("sqlite", database=str(inbox_file(settings))).render_as_string())
+        url = url or URL.create("sqlite", database=str(inbox_file(settings))).render_as_string()
+        super().__init__(url, connections=settings.database_connections)
         self._is_prepared = is_prepared
         self._preparing = threading.Lock()
 

@@ -14,6 +14,7 @@ from dispatcher.serving.shutdown import DRAIN_SECONDS
 _MOST_OPEN_FILES = 65536
 _LONGEST_GATHERING = 0.025
 MOST_LONG_POLLS = 5000
+STATEMENT_SECONDS = 10
 
 
 def allow_many_sockets() -> None:
@@ -66,11 +67,11 @@ def run(make_app: Callable[[], WSGIApplication], listener: socket.socket, **opti
     os.environ.pop("WEB_CONCURRENCY", None)
     from gunicorn.app.base import BaseApplication
 
-    from dispatcher.serving import idling, long_urls, uploads
+    from dispatcher.serving import idling, long_heads, uploads
 
     allow_many_sockets()
     options = {
-        "worker_class": f"{long_urls.__name__}.Worker",
+        "worker_class": f"{long_heads.__name__}.Worker",
         "worker_connections": idling.MOST_IDLE + 2 * uploads.MOST_UNFINISHED + MOST_LONG_POLLS,
         "keepalive": idling.KEPT_SECONDS,
         "pre_request": uploads.guard,

@@ -8,6 +8,7 @@ from functools import partial
 from gevent.pool import Group
 from sqlalchemy import Connection
 
+from dispatcher.db import shares
 from dispatcher.db.isolation import each_alone
 from dispatcher.engine import customers, traffic
 from dispatcher.engine.access import SYSTEM
@@ -24,6 +25,8 @@ from dispatcher.worker import retention
 class Task:
     run: Callable[[], object]
     every: float
+    # Others share a few connections, so that they leave the rest to deliveries.
+    is_urgent: bool = False
     due_at: float = 0
     is_running: bool = False
 
@@ -65,7 +68,8 @@ class Maintenance:
 
     def _run(self, task: Task) -> None:
         try:
-            task.run()
+            with shares.borrowing_as(None if task.is_urgent else shares.Borrower(shares.GENERAL, id(task))):
+                task.run()
         except Exception as error:
             self._report(error)
         task.is_running = False

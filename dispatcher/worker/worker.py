@@ -91,10 +91,10 @@ class Worker(BaseWorker):
             gevent.signal_handler(number, self._on_signal)
         own_tasks = [
             # Not with the heartbeat, since a lease must outlast a Redis that hangs.
-            Task(self._renew_leases, every=self._settings.lease / 4),
+            Task(self._renew_leases, every=self._settings.lease / 4, is_urgent=True),
             Task(self._sweeper.withdraw_stranded, every=1),
             Task(self._report_stalls, every=1),
-            Task(self._check_database, every=5),
+            Task(self._check_database, every=5, is_urgent=True),
         ]
         tasks = Maintenance(own_tasks + maintenance.tasks(self._services), self._report)
         heartbeat = Loop(self._heartbeat, self._report)

@@ -174,5 +174,7 @@ def test_schemathesis_finds_no_error(idle_stack, sink, tmp_path):
     assert ran.returncode == 0, ran.stdout + ran.stderr
     assert f"Tested: {len(ROUTES) + 2}" in ran.stdout
     assert stack.api.get("/v1/events", expect=414, cursor="x" * 5000)["code"] == "url_too_long"
+    too_large = {"X-Large": "x" * 9000}
+    assert stack.api.call("GET", "/v1/events", expect=431, headers=too_large)["code"] == "headers_too_large"
     assert "request_fault" not in stack.web.output
     assert "Traceback" not in stack.web.output

@@ -4,7 +4,7 @@ import json
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from unittest.mock import Mock
 
 import pytest
@@ -14,7 +14,8 @@ from dispatcher.client import Client
 from dispatcher.common import pacing, patterns
 from dispatcher.common.errors import Locked
 from dispatcher.contract.inputs import NewEvent
-from dispatcher.db import fair_commit
+from dispatcher.db import fair_commit, shares
+from dispatcher.db.database import Database
 from dispatcher.db.fair_commit import FairCommit
 from dispatcher.engine import endpoint_filters, filters, lifecycle
 from dispatcher.engine.access import SYSTEM
@@ -164,7 +165,22 @@ def test_a_large_batch_is_written_in_parts_and_steps_aside_between_them(start_st
     assert len(steps) > 2000
 
 
-def test_one_customer_cannot_take_all_the_transactions_for_those_who_go_alone():
+@pytest.fixture
+def fair(tmp_path):
+    """Makes a FairCommit whose `write` holds a real connection."""
+
+    def make(write, rows=lambda _: 1):
+        def connected(items, is_shared):
+            with database.read():
+                return write(items, is_shared)
+
+        return FairCommit(connected, rows, lambda: None)
+
+    with closing(Database(f"sqlite:///{tmp_path}/test.db")) as database:
+        yield make
+
+
+def test_one_customer_cannot_take_all_the_transactions_for_those_who_go_alone(fair):
     started, may_finish = [], threading.Event()
 
     def write(items, is_shared):
@@ -173,7 +189,7 @@ def test_one_customer_cannot_take_all_the_transactions_for_those_who_go_alone():
         started.extend(items)
         return may_finish.wait() and items if items == ["stuck"] else items
 
-    transactions = FairCommit(write, lambda _: 1, lambda: None)
+    transactions = fair(write)
     with ThreadPoolExecutor(8) as pool:
         try:
             stuck = [pool.submit(transactions.commit, "stuck", "stuck") for _ in range(8)]
@@ -185,7 +201,7 @@ def test_one_customer_cannot_take_all_the_transactions_for_those_who_go_alone():
     assert sum(isinstance(each.exception(), Locked) for each in stuck) == 7
 
 
-def test_customers_who_wait_for_locks_neither_fail_groups_nor_take_the_transactions_of_large_writes():
+def test_customers_who_wait_for_locks_neither_fail_groups_nor_take_the_transactions_of_large_writes(fair):
     stuck, may_finish, tried_to_share = [f"stuck {n}" for n in range(6)], threading.Event(), []
 
     def write(items, is_shared):
@@ -197,11 +213,11 @@ def test_customers_who_wait_for_locks_neither_fail_groups_nor_take_the_transacti
             may_finish.wait()
         return items
 
-    transactions = FairCommit(write, lambda item: 1000 if item == "large" else 1, lambda: None)
+    transactions = fair(write, lambda item: 1000 if item == "large" else 1)
     with ThreadPoolExecutor(len(stuck)) as pool:
         try:
             waiting = [pool.submit(transactions.commit, each, each) for each in stuck]
-            wait_for(lambda: sum(each.done() for each in waiting) == 3)
+            wait_for(lambda: sum(each.done() for each in waiting) == 4)
             tried_to_share.clear()
             assert [transactions.commit(each, "other") for each in ("small", "large")] == ["small", "large"]
             with pytest.raises(Locked):
@@ -212,9 +228,9 @@ def test_customers_who_wait_for_locks_neither_fail_groups_nor_take_the_transacti
     assert transactions.commit(stuck[0], stuck[0]) == stuck[0]
 
 
-def test_a_customer_whose_lock_has_gone_shares_again_while_others_stay_locked(monkeypatch):
+def test_a_customer_whose_lock_has_gone_shares_again_while_others_stay_locked(fair, monkeypatch):
     monkeypatch.setattr(fair_commit, "_LOCK_REMEMBERED_SECONDS", 0.5)
-    stuck, waiting, may_finish = ["a", "b", "c"], [], threading.Event()
+    stuck, waiting, may_finish = ["a", "b"], [], threading.Event()
     with_locks = {*stuck, "brief"}
 
     def write(items, is_shared):
@@ -229,13 +245,13 @@ def test_a_customer_whose_lock_has_gone_shares_again_while_others_stay_locked(mo
         with suppress(Locked):
             return transactions.commit("brief", "brief")
 
-    transactions = FairCommit(write, lambda _: 1, lambda: None)
+    transactions = fair(write)
     with ThreadPoolExecutor(len(stuck)) as pool:
         try:
             for each in stuck:
                 pool.submit(transactions.commit, each, each)
             wait_for(lambda: len(waiting) == len(stuck))
-            monkeypatch.setattr(fair_commit, "_WAIT_IF_LOCKED", 0)
+            monkeypatch.setattr(shares.LOCKED, "wait", 0)
             assert not is_written()
             with_locks.remove("brief")
             wait_for(is_written)

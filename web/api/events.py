@@ -7,6 +7,7 @@ from dispatcher.contract.inputs import MAX_BATCH_BYTES, EventBatch, EventQuery, 
 from dispatcher.engine.access import Actor
 from dispatcher.operations.events import events
 from dispatcher.views import AcceptedBatch, Event, EventDetail, Page
+from dispatcher.web import admission
 from dispatcher.web.api.routes import blueprint, mark_repeat, route
 from dispatcher.web.context import services, shared
 
@@ -57,10 +58,6 @@ def erase_event_data(actor: Actor, event_id: str) -> None:
 
 @blueprint.after_app_request
 def _count_rejection(response: Response) -> Response:
-    if response.status_code >= 400 and request.endpoint in (
-        "api.emit_event",
-        "api.emit_batch",
-        "svix.create_message",
-    ):
+    if response.status_code >= 400 and request.endpoint in admission.EMITS:
         services().metrics.count("dispatcher_events", result="rejected")
     return response

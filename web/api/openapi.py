@@ -57,8 +57,9 @@ ERRORS = {
     413: "The body is too large.",
     414: "The URL is longer than 4 kB.",
     422: "A field is invalid, missing or unknown; `field` names it.",
-    429: "Too many polls, previews or trials of one customer are under way. Try again after `Retry-After`.",
-    503: "The database is down or locked, or the process is overloaded. Try again after `Retry-After`.",
+    429: "A customer has made too many requests, polls or trials. Try again after `Retry-After`.",
+    431: "The headers are too large.",
+    503: "The database is down or locked, a query took too long, or the process is overloaded.",
 }
 
 
@@ -133,7 +134,7 @@ def _operation(route: Route, schema_of: dict[Any, Schema]) -> Schema:
             "description": "It repeats a key, and this is what the first request made."
         }
     # Any route rejects an unknown query parameter, and a customer's key finds no other customer.
-    possible = {401, 403, 404, 414, 422, 503} | ({400, 408, 413, 429} if route.body else set())
+    possible = {401, 403, 404, 414, 422, 429, 431, 503} | ({400, 408, 413} if route.body else set())
     may_conflict = route.method in ("POST", "PATCH") or route.hints["return"] is msgspec.Raw
     for status in sorted(possible | ({409} if may_conflict else set())):
         responses[str(status)] = {"$ref": f"#/components/responses/Error{status}"}

@@ -3,14 +3,13 @@
 from flask import Response, jsonify
 
 from dispatcher.contract.inputs import AuditQuery
-from dispatcher.db import migrate
 from dispatcher.db.metrics import CONTENT_TYPE
 from dispatcher.engine import audit
 from dispatcher.engine.access import Actor
 from dispatcher.operations.reports import backlogs, metrics
 from dispatcher.views import AuditEntry, Cleanups, Page
 from dispatcher.web.api.routes import authenticate, blueprint, route
-from dispatcher.web.context import services
+from dispatcher.web.context import services, shared
 
 
 @route("GET", "/v1/audit-log")
@@ -33,7 +32,7 @@ def health() -> Response:
 @blueprint.get("/readyz")
 def readiness() -> Response:
     """Redis is not asked: events are accepted while it is down."""
-    migrate.require_ready(services().database, "sender")
+    shared().require_ready()
     return jsonify(status="ok")
 
 

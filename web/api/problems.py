@@ -58,7 +58,7 @@ def respond(status: int, document: object, content_type: str, error: Exception) 
     if status == 401:
         response.headers["WWW-Authenticate"] = "Bearer"
     if status in (429, 503):
-        response.headers["Retry-After"] = "1"
+        response.headers["Retry-After"] = str(error.retry_after if isinstance(error, Problem) else 1)
     if isinstance(error, MethodNotAllowed):
         response.allow.update(error.valid_methods or ())
     return response

@@ -17,6 +17,7 @@ from dispatcher.contract.fields import Line
 from dispatcher.contract.inputs import MAX_EVENT_BYTES, Input
 from dispatcher.engine.access import Actor, Permission
 from dispatcher.operations.endpoints.polling import tokens as poll_tokens
+from dispatcher.web import admission
 from dispatcher.web.context import shared
 
 View = TypeVar("View", bound=Callable[..., Any])
@@ -82,6 +83,7 @@ def route(
 def _serve(route: Route, **arguments: Any) -> Response:
     """Every request to this API: authenticate, decode, call the view, encode."""
     actor = authenticate()
+    admission.admit(actor, arguments.get("customer_id") or request.args.get("customer"))
     if route.permission:
         actor.require(route.permission)
     arguments |= read_query_and_body(route)

@@ -59,8 +59,8 @@ def render_problem(error: Exception) -> Response:
     problem = problems.as_problem(error)
     typed = {} if isinstance(problem, Overloaded | TooSlow) else _typed()  # The form may not have arrived.
     response = show("pages/problem.html", problem=problem, typed=typed)
-    if problem.status == 503:
-        response.headers["Retry-After"] = "1"
+    if problem.status in (429, 503):
+        response.headers["Retry-After"] = str(problem.retry_after)
     return response
 
 

@@ -7,6 +7,7 @@ from flask import Blueprint, Response, g, request, url_for
 from dispatcher.common.errors import NotFound, Unauthenticated
 from dispatcher.operations.accounts import portal_links
 from dispatcher.operations.customers import customer_settings
+from dispatcher.web import admission
 from dispatcher.web.context import services
 from dispatcher.web.pages import brand, customer_pages, protection, theme, zones
 from dispatcher.web.pages.site import PORTAL_COOKIES, go, show, to
@@ -91,6 +92,7 @@ def _authenticate() -> None:
     except Unauthenticated:
         _offer_return_url(g.customer_id, hint)
         raise
+    admission.admit(g.actor)
     # Not to the link: each tab of the product's page makes a new one, and they share one cookie.
     protection.bind_forms_to(f"{g.actor.customer} {g.actor.role} {g.actor.name}")
     protection.require_csrf_token()

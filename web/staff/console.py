@@ -7,6 +7,7 @@ from flask import Blueprint, Response, g, request, url_for
 from dispatcher.common import tokens
 from dispatcher.common.errors import Unauthenticated
 from dispatcher.operations.accounts import staff_sessions
+from dispatcher.web import admission
 from dispatcher.web.context import services
 from dispatcher.web.pages import customer_pages, events, log, protection, resending, zones
 from dispatcher.web.pages.site import go
@@ -46,6 +47,7 @@ def _authenticate() -> Response | None:
         return go(url_for("staff.sign_in", next=request.full_path.removesuffix("?")))
     # Under a customer's path, staff see that customer alone, just as the portal does.
     g.actor = replace(member, customer=g.get("customer_id"))
+    admission.admit(g.actor)
     protection.bind_forms_to(g.session_token)
     protection.require_csrf_token()
     return None

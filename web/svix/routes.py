@@ -11,7 +11,6 @@ from flask import Blueprint, Response, g, jsonify, request
 from dispatcher.common.errors import Malformed, NotFound
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import MAX_EVENT_BYTES, SYSTEM_CUSTOMER
-from dispatcher.db import migrate
 from dispatcher.engine import svix_notices
 from dispatcher.engine.access import Actor, Permission
 from dispatcher.operations.accounts import portal_links
@@ -21,6 +20,7 @@ from dispatcher.operations.svix import idempotent_responses
 from dispatcher.operations.svix.idempotent_responses import StoredResponse
 from dispatcher.operations.svix.shapes.inputs import ApplicationIn, ApplicationPatch, EndpointUpdate
 from dispatcher.views import Endpoint
+from dispatcher.web import admission
 from dispatcher.web.api.routes import Route, View, bearer_token, idempotency_key, read_query_and_body
 from dispatcher.web.context import services, shared
 
@@ -85,6 +85,7 @@ def _serve(route: Route, **names: Any) -> Response:
     actor = (
         portal_links.authenticate(services(), token) if is_link else shared().api_key_auth.authenticate(token)
     )
+    admission.admit(actor, names.get("app"))
     work = partial(_call_view, route, actor, names)
     if request.method == "POST" and "key" not in route.hints and (key := idempotency_key()):
         stored = idempotent_responses.once(services(), f"{token} {request.full_path} {key}", work)
@@ -117,7 +118,7 @@ def _call_view(route: Route, actor: Actor, names: dict[str, Any]) -> StoredRespo
 
 @blueprint.get("/health", strict_slashes=False)
 def health() -> Response:
-    migrate.require_ready(services().database, "sender")
+    shared().require_ready()
     return jsonify(database={"status": "ok"})
 
 

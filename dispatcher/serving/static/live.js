@@ -100,7 +100,7 @@ export function keepLive(prepare, isBusy) {
 
   async function refresh() {
     const response = await fetch(toggle.dataset.url, { redirect: "manual", signal: AbortSignal.timeout(15000) });
-    if (response.status >= 500) throw new Error(response.statusText);
+    if (response.status >= 500 || response.status === 429) throw new Error(response.statusText);
     if (!response.ok) return say("Ended: reload the page");
     const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
     if (shouldWait()) return;

@@ -92,3 +92,14 @@ def test_a_button_under_the_pointer_acts_on_what_its_reader_saw(new_page, custom
         click_there(page)
     customer.settle()
     assert len(hook.requests) == 2
+
+
+def test_a_page_goes_on_refreshing_after_the_customers_rate_limit_was_reached(new_page, customer, sink):
+    customer.endpoint(sink.hook())
+    page = new_page()
+    page.goto(portal_link(customer))
+    page.goto(log := f"{customer.api.url}/portal/{customer.id}/deliveries")
+    page.route(f"{log}*", lambda route: route.fulfill(status=429))
+    expect(page.get_by_text("Reconnecting")).to_be_visible()
+    page.unroute(f"{log}*")
+    expect(page.locator(f"#{customer.delivery(customer.emit())['id']}")).to_be_visible()

@@ -1,0 +1,79 @@
+"""What each request may use of a web process: connections, a customer's rate limit, and processor time.
+
+The APIs, the portal and the console each call `admit` once they know who is asking.
+
+One customer's requests, and those with no key, go on one at a time, between other work. A flood's connections
+then wait here, and an emit meets one of its requests at each step instead of all of them.
+"""
+
+import math
+import time
+from functools import partial
+from wsgiref.types import WSGIEnvironment
+
+from flask import Flask, Response, g, request
+
+from dispatcher.common import pacing
+from dispatcher.common.errors import Throttled
+from dispatcher.db import shares
+from dispatcher.db.shares import Borrower
+from dispatcher.engine.access import Actor
+from dispatcher.serving import server
+from dispatcher.web.context import services
+
+EMITS = ("api.emit_event", "api.emit_batch", "svix.create_message")
+_POLLS = ("api.poll", "api.acknowledge")
+_PROBES = ("api.health", "api.readiness", "svix.health", "svix.ping")
+_BURST = 100
+# Some clients close their sending side and then wait, which looks like hanging up. Quick work serves them.
+_NEVER_ABANDONED_BEFORE = 0.25
+
+
+def install(app: Flask) -> None:
+    app.before_request(_begin)
+    app.after_request(_finish)
+
+
+def admit(actor: Actor, named_customer: str | None = None) -> None:
+    """`named_customer` is whom the request is about, if the actor sees more than one."""
+    is_poll, customer = request.endpoint in _POLLS, actor.customer or named_customer
+    g.is_admitted = True
+    if actor.is_customer:
+        pacing.yield_in_order((customer, is_poll))
+        if not is_poll:
+            _require_within_rate(str(customer))
+    if request.endpoint in EMITS:
+        shares.current.set(None)
+    elif borrower := shares.current.get():
+        borrower.share = shares.OWN_TRANSACTIONS if is_poll else shares.GENERAL
+        # Staff and the product stand apart from the customer, so that they can still act during a flood.
+        borrower.owner = (
+            (customer, actor.is_customer, is_poll) if customer else (request.endpoint, actor.name)
+        )
+
+
+def _begin() -> None:
+    has_left = partial(_has_left, request.environ, time.monotonic())
+    shares.current.set(Borrower(shares.GENERAL, request.endpoint, has_left))
+
+
+def _has_left(environ: WSGIEnvironment, started: float) -> bool:
+    return time.monotonic() > started + _NEVER_ABANDONED_BEFORE and server.has_hung_up(environ)
+
+
+def _require_within_rate(customer: str) -> None:
+    rate = services().settings.customer_rate_limit
+    if wait := services().queues.count_request(customer, rate, burst=max(_BURST, rate)):
+        problem = Throttled(
+            f"This customer's keys and portal visits have made more than {rate:g} requests a second."
+            " Nothing was done; try again shortly."
+        )
+        problem.retry_after = math.ceil(wait)
+        raise problem
+
+
+def _finish(response: Response) -> Response:
+    if "is_admitted" not in g:  # Only now is it known to have no key.
+        pacing.yield_in_order(request.endpoint if request.endpoint in _PROBES else "no key")
+    response.call_on_close(partial(shares.current.set, None))
+    return response
