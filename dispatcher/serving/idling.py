@@ -36,10 +36,11 @@ _unfinished: dict["_Client", float] = {}
 class _Client(gevent.socket.socket):
     """gunicorn would keep 800 kB of each head, and read all of it again after every packet."""
 
-    head_bytes = 0
+    # None while it is not sending a head.
+    head_bytes: int | None = None
 
     def recv(self, *arguments: Any) -> bytes:
-        if self not in _idle:
+        if self.head_bytes is None:
             return super().recv(*arguments)
         if self.head_bytes >= HEAD_BYTES:
             raise LimitRequestHeaders("too large")
@@ -70,6 +71,7 @@ class Worker(GeventWorker):  # type: ignore[misc]
         try:
             yield
         finally:
+            client.head_bytes = None
             _idle.pop(client, None)
             _unfinished.pop(client, None)
 
@@ -90,7 +92,7 @@ def _hang_up_older(waiting: dict[_Client, float], seconds: float) -> None:
 
 def _hang_up(client: _Client) -> None:
     """A request that has just arrived is still read and served."""
-    del _idle[client]
+    _idle.pop(client, None)
     _unfinished.pop(client, None)
     # Not through gevent, which would end the wait with an error, or a copy, for which no file may be left.
     with suppress(OSError):
