@@ -7,6 +7,7 @@ from functools import cache, partial
 from flask import Blueprint, Response, render_template
 from markupsafe import Markup, escape
 
+from dispatcher.common.settings import Settings
 from dispatcher.contract.causes import CAUSES
 from dispatcher.web.api import examples, openapi
 from dispatcher.web.api.openapi import Schema
@@ -25,9 +26,15 @@ def specification() -> Response:
 
 @blueprint.get("/docs")
 def page() -> Response:
-    settings = services().settings
+    policy = "default-src 'none'; style-src 'self'; img-src data:"
+    return Response(_html(services().settings), headers={"Content-Security-Policy": policy})
+
+
+@cache
+def _html(settings: Settings) -> str:
+    """It needs no key, and takes as long to render as fifty rejections."""
     spec = _document(settings.public_url)
-    html = render_template(
+    return render_template(
         "api_reference.html",
         spec=spec,
         operations={
@@ -45,9 +52,6 @@ def page() -> Response:
         prose=_prose,
         type_of=_type_of,
         rules_of=_rules_of,
-    )
-    return Response(
-        html, headers={"Content-Security-Policy": "default-src 'none'; style-src 'self'; img-src data:"}
     )
 
 
