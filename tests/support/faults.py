@@ -1,8 +1,10 @@
 """What the tests and the game day do to the dispatcher's servers."""
 
 import asyncio
+import operator
 import threading
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from tests.support.processes import free_port
 from tests.support.servers import Redis
@@ -15,10 +17,13 @@ _RAISING = (
 
 
 class Address:
-    """A port that stands for a server's name. Connections stay where it led when they were made."""
+    """A port that stands for a server's name. Connections stay where it led when they were made.
 
-    def __init__(self, target=None, port=None):
-        self.port, self.target = port or free_port(), target
+    `delay` is the seconds that it adds to a round trip.
+    """
+
+    def __init__(self, target=None, port=None, delay=0):
+        self.port, self.target, self._delay = port or free_port(), target, delay
         self._writers, self.connections = set(), 0
         self._loop = asyncio.new_event_loop()
         self._server = self._loop.run_until_complete(asyncio.start_server(self._join, "127.0.0.1", self.port))
@@ -43,7 +48,7 @@ class Address:
         with suppress(OSError):
             far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self.target)
             self._writers.add(writer)
-            await asyncio.gather(_copy(reader, far_writer), _copy(far_reader, writer))
+            await asyncio.gather(_copy(reader, far_writer), _copy(far_reader, writer, self._delay))
         self._writers.discard(writer)
         writer.close()
 
@@ -55,11 +60,12 @@ class Address:
         self._loop.call_soon_threadsafe(self._cut)
 
 
-async def _copy(reader, writer):
+async def _copy(reader, writer, delay=0):
+    later = partial(asyncio.get_running_loop().call_later, delay) if delay else operator.call
     with suppress(OSError):
         while data := await reader.read(1 << 16):
-            writer.write(data)
-    writer.close()
+            later(writer.write, data)
+    later(writer.close)
 
 
 def replica_of(primary, folder):
