@@ -5,6 +5,7 @@ import signal
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ from tests.support.waiting import wait_for
 
 # For a killed worker's deliveries to resume, and for a worker to drain.
 _MOST_SECONDS = 30
+_SECONDS_TO_HEAL = 10
 
 
 class Fault(NamedTuple):
@@ -89,6 +91,8 @@ class Faults:
         ]
         if self._postgres:
             faults.append(Fault("PostgreSQL crashes", self._crash_postgres, 3, may_reject_emits=True))
+            name, seconds = "PostgreSQL runs out of connections", self._lease / 3 + 4
+            faults.append(Fault(name, self._take_connections, seconds, may_reject_emits=True))
             # Made now, since on a busy machine the fault's traffic would be over before it was ready.
             standby = self._stack.enter_context(Postgres(standby_of=self._postgres))
             fail_over = partial(self._fail_postgres_over, standby)
@@ -202,6 +206,39 @@ class Faults:
         self._postgres.stop()
         time.sleep(1)
         self._postgres.start()
+
+    def _take_connections(self) -> str:
+        """Another program takes every free connection, and ours as they are ended. It gives four back early.
+
+        All of it is shorter than a lease, since a result that waits for longer is rightly sent again.
+        """
+        assert self._postgres
+        url, taken = self._postgres.url(), []
+        with ExitStack() as opened:
+
+            def take_free_ones() -> None:
+                with suppress(psycopg.OperationalError):
+                    while True:
+                        connection = psycopg.connect(url, application_name="other", autocommit=True)
+                        taken.append(opened.enter_context(connection))
+
+            take_free_ones()
+            ours = (
+                "FROM pg_stat_activity WHERE backend_type = 'client backend' AND application_name <> 'other'"
+            )
+            started, at_first = time.monotonic(), len(taken)
+            while time.monotonic() < started + self._lease / 6:
+                taken[0].execute(f"SELECT pg_terminate_backend(pid) {ours}")
+                take_free_ones()
+            for connection in taken[-4:]:
+                connection.close()
+            time.sleep(self._lease / 6)
+        freed_at = time.monotonic()
+        self._traffic.occupy_a_worker()
+        if (seconds := time.monotonic() - freed_at) > _SECONDS_TO_HEAL:
+            self.failures.append(f"sending resumed only {seconds:.0f} s after connections came free")
+        time.sleep(1)  # For so long PgBouncer may reject clients after a failed login.
+        return f"{len(taken) - at_first} of ours were taken, and sending resumed within {seconds:.1f} s"
 
     def _fail_postgres_over(self, standby: Postgres) -> None:
         """The standby stays up, so the dispatcher has to end its own connections to it."""
