@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from bench import fairness, latency, long_log, receiving, rivals, throughput
+from bench import connections, fairness, latency, long_log, receiving, rivals, throughput
 from bench.rig import Rig
 from dispatcher.serving.server import allow_many_sockets
 from tests.support.processes import ROOT
@@ -27,6 +27,7 @@ BENCHMARKS = {
     "hanging": latency.hanging_endpoints,
     "backlog": latency.huge_backlog,
     "fairness": fairness.beside_nuisances,
+    "connections": connections.limits_and_distance,
     "log": long_log.reading,
     "retention": long_log.retention,
     "receiver": receiving.acknowledgements,
@@ -53,8 +54,8 @@ BENCHMARKS = {
 def main(names: tuple[str, ...], runs: int, scale: float, against: Path | None, outpost: Path | None) -> None:
     """Run the named benchmarks, or all of them, and print a table.
 
-    BENCH_ONLY, a regular expression, chooses among the cases of `extras`, `fairness`, `hanging`,
-    `receiver`, `processor` and `rivals`.
+    BENCH_ONLY, a regular expression, chooses among the cases of `connections`, `extras`, `fairness`,
+    `hanging`, `receiver`, `processor` and `rivals`.
     """
     # Python would otherwise fall back on the installed package, and compare this checkout with itself.
     if against and not (against / "dispatcher" / "__main__.py").is_file():

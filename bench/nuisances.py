@@ -19,19 +19,26 @@ from tests.pages.visitors import Visitor
 from tests.support.stack import ADMIN_KEY
 from tests.support.waiting import wait_for
 
+# If it returns a list, those are figures of its own.
 Act = Callable[[], object]
 _MIB = "x" * ((1 << 20) - 200)
 
 
-def head(path: str, framing: str, *, has_key: bool = True) -> bytes:
-    key = f"Authorization: Bearer {ADMIN_KEY}\r\n" * has_key
+def head(path: str, framing: str, key: str = ADMIN_KEY, *, has_key: bool = True) -> bytes:
+    """The default key is that of the tests."""
+    authorization = f"Authorization: Bearer {key}\r\n" * has_key
     kind = "x-www-form-urlencoded" if path.startswith("/staff") else "json"
-    fields = f"Host: a\r\n{key}Content-Type: application/{kind}\r\n{framing}"
+    fields = f"Host: a\r\n{authorization}Content-Type: application/{kind}\r\n{framing}"
     return f"POST {path} HTTP/1.1\r\n{fields}\r\n\r\n".encode()
 
 
-def _connections(port: int, count: int, parts: Callable[[], Iterable[bytes]], pause: float = 0) -> None:
-    """Each sends its parts, `pause` seconds apart, and waits for a response or to be closed."""
+def connections(
+    port: int, count: int, parts: Callable[[], Iterable[bytes]], pause: float = 0, seconds: float = 60
+) -> None:
+    """Each sends its parts, `pause` seconds apart, and waits for a response or to be closed.
+
+    After `seconds` they all hang up, and it raises TimeoutError.
+    """
 
     async def send(writer: asyncio.StreamWriter) -> None:
         with suppress(OSError):
@@ -44,14 +51,16 @@ def _connections(port: int, count: int, parts: Callable[[], Iterable[bytes]], pa
         await asyncio.sleep(number / 1000)
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
         sending = asyncio.create_task(send(writer))
-        with suppress(OSError):
-            await reader.read()
-        await asyncio.wait([sending], timeout=0 if pause else 5)
-        sending.cancel()
-        writer.transport.abort()
+        try:
+            with suppress(OSError):
+                await reader.read()
+            await asyncio.wait([sending], timeout=0 if pause else 5)
+        finally:
+            sending.cancel()
+            writer.transport.abort()
 
     async def every() -> None:
-        await asyncio.wait_for(asyncio.gather(*map(one, range(count))), 60)
+        await asyncio.wait_for(asyncio.gather(*map(one, range(count))), seconds)
 
     asyncio.run(every())
 
@@ -66,14 +75,14 @@ def endless_bodies(rig: Rig, site: Installation) -> Act:
                 ("Transfer-Encoding: chunked", b"10000\r\n" + block + b"\r\n"),
             ):
                 start = head("/v1/events", framing, has_key=False)
-                _connections(site.port, 1, lambda start=start, part=part: (start, *repeat(part, 150_000)))
+                connections(site.port, 1, lambda start=start, part=part: (start, *repeat(part, 150_000)))
 
     return act
 
 
 def unfinished_sign_ins(rig: Rig, site: Installation) -> Act:
     start = head("/staff/sign-in", "Content-Length: 1000", has_key=False)
-    return lambda: _connections(site.port, rig.scaled(1050), lambda: [start + b"email="])
+    return lambda: connections(site.port, rig.scaled(1050), lambda: [start + b"email="])
 
 
 def wrong_passwords(rig: Rig, site: Installation) -> Act:
@@ -92,17 +101,17 @@ def wrong_passwords(rig: Rig, site: Installation) -> Act:
 
 
 def trickling_emits(rig: Rig, site: Installation) -> Act:
-    start = head("/v1/events", "Content-Length: 1000")
-    return lambda: _connections(site.port, rig.scaled(2100), lambda: [start, *repeat(b" ", 100)], pause=1)
+    start = head("/v1/events", "Content-Length: 1000", site.key)
+    return lambda: connections(site.port, rig.scaled(2100), lambda: [start, *repeat(b" ", 100)], pause=1)
 
 
 def unfinished_batches(rig: Rig, site: Installation) -> Act:
-    parts = [head("/v1/events/batch", f"Content-Length: {10 << 20}"), *repeat(b" " * 90_000, 100)]
-    return lambda: _connections(site.port, rig.scaled(100), lambda: parts)
+    parts = [head("/v1/events/batch", f"Content-Length: {10 << 20}", site.key), *repeat(b" " * 90_000, 100)]
+    return lambda: connections(site.port, rig.scaled(100), lambda: parts)
 
 
 def largest_batches(rig: Rig, site: Installation) -> Act:
-    batch = api_request("/v1/events/batch", {"events": [event("large", _MIB)] * 10})
+    batch = api_request("/v1/events/batch", {"events": [event("large", _MIB)] * 10}, site.key)
     return lambda: load.flat_out(site.port, [batch] * rig.scaled(20), 20)
 
 
@@ -122,7 +131,7 @@ def _batch_for_hundred(**options: object) -> Callable[[Rig, Installation], Act]:
 def _lock(statement: str, seconds: float) -> Callable[[Rig, Installation], Act]:
     def prepare(rig: Rig, site: Installation) -> Act:
         site.add_endpoints(rig.urls("instant", 1))
-        emit = api_request("/v1/events", event("c0"))
+        emit = api_request("/v1/events", event("c0"), site.key)
 
         def act() -> None:
             with psycopg.connect(site.database_url) as connection:
@@ -177,7 +186,7 @@ def _hang(rig: Rig) -> Act:
 
 def large_events_to_slow_endpoints(rig: Rig, site: Installation) -> Act:
     _add_hundred(site, rig.urls("late", 100))
-    emit = api_request("/v1/events", event("c0", _MIB))
+    emit = site.emit_request("c0", _MIB)
     return lambda: load.flat_out(site.port, [emit] * 2, 1) and time.sleep(rig.scaled(25))
 
 

@@ -57,11 +57,19 @@ class Rig(ExitStack):
         return Path(tempfile.mkdtemp(dir=self.folder))
 
     @contextmanager
-    def database(self) -> Iterator[str]:
+    def database(self, copy_of: str = "template1") -> Iterator[str]:
         """Yields its URL. It is dropped afterwards, so that no vacuum outlives it."""
-        url = self.postgres.create_database()
-        yield url
-        self.postgres.execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+        name = f"bench_{secrets.token_hex(8)}"
+        with psycopg.connect(self.postgres.url(), autocommit=True) as connection:
+            # Since version 15 a copy goes through the write-ahead log, which is slow for a large one.
+            by_files = "STRATEGY FILE_COPY" * (connection.info.server_version >= 150000)
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {copy_of.rpartition('/')[2]} {by_files}")
+        yield self.postgres.url(name)
+        self.postgres.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+    def end_connections(self, url: str) -> None:
+        theirs = f"FROM pg_stat_activity WHERE datname = '{url.rpartition('/')[2]}'"
+        self.postgres.execute(f"SELECT pg_terminate_backend(pid) {theirs}")
 
     def urls(self, reply: str, count: int) -> list[str]:
         return [f"http://127.0.0.1:{self.port}/{reply}/{n}" for n in range(count)]
@@ -126,14 +134,16 @@ def event(customer: str, data: object = DATA) -> dict[str, object]:
     return {"customer": customer, "type": "invoice.paid", "data": data}
 
 
-def api_request(path: str, body: object, key: str = ADMIN_KEY, **headers: str) -> bytes:
+def api_request(path: str, body: object, key: str, **headers: str) -> bytes:
     return load.post(path, json.dumps(body).encode(), {"Authorization": f"Bearer {key}", **headers})
 
 
-def add_endpoints(port: int, urls: Sequence[str], prefix: str = "c", **options: object) -> None:
-    """One customer for each, so that an event makes one delivery."""
+def add_endpoints(
+    port: int, urls: Sequence[str], prefix: str = "c", key: str = ADMIN_KEY, **options: object
+) -> None:
+    """One customer for each, so that an event makes one delivery. The default key is that of the tests."""
     bodies = ({"customer": f"{prefix}{n}", "url": url, **options} for n, url in enumerate(urls))
-    load.flat_out(port, (api_request("/v1/endpoints", body) for body in bodies), 8)
+    load.flat_out(port, (api_request("/v1/endpoints", body, key) for body in bodies), 8)
 
 
 def cpu_seconds(processes: Iterable[Process]) -> float:

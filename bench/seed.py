@@ -9,18 +9,23 @@ from dispatcher.common import clock
 from dispatcher.db.database import Database
 from dispatcher.engine import traffic
 
+# The one customer that may have a large share of a log. Three in ten of its deliveries have failed.
+BIG = "big"
 # Row n is n half-seconds old, so a million rows span six days. Its ids have our form.
-_ROWS = """
+_ROWS = f"""
     FROM (
-        SELECT n, at, :prefix || n % :customers AS customer, 'invoice.kind' || n % 7 AS type,
+        SELECT n, at, CASE WHEN is_big THEN '{BIG}' ELSE :prefix || n % :customers END AS customer,
+            'invoice.kind' || n % :types AS type,
             lpad(to_hex((extract(epoch FROM at) * 1e6)::bigint), 13, '0') || left(md5(n::text), 20) AS key,
-            CASE WHEN n % 101 < :failed_in_101 THEN 'failed' ELSE :status END AS status
+            CASE WHEN n % 101 < :failed_in_101 OR is_big AND n % 101 < 30 THEN 'failed' ELSE :status END
+                AS status
         FROM generate_series(CAST(:last AS int), :first, -1) n,
-            LATERAL (SELECT CAST(:now AS timestamptz) - n * interval '0.5 s' AS at) moment
+            LATERAL (SELECT CAST(:now AS timestamptz) - n * interval '0.5 s' AS at) moment,
+            LATERAL (SELECT n % 3 < :big_in_3 AS is_big) share
     ) made
 """
 _WITH_ENDPOINT = f"{_ROWS} JOIN webhook_endpoints e ON e.customer_id = made.customer"
-_INSERTS = [
+INSERTS = [
     f"""
     INSERT INTO webhook_events (id, customer_id, type, timestamp, "references", test, created_at, data)
     SELECT 'evt_' || key, customer, type, '2026-01-01T00:00:00.000Z', json_build_array('order-' || n),
@@ -49,7 +54,8 @@ _INSERTS = [
         sum(n % 200)
     {_WITH_ENDPOINT},
         LATERAL (SELECT CASE WHEN n < 65 * 120 THEN 1 ELSE {traffic.MERGED_MINUTES} END AS span) merged
-    WHERE made.status <> 'skipped' GROUP BY minute, ROLLUP (e.id) ON CONFLICT DO NOTHING""",
+    WHERE made.status <> 'skipped' AND n < 8 * 86400 * 2
+    GROUP BY minute, ROLLUP (e.id) ON CONFLICT DO NOTHING""",
 ]
 
 
@@ -57,21 +63,30 @@ def log(
     database: Database, rows: range, prefix: str, customers: int, status: str, failed_in_101: int = 0
 ) -> None:
     """An event and a delivery for each of `rows`, for the customers `prefix`0, `prefix`1, … in turn."""
-    values = {
+    values = values_for(rows, prefix, customers, status, failed_in_101)
+    with database.write() as connection:
+        connection.execute(text("SET LOCAL session_replication_role = replica"))  # Skips foreign key checks.
+        for statement in INSERTS:
+            connection.execute(text(statement), values)
+    settle(database)
+
+
+def values_for(
+    rows: range, prefix: str, customers: int, status: str, failed_in_101: int
+) -> dict[str, object]:
+    """The parameters of INSERTS."""
+    return {
         "first": rows.start,
         "last": rows.stop - 1,
         "prefix": prefix,
         "customers": customers,
         "status": status,
         "failed_in_101": failed_in_101,
+        "types": 7,
+        "big_in_3": 0,
         "now": clock.now(),
         "data": json.dumps(DATA).encode(),
     }
-    with database.write() as connection:
-        connection.execute(text("SET LOCAL session_replication_role = replica"))  # Skips foreign key checks.
-        for statement in _INSERTS:
-            connection.execute(text(statement), values)
-    settle(database)
 
 
 def settle(database: Database) -> None:

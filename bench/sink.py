@@ -61,7 +61,8 @@ class Endpoint(asyncio.Protocol):
         seen = Arrivals() if command == "reset" else seen
         seen.is_hanging |= command == "hang"
         counts = {**vars(seen), "delays": len(seen.delays)}
-        self.send_json(list(seen.delays.values()) if command == "delays" else counts)
+        lists = {"delays": seen.delays.values(), "sent": seen.delays}
+        self.send_json(list(lists[command]) if command in lists else counts)
 
     def send_json(self, value: object) -> None:
         body = json.dumps(value)

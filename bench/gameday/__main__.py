@@ -43,7 +43,7 @@ def main(
     if pgbouncer and database == "sqlite":
         raise click.UsageError("--pgbouncer needs --database postgresql.")
     events, outage, deadline = (1000, 2, 40) if short else (20_000, 60, 120)
-    settings = {**_SCHEDULE, "DISPATCHER_LEASE": 3 if short else ""}
+    settings = {**_SCHEDULE, "DISPATCHER_LEASE": 3 if short else "", "DISPATCHER_API_KEY": ""}
     command = [
         sys.executable,
         str(ROOT / "bench/gameday/worker.py"),
@@ -66,6 +66,7 @@ def main(
         settings["REDIS_URL"] = watched.url if watched else f"redis://127.0.0.1:{addresses.redis.port}"
         stack = started.enter_context(Stack(url, folder, workers=0, **settings))
         addresses.redis.target = stack.redis.port
+        stack.api = stack.api_with("admin")  # A stored key, which each request must look up.
         traffic = Traffic(stack.api, seed)
         faults = Faults(stack, traffic, postgres, addresses, command, outage, seed, pooler, watched)
         failures = _play(traffic, faults, events)

@@ -19,6 +19,7 @@ from tests.support.waiting import wait_for
 
 _RATE = 25
 _SETTINGS = {
+    "DISPATCHER_API_KEY": "",
     "DISPATCHER_DESTINATIONS": "http,poll,amqp",
     "DISPATCHER_RETRY_CAP": 2,
     "DISPATCHER_RETRY_ATTEMPTS": 50,
@@ -44,6 +45,7 @@ def play(database_url: str, folder: Path, *, is_short: bool, **settings: str) ->
         Stack(database_url, folder, workers=2, **_SETTINGS, **settings) as stack,
         Sink() as sink,
     ):
+        stack.api = stack.api_with("admin")
         customer, place, hook = stack.customer(), broker.place(), sink.hook()
         place.create()
         customer.endpoint(hook)
@@ -65,7 +67,8 @@ def play(database_url: str, folder: Path, *, is_short: bool, **settings: str) ->
             broker.wait_until_ready()
 
         def emit(number: int, due: float) -> bytes:
-            return api_request("/v1/events", event(customer.id, {"sent": due}) | {"id": f"act-{number}"})
+            body = event(customer.id, {"sent": due}) | {"id": f"act-{number}"}
+            return api_request("/v1/events", body, stack.api.key)
 
         with ThreadPoolExecutor(1) as pool:
             injecting = pool.submit(inject)
