@@ -44,6 +44,8 @@ _DENIALS: dict[Permission, str] = {
     "poll": "Polling needs the endpoint's poll token, or an admin or customer key.",
 }
 _ONLY_POLLS = "A poll token can only poll and acknowledge. Use an API key."
+# With a customer's id, it names a row of `state`: the newest of their audit entries still to erase.
+AUDIT_TO_ERASE = "audit_to_erase:"
 _POSSIBLE_ID = re.compile(r"[!-~]{1,128}")
 
 
@@ -116,6 +118,13 @@ def not_erased(table: Table) -> ColumnElement[bool]:
         )
         if table is tables.events:
             is_erased |= is_notice_about_erased(row.customer_id, row.id)
+    elif table is tables.recoveries:
+        its = erasures.customer_id == row.customer_id
+        is_erased = exists().where(its, row.finished_at < erasures.at).correlate(table)
+    elif table is tables.audit_log:
+        state = tables.state.c
+        its = state.name == AUDIT_TO_ERASE + row.customer_id
+        is_erased = exists().where(its, row.id <= state.value).correlate(table)
     else:
         return true()
     return rarely_false(~is_erased)

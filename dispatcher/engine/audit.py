@@ -88,11 +88,11 @@ def record_once(services: Services, actor: Actor, action: str, *targets: str, **
                 record(connection, actor, action, target=target, **others)
 
 
-def forget_customer(connection: Connection, customer_id: str) -> None:
-    """Keeps who did what and when. Their settings go, and so do the names of their own people."""
+def forget_details(connection: Connection, customer_id: str, entry_ids: list[str]) -> None:
+    """Keeps who did what and when. The customer's settings go, and so do the names of their people."""
     actor = audit_log.c.actor
     unnamed = case((actor.startswith("portal:"), f"portal:{customer_id}"), else_=actor)
-    theirs = audit_log.update().where(audit_log.c.customer_id == customer_id)
+    theirs = audit_log.update().where(audit_log.c.id.in_(entry_ids))
     connection.execute(theirs.values(actor=unnamed, before=None, after=None))
 
 

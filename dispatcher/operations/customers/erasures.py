@@ -1,19 +1,22 @@
 """Erasing a customer. It takes effect in one transaction, and a long log is then removed by the workers."""
 
+from collections import defaultdict
 from datetime import datetime, timedelta
 from functools import partial
+from typing import Any
 
-from sqlalchemy import Connection, Select, func, select
+from sqlalchemy import Column, Connection, Select, Table, func, literal, select, tuple_
 
 from dispatcher.common import clock
 from dispatcher.common.errors import NotFound
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER
-from dispatcher.db.rows import CustomerRow
+from dispatcher.db.rows import EXISTING_ENDPOINT, CustomerRow
 from dispatcher.db.statements import among, upsert
 from dispatcher.db.tables import (
     alerts,
     answers,
     api_keys,
+    audit_log,
     customers,
     endpoints,
     erasures,
@@ -23,15 +26,18 @@ from dispatcher.db.tables import (
     imports,
     letters,
     portal_links,
+    recovered,
     recoveries,
+    state,
     traffic,
 )
 from dispatcher.engine import audit
-from dispatcher.engine.access import Actor, find
+from dispatcher.engine.access import AUDIT_TO_ERASE, Actor, find
 from dispatcher.engine.services import Services
 
 _EVENTS_AT_ONCE = 200
 _DELIVERIES_AT_ONCE = 1000
+_ROWS_AT_ONCE = 1000
 _CHUNKS_WHILE_CALLER_WAITS = 10
 
 
@@ -51,7 +57,10 @@ def unfinished(connection: Connection) -> list[str]:
 
 
 def remove_some(customer_id: str, connection: Connection) -> bool:
-    """Returns whether to call again. Safe from any number of processes."""
+    """Returns whether to call again. Safe from any number of processes.
+
+    Each step takes a chunk, and the next step runs only if that was its last.
+    """
     ours = erasures.c.customer_id == customer_id
     at = connection.scalar(select(erasures.c.at).where(ours).with_for_update())
     if at is None:
@@ -59,18 +68,71 @@ def remove_some(customer_id: str, connection: Connection) -> bool:
     old_endpoints = select(endpoints.c.id).where(
         endpoints.c.customer_id == customer_id, endpoints.c.created_at < at
     )
-    endpoint_ids = connection.scalars(old_endpoints).all()
+    endpoint_ids = connection.scalars(old_endpoints.limit(_ROWS_AT_ONCE)).all()
     most = max(1, min(_EVENTS_AT_ONCE, _DELIVERIES_AT_ONCE // max(1, len(endpoint_ids))))
-    for chosen in (_notices_about(customer_id, at), events_of(customer_id, at)):
-        chunk = connection.scalars(chosen.limit(most)).all()
-        connection.execute(events.delete().where(among(events.c.id, chunk)))
-        if len(chunk) == most:
+    old_recoveries = select(recoveries.c.id).where(
+        (recoveries.c.customer_id == customer_id) & (recoveries.c.finished_at < at)
+        | among(recoveries.c.endpoint_id, endpoint_ids)
+    )
+    remove = partial(_remove_chunk, connection)
+    remove_notices = partial(remove, events, _notices_about(customer_id, at), most)
+    # Notices go early, since one may hold up an ordered endpoint. They are not looked for with each chunk of
+    # events, since every one of those may have the customer's id as a reference too.
+    progress = state.c.name == AUDIT_TO_ERASE + customer_id
+    if (newest := connection.scalar(select(state.c.value).where(progress))) is not None:
+        following = _erase_audit_chunk(connection, customer_id, newest)
+        if following or remove_notices():
+            connection.execute(state.update().where(progress), {"value": following})
             return True
-    connection.execute(traffic.delete().where(among(traffic.c.endpoint_id, endpoint_ids)))
-    connection.execute(endpoints.delete().where(among(endpoints.c.id, endpoint_ids)))
+        connection.execute(state.delete().where(progress))
+    if (
+        remove(events, _newest(events.c.created_at, customer_id, before=at), most)
+        or remove_notices()
+        or remove(recovered, select(recovered).where(recovered.c.recovery_id.in_(old_recoveries)))
+        or remove(recoveries, old_recoveries)
+        or remove(traffic, select(traffic).where(among(traffic.c.endpoint_id, endpoint_ids)))
+        or remove(endpoints, select(endpoints).where(among(endpoints.c.id, endpoint_ids)))
+    ):
+        return True
     connection.execute(customers.delete().where(customers.c.id == customer_id, customers.c.created_at < at))
     connection.execute(erasures.delete().where(ours))
     return False
+
+
+def _remove_chunk(connection: Connection, table: Table, chosen: Select[Any], most: int | None = None) -> bool:
+    """Returns whether more may be left."""
+    key, most = list(table.primary_key), most or _ROWS_AT_ONCE
+    chunk = chosen.with_only_columns(*key).limit(most).correlate(None)
+    # The keys come first, or PostgreSQL might join the chunk to the whole table.
+    if not (found := connection.execute(chunk).all()):
+        return False
+    by_first: defaultdict[Any, list[Any]] = defaultdict(list)
+    for *first, last in found:
+        by_first[tuple(first)].append(last)
+    for first, lasts in by_first.items():
+        same = (column == value for column, value in zip(key, first, strict=False))
+        connection.execute(table.delete().where(*same, key[-1].in_(lasts)))
+    return len(found) == most
+
+
+def _erase_audit_chunk(connection: Connection, customer_id: str, newest: str) -> str:
+    """Returns the id to go on from, or an empty one after the oldest."""
+    from_there = _newest(audit_log.c.id, customer_id, before=newest + "!")  # So with `newest` itself.
+    found = list(connection.scalars(from_there.limit(_ROWS_AT_ONCE + 1)))
+    audit.forget_details(connection, customer_id, found[:_ROWS_AT_ONCE])
+    return found[-1] if len(found) > _ROWS_AT_ONCE else ""
+
+
+def _newest(order: Column[Any], customer_id: str, before: object = None) -> Select[str]:
+    """The ids of a customer's rows, as a range of the index on the customer and `order`.
+
+    Given `customer_id = …` for a large customer, PostgreSQL may walk everyone's rows again for each chunk.
+    """
+    owner = order.table.c.customer_id
+    end = tuple_(literal(customer_id, owner.type), literal(before, order.type))
+    is_before = owner <= customer_id if before is None else tuple_(owner, order) < end
+    theirs = select(order.table.c.id).where(is_before, owner >= customer_id)
+    return theirs.order_by(owner.desc(), order.desc())
 
 
 def events_of(customer_id: str, before: datetime) -> Select[str]:
@@ -96,22 +158,28 @@ def _start(actor: Actor, customer_id: str, connection: Connection) -> list[str]:
         "warn_at": None,
         "poll_digest": None,
     }
-    stopping = endpoints.update().where(endpoints.c.customer_id == customer_id).values(stopped)
-    theirs = connection.execute(stopping.returning(*endpoints.c["id", "created_at"])).all()
+    stopping = endpoints.update().where(endpoints.c.customer_id == customer_id, EXISTING_ENDPOINT)
+    endpoint_ids = list(connection.scalars(stopping.values(stopped).returning(endpoints.c.id)))
+    running = recoveries.c.customer_id == customer_id, recoveries.c.finished_at.is_(None)
+    connection.execute(recoveries.update().where(*running), {"finished_at": clock.now()})
     # The erasure is dated after every row of theirs, even if another machine's clock runs ahead.
-    newest = connection.scalar(
-        select(func.max(events.c.created_at)).where(events.c.customer_id == customer_id)
-    )
-    made = [clock.now(), customer.created_at, newest or clock.EPOCH, *(row.created_at for row in theirs)]
+    newest_event = _newest(events.c.created_at, customer_id).with_only_columns(events.c.created_at).limit(1)
+    made = [clock.now(), customer.created_at, connection.scalar(newest_event) or clock.EPOCH]
+    for times in (endpoints.c.created_at, recoveries.c.finished_at):
+        newest = select(func.max(times)).where(times.table.c.customer_id == customer_id)
+        made.append(connection.scalar(newest) or clock.EPOCH)
     at = {"at": max(made) + timedelta(microseconds=1)}
     marking = upsert(connection, erasures).values(customer_id=customer_id, **at)
     connection.execute(marking.on_conflict_do_update(index_elements=[erasures.c.customer_id], set_=at))
     blank = {column.name: None for column in customers.c if column.nullable}
     connection.execute(customers.update().where(customers.c.id == customer_id), blank)
-    for table in (api_keys, portal_links, recoveries, answers, grants, alerts, letters):
+    for table in (api_keys, portal_links, answers, grants, alerts, letters):
         connection.execute(table.delete().where(table.c.customer_id == customer_id))
     imported = imports.update().where(imports.c.customer_id == customer_id)
     connection.execute(imported.values(customer_id=None, state=""))  # The ids stay, so no import undoes this.
-    audit.forget_customer(connection, customer_id)
+    newest_entry = connection.scalar(_newest(audit_log.c.id, customer_id).limit(1))
+    progress = {"name": AUDIT_TO_ERASE + customer_id, "value": newest_entry or ""}
+    noting = upsert(connection, state).values(progress)
+    connection.execute(noting.on_conflict_do_update(index_elements=[state.c.name], set_=progress))
     audit.record(connection, actor, "customer.deleted", customer=customer_id, target=customer_id)
-    return [row.id for row in theirs]
+    return endpoint_ids
