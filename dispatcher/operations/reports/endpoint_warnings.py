@@ -7,6 +7,7 @@ from sqlalchemy import func, select
 
 from dispatcher.common import patterns
 from dispatcher.common.errors import Invalid
+from dispatcher.common.pacing import paced
 from dispatcher.db.rows import EXISTING_ENDPOINT, EndpointRow, has_url_of
 from dispatcher.db.tables import endpoints, event_types
 from dispatcher.engine import batches
@@ -31,7 +32,9 @@ def warnings(services: Services, actor: Actor, endpoint: Endpoint, catalog: list
         yield "Another endpoint has the same URL, so an event that both want arrives there twice."
     names = [*(each.name for each in catalog), *hidden]
     unknown = [
-        each for each in endpoint.event_types or () if not any(patterns.matches(each, name) for name in names)
+        each
+        for each in paced(endpoint.event_types or ())
+        if not any(patterns.matches(each, name) for name in names)
     ]
     for name in unknown[:_MOST_NAMED] if names else ():
         yield f"The catalog has no event type {name}. Check its spelling."
@@ -43,7 +46,7 @@ def warnings(services: Services, actor: Actor, endpoint: Endpoint, catalog: list
 
 
 def _deprecations(subscription: list[str] | None, catalog: list[Summary]) -> Iterator[str]:
-    for each in catalog:
+    for each in paced(catalog):
         if not each.deprecated or not patterns.subscribed(subscription, each.name):
             continue
         if each.successor and patterns.subscribed(subscription, each.successor):
