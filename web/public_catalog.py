@@ -1,45 +1,25 @@
 """The catalog for anyone to read, as a page and as OpenAPI, if DISPATCHER_PUBLIC_CATALOG is set."""
 
-import threading
-from collections.abc import Callable, Hashable
+from typing import Any
 
-import msgspec
-from cachetools import LRUCache
 from flask import Blueprint, Response, abort, render_template, request, url_for
 
 from dispatcher.common.errors import Invalid, NotFound
 from dispatcher.engine.access import Actor
-from dispatcher.operations.catalog import catalog
+from dispatcher.operations.catalog import browsing, catalog
 from dispatcher.web.api import catalog_document
+from dispatcher.web.catalog_cache import CatalogCache
 from dispatcher.web.context import services
-from dispatcher.web.pages import protection, theme
+from dispatcher.web.pages import protection, reference, theme
 
 _ANYONE = Actor("public", "customer_viewer")
-_MOST_BYTES = 32 << 20
+_pages = CatalogCache(16 << 20)
 
 blueprint = Blueprint("public_catalog", __name__, url_prefix="/catalog")
 
 
-def _weight(body: bytes) -> int:
-    """The cache would reject what is larger than itself, and that is the most costly to make again."""
-    return min(len(body), _MOST_BYTES // 2)
-
-
-_bodies: LRUCache[Hashable, bytes] = LRUCache(_MOST_BYTES, _weight)
-_bodies_lock = threading.Lock()
-
-
-def _cached(name: Hashable, mimetype: str, make: Callable[[], bytes]) -> Response:
-    """Makes each body once for each state of the catalog, and one at a time.
-
-    It keeps the guarantee that no request to the pages delays another customer: these need no key, and each
-    would otherwise read and convert every schema.
-    """
-    key = (services(), catalog.edition(services()), name)
-    with _bodies_lock:
-        if key not in _bodies:
-            _bodies[key] = make()
-        response = Response(_bodies[key], mimetype=mimetype, headers={"Cache-Control": "no-cache"})
+def _revalidated(body: bytes, mimetype: str) -> Response:
+    response = Response(body, mimetype=mimetype, headers={"Cache-Control": "no-cache"})
     response.add_etag()
     response.make_conditional(request)
     return response
@@ -56,8 +36,11 @@ def page() -> Response:
     """The list of types, or the one that `type` names."""
     chosen, name = theme.PortalTheme(theme.requested().name), request.args.get("type") or None
 
+    def list_at(**query: Any) -> str:
+        return url_for(".page", **{name: value for name, value in query.items() if value}, **chosen.query)
+
     def link_to(name: str | None) -> str:
-        return url_for(".page", type=name, **chosen.query)
+        return list_at(type=name)
 
     def render(**values: object) -> bytes:
         return render_template(
@@ -67,13 +50,14 @@ def page() -> Response:
     def make() -> bytes:
         if name:
             return render(entry=catalog.get(services(), _ANYONE, name))
-        groups: dict[str, list[catalog.Summary]] = {}
-        for each in sorted(catalog.list_summaries(services(), _ANYONE), key=lambda each: each.group or ""):
+        listing = browsing.browse(services(), _ANYONE, *reference.chosen_page(), by_group=True)
+        groups: dict[str, list[catalog.Described]] = {}
+        for each in listing.types:
             groups.setdefault(each.group or "", []).append(each)
-        return render(groups=groups)
+        return render(listing=listing, groups=groups, list_at=list_at, kept=chosen.query)
 
     try:
-        response = _cached((chosen, name), "text/html", make)
+        response = _revalidated(_pages.get((chosen, name or reference.chosen_page()), make), "text/html")
     except (NotFound, Invalid):
         response = Response(render(), 404)
     response.headers.update(protection.page_headers(may_be_framed=True))
@@ -83,10 +67,6 @@ def page() -> Response:
 
 @blueprint.get("/openapi.json")
 def document() -> Response:
-    def make() -> bytes:
-        types = catalog.list_published(services(), _ANYONE)
-        return msgspec.json.encode(catalog_document.document(types, services().settings))
-
-    response = _cached("document", "application/json", make)
+    response = _revalidated(catalog_document.encoded(_ANYONE), "application/json")
     response.access_control_allow_origin = "*"  # For a docs site's own script.
     return response

@@ -1,6 +1,7 @@
 """The event catalog as an OpenAPI 3.1 document of `webhooks`, for code generators and docs sites."""
 
 import re
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -9,12 +10,28 @@ from msgspec import Raw
 from dispatcher.common.pacing import paced
 from dispatcher.common.settings import Settings
 from dispatcher.contract.documents import encode_exactly, parse_exactly
+from dispatcher.engine.access import Actor
+from dispatcher.operations.catalog import catalog
 from dispatcher.operations.catalog.schemas import DEFINITIONS, pointer_steps, subschemas
 from dispatcher.views import EventType
 from dispatcher.web.api import openapi
 from dispatcher.web.api.openapi import Schema
+from dispatcher.web.catalog_cache import CatalogCache
+from dispatcher.web.context import services
 
 _SCHEMAS = "#/components/schemas/"
+_documents = CatalogCache(32 << 20)
+
+
+def encoded(actor: Actor, *, is_indented: bool = False) -> bytes:
+    """Of the types that are published, or that the actor's feature flags offer."""
+    actor.require("read")
+
+    def make() -> bytes:
+        body = msgspec.json.encode(document(catalog.list_published(services(), actor), services().settings))
+        return msgspec.json.format(body) if is_indented else body
+
+    return _documents.get((frozenset(actor.feature_flags), is_indented), make)
 
 
 def document(types: list[EventType], settings: Settings) -> Schema:
@@ -62,8 +79,14 @@ def _described(entry: EventType) -> Schema:
     return described
 
 
-def _envelope(event_type: str, data: Schema) -> Schema:
+@cache
+def _any_envelope() -> Schema:
     envelope: Schema = msgspec.json.schema(openapi.Envelope)["$defs"]["Envelope"]
+    return envelope
+
+
+def _envelope(event_type: str, data: Schema) -> Schema:
+    envelope = _any_envelope()
     properties = envelope["properties"] | {
         "type": {"type": "string", "const": event_type},
         "timestamp": {"type": "string", "format": "date-time"},

@@ -1,4 +1,6 @@
-from typing import Any
+from typing import Any, cast
+
+from msgspec import Raw
 
 from dispatcher.contract.inputs import EventTypeChange, PageQuery
 from dispatcher.engine.access import Actor
@@ -36,4 +38,4 @@ def delete_event_type(actor: Actor, name: str) -> None:
 @route("GET", "/v1/catalog/openapi.json")
 def export_event_types(actor: Actor) -> dict[str, Any]:
     """Get the types that every customer is offered, as an OpenAPI document of `webhooks`."""
-    return catalog_document.document(catalog.list_published(services(), actor), services().settings)
+    return cast(dict[str, Any], Raw(catalog_document.encoded(actor)))

@@ -12,10 +12,11 @@ from dispatcher.common.errors import Conflict, Invalid, Problem
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import Condition, EndpointChange, NewEndpoint
 from dispatcher.destinations import kinds
+from dispatcher.operations.catalog import browsing, catalog
 from dispatcher.operations.endpoints import endpoints, subscription_changes
 from dispatcher.views import Endpoint
 from dispatcher.web.context import services
-from dispatcher.web.pages import formats, forms, labels, reference
+from dispatcher.web.pages import formats, forms, labels
 from dispatcher.web.pages.site import actor, customer_pages, go, show, to
 
 _Form = MultiDict[str, str]
@@ -24,6 +25,8 @@ _OPERATORS = get_args(get_type_hints(Condition)["op"])
 _CHOICES = ("signature", "body_format", "header_prefix")
 _SWITCHES = ("ordered", "retry_client_errors")
 _BLANK_CONDITIONS = 2
+# As many as an endpoint may name.
+_MOST_TICKED = 500
 _USUAL_CONCURRENCY = NewEndpoint(customer="").max_concurrency
 
 
@@ -33,6 +36,8 @@ def new_endpoint() -> Response:
     if request.method != "POST":
         blank = NewEndpoint(customer=g.customer_id, **services().settings.endpoint_defaults)
         return _show(_as_form(blank))
+    if "finding" in request.form:
+        return _show(request.form)
     try:
         new = documents.convert(
             {"customer": g.customer_id, "kind": _kind(None), **_read(request.form)}, NewEndpoint
@@ -53,6 +58,8 @@ def edit_endpoint(endpoint_id: str) -> Response:
         form = _as_form(current)
         form["seen"] = current.updated_at.isoformat()
         return _show(form, current)
+    if "finding" in request.form:
+        return _show(request.form, current)
     try:
         change = documents.convert(_read(request.form, current), EndpointChange)
         # A digest, so that it confirms these event types, channels and filter, and no others.
@@ -72,14 +79,20 @@ def edit_endpoint(endpoint_id: str) -> Response:
 def _show(
     form: _Form, endpoint: Endpoint | None = None, problem: Problem | None = None, **confirmation: Any
 ) -> Response:
-    catalog = sorted(reference.event_types(), key=lambda each: each.name)
-    chosen, known = _chosen_types(form), {each.name for each in catalog}
+    chosen, search = _chosen_types(form), request.values.get("find", "")
+    listing = browsing.browse(services(), actor(), search)
+    known = {each.name: each for each in catalog.each_described(services(), actor(), _names_in(chosen))}
+    types = listing.types
+    if listing.is_long or search:  # The ticked ones come first, whatever the search is.
+        types = [*known.values(), *(each for each in types if each.name not in known)]
     return show(
         "pages/endpoint_form.html",
         form=form,
         kind_name=_kind(endpoint),
         endpoint=endpoint,
-        catalog=catalog,
+        listing=listing,
+        search=search,
+        types=types,
         chosen=chosen,
         other_types=[name for name in chosen if name not in known],
         conditions=_conditions(form) + [("", "eq", "")] * _BLANK_CONDITIONS,
@@ -167,6 +180,11 @@ def _batch(form: _Form, current: Endpoint | None) -> dict[str, str] | None:
 
 def _chosen_types(form: _Form) -> list[str]:
     return forms.words(" ".join(form.getlist("event_types")))
+
+
+def _names_in(chosen: list[str]) -> list[str]:
+    """A rejected form may hold anything."""
+    return [each for each in chosen if each.isprintable()][:_MOST_TICKED]
 
 
 def _subscription(form: _Form, current: list[str] | None) -> list[str] | None:

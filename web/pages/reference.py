@@ -1,13 +1,12 @@
 """Pages that explain: the event catalog, and how to verify a signature."""
 
-import msgspec
 from flask import Response, request
 
-from dispatcher.operations.catalog import catalog
-from dispatcher.web.api.catalog_document import document
+from dispatcher.operations.catalog import browsing, catalog
+from dispatcher.web.api.catalog_document import encoded
 from dispatcher.web.context import services
 from dispatcher.web.pages import exports
-from dispatcher.web.pages.site import actor, customer_pages, show, to
+from dispatcher.web.pages.site import actor, customer_pages, here, show, to
 
 
 def event_types() -> list[catalog.Summary]:
@@ -20,7 +19,17 @@ def event_catalog() -> Response:
     if name := request.args.get("type"):
         entry = catalog.get(services(), actor(), name)
         return show("pages/catalog_entry.html", entry=entry, link_to=_link_to)
-    return show("pages/catalog.html", types=event_types(), link_to=_link_to)
+    listing = browsing.browse(services(), actor(), *chosen_page())
+    return show("pages/catalog.html", listing=listing, link_to=_link_to, list_at=_list_at)
+
+
+def chosen_page() -> tuple[str, str, int]:
+    """The search, the group and the page's number."""
+    return request.args.get("q", ""), request.args.get("group", ""), request.args.get("page", 1, int)
+
+
+def _list_at(q: str | None = None, group: str | None = None, page: int = 0) -> str:
+    return here(q=q, group=group, page=str(page or ""))
 
 
 def _link_to(name: str) -> str:
@@ -29,9 +38,7 @@ def _link_to(name: str) -> str:
 
 @customer_pages.get("/event-types.json")
 def catalog_document() -> Response:
-    described = document(catalog.list_published(services(), actor()), services().settings)
-    body = msgspec.json.format(msgspec.json.encode(described))
-    return exports.download("webhooks.openapi.json", "application/json", body)
+    return exports.download("webhooks.openapi.json", "application/json", encoded(actor(), is_indented=True))
 
 
 @customer_pages.get("/verifying")

@@ -1,20 +1,20 @@
 """The event catalog: what each type means, an example of its data, and the schema that its data must fit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from msgspec import Raw
 from msgspec.structs import asdict
 from sqlalchemy import Connection, Select, case, or_, select
 
-from dispatcher.common import clock, patterns
+from dispatcher.common import clock, pacing, patterns
 from dispatcher.common.errors import Invalid, NotFound
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import EventTypeChange, EventTypeName, PageQuery
 from dispatcher.db import paging
 from dispatcher.db.records import Record
-from dispatcher.db.statements import has_name
+from dispatcher.db.statements import among, has_name
 from dispatcher.db.tables import event_types
 from dispatcher.engine import audit
 from dispatcher.engine.access import Actor
@@ -22,6 +22,7 @@ from dispatcher.engine.services import Services
 from dispatcher.operations.catalog import schemas
 from dispatcher.views import EventType, Page
 
+_SUMMARIES_AT_ONCE, _ENTRIES_AT_ONCE = 500, 50
 _DOCUMENTS = ("schema", "example", "versions")
 MISSING = "The catalog has no such event type."
 
@@ -46,7 +47,7 @@ class _TypeRow(Record, frozen=True):
 
 
 class Summary(Record, frozen=True):
-    """An entry without its documents, which for a whole catalog may come to many megabytes."""
+    """An entry without its description and documents, which for a catalog may come to many megabytes."""
 
     table = event_types
     computed = {
@@ -55,7 +56,6 @@ class Summary(Record, frozen=True):
     }
 
     name: str
-    description: str
     group: str | None
     deprecated: bool
     hidden: bool
@@ -64,11 +64,39 @@ class Summary(Record, frozen=True):
     is_checked: bool
 
 
+class Described(Summary, frozen=True):
+    description: str
+
+
+Entry = TypeVar("Entry", bound=_TypeRow | Summary)
+
+
 def list_summaries(services: Services, actor: Actor) -> list[Summary]:
     """By name, without the archived ones."""
-    with services.database.read() as connection:
-        found = Summary.all(connection, _offered(actor, Summary, with_archived=False))
-    return sorted(found, key=lambda each: each.name)
+    return list(_each(services, actor, Summary, _SUMMARIES_AT_ONCE))
+
+
+def each_described(services: Services, actor: Actor, names: list[str] | None = None) -> Iterator[Described]:
+    """Like `list_summaries`, for all types or for those named."""
+    return _each(services, actor, Described, _SUMMARIES_AT_ONCE, names)
+
+
+def _each(
+    services: Services, actor: Actor, record: type[Entry], at_once: int, names: list[str] | None = None
+) -> Iterator[Entry]:
+    """A few at a time, so that other requests get the connection and the process in between."""
+    statement = _offered(actor, record, with_archived=False).order_by(event_types.c.name).limit(at_once)
+    if names is not None:
+        statement = statement.where(among(event_types.c.name, names))
+    last = ""
+    while True:
+        with services.database.read() as connection:
+            found = cast(list[Entry], record.all(connection, statement.where(event_types.c.name > last)))
+        yield from pacing.paced(found)
+        if len(found) < at_once:
+            return
+        last = found[-1].name
+        pacing.yield_in_order()
 
 
 def list_types(
@@ -85,8 +113,7 @@ def list_published(services: Services, actor: Actor) -> list[EventType]:
     """By name, and as a customer sees them, whoever asks."""
     actor.require("read")
     reader = Actor(actor.name, "customer_viewer", feature_flags=actor.feature_flags)
-    with services.database.read() as connection:
-        return list(map(_view, _TypeRow.all(connection, _offered(reader).order_by(event_types.c.name))))
+    return list(map(_view, _each(services, reader, _TypeRow, _ENTRIES_AT_ONCE)))
 
 
 def edition(services: Services) -> int:
