@@ -39,7 +39,7 @@ def beside_nuisances(rig: Rig) -> Iterator[Row]:
             prepare = large_nuisances.NUISANCES[case]
             figures = _measure(site, name, prepare, large_nuisances.SECONDS, arrival_goal=500)
             # Or the next row's worker would find a lease of this one's, and keep a slot for it.
-            with suppress(AssertionError):
+            with suppress(AssertionError, OSError):
                 site.wait_until_idle(customer="small0")
         rig.end_connections(shared)  # A query may outlive its process, and would weigh on the next row.
         return figures

@@ -102,7 +102,7 @@ def _unfinished_heads(parts: list[bytes], pause: float) -> Callable[[Rig, Instal
     return prepare
 
 
-def _reloading(rig: Rig, site: Installation, pages: dict[str, bytes]) -> Act:
+def _reloading(rig: Rig, site: Installation, pages: dict[str, bytes]) -> Callable[[], list[Figure]]:
     """One person loads each page in turn, a few a second at most."""
 
     def act() -> list[Figure]:
@@ -136,25 +136,30 @@ def pages_with_types(rig: Rig, site: Installation) -> Act:
     return _reloading(rig, site, pages)
 
 
-def _schedule(rig: Rig, site: Installation, numbers: range, at: float) -> None:
-    """Spread over the second after `at`, and over all customers."""
+def _schedule(rig: Rig, site: Installation, numbers: range, at: float) -> int:
+    """Spread over the second after `at`, and over all customers. Returns how many were accepted."""
     customers = rig.scaled(CUSTOMERS)
     events = [
         event(f"c{n % customers}", {"id": f"in_{n}"})
         | {"deliver_at": clock.rfc3339(clock.from_microseconds(int(at * 1e6) + n * 7919 % 1_000_000))}
         for n in numbers
     ]
-    batches = (events[start : start + 500] for start in range(0, len(events), 500))
-    load.flat_out(
-        site.port, (api_request("/v1/events/batch", {"events": each}, site.key) for each in batches), 2
-    )
+    batches = [events[start : start + 500] for start in range(0, len(events), 500)]
+    requests = (api_request("/v1/events/batch", {"events": each}, site.key) for each in batches)
+    replies = load.regardless(site.port, requests, 2, _LONGEST_WAVE)
+    return sum(len(batches[each.number]) for each in replies if 200 <= each.status < 300)
+
+
+def _rejected(rig: Rig, accepted: int) -> Figure:
+    return Figure("scheduled events that were rejected", rig.scaled(_WAVE) - accepted, at_most=0)
 
 
 def overview_beside_a_waiting_wave(rig: Rig, site: Installation) -> Act:
     staff = Visitor(site)
     staff.sign_in(STAFF)
-    _schedule(rig, site, range(rig.scaled(_WAVE)), time.time() + 86400)
-    return _reloading(rig, site, {"the overview": load.get("/staff/", _cookies(staff))})
+    accepted = _schedule(rig, site, range(rig.scaled(_WAVE)), time.time() + 86400)
+    reload = _reloading(rig, site, {"the overview": load.get("/staff/", _cookies(staff))})
+    return lambda: [_rejected(rig, accepted), *reload()]
 
 
 def wave(rig: Rig, site: Installation) -> Act:
@@ -163,7 +168,7 @@ def wave(rig: Rig, site: Installation) -> Act:
     sample, started = range(max(1, total // 25)), time.time()
     _schedule(rig, site, sample, started + 86400)
     due = time.time() + 3 + (time.time() - started) * 25 * 1.5
-    _schedule(rig, site, range(total), due)
+    accepted = _schedule(rig, site, range(total), due)
     if (spare := due - time.time()) < 1:
         print(
             f"  The wave was due {1 - spare:.0f} s too early, so some of it went unmeasured.", file=sys.stderr
@@ -175,12 +180,13 @@ def wave(rig: Rig, site: Installation) -> Act:
         return seen["count"] - seen["delays"]  # Only the small customer's events have a delay.
 
     def act() -> list[Figure]:
-        while arrived() < total and time.time() < due + _LONGEST_WAVE:
+        while arrived() < accepted and time.time() < due + _LONGEST_WAVE:
             time.sleep(0.2)
         grown = site.redis.client.info("memory")["used_memory_peak"] - at_rest
         return [
+            _rejected(rig, accepted),
             Figure("the wave's deliveries", arrived() / (time.time() - due), "/s"),
-            Figure(f"those left after {_LONGEST_WAVE} s", max(0, total - arrived()), at_most=0),
+            Figure(f"those left after {_LONGEST_WAVE} s", max(0, accepted - arrived()), at_most=0),
             Figure("Redis's peak memory for each endpoint", grown / rig.scaled(CUSTOMERS), "bytes"),
         ]
 
