@@ -27,12 +27,18 @@ RedisFault = Literal["unreachable", "read_only", "full"]
 
 
 class Page(Struct, Generic[T], omit_defaults=True):
-    """`previous_cursor` leads to newer ones. `count` comes `with_count`, and 1,001 means more than 1,000."""
+    """`previous_cursor` leads to newer ones. `count` comes `with_count`, and 1,001 means more than 1,000.
+
+    One request looks at a bounded part of a long list, so a page may be short or empty and still have a
+    cursor. In a log, `searched_to` then says how far it looked. `count_is_partial` means there may be more.
+    """
 
     data: list[T]
     next_cursor: str | None
     previous_cursor: str | None = None
     count: int | None = None
+    count_is_partial: bool = False
+    searched_to: datetime | None = None
 
 
 class Customer(Struct, kw_only=True):

@@ -6,13 +6,18 @@ from datetime import datetime
 from typing import Annotated, Any, TypeVar
 
 import msgspec
-from sqlalchemy import Column, ColumnElement, Connection, Row, Select, func, literal, select, tuple_
+from msgspec.structs import replace
+from sqlalchemy import Column, ColumnElement, Connection, Row, Select, func, select
 
 from dispatcher.common import ids
 from dispatcher.common.errors import Invalid
 from dispatcher.contract.inputs import LogQuery, PageQuery
+from dispatcher.db import windows
 from dispatcher.db.columns import Timestamp
+from dispatcher.db.database import Database
+from dispatcher.db.index_ranges import Position, Span, is_after
 from dispatcher.db.records import Record
+from dispatcher.db.windows import Found, Search
 from dispatcher.views import Page
 
 T = TypeVar("T")
@@ -37,26 +42,49 @@ def page(
     query: PageQuery,
     view: Callable[[R], T],
 ) -> Page[T]:
-    """`statement` selects the columns of `record`, and `order` is unique."""
-    cursor, count = query.cursor or "", None
+    """For a list that is short, or has no filter. `statement` selects `record`, and `order` is unique."""
+    count = None
     if query.with_count:
         some = statement.with_only_columns(order[0]).order_by(order[0].desc()).limit(COUNT_UP_TO + 1)
         count = connection.scalar(select(func.count()).select_from(some.subquery()))
-    goes_back = cursor.startswith(BACK)
-    if cursor not in ("", OLDEST):
-        key, at = tuple_(*order), _position(cursor.removeprefix(BACK), order)
-        statement = statement.where(key > tuple_(*at) if goes_back else key < tuple_(*at))
-        if order[0].table is not order[-1].table:  # No one index has them all, so the first needs a bound.
-            statement = statement.where(order[0] >= at[0] if goes_back else order[0] <= at[0])
-    found = first(connection, statement, order, query.limit + 1, is_descending=not goes_back)
-    rows, has_more = found[: query.limit], len(found) > query.limit
-    has_older, has_newer = (cursor != OLDEST, has_more) if goes_back else (has_more, bool(cursor))
-    rows = rows[::-1] if goes_back else rows
+    after, goes_back = _read_cursor(query, order)
+    if after:
+        statement = statement.where(is_after(order, Span(after, not goes_back)))
+    rows = first(connection, statement, order, query.limit + 1, is_descending=not goes_back)
+    found = Found([(row[-len(order) :], record(*row[: -len(order)])) for row in rows])
+    return replace(_page(found, query, view), count=count)
+
+
+def filtered_page(
+    database: Database, record: type[R], search: Search, query: PageQuery, view: Callable[[R], T]
+) -> Page[T]:
+    """For a list that grows. If matches are rare, the page is short and its cursor searches on."""
+    after, goes_back = _read_cursor(query, search.order)
+    found = windows.find(database, search, record, query.limit + 1, after, is_descending=not goes_back)
+    made = _page(found, query, view)
+    if found.stopped_at and search.has_timed_ids:
+        made.searched_to = ids.created_at(found.stopped_at[0])
+    elif found.stopped_at and isinstance(found.stopped_at[0], datetime):
+        made.searched_to = found.stopped_at[0]
+    if query.with_count and (found.stopped_at or not (query.cursor or made.next_cursor)):
+        made.count, made.count_is_partial = len(found.rows), found.stopped_at is not None
+    elif query.with_count:
+        made.count, made.count_is_partial = windows.count(database, search, record, COUNT_UP_TO + 1)
+    return made
+
+
+def _page(found: Found[R], query: PageQuery, view: Callable[[R], T]) -> Page[T]:
+    cursor, rows = query.cursor or "", found.rows[: query.limit]
+    onward = rows[-1][0] if len(found.rows) > len(rows) else found.stopped_at
+    backward = rows[0][0] if rows and cursor not in ("", OLDEST) else None
+    if cursor.startswith(BACK):
+        rows, older, newer = rows[::-1], backward, onward
+    else:
+        older, newer = onward, backward
     return Page(
-        [view(record(*row[: -len(order)])) for row in rows],
-        cursor_at(rows[-1][-len(order) :]) if rows and has_older else None,
-        BACK + cursor_at(rows[0][-len(order) :]) if rows and has_newer else None,
-        count,
+        [view(row) for _, row in rows],
+        cursor_at(older) if older else None,
+        BACK + cursor_at(newer) if newer else None,
     )
 
 
@@ -88,10 +116,15 @@ def cursor_at(position: Sequence[Any]) -> str:
     return base64.urlsafe_b64encode(msgspec.json.encode(position)).decode().rstrip("=")
 
 
+def id_bounds(prefix: str, query: LogQuery) -> tuple[str | None, str | None]:
+    """`since` and `until` as our time-ordered ids."""
+    since, until = (ids.floor(prefix, each) if each else None for each in (query.since, query.until))
+    return since, until
+
+
 def made_between(column: Column[str], prefix: str, query: LogQuery) -> list[ColumnElement[bool]]:
-    """`since` and `until` as a range of our time-ordered ids."""
-    conditions = [column >= ids.floor(prefix, query.since)] if query.since else []
-    return conditions + ([column < ids.floor(prefix, query.until)] if query.until else [])
+    since, until = id_bounds(prefix, query)
+    return ([column >= since] if since else []) + ([column < until] if until else [])
 
 
 def matching(query: PageQuery, **columns: ColumnElement[Any]) -> list[ColumnElement[bool]]:
@@ -99,12 +132,19 @@ def matching(query: PageQuery, **columns: ColumnElement[Any]) -> list[ColumnElem
     return [column == value for name, column in columns.items() if (value := getattr(query, name))]
 
 
-def _position(cursor: str, order: Sequence[Column[Any]]) -> list[ColumnElement[Any]]:
+def _read_cursor(query: PageQuery, order: Sequence[Column[Any]]) -> tuple[Position | None, bool]:
+    """Its position, and whether it leads to newer rows."""
+    cursor = query.cursor or ""
+    if cursor in ("", OLDEST):
+        return None, cursor == OLDEST
     try:
-        parts = msgspec.json.decode(base64.urlsafe_b64decode(cursor + "=="), type=list[str])
-        return [
-            literal(msgspec.convert(part, _TimePart if isinstance(c.type, Timestamp) else _KeyPart), c.type)
-            for part, c in zip(parts, order, strict=True)
-        ]
+        parts = msgspec.json.decode(
+            base64.urlsafe_b64decode(cursor.removeprefix(BACK) + "=="), type=list[str]
+        )
+        if len(parts) == 1 and order[0].table is not order[-1].table:  # A search stopped between two parents.
+            order = order[:1]
+        kinds = (_TimePart if isinstance(column.type, Timestamp) else _KeyPart for column in order)
+        position = tuple(msgspec.convert(part, kind) for part, kind in zip(parts, kinds, strict=True))
     except (ValueError, msgspec.DecodeError):
         raise Invalid("does not belong to this list. Start again without it.", field="cursor") from None
+    return position, cursor.startswith(BACK)

@@ -12,6 +12,7 @@ from sqlalchemy import (
     Connection,
     Dialect,
     LargeBinary,
+    Select,
     Table,
     Text,
     TypeDecorator,
@@ -38,7 +39,7 @@ from dispatcher.db.encrypted import Encrypted
 
 # Every row has the same keys.
 Rows = Sequence[Mapping[str, Any]]
-_LAST_CHARACTER = "\U0010ffff"
+LAST_CHARACTER = "\U0010ffff"
 
 
 def upsert(connection: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
@@ -127,7 +128,7 @@ def has_name(names: ColumnElement[Any], name: str) -> ColumnElement[bool]:
 
 def starts_with(key: ColumnElement[str], start: str) -> ColumnElement[bool]:
     """As a range, which an index serves."""
-    return and_(key >= start, key < start + _LAST_CHARACTER)
+    return and_(key >= start, key < start + LAST_CHARACTER)
 
 
 def of_types(key: ColumnElement[str], patterns: list[str] | None) -> ColumnElement[bool]:
@@ -142,7 +143,7 @@ def distinct_values(
     connection: Connection, table: Table, key: ColumnElement[str], start: str, most: int
 ) -> list[str]:
     """The first that begin with `start`. It hops through an index, so a value's many rows cost nothing."""
-    first = select(key).select_from(table).where(key < start + _LAST_CHARACTER).order_by(key).limit(1)
+    first = select(key).select_from(table).where(key < start + LAST_CHARACTER).order_by(key).limit(1)
     hops = select(first.where(key >= start).scalar_subquery().label("found")).cte("hops", recursive=True)
     following = first.where(key > hops.c.found).correlate(hops).scalar_subquery()
     hops = hops.union_all(select(following).where(hops.c.found.is_not(None)))
@@ -180,6 +181,18 @@ def _compile_hint(element: sqlite_hint, compiler: SQLCompiler, **options: Any) -
     return compiler.process(element.clauses, **options) if compiler.dialect.name == "sqlite" else "true"
 
 
+class opaque(FunctionElement[Any]):  # noqa: N801
+    """A value that PostgreSQL's planner cannot see, so that no statistics about it change the plan."""
+
+    inherit_cache = True
+
+
+@compiles(opaque)
+def _compile_opaque(element: opaque, compiler: SQLCompiler, **options: Any) -> str:
+    value = compiler.process(element.clauses, **options)
+    return value if compiler.dialect.name == "sqlite" else f"(SELECT {value})"
+
+
 class _Strings(TypeDecorator[Iterable[str]]):
     # Untyped, so that PostgreSQL reads it as an array once, instead of casting it for every row.
     impl = NullType
@@ -215,3 +228,35 @@ def among(key: ColumnElement[str], values: Iterable[str] | str) -> ColumnElement
     else:
         parameter = bindparam(None, list(values), type_=_Strings())
     return _Among(key, parameter).as_comparison(1, 2)
+
+
+class _AmongSelected(FunctionElement[bool]):
+    type = Boolean()
+    inherit_cache = True
+
+
+@compiles(_AmongSelected)
+def _compile_among_selected(element: _AmongSelected, compiler: SQLCompiler, **options: Any) -> str:
+    key, values = (compiler.process(clause, **options) for clause in element.clauses)
+    return f"{key} IN {values}" if compiler.dialect.name == "sqlite" else f"{key} = ANY(ARRAY{values})"
+
+
+def among_selected(key: ColumnElement[str], values: Select[Any]) -> ColumnElement[bool]:
+    """`IN` that looks each value up in the key's index, where PostgreSQL might join whole tables."""
+    return _AmongSelected(key, values.correlate(None).scalar_subquery()).as_comparison(1, 2)
+
+
+class _LookedUp(FunctionElement[bool]):
+    type = Boolean()
+    inherit_cache = True
+
+
+@compiles(_LookedUp)
+def _compile_looked_up(element: _LookedUp, compiler: SQLCompiler, **options: Any) -> str:
+    key, value = (compiler.process(clause, **options) for clause in element.clauses)
+    return f"{key} = {value}" if compiler.dialect.name == "sqlite" else f"{key} = ANY(ARRAY[{value}])"
+
+
+def looked_up(key: ColumnElement[str], value: ColumnElement[str]) -> ColumnElement[bool]:
+    """A join's `=` that PostgreSQL can serve only by looking each value up, not by hashing a whole table."""
+    return _LookedUp(key, value).as_comparison(1, 2)

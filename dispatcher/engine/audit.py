@@ -5,15 +5,17 @@ from datetime import timedelta
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, case, select
+from sqlalchemy import Connection, case, select
 
 from dispatcher.common import clock, ids
 from dispatcher.contract.inputs import AuditQuery
 from dispatcher.db import paging
+from dispatcher.db.index_ranges import Range, Span
 from dispatcher.db.records import Record
 from dispatcher.db.rows import EndpointRow
-from dispatcher.db.statements import unindexed
+from dispatcher.db.statements import among, unindexed
 from dispatcher.db.tables import audit_log, deliveries, recovered, recoveries
+from dispatcher.db.windows import LARGEST, Search
 from dispatcher.engine.access import SYSTEM, Actor, visible
 from dispatcher.engine.services import Services
 from dispatcher.views import AuditEntry, Page
@@ -107,19 +109,27 @@ def export(services: Services, actor: Actor, query: AuditQuery) -> Callable[[str
 
 def list_entries(services: Services, actor: Actor, query: AuditQuery) -> Page[AuditEntry]:
     actor.require("audit")
-    columns = audit_log.c
-    statement = _EntryRow.select().where(
-        visible(actor, audit_log, query.customer),
-        *([_is_by(query.actor)] if query.actor else []),
-        *paging.matching(query, action=columns.action),
-        *paging.made_between(columns.id, "aud", query),
-    )
-    with services.database.read() as connection:
-        if query.target:
-            in_bulk = _of_recoveries(connection, query.target)
-            is_about = columns.target == query.target
-            statement = statement.where(is_about | columns.id.in_(in_bulk) if in_bulk else is_about)
-        return paging.page(connection, _EntryRow, statement, [columns.id], query, _view)
+    columns, customer = audit_log.c, query.customer or actor.customer
+    key, own = [columns.id], Range([columns.id], {columns.customer_id: [customer]} if customer else {})
+    conditions = [visible(actor, audit_log, query.customer), *paging.made_between(columns.id, "aud", query)]
+    ranges = [own]
+    if query.target:
+        about = Range(key, {columns.target: [query.target]})
+        with services.database.read() as connection:
+            if in_bulk := _of_recoveries(connection, query.target):
+                direct = connection.scalars(about.next_keys(Span(), LARGEST))
+                about = Range(key, {columns.id: [*direct, *in_bulk]}, through=columns.id)
+        conditions.append((columns.target == query.target) | among(columns.id, in_bulk))
+        ranges.insert(0, about)
+    if query.actor:
+        conditions.append(columns.actor.in_(_names(query.actor)))
+        ranges.append(Range(key, {columns.actor: _names(query.actor)}))
+    if query.action:
+        conditions.append(columns.action == query.action)
+        ranges.append(Range(key, {columns.action: [query.action]}))
+    since, until = paging.id_bounds("aud", query)
+    search = Search(conditions, key, own, ranges, since, until, has_timed_ids=True)
+    return paging.filtered_page(services.database, _EntryRow, search, query, _view)
 
 
 def _of_recoveries(connection: Connection, delivery_id: str) -> list[str]:
@@ -147,12 +157,11 @@ def _of_recoveries(connection: Connection, delivery_id: str) -> list[str]:
     return found
 
 
-def _is_by(name: str) -> ColumnElement[bool]:
+def _names(name: str) -> list[str]:
     """A bare address or name stands for whoever has it, of any kind."""
     if name == SYSTEM.name or name.startswith(tuple(f"{kind}:" for kind in _KINDS)):
-        return audit_log.c.actor == name
-    names = {name, *(f"{kind}:{each}" for kind in _KINDS for each in (name, name.lower()))}
-    return audit_log.c.actor.in_(sorted(names))
+        return [name]
+    return sorted({name, *(f"{kind}:{each}" for kind in _KINDS for each in (name, name.lower()))})
 
 
 def _view(row: _EntryRow) -> AuditEntry:

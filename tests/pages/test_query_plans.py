@@ -1,7 +1,6 @@
 """The pages' own queries must reach the log through an index, whatever its size."""
 
 import re
-from functools import partial
 
 import pytest
 
@@ -13,7 +12,7 @@ from dispatcher.operations.deliveries import deliveries
 from dispatcher.operations.events import events, lookups
 from dispatcher.operations.reports import overview, search
 from tests.pages.visitors import failed_delivery
-from tests.support.costs import GROWING, plan_of, rows_read, watching
+from tests.support.costs import GROWING, plan_of, rows_read, sqlite_steps, watching
 
 AUDIT_ENTRIES = """
     INSERT INTO webhook_audit_log (id, actor, action)
@@ -139,16 +138,8 @@ def test_sqlite_works_no_harder_for_typed_text_as_the_log_grows(start_stack, sin
                     matches = lookups.resolve(services, actor, **filters).matches
                     deliveries.list_deliveries(services, actor, DeliveryQuery(), matches=matches)
                     events.list_events(services, actor, EventQuery(), matches=matches)
-        counts = []
         with services.database.read() as connection:
-            driver = connection.connection.driver_connection
-            for each in statements:
-                steps = []
-                driver.set_progress_handler(partial(steps.append, None), 100)
-                connection.exec_driver_sql(*each).all()
-                counts.append((len(steps), each))
-            driver.set_progress_handler(None, 0)
-        return counts
+            return [(sqlite_steps(connection, *each), each) for each in statements]
 
     before, after = steps_after_growing(), steps_after_growing()
     assert [each for (was, _), (now, each) in zip(before, after, strict=True) if now > was + 5] == []

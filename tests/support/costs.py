@@ -2,7 +2,7 @@
 
 import re
 from contextlib import contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from unittest import mock
 
 from sqlalchemy import Engine, event
@@ -33,18 +33,38 @@ def plan_of(connection, statement, parameters):
     return connection.exec_driver_sql(explaining, parameters).scalar_one()[0]["Plan"]
 
 
-def rows_read(connection, plan):
+def rows_read(connection, plan, tables=GROWING):
     """Of the tables that grow."""
     own = 0
-    if re.match(GROWING, plan.get("Relation Name", "")):
+    if re.match(tables, plan.get("Relation Name", "")):
         own = (plan["Actual Rows"] + plan.get("Rows Removed by Filter", 0)) * plan["Actual Loops"]
+        if plan["Node Type"] == "Bitmap Heap Scan":  # A limit ends it only after the whole bitmap is made.
+            own = max(own, plan["Plans"][-1]["Actual Rows"] * plan["Plans"][-1]["Actual Loops"])
     if "Index Cond" in plan and plan["Actual Loops"]:
         # A condition on a later column alone walks the whole index, and the plan counts only the matches.
-        asking = "SELECT pg_get_indexdef(oid, 1, true), reltuples FROM pg_class WHERE relname = %s"
-        first, entries = connection.exec_driver_sql(asking, (plan["Index Name"],)).one()
+        first = _first_column(connection, plan["Index Name"])
         bare = partial(re.sub, r"[()]", "")  # An expression is bracketed differently in the two.
-        own += 0 if bare(first) in bare(plan["Index Cond"]) else entries
-    return own + sum(rows_read(connection, below) for below in plan.get("Plans", []))
+        if bare(first) not in bare(plan["Index Cond"]):
+            asking = "SELECT reltuples FROM pg_class WHERE relname = %s"
+            own += connection.exec_driver_sql(asking, (plan["Index Name"],)).scalar_one()
+    return own + sum(rows_read(connection, below, tables) for below in plan.get("Plans", []))
+
+
+@lru_cache(100)
+def _first_column(connection, index):
+    asking = "SELECT pg_get_indexdef(oid, 1, true) FROM pg_class WHERE relname = %s"
+    return connection.exec_driver_sql(asking, (index,)).scalar_one()
+
+
+def sqlite_steps(connection, statement, parameters):
+    """In hundreds of its virtual machine's instructions."""
+    steps, driver = [], connection.connection.driver_connection
+    driver.set_progress_handler(partial(steps.append, None), 100)
+    try:
+        connection.exec_driver_sql(statement, parameters).all()
+    finally:
+        driver.set_progress_handler(None, 0)
+    return len(steps)
 
 
 def most_rows_sorted(plan):

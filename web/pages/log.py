@@ -14,7 +14,7 @@ from dispatcher.operations.events import events
 from dispatcher.operations.events.lookups import Resolved
 from dispatcher.views import Delivery, Page
 from dispatcher.web.context import services
-from dispatcher.web.pages import exports, forms, reference, typed_filters
+from dispatcher.web.pages import exports, forms, typed_filters
 from dispatcher.web.pages.endpoints import every_endpoint
 from dispatcher.web.pages.site import actor, customer_pages, go, show, to
 
@@ -39,7 +39,7 @@ def log() -> Response:
         page = deliveries.list_deliveries(services(), actor(), query, matches=typed.matches)
         if query.status == "failed" and not query.cause:  # During an outage, this list alone looks empty.
             pending = replace(query, status="pending", cursor=None, limit=1)
-            waiting = deliveries.list_deliveries(services(), actor(), pending, matches=typed.matches).count
+            waiting = deliveries.list_deliveries(services(), actor(), pending, matches=typed.matches)
     except Invalid as error:
         problem = error
     return show(
@@ -51,7 +51,7 @@ def log() -> Response:
         references=typed.references,
         endpoints=every_endpoint() if "customer" in g else [],
         deleted=endpoints.deleted_urls(services(), actor()) if "customer" in g else {},
-        types=sorted({each.name for each in reference.event_types()} | {each.type for each in page.data}),
+        types=sorted({each.type for each in page.data}),
         periods=forms.WITHIN,
     )
 

@@ -9,7 +9,7 @@ from dispatcher.common.errors import Overloaded, TooSlow
 from dispatcher.common.pacing import paced
 from dispatcher.common.settings import Settings
 from dispatcher.contract.labels import STATUSES
-from dispatcher.db.paging import COUNT_UP_TO
+from dispatcher.db.paging import BACK, COUNT_UP_TO
 from dispatcher.destinations.certificates import WARNED_FOR
 from dispatcher.destinations.kinds import KINDS
 from dispatcher.engine import customers, schedule
@@ -48,6 +48,7 @@ def install(app: Flask, settings: Settings) -> None:
         KINDS=KINDS,
         STATUSES=STATUSES,
         LEFT_OUT_REASONS=schedule.UNSENDABLE,
+        BACK=BACK,
         COUNT_UP_TO=COUNT_UP_TO,
         MOST_LISTED=overview.MOST_LISTED,
     )

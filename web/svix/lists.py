@@ -26,13 +26,17 @@ def listed(
     page = load({"limit": query.limit, "cursor": paging.BACK * to_newer + iterator.removeprefix("-")})
     items = page.data[::-1] if to_newer else page.data
     pairs = list(zip(items, show(items), strict=False))
-    has_more = len(pairs) < len(items) or (page.previous_cursor if to_newer else page.next_cursor)
-    pairs = pairs[::-1] if goes_back else pairs
+    onward = page.previous_cursor if to_newer else page.next_cursor
+    start, end = (paging.cursor_at(position(pairs[index][0])) if pairs else None for index in (0, -1))
+    if onward and len(pairs) == len(items):  # A search may have gone past the last item, or found none yet.
+        end = onward.removeprefix(paging.BACK)
+    if goes_back:
+        pairs, start, end = pairs[::-1], end, start
     return {
         "data": [shown for _, shown in pairs if shown is not None],
-        "iterator": paging.cursor_at(position(pairs[-1][0])) if pairs else None,
-        "prevIterator": "-" + paging.cursor_at(position(pairs[0][0])) if pairs else None,
-        "done": not has_more,
+        "iterator": end,
+        "prevIterator": start and f"-{start}",
+        "done": len(pairs) == len(items) and not onward,
     }
 
 

@@ -1,5 +1,6 @@
 """Reading attempts: what was sent, and what came back."""
 
+import dataclasses
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -14,8 +15,9 @@ from dispatcher.db import packed_headers, paging
 from dispatcher.db.encrypted import Unreadable, if_readable, is_encrypted, require_readable
 from dispatcher.db.records import Record
 from dispatcher.db.rows import ERASED_RESPONSE, Loaded
-from dispatcher.db.statements import unindexed
+from dispatcher.db.statements import looked_up, unindexed
 from dispatcher.db.tables import attempts, deliveries, endpoints
+from dispatcher.db.windows import Search
 from dispatcher.destinations import credentials, redaction
 from dispatcher.engine import audit, batches, schedule
 from dispatcher.engine.access import Actor, find, visible
@@ -60,6 +62,14 @@ class _AttemptRow(Record, frozen=True):
         return packed_headers.unpack(self.packed_headers, self.id) if self.packed_headers else {}
 
 
+class _ListedAttempt(_AttemptRow, frozen=True):
+    @classmethod
+    @cache
+    def select(cls) -> Select[Any]:
+        is_its = looked_up(attempts.c.delivery_id, deliveries.c.id)
+        return select(*cls.columns()).join_from(deliveries, attempts, is_its)
+
+
 class Logged(NamedTuple):
     attempt: Attempt
     delivery: str
@@ -82,19 +92,23 @@ def in_status_class(status_code: ColumnElement[int], hundreds: int) -> ColumnEle
     return func.coalesce(status_code, 0).between(hundreds, hundreds + 99)
 
 
-def list_attempts(
-    services: Services, actor: Actor, query: PageQuery, *conditions: ColumnElement[bool]
-) -> Page[Logged]:
-    """Newest delivery first, and each one's newest attempt first, which needs no index of its own."""
-    statement, order = _visible(actor).where(*conditions), [deliveries.c.id, attempts.c.id]
-    with services.database.read() as connection:
-        hidden_at = cache(partial(_hidden, services, connection, actor))
+def list_attempts(services: Services, actor: Actor, wanted: Search, query: PageQuery) -> Page[Logged]:
+    """Newest delivery first, and each one's newest attempt first, which needs no index of its own.
 
-        def logged(row: _AttemptRow) -> Logged:
-            attempt = _view(row, actor, hidden_at(row.endpoint_id))
-            return Logged(attempt, row.delivery_id, row.event_id, row.endpoint_id)
+    `wanted` is a search for the actor's deliveries, whose conditions may also test the attempts.
+    """
 
-        return paging.page(connection, _AttemptRow, statement, order, query, logged)
+    @cache
+    def hidden_at(endpoint_id: str) -> list[str]:
+        with services.database.read() as connection:
+            return _hidden(services, connection, actor, endpoint_id)
+
+    def logged(row: _AttemptRow) -> Logged:
+        attempt = _view(row, actor, hidden_at(row.endpoint_id))
+        return Logged(attempt, row.delivery_id, row.event_id, row.endpoint_id)
+
+    wanted = dataclasses.replace(wanted, order=[deliveries.c.id, attempts.c.id])
+    return paging.filtered_page(services.database, _ListedAttempt, wanted, query, logged)
 
 
 def get(services: Services, actor: Actor, event_id: str, attempt_id: str) -> Logged:
@@ -151,12 +165,10 @@ def bodies(services: Services, actor: Actor, delivery_id: str) -> dict[str, byte
     }
 
 
-def _visible(actor: Actor) -> Select[Any]:
-    return _AttemptRow.select().where(unindexed(visible(actor, deliveries)))
-
-
 def _find(connection: Connection, actor: Actor, attempt_id: str, *only: ColumnElement[bool]) -> _AttemptRow:
-    its = _visible(actor).where(attempts.c.id == attempt_id, *only)
+    its = _AttemptRow.select().where(
+        unindexed(visible(actor, deliveries)), attempts.c.id == attempt_id, *only
+    )
     if attempt_id.isprintable() and (row := _AttemptRow.first(connection, its)):
         return row
     raise NotFound("There is no such attempt.")

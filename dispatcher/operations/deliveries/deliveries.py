@@ -1,5 +1,6 @@
 """Reading deliveries; resending, cancelling and dismissing one."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from msgspec.structs import asdict
@@ -7,20 +8,21 @@ from sqlalchemy import ColumnElement, Connection, and_, literal, select, text, t
 
 from dispatcher.common import ids
 from dispatcher.common.errors import Conflict, Invalid
-from dispatcher.contract.inputs import DeliveryQuery, Resend
+from dispatcher.contract.inputs import DeliveryQuery, PageQuery, Resend
 from dispatcher.contract.masking import mask_url
 from dispatcher.db import paging
 from dispatcher.db.encrypted import require_readable
 from dispatcher.db.rows import DeliveryAtEndpoint, EndpointRow, EventRow
 from dispatcher.db.statements import has_name, of_types, sqlite_hint, unindexed
 from dispatcher.db.tables import IS_UNSUCCESSFUL, deliveries, endpoints, events, recovered
+from dispatcher.db.windows import Search
 from dispatcher.engine import audit, lifecycle, schedule
 from dispatcher.engine.access import Actor, find, not_erased, visible
 from dispatcher.engine.delivery_state import ShownDelivery
 from dispatcher.engine.recovered import OUTCOME
 from dispatcher.engine.services import Services
 from dispatcher.engine.states import Route
-from dispatcher.operations.deliveries import attempts
+from dispatcher.operations.deliveries import attempts, indexes
 from dispatcher.operations.events.events import view_event
 from dispatcher.operations.events.lookups import NOTHING_TYPED, Matches
 from dispatcher.views import Delivery, DeliveryDetail, Page
@@ -50,44 +52,75 @@ def get_some(services: Services, actor: Actor, delivery_ids: list[str]) -> list[
 
 
 def list_deliveries(
-    services: Services,
+    services: Services, actor: Actor, query: DeliveryQuery, *, matches: Matches = NOTHING_TYPED
+) -> Page[Delivery]:
+    return list_found(services, search(actor, query, matches=matches), query)
+
+
+def list_found(services: Services, wanted: Search, query: PageQuery) -> Page[Delivery]:
+    return paging.filtered_page(services.database, ShownDelivery, wanted, query, _view)
+
+
+def search(
     actor: Actor,
     query: DeliveryQuery,
     *others: ColumnElement[bool],
     matches: Matches = NOTHING_TYPED,
-) -> Page[Delivery]:
-    statement = ShownDelivery.select().where(*matching(actor, query, *others, matches=matches))
-    with services.database.read() as connection:
-        return paging.page(connection, ShownDelivery, statement, [deliveries.c.id], query, _view)
+    statuses: Sequence[str] = (),
+) -> Search:
+    """`statuses` stands in for the query's one `status`."""
+    matches, own = matches.or_exactly(query), indexes.of_owner(actor, query)
+    conditions = [
+        *_conditions(actor, query, matches),
+        *others,
+        *([_status.in_(statuses)] if statuses else []),
+    ]
+    conditions += matches.of_each_event(deliveries.c.event_id)
+    if query.recovery:
+        conditions.append(_of_member(query.recovery, recovered.c.delivery_id).is_not(None))
+    ranges = indexes.ranges(actor, query, matches, [query.status] if query.status else statuses, own)
+    since, until = paging.id_bounds("dlv", query)
+    return Search(conditions, [deliveries.c.id], own, ranges, since, until, has_timed_ids=True)
 
 
 def matching(
     actor: Actor, query: DeliveryQuery, *others: ColumnElement[bool], matches: Matches = NOTHING_TYPED
 ) -> list[ColumnElement[bool]]:
-    """The log's filters, and `others`, arranged so that the narrowest chooses the index."""
+    """For a statement that needs every match, arranged so that the narrowest filter chooses the index."""
     columns, matches = deliveries.c, matches.or_exactly(query)
-    if query.outcome and not query.recovery:
-        raise Invalid("goes with `recovery`, and only with it.", field="outcome")
-    broad: list[ColumnElement[bool]] = [
-        _in_sight(actor, query),
-        *paging.matching(query, endpoint=columns.endpoint_id, cause=columns.cause),
-        of_types(columns.type, matches.types),
-        *paging.made_between(columns.id, "dlv", query),
-        *([has_status(query.status)] if query.status else []),
-        *others,
-    ]
-    if query.channel:
-        its_channels = select(events.c.channels).where(events.c.id == columns.event_id).scalar_subquery()
-        broad.append(has_name(its_channels, query.channel))
+    broad = [*_conditions(actor, query, matches), *others]
     narrow = [*matches.of_event(columns.event_id), *paging.matching(query, replay=columns.replay)]
     if query.recovery:
         members = select(recovered.c.delivery_id).where(recovered.c.recovery_id == query.recovery)
         narrow.append(columns.id.in_(members))
-        if query.outcome:
-            its = members.with_only_columns(OUTCOME).where(recovered.c.delivery_id == columns.id)
-            broad.append(its.correlate(deliveries).scalar_subquery() == query.outcome)
     # SQLite would rather walk a customer's whole log in order than sort one event's few deliveries.
     return [unindexed(*broad), *narrow] if narrow else broad
+
+
+def _conditions(actor: Actor, query: DeliveryQuery, matches: Matches) -> list[ColumnElement[bool]]:
+    """All of the log's filters but those for an event, a reference and a recovery."""
+    if query.outcome and not query.recovery:
+        raise Invalid("goes with `recovery`, and only with it.", field="outcome")
+    columns = deliveries.c
+    conditions: list[ColumnElement[bool]] = [
+        _in_sight(actor, query),
+        *paging.matching(query, endpoint=columns.endpoint_id, cause=columns.cause, replay=columns.replay),
+        of_types(columns.type, matches.types),
+        *paging.made_between(columns.id, "dlv", query),
+        *([has_status(query.status)] if query.status else []),
+    ]
+    if query.channel:
+        its_channels = select(events.c.channels).where(events.c.id == columns.event_id).scalar_subquery()
+        conditions.append(has_name(its_channels, query.channel))
+    if query.recovery and query.outcome:
+        conditions.append(_of_member(query.recovery, OUTCOME) == query.outcome)
+    return conditions
+
+
+def _of_member(recovery_id: str, value: ColumnElement[str]) -> ColumnElement[str]:
+    """Null for a delivery that is not in the recovery."""
+    its = recovered.c.recovery_id == recovery_id, recovered.c.delivery_id == deliveries.c.id
+    return select(value).where(*its).correlate(deliveries).scalar_subquery()
 
 
 def _in_sight(actor: Actor, query: DeliveryQuery) -> ColumnElement[bool]:
@@ -95,11 +128,7 @@ def _in_sight(actor: Actor, query: DeliveryQuery) -> ColumnElement[bool]:
         return visible(actor, deliveries, query.customer)
     # Asked once, of the endpoint. Given both columns of a delivery, PostgreSQL takes them to be
     # independent, expects few matches, and reads and sorts the endpoint's whole log.
-    owned = select(endpoints.c.id).where(endpoints.c.id == query.endpoint)
-    return and_(
-        owned.where(visible(actor, endpoints, query.customer)).correlate(None).exists(),
-        not_erased(deliveries),
-    )
+    return and_(indexes.endpoint_is_visible(actor, query), not_erased(deliveries))
 
 
 def resend(

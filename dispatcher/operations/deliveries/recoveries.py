@@ -2,7 +2,6 @@
 
 from collections import Counter
 from contextlib import suppress
-from functools import partial
 
 import msgspec
 from msgspec.structs import replace
@@ -14,9 +13,11 @@ from dispatcher.contract.fields import Progress
 from dispatcher.contract.inputs import DeliveryQuery, LogQuery, NewRecovery, PageQuery
 from dispatcher.contract.masking import mask_url
 from dispatcher.db import paging
+from dispatcher.db.index_ranges import Range
 from dispatcher.db.rows import EXISTING_ENDPOINT, EndpointRow
 from dispatcher.db.statements import upsert
 from dispatcher.db.tables import deliveries, recovered, recoveries
+from dispatcher.db.windows import Search
 from dispatcher.engine import schedule
 from dispatcher.engine.access import Actor, find, visible
 from dispatcher.engine.recovered import OUTCOME
@@ -107,12 +108,11 @@ def get(services: Services, actor: Actor, recovery_id: str) -> Recovery:
 
 
 def list_recoveries(services: Services, actor: Actor, query: LogQuery) -> Page[Recovery]:
-    statement = Run.select().where(
-        visible(actor, recoveries, query.customer), *paging.made_between(recoveries.c.id, "rec", query)
-    )
-    with services.database.read() as connection:
-        view = partial(_view, connection, actor)
-        return paging.page(connection, Run, statement, [recoveries.c.id], query, view)
+    def view(run: Run) -> Recovery:
+        with services.database.read() as connection:
+            return _view(connection, actor, run)
+
+    return paging.filtered_page(services.database, Run, _search(actor, query), query, view)
 
 
 def get_run(services: Services, actor: Actor, recovery_id: str) -> Run:
@@ -121,9 +121,14 @@ def get_run(services: Services, actor: Actor, recovery_id: str) -> Run:
 
 
 def list_runs(services: Services, actor: Actor, query: PageQuery) -> Page[Run]:
-    statement = Run.select().where(visible(actor, recoveries))
-    with services.database.read() as connection:
-        return paging.page(connection, Run, statement, [recoveries.c.id], query, lambda run: run)
+    return paging.filtered_page(services.database, Run, _search(actor, LogQuery()), query, lambda run: run)
+
+
+def _search(actor: Actor, query: LogQuery) -> Search:
+    """No index holds one customer's recoveries, so a cursor may show the id of another's."""
+    key, (since, until) = recoveries.c.id, paging.id_bounds("rec", query)
+    conditions = [visible(actor, recoveries, query.customer), *paging.made_between(key, "rec", query)]
+    return Search(conditions, [key], Range([key]), since=since, until=until, has_timed_ids=True)
 
 
 def running(services: Services, actor: Actor, endpoint_id: str | None = None) -> list[Run]:

@@ -9,13 +9,15 @@ from dispatcher.common import clock, pacing
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER, EventQuery
 from dispatcher.db import paging
 from dispatcher.db.encrypted import require_readable
+from dispatcher.db.index_ranges import Range
 from dispatcher.db.rows import ERASED_RESPONSE, EventHead, EventRow, has_uid
-from dispatcher.db.statements import among, has_name, of_types, rarely_false, unindexed
+from dispatcher.db.statements import among, has_name, of_types, unindexed
 from dispatcher.db.tables import attempts, deliveries, event_references, events
+from dispatcher.db.windows import Search
 from dispatcher.engine import audit, batches, lifecycle
 from dispatcher.engine.access import Actor, find, find_named, visible
 from dispatcher.engine.services import Services
-from dispatcher.operations.events import verdicts
+from dispatcher.operations.events import lookups, verdicts
 from dispatcher.operations.events.lookups import NOTHING_TYPED, Matches
 from dispatcher.views import Event, EventDetail, Page
 
@@ -47,29 +49,47 @@ def list_events(
     types: Sequence[str] | None = None,
     matches: Matches = NOTHING_TYPED,
 ) -> Page[Event]:
+    wanted = search_events(actor, query, with_notices=with_notices, types=types, matches=matches)
+    return paging.filtered_page(services.database, EventHead, wanted, query, view_event)
+
+
+def search_events(
+    actor: Actor,
+    query: EventQuery,
+    *,
+    with_notices: bool = True,
+    types: Sequence[str] | None = None,
+    matches: Matches = NOTHING_TYPED,
+) -> Search:
     """`matches` stands in for the query's exact `type` and `reference`."""
-    matches = matches.or_exactly(query)
-    statement, order = EventHead.select(), [events.c.created_at, events.c.id]
-    broad = [visible(actor, events, query.customer), of_types(events.c.type, matches.types)]
-    narrow = matches.of_event(events.c.id)
-    if matches.events is None and matches.references and len(matches.references) == 1:
-        # Its index has them in order, however many there are.
-        statement, narrow = statement.join(event_references), []
-        broad.append(event_references.c.reference == matches.references[0])
-        order = [event_references.c.created_at, event_references.c.event_id]
+    matches, columns = matches.or_exactly(query), events.c
+    conditions = [
+        visible(actor, events, query.customer),
+        of_types(columns.type, matches.types),
+        *matches.of_each_event(columns.id),
+    ]
     if not with_notices:
-        broad.append(rarely_false(events.c.customer_id != SYSTEM_CUSTOMER))
+        conditions.append(columns.customer_id != SYSTEM_CUSTOMER)
     if types:
-        broad.append(events.c.type.in_(types))
+        conditions.append(columns.type.in_(types))
     if query.channel:
-        broad.append(has_name(events.c.channels, query.channel))
+        conditions.append(has_name(columns.channels, query.channel))
     if query.since:
-        broad.append(order[0] >= query.since)
+        conditions.append(columns.created_at >= query.since)
     if query.until:
-        broad.append(order[0] < query.until)
-    statement = statement.where(*([unindexed(*broad), *narrow] if narrow else broad))
-    with services.database.read() as connection:
-        return paging.page(connection, EventHead, statement, order, query, view_event)
+        conditions.append(columns.created_at < query.until)
+    own, ranges = lookups.events_of(query.customer or actor.customer), []
+    if matches.events is not None:
+        ranges.append(Range([columns.id], {columns.id: matches.events}, through=columns.id))
+    if matches.references is not None:
+        referring = event_references.c
+        ranges.append(
+            Range([referring.created_at, referring.event_id], {referring.reference: matches.references})
+        )
+    ranges.append(own)
+    if (named_types := types or matches.exact_types) is not None:
+        ranges.append(Range(own.keys, {columns.type: named_types}))
+    return Search(conditions, own.keys, own, ranges, query.since, query.until)
 
 
 def named(services: Services, actor: Actor, name: str) -> Event:

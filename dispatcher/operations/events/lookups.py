@@ -4,13 +4,33 @@ from collections.abc import Iterable
 from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
-from sqlalchemy import ColumnElement, Connection, Table, Text, literal_column, select
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Connection,
+    Table,
+    Text,
+    case,
+    func,
+    literal,
+    literal_column,
+    select,
+)
 
 from dispatcher.common.errors import Invalid
 from dispatcher.contract.fields import Id, Line, TypePatterns
 from dispatcher.contract.inputs import DeliveryQuery, EventQuery
+from dispatcher.db.index_ranges import Range, Span
 from dispatcher.db.rows import UID_KEY, has_uid
-from dispatcher.db.statements import among, distinct_values, each_of, starts_with, unindexed
+from dispatcher.db.statements import (
+    among,
+    among_selected,
+    distinct_values,
+    each_of,
+    opaque,
+    starts_with,
+    unindexed,
+)
 from dispatcher.db.tables import REFERENCE_KEY, event_references, events
 from dispatcher.engine import batches
 from dispatcher.engine.access import Actor, visible
@@ -21,9 +41,10 @@ from dispatcher.operations.events.search_terms import Numbered, SearchTerm, fold
 MOST_MATCHES = 1000
 # A confirmation's form carries them.
 _MOST_REFERENCES = 100
-_FEW_EVENTS = 250
-# Of a customer, which are read if too many references of all customers share a number.
+# Of a customer, which are read if too many of all customers' events have a reference, or a number in one.
 _NEWEST_EVENTS = 5000
+# Of all customers, which are read to learn who has some references.
+_REFERRING_EVENTS = 5000
 _REFERENCE_KEY = literal_column(REFERENCE_KEY, Text)
 
 
@@ -46,6 +67,22 @@ class Matches(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
             referring = event_references.c.reference.in_(self.references)
             conditions.append(event_id.in_(select(event_references.c.event_id).where(referring)))
         return conditions
+
+    def of_each_event(self, event_id: Column[str]) -> list[ColumnElement[bool]]:
+        """The same as tests of one row, which cost no more if a million events have the reference."""
+        conditions = [] if self.events is None else [among(event_id, self.events)]
+        if self.references is not None:
+            its = select(event_references.c.event_id).where(
+                event_references.c.event_id == event_id,
+                unindexed(among(event_references.c.reference, self.references)),
+            )
+            conditions.append(its.limit(1).scalar_subquery().is_not(None))
+        return conditions
+
+    @property
+    def exact_types(self) -> list[str] | None:
+        """None if one is a pattern, which no index serves in a list's order."""
+        return None if any(each.endswith("*") for each in self.types or ()) else self.types
 
 
 NOTHING_TYPED = Matches()
@@ -99,9 +136,12 @@ def resolve(
         if named and len(named) > MOST_MATCHES:
             raise Invalid(f"names more than {MOST_MATCHES:,} events. Choose a customer first.", field="event")
         types = _stored_types(connection, types) if types else None
-        if named is None and types and not any("*" in each for each in types):
-            named = _events_if_few(connection, types)
     return Resolved(Matches(named, meant.for_filter if reference else None, types), meant)
+
+
+def events_of(customer: str | None) -> Range:
+    """Or everyone's."""
+    return Range([events.c.created_at, events.c.id], {events.c.customer_id: [customer]} if customer else {})
 
 
 def event_ids(connection: Connection, actor: Actor, typed: SearchTerm) -> list[str]:
@@ -131,21 +171,21 @@ def references(
         keys = distinct_values(connection, event_references, _REFERENCE_KEY, start, MOST_MATCHES)
         return [key.split(" ", 2)[2] for key in keys]
 
+    unsure: list[str] = []
+
     def only_visible(candidates: Iterable[str]) -> list[str]:
-        if not (candidates := list(candidates)):
-            return []
-        each = each_of(connection, candidates)
-        its = select(events.c.id).join(event_references).where(event_references.c.reference == each)
-        # Not EXISTS, which PostgreSQL may answer by reading every reference once.
-        first = its.where(unindexed(visible(actor, events), *only)).limit(1).scalar_subquery()
-        seen = set(connection.scalars(select(each).where(first.is_not(None))))
+        candidates = list(candidates)
+        seen, undecided = _in_sight(connection, actor, candidates, *only)
+        # What was typed shows nothing of another customer, and a list can go on to search for it.
+        seen |= undecided & {typed.spellings[0], typed.bare}
+        unsure.extend(undecided - seen)
         return [name for name in candidates if name in seen]
 
     alike = [name for start in sorted(set(map(key_start, typed.spellings))) for name in stored(start)]
     # Other customers' spellings may have filled that list.
     alike = list(dict.fromkeys(alike + typed.spellings))
     if not (wanted := typed.numbered):
-        return References(only_visible(alike), [])
+        return References(only_visible(alike), [], bool(unsure))
     sharing = stored(f"{wanted.number} ")
     if is_cut := len(sharing) == MOST_MATCHES:
         # They may all be other customers', so the likeliest and the customer's own are looked up apart.
@@ -159,26 +199,65 @@ def references(
     if is_guess := not found and wanted.is_labelled:
         found = only_visible(numbered)
     same = [name for name in found if name in alike or folded(name) == folded(typed.bare)]
-    return References(same, [name for name in found if name not in same], is_cut, is_guess)
+    return References(same, [name for name in found if name not in same], is_cut or bool(unsure), is_guess)
+
+
+def _in_sight(
+    connection: Connection, actor: Actor, names: list[str], *only: ColumnElement[bool]
+) -> tuple[set[str], set[str]]:
+    """The references that the actor's events have, and those that too many others have to tell."""
+    if not names:
+        return set(), set()
+    each, most, referring = (
+        each_of(connection, names),
+        max(_REFERRING_EVENTS // len(names), 1),
+        event_references.c,
+    )
+    latest = (
+        select(referring.event_id).where(referring.reference == each).order_by(referring.created_at.desc())
+    )
+    some = latest.limit(opaque(literal(most))).correlate_except(event_references).subquery()
+    # Not EXISTS, which PostgreSQL may answer by reading every event once.
+    its = select(events.c.id).where(events.c.id == some.c.event_id, unindexed(visible(actor, events), *only))
+    first = select(some).where(its.scalar_subquery().is_not(None)).limit(1).scalar_subquery()
+    has_more = select(func.count()).select_from(some).scalar_subquery() == most
+    answers = connection.execute(
+        select(each, case((first.is_not(None), "seen"), (has_more, "undecided")))
+    ).all()
+    seen, undecided = ({name for name, answer in answers if answer == kind} for kind in ("seen", "undecided"))
+    if not undecided:
+        return seen, undecided
+    own, has_older = _of_newest_events(connection, actor, among(referring.reference, undecided), *only)
+    return seen | set(own), undecided - set(own) if has_older else set()
 
 
 def _own_references(connection: Connection, actor: Actor, number: str) -> tuple[list[str], bool]:
     """Those of the customer's newest events that have the number, and whether there may be more."""
-    newest = select(events.c.id).where(visible(actor, events)).order_by(events.c.created_at.desc())
-    theirs = select(_REFERENCE_KEY).where(
-        event_references.c.event_id.in_(newest.limit(_NEWEST_EVENTS)),
-        unindexed(starts_with(_REFERENCE_KEY, f"{number} ")),
-    )
-    found = [key.split(" ", 2)[2] for key in sorted(set(connection.scalars(theirs)))]
-    has_older = connection.scalar(newest.offset(_NEWEST_EVENTS).limit(1)) is not None
+    found, has_older = _of_newest_events(connection, actor, starts_with(_REFERENCE_KEY, f"{number} "))
     return found[:MOST_MATCHES], has_older or len(found) > MOST_MATCHES
 
 
-def _events_if_few(connection: Connection, types: list[str]) -> list[str] | None:
-    """Or a list would walk a customer's whole log in search of them."""
-    theirs = select(events.c.id).where(events.c.type.in_(types)).order_by(events.c.type)
-    found = list(connection.scalars(theirs.limit(_FEW_EVENTS + 1)))
-    return found if len(found) <= _FEW_EVENTS else None
+def _of_newest_events(
+    connection: Connection, actor: Actor, wanted: ColumnElement[bool], *only: ColumnElement[bool]
+) -> tuple[list[str], bool]:
+    """The wanted references of the actor's newest events, and whether the actor has older events."""
+    own = events_of(actor.customer)
+    newest, with_next = (own.next_keys(Span(), _NEWEST_EVENTS + more).subquery() for more in (0, 1))
+    its = select(events.c.id).where(
+        events.c.id == event_references.c.event_id, unindexed(visible(actor, events), *only)
+    )
+    theirs = (
+        select(_REFERENCE_KEY)
+        .select_from(event_references)
+        .where(
+            among_selected(event_references.c.event_id, select(newest.c.id)),
+            unindexed(wanted, its.scalar_subquery().is_not(None)),
+        )
+    )
+    found = [key.split(" ", 2)[2] for key in sorted(connection.scalars(theirs.distinct()))]
+    return found, connection.execute(
+        select(func.count()).select_from(with_next)
+    ).scalar_one() > _NEWEST_EVENTS
 
 
 def _stored_types(connection: Connection, patterns: list[str]) -> list[str]:

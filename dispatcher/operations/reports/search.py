@@ -12,8 +12,10 @@ from dispatcher.common import clock
 from dispatcher.common.encryption import Encryptor
 from dispatcher.common.pacing import paced
 from dispatcher.contract import urls
-from dispatcher.contract.inputs import SYSTEM_CUSTOMER
+from dispatcher.contract.inputs import SYSTEM_CUSTOMER, EventQuery
 from dispatcher.contract.masking import mask_url
+from dispatcher.db import windows
+from dispatcher.db.paging import OLDEST
 from dispatcher.db.rows import CustomerRow, DeliveryRow, EndpointRow, EventHead
 from dispatcher.db.statements import among, is_beyond_ascii, starts_with, unindexed
 from dispatcher.db.tables import (
@@ -23,7 +25,6 @@ from dispatcher.db.tables import (
     customers,
     deliveries,
     endpoints,
-    event_references,
     events,
 )
 from dispatcher.engine.access import Actor, visible
@@ -31,7 +32,7 @@ from dispatcher.engine.customers import retention
 from dispatcher.engine.services import Services
 from dispatcher.operations.endpoints import stored_urls
 from dispatcher.operations.events import lookups, verdicts
-from dispatcher.operations.events.events import view_event
+from dispatcher.operations.events.events import list_events, search_events, view_event
 from dispatcher.operations.events.search_terms import SearchTerm, caseless
 from dispatcher.views import Event, Verdict
 
@@ -50,6 +51,8 @@ class Results(Struct, kw_only=True):
     references: lookups.References
     # Those references have more events.
     has_more_events: bool
+    # So many customers' events have this one that only the newest were searched.
+    unfinished_reference: str | None
     # Something was found by all of its name, and not by a part such as a number.
     is_exact: bool
     delivery: DeliveryRow | None
@@ -61,9 +64,11 @@ class Results(Struct, kw_only=True):
 def search(services: Services, actor: Actor, text: str) -> Results:
     typed = SearchTerm.read(text)
     terms = typed.spellings
+    references, referring, unfinished = _referring_events(services, actor, typed)
+    # It counts too, since retention may have been shorter in the past.
+    oldest = list_events(services, actor, EventQuery(limit=1, cursor=OLDEST)).data
     with services.database.read() as connection:
         named = _named_events(connection, actor, typed)
-        references, referring = _referring_events(connection, actor, typed)
         rows = list({row.id: row for row in named + referring}.values())
         delivery = _delivery(connection, actor, terms)
         found = _endpoints(connection, services.encryptor, actor, terms)
@@ -79,11 +84,14 @@ def search(services: Services, actor: Actor, text: str) -> Results:
             other_events=[view_event(row) for row in named[MOST:]],
             references=references,
             has_more_events=len(rows) > max(MOST, len(named)),
-            is_exact=is_exact,
+            unfinished_reference=unfinished,
+            is_exact=is_exact and not unfinished,
             delivery=delivery,
             endpoints=found,
             customers=owners,
-            covers_since=_covers_since(services, connection, actor),
+            covers_since=max(
+                [_retained_since(services, connection, actor), *(each.created_at for each in oldest)]
+            ),
         )
 
 
@@ -93,25 +101,26 @@ def _named_events(connection: Connection, actor: Actor, typed: SearchTerm) -> li
 
 
 def _referring_events(
-    connection: Connection, actor: Actor, typed: SearchTerm
-) -> tuple[lookups.References, list[EventHead]]:
-    """The references' events are interleaved, so that one with many events hides no other."""
+    services: Services, actor: Actor, typed: SearchTerm
+) -> tuple[lookups.References, list[EventHead], str | None]:
+    """The references' events are interleaved, so that one with many events hides no other.
+
+    The last is a reference whose search stopped before the end of the log.
+    """
     # Our own notices refer to customers and endpoints, and would bury the ones that were asked for.
     only = [] if actor.customer else [events.c.customer_id != SYSTEM_CUSTOMER]
-    references = lookups.references(connection, actor, typed, *only)
-    newest = (
-        EventHead.select()
-        .join(event_references)
-        .where(unindexed(visible(actor, events), *only))
-        .order_by(event_references.c.created_at.desc())
-        .limit(MOST + 1)
-    )
+    with services.database.read() as connection:
+        references = lookups.references(connection, actor, typed, *only)
     of_each: list[list[EventHead]] = []
+    unfinished = None
     for reference in references.all:
-        of_each.append(EventHead.all(connection, newest.where(event_references.c.reference == reference)))
-        if len(of_each) > MOST and len({row.id for rows in of_each for row in rows}) > MOST:
+        wanted = search_events(actor, EventQuery(reference=reference), with_notices=not only)
+        found = windows.find(services.database, wanted, EventHead, MOST + 1)
+        of_each.append([row for _, row in found.rows])
+        unfinished = reference if found.stopped_at else None
+        if unfinished or (len(of_each) > MOST and len({row.id for rows in of_each for row in rows}) > MOST):
             break
-    return references, list(filter(None, chain.from_iterable(zip_longest(*of_each))))
+    return references, list(filter(None, chain.from_iterable(zip_longest(*of_each)))), unfinished
 
 
 def _delivery(connection: Connection, actor: Actor, terms: list[str]) -> DeliveryRow | None:
@@ -183,13 +192,8 @@ def _is_whole_customer(customer: CustomerRow, terms: list[str]) -> bool:
     return not set(map(caseless, names)).isdisjoint(map(caseless, terms))
 
 
-def _covers_since(services: Services, connection: Connection, actor: Actor) -> datetime:
-    """The oldest event counts too, since retention may have been shorter in the past."""
+def _retained_since(services: Services, connection: Connection, actor: Actor) -> datetime:
     theirs = CustomerRow.first(
         connection, CustomerRow.select().where(customers.c.id == (actor.customer or ""))
     )
-    cutoff = clock.after(-retention(services.settings, theirs).history * 86400)
-    oldest: datetime | None = connection.scalar(
-        select(events.c.created_at).where(visible(actor, events)).order_by(events.c.created_at).limit(1)
-    )
-    return max(cutoff, oldest or cutoff)
+    return clock.after(-retention(services.settings, theirs).history * 86400)

@@ -3,6 +3,7 @@
 from collections import Counter
 from datetime import timedelta
 
+from msgspec.structs import replace
 from sqlalchemy import ColumnElement, false, func, select
 
 from dispatcher.common import clock, ids
@@ -20,7 +21,7 @@ _COUNTED_BY_DEFAULT = timedelta(days=28)
 _delivery, _attempt = tables.deliveries.c, tables.attempts.c
 # What a disabled endpoint skipped was never attempted.
 _IS_ATTEMPTED = IS_TRIED | (_delivery.status != "skipped")
-_OURS = {Status.SUCCESS: "succeeded", Status.FAIL: "failed", Status.CANCELED: "cancelled"}
+_OURS = {Status.SUCCESS: ["succeeded"], Status.FAIL: ["failed", "skipped"], Status.CANCELED: ["cancelled"]}
 
 
 def status_of(ours: str, is_tried: bool) -> Status:
@@ -33,13 +34,12 @@ def list_deliveries(
     services: Services, actor: Actor, query: DeliveryQuery, types: list[str] | None, status: Status | None
 ) -> Page[Delivery]:
     conditions = [_IS_ATTEMPTED, *_of_types(types)]
-    if status is Status.FAIL:
-        conditions.append(deliveries.has_status("failed") | deliveries.has_status("skipped"))
-    elif status is not None:
-        conditions.append(deliveries.has_status(_OURS.get(status, "pending")))
     if status in (Status.PENDING, Status.SENDING):
         conditions.append(IS_TRIED if status is Status.SENDING else ~IS_TRIED)
-    return deliveries.list_deliveries(services, actor, query, *conditions)
+    statuses = [] if status is None else _OURS.get(status, ["pending"])
+    return deliveries.list_found(
+        services, deliveries.search(actor, query, *conditions, statuses=statuses), query
+    )
 
 
 def list_attempts(
@@ -57,18 +57,15 @@ def list_attempts(
         conditions.append(outcomes.get(wanted.status, false()))
     if wanted.status_code_class is not None:
         conditions.append(attempts.in_status_class(_attempt.status_code, wanted.status_code_class))
-    # The concatenation keeps the planner off the attempts' own key, which holds every customer's.
     if wanted.since:
         conditions += [
             _delivery.last_attempt_at >= wanted.since,
-            _attempt.id + "" >= ids.floor("att", wanted.since),
+            _attempt.id >= ids.floor("att", wanted.since),
         ]
     if wanted.before:
-        conditions += [
-            _delivery.id < ids.floor("dlv", wanted.before),
-            _attempt.id + "" < ids.floor("att", wanted.before),
-        ]
-    return attempts.list_attempts(services, actor, query, *deliveries.matching(actor, query), *conditions)
+        conditions.append(_attempt.id < ids.floor("att", wanted.before))
+    search = deliveries.search(actor, replace(query, until=wanted.before), *conditions)
+    return attempts.list_attempts(services, actor, search, query)
 
 
 def count(services: Services, actor: Actor, endpoint_id: str, period: Period) -> Counter[Status]:
@@ -88,4 +85,4 @@ def count(services: Services, actor: Actor, endpoint_id: str, period: Period) ->
 
 
 def _of_types(types: list[str] | None) -> list[ColumnElement[bool]]:
-    return [(_delivery.type + "").in_(types)] if types else []
+    return [_delivery.type.in_(types)] if types else []
