@@ -18,8 +18,10 @@ from dispatcher.contract import signing
 from dispatcher.contract.inputs import MASK, EndpointChange, EndpointQuery, NewEndpoint, NewRecovery
 from dispatcher.contract.masking import mask_url, mask_urls_in
 from dispatcher.db import paging
+from dispatcher.db.index_ranges import Range
 from dispatcher.db.rows import EXISTING_ENDPOINT, POLL, CustomerRow, EndpointRow, has_uid
 from dispatcher.db.tables import deliveries, endpoints
+from dispatcher.db.windows import Search
 from dispatcher.destinations import credentials
 from dispatcher.engine import alerts, audit, customers, lifecycle, routing, schedule, svix_notices
 from dispatcher.engine.access import Actor, Permission, find, find_named, visible
@@ -110,14 +112,18 @@ def named(services: Services, actor: Actor, name: str) -> Endpoint:
 
 
 def list_endpoints(services: Services, actor: Actor, query: EndpointQuery) -> Page[Endpoint]:
-    statement = EndpointRow.select().where(
+    key, shown = [endpoints.c.id], partial(view, services, actor)
+    conditions = [
         EXISTING_ENDPOINT,
         visible(actor, endpoints, query.customer),
         *paging.matching(query, status=endpoints.c.status),
-    )
-    with services.database.read() as connection:
+    ]
+    if not (query.customer or actor.customer):
+        search = Search(conditions, key, Range(key))
+        return paging.filtered_page(services.database, EndpointRow, search, query, shown)
+    with services.database.read() as connection:  # A customer has few, so one page can hold them all.
         return paging.page(
-            connection, EndpointRow, statement, [endpoints.c.id], query, partial(view, services, actor)
+            connection, EndpointRow, EndpointRow.select().where(*conditions), key, query, shown
         )
 
 

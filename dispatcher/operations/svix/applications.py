@@ -9,15 +9,17 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
-from sqlalchemy import Connection, or_, select
+from sqlalchemy import ColumnElement, Connection, or_, select
 
 from dispatcher.common import ids
 from dispatcher.common.errors import Conflict, NotFound
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER, PageQuery
 from dispatcher.db import paging, tables
 from dispatcher.db.group_commit import GroupCommit
+from dispatcher.db.index_ranges import Range
 from dispatcher.db.rows import EXISTING_ENDPOINT, CustomerRow
 from dispatcher.db.statements import among
+from dispatcher.db.windows import Search
 from dispatcher.engine import customers
 from dispatcher.engine.access import Actor, find, not_erased, visible
 from dispatcher.engine.services import Services
@@ -105,22 +107,29 @@ def revise(
 def list_applications(
     services: Services, actor: Actor, query: PageQuery, wanted: ApplicationQuery
 ) -> Page[Customer]:
-    statement = CustomerRow.select().where(visible(actor, _table), _table.c.id != SYSTEM_CUSTOMER)
-    theirs = select(tables.endpoints.c.id).where(
-        tables.endpoints.c.customer_id == _table.c.id, EXISTING_ENDPOINT
-    )
+    conditions = [visible(actor, _table), _table.c.id != SYSTEM_CUSTOMER]
+
+    def has_endpoint(*only: ColumnElement[bool]) -> ColumnElement[bool]:
+        theirs = select(tables.endpoints.c.id).where(tables.endpoints.c.customer_id == _table.c.id)
+        # Not EXISTS, which PostgreSQL may answer by reading every endpoint once.
+        return theirs.where(EXISTING_ENDPOINT, *only).limit(1).scalar_subquery().is_not(None)
+
     if wanted.exclude_apps_with_no_endpoints:
-        statement = statement.where(theirs.exists())
+        conditions.append(has_endpoint())
     if wanted.exclude_apps_with_disabled_endpoints:
-        statement = statement.where(
-            ~theirs.exists() | theirs.where(tables.endpoints.c.status != "disabled").exists()
-        )
+        conditions.append(~has_endpoint() | has_endpoint(tables.endpoints.c.status != "disabled"))
     if wanted.exclude_apps_with_svix_play_endpoints:
-        elsewhere = theirs.where(~tables.endpoints.c.url.startswith("https://play.svix.com/"))
-        statement = statement.where(~theirs.exists() | elsewhere.exists())
-    with services.database.read() as connection:
-        order = [_table.c.created_at, _table.c.id]
-        return paging.page(connection, CustomerRow, statement, order, query, customers.view)
+        is_elsewhere = ~tables.endpoints.c.url.startswith("https://play.svix.com/")
+        conditions.append(~has_endpoint() | has_endpoint(is_elsewhere))
+    order = [_table.c.created_at, _table.c.id]
+    own = (
+        Range(order[1:], {_table.c.id: [actor.customer]}, through=_table.c.id)
+        if actor.customer
+        else Range(order)
+    )
+    return paging.filtered_page(
+        services.database, CustomerRow, Search(conditions, order, own), query, customers.view
+    )
 
 
 def adoptable(connection: Connection, uid: str | None) -> CustomerRow | None:
