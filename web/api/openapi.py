@@ -39,7 +39,8 @@ _INTRODUCTION = (
     "The scope `admin` may do everything, `emit` may only emit events, and `customer` manages one customer's "
     "endpoints and deliveries and reads their events. `read` may only read, `portal` may only make and end "
     "portal links, and `metrics` may only scrape `/metrics`.\n\nLists come newest first: "
-    "pass a page's `next_cursor` as `cursor` until it is null. Times are RFC 3339, and durations are "
+    "pass a page's `next_cursor` as `cursor` until it is null, even past a short or empty page. "
+    "Times are RFC 3339, and durations are "
     "seconds unless their name says otherwise. Answers may gain fields, so ignore those you do not know."
 )
 # Path, operation and description. They need no key.
