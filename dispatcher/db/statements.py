@@ -60,8 +60,19 @@ def update_many(connection: Connection, table: Table, rows: Rows) -> None:
         values = [{"row_id" if name == "id" else name: value for name, value in row.items()} for row in rows]
         connection.execute(table.update().where(table.c.id == bindparam("row_id")), values)
     elif rows:
-        given = {"rows": _encrypted(connection, table, rows), "ids": [row["id"] for row in rows]}
-        connection.execute(_bulk_update(table, tuple(rows[0])), given)
+        connection.execute(_bulk_update(table, tuple(rows[0])), _changes(connection, table, rows))
+
+
+def update_and_insert(connection: Connection, table: Table, changes: Rows, other: Table, rows: Rows) -> None:
+    """`update_many` and `insert_many`, in one round trip to PostgreSQL."""
+    if connection.dialect.name == "sqlite" or not (changes and rows):
+        update_many(connection, table, changes)
+        insert_many(connection, other, rows)
+    else:
+        both = _bulk_update_and_insert(table, tuple(changes[0]), other, tuple(rows[0]))
+        connection.execute(
+            both, {**_changes(connection, table, changes), "rows": _encrypted(connection, other, rows)}
+        )
 
 
 def add_many(connection: Connection, table: Table, rows: Rows) -> None:
@@ -71,6 +82,10 @@ def add_many(connection: Connection, table: Table, rows: Rows) -> None:
     sums = {c.name: c + statement.excluded[c.name] for c in table.columns if not c.primary_key}
     adding = statement.on_conflict_do_update(index_elements=table.primary_key, set_=sums)
     connection.execute(adding, rows if is_sqlite else {"rows": rows})
+
+
+def _changes(connection: Connection, table: Table, rows: Rows) -> dict[str, Any]:
+    return {"changes": _encrypted(connection, table, rows), "ids": [row["id"] for row in rows]}
 
 
 def _encrypted(connection: Connection, table: Table, rows: Rows) -> Rows:
@@ -90,7 +105,9 @@ def _encrypted_types(table: Table) -> dict[str, Encrypted]:
     return {each.key: each.type for each in table.c if isinstance(each.type, Encrypted)}
 
 
-def _recordset(table: Table, names: tuple[str, ...]) -> dict[str, ColumnElement[Any]]:
+def _recordset(
+    table: Table, names: tuple[str, ...], parameter: str = "rows"
+) -> dict[str, ColumnElement[Any]]:
     """The columns of a parameter that goes to PostgreSQL as one JSON document.
 
     It is for the benchmark row `batch`: executemany would pay for each row and value.
@@ -99,7 +116,7 @@ def _recordset(table: Table, names: tuple[str, ...]) -> dict[str, ColumnElement[
     kinds = {name: stored.get(name, table.c[name].type) for name in names}
     is_binary = {name: isinstance(kinds[name], LargeBinary) for name in names}
     declared = (column(name, Text if is_binary[name] else kinds[name]) for name in names)
-    rows = func.json_to_recordset(bindparam("rows", type_=JSON)).table_valued(*declared)
+    rows = func.json_to_recordset(bindparam(parameter, type_=JSON)).table_valued(*declared)
     given = rows.render_derived("given", with_types=True).c
     return {name: func.decode(given[name], "base64") if is_binary[name] else given[name] for name in names}
 
@@ -111,9 +128,16 @@ def _bulk_insert(table: Table, names: tuple[str, ...]) -> postgresql.Insert:
 
 @cache
 def _bulk_update(table: Table, names: tuple[str, ...]) -> Update:
-    given = _recordset(table, names)
+    given = _recordset(table, names, "changes")
     # The ids are repeated because the planner cannot see into the document to choose the index.
     return table.update().where(table.c.id == given.pop("id"), among(table.c.id, "ids")).values(given)
+
+
+@cache
+def _bulk_update_and_insert(
+    table: Table, changed: tuple[str, ...], other: Table, names: tuple[str, ...]
+) -> postgresql.Insert:
+    return _bulk_insert(other, names).add_cte(_bulk_update(table, changed).cte("changed"))
 
 
 def unindexed(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
