@@ -32,6 +32,10 @@ metadata = MetaData(naming_convention=NAMING_CONVENTION)
 # A query repeats one of these word for word, so that SQLite may use the partial index.
 IS_WAITING = "next_attempt_at IS NOT NULL"
 IS_UNSUCCESSFUL = "status <> 'succeeded'"
+# The column, spelt so that its index serves only the queries that say this, and no other index serves them.
+# Otherwise a planner could look for one endpoint's deliveries among everyone's.
+DUE_AT = "coalesce(next_attempt_at, next_attempt_at)"
+IS_NOT_ACTIVE = "status <> 'active'"
 # PostgreSQL indexes at most 2,704 bytes of a value, and a character may take four.
 URL_START_LENGTH = 500
 URL_START = f"substr(url, 1, {URL_START_LENGTH})"
@@ -170,6 +174,8 @@ endpoints = Table(
     _where_set("endpoints", "poll_digest"),
     _where_set("endpoints", "recheck_after", unique=False),
     partial_index("webhook_endpoints_failing", "failing_since", where="failing_since IS NOT NULL"),
+    _where_set("endpoints", "last_failed_at", unique=False),
+    partial_index("webhook_endpoints_not_active", "status", "status_since", where=IS_NOT_ACTIVE),
 )
 
 events = Table(
@@ -284,6 +290,7 @@ deliveries = Table(
     partial_index("webhook_deliveries_by_replay", "replay", "id", where="replay IS NOT NULL"),
     partial_index("webhook_deliveries_due", "endpoint_id", "next_attempt_at", "position", where=IS_WAITING),
     partial_index("webhook_deliveries_in_line", "endpoint_id", "position", "id", where=IS_WAITING),
+    partial_index("webhook_deliveries_by_due_at", text(DUE_AT), where=f"{DUE_AT} IS NOT NULL"),
 )
 
 attempts = Table(

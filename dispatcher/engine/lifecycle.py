@@ -12,12 +12,13 @@ Restarting and withdrawing touch no worker's lease, so an attempt in flight is s
 Locks are taken in one order everywhere: events, endpoints, then deliveries by id.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime, timedelta
+from functools import cache
 from itertools import takewhile
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, bindparam, case, exc, func, select, text
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, case, exc, func, select, text
 
 from dispatcher.common import clock, ids, pacing
 from dispatcher.common.logs import log
@@ -25,8 +26,8 @@ from dispatcher.common.settings import Settings
 from dispatcher.db import failures
 from dispatcher.db.database import Database
 from dispatcher.db.rows import DeliveryAtEndpoint, Loaded
-from dispatcher.db.statements import Rows, among, insert_many, unindexed, update_many
-from dispatcher.db.tables import IS_WAITING, deliveries, endpoints
+from dispatcher.db.statements import Rows, among, insert_many, unindexed, update_and_insert, update_many
+from dispatcher.db.tables import IS_WAITING, attempts, deliveries, endpoints
 from dispatcher.destinations.outcomes import UNACKNOWLEDGED
 from dispatcher.engine import batches, recovered, retry_policy, schedule, states
 from dispatcher.engine.states import Attempt, Lease, Route, Settled, State
@@ -139,9 +140,30 @@ def renew(database: Database, seconds: float, leases: Sequence[Lease]) -> list[d
     return [until if lease.delivery.id in renewed else lease.until for lease in leases]
 
 
-def settle(connection: Connection, made: Sequence[Attempt], now: datetime) -> list[Settled]:
+def lock_attempted(
+    connection: Connection,
+    made: Sequence[Attempt],
+    unless: ColumnElement[bool] | None = None,
+    **values: object,
+) -> list[State]:
+    """With `unless`, it locks none if that is true. `values` are its parameters."""
+    values["deliveries"] = [each.lease.delivery.id for each in made]
+    return State.all(connection, _LOCK if unless is None else _lock_unless(unless), values)
+
+
+@cache
+def _lock_unless(condition: ColumnElement[bool]) -> Select[Any]:
+    return _LOCK.where(~condition)
+
+
+def settle(
+    connection: Connection,
+    locked: Sequence[State],
+    made: Sequence[Attempt],
+    now: datetime,
+    attempt_rows: Callable[[list[Settled]], Rows],
+) -> list[Settled]:
     """Leaves out an attempt whose lease has passed to another: its result is late and changes nothing."""
-    locked = State.all(connection, _LOCK, {"deliveries": [each.lease.delivery.id for each in made]})
     leased = {(state.id, state.lease_id): state for state in locked}
     changes, settled, arrived_after_stop = [], [], []
     for attempt in made:
@@ -154,7 +176,7 @@ def settle(connection: Connection, made: Sequence[Attempt], now: datetime) -> li
                 Settled(attempt, after["status"], after["next_attempt_at"], has_just_failed, state.erased)
             )
     recovered.keep_past_states(connection, arrived_after_stop, now)
-    _change(connection, changes)
+    update_and_insert(connection, deliveries, changes, attempts, attempt_rows(settled))
     return settled
 
 

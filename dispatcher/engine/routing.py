@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
 from sqlalchemy import Connection, and_, bindparam, or_
@@ -121,12 +122,16 @@ def _route(
 
 def _offer(routes: Sequence[tuple[Subscription, Draft]], delivery_ids: list[str]) -> Offer:
     windows: dict[str, Window] = {}
-    wakes, polled = set(), set()
+    scheduled: dict[str, datetime] = {}
+    wakes, polled, now = set(), set(), clock.now()
     for (endpoint, draft), delivery_id in pacing.paced(zip(routes, delivery_ids, strict=True)):
         if endpoint.status != "active" or endpoint.id in wakes:
             continue
         if endpoint.kind == POLL:
             polled.add(endpoint.id)
+            continue
+        if (deliver_at := draft.event.deliver_at) and deliver_at > now:
+            scheduled[endpoint.id] = min(deliver_at, scheduled.get(endpoint.id, deliver_at))
             continue
         if endpoint.id not in windows:
             windows[endpoint.id] = Window(
@@ -138,9 +143,9 @@ def _offer(routes: Sequence[tuple[Subscription, Draft]], delivery_ids: list[str]
                 due=[],
             )
         windows[endpoint.id].due.append((delivery_id, len(draft.data)))
-        if not endpoint.may_skip_relay or draft.event.deliver_at or len(windows[endpoint.id].due) >= WINDOW:
+        if not endpoint.may_skip_relay or deliver_at or len(windows[endpoint.id].due) >= WINDOW:
             wakes.add(windows.pop(endpoint.id).endpoint)
-    return Offer(list(windows.values()), list(wakes), list(polled))
+    return Offer(list(windows.values()), list(wakes), list(polled), scheduled)
 
 
 def _reference_rows(draft: Draft) -> list[dict[str, Any]]:

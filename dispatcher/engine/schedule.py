@@ -74,27 +74,13 @@ MAY_GO_NOW = (
 )
 
 
-def _first_waiting(column: ColumnElement[Any], *conditions: ColumnElement[bool]) -> Select[Any]:
-    in_index_order = deliveries.c["endpoint_id", "next_attempt_at"]
-    return select(column).where(text(IS_WAITING), *conditions).order_by(*in_index_order).limit(1)
-
-
-EARLIEST_DUE = _first_waiting(
-    deliveries.c.next_attempt_at, deliveries.c.endpoint_id == endpoints.c.id
-).scalar_subquery()
-
-
-def _endpoints_with_work() -> Select[Any]:
-    """Hops through the index from one endpoint to the next, so a backlog's size costs nothing."""
-    owner = deliveries.c.endpoint_id
-    hops = select(_first_waiting(owner).scalar_subquery().label("id")).cte("hops", recursive=True)
-    following = _first_waiting(owner, owner > hops.c.id).correlate(hops).scalar_subquery()
-    hops = hops.union_all(select(following).where(hops.c.id.is_not(None)))
-    columns = endpoints.c["id", "status", "version", "held_until", "kind"]
-    return select(*columns, EARLIEST_DUE.label("due_at")).join(hops, hops.c.id == endpoints.c.id)
-
-
-WITH_WORK = _endpoints_with_work()
+EARLIEST_DUE = (
+    select(deliveries.c.next_attempt_at)
+    .where(deliveries.c.endpoint_id == endpoints.c.id, text(IS_WAITING))
+    .order_by(deliveries.c.next_attempt_at)
+    .limit(1)
+    .scalar_subquery()
+)
 
 
 class Waiting(Record, frozen=True):

@@ -2,9 +2,14 @@
 
 Each endpoint has an RQ queue that holds a window of its due deliveries. Beside the queues:
 
-    webhook:due          endpoints whose deliveries the relay should read from SQL, by when
-    webhook:customers    customers with queued jobs, by when one may be claimed
+    webhook:fresh        endpoints with new deliveries that the relay should read from SQL, by when
+    webhook:due          the same for those that merely come due, such as retries and scheduled events
+    webhook:due_turn     exists for a moment after the relay has taken some of those
+    webhook:swept_to     the endpoint after which the next sweep goes on
+    webhook:customers    customers with queued jobs of fresh work, by when one may be claimed
+    webhook:deferred     the same for work that merely came due
     webhook:ready:<id>   the same for one customer's endpoints
+    webhook:catching_up  the endpoint for whose sake no deferred job is claimed for a moment
     webhook:newest       customers who may get extra jobs in a claim, by when their last job was queued
     webhook:blocked      customers who wait for a worker's slots to come free, by since when
     webhook:blocked:<id> the same for one customer's endpoints
@@ -21,6 +26,7 @@ import json
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from datetime import datetime
 from functools import partial
 from importlib.resources import files
 from typing import Any, Literal, NamedTuple, cast
@@ -47,6 +53,7 @@ WINDOW = 50
 _WAKEUPS = {"relay": "webhook:wakeup:relay", "claim": "webhook:wakeup:claim"}
 _REBUILT = "webhook:rebuilt"
 _POLLED = "webhook:polled"
+_SWEPT_TO = "webhook:swept_to"
 _NAMES = {
     "ALL_QUEUES": Queue.redis_queues_keys,
     "QUEUE": Queue.redis_queue_namespace_prefix + PREFIX,
@@ -54,8 +61,12 @@ _NAMES = {
     "JOB": Job.redis_job_namespace_prefix,
     "JOB_ID": PREFIX,
     "JOB_DATA": json.dumps(["dispatcher.worker.deliver.deliver", None, ["%s"], {}]),
+    "FRESH": "webhook:fresh",
     "DUE": "webhook:due",
+    "DUE_TURN": "webhook:due_turn",
     "CUSTOMERS": "webhook:customers",
+    "DEFERRED": "webhook:deferred",
+    "CATCHING_UP": "webhook:catching_up",
     "NEWEST": "webhook:newest",
     "BLOCKED": "webhook:blocked",
     "BLOCKED_OF": "webhook:blocked:",
@@ -81,6 +92,7 @@ class Wake(msgspec.Struct, omit_defaults=True):
     delay: float
     requeue: bool = False
     version: int | None = None
+    fresh: bool = False
 
 
 class Window(msgspec.Struct, omit_defaults=True, kw_only=True):
@@ -94,7 +106,10 @@ class Window(msgspec.Struct, omit_defaults=True, kw_only=True):
     due: list[tuple[str, int]]
     more: bool = False
     probing: bool = False
+    ordered: bool = False
+    # Until its next delivery comes due, and until a batch has waited long enough to fill.
     next_in: float | None = None
+    batch_in: float | None = None
 
 
 class Offer(NamedTuple):
@@ -103,6 +118,8 @@ class Offer(NamedTuple):
     windows: list[Window]
     wakes: list[str]
     polled: list[str]
+    # When each endpoint's first scheduled one is due.
+    scheduled: Mapping[str, datetime] = {}
 
 
 class Release(msgspec.Struct, omit_defaults=True):
@@ -111,7 +128,11 @@ class Release(msgspec.Struct, omit_defaults=True):
     endpoint: str
     delivery: str
     signal: Literal["faster", "slower"] | None = None
+    # `wake_in` goes on with the work in hand. A retry waits behind all that comes due before it.
     wake_in: float | None = None
+    retry_in: float | None = None
+    # How long the request took, which matters where it holds up the next.
+    took: int | None = None
     requeue: bool = False
 
 
@@ -146,14 +167,16 @@ class Queues:
         }
         self._quiet_until = 0.0
 
-    def mark_due(self, endpoint_ids: Iterable[str], *, requeue: bool = False) -> None:
-        """Tells the relay of new work."""
-        if wakes := [Wake(endpoint_id, 0, requeue) for endpoint_id in endpoint_ids]:
+    def mark_due(self, endpoint_ids: Iterable[str], *, requeue: bool = False, fresh: bool = True) -> None:
+        """Tells the relay of new work. Work in bulk is not `fresh`, so that live events go ahead of it."""
+        if wakes := [Wake(endpoint_id, 0, requeue, fresh=fresh) for endpoint_id in endpoint_ids]:
             self._tell("wake", wakes)
 
     def offer(self, new: Offer) -> None:
         if any(new):
-            self._tell("offer", {"created_at": utcformat(clock.now()), **new._asdict()})
+            now = clock.now()
+            delays = {each: (at - now).total_seconds() * 1000 for each, at in new.scheduled.items()}
+            self._tell("offer", {**new._asdict(), "created_at": utcformat(now), "scheduled": delays})
 
     def count_request(self, customer: str, rate: float, burst: float) -> float:
         """The seconds to wait if it is past the customer's rate limit, or else 0, as while Redis is down."""
@@ -183,8 +206,15 @@ class Queues:
     def redis_status(self) -> RedisStatus:
         return redis_status.take(self.redis, WORKERS_QUEUE)
 
-    def wake(self, wakes: Sequence[Wake]) -> None:
-        self._run("wake", wakes)
+    def wake(self, wakes: Sequence[Wake]) -> int:
+        """Returns how many of these endpoints Redis knew nothing of."""
+        return int(self._run("wake", wakes))
+
+    def swept_to(self) -> str:
+        return cast(bytes, self.redis.get(_SWEPT_TO) or b"").decode()
+
+    def note_swept_to(self, endpoint_id: str) -> None:
+        self.redis.set(_SWEPT_TO, endpoint_id)
 
     def wait_for_wakeup(self, seconds: float) -> str | None:
         """The loop that has work: `relay` or `claim`."""
@@ -234,9 +264,6 @@ class Queues:
     def try_lock(self, task: str, seconds: float) -> bool:
         """True for one caller in each period, so that workers share a task rather than repeat it."""
         return bool(self.redis.set(f"webhook:lock:{task}", 1, nx=True, px=max(1, int(seconds * 1000))))
-
-    def extend_lock(self, task: str, seconds: float) -> None:
-        self.redis.set(f"webhook:lock:{task}", 1, px=max(1, int(seconds * 1000)))
 
     def _run(self, script: str, request: object) -> Any:
         return self._scripts[script](args=[msgspec.json.encode(request)])

@@ -67,4 +67,4 @@ def _give_back(job: DeliveryJob, error: Exception) -> Release:
     else:
         log.warning("delivery_postponed", delivery_id=delivery_id, reason=str(error))
     wait = job.recorder.give_back(delivery_id, job.lease, is_bug=is_bug)
-    return Release(job.claim.endpoint, delivery_id, wake_in=wait * 1000)
+    return Release(job.claim.endpoint, delivery_id, retry_in=wait * 1000)

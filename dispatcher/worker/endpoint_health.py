@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 import msgspec
-from sqlalchemy import Connection
+from sqlalchemy import Connection, exists
 
 from dispatcher.common.settings import Settings
 from dispatcher.db.rows import EndpointHealth
@@ -16,17 +16,18 @@ from dispatcher.engine import alerts, audit, health, lifecycle, notices, schedul
 from dispatcher.engine.access import SYSTEM
 from dispatcher.engine.health import Health, Observation
 from dispatcher.engine.routing import Draft
-from dispatcher.engine.states import Attempt
+from dispatcher.engine.states import Attempt, State
 
 # A success at a healthy endpoint changes nothing, so it takes no lock that workers would share.
 _MAY_CHANGE = among(endpoints.c.id, "failed") | endpoints.c.failing_since.is_not(None)
+_CONDITIONS = [
+    among(endpoints.c.id, "endpoints") & each for each in (_MAY_CHANGE, _MAY_CHANGE | alerts.AWAITS_SUCCESS)
+]
 _LOCK, _LOCK_WITH_MAIL = (
-    EndpointHealth.select()
-    .where(among(endpoints.c.id, "endpoints"), condition)
-    .order_by(endpoints.c.id)
-    .with_for_update(key_share=True)
-    for condition in (_MAY_CHANGE, _MAY_CHANGE | alerts.AWAITS_SUCCESS)
+    EndpointHealth.select().where(each).order_by(endpoints.c.id).with_for_update(key_share=True)
+    for each in _CONDITIONS
 )
+_ANY, _ANY_WITH_MAIL = (exists(endpoints.c.id).where(each) for each in _CONDITIONS)
 
 
 class Effects(NamedTuple):
@@ -37,15 +38,28 @@ class Effects(NamedTuple):
 
 def lock(connection: Connection, settings: Settings, made: Sequence[Attempt]) -> list[EndpointHealth]:
     """The endpoints whose health these attempts may change."""
-    affected = {
+    return EndpointHealth.all(connection, _LOCK_WITH_MAIL if settings.smtp_url else _LOCK, _affected(made))
+
+
+def lock_deliveries_if_healthy(
+    connection: Connection, settings: Settings, made: Sequence[Attempt]
+) -> list[State]:
+    """The usual case, in one statement. It locks none if an endpoint may have to be locked first."""
+    if any(_has_failed(each) or each.lease.delivery.failing_since for each in made):
+        return []
+    unless = _ANY_WITH_MAIL if settings.smtp_url else _ANY
+    return lifecycle.lock_attempted(connection, made, unless, **_affected(made))
+
+
+def _has_failed(attempt: Attempt) -> bool:
+    return attempt.outcome.disables or not attempt.outcome.is_success
+
+
+def _affected(made: Sequence[Attempt]) -> dict[str, set[str]]:
+    return {
         "endpoints": {each.lease.delivery.endpoint_id for each in made},
-        "failed": {
-            each.lease.delivery.endpoint_id
-            for each in made
-            if each.outcome.disables or not each.outcome.is_success
-        },
+        "failed": {each.lease.delivery.endpoint_id for each in made if _has_failed(each)},
     }
-    return EndpointHealth.all(connection, _LOCK_WITH_MAIL if settings.smtp_url else _LOCK, affected)
 
 
 def update(

@@ -1,39 +1,56 @@
 """Heals every gap between SQL and Redis, which share no transaction.
 
 A lost offer, a dead worker, a wiped or rolled-back Redis: after each, SQL has work that Redis does
-not know of. So the cure is always the same, to wake every endpoint that has work.
+not know of. So the cure is always the same, to wake the endpoints that have work due.
 """
 
 import time
-from collections.abc import Sequence
 from contextlib import suppress
+from datetime import datetime
 from functools import partial
-from typing import Any
 
-from sqlalchemy import Connection, Select, select, text
+from sqlalchemy import Connection, bindparam, select, text
 
 from dispatcher.common import clock, logs
 from dispatcher.common.errors import Damaged
 from dispatcher.common.logs import log
 from dispatcher.db.isolation import each_alone
-from dispatcher.db.rows import EXISTING_ENDPOINT, POLL
+from dispatcher.db.records import Record
+from dispatcher.db.rows import POLL
+from dispatcher.db.statements import among
 from dispatcher.db.tables import IS_WAITING, deliveries, endpoints
-from dispatcher.engine import lifecycle, pausing, schedule
+from dispatcher.engine import due_work, lifecycle, pausing, schedule
 from dispatcher.engine.access import not_erased
 from dispatcher.engine.services import Services
 from dispatcher.queues.endpoint_queues import Wake
 
-_SWEEP_EVERY = 1.0
-# With very many endpoints waiting, sweeps are spaced out to take this share of one worker's time.
-_SWEEP_SHARE = 0.05
+SWEEP_EVERY = 1.0
 # Live workers renew their own slots every second, so a restored one need only bridge that.
 _RESTORED_SLOT_SECONDS = 3
-_WAKES_AT_ONCE = 500
+# Longer than an emit that saw the endpoint active can take to commit.
+_STOPPED_LATELY_SECONDS = 60
 
 
-_ALL_AS_IF_DUE = select(
-    *endpoints.c["id", "status", "version", "held_until", "kind"], endpoints.c.created_at.label("due_at")
-).where(EXISTING_ENDPOINT)
+class _Endpoint(Record, frozen=True):
+    table = endpoints
+    computed = {"is_all_paused": pausing.IS_PAUSED}
+
+    id: str
+    status: str
+    version: int
+    held_until: datetime | None
+    kind: str
+    is_all_paused: bool
+
+
+_ENDPOINTS = _Endpoint.select().where(among(endpoints.c.id, "endpoints"))
+_NEXT_IDS = (
+    select(endpoints.c.id)
+    .where(endpoints.c.id > bindparam("after"))
+    .order_by(endpoints.c.id)
+    .limit(due_work.PAGE)
+)
+_STRANDED = select(endpoints.c.id).where(due_work.IS_STRANDED, endpoints.c.status_since >= bindparam("since"))
 
 
 class Sweeper:
@@ -41,27 +58,27 @@ class Sweeper:
 
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._due_at = 0.0
         self._stranded: list[str] = []
-
-    def due_in(self) -> float:
-        return self._due_at - time.monotonic()
+        # No endpoint that was stopped before this has deliveries waiting.
+        self._cleared_to = clock.EPOCH
 
     def sweep_if_first(self) -> None:
-        queues, started = self._services.queues, time.monotonic()
-        self._due_at = started + _SWEEP_EVERY
-        if queues.try_lock("sweep", _SWEEP_EVERY * 0.9):
+        if self._services.queues.try_lock("sweep", SWEEP_EVERY * 0.9):
             self._stranded = sweep(self._services)
-            if (spacing := (time.monotonic() - started) / _SWEEP_SHARE) > _SWEEP_EVERY:
-                queues.extend_lock("sweep", min(spacing, 5))
 
     def withdraw_stranded(self) -> None:
-        """Skips or cancels the backlogs that the last sweep found at disabled or deleted endpoints."""
+        """Skips or cancels the backlogs of disabled or deleted endpoints."""
         stranded, self._stranded = self._stranded, []
+        lately = clock.after(-_STOPPED_LATELY_SECONDS)
+        # The sweep reports an unreadable row, and names every stopped endpoint then.
+        with suppress(Damaged), self._services.database.read() as connection:
+            stranded = list({*stranded, *connection.scalars(_STRANDED, {"since": self._cleared_to})})
+            if not stranded:
+                self._cleared_to = lately
 
         def withdraw(endpoint_id: str) -> None:
             # Bounded, so that one long backlog cannot hold up another endpoint's.
-            deadline = time.monotonic() + _SWEEP_EVERY / len(stranded)
+            deadline = time.monotonic() + SWEEP_EVERY / len(stranded)
             while self._services.database.transact(partial(_withdraw_some, endpoint_id)):
                 if time.monotonic() > deadline:
                     return
@@ -71,32 +88,56 @@ class Sweeper:
 
 
 def sweep(services: Services) -> list[str]:
-    """Returns the disabled or deleted endpoints that still have deliveries waiting."""
+    """Returns the disabled or deleted endpoints that it found with deliveries due.
+
+    It looks at the deliveries that came due last, which are usually all that are due. If they are not, it
+    also takes the next page of a round over the endpoints, and more pages while they are news to Redis.
+    """
+    stranded: list[str] = []
+    latest = due_work.Latest(is_all=False)
+    with suppress(Damaged), services.database.read() as connection:  # The round meets that row too.
+        latest = due_work.latest(connection)
+    _wake(services, list(latest.endpoint_ids), latest.fresh, stranded)
+    goes_on = not latest.is_all
+    while goes_on:
+        page = _page_after(services, services.queues.swept_to())
+        is_full = len(page) == due_work.PAGE
+        is_news = _wake(services, page, frozenset(), stranded)
+        services.queues.note_swept_to(page[-1] if is_full else "")
+        goes_on = is_full and is_news
+    return list(dict.fromkeys(stranded))
+
+
+def _page_after(services: Services, endpoint_id: str) -> list[str]:
     try:
-        rows, is_paused = _read(services, schedule.WITH_WORK)
+        with services.database.read() as connection:
+            return due_work.page_after(connection, endpoint_id)
     except Damaged as error:
         # One unreadable row ends the hopping. The relay reads each endpoint's rows apart.
         log.error("worker_fault", **logs.error_fields(error))
-        rows, is_paused = _read(services, _ALL_AS_IF_DUE)
+        with services.database.read() as connection:
+            return list(connection.scalars(_NEXT_IDS, {"after": endpoint_id}))
+
+
+def _wake(services: Services, endpoint_ids: list[str], fresh: frozenset[str], stranded: list[str]) -> bool:
+    """Adds the stopped ones to `stranded`. Returns whether Redis knew nothing of many of the others."""
+    if not endpoint_ids:
+        return False
+    with services.database.read() as connection:
+        rows = _Endpoint.all(connection, _ENDPOINTS, {"endpoints": endpoint_ids})
+    stranded += [row.id for row in rows if schedule.why_unsendable(row.status)]
     now = clock.now()
     wakes = [
         Wake(
             row.id,
-            (max(row.due_at, row.held_until or now, now) - now).total_seconds() * 1000,
+            (max(row.held_until or now, now) - now).total_seconds() * 1000,
             version=row.version,
+            fresh=row.id in fresh,
         )
         for row in rows
-        if row.status == "active" and row.kind != POLL and not is_paused
+        if row.status == "active" and row.kind != POLL and not row.is_all_paused
     ]
-    for start in range(0, len(wakes), _WAKES_AT_ONCE):
-        services.queues.wake(wakes[start : start + _WAKES_AT_ONCE])
-    return [row.id for row in rows if schedule.why_unsendable(row.status)]
-
-
-def _read(services: Services, statement: Select[Any]) -> tuple[Sequence[Any], bool]:
-    with services.database.read() as connection:
-        rows = connection.execute(statement).all()
-        return rows, bool(rows and pausing.paused_at(connection))
+    return bool(wakes) and services.queues.wake(wakes) > len(wakes) / 4
 
 
 def _withdraw_some(endpoint_id: str, connection: Connection) -> bool:

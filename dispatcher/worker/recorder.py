@@ -21,8 +21,7 @@ from dispatcher.db import packed_headers
 from dispatcher.db.fair_commit import FairCommit
 from dispatcher.db.isolation import retry_on_outage, retry_on_outage_or_damage
 from dispatcher.db.rows import EXISTING_ENDPOINT
-from dispatcher.db.statements import insert_many
-from dispatcher.db.tables import attempts, endpoints
+from dispatcher.db.tables import endpoints
 from dispatcher.destinations.outcomes import TIMEOUT, Response
 from dispatcher.engine import batches, lifecycle, notices, retry_policy, routing, schedule, svix_notices
 from dispatcher.engine.services import Services
@@ -107,15 +106,12 @@ def _write(
 ) -> tuple[dict[str, _Recorded], Offer]:
     """The results are by attempt, and lack any whose lease has passed to another worker."""
     now = clock.now()
-    unhealthy = endpoint_health.lock(connection, settings, made)
     every = [each for first in made for each in (first, *first.batch_members)]
-    settled = lifecycle.settle(connection, every, now)
-    erased = {batches.first_of(each.attempt.id) for each in settled if each.erased}
-    insert_many(
-        connection,
-        attempts,
-        [_attempt_row(each, batches.first_of(each.attempt.id) in erased) for each in settled],
-    )
+    unhealthy = []
+    if not (locked := endpoint_health.lock_deliveries_if_healthy(connection, settings, every)):
+        unhealthy = endpoint_health.lock(connection, settings, made)
+        locked = lifecycle.lock_attempted(connection, every)
+    settled = lifecycle.settle(connection, locked, every, now, _attempt_rows)
     requests = {each.id for each in made}  # A batch counts once towards its endpoint's health.
     counted = [each.attempt for each in settled if each.attempt.id in requests]
     effects = endpoint_health.update(connection, settings, unhealthy, counted, now)
@@ -129,6 +125,11 @@ def _write(
         if each.has_just_failed and delivery.endpoint_id not in deleted:
             drafts += notices.about_failed_delivery(delivery, outcome.error_code, outcome.error)
     return recorded, routing.store(connection, drafts + effects.notices)
+
+
+def _attempt_rows(settled: list[Settled]) -> list[dict[str, Any]]:
+    erased = {batches.first_of(each.attempt.id) for each in settled if each.erased}
+    return [_attempt_row(each, batches.first_of(each.attempt.id) in erased) for each in settled]
 
 
 def _attempt_row(settled: Settled, is_erased: bool) -> dict[str, Any]:
@@ -171,9 +172,9 @@ def _release(attempt: Attempt, recorded: _Recorded | None) -> Release:
     elif attempt.outcome.overloaded:
         release.signal = "slower"
     if delivery.ordered or delivery.batch:
-        release.wake_in = 0
+        release.wake_in, release.took = 0, attempt.duration_ms
     elif recorded and recorded.next_attempt_at:
-        release.wake_in = max(0, (recorded.next_attempt_at - clock.now()).total_seconds() * 1000)
+        release.retry_in = max(0, (recorded.next_attempt_at - clock.now()).total_seconds() * 1000)
     return release
 
 

@@ -6,9 +6,23 @@ It only reads SQL, so SQL never has to know what Redis holds.
 import math
 from datetime import datetime
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
-from sqlalchemy import Connection, Text, bindparam, cast, func, or_, select, text
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    ScalarSelect,
+    Select,
+    Text,
+    bindparam,
+    case,
+    cast,
+    func,
+    or_,
+    select,
+    text,
+)
 
 from dispatcher.common import clock
 from dispatcher.contract.consuming import MOST_AT_ONCE, Batch
@@ -28,14 +42,29 @@ _ENDPOINTS_AT_ONCE = 25
 
 _now = bindparam("now", type_=Timestamp())
 _its = deliveries.c.endpoint_id == endpoints.c.id
+_entry = deliveries.c.id + " " + cast(deliveries.c.size, Text)
+# In place of an ordered endpoint's delivery that may not go yet, and so holds up those behind it.
+_NOT_YET = "-"
+
+
+def _joined(entries: Select[Any]) -> ScalarSelect[str]:
+    """One string for each endpoint, since SQLite has no lateral join."""
+    window = entries.limit(WINDOW).correlate(endpoints).subquery()
+    return select(func.aggregate_strings(window.c[0], " ")).scalar_subquery()
+
+
+def _in_line(column: ColumnElement[Any]) -> Select[Any]:
+    return select(column).where(_its, text(IS_WAITING)).order_by(deliveries.c.position, deliveries.c.id)
+
+
+_first_in_line = _in_line(case((schedule.IS_AVAILABLE, _entry), else_=_NOT_YET))
 _first_due = (
-    select((deliveries.c.id + " " + cast(deliveries.c.size, Text)).label("entry"))
+    select(_entry)
     .where(_its, schedule.IS_AVAILABLE)
     .order_by(deliveries.c.next_attempt_at, deliveries.c.position)
-    .limit(WINDOW)
-    .correlate(endpoints)
-    .subquery()
 )
+_is_leased = deliveries.c.lease_until > deliveries.c.next_attempt_at
+_head_at = _in_line(case((_is_leased, deliveries.c.lease_until), else_=deliveries.c.next_attempt_at)).limit(1)
 _next_later = (
     select(deliveries.c.next_attempt_at)
     .where(_its, deliveries.c.next_attempt_at > _now)
@@ -47,9 +76,10 @@ _next_later = (
 class _Endpoint(Record, frozen=True):
     table = endpoints
     computed = {
-        # One string for each endpoint, since SQLite has no lateral join.
-        "due": select(func.aggregate_strings(_first_due.c.entry, " ")).scalar_subquery(),
-        "next_at": _next_later.scalar_subquery(),
+        "due": case((endpoints.c.ordered, _joined(_first_in_line)), else_=_joined(_first_due)),
+        "next_at": case(
+            (endpoints.c.ordered, _head_at.scalar_subquery()), else_=_next_later.scalar_subquery()
+        ),
         "rate_limit": RATE_LIMIT,
     }
 
@@ -68,22 +98,13 @@ class _Endpoint(Record, frozen=True):
     next_at: datetime | None
 
 
-class _Head(Waiting, frozen=True):
-    endpoint_id: str
-
-
 _ENDPOINTS = _Endpoint.select().where(
     among(endpoints.c.id, "endpoints"), endpoints.c.status == "active", IS_SENT_TO, ~pausing.IS_PAUSED
-)
-_HEADS = (
-    select(*_Head.columns())
-    .select_from(endpoints.join(deliveries, deliveries.c.id == schedule.FIRST_IN_ORDER))
-    .where(among(endpoints.c.id, "endpoints"))
 )
 _is_test = select(events.c.test).where(events.c.id == deliveries.c.event_id).scalar_subquery()
 _ANY_TEST = select(deliveries.c.id).where(among(deliveries.c.id, "deliveries"), _is_test).limit(1)
 _NEWEST_UNTRIED = (
-    _Head.select()
+    Waiting.select()
     .where(deliveries.c.endpoint_id == bindparam("endpoint"), text(IS_WAITING), deliveries.c.tries == 0)
     .where(or_(deliveries.c.deliver_at.is_(None), deliveries.c.deliver_at <= _now))
     .order_by(deliveries.c.position.desc(), deliveries.c.id.desc())
@@ -100,7 +121,9 @@ def fill_due_queues(services: Services) -> tuple[bool, float | None]:
     windows = [each for each in successes(found, endpoint_ids, "endpoint_id") if each]
     if windows:
         services.queues.enqueue(windows)
-    waits = [window.next_in / 1000 for window in windows if window.next_in is not None]
+    waits = [
+        each / 1000 for window in windows for each in (window.next_in, window.batch_in) if each is not None
+    ]
     return any(window.due for window in windows), min(waits + ([] if wait is None else [wait]), default=None)
 
 
@@ -109,36 +132,33 @@ def _read_windows(database: Database, endpoint_ids: list[str]) -> list[Window | 
     now = clock.now()
     with database.read() as connection:
         found = _Endpoint.all(connection, _ENDPOINTS, {"endpoints": endpoint_ids, "now": now})
-        heads = {}
-        if ordered := [endpoint.id for endpoint in found if endpoint.ordered]:
-            heads = {head.endpoint_id: head for head in _Head.all(connection, _HEADS, {"endpoints": ordered})}
+        probes = {}
         for endpoint in found:
             # Every other probe is the newest event or resend, so a run of rejected events holds up no other.
             if not endpoint.ordered and endpoint.failed_probes is not None and endpoint.failed_probes % 2:
-                newest = _Head.first(connection, _NEWEST_UNTRIED, {"endpoint": endpoint.id, "now": now})
+                newest = Waiting.first(connection, _NEWEST_UNTRIED, {"endpoint": endpoint.id, "now": now})
                 if newest and newest.available_at <= now:
-                    heads[endpoint.id] = newest
-        windows = {endpoint.id: _window(endpoint, heads.get(endpoint.id), now) for endpoint in found}
+                    probes[endpoint.id] = newest
+        windows = {endpoint.id: _window(endpoint, probes.get(endpoint.id), now) for endpoint in found}
         for endpoint in found:
             if endpoint.batch and windows[endpoint.id].due and endpoint.failed_probes is None:
                 _form_batches(connection, endpoint, Batch(**endpoint.batch), windows[endpoint.id])
     return [windows.get(each) for each in endpoint_ids]
 
 
-def _window(endpoint: _Endpoint, head: _Head | None, now: datetime) -> Window:
-    """With a `head`, that delivery alone may go next."""
+def _window(endpoint: _Endpoint, probe: Waiting | None, now: datetime) -> Window:
+    """With a `probe`, that delivery alone may go next."""
     probing = endpoint.failed_probes is not None
     due: list[tuple[str, int]] = []
     size, next_at = WINDOW, None
     if endpoint.held_until and endpoint.held_until > now:
         next_at = endpoint.held_until
-    elif head:
-        available_at = head.available_at
-        due, next_at = ([(head.id, head.size)], None) if available_at <= now else ([], available_at)
-    elif not endpoint.ordered:
-        words = (endpoint.due or "").split()
+    elif probe:
+        due = [(probe.id, probe.size)]
+    else:
+        words = list(takewhile(lambda word: word != _NOT_YET, (endpoint.due or "").split()))
         due = list(zip(words[::2], map(int, words[1::2]), strict=True))
-        next_at = endpoint.next_at
+        next_at = None if endpoint.ordered and due else endpoint.next_at
         # About two seconds' worth: a longer window would only go stale while it waits.
         size = 1 if probing else min(WINDOW, math.ceil(2 * (endpoint.rate_limit or WINDOW)))
     return Window(
@@ -150,6 +170,7 @@ def _window(endpoint: _Endpoint, head: _Head | None, now: datetime) -> Window:
         due=due[:size],
         more=len(due) >= size,
         probing=probing,
+        ordered=endpoint.ordered,
         next_in=(next_at - now).total_seconds() * 1000 if next_at else None,
     )
 
@@ -173,4 +194,4 @@ def _form_batches(connection: Connection, endpoint: _Endpoint, batch: Batch, win
         ):
             window.due.append((group[0].id, sum(each.size for each in group)))
         else:
-            window.next_in = min(wait * 1000, window.next_in or math.inf)
+            window.batch_in = min(wait * 1000, window.batch_in or math.inf)

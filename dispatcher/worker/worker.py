@@ -3,9 +3,9 @@
 It has four loops:
 
     claim        takes jobs from the queues, and starts a greenlet for each
-    relay        fills the queues from SQL, and sweeps for work that Redis does not know of
+    relay        fills the queues from SQL
     heartbeat    tells Redis that the worker lives, and between beats waits for wakeups
-    maintenance  starts the background tasks that are due
+    maintenance  starts the background tasks that are due, such as the sweep for work that Redis has missed
 """
 
 import os
@@ -92,6 +92,7 @@ class Worker(BaseWorker):
         own_tasks = [
             # Not with the heartbeat, since a lease must outlast a Redis that hangs.
             Task(self._renew_leases, every=self._settings.lease / 4, is_urgent=True),
+            Task(self._sweep, every=reconciler.SWEEP_EVERY, is_urgent=True),
             Task(self._sweeper.withdraw_stranded, every=1),
             Task(self._report_stalls, every=1),
             Task(self._check_database, every=5, is_urgent=True),
@@ -192,14 +193,15 @@ class Worker(BaseWorker):
 
     def _relay(self) -> float:
         """Every claim learns when the relay is next needed, and wakes it."""
-        if self._sweeper.due_in() <= 0:
-            with self.progress.watching("sweep"):
-                self._sweeper.sweep_if_first()
         with self.progress.watching("relay"):
             queued, wait = relay.fill_due_queues(self._services)
         if queued:
             self._claim_loop.wake()
-        return _sooner(wait, max(self._sweeper.due_in(), 0))
+        return _sooner(wait, _IDLE_POLL_SECONDS)
+
+    def _sweep(self) -> None:
+        with self.progress.watching("sweep"):
+            self._sweeper.sweep_if_first()
 
     def _heartbeat(self) -> float:
         next_beat = time.monotonic() + min(1, self._settings.lease / 4)

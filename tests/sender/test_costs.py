@@ -72,7 +72,7 @@ def test_fifty_deliveries_cost_the_round_trips_of_one(start_stack, is_relayed):
         **({"sweep": (2, 1), "relay": (1, 2)} if is_relayed else {}),
         "claim": (0, 1),
         "load": (2 if stack.services.database.is_sqlite else 1, 0),
-        "record": (4, 0),
+        "record": (3 if stack.services.database.is_sqlite else 2, 0),
     }
     assert run(1) == run(50) == sql_and_redis
 
@@ -146,9 +146,9 @@ def test_plans_that_a_worker_makes_on_empty_tables_go_by_an_index(postgres, tmp_
                     explaining = f"EXPLAIN (FORMAT JSON) EXECUTE {name}{nulls}"
                     scans += scans_of_the_log(connection.exec_driver_sql(explaining).scalar_one()[0]["Plan"])
     assert len(scans) >= 8
-    # Two have no condition: the sweep's first hop reads one entry, and a rebuild reads what is waiting.
+    # One has no condition: a rebuild reads what is waiting.
     walks = [scan for scan in scans if not scan.keys() & {"Index Cond", "Recheck Cond"}]
-    assert len(walks) == 2
+    assert len(walks) == 1
     assert {scan.get("Index Name") for scan in walks} <= {
         "webhook_deliveries_due",
         "webhook_deliveries_in_line",

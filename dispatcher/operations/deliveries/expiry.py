@@ -1,7 +1,9 @@
 """When an endpoint's waiting deliveries will be cancelled because their retention ends, and the warning."""
 
+import math
 from datetime import datetime, timedelta
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, case, func, select
@@ -11,8 +13,9 @@ from dispatcher.common.settings import Settings
 from dispatcher.db import tables
 from dispatcher.db.isolation import each_alone
 from dispatcher.db.rows import EndpointHealth
+from dispatcher.db.statements import among, unindexed
 from dispatcher.db.tables import deliveries, endpoints, events
-from dispatcher.engine import alerts, customers, notices, routing, schedule
+from dispatcher.engine import alerts, customers, due_work, notices, routing, schedule
 from dispatcher.engine.alert_rules import expiry_warning
 from dispatcher.engine.services import Services
 from dispatcher.operations.deliveries.deliveries import has_status
@@ -51,25 +54,43 @@ def of_endpoint(connection: Connection, settings: Settings, endpoint_id: str) ->
 
 
 def warn(services: Services) -> None:
-    with_work = select(schedule.WITH_WORK.with_only_columns(endpoints.c.id).correlate(None).subquery())
-    has_work = endpoints.c.id.in_(with_work)
-    has_recovered = endpoints.c.customer_id.in_(select(tables.recoveries.c.customer_id))
+    settings = services.settings
+    has_recovered = unindexed(endpoints.c.customer_id.in_(select(tables.recoveries.c.customer_id)))
     with services.database.read() as connection:
-        found = _find(connection, services.settings, has_work, 1)
-        found |= _find(connection, services.settings, has_work & has_recovered, _LOOKED_AT)
+        some = among(endpoints.c.id, _page_of_this_minute(_may_expire(connection, settings)))
+        found = _find(connection, settings, some, 1)
+        found |= _find(connection, settings, some & has_recovered, _LOOKED_AT)
 
     def warn_one(endpoint_id: str) -> None:
-        services.database.transact(partial(_warn, services.settings, endpoint_id, found[endpoint_id]))
+        services.database.transact(partial(_warn, settings, endpoint_id, found[endpoint_id]))
 
     each_alone(warn_one, [each for each in found if found[each].is_near], "endpoint_id")
+
+
+def _may_expire(connection: Connection, settings: Settings) -> list[str]:
+    """Those with deliveries that are due or wait for a retry. A scheduled one's retention has not begun."""
+    has_failed = endpoints.c.last_failed_at > clock.after(-2 * settings.retry_cap)
+    retrying = (
+        connection.scalars(select(endpoints.c.id).where(each))
+        for each in (has_failed, due_work.AWAITS_CONSUMER)
+    )
+    return sorted({*chain(*retrying, *due_work.pages(connection))})
+
+
+def _page_of_this_minute(endpoint_ids: list[str]) -> list[str]:
+    """A warning comes days ahead, so after a wide outage the endpoints can take turns."""
+    pages = math.ceil(len(endpoint_ids) / due_work.PAGE) or 1
+    return endpoint_ids[int(clock.now().timestamp() // 60) % pages :: pages]
 
 
 def _find(
     connection: Connection, settings: Settings, which: ColumnElement[bool], most: int
 ) -> dict[str, Expiry]:
+    # No joins, for the reason that engine/due_work.py gives.
+    start = select(_RETENTION_STARTS).where(events.c.id == deliveries.c.event_id).scalar_subquery()
     first = (
-        select(_RETENTION_STARTS.label("start"))
-        .select_from(deliveries.join(events))
+        select(start.label("start"))
+        .select_from(deliveries)
         .where(deliveries.c.endpoint_id == endpoints.c.id, has_status("pending"))
         .order_by(deliveries.c.id)
         .limit(most)
@@ -81,11 +102,13 @@ def _find(
         select(func.min(first.c.start)).scalar_subquery().label("start"),
         schedule.EARLIEST_DUE.label("due_at"),
     )
-    theirs = select(endpoints.c.id, *times, *tables.customers.c["retention_days", "payload_retention_days"])
-    not_before = earliest(connection)
-    rows = connection.execute(
-        theirs.join(tables.customers).where(which, endpoints.c.status.in_(["active", "paused"]))
+    retention = (
+        select(each).where(tables.customers.c.id == endpoints.c.customer_id).label(each.name)
+        for each in tables.customers.c["retention_days", "payload_retention_days"]
     )
+    theirs = select(endpoints.c.id, *times, *retention)
+    not_before = earliest(connection)
+    rows = connection.execute(theirs.where(which, endpoints.c.status.in_(["active", "paused"])))
     return {
         row.id: Expiry(
             min(row.start, row.due_at),

@@ -7,8 +7,10 @@ from sqlalchemy import ColumnElement, Connection, ScalarSelect, func, select
 
 from dispatcher.common import clock, ids
 from dispatcher.db import tables
+from dispatcher.db.paging import COUNT_UP_TO
+from dispatcher.db.statements import among, unindexed
 from dispatcher.db.tables import deliveries, endpoints
-from dispatcher.engine import schedule
+from dispatcher.engine import due_work, schedule
 from dispatcher.engine.access import Actor, visible
 from dispatcher.engine.services import Services
 from dispatcher.operations.customers import erasures
@@ -47,11 +49,24 @@ def oldest(connection: Connection, *conditions: ColumnElement[bool]) -> Waiting 
     return None
 
 
+def oldest_among_first(connection: Connection, *conditions: ColumnElement[bool]) -> Waiting | None:
+    """Of the pending deliveries that were made first, or else are due first. Any number may be scheduled."""
+    first = select(deliveries.c.id).limit(COUNT_UP_TO)
+    made_first = first.where(has_status("pending")).order_by(deliveries.c.id)
+    due_first = first.where(due_work.DUE_AT.is_not(None)).order_by(due_work.DUE_AT)
+    is_wanted = unindexed(has_status("pending"), *conditions)
+    for candidates in (made_first, due_first):
+        found = connection.scalars(candidates).all()
+        if waiting := oldest(connection, among(deliveries.c.id, found), is_wanted):
+            return waiting
+    return None
+
+
 def list_cleanups(services: Services, actor: Actor) -> list[Cleanup]:
     """What has taken effect already, and is still being finished by the workers."""
     waiting = count(deliveries.c.endpoint_id == endpoints.c.id, has_status("pending"))
-    stopped = schedule.WITH_WORK.add_columns(endpoints.c.customer_id, waiting.label("waiting")).where(
-        visible(actor, endpoints), endpoints.c.status.in_(["disabled", "deleted"])
+    stopped = select(*endpoints.c["id", "status", "customer_id"], waiting.label("waiting")).where(
+        visible(actor, endpoints), due_work.IS_STRANDED
     )
     erasing = select(tables.erasures).order_by(tables.erasures.c.at)
     with services.database.read() as connection:
@@ -62,7 +77,7 @@ def list_cleanups(services: Services, actor: Actor) -> list[Cleanup]:
                 endpoint=row.id,
                 remaining=row.waiting,
             )
-            for row in connection.execute(stopped)
+            for row in sorted(connection.execute(stopped))
         ]
         for customer_id, at in connection.execute(erasing).all() if actor.can("audit") else ():
             counting = erasures.events_of(customer_id, at).with_only_columns(func.count())

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from datetime import datetime
 from itertools import chain, zip_longest
-from typing import NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 from msgspec.structs import replace
-from sqlalchemy import ColumnElement, Connection, case, func, or_, select
+from sqlalchemy import ColumnElement, Connection, Select, case, func, select
 
 from dispatcher.common import clock
 from dispatcher.common.settings import Settings
@@ -19,7 +19,7 @@ from dispatcher.db.rows import EXISTING_ENDPOINT, POLL, RATE_LIMIT, EndpointHeal
 from dispatcher.db.statements import among
 from dispatcher.db.tables import deliveries, endpoints
 from dispatcher.destinations.outcomes import UNACKNOWLEDGED
-from dispatcher.engine import schedule
+from dispatcher.engine import due_work, schedule
 from dispatcher.engine.access import Actor, visible
 from dispatcher.engine.services import Services
 from dispatcher.operations.deliveries.deliveries import has_status
@@ -89,13 +89,25 @@ def of_endpoints(services: Services, actor: Actor, endpoint_ids: list[str]) -> l
     return _check(services, actor, among(endpoints.c.id, endpoint_ids))
 
 
-def by_customer(services: Services, actor: Actor, customer_ids: list[str] | None) -> dict[str, list[Checked]]:
-    """The worst customer first, and their worst endpoint first. None means all who are not healthy."""
-    which = _may_be_unhealthy() if customer_ids is None else among(endpoints.c.customer_id, customer_ids)
+def by_customer(services: Services, actor: Actor, customer_ids: list[str]) -> dict[str, list[Checked]]:
+    return _by_customer(_check(services, actor, among(endpoints.c.customer_id, customer_ids)))
+
+
+def in_trouble(services: Services, actor: Actor) -> tuple[dict[str, list[Checked]], bool]:
+    """The endpoints that are not healthy, and whether there may be more than were looked at."""
+    with services.database.read() as connection:
+        lists = [connection.scalars(each.limit(due_work.PAGE)).all() for each in _may_be_unhealthy()]
+        lists.append(next(due_work.pages(connection)))
+    checked = of_endpoints(services, actor, list(set(chain.from_iterable(lists))))
+    found = _by_customer([each for each in checked if each.health.state != "healthy"])
+    return found, any(len(each) == due_work.PAGE for each in lists)
+
+
+def _by_customer(checked: list[Checked]) -> dict[str, list[Checked]]:
+    """The worst customer first, and their worst endpoint first."""
     found = defaultdict(list)
-    for each in _check(services, actor, which):
-        if customer_ids is not None or each.health.state != "healthy":
-            found[each.customer].append(each)
+    for each in checked:
+        found[each.customer].append(each)
     return dict(sorted(found.items(), key=lambda item: (item[1][0].rank, -len(item[1]))))
 
 
@@ -120,14 +132,18 @@ def _rank(endpoint: _Endpoint, health: Health) -> int:
     return 2 * order.index("behind") + 1 if is_deliberate else 2 * order.index(health.state)
 
 
-def _may_be_unhealthy() -> ColumnElement[bool]:
-    with_work = schedule.WITH_WORK.with_only_columns(endpoints.c.id).correlate(None).subquery()
-    return or_(
-        endpoints.c.status != "active",
-        endpoints.c.failing_since.is_not(None),
-        endpoints.c.last_failed_at > clock.after(-_RECENT_SECONDS),
-        endpoints.c.id.in_(select(with_work)),
-    )
+def _may_be_unhealthy() -> list[Select[Any]]:
+    """Besides those with deliveries due. Each goes by an index, the most recent first."""
+    columns, ids = endpoints.c, select(endpoints.c.id)
+    return [
+        ids.where(due_work.has_stopped("disabled")).order_by(columns.status_since.desc()),
+        ids.where(due_work.has_stopped("paused")).order_by(columns.status_since.desc()),
+        ids.where(columns.failing_since.is_not(None)).order_by(columns.failing_since.desc()),
+        ids.where(columns.last_failed_at > clock.after(-_RECENT_SECONDS)).order_by(
+            columns.last_failed_at.desc()
+        ),
+        ids.where(due_work.AWAITS_CONSUMER).order_by(columns.poll_digest),
+    ]
 
 
 def _health(settings: Settings, endpoint: _Endpoint, measure: _Measure | None) -> Health:

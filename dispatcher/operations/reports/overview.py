@@ -34,6 +34,8 @@ class Overview(Struct, kw_only=True):
     unhealthy: dict[str, list[health.Checked]]
     # Customers whose endpoints may be unhealthy, but were too many to measure.
     unchecked: int
+    # So many endpoints may be unhealthy that some are in neither.
+    is_partial: bool
     dead_letters: list[DeadLetters]
 
 
@@ -45,16 +47,18 @@ class Load(Struct):
 
 def of_installation(services: Services, actor: Actor) -> Overview:
     actor.require("audit")
-    redis_status, found = services.queues.redis_status(), health.by_customer(services, actor, None)
+    redis_status = services.queues.redis_status()
+    found, is_partial = health.in_trouble(services, actor)
     unhealthy = {each: theirs for each, theirs in found.items() if theirs[0].health.state != "unchecked"}
     with services.database.read() as connection:
         return Overview(
             redis_status=redis_status,
             sending_paused_at=pausing.paused_at(connection),
             waiting=connection.execute(select(_count(has_status("pending")))).scalar_one(),
-            oldest_waiting=backlogs.oldest(connection, has_status("pending"), visible(actor, deliveries)),
+            oldest_waiting=backlogs.oldest_among_first(connection, visible(actor, deliveries)),
             unhealthy=unhealthy,
             unchecked=len(found) - len(unhealthy),
+            is_partial=is_partial,
             dead_letters=sorted(_dead_letters(connection), key=lambda group: -group.count),
         )
 

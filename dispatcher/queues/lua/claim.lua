@@ -22,6 +22,8 @@ local RECENT_SUCCESS = 500
 local LARGE_PAYLOAD = 4 * BYTES_A_SLOT
 -- The three newest, and the oldest, whom a stream of newer ones would otherwise bury.
 local RANKS_OF_NEWEST = {-1, -2, -3, 0}
+-- An endpoint that takes longer for each delivery would gain little from a pause of deferred work.
+local QUICK = 100
 
 -- An endpoint earns a slot with each success and loses half of them with each sign of overload.
 local function adapt(endpoint, signal)
@@ -39,21 +41,33 @@ local function adapt(endpoint, signal)
   end
 end
 
+local function has_more(endpoint)
+  return redis.call('EXISTS', QUEUE .. endpoint) == 1 or redis.call('HGET', STATE .. endpoint, 'more') ~= '0'
+end
+
 for _, release in ipairs(input.releases) do
   local endpoint = release.endpoint
   local customer = customer_of(endpoint)
   redis.call('ZREM', SLOTS .. endpoint, release.delivery)
   if release.signal then adapt(endpoint, release.signal) end
+  if redis.call('HGET', STATE .. endpoint, 'ordered') == '1' then
+    if release.signal ~= 'faster' then
+      empty_queue(endpoint) -- The rest of its queue may follow only a success.
+    elseif (release.took or QUICK) < QUICK and (has_more(endpoint) or is_due_in(FRESH, endpoint)) then
+      pause_for(endpoint)
+    end
+  end
   if release.requeue then
     empty_queue(endpoint)
     wake(endpoint, 0)
   elseif (tonumber(redis.call('ZSCORE', READY .. customer, endpoint)) or 0) > now then
     local at = priority_of(endpoint)
     redis.call('ZADD', READY .. customer, at, endpoint)
-    add_or_advance(CUSTOMERS, customer, at)
-    redis.call('ZADD', NEWEST, 'NX', now - HEAD_START, customer)
+    add_or_advance(round_of(endpoint), customer, at)
+    if not is_deferred(endpoint) then redis.call('ZADD', NEWEST, 'NX', now - HEAD_START, customer) end
   end
   if release.wake_in then wake(endpoint, release.wake_in) end
+  if release.retry_in then plan(endpoint, release.retry_in) end
 end
 
 if redis.call('EXISTS', REBUILT) == 0 then return nil end
@@ -118,21 +132,22 @@ local function claim_from(customer, endpoint)
 
   redis.call('LPOP', QUEUE .. endpoint)
   local is_empty = redis.call('EXISTS', QUEUE .. endpoint) == 0
-  local has_more = not is_empty or redis.call('HGET', state, 'more') ~= '0'
+  local is_last = not has_more(endpoint)
   local delivery = job.data and string.sub(job.id, #JOB_ID + 1)
   if delivery then redis.call('DEL', JOB .. job.id) end
   -- An old snapshot can hold the job of one that is in flight, whose slot a second claim would release.
   if delivery and redis.call('ZADD', SLOTS .. endpoint, 'NX', now + input.lease, delivery) == 1 then
     if interval > 0 then
       redis.call('HSET', state, 'last_at', now - next_at <= RATE_SLACK and next_at or now)
+      if not is_last and interval < QUICK and now - next_at > RATE_SLACK then pause_for(endpoint) end
     end
     claimed = claimed + (is_filling() and has_backlog(endpoint) and 2 * weight or weight)
     used, held[customer] = used + weight, (held[customer] or 0) + weight
-    local may_wait = not has_more and in_use + 3 < math.min(allowed, share(is_keeping_up))
+    local may_wait = is_last and not is_deferred(endpoint) and in_use + 3 < math.min(allowed, share(is_keeping_up))
     claims[#claims + 1] = {customer, endpoint, delivery, weight, may_wait}
   end
   if not is_empty then return now end
-  if has_more then wake(endpoint, 0) end
+  if is_last then end_pause_for(endpoint) else wake(endpoint, 0) end
   return nil
 end
 
@@ -173,6 +188,7 @@ local function serve_once(customer)
   end
   if endpoint then return math.max(at, now) end
   redis.call('ZREM', CUSTOMERS, customer)
+  redis.call('ZREM', DEFERRED, customer)
   redis.call('ZREM', NEWEST, customer)
 end
 
@@ -203,7 +219,7 @@ for _, customer in ipairs(redis.call('ZRANGE', BLOCKED, 0, BLOCKED_TRIES - 1)) d
     redis.call('ZREM', waiting, endpoint)
     redis.call('ZREM', BLOCKED, customer)
     if redis.call('EXISTS', waiting) == 1 then redis.call('ZADD', BLOCKED, now, customer) end
-    add_or_advance(CUSTOMERS, customer, now)
+    add_or_advance(round_of(endpoint), customer, now)
   end
 end
 claimed = 0 -- That job does not count against the rest of the claim.
@@ -219,16 +235,31 @@ while claimed < half and redis.call('EXISTS', NEWEST) == 1 do
 end
 claimed = math.min(claimed, half) -- A large payload takes nothing from the other half.
 
-while has_room() do
-  local customers = redis.call('ZRANGEBYSCORE', CUSTOMERS, '-inf', now, 'LIMIT', 0, most)
-  if #customers == 0 then break end
-  for _, customer in ipairs(customers) do
-    if not has_room() then break end
-    local place = serve_once(customer)
-    if place then redis.call('ZADD', CUSTOMERS, place, customer) end
+local function go_round(round, up_to)
+  while has_room() and claimed < up_to do
+    local customers = redis.call('ZRANGEBYSCORE', round, '-inf', now, 'LIMIT', 0, most)
+    if #customers == 0 then break end
+    for _, customer in ipairs(customers) do
+      if not (has_room() and claimed < up_to) then break end
+      local place = serve_once(customer)
+      if place then redis.call('ZADD', round, place, customer) end
+    end
   end
 end
 
-local next_claim_in = first_in(CUSTOMERS)
+local function first_at(round)
+  return tonumber(redis.call('ZRANGE', round, 0, 0, 'WITHSCORES')[2]) or math.huge
+end
+
+-- Fresh work has half of what is left, and deferred work the other half. Each takes what the other leaves.
+-- An odd slot goes to the one that has waited longer.
+local left = math.min(most - claimed, input.slots - used)
+local round_up = first_at(CUSTOMERS) <= first_at(DEFERRED)
+go_round(CUSTOMERS, claimed + (round_up and math.ceil or math.floor)(left / 2))
+if pause_left() == 0 then go_round(DEFERRED, most) end
+go_round(CUSTOMERS, most)
+
+local deferred_in = first_in(DEFERRED)
+local next_claim_in = sooner(first_in(CUSTOMERS), deferred_in < 0 and -1 or math.max(deferred_in, pause_left()))
 if next_claim_in == 0 then send_wakeup(CLAIM_WAKEUP) end -- Calls an idle worker to help.
-return {cjson.encode(claims), next_claim_in, first_in(DUE)}
+return {cjson.encode(claims), next_claim_in, relay_in()}

@@ -5,15 +5,19 @@ local now = time[1] * 1000 + time[2] / 1000
 local HEAD_START = 500
 local STATE_KEPT = 86400
 local LONG_QUEUE = 30
+-- Enough customers with a deferred job to claim that no worker runs dry.
+local FULL_ROUND = 100
 
 -- An endpoint's state expires, and may be gone.
 local function customer_of(endpoint)
   return redis.call('HGET', STATE .. endpoint, 'customer') or endpoint
 end
 
--- More is due in SQL, or emits have filled its queue faster than it empties.
+-- More is due in SQL, or emits have filled its queue faster than it empties. An ordered endpoint takes one
+-- slot at most, so its backlog is in nobody's way.
 local function has_backlog(endpoint)
-  return redis.call('HGET', STATE .. endpoint, 'backlog') == '1' or redis.call('LLEN', QUEUE .. endpoint) > LONG_QUEUE
+  local backlog, ordered = unpack(redis.call('HMGET', STATE .. endpoint, 'backlog', 'ordered'))
+  return ordered ~= '1' and (backlog == '1' or redis.call('LLEN', QUEUE .. endpoint) > LONG_QUEUE)
 end
 
 -- Its score in a sorted set. An endpoint with no backlog goes ahead of those with one, unless they have
@@ -28,17 +32,50 @@ local function add_or_advance(key, member, at)
   if not planned or tonumber(planned) > at then redis.call('ZADD', key, at, member) end
 end
 
+-- Its work merely came due, as a retry or a scheduled event does, and nothing fresh has joined it since.
+local function is_deferred(endpoint)
+  return redis.call('HEXISTS', STATE .. endpoint, 'deferred') == 1
+end
+
+-- Fresh and deferred work each have a round-robin of customers. A customer may be in both.
+local function round_of(endpoint)
+  return is_deferred(endpoint) and DEFERRED or CUSTOMERS
+end
+
 -- Adds an endpoint to its customer's ready ones unless it is there, and the customer to the round-robin.
 local function mark_ready(customer, endpoint, at)
   if redis.call('ZADD', READY .. customer, 'NX', at, endpoint) == 0 then
     at = math.max(now, redis.call('ZSCORE', READY .. customer, endpoint))
   end
-  add_or_advance(CUSTOMERS, customer, at)
+  add_or_advance(round_of(endpoint), customer, at)
 end
 
--- Asks the relay to read the endpoint's deliveries from SQL within `delay`.
+local function note_fresh_work(endpoint)
+  redis.call('HDEL', STATE .. endpoint, 'deferred')
+end
+
+local function is_due_in(key, endpoint)
+  return (tonumber(redis.call('ZSCORE', key, endpoint)) or math.huge) <= now
+end
+
+-- Asks the relay to read the endpoint's deliveries from SQL within `delay`. `key` is FRESH or DUE.
+local function ask_relay(key, endpoint, delay)
+  if delay == 0 and redis.call('EXISTS', QUEUE .. endpoint) == 1 then
+    redis.call('HSET', STATE .. endpoint, 'more', 1) -- The queue's last claim asks again.
+    mark_ready(customer_of(endpoint), endpoint, now)
+  else
+    add_or_advance(key, endpoint, delay == 0 and key == FRESH and priority_of(endpoint) or now + delay)
+  end
+end
+
+-- For work that comes due. It waits behind all that came due before it.
+local function plan(endpoint, delay)
+  ask_relay(DUE, endpoint, delay)
+end
+
+-- For work that is new or under way, which goes ahead of that unless it is deferred itself.
 local function wake(endpoint, delay)
-  add_or_advance(DUE, endpoint, delay > 0 and now + delay or priority_of(endpoint))
+  ask_relay(is_deferred(endpoint) and DUE or FRESH, endpoint, delay)
 end
 
 -- Ends one worker's wait on this list. Polling alone would double the delay in `scripts/bench latency`.
@@ -62,6 +99,12 @@ local function slots_in_use(endpoint)
   return redis.call('ZCARD', SLOTS .. endpoint)
 end
 
+-- Nothing of it is queued, in flight, or waiting for the relay as fresh work.
+local function is_idle(endpoint)
+  return redis.call('EXISTS', QUEUE .. endpoint) == 0 and slots_in_use(endpoint) == 0
+    and not redis.call('ZSCORE', FRESH, endpoint)
+end
+
 -- Adds a window's deliveries to its endpoint's queue as RQ jobs. Returns whether there were any.
 local function push(window, created_at)
   local endpoint = window.endpoint
@@ -83,11 +126,11 @@ local function push(window, created_at)
   redis.call('SADD', ALL_QUEUES, queue)
   local more = window.more and 1 or 0
   redis.call('HSET', state, 'customer', window.customer, 'version', window.version, 'interval', window.interval,
-    'limit', window.concurrency, 'backlog', more, 'more', more)
+    'limit', window.concurrency, 'ordered', window.ordered and 1 or 0, 'backlog', more, 'more', more)
   if window.probing then redis.call('HSET', state, 'earned', 1, 'cautious', 1) end
   redis.call('EXPIRE', state, STATE_KEPT)
   mark_ready(window.customer, endpoint, priority_of(endpoint))
-  redis.call('ZADD', NEWEST, now, window.customer)
+  if not is_deferred(endpoint) then redis.call('ZADD', NEWEST, now, window.customer) end
   return true
 end
 
@@ -95,6 +138,45 @@ end
 local function first_in(key)
   local first = redis.call('ZRANGE', key, 0, 0, 'WITHSCORES')
   return first[2] and math.max(0, math.ceil(first[2] - now)) or -1
+end
+
+-- What has merely come due stays in SQL while its round is full, so a wave of it never fills Redis.
+-- Endpoints that hang or wait for their rate limit have no job to claim, and do not count.
+-- A full round only spaces out the turns, so that a few long backlogs cannot shut out the rest.
+local function due_turn_in()
+  if redis.call('ZCOUNT', DEFERRED, '-inf', now) < FULL_ROUND then return 0 end
+  return math.max(0, redis.call('PTTL', DUE_TURN))
+end
+
+-- An ordered or rate-limited endpoint gets one job from a claim, and that job waits for all the others of the
+-- claim. So when its fresh work falls behind, deferred work pauses, and then runs for at least half as long.
+local LONGEST_PAUSE = 200
+
+-- The key outlasts the pause, and keeps the next from starting too soon.
+local function pause_left()
+  return math.max(0, redis.call('PTTL', CATCHING_UP) - LONGEST_PAUSE / 2)
+end
+
+local function pause_for(endpoint)
+  if is_deferred(endpoint) then return end
+  redis.call('SET', CATCHING_UP, endpoint, 'NX', 'PX', LONGEST_PAUSE * 3 / 2)
+end
+
+local function end_pause_for(endpoint)
+  if redis.call('GET', CATCHING_UP) == endpoint and pause_left() > 0 then
+    redis.call('PEXPIRE', CATCHING_UP, math.ceil((LONGEST_PAUSE - pause_left()) / 2))
+  end
+end
+
+-- Of two waits, where -1 is never.
+local function sooner(one, other)
+  return math.min(one, other) < 0 and math.max(one, other) or math.min(one, other)
+end
+
+-- Whole milliseconds until the relay has something to take, or -1 if nothing is planned.
+local function relay_in()
+  local due = first_in(DUE)
+  return sooner(first_in(FRESH), due < 0 and due or math.max(due, due_turn_in()))
 end
 
 local input = cjson.decode(ARGV[1])

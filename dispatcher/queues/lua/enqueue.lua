@@ -7,8 +7,9 @@ for _, window in ipairs(input.windows) do
     redis.call('HSET', STATE .. endpoint, 'more', 1) -- Another came first, perhaps with an older view.
   elseif not push(window, input.created_at) and window.more then
     wake(endpoint, LOOK_AGAIN)
+  elseif is_idle(endpoint) then
+    end_pause_for(endpoint)
   end
-  if window.next_in then
-    wake(endpoint, window.next_in)
-  end
+  if window.batch_in then wake(endpoint, window.batch_in) end
+  if window.next_in then plan(endpoint, window.next_in) end
 end

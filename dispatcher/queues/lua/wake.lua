@@ -1,16 +1,18 @@
--- input: a list of {endpoint, delay, requeue, version}; the last two are optional.
+-- input: a list of {endpoint, delay, requeue, version, fresh}; the last three are optional.
+-- Returns how many of them Redis knew nothing of.
+local unknown = 0
 for _, each in ipairs(input) do
   local endpoint = each.endpoint
-  if each.requeue then
-    empty_queue(endpoint)
-  elseif redis.call('EXISTS', QUEUE .. endpoint) == 1 then
-    local outdated = each.version and each.version ~= tonumber(redis.call('HGET', STATE .. endpoint, 'version'))
-    if outdated then
-      empty_queue(endpoint)
-    else
-      mark_ready(customer_of(endpoint), endpoint, now)
-    end
+  if not redis.call('ZSCORE', DUE, endpoint) and is_idle(endpoint) then unknown = unknown + 1 end
+  local is_outdated = each.version and redis.call('EXISTS', QUEUE .. endpoint) == 1
+    and each.version ~= tonumber(redis.call('HGET', STATE .. endpoint, 'version'))
+  if each.requeue or is_outdated then empty_queue(endpoint) end
+  if each.fresh then
+    note_fresh_work(endpoint)
+    wake(endpoint, each.delay)
+  else
+    plan(endpoint, each.delay)
   end
-  wake(endpoint, each.delay)
 end
 send_wakeup(RELAY_WAKEUP)
+return unknown

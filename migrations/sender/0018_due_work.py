@@ -1,0 +1,16 @@
+"""Finds what is due, and the endpoints that have stopped or failed, without reading the rest."""
+
+import sqlalchemy as sa
+
+from dispatcher.migrations.schema import index_where_set, partial_index
+
+revision = "0018"
+down_revision = "0017"
+
+_DUE_AT = "coalesce(next_attempt_at, next_attempt_at)"
+
+
+def upgrade() -> None:
+    partial_index("webhook_deliveries", "by_due_at", [sa.text(_DUE_AT)], f"{_DUE_AT} IS NOT NULL")
+    partial_index("webhook_endpoints", "not_active", ["status", "status_since"], "status <> 'active'")
+    index_where_set("webhook_endpoints", "last_failed_at")
