@@ -122,7 +122,7 @@ def _take_step(services: Services, recovery_id: str, *, skip_locked: bool) -> _S
         return step, not progress["finished_at"]
 
     step, has_more = services.database.transact(work)
-    services.queues.mark_due(set(step.woken))
+    services.queues.mark_due(set(step.woken), fresh=False)
     return step if has_more else None
 
 
