@@ -20,6 +20,8 @@ from dispatcher.engine import schedule
 LATEST = 500
 PAGE = 1000
 _FRESH_SECONDS = 5
+# Until a delivery has been due for this long, it is most likely on its way.
+_OVERDUE_SECONDS = 1
 
 DUE_AT = literal_column(tables.DUE_AT, Timestamp())
 
@@ -40,13 +42,12 @@ AWAITS_CONSUMER = and_(endpoints.c.poll_digest.is_not(None), schedule.EARLIEST_D
 # As a subquery, whose value the planner cannot see. Statistics from before a wave say that nothing is due,
 # and it would then think nothing of sorting all that is.
 _now = select(bindparam("now", type_=Timestamp())).scalar_subquery()
-_is_new = and_(
-    deliveries.c.trigger == "first",
-    deliveries.c.deliver_at.is_(None),
-    deliveries.c.next_attempt_at > bindparam("since", type_=Timestamp()),
-)
+_is_first_try = and_(deliveries.c.trigger == "first", deliveries.c.deliver_at.is_(None))
 _LATEST = (
-    select(deliveries.c.endpoint_id, _is_new).where(_now >= DUE_AT).order_by(DUE_AT.desc()).limit(LATEST)
+    select(deliveries.c.endpoint_id, deliveries.c.next_attempt_at, _is_first_try)
+    .where(_now >= DUE_AT)
+    .order_by(DUE_AT.desc())
+    .limit(LATEST)
 )
 
 
@@ -70,18 +71,24 @@ class Latest(NamedTuple):
     endpoint_ids: frozenset[str] = frozenset()
     # Those of them with an event that has just been emitted.
     fresh: frozenset[str] = frozenset()
+    # Those of them for which it saw no overdue delivery.
+    on_time: frozenset[str] = frozenset()
 
 
 def latest(connection: Connection) -> Latest:
     """The endpoints of the deliveries that came due last."""
-    rows = connection.execute(_LATEST, {"now": clock.now(), "since": clock.after(-_FRESH_SECONDS)}).all()
-    fresh = frozenset(endpoint_id for endpoint_id, is_new in rows if is_new)
-    return Latest(len(rows) < LATEST, frozenset(endpoint_id for endpoint_id, _ in rows), fresh)
+    rows = connection.execute(_LATEST, {"now": clock.now()}).all()
+    fresh_since, overdue_before = clock.after(-_FRESH_SECONDS), clock.after(-_OVERDUE_SECONDS)
+    found = frozenset(each for each, _, _ in rows)
+    fresh = frozenset(each for each, at, is_first_try in rows if is_first_try and at > fresh_since)
+    return Latest(
+        len(rows) < LATEST, found, fresh, found - {each for each, at, _ in rows if at < overdue_before}
+    )
 
 
 def page_after(connection: Connection, endpoint_id: str) -> list[str]:
-    """In the order of their ids. It passes over the others inside the index, without their rows."""
-    return list(connection.scalars(_PAGE, {"after": endpoint_id, "now": clock.now()}))
+    """Those with an overdue delivery, by id. It passes over the others inside the index."""
+    return list(connection.scalars(_PAGE, {"after": endpoint_id, "now": clock.after(-_OVERDUE_SECONDS)}))
 
 
 def pages(connection: Connection) -> Iterator[list[str]]:

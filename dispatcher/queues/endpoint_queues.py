@@ -93,6 +93,8 @@ class Wake(msgspec.Struct, omit_defaults=True):
     requeue: bool = False
     version: int | None = None
     fresh: bool = False
+    # A wake sends a busy endpoint's next events through the relay, which delays them.
+    unless_busy: bool = False
 
 
 class Window(msgspec.Struct, omit_defaults=True, kw_only=True):

@@ -97,12 +97,12 @@ def sweep(services: Services) -> list[str]:
     latest = due_work.Latest(is_all=False)
     with suppress(Damaged), services.database.read() as connection:  # The round meets that row too.
         latest = due_work.latest(connection)
-    _wake(services, list(latest.endpoint_ids), latest.fresh, stranded)
+    _wake(services, list(latest.endpoint_ids), latest, stranded)
     goes_on = not latest.is_all
     while goes_on:
         page = _page_after(services, services.queues.swept_to())
         is_full = len(page) == due_work.PAGE
-        is_news = _wake(services, page, frozenset(), stranded)
+        is_news = _wake(services, page, due_work.Latest(is_all=False), stranded)
         services.queues.note_swept_to(page[-1] if is_full else "")
         goes_on = is_full and is_news
     return list(dict.fromkeys(stranded))
@@ -119,7 +119,7 @@ def _page_after(services: Services, endpoint_id: str) -> list[str]:
             return list(connection.scalars(_NEXT_IDS, {"after": endpoint_id}))
 
 
-def _wake(services: Services, endpoint_ids: list[str], fresh: frozenset[str], stranded: list[str]) -> bool:
+def _wake(services: Services, endpoint_ids: list[str], latest: due_work.Latest, stranded: list[str]) -> bool:
     """Adds the stopped ones to `stranded`. Returns whether Redis knew nothing of many of the others."""
     if not endpoint_ids:
         return False
@@ -132,7 +132,8 @@ def _wake(services: Services, endpoint_ids: list[str], fresh: frozenset[str], st
             row.id,
             (max(row.held_until or now, now) - now).total_seconds() * 1000,
             version=row.version,
-            fresh=row.id in fresh,
+            fresh=row.id in latest.fresh,
+            unless_busy=row.id in latest.on_time,
         )
         for row in rows
         if row.status == "active" and row.kind != POLL and not row.is_all_paused

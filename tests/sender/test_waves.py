@@ -104,6 +104,16 @@ def test_a_fresh_event_whose_offer_was_lost_goes_ahead_after_one_sweep(waves, mo
     assert "live" in waves.turn()
 
 
+def test_the_sweep_leaves_a_busy_endpoint_alone_until_a_delivery_is_overdue(waves, monkeypatch):
+    waves.endpoint("live")
+    waves.emit("live")
+    for seconds, queued in ((3600, 2), (0, 0)):
+        monkeypatch.setattr("dispatcher.engine.due_work._OVERDUE_SECONDS", seconds)
+        reconciler.sweep(waves.services)
+        waves.emit("live")
+        assert len(waves.claim()) == queued
+
+
 def test_a_fresh_batch_that_has_waited_to_fill_goes_ahead(waves):
     endpoint_id = waves.endpoint("live", batch={"max_events": 10, "max_wait": 30})
     waves.start()
