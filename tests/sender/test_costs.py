@@ -138,13 +138,12 @@ def test_plans_that_a_worker_makes_on_empty_tables_go_by_an_index(postgres, tmp_
         for _ in range(4):
             deliver(worker, 1, is_relayed=True)
         scans = []
-        for connecting in (worker.database.read, worker.database.write):
-            with connecting() as connection:
-                prepared = "SELECT name, cardinality(parameter_types) FROM pg_prepared_statements"
-                for name, count in connection.exec_driver_sql(prepared).all():
-                    nulls = f"({', '.join(['NULL'] * count)})" if count else ""
-                    explaining = f"EXPLAIN (FORMAT JSON) EXECUTE {name}{nulls}"
-                    scans += scans_of_the_log(connection.exec_driver_sql(explaining).scalar_one()[0]["Plan"])
+        with worker.database.read() as connection:  # The same one has served its reads and its writes.
+            prepared = "SELECT name, cardinality(parameter_types) FROM pg_prepared_statements"
+            for name, count in connection.exec_driver_sql(f"{prepared} WHERE statement <> 'BEGIN'").all():
+                nulls = f"({', '.join(['NULL'] * count)})" if count else ""
+                explaining = f"EXPLAIN (FORMAT JSON) EXECUTE {name}{nulls}"
+                scans += scans_of_the_log(connection.exec_driver_sql(explaining).scalar_one()[0]["Plan"])
     assert len(scans) >= 8
     # One has no condition: a rebuild reads what is waiting.
     walks = [scan for scan in scans if not scan.keys() & {"Index Cond", "Recheck Cond"}]
