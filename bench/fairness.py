@@ -83,6 +83,7 @@ def _measure(
     return [
         Figure(name, lasted, "s"),
         *(result if isinstance(result, list) else []),
+        Figure("emit p50", percentile([each.seconds for each in emits], 0.5), "ms"),
         Figure("emit p99", emit, "ms", at_most=250 if can_emit else 5000),
         Figure("emits rejected", len(emits) - accepted, at_most=0 if can_emit else None),
         Figure("events that never arrived", max(0, accepted - len(delays)), at_most=0),

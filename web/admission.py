@@ -37,7 +37,7 @@ def install(app: Flask) -> None:
 def admit(actor: Actor, named_customer: str | None = None) -> None:
     """`named_customer` is whom the request is about, if the actor sees more than one."""
     is_poll, customer = request.endpoint in _POLLS, actor.customer or named_customer
-    g.is_admitted = True
+    g.has_waited = True
     if actor.is_customer:
         pacing.yield_in_order((customer, is_poll))
         if not is_poll:
@@ -55,6 +55,13 @@ def admit(actor: Actor, named_customer: str | None = None) -> None:
 def _begin() -> None:
     has_left = partial(_has_left, request.environ, time.monotonic())
     shares.current.set(Borrower(shares.GENERAL, request.endpoint, has_left))
+    if "HTTP_AUTHORIZATION" not in request.environ and "HTTP_COOKIE" not in request.environ:
+        _wait_as_stranger()
+
+
+def _wait_as_stranger() -> None:
+    g.has_waited = True
+    pacing.yield_in_order(request.endpoint if request.endpoint in _PROBES else "no key")
 
 
 def _has_left(environ: WSGIEnvironment, started: float) -> bool:
@@ -73,7 +80,7 @@ def _require_within_rate(customer: str) -> None:
 
 
 def _finish(response: Response) -> Response:
-    if "is_admitted" not in g:  # Only now is it known to have no key.
-        pacing.yield_in_order(request.endpoint if request.endpoint in _PROBES else "no key")
+    if "has_waited" not in g:  # Its key or cookie has opened nothing.
+        _wait_as_stranger()
     response.call_on_close(partial(shares.current.set, None))
     return response

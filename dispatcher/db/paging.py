@@ -11,6 +11,7 @@ from sqlalchemy import Column, ColumnElement, Connection, Row, Select, func, sel
 
 from dispatcher.common import ids
 from dispatcher.common.errors import Invalid
+from dispatcher.common.pacing import paced
 from dispatcher.contract.inputs import LogQuery, PageQuery
 from dispatcher.db import windows
 from dispatcher.db.columns import Timestamp
@@ -82,7 +83,7 @@ def _page(found: Found[R], query: PageQuery, view: Callable[[R], T]) -> Page[T]:
     else:
         older, newer = onward, backward
     return Page(
-        [view(row) for _, row in rows],
+        [view(row) for _, row in paced(rows)],
         cursor_at(older) if older else None,
         BACK + cursor_at(newer) if newer else None,
     )

@@ -13,6 +13,7 @@ import msgspec
 from flask import Response, stream_with_context
 
 from dispatcher.common import clock
+from dispatcher.common.pacing import paced
 from dispatcher.views import Page
 
 MOST_AT_ONCE = 250
@@ -22,7 +23,10 @@ Load = Callable[[str | None], Page[Any]]
 
 
 def as_csv(name: str, columns: Sequence[str], load: Load) -> Response:
-    bodies = (_csv([_cell(getattr(row, each)) for each in columns] for row in rows) for rows in _pages(load))
+    def lines(rows: list[Any]) -> bytes:
+        return _csv([_cell(getattr(row, each)) for each in columns] for row in paced(rows))
+
+    bodies = map(lines, _pages(load))
     # Without the byte-order mark, Excel reads the file in the system's own encoding.
     return _stream(f"{name}.csv", "text/csv", chain([codecs.BOM_UTF8 + _csv([columns])], bodies))
 
