@@ -34,6 +34,8 @@ def web() -> None:
         with suppress(Unavailable):  # Opens its one lasting connection, before others can use them all up.
             services.database.require_primary()
         gc.freeze()  # What start-up made stays, so the collector need not walk it.
+        # A flood's waiting requests leave old garbage. Collecting it sooner shortens the pauses.
+        gc.set_threshold(700, 10, 1)
         return app
 
     listener = server.listen(settings.host, settings.port)
