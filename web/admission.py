@@ -35,16 +35,18 @@ def install(app: Flask) -> None:
 
 
 def admit(actor: Actor, named_customer: str | None = None) -> None:
-    """`named_customer` is whom the request is about, if the actor sees more than one."""
-    is_poll, customer = request.endpoint in _POLLS, actor.customer or named_customer
+    """`named_customer` is whom the path names, if the actor sees more than one."""
     g.has_waited = True
+    borrower = shares.current.get()
+    if not (borrower or actor.is_customer):
+        return
+    is_poll = request.endpoint in _POLLS
+    customer = actor.customer or named_customer or request.args.get("customer")
     if actor.is_customer:
         pacing.yield_in_order((customer, is_poll))
         if not is_poll:
             _require_within_rate(str(customer))
-    if request.endpoint in EMITS:
-        shares.current.set(None)
-    elif borrower := shares.current.get():
+    if borrower:
         borrower.share = shares.OWN_TRANSACTIONS if is_poll else shares.GENERAL
         # Staff and the product stand apart from the customer, so that they can still act during a flood.
         borrower.owner = (
@@ -53,9 +55,11 @@ def admit(actor: Actor, named_customer: str | None = None) -> None:
 
 
 def _begin() -> None:
-    has_left = partial(_has_left, request.environ, time.monotonic())
-    shares.current.set(Borrower(shares.GENERAL, request.endpoint, has_left))
-    if "HTTP_AUTHORIZATION" not in request.environ and "HTTP_COOKIE" not in request.environ:
+    """An emit is no borrower, so it waits behind no read."""
+    route, environ = request.endpoint, request.environ
+    has_left = partial(_has_left, environ, time.monotonic())
+    shares.current.set(None if route in EMITS else Borrower(shares.GENERAL, route, has_left))
+    if "HTTP_AUTHORIZATION" not in environ and "HTTP_COOKIE" not in environ:
         _wait_as_stranger()
 
 
@@ -82,5 +86,6 @@ def _require_within_rate(customer: str) -> None:
 def _finish(response: Response) -> Response:
     if "has_waited" not in g:  # Its key or cookie has opened nothing.
         _wait_as_stranger()
-    response.call_on_close(partial(shares.current.set, None))
+    if shares.current.get():
+        response.call_on_close(partial(shares.current.set, None))
     return response

@@ -83,7 +83,7 @@ def route(
 def _serve(route: Route, **arguments: Any) -> Response:
     """Every request to this API: authenticate, decode, call the view, encode."""
     actor = authenticate()
-    admission.admit(actor, arguments.get("customer_id") or request.args.get("customer"))
+    admission.admit(actor, arguments.get("customer_id"))
     if route.permission:
         actor.require(route.permission)
     arguments |= read_query_and_body(route)
