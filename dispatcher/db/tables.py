@@ -36,6 +36,7 @@ IS_UNSUCCESSFUL = "status <> 'succeeded'"
 # Otherwise a planner could look for one endpoint's deliveries among everyone's.
 DUE_AT = "coalesce(next_attempt_at, next_attempt_at)"
 IS_NOT_ACTIVE = "status <> 'active'"
+IS_POLLED = "kind = 'poll'"
 # PostgreSQL indexes at most 2,704 bytes of a value, and a character may take four.
 URL_START_LENGTH = 500
 URL_START = f"substr(url, 1, {URL_START_LENGTH})"
@@ -176,6 +177,7 @@ endpoints = Table(
     partial_index("webhook_endpoints_failing", "failing_since", where="failing_since IS NOT NULL"),
     _where_set("endpoints", "last_failed_at", unique=False),
     partial_index("webhook_endpoints_not_active", "status", "status_since", where=IS_NOT_ACTIVE),
+    partial_index("webhook_endpoints_polled", "id", where=IS_POLLED),
 )
 
 events = Table(

@@ -1,4 +1,4 @@
-"""Finds the endpoints that have deliveries due, at a cost that neither a backlog nor a schedule sets.
+"""Finds the endpoints that have deliveries due, without reading a backlog or a schedule.
 
 These statements return ids, and join nothing. Planned while the endpoints were few, a join would compare each
 id with every endpoint, which takes minutes once there are 50,000.
@@ -37,7 +37,7 @@ def has_stopped(*statuses: str) -> ColumnElement[bool]:
 IS_STRANDED = and_(has_stopped("disabled", "deleted"), schedule.EARLIEST_DUE.is_not(None))
 # A polling endpoint with deliveries waiting. Those that were fetched and not acknowledged are not due, and
 # yet the endpoint records no failure.
-AWAITS_CONSUMER = and_(endpoints.c.poll_digest.is_not(None), schedule.EARLIEST_DUE.is_not(None))
+AWAITS_CONSUMER = and_(text(f"{endpoints.name}.{tables.IS_POLLED}"), schedule.EARLIEST_DUE.is_not(None))
 
 # As a subquery, whose value the planner cannot see. Statistics from before a wave say that nothing is due,
 # and it would then think nothing of sorting all that is.

@@ -13,4 +13,5 @@ _DUE_AT = "coalesce(next_attempt_at, next_attempt_at)"
 def upgrade() -> None:
     partial_index("webhook_deliveries", "by_due_at", [sa.text(_DUE_AT)], f"{_DUE_AT} IS NOT NULL")
     partial_index("webhook_endpoints", "not_active", ["status", "status_since"], "status <> 'active'")
+    partial_index("webhook_endpoints", "polled", ["id"], "kind = 'poll'")
     index_where_set("webhook_endpoints", "last_failed_at")

@@ -142,3 +142,15 @@ def test_the_overview_finds_what_is_due_behind_scheduled_events_and_says_when_it
     seen = overview.of_installation(waves.services, SYSTEM)
     assert seen.is_partial
     assert 990 < len(seen.unhealthy) + seen.unchecked <= 1000
+
+
+def test_the_overview_shows_a_polling_endpoint_that_acknowledges_nothing_and_has_no_token(start_stack):
+    stack = start_stack(workers=0)
+    customer = stack.customer()
+    stack.api.post("/v1/endpoints", {"customer": customer.id, "kind": "poll"})
+    for _ in range(5):
+        customer.emit()
+    with stack.services.database.write() as connection:
+        retrying = {"tries": 2, "last_error": "Not acknowledged.", "next_attempt_at": clock.after(600)}
+        connection.execute(tables.deliveries.update(), retrying)
+    assert list(overview.of_installation(stack.services, SYSTEM).unhealthy) == [customer.id]

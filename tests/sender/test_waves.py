@@ -169,22 +169,44 @@ def test_a_full_round_still_lets_more_in_now_and_then(waves):
 def test_a_wave_pauses_while_an_ordered_endpoint_catches_up(waves):
     waves.endpoint("live", ordered=True)
     waves.start()
-    waves.emit("live", 3)
+    waves.emit("live", 5)
     assert len(waves.turn(relays=6)) == 50
     waves.releases[0].took = 5
     assert waves.turn() == ["live"]
-    waves.hold("webhook:catching_up", 99)  # The pause is over, and the next may not start yet.
+    waves.redis.set("webhook:catching_up", "")  # The pause is over, and the next may not start yet.
     waves.releases[0].took = 5
     assert len(waves.turn(relays=0)) == 50
 
 
-def test_a_slow_ordered_endpoint_does_not_pause_a_wave(waves):
-    waves.endpoint("live", ordered=True)
+@pytest.mark.parametrize(
+    ("events", "took", "options"),
+    [(3, 500, {}), (3, 5, {"rate_limit": 10}), (60, 5, {})],
+    ids=["slow", "behind its own rate limit", "with a backlog"],
+)
+def test_an_ordered_endpoint_that_is_behind_by_itself_does_not_pause_a_wave(waves, events, took, options):
+    waves.endpoint("live", ordered=True, **options)
     waves.start()
-    waves.emit("live", 3)
+    waves.emit("live", events)
     waves.turn(relays=6)
-    waves.releases[0].took = 500
+    waves.releases[0].took = took
     assert len(waves.turn()) == 50
+
+
+def test_a_wave_that_hangs_leaves_slots_to_live_events(waves):
+    waves.endpoint("live")
+    waves.start()
+    held = Counter()
+
+    def claim():
+        waves.relay()
+        claimed = waves.services.queues.claim([], 50, held, 200, 60)
+        held.update(each.customer for each in claimed.claims)
+        return claimed
+
+    assert [claim() for _ in range(30)][-1].next_claim_in is None
+    assert held.total() == 140
+    waves.emit("live", 1)
+    assert [each.customer for each in claim().claims] == ["live"]
 
 
 def test_one_sweep_heals_a_wiped_redis_and_the_next_take_a_page_each(waves):

@@ -100,7 +100,8 @@ def in_trouble(services: Services, actor: Actor) -> tuple[dict[str, list[Checked
         lists.append(next(due_work.pages(connection)))
     checked = of_endpoints(services, actor, list(set(chain.from_iterable(lists))))
     found = _by_customer([each for each in checked if each.health.state != "healthy"])
-    return found, any(len(each) == due_work.PAGE for each in lists)
+    # Disabled ones pile up for good, and only the latest are news.
+    return found, any(len(each) == due_work.PAGE for each in lists[1:])
 
 
 def _by_customer(checked: list[Checked]) -> dict[str, list[Checked]]:
@@ -142,7 +143,7 @@ def _may_be_unhealthy() -> list[Select[Any]]:
         ids.where(columns.last_failed_at > clock.after(-_RECENT_SECONDS)).order_by(
             columns.last_failed_at.desc()
         ),
-        ids.where(due_work.AWAITS_CONSUMER).order_by(columns.poll_digest),
+        ids.where(due_work.AWAITS_CONSUMER).order_by(columns.id),
     ]
 
 

@@ -18,6 +18,8 @@ local BLOCKED_TRIES = 20
 -- Half of such a claim must still reach all of RANKS_OF_NEWEST.
 local FILLING_FROM, MOST_WHEN_FILLING = 0.15, 10
 local NEARLY_FULL = 0.8
+-- Retries after a wide outage may all hang, and fresh work needs slots meanwhile.
+local MOST_FOR_DEFERRED = 0.7
 local RECENT_SUCCESS = 500
 local LARGE_PAYLOAD = 4 * BYTES_A_SLOT
 -- The three newest, and the oldest, whom a stream of newer ones would otherwise bury.
@@ -54,7 +56,8 @@ for _, release in ipairs(input.releases) do
     if release.signal ~= 'faster' then
       empty_queue(endpoint) -- The rest of its queue may follow only a success.
     elseif (release.took or QUICK) < QUICK and (has_more(endpoint) or is_due_in(FRESH, endpoint)) then
-      pause_for(endpoint)
+      -- A pause cannot help one that waits for its own rate limit.
+      if (tonumber(redis.call('HGET', STATE .. endpoint, 'interval')) or 0) == 0 then pause_for(endpoint) end
     end
   end
   if release.requeue then
@@ -235,12 +238,15 @@ while claimed < half and redis.call('EXISTS', NEWEST) == 1 do
 end
 claimed = math.min(claimed, half) -- A large payload takes nothing from the other half.
 
+local function has_slots_for_deferred() return used < input.slots * MOST_FOR_DEFERRED end
+
 local function go_round(round, up_to)
-  while has_room() and claimed < up_to do
+  local function goes_on() return has_room() and claimed < up_to and (round ~= DEFERRED or has_slots_for_deferred()) end
+  while goes_on() do
     local customers = redis.call('ZRANGEBYSCORE', round, '-inf', now, 'LIMIT', 0, most)
     if #customers == 0 then break end
     for _, customer in ipairs(customers) do
-      if not (has_room() and claimed < up_to) then break end
+      if not goes_on() then break end
       local place = serve_once(customer)
       if place then redis.call('ZADD', round, place, customer) end
     end
@@ -259,7 +265,7 @@ go_round(CUSTOMERS, claimed + (round_up and math.ceil or math.floor)(left / 2))
 if pause_left() == 0 then go_round(DEFERRED, most) end
 go_round(CUSTOMERS, most)
 
-local deferred_in = first_in(DEFERRED)
+local deferred_in = has_slots_for_deferred() and first_in(DEFERRED) or -1
 local next_claim_in = sooner(first_in(CUSTOMERS), deferred_in < 0 and -1 or math.max(deferred_in, pause_left()))
 if next_claim_in == 0 then send_wakeup(CLAIM_WAKEUP) end -- Calls an idle worker to help.
 return {cjson.encode(claims), next_claim_in, relay_in()}

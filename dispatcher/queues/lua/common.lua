@@ -158,7 +158,8 @@ local function pause_left()
 end
 
 local function pause_for(endpoint)
-  if is_deferred(endpoint) then return end
+  -- Not for a whole window of backlog, or one customer's would slow all deferred work for as long as it lasts.
+  if is_deferred(endpoint) or redis.call('HGET', STATE .. endpoint, 'backlog') == '1' then return end
   redis.call('SET', CATCHING_UP, endpoint, 'NX', 'PX', LONGEST_PAUSE * 3 / 2)
 end
 
