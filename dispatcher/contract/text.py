@@ -1,6 +1,7 @@
 """Text for people: untrusted text made safe to store, a body made fit to read, a count with its noun."""
 
 import sys
+import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
 from decimal import Decimal
@@ -51,3 +52,8 @@ def numeral(number: float | Decimal) -> str:
 def either(choices: Iterable[str]) -> str:
     *others, last = choices
     return f"{', '.join(others)}{',' * (len(others) > 1)} or {last}" if others else last
+
+
+def caseless(text: str) -> str:
+    """In any script. Turkish has two kinds of I, which other keyboards type as one."""
+    return unicodedata.normalize("NFKC", text).upper().casefold().replace("i\u0307", "i")

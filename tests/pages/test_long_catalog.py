@@ -16,6 +16,7 @@ NAMES = [f"kind{n:04}.made" for n in range(650)]
 SPECIAL = {
     "kind0400.made": {"description": "Счёт **ОПЛАЧЕН** полностью.", "group": "Платежи"},
     "kind0500.made": {"description": "請求書のデータが支払われました。", "group": "請求"},
+    "kind0550.made": {"description": "İade kapal\u0131.", "group": "İadeler"},
     "kind0600.made": {"description": "Like kind0649, but 100% final."},
     "kind0601.made": {"description": "Счёт скрыт.", "group": "Secret", "hidden": True},
 }
@@ -84,6 +85,7 @@ def test_a_search_finds_words_in_any_case_and_script(portal, path):
         ({"q": "счёт"}, [400]),
         ({"q": "платежи"}, [400]),
         ({"q": "ﾃﾞｰﾀ　支払"}, [500]),
+        ({"q": "iade KAPALI"}, [550]),
         ({"q": "%"}, [600]),
         ({"q": "KIND0649", "group": "Part 1"}, [649]),
         ({"group": "請求"}, [500]),

@@ -1,9 +1,9 @@
 """One page of the catalog, for a person who is looking for a type."""
 
-import unicodedata
 from collections import Counter
 from typing import NamedTuple
 
+from dispatcher.contract.text import caseless
 from dispatcher.engine.access import Actor
 from dispatcher.engine.services import Services
 from dispatcher.operations.catalog import catalog
@@ -49,7 +49,7 @@ def browse(
     """
     offered = catalog.list_summaries(services, actor)
     found = [each for each in offered if group in ("", each.group)]
-    if words := _folded(search).split()[:_MOST_WORDS]:
+    if words := caseless(search).split()[:_MOST_WORDS]:
         matching = {each.name for each in catalog.each_described(services, actor) if _has_all(each, words)}
         found = [each for each in found if each.name in matching]
         found.sort(key=lambda each: not all(word in each.name.lower() for word in words))
@@ -64,10 +64,5 @@ def browse(
 
 
 def _has_all(entry: catalog.Described, words: list[str]) -> bool:
-    text = _folded(f"{entry.name} {entry.group or ''} {entry.description}")
+    text = caseless(f"{entry.name} {entry.group or ''} {entry.description}")
     return all(word in text for word in words)
-
-
-def _folded(text: str) -> str:
-    """Without differences of case, or of how a keyboard encodes a character."""
-    return unicodedata.normalize("NFKC", text).casefold()

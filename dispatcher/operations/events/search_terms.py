@@ -6,6 +6,7 @@ import unicodedata
 from typing import NamedTuple, Self
 
 from dispatcher.common.errors import Invalid
+from dispatcher.contract.text import caseless
 
 _LONGEST = 2048
 _OUR_ID = re.compile(r"(?:evt|msg|app|ep|dlv|att)_[0-9a-f]{13}(?:[0-9a-f]{20}|[0-9a-v]{6})|bat_[0-9a-f]{32}")
@@ -102,11 +103,6 @@ class Numbered(NamedTuple):
 def _are_alike(one: str, other: str) -> bool:
     shorter, longer = sorted((one, other), key=len)
     return longer.startswith(shorter) and (one == other or longer[-1] not in string.digits)
-
-
-def caseless(text: str) -> str:
-    """In any script. Turkish has two kinds of I, which other keyboards type as one."""
-    return unicodedata.normalize("NFKC", text).upper().casefold().replace("i\u0307", "i")
 
 
 def folded(reference: str) -> str:

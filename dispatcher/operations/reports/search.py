@@ -14,6 +14,7 @@ from dispatcher.common.pacing import paced
 from dispatcher.contract import urls
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER, EventQuery
 from dispatcher.contract.masking import mask_url
+from dispatcher.contract.text import caseless
 from dispatcher.db import windows
 from dispatcher.db.paging import OLDEST
 from dispatcher.db.rows import CustomerRow, DeliveryRow, EndpointRow, EventHead
@@ -33,7 +34,7 @@ from dispatcher.engine.services import Services
 from dispatcher.operations.endpoints import stored_urls
 from dispatcher.operations.events import lookups, verdicts
 from dispatcher.operations.events.events import list_events, search_events, view_event
-from dispatcher.operations.events.search_terms import SearchTerm, caseless
+from dispatcher.operations.events.search_terms import SearchTerm
 from dispatcher.views import Event, Verdict
 
 MOST = 10
