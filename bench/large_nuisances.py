@@ -90,6 +90,12 @@ def flood_with_wrong_keys(rig: Rig, site: Installation) -> Act:
     return _sending(site, requests, rig.scaled(500, 10), rig.scaled(SECONDS))
 
 
+def flood_with_wrong_cookies(rig: Rig, site: Installation) -> Act:
+    pages = {f"/portal/{BIG}/deliveries": "dispatcher_portal", "/staff/deliveries": "dispatcher_staff"}
+    requests = (load.get(path, {"Cookie": f"{pages[path]}={tokens.new('dpl')}"}) for path in cycle(pages))
+    return _sending(site, requests, rig.scaled(500, 10), rig.scaled(SECONDS))
+
+
 def _unfinished_heads(parts: list[bytes], pause: float) -> Callable[[Rig, Installation], Act]:
     def prepare(rig: Rig, site: Installation) -> Act:
         def act() -> None:
@@ -228,6 +234,7 @@ NUISANCES: dict[str, Callable[[Rig, Installation], Act]] = {
     "a visitor reloads the pages that show 1,000 types": pages_with_types,
     "500 connections flood with no key": flood_without_a_key,
     "500 connections flood with wrong keys": flood_with_wrong_keys,
+    "500 connections flood with wrong cookies": flood_with_wrong_cookies,
     "4,000 request heads stop at 720 kB": _unfinished_heads([b"X-Filler: %s\r\n" % (b"x" * 8000)] * 90, 0),
     "4,000 request heads trickle and never end": _unfinished_heads([b"X-Filler: x\r\n"] * 90, 1),
     **CHANGING,

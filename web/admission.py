@@ -24,6 +24,7 @@ from dispatcher.web.context import services
 EMITS = ("api.emit_event", "api.emit_batch", "svix.create_message")
 _POLLS = ("api.poll", "api.acknowledge")
 _PROBES = ("api.health", "api.readiness", "svix.health", "svix.ping")
+_CHECK_A_KEY = ("api.", "svix.", "portal.customer.", "staff.")
 _BURST = 100
 # Some clients close their sending side and then wait, which looks like hanging up. Quick work serves them.
 _NEVER_ABANDONED_BEFORE = 0.25
@@ -49,9 +50,7 @@ def admit(actor: Actor, named_customer: str | None = None) -> None:
     if borrower:
         borrower.share = shares.OWN_TRANSACTIONS if is_poll else shares.GENERAL
         # Staff and the product stand apart from the customer, so that they can still act during a flood.
-        borrower.owner = (
-            (customer, actor.is_customer, is_poll) if customer else (request.endpoint, actor.name)
-        )
+        borrower.owner = (customer, actor.is_customer, is_poll) if customer else (request.path, actor.name)
 
 
 def _begin() -> None:
@@ -59,13 +58,21 @@ def _begin() -> None:
     route, environ = request.endpoint, request.environ
     has_left = partial(_has_left, environ, time.monotonic())
     shares.current.set(None if route in EMITS else Borrower(shares.GENERAL, route, has_left))
-    if "HTTP_AUTHORIZATION" not in environ and "HTTP_COOKIE" not in environ:
-        _wait_as_stranger()
+    has_key = "HTTP_AUTHORIZATION" in environ or "HTTP_COOKIE" in environ
+    if not (has_key and route and route.startswith(_CHECK_A_KEY) and route not in _PROBES):
+        wait_unless_admitted()
 
 
-def _wait_as_stranger() -> None:
-    g.has_waited = True
-    pacing.yield_in_order(request.endpoint if request.endpoint in _PROBES else "no key")
+def wait_unless_admitted() -> None:
+    """Before any further work for a request whose key or cookie, if any, has opened nothing."""
+    if "has_waited" not in g:
+        g.has_waited = True
+        pacing.yield_in_order(request.endpoint if request.endpoint in _PROBES else "no key")
+
+
+def has_client_left() -> bool:
+    borrower = shares.current.get()
+    return bool(borrower and borrower.has_left and borrower.has_left())
 
 
 def _has_left(environ: WSGIEnvironment, started: float) -> bool:
@@ -84,8 +91,7 @@ def _require_within_rate(customer: str) -> None:
 
 
 def _finish(response: Response) -> Response:
-    if "has_waited" not in g:  # Its key or cookie has opened nothing.
-        _wait_as_stranger()
+    wait_unless_admitted()
     if shares.current.get():
         response.call_on_close(partial(shares.current.set, None))
     return response

@@ -2,9 +2,11 @@
 
 import threading
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 
 from cachetools import LRUCache
 
+from dispatcher.db import shares
 from dispatcher.operations.catalog import catalog
 from dispatcher.web.context import services
 
@@ -24,7 +26,10 @@ class CatalogCache:
 
     def get(self, name: Hashable, make: Callable[[], bytes]) -> bytes:
         key = (services(), catalog.edition(services()), name)
-        with self._lock:
+        with suppress(KeyError):
+            return self._bodies[key]
+        # It is made for everyone, so not behind the other requests of the customer who asked first.
+        with self._lock, shares.borrowing_as(shares.Borrower(shares.GENERAL, self)):
             if key not in self._bodies:
                 self._bodies[key] = make()
             return self._bodies[key]

@@ -9,6 +9,8 @@ from dispatcher.db import migrate
 from dispatcher.db.group_commit import GroupCommit
 from dispatcher.engine.services import Services
 from dispatcher.operations.accounts.keys import ApiKeyAuth
+from dispatcher.operations.accounts.portal_links import PortalAuth
+from dispatcher.operations.accounts.staff_sessions import StaffAuth
 from dispatcher.operations.endpoints.polling.long_polls import Polls
 from dispatcher.operations.events.emitting import Emitter
 from dispatcher.operations.svix.applications import AppLookup
@@ -21,6 +23,8 @@ class Shared:
         self.services = services
         self.emitter = Emitter(services, gather)
         self.api_key_auth = ApiKeyAuth(services, gather)
+        self.portal_auth = PortalAuth(services, gather)
+        self.staff_auth = StaffAuth(services, gather)
         self.app_lookup = AppLookup(services, gather)
         self.polls = Polls(services, gather)
         # Shared, so that probes take one connection however many there are, and wait behind no read.

@@ -10,7 +10,7 @@ from functools import partial
 from typing import NamedTuple
 
 import psycopg
-from sqlalchemy import select
+from sqlalchemy import case, select
 
 from bench.gameday.traffic import Traffic
 from dispatcher.common import clock
@@ -119,6 +119,13 @@ class Faults:
         with self._stack.services.database.read() as connection:
             return {tuple(row) for row in connection.execute(leased)}
 
+    def _outlasted_leases(self) -> set[tuple[str, str, int]]:
+        """The deliveries whose leases have run out, and how often."""
+        times = deliveries.c.interruption_count + case((deliveries.c.lease_until < clock.now(), 1), else_=0)
+        theirs = select(*deliveries.c["endpoint_id", "event_id"], times).where(times > 0)
+        with self._stack.services.database.read() as connection:
+            return {tuple(row) for row in connection.execute(theirs)}
+
     def _stop_busy_worker(self) -> tuple[Process, set[tuple[str, str, str]]]:
         """Freezes a worker at a moment when it holds leases, and returns those."""
         for _ in range(50):
@@ -208,11 +215,9 @@ class Faults:
         self._postgres.start()
 
     def _take_connections(self) -> str:
-        """Another program takes every free connection, and ours as they are ended. It gives four back early.
-
-        All of it is shorter than a lease, since a result that waits for longer is rightly sent again.
-        """
+        """Another program takes every free connection, and ours as they are ended. It frees four early."""
         assert self._postgres
+        before = self._outlasted_leases()
         url, taken = self._postgres.url(), []
         with ExitStack() as opened:
 
@@ -238,6 +243,8 @@ class Faults:
         if (seconds := time.monotonic() - freed_at) > _SECONDS_TO_HEAL:
             self.failures.append(f"sending resumed only {seconds:.0f} s after connections came free")
         time.sleep(1)  # For so long PgBouncer may reject clients after a failed login.
+        # A worker that gets no connection for a whole lease is lost to the others, as a frozen one is.
+        self.interrupted.update((endpoint, event) for endpoint, event, _ in self._outlasted_leases() - before)
         return f"{len(taken) - at_first} of ours were taken, and sending resumed within {seconds:.1f} s"
 
     def _fail_postgres_over(self, standby: Postgres) -> None:

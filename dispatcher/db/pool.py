@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import Connection, Engine, PoolProxiedConnection, exc
 
-from dispatcher.common.errors import Overloaded, Unavailable, outage_reason
+from dispatcher.common.errors import Overloaded, outage_reason
 from dispatcher.common.logs import log
 from dispatcher.db import engines, failures, shares
 from dispatcher.db.shares import Borrower
@@ -27,7 +27,7 @@ _PING_AFTER_SECONDS = 0.1
 _OPEN_AFTER_SECONDS = 0.02
 _REFUSAL_REMEMBERED_SECONDS = 1
 _WATCH_SECONDS = 0.1
-_BUSY = "Too much is waiting for the database."
+_SLOW_SECONDS = 1
 
 
 @dataclass(eq=False, slots=True)
@@ -37,11 +37,17 @@ class _Loan:
     granted: threading.Lock = field(default_factory=lambda: threading.Lock())
     # None once granted means leave to open one.
     connection: PoolProxiedConnection | None = None
+    granted_at: float = 0
     idle_for: float = 0
     may_be_reused: bool = True
     # Held while a statement is cancelled, so that the next borrower's cannot be hit.
     cancelling: threading.Lock = field(default_factory=lambda: threading.Lock())
+    is_waiting: bool = False
     is_running: bool = False
+
+    @property
+    def is_general(self) -> bool:
+        return self.borrower is not None and self.borrower.share is shares.GENERAL
 
     @property
     def is_abandoned(self) -> bool:
@@ -59,7 +65,7 @@ class Pool:
         self._idle: list[tuple[PoolProxiedConnection, float]] = []
         self._lent: set[_Loan] = set()
         self._own_waiting: dict[_Loan, None] = {}
-        self._borrowers_waiting: dict[_Loan, None] = {}
+        self._borrowers_waiting = shares.Waiting[_Loan]()
         self._refused_until = 0.0
         # A process id, since a forked child has none of its parent's threads.
         self._watched_in = 0
@@ -69,7 +75,7 @@ class Pool:
         loan = _Loan(shares.current.get())
         try:
             connection = Connection(self._engine, self._connect(loan))
-            if to_write and loan.borrower:
+            if to_write and loan.borrower and loan.borrower.has_left:
                 loan.borrower.has_written = True
             loan.is_running = True
             try:
@@ -104,7 +110,11 @@ class Pool:
         borrower, loan.may_be_reused = loan.borrower, True
         loan.granted.acquire(blocking=False)
         with self._lock:
-            (self._borrowers_waiting if borrower else self._own_waiting)[loan] = None
+            loan.is_waiting = True
+            if borrower:
+                self._borrowers_waiting.add(borrower, loan)
+            else:
+                self._own_waiting[loan] = None
             self._grant()
         self._watch_if_needed()
         if loan.granted.acquire(timeout=_OPEN_AFTER_SECONDS):
@@ -112,33 +122,40 @@ class Pool:
         with self._lock:
             self._grant()
         left = loan.asked_at + (borrower.share.wait if borrower else _WAIT_SECONDS) - time.monotonic()
-        if loan.granted.acquire(timeout=max(left, 0)):
+        # One who has written waits on, since giving up would leave its work half done.
+        if loan.granted.acquire(timeout=-1 if borrower and borrower.has_written else max(left, 0)):
             return
         if borrower and borrower.share is shares.LOCKED:
             raise shares.LockedShareFull(failures.LOCKED_MESSAGE)
-        if borrower and borrower.has_written:
-            raise Unavailable(f"{_BUSY} Try again shortly.")
-        raise Overloaded(f"{_BUSY} Nothing was stored; try again shortly.")
+        raise Overloaded("Too much is waiting for the database. Nothing was stored; try again shortly.")
 
     def _grant(self) -> None:
-        """In order of arrival, the process's own work first. The caller holds the lock."""
+        """The process's own work goes first. The caller holds the lock."""
         now = time.monotonic()
         while self._own_waiting and (self._idle or self._may_open(now)):
-            self._hand_over(self._own_waiting, next(iter(self._own_waiting)), now)
-        holding = [loan.borrower for loan in self._lent if loan.borrower]
-        for loan in list(self._borrowers_waiting):
+            self._hand_over(next(iter(self._own_waiting)), now)
+        while allowed := self._borrowers_waiting.allowed(self._holding(), self._size):
+            loan = min(allowed, key=lambda each: each.asked_at)
             has_waited = now - loan.asked_at >= _OPEN_AFTER_SECONDS or not self._lent
             if not (self._idle or (has_waited and self._may_open(now))):
                 return
-            if loan.borrower and shares.allows(loan.borrower, holding, self._size):
-                self._hand_over(self._borrowers_waiting, loan, now)
-                holding.append(loan.borrower)
+            self._hand_over(loan, now)
+
+    def _holding(self) -> list[Borrower]:
+        return [loan.borrower for loan in self._lent if loan.borrower]
+
+    def _stop_waiting(self, loan: _Loan) -> None:
+        if loan.is_waiting and loan.borrower:
+            self._borrowers_waiting.remove(loan.borrower, loan)
+        self._own_waiting.pop(loan, None)
+        loan.is_waiting = False
 
     def _may_open(self, now: float) -> bool:
         return not self._lent or (len(self._lent) < self._size and now > self._refused_until)
 
-    def _hand_over(self, waiting: dict[_Loan, None], loan: _Loan, now: float) -> None:
-        del waiting[loan]
+    def _hand_over(self, loan: _Loan, now: float) -> None:
+        self._stop_waiting(loan)
+        loan.granted_at = now
         if self._idle:
             loan.connection, returned_at = self._idle.pop()
             loan.idle_for = now - returned_at
@@ -149,10 +166,11 @@ class Pool:
         """None if the server refuses, as a full one does, and there are others of ours to wait for."""
         try:
             return self._engine.connect().connection
-        except exc.OperationalError as error:
+        # A pooler takes the connection, and then fails its first statement with either of these.
+        except (exc.OperationalError, exc.InternalError) as error:
             with self._lock:
                 if len(self._idle) + len(self._lent) == 1:
-                    raise
+                    raise exc.OperationalError(None, None, error.orig or error) from error
                 is_news = time.monotonic() > self._refused_until + IDLE_SECONDS
                 self._refused_until = time.monotonic() + _REFUSAL_REMEMBERED_SECONDS
             if is_news:
@@ -188,8 +206,7 @@ class Pool:
         finally:
             with self._lock:
                 connection, loan.connection = loan.connection, None
-                self._own_waiting.pop(loan, None)
-                self._borrowers_waiting.pop(loan, None)
+                self._stop_waiting(loan)
                 self._lent.discard(loan)
                 if connection is not None and loan.may_be_reused:
                     self._idle.append((connection, time.monotonic()))
@@ -214,7 +231,7 @@ class Pool:
             threading.Thread(target=self._watch, daemon=True).start()
 
     def _watch(self) -> None:
-        """Closes idle connections, and ends the reads that nobody waits for or that keep emits waiting."""
+        """Closes idle connections, and ends the reads that nobody waits for or that keep others waiting."""
         while True:
             time.sleep(_WATCH_SECONDS)
             with self._lock:
@@ -226,15 +243,25 @@ class Pool:
                 spare = self._idle if self._lent else self._idle[:-1]
                 if old := [each for each, returned_at in spare if now - returned_at > IDLE_SECONDS]:
                     del self._idle[: len(old)]
-                # The server's refusal has left us without the connections that are kept for our own work.
-                longest = next(iter(self._own_waiting), None)
-                is_starved = all(loan.borrower for loan in self._lent) and bool(
-                    longest and now - longest.asked_at > _WATCH_SECONDS
-                )
                 stoppable = [loan for loan in self._lent if loan.borrower and loan.borrower.may_be_stopped]
+                reads = (loan for loan in stoppable if loan.is_general)
+                newest = max(reads, key=lambda loan: loan.granted_at, default=None)
+                in_the_way = newest if self._are_reads_in_the_way(now) else None
             _close(old)
-            for number, loan in enumerate(sorted(stoppable, key=lambda loan: loan.asked_at)):
-                self._stop_if_unwanted(loan, is_in_the_way=is_starved and number == 0)
+            for loan in stoppable:
+                self._stop_if_unwanted(loan, is_in_the_way=loan is in_the_way)
+
+    def _are_reads_in_the_way(self, now: float) -> bool:
+        holding = self._holding()
+        # The server's refusal has left us without the connections that are kept for our own work.
+        if (own := next(iter(self._own_waiting), None)) and len(holding) == len(self._lent):
+            return now - own.asked_at > _WATCH_SECONDS
+        # Slow reads have taken all of their share, and another customer's page waits.
+        return (
+            shares.GENERAL.is_full(holding, self._size)
+            and all(now - loan.granted_at > _SLOW_SECONDS for loan in self._lent if loan.is_general)
+            and self._borrowers_waiting.first(shares.GENERAL, holding) is not None
+        )
 
     def _stop_if_unwanted(self, loan: _Loan, *, is_in_the_way: bool) -> None:
         with loan.cancelling:

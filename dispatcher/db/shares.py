@@ -4,12 +4,16 @@ Work without a Borrower is the process's own: key look-ups, probes, and the comm
 It is served first, and two connections are kept for it. docs/guarantees.md has the whole budget.
 """
 
+from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from dispatcher.common.errors import Locked
+
+T = TypeVar("T")
 
 _RESERVED = 2
 
@@ -21,10 +25,13 @@ class Share:
     fraction: float
     wait: float
 
+    def is_full(self, holding: Sequence["Borrower"], connections: int) -> bool:
+        return sum(each.share is self for each in holding) >= max(1, int(connections * self.fraction))
+
 
 # Pages, API calls other than emits, and a worker's housekeeping.
 GENERAL = Share(3 / 8, wait=10)
-# Batches, large events and polls.
+# Batches, large events, polls and OAuth2 tokens.
 OWN_TRANSACTIONS = Share(4 / 8, wait=20)
 # The writes of customers who have just met a lock.
 LOCKED = Share(2 / 8, wait=1)
@@ -40,7 +47,7 @@ class Borrower:
 
     share: Share
     owner: Hashable
-    # For a request: whether its client has hung up.
+    # For a request: whether its client has hung up, and whether it has begun a write.
     has_left: Callable[[], bool] | None = None
     has_written: bool = False
 
@@ -62,11 +69,36 @@ def borrowing_as(borrower: Borrower | None) -> Iterator[None]:
         current.reset(token)
 
 
-def allows(borrower: Borrower, holding: Sequence[Borrower], connections: int) -> bool:
-    """`holding` are the borrowers who have one of the process's `connections` now."""
-    of_share = sum(each.share is borrower.share for each in holding)
-    return (
-        all(each.owner != borrower.owner for each in holding)
-        and of_share < max(1, int(connections * borrower.share.fraction))
-        and len(holding) < max(1, connections - _RESERVED)
-    )
+class Waiting(Generic[T]):
+    """What borrowers are waiting with. Owners take turns, and a long queue costs no more than a short one."""
+
+    def __init__(self) -> None:
+        self._queues: dict[Share, dict[Hashable, deque[T]]] = {}
+
+    def __bool__(self) -> bool:
+        return any(self._queues.values())
+
+    def add(self, borrower: Borrower, item: T) -> None:
+        queue = self._queues.setdefault(borrower.share, {}).setdefault(borrower.owner, deque())
+        queue.appendleft(item) if borrower.has_written else queue.append(item)
+
+    def remove(self, borrower: Borrower, item: T) -> None:
+        """Its owner goes to the back."""
+        owners = self._queues[borrower.share]
+        queue = owners.pop(borrower.owner)
+        queue.remove(item)
+        if queue:
+            owners[borrower.owner] = queue
+
+    def first(self, share: Share, holding: Sequence[Borrower]) -> T | None:
+        """`holding` are the borrowers who have a connection now. Their owners get no other."""
+        busy = {each.owner for each in holding}
+        queues = self._queues.get(share, {})
+        return next((queue[0] for owner, queue in queues.items() if owner not in busy), None)
+
+    def allowed(self, holding: Sequence[Borrower], connections: int) -> list[T]:
+        """The first of each share that may have one more of the process's `connections`."""
+        if len(holding) >= max(1, connections - _RESERVED):
+            return []
+        with_room = (share for share in self._queues if not share.is_full(holding, connections))
+        return [item for share in with_room if (item := self.first(share, holding)) is not None]

@@ -24,6 +24,7 @@ from sqlalchemy import Connection, select
 from dispatcher.common import clock, tokens
 from dispatcher.common.errors import Unavailable
 from dispatcher.contract import urls
+from dispatcher.db import shares
 from dispatcher.db.statements import upsert
 from dispatcher.db.tables import customers, grants
 from dispatcher.destinations.credentials import OAuth2
@@ -39,8 +40,6 @@ _POLL_SECONDS = 0.05
 # Longer than the wait between two tries to store a token.
 _GRACE_SECONDS = 3
 _SECONDS_BETWEEN_REPLACEMENTS = 10
-# Token servers that hang time out together, and storing that must leave the database's pool to other work.
-_connections = threading.Semaphore(2)
 
 
 class TokenState(msgspec.Struct, kw_only=True):
@@ -208,7 +207,9 @@ class TokenSource:
 
     @contextmanager
     def _writing(self) -> Iterator[Connection]:
-        with _connections, self._services.database.write() as connection:
+        """Token servers that hang time out together, and storing that must not take every connection."""
+        borrower = shares.Borrower(shares.OWN_TRANSACTIONS, ("tokens", self._customer_id))
+        with shares.borrowing_as(borrower), self._services.database.write() as connection:
             yield connection
 
     def _lock(self, connection: Connection) -> tuple[TokenState, datetime | None]:

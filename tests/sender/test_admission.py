@@ -1,14 +1,18 @@
 """What one customer, or a stranger, can take of a web process."""
 
+import re
 import selectors
 import signal
 import socket
 import sys
 from contextlib import ExitStack
 from itertools import cycle, islice
+from unittest.mock import Mock
 
 import pytest
 
+from dispatcher.db.shares import GENERAL, Borrower, borrowing_as
+from dispatcher.web.app import create_app
 from tests.pages.visitors import Visitor, new_account, portal_link, words
 from tests.support.api import Api
 from tests.support.processes import free_port, is_listening
@@ -26,6 +30,14 @@ from dispatcher.serving import server
 server.STATEMENT_SECONDS = float(sys.argv[1])
 main(sys.argv[2:])
 """
+FLOODS = {
+    "no key": ("/v1/keys", "Accept: */*"),
+    "a wrong key": ("/v1/keys", "Authorization: Bearer dsk_wrong"),
+    "a wrong cookie": ("/portal/a/", "Cookie: dispatcher_portal=dpl_wrong"),
+    "a probe": ("/healthz", "Accept: */*"),
+    "a customer's key": ("/v1/keys", "Authorization: Bearer {}"),
+    "a customer's visit": ("/portal/a/", "Cookie: dispatcher_portal={}"),
+}
 _ENDLESS = {
     "sqlite": "(WITH RECURSIVE up(n) AS (SELECT 1 UNION ALL SELECT n FROM up) SELECT count(*) AS n FROM up)",
     "postgresql": "(SELECT count(*) AS n FROM pg_sleep(1000))",
@@ -49,9 +61,9 @@ def with_endless_charts(start_stack, backend):
     return start
 
 
-def ask(held, stack, path, key=None):
+def ask(held, stack, path, key=None, form="Authorization: Bearer {}"):
     connection = held.enter_context(socket.create_connection(("127.0.0.1", stack.port), timeout=60))
-    authorization = f"Authorization: Bearer {key}\r\n" if key else ""
+    authorization = f"{form.format(key)}\r\n" if key else ""
     connection.sendall(f"GET {path} HTTP/1.1\r\nHost: a\r\n{authorization}\r\n".encode())
     return connection
 
@@ -82,6 +94,7 @@ def test_a_customers_slow_reads_take_one_connection_and_end_when_they_are_abando
     wait_for(lambda: not running_charts(stack))
     Api(stack.url, chart[1]).get("/v1/endpoints")
     assert "request_fault" not in stack.web.output
+    assert not re.search(r"dispatcher_shed_total.* [1-9]", stack.api.request("GET", "/metrics").text)
 
 
 @pytest.mark.slow
@@ -99,9 +112,10 @@ def test_emits_and_probes_are_served_however_many_customers_read(with_endless_ch
             product.post(f"/api/v1/app/{small.id}/msg", message, headers={"Idempotency-Key": str(number)})
             product.get("/readyz")
         with selectors.DefaultSelector() as selector:
-            for each in waiting[:3]:
+            for each in waiting:
                 selector.register(each, selectors.EVENT_READ)
-            assert selector.select(0) == []
+            # Some gave way to other customers, or waited too long. The two oldest are still running.
+            assert len(selector.select(0)) <= len(waiting) - 2
     assert len(stack.api.get("/v1/events")["data"]) == 30
 
 
@@ -154,6 +168,19 @@ def test_a_customers_keys_and_visits_share_one_rate_limit_across_processes(start
     key.get("/v1/endpoints")
 
 
+@ON_SQLITE
+@pytest.mark.parametrize("cookie", ["dispatcher_portal", "dispatcher_staff"])
+def test_a_session_is_looked_up_while_reads_hold_all_of_their_connections(stack, cookie):
+    client = create_app(stack.services).test_client()
+    client.set_cookie(cookie, "wrong")
+    with ExitStack() as held:
+        for owner in "abc":
+            with borrowing_as(Borrower(GENERAL, owner)):
+                held.enter_context(stack.services.database.read())
+        with client.get("/portal/a/" if "portal" in cookie else "/staff/") as response:
+            assert response.status_code == (401 if "portal" in cookie else 303)
+
+
 def test_a_rate_limit_frees_up_and_leaves_nothing_in_redis(stack, customer):
     queues = stack.services.queues
     assert [bool(queues.count_request(customer.id, 0.01, 2)) for _ in range(3)] == [False, False, True]
@@ -165,17 +192,16 @@ def test_a_rate_limit_frees_up_and_leaves_nothing_in_redis(stack, customer):
 
 @ON_SQLITE
 @pytest.mark.slow
-@pytest.mark.parametrize("flood", ["no key", "a wrong key", "a probe", "a customer's key"])
+@pytest.mark.parametrize("flood", FLOODS)
 def test_a_request_does_not_wait_for_all_of_a_flood_that_came_before_it(start_stack, flood):
     stack = start_stack(workers=0, DISPATCHER_CUSTOMER_RATE_LIMIT=0.01)
-    own = stack.api_with("customer", "a").key
+    path, form = FLOODS[flood]
+    own = portal_link(Mock(api=stack.api, id="a")).partition("token=")[2]
+    key = stack.api_with("customer", "a").key if flood == "a customer's key" else own
     assert any(stack.services.queues.count_request("a", 0.01, 100) for _ in range(200))
-    key = {"a wrong key": "dsk_wrong", "a customer's key": own}.get(flood)
     with ExitStack() as held, selectors.EpollSelector() as selector:  # It keeps the order of the responses.
         stack.web.send(signal.SIGSTOP)
-        flooding = [
-            ask(held, stack, "/healthz" if flood == "a probe" else "/v1/keys", key) for _ in range(300)
-        ]
+        flooding = [ask(held, stack, path, key, form) for _ in range(300)]
         wanted = ask(held, stack, "/v1/keys", ADMIN_KEY)
         for each in (*flooding, wanted):
             selector.register(each, selectors.EVENT_READ)

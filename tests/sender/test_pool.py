@@ -4,6 +4,7 @@ import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from unittest import mock
 
 import psycopg
 import pytest
@@ -84,6 +85,37 @@ def test_one_who_asks_again_at_once_goes_behind_those_who_wait(database):
             wait_for(lambda: database._pool._borrowers_waiting)
         read("the export's next part")
     assert served == ["a page", "the export's next part"]
+
+
+def test_owners_take_turns_but_one_who_has_written_goes_first_and_never_gives_up(database, monkeypatch):
+    served = []
+    monkeypatch.setattr(GENERAL, "fraction", 0)
+    with ThreadPoolExecutor(4) as threads, borrowing_as(Borrower(GENERAL, "holder")), database.read():
+        for name, has_written in (("a1", False), ("a2", False), ("b", False), ("a written", True)):
+            monkeypatch.setattr(GENERAL, "wait", 0 if has_written else 60)
+            borrower = Borrower(GENERAL, name[0], lambda: False, has_written)
+            asking = mock.Mock(wraps=database._pool._grant)
+            with mock.patch.object(database._pool, "_grant", asking):
+                threads.submit(read_as, database, borrower, lambda _, name=name: served.append(name))
+                wait_for(lambda asking=asking: asking.call_count > 3)
+    assert served == ["a written", "b", "a1", "a2"]
+
+
+def test_the_newest_of_three_slow_reads_gives_way_to_another_customers(postgres, monkeypatch):
+    monkeypatch.setattr(pool, "_SLOW_SECONDS", 0)
+    limited, has_left, reads = Limited(postgres, 20), threading.Event(), []
+    with closing(Database(limited.url)) as database, ThreadPoolExecutor(3) as threads:
+        try:
+            for owner in "abc":
+                reads.append(
+                    threads.submit(read_as, database, Borrower(GENERAL, owner, has_left.is_set), endless)
+                )
+                wait_for(lambda: limited.connections(SLEEPING) == len(reads))
+            assert read_as(database, Borrower(GENERAL, "small")) == 1
+            assert isinstance(reads[2].exception(), QueryTimeout)
+            assert [each.done() for each in reads] == [False, False, True]
+        finally:
+            has_left.set()
 
 
 def test_a_group_is_not_held_to_the_share_of_the_caller_who_leads_it(database):

@@ -9,6 +9,7 @@ from werkzeug.exceptions import HTTPException, MethodNotAllowed
 from dispatcher.common import logs
 from dispatcher.common.errors import LOAD_SHEDDING, Problem
 from dispatcher.common.logs import log
+from dispatcher.web import admission
 from dispatcher.web.context import services
 
 
@@ -23,7 +24,7 @@ class ProblemDocument(msgspec.Struct, kw_only=True, omit_defaults=True):
 
 def as_problem(error: Exception) -> Problem:
     """Whatever a request raised. A bug is logged, and the caller learns only its id."""
-    if isinstance(error, LOAD_SHEDDING):
+    if isinstance(error, LOAD_SHEDDING) and not admission.has_client_left():
         services().metrics.count("dispatcher_shed", reason=error.code)
     if isinstance(error, Problem) and error.status != 500:
         return error

@@ -8,7 +8,7 @@ from dispatcher.common.errors import NotFound, Unauthenticated
 from dispatcher.operations.accounts import portal_links
 from dispatcher.operations.customers import customer_settings
 from dispatcher.web import admission
-from dispatcher.web.context import services
+from dispatcher.web.context import services, shared
 from dispatcher.web.pages import brand, customer_pages, protection, theme, zones
 from dispatcher.web.pages.site import PORTAL_COOKIES, go, show, to
 
@@ -33,7 +33,7 @@ def open_link() -> Response:
     """Redirects at once, which takes the token out of the address bar and the history."""
     token, chosen_theme = request.args.get("token", "").strip(), theme.requested()
     try:
-        session = portal_links.look_up(services(), token)
+        session = shared().portal_auth.look_up(token)
     except Unauthenticated as problem:  # A link with a stray character still holds a live token.
         return go(url_for(".rejected_link", refused=problem.code, **chosen_theme.query))
     customer = session.actor.customer
@@ -84,12 +84,13 @@ def _authenticate() -> None:
                 "This tab has no open visit to the portal, or the browser refuses the portal's cookie.",
                 code="no_visit",
             )
-        session = portal_links.look_up(services(), token)
+        session = shared().portal_auth.look_up(token)
         if session.actor.customer != g.customer_id:
             raise NotFound("There is nothing at this path.")
         hint = session.return_hint or hint
         g.session_token, g.actor, g.return_hint = token, session.live_actor(), session.return_hint
     except Unauthenticated:
+        admission.wait_unless_admitted()
         _offer_return_url(g.customer_id, hint)
         raise
     admission.admit(g.actor)

@@ -8,7 +8,7 @@ from dispatcher.common import tokens
 from dispatcher.common.errors import Unauthenticated
 from dispatcher.operations.accounts import staff_sessions
 from dispatcher.web import admission
-from dispatcher.web.context import services
+from dispatcher.web.context import shared
 from dispatcher.web.pages import customer_pages, events, log, protection, resending, zones
 from dispatcher.web.pages.site import go
 
@@ -36,11 +36,12 @@ def browser() -> staff_sessions.Browser:
 def _authenticate() -> Response | None:
     g.session_token = request.cookies.get(COOKIE, "")
     if request.path.startswith("/staff/sign-in"):
+        admission.wait_unless_admitted()
         g.guest = request.cookies.get(GUEST_COOKIE) or tokens.new("guest")
         protection.bind_forms_to(g.guest)
         return None
     try:
-        member = staff_sessions.authenticate(services(), g.session_token)
+        member = shared().staff_auth.authenticate(g.session_token)
     except Unauthenticated:
         if request.method == "POST":
             raise

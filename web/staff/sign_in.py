@@ -6,7 +6,7 @@ from flask import Response, g, request, url_for
 
 from dispatcher.common.errors import Forbidden, Invalid, Overloaded, Problem, Throttled, Unauthenticated
 from dispatcher.operations.accounts import staff_links, staff_sessions
-from dispatcher.web.context import services
+from dispatcher.web.context import services, shared
 from dispatcher.web.pages import protection
 from dispatcher.web.pages.site import go, show
 from dispatcher.web.staff.console import COOKIE, GUEST_COOKIE, blueprint, browser
@@ -75,7 +75,7 @@ def sign_out() -> Response:
 
 def _is_signed_in() -> bool:
     try:
-        return bool(staff_sessions.authenticate(services(), g.session_token))
+        return bool(shared().staff_auth.authenticate(g.session_token))
     except Unauthenticated:
         return False
 

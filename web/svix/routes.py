@@ -81,10 +81,10 @@ def is_shown(endpoint: Endpoint) -> bool:
 
 def _serve(route: Route, **names: Any) -> Response:
     token = bearer_token()
-    is_link = token.startswith(f"{portal_links.PREFIX}_")
-    actor = (
-        portal_links.authenticate(services(), token) if is_link else shared().api_key_auth.authenticate(token)
-    )
+    if token.startswith(f"{portal_links.PREFIX}_"):
+        actor = shared().portal_auth.look_up(token).live_actor()
+    else:
+        actor = shared().api_key_auth.authenticate(token)
     admission.admit(actor, names.get("app"))
     work = partial(_call_view, route, actor, names)
     if request.method == "POST" and "key" not in route.hints and (key := idempotency_key()):

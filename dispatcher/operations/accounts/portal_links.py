@@ -1,16 +1,18 @@
 """Expiring links into one customer's portal. A portal session lasts as long as the link that opened it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any, NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import Row, select
 
 from dispatcher.common import clock, tokens
 from dispatcher.common.errors import Forbidden, Unauthenticated
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER, ForCustomer, NewPortalLink
+from dispatcher.db.group_commit import GroupCommit
 from dispatcher.db.rows import CustomerRow
+from dispatcher.db.statements import among
 from dispatcher.db.tables import api_keys, portal_links
 from dispatcher.engine import audit, customers
 from dispatcher.engine.access import SYSTEM, Actor, find
@@ -99,7 +101,7 @@ def _require_links_of(actor: Actor, customer_id: str) -> None:
 
 def end(services: Services, token: str) -> None:
     """For the link's own holder."""
-    actor = authenticate(services, token)
+    actor = PortalAuth(services).look_up(token).live_actor()
     with services.database.write() as connection:
         its = portal_links.update().where(portal_links.c.digest == tokens.digest(token))
         connection.execute(its.values(expires_at=clock.now()))
@@ -117,17 +119,28 @@ def rejection(code: str) -> Unauthenticated:
     return Unauthenticated("The portal opens only through a link.", code="no_visit")
 
 
-def authenticate(services: Services, token: str) -> Actor:
-    return look_up(services, token).live_actor()
+class PortalAuth:
+    """Concurrent look-ups share a query, so a flood of them holds up no other visitor's."""
+
+    def __init__(self, services: Services, gather: Callable[[], object] = lambda: None) -> None:
+        has_creator = keys.creator_is_live(portal_links.c.maker, services.settings.api_key)
+        self._links = select(portal_links, has_creator.label("has_creator")).where(
+            among(portal_links.c.digest, "digests")
+        )
+        self._database, self._look_up = services.database, GroupCommit(self._read, gather=gather)
+
+    def look_up(self, token: str) -> PortalSession:
+        if (link := self._look_up(tokens.digest(token))) is None:
+            raise rejection("invalid_link")
+        return _session(link)
+
+    def _read(self, digests: list[str]) -> list[Row[Any] | None]:
+        with self._database.read() as connection:
+            found = {row.digest: row for row in connection.execute(self._links, {"digests": set(digests)})}
+        return list(map(found.get, digests))
 
 
-def look_up(services: Services, token: str) -> PortalSession:
-    has_creator = keys.creator_is_live(portal_links.c.maker, services.settings.api_key).label("has_creator")
-    its = select(portal_links, has_creator).where(portal_links.c.digest == tokens.digest(token))
-    with services.database.read() as connection:
-        link = connection.execute(its).first()
-    if link is None:
-        raise rejection("invalid_link")
+def _session(link: Row[Any]) -> PortalSession:
     actor = Actor(
         f"portal:{link.actor or link.customer_id}",
         "customer_viewer" if link.read_only else "customer",

@@ -1,7 +1,7 @@
 """Staff's sessions and own passwords. The account is read on every request, so a change applies at once."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from typing import Literal, NamedTuple
@@ -12,6 +12,8 @@ from dispatcher.common import clock, tokens
 from dispatcher.common.errors import Forbidden, Invalid, Overloaded, Throttled, Unauthenticated
 from dispatcher.common.settings import Settings
 from dispatcher.contract.text import plural, storable
+from dispatcher.db.group_commit import GroupCommit
+from dispatcher.db.statements import among
 from dispatcher.db.tables import staff_accounts, staff_sessions
 from dispatcher.engine import audit
 from dispatcher.engine.access import Actor
@@ -84,9 +86,21 @@ def record_failure(
             audit.record(connection, anonymous, _FAILED, target=who, after=how)
 
 
-def authenticate(services: Services, token: str) -> Actor:
-    with services.database.read() as connection:
-        return _require_account(services.settings, connection, token).as_actor()
+class StaffAuth:
+    """Concurrent look-ups share a query, so a flood of them holds up no member of staff."""
+
+    def __init__(self, services: Services, gather: Callable[[], object] = lambda: None) -> None:
+        self._services, self._look_up = services, GroupCommit(self._read, gather=gather)
+
+    def authenticate(self, token: str) -> Actor:
+        return _required(self._look_up(tokens.digest(token))).as_actor()
+
+    def _read(self, digests: list[str]) -> list[AccountRow | None]:
+        live = among(staff_sessions.c.digest, set(digests)), _is_live(self._services.settings)
+        theirs = AccountRow.select().add_columns(staff_sessions.c.digest).join(staff_sessions).where(*live)
+        with self._services.database.read() as connection:
+            found = {digest: AccountRow(*fields) for *fields, digest in connection.execute(theirs)}
+        return list(map(found.get, digests))
 
 
 def sign_out(services: Services, token: str) -> None:
@@ -100,7 +114,7 @@ def own_account(services: Services, token: str) -> tuple[Account, Sequence[RowMa
     """With its live sessions, newest first."""
     sessions = select(*staff_sessions.c["method", "ip", "expires_at"], _has(token).label("is_this"))
     with services.database.read() as connection:
-        account = _require_account(services.settings, connection, token)
+        account = _required(_account_of(services.settings, connection, token))
         theirs = sessions.where(staff_sessions.c.account_id == account.id, _is_live(services.settings))
         found = connection.execute(theirs.order_by(staff_sessions.c.expires_at.desc())).mappings().all()
     return account.view(services.settings), found
@@ -108,7 +122,7 @@ def own_account(services: Services, token: str) -> tuple[Account, Sequence[RowMa
 
 def end_others(services: Services, token: str) -> None:
     with services.database.write() as connection:
-        account = _require_account(services.settings, connection, token)
+        account = _required(_account_of(services.settings, connection, token))
         if count := staff.end_sessions(connection, account, except_token=token):
             actor, ended = account.as_actor(), {"count": count}
             audit.record(connection, actor, "staff.sessions_ended", target=account.email, after=ended)
@@ -119,7 +133,7 @@ def change_password(services: Services, browser: Browser, present: str, wanted: 
     require_passwords(services.settings)
     password_hash = passwords.hashed(wanted, repeated)
     with services.database.read() as connection:
-        signed_in = _require_account(services.settings, connection, browser.token)
+        signed_in = _required(_account_of(services.settings, connection, browser.token))
     account = _check_password(services, signed_in.email, present, browser)
     with services.database.write() as connection:
         if not (account and staff.locked(connection, id=account.id, password_hash=account.password_hash)):
@@ -173,7 +187,7 @@ def _account_of(settings: Settings, connection: Connection, token: str) -> Accou
     )
 
 
-def _require_account(settings: Settings, connection: Connection, token: str) -> AccountRow:
-    if account := _account_of(settings, connection, token):
+def _required(account: AccountRow | None) -> AccountRow:
+    if account:
         return account
     raise Unauthenticated("Your session has ended.", code="signed_out")
