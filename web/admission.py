@@ -44,7 +44,7 @@ def admit(actor: Actor, named_customer: str | None = None) -> None:
     is_poll = request.endpoint in _POLLS
     customer = actor.customer or named_customer or request.args.get("customer")
     if actor.is_customer:
-        pacing.yield_in_order((customer, is_poll))
+        pacing.yield_in_order((customer, is_poll), rests=not is_poll)
         if not is_poll:
             _require_within_rate(str(customer))
     if borrower:
@@ -67,7 +67,7 @@ def wait_unless_admitted() -> None:
     """Before any further work for a request whose key or cookie, if any, has opened nothing."""
     if "has_waited" not in g:
         g.has_waited = True
-        pacing.yield_in_order(request.endpoint if request.endpoint in _PROBES else "no key")
+        pacing.yield_in_order(request.endpoint if request.endpoint in _PROBES else "no key", rests=True)
 
 
 def has_client_left() -> bool:

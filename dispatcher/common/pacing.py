@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 T = TypeVar("T")
 
 _SLICE_SECONDS = 0.003
+_LONGEST_REST = 0.05
 
 
 class _Queue:
@@ -26,14 +27,20 @@ def let_others_run() -> None:
     time.sleep(1e-9)  # Not 0, after which gevent might go on without looking at the sockets.
 
 
-def yield_in_order(group: Hashable = None) -> None:
-    """Those of a group come back one at a time, so short work waits for one slice however many there are."""
+def yield_in_order(group: Hashable = None, *, rests: bool = False) -> None:
+    """Those of a group come back one at a time, so short work waits for one slice however many there are.
+
+    One that `rests` waits as long again as the one before it has run, so the group takes half of the time.
+    """
     queue = _queues.setdefault(group, _Queue())
     # With one lock, whoever has just come back would get it again before those who wait.
     with queue.next_to_yield:
         queue.yielding.acquire()
     try:
+        started = time.monotonic()
         let_others_run()
+        if rests:
+            time.sleep(min(time.monotonic() - started, _LONGEST_REST))
     finally:
         queue.yielding.release()
 

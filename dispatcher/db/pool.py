@@ -23,8 +23,8 @@ _WAIT_SECONDS = 10
 IDLE_SECONDS = 4
 # No server restarts faster than this. To ping busy connections too would slow the benchmark row `emit`.
 _PING_AFTER_SECONDS = 0.1
-# A borrower waits this long before a connection is opened for it, so that light traffic needs only a few.
-_OPEN_AFTER_SECONDS = 0.02
+# A borrower gives way to our own work for this long. Light traffic then needs only a few connections.
+_GIVE_WAY_SECONDS = 0.02
 _REFUSAL_REMEMBERED_SECONDS = 1
 _WATCH_SECONDS = 0.1
 _SLOW_SECONDS = 1
@@ -117,7 +117,7 @@ class Pool:
                 self._own_waiting[loan] = None
             self._grant()
         self._watch_if_needed()
-        if loan.granted.acquire(timeout=_OPEN_AFTER_SECONDS):
+        if loan.granted.acquire(timeout=_GIVE_WAY_SECONDS):
             return
         with self._lock:
             self._grant()
@@ -136,8 +136,12 @@ class Pool:
             self._hand_over(next(iter(self._own_waiting)), now)
         while allowed := self._borrowers_waiting.allowed(self._holding(), self._size):
             loan = min(allowed, key=lambda each: each.asked_at)
-            has_waited = now - loan.asked_at >= _OPEN_AFTER_SECONDS or not self._lent
-            if not (self._idle or (has_waited and self._may_open(now))):
+            has_waited = now - loan.asked_at >= _GIVE_WAY_SECONDS or not self._lent
+            # A page's work would come between the statements of an emit, in `bench fairness`.
+            is_early = loan.is_general and any(each.borrower is None for each in self._lent)
+            if not has_waited and (is_early or not self._idle):
+                return
+            if not (self._idle or self._may_open(now)):
                 return
             self._hand_over(loan, now)
 
