@@ -26,11 +26,13 @@ def web() -> None:
     from dispatcher.engine.services import Services
     from dispatcher.serving import server
     from dispatcher.web.app import create_app
+    from dispatcher.web.pages import rendering
 
     def make_app() -> "Flask":
         tracing.configure("dispatcher-web")
         services = Services(settings, statement_timeout=server.STATEMENT_SECONDS)
         app = create_app(services, gather=server.until_idle)
+        rendering.compile_shared_templates(app)
         with suppress(Unavailable):  # Opens its one lasting connection, before others can use them all up.
             services.database.require_primary()
         gc.freeze()  # What start-up made stays, so the collector need not walk it.

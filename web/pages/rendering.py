@@ -54,6 +54,12 @@ def install(app: Flask, settings: Settings) -> None:
     )
 
 
+def compile_shared_templates(app: Flask) -> None:
+    """Or the first visitor would hold up every emit for as long as that takes, in `bench fairness`."""
+    for name in ("layout", "parts", "lists", "head", "problem"):
+        app.jinja_env.get_template(f"pages/{name}.html")
+
+
 def render_problem(error: Exception) -> Response:
     if site() is None:
         return problems.render(error)
