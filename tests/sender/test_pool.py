@@ -4,7 +4,6 @@ import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from unittest import mock
 
 import psycopg
 import pytest
@@ -87,18 +86,26 @@ def test_one_who_asks_again_at_once_goes_behind_those_who_wait(database):
     assert served == ["a page", "the export's next part"]
 
 
-def test_owners_take_turns_but_one_who_has_written_goes_first_and_never_gives_up(database, monkeypatch):
-    served = []
+def test_owners_take_turns_and_a_request_that_has_written_goes_first(database, monkeypatch):
+    served, waiting = [], database._pool._borrowers_waiting._queues
     monkeypatch.setattr(GENERAL, "fraction", 0)
     with ThreadPoolExecutor(4) as threads, borrowing_as(Borrower(GENERAL, "holder")), database.read():
-        for name, has_written in (("a1", False), ("a2", False), ("b", False), ("a written", True)):
-            monkeypatch.setattr(GENERAL, "wait", 0 if has_written else 60)
-            borrower = Borrower(GENERAL, name[0], lambda: False, has_written)
-            asking = mock.Mock(wraps=database._pool._grant)
-            with mock.patch.object(database._pool, "_grant", asking):
-                threads.submit(read_as, database, borrower, lambda _, name=name: served.append(name))
-                wait_for(lambda asking=asking: asking.call_count > 3)
+        for count, name in enumerate(["a1", "a2", "b", "a written"], 1):
+            borrower = Borrower(GENERAL, name[0], lambda: False, has_written="written" in name)
+            threads.submit(read_as, database, borrower, lambda _, name=name: served.append(name))
+            wait_for(lambda count=count: sum(map(len, list(waiting[GENERAL].values()))) == count)
     assert served == ["a written", "b", "a1", "a2"]
+
+
+def test_a_request_that_has_written_does_not_give_up_waiting(database, monkeypatch):
+    monkeypatch.setattr(GENERAL, "wait", 0)
+    with ThreadPoolExecutor(1) as threads, borrowing_as(Borrower(GENERAL, "a")), database.read():
+        carried = threads.submit(read_as, database, Borrower(GENERAL, "a", lambda: False, has_written=True))
+        wait_for(lambda: database._pool._borrowers_waiting)
+        with pytest.raises(Overloaded):
+            read_as(database, Borrower(GENERAL, "a"))
+        assert database._pool._borrowers_waiting
+    assert carried.result() == 1
 
 
 def test_the_newest_of_three_slow_reads_gives_way_to_another_customers(postgres, monkeypatch):
