@@ -92,6 +92,8 @@ def _require_within_rate(customer: str) -> None:
 
 def _finish(response: Response) -> Response:
     wait_unless_admitted()
-    if shares.current.get():
+    if response.is_streamed and not response.direct_passthrough:  # An export reads on while it is sent.
         response.call_on_close(partial(shares.current.set, None))
+    else:
+        shares.current.set(None)
     return response

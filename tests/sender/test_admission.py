@@ -11,6 +11,7 @@ from unittest.mock import Mock
 
 import pytest
 
+from dispatcher.db import shares
 from dispatcher.db.shares import GENERAL, Borrower, borrowing_as
 from dispatcher.web.app import create_app
 from tests.pages.visitors import Visitor, new_account, portal_link, words
@@ -177,8 +178,9 @@ def test_a_session_is_looked_up_while_reads_hold_all_of_their_connections(stack,
         for owner in "abc":
             with borrowing_as(Borrower(GENERAL, owner)):
                 held.enter_context(stack.services.database.read())
-        with client.get("/portal/a/" if "portal" in cookie else "/staff/") as response:
-            assert response.status_code == (401 if "portal" in cookie else 303)
+        response = client.get("/portal/a/" if "portal" in cookie else "/staff/")
+    assert response.status_code == (401 if "portal" in cookie else 303)
+    assert shares.current.get() is None  # Or the thread's next work would be held to this request's share.
 
 
 def test_a_rate_limit_frees_up_and_leaves_nothing_in_redis(stack, customer):

@@ -52,7 +52,9 @@ class Stack(ExitStack):
             self.port = free_port()
             self.url = f"http://127.0.0.1:{self.port}"
             self.api = Api(self.url, ADMIN_KEY)
-            own = {"PORT": self.port, "TEST_HOSTS": folder / "hosts.json"}
+            # Tests that try every route as one customer are quicker than any person.
+            own = {"DISPATCHER_CUSTOMER_RATE_LIMIT": 10_000}
+            own |= {"PORT": self.port, "TEST_HOSTS": folder / "hosts.json"}
             self.env = environment(**installation(database_url, self.redis) | own | FAST_RETRIES | settings)
             migrate.upgrade(self.services.database, "sender")
             self.web = self.spawn("web", [*command, "web"])
