@@ -346,6 +346,7 @@ recoveries = Table(
     Column("actor", Text, nullable=False),
     Column("finished_at", Timestamp),
     Index("webhook_recoveries_by_endpoint", "endpoint_id", "id"),
+    Index("webhook_recoveries_by_customer", "customer_id", "id"),
     partial_index("webhook_recoveries_running", "id", where="finished_at IS NULL"),
 )
 

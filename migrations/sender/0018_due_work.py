@@ -1,6 +1,7 @@
-"""Finds what is due, and the endpoints that have stopped or failed, without reading the rest."""
+"""Finds what is due, stopped or failed endpoints, and a customer's recoveries, without reading the rest."""
 
 import sqlalchemy as sa
+from alembic import op
 
 from dispatcher.migrations.schema import index_where_set, partial_index
 
@@ -15,3 +16,4 @@ def upgrade() -> None:
     partial_index("webhook_endpoints", "not_active", ["status", "status_since"], "status <> 'active'")
     partial_index("webhook_endpoints", "polled", ["id"], "kind = 'poll'")
     index_where_set("webhook_endpoints", "last_failed_at")
+    op.create_index("webhook_recoveries_by_customer", "webhook_recoveries", ["customer_id", "id"])

@@ -125,10 +125,11 @@ def list_runs(services: Services, actor: Actor, query: PageQuery) -> Page[Run]:
 
 
 def _search(actor: Actor, query: LogQuery) -> Search:
-    """No index holds one customer's recoveries, so a cursor may show the id of another's."""
     key, (since, until) = recoveries.c.id, paging.id_bounds("rec", query)
     conditions = [visible(actor, recoveries, query.customer), *paging.made_between(key, "rec", query)]
-    return Search(conditions, [key], Range([key]), since=since, until=until, has_timed_ids=True)
+    customer = query.customer or actor.customer
+    own = Range([key], {recoveries.c.customer_id: [customer]} if customer else {})
+    return Search(conditions, [key], own, since=since, until=until, has_timed_ids=True)
 
 
 def running(services: Services, actor: Actor, endpoint_id: str | None = None) -> list[Run]:
