@@ -228,17 +228,26 @@ class _Strings(TypeDecorator[Iterable[str]]):
         return array if dialect.name == "sqlite" else "{" + array[1:-1] + "}"
 
 
-class _Among(FunctionElement[bool]):
+class _Comparison(FunctionElement[bool]):
+    """A test of a key against a value, which each subclass spells for the two databases."""
+
     type = Boolean()
     inherit_cache = True
+    on_sqlite: str
+    on_postgres: str
 
 
-@compiles(_Among)
-def _compile_among(element: _Among, compiler: SQLCompiler, **options: Any) -> str:
-    key, values = (compiler.process(clause, **options) for clause in element.clauses)
-    if compiler.dialect.name == "sqlite":
-        return f"{key} IN (SELECT value FROM json_each({values}))"
-    return f"{key} = ANY(CAST({values} AS text[]))"
+@compiles(_Comparison)
+def _compile_comparison(element: _Comparison, compiler: SQLCompiler, **options: Any) -> str:
+    key, value = (compiler.process(clause, **options) for clause in element.clauses)
+    spelling = element.on_sqlite if compiler.dialect.name == "sqlite" else element.on_postgres
+    return spelling.format(key=key, value=value)
+
+
+class _Among(_Comparison):
+    inherit_cache = True
+    on_sqlite = "{key} IN (SELECT value FROM json_each({value}))"
+    on_postgres = "{key} = ANY(CAST({value} AS text[]))"
 
 
 def among(key: ColumnElement[str], values: Iterable[str] | str) -> ColumnElement[bool]:
@@ -254,15 +263,10 @@ def among(key: ColumnElement[str], values: Iterable[str] | str) -> ColumnElement
     return _Among(key, parameter).as_comparison(1, 2)
 
 
-class _AmongSelected(FunctionElement[bool]):
-    type = Boolean()
+class _AmongSelected(_Comparison):
     inherit_cache = True
-
-
-@compiles(_AmongSelected)
-def _compile_among_selected(element: _AmongSelected, compiler: SQLCompiler, **options: Any) -> str:
-    key, values = (compiler.process(clause, **options) for clause in element.clauses)
-    return f"{key} IN {values}" if compiler.dialect.name == "sqlite" else f"{key} = ANY(ARRAY{values})"
+    on_sqlite = "{key} IN {value}"
+    on_postgres = "{key} = ANY(ARRAY{value})"
 
 
 def among_selected(key: ColumnElement[str], values: Select[Any]) -> ColumnElement[bool]:
@@ -270,15 +274,10 @@ def among_selected(key: ColumnElement[str], values: Select[Any]) -> ColumnElemen
     return _AmongSelected(key, values.correlate(None).scalar_subquery()).as_comparison(1, 2)
 
 
-class _LookedUp(FunctionElement[bool]):
-    type = Boolean()
+class _LookedUp(_Comparison):
     inherit_cache = True
-
-
-@compiles(_LookedUp)
-def _compile_looked_up(element: _LookedUp, compiler: SQLCompiler, **options: Any) -> str:
-    key, value = (compiler.process(clause, **options) for clause in element.clauses)
-    return f"{key} = {value}" if compiler.dialect.name == "sqlite" else f"{key} = ANY(ARRAY[{value}])"
+    on_sqlite = "{key} = {value}"
+    on_postgres = "{key} = ANY(ARRAY[{value}])"
 
 
 def looked_up(key: ColumnElement[str], value: ColumnElement[str]) -> ColumnElement[bool]:
