@@ -96,11 +96,8 @@ class StaffAuth:
         return _required(self._look_up(tokens.digest(token))).as_actor()
 
     def _read(self, digests: list[str]) -> list[AccountRow | None]:
-        live = among(staff_sessions.c.digest, set(digests)), _is_live(self._services.settings)
-        theirs = AccountRow.select().add_columns(staff_sessions.c.digest).join(staff_sessions).where(*live)
         with self._services.database.read() as connection:
-            found = {digest: AccountRow(*fields) for *fields, digest in connection.execute(theirs)}
-        return list(map(found.get, digests))
+            return _accounts_of(self._services.settings, connection, digests)
 
 
 def sign_out(services: Services, token: str) -> None:
@@ -181,10 +178,16 @@ def _is_live(settings: Settings) -> ColumnElement[bool]:
     return and_(staff_sessions.c.expires_at > clock.now(), staff_sessions.c.method.in_(methods))
 
 
+def _accounts_of(settings: Settings, connection: Connection, digests: list[str]) -> list[AccountRow | None]:
+    """None for a session that has ended, or never was."""
+    live = among(staff_sessions.c.digest, set(digests)), _is_live(settings)
+    theirs = AccountRow.select().add_columns(staff_sessions.c.digest).join(staff_sessions).where(*live)
+    found = {digest: AccountRow(*fields) for *fields, digest in connection.execute(theirs)}
+    return list(map(found.get, digests))
+
+
 def _account_of(settings: Settings, connection: Connection, token: str) -> AccountRow | None:
-    return AccountRow.first(
-        connection, AccountRow.select().join(staff_sessions).where(_has(token), _is_live(settings))
-    )
+    return _accounts_of(settings, connection, [tokens.digest(token)])[0]
 
 
 def _required(account: AccountRow | None) -> AccountRow:
