@@ -147,6 +147,7 @@ class Claim(NamedTuple):
     weight: int
     # The endpoint has no backlog and slots to spare, so keeping this one a little longer delays nothing.
     may_wait: bool
+    is_deferred: bool
 
 
 class Claimed(NamedTuple):
@@ -242,13 +243,20 @@ class Queues:
         self._run("enqueue", {"created_at": utcformat(clock.now()), "windows": windows})
 
     def claim(
-        self, releases: Sequence[Release], most: int, held: Mapping[str, int], slots: int, lease: float
+        self,
+        releases: Sequence[Release],
+        most: int,
+        held: Mapping[str, int],
+        slots: int,
+        lease: float,
+        deferred: int = 0,
     ) -> Claimed | None:
-        """`held` has the worker's slots in use, by customer.
+        """`held` has the worker's slots in use, by customer. Deferred jobs hold `deferred` of them.
 
         None if Redis has lost its data. The releases are carried out either way.
         """
-        request = {"releases": releases, "most": most, "held": held, "slots": slots, "lease": lease * 1000}
+        worker = {"held": held, "deferred": deferred, "slots": slots}
+        request = {"releases": releases, "most": most, "lease": lease * 1000, **worker}
         if (reply := self._run("claim", request)) is None:
             return None
         # Lua writes an empty list as an object.

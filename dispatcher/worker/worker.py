@@ -68,7 +68,7 @@ class Worker(BaseWorker):
         self._sweeper = reconciler.Sweeper(services)
         self._jobs: set[DeliveryJob] = set()
         self._releases: list[Release] = []
-        self._slots_used = 0
+        self._slots_used = self._slots_deferred = 0
         self._slots_by_customer: Counter[str] = Counter()
         # So that renewing a slot in Redis cannot undo its release.
         self._slots_lock = Semaphore()
@@ -155,7 +155,7 @@ class Worker(BaseWorker):
                 self._needs_rebuild = False
             with self._slots_lock:
                 claimed = self._queues.claim(
-                    releases, most, self._slots_by_customer, slots, self._settings.lease
+                    releases, most, self._slots_by_customer, slots, self._settings.lease, self._slots_deferred
                 )
         del self._releases[: len(releases)]
         if claimed is None:
@@ -187,6 +187,7 @@ class Worker(BaseWorker):
 
     def _count_slots(self, claim: Claim, change: int) -> None:
         self._slots_used += change
+        self._slots_deferred += change if claim.is_deferred else 0
         self._slots_by_customer[claim.customer] += change
         if not self._slots_by_customer[claim.customer]:
             del self._slots_by_customer[claim.customer]

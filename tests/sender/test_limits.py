@@ -6,6 +6,8 @@ import time
 
 import pytest
 
+from dispatcher.common import clock
+from dispatcher.db import tables
 from tests.support.waiting import wait_for
 
 
@@ -68,6 +70,26 @@ def test_endpoints_that_all_start_to_hang_cannot_fill_a_worker(start_stack, sink
     bystander.emit_many(20)
     healthy.wait(20)
     assert sum(hook.in_flight for hook in hooks) < 100
+
+
+@pytest.mark.slow
+def test_scheduled_events_that_hang_leave_part_of_a_worker_to_live_events(start_stack, sink):
+    stack = start_stack(DISPATCHER_WORKER_SLOTS=100, DISPATCHER_REQUEST_TIMEOUT=120)
+    crowd, bystander = [stack.customer() for _ in range(80)], stack.customer()
+    hanging, healthy = sink.hook().hold(), sink.hook()
+    for customer in crowd:
+        customer.endpoint(hanging)
+    bystander.endpoint(healthy)
+    tomorrow = clock.rfc3339(clock.after(86400))
+    stack.api.post("/v1/events/batch", {"events": [each.event(deliver_at=tomorrow) for each in crowd]})
+    with stack.services.database.write() as connection:
+        connection.execute(tables.deliveries.update().values(next_attempt_at=clock.now()))
+    hanging.wait(70)
+    bystander.emit_many(20)
+    healthy.wait(20)
+    assert hanging.in_flight == 70
+    sink.release_all()
+    hanging.wait(80)
 
 
 def test_large_payloads_count_for_more_of_a_workers_slots(start_stack, sink):

@@ -16,9 +16,11 @@ class SlowWorker:
     def __init__(self, queues, slots):
         self.queues, self.slots, self.flying = queues, slots, []
 
-    def fill(self, customer, endpoints, count, size=1, limit=20):
+    def fill(self, customer, endpoints, count, size=1, limit=20, is_deferred=False):
         for endpoint in (f"{customer}-{n}" for n in endpoints):
             self.queues.redis.hset(f"webhook:state:{endpoint}", "earned", limit)
+            if is_deferred:
+                self.queues.redis.hset(f"webhook:state:{endpoint}", "deferred", 1)
             due = [(f"{endpoint}-{n}", size) for n in range(count)]
             rules = {"version": 1, "interval": 0, "concurrency": limit}
             self.queues.enqueue([Window(endpoint=endpoint, customer=customer, due=due, **rules)])
@@ -27,9 +29,12 @@ class SlowWorker:
     def held(self):
         return Counter(each.customer for each in self.flying for _ in range(each.weight))
 
+    def deferred(self):
+        return sum(each.weight for each in self.flying if each.is_deferred)
+
     def claim(self, releases=()):
         before = len(self.flying)
-        while claims := self.queues.claim(releases, 10, self.held(), self.slots, 60).claims:
+        while claims := self.queues.claim(releases, 10, self.held(), self.slots, 60, self.deferred()).claims:
             self.flying += claims
             releases = ()
         return self.flying[before:]
@@ -89,3 +94,23 @@ def test_those_who_waited_for_room_leave_nothing_behind(worker):
     assert worker.queues.redis.keys("webhook:blocked*")
     worker.answer(50)
     assert not worker.queues.redis.keys("webhook:blocked*")
+
+
+@pytest.mark.parametrize("is_deferred", [False, True], ids=["live events", "retries"])
+def test_what_hangs_for_other_customers_leaves_a_slot_for_a_scheduled_event(worker, is_deferred):
+    worker.slots = 200
+    for number in range(5):
+        worker.fill(f"slow{number}", range(50), 4, is_deferred=is_deferred)
+    assert worker.held().total() > 120
+    worker.fill("other", [0], 1, is_deferred=True)
+    assert worker.held()["other"] == 1
+
+
+def test_a_live_event_takes_its_customers_retries_no_further_than_their_share(worker):
+    worker.slots = 200
+    for number in range(150):
+        worker.fill(f"slow{number}", range(2), 2, limit=1, is_deferred=True)
+    assert worker.deferred() == 140
+    for number in range(140, 150):
+        worker.fill(f"slow{number}", ["live"], 1)
+    assert (worker.deferred(), worker.held().total()) == (140, 150)

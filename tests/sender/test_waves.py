@@ -199,7 +199,7 @@ def test_a_wave_that_hangs_leaves_slots_to_live_events(waves):
 
     def claim():
         waves.relay()
-        claimed = waves.services.queues.claim([], 50, held, 200, 60)
+        claimed = waves.services.queues.claim([], 50, held, 200, 60, deferred=held.total())
         held.update(each.customer for each in claimed.claims)
         return claimed
 

@@ -1,5 +1,5 @@
 -- Gives back finished slots, then claims jobs, round-robin over customers and over each one's endpoints.
--- input: {releases, most, held, slots, lease}. `held` and `slots` describe the calling worker.
+-- input: {releases, most, lease, held, deferred, slots}. The last three describe the calling worker.
 -- Returns {claims, wait for the next claim, wait for the relay}, or nil if Redis needs a rebuild.
 
 local STARTING_CONCURRENCY = 4
@@ -76,6 +76,7 @@ end
 if redis.call('EXISTS', REBUILT) == 0 then return nil end
 
 local claims, held, used, claimed = {}, input.held, 0, 0
+local deferred_slots, deferred_used = input.slots * MOST_FOR_DEFERRED, input.deferred
 local is_large_job_waiting = false
 for _, slots in pairs(held) do used = used + slots end
 
@@ -93,15 +94,15 @@ end
 -- However many endpoints a customer has, they leave more slots free than they hold. The last slots go
 -- only to small payloads, and a customer's hanging endpoints do not shut out their others.
 -- Slots are kept free for a large payload that waits, or smaller ones would always take them first.
-local function may_hold(customer, weight, is_within_minimum)
-  local room = input.slots * NEARLY_FULL - used
+local function may_hold(customer, weight, is_within_minimum, slots, taken)
+  local room = slots * NEARLY_FULL - taken
   if weight > 1 and room < MOST_SLOTS_A_JOB then
     is_large_job_waiting = true
     return false
   end
   if weight == 1 and is_within_minimum and room >= 1 then return true end
   if is_large_job_waiting and not is_within_minimum and room <= MOST_SLOTS_A_JOB then return false end
-  return (held[customer] or 0) < (input.slots - used) * CUSTOMER_SHARE_OF_FREE
+  return (held[customer] or 0) < (slots - taken) * CUSTOMER_SHARE_OF_FREE
 end
 
 local function next_job(endpoint)
@@ -131,7 +132,12 @@ local function claim_from(customer, endpoint)
   local weight = 1 + math.floor(job.size / BYTES_A_SLOT)
   local is_within_minimum = in_use < (is_keeping_up and STARTING_CONCURRENCY or 1)
   if in_use * weight >= share(is_keeping_up) then return now + BLOCKED_WAIT end
-  if not may_hold(customer, weight, is_within_minimum) then return now + BLOCKED_WAIT, true end
+  local deferred = is_deferred(endpoint)
+  -- Customers share the slots of deferred work by the same rule as those of the whole worker.
+  if not may_hold(customer, weight, is_within_minimum, input.slots, used)
+    or deferred and not may_hold(customer, weight, is_within_minimum, deferred_slots, deferred_used) then
+    return now + BLOCKED_WAIT, true
+  end
 
   redis.call('LPOP', QUEUE .. endpoint)
   local is_empty = redis.call('EXISTS', QUEUE .. endpoint) == 0
@@ -146,8 +152,9 @@ local function claim_from(customer, endpoint)
     end
     claimed = claimed + (is_filling() and has_backlog(endpoint) and 2 * weight or weight)
     used, held[customer] = used + weight, (held[customer] or 0) + weight
-    local may_wait = is_last and not is_deferred(endpoint) and in_use + 3 < math.min(allowed, share(is_keeping_up))
-    claims[#claims + 1] = {customer, endpoint, delivery, weight, may_wait}
+    if deferred then deferred_used = deferred_used + weight end
+    local may_wait = is_last and not deferred and in_use + 3 < math.min(allowed, share(is_keeping_up))
+    claims[#claims + 1] = {customer, endpoint, delivery, weight, may_wait, deferred}
   end
   if not is_empty then return now end
   if is_last then end_pause_for(endpoint) else wake(endpoint, 0) end
@@ -238,7 +245,7 @@ while claimed < half and redis.call('EXISTS', NEWEST) == 1 do
 end
 claimed = math.min(claimed, half) -- A large payload takes nothing from the other half.
 
-local function has_slots_for_deferred() return used < input.slots * MOST_FOR_DEFERRED end
+local function has_slots_for_deferred() return deferred_used < deferred_slots end
 
 local function go_round(round, up_to)
   local function goes_on() return has_room() and claimed < up_to and (round ~= DEFERRED or has_slots_for_deferred()) end
