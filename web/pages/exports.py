@@ -2,6 +2,7 @@
 
 import codecs
 import csv
+import errno
 import io
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,6 +16,7 @@ from flask import Response, stream_with_context
 from dispatcher.common import clock
 from dispatcher.common.pacing import paced
 from dispatcher.views import Page
+from dispatcher.web.api import problems
 
 MOST_AT_ONCE = 250
 
@@ -58,7 +60,16 @@ def download(filename: str, mimetype: str, body: Iterable[bytes] | bytes) -> Res
 
 def _stream(filename: str, mimetype: str, chunks: Iterator[bytes]) -> Response:
     dated = filename.replace(".", f"-{clock.now():%Y-%m-%d}.")
-    return download(dated, mimetype, stream_with_context(chunks))
+    return download(dated, mimetype, stream_with_context(_cut_on_error(chunks)))
+
+
+def _cut_on_error(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """The status has been sent, so only a broken connection can say that the file is not whole."""
+    try:
+        yield from chunks
+    except Exception as error:
+        # The server logs any other exception with its text, even if the client has merely cancelled.
+        raise ConnectionResetError(errno.ECONNRESET, problems.as_problem(error).code) from None
 
 
 def _cell(value: object) -> str:
