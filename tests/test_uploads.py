@@ -14,7 +14,6 @@ from contextlib import ExitStack, suppress
 from functools import cache
 from io import BytesIO
 from types import SimpleNamespace
-from unittest.mock import Mock
 
 import gevent.socket
 import pytest
@@ -37,8 +36,8 @@ SMALL = """
 from gevent import monkey; monkey.patch_all()
 import sys
 from dispatcher.cli import main
-from dispatcher.serving import idling, uploads
-idling.MOST_IDLE, idling.MOST_UNFINISHED_HEADS = 40, 10
+from dispatcher.serving import connections, uploads
+connections.MOST_IDLE, connections.MOST_UNFINISHED_HEADS = 40, 10
 uploads.BUDGET_BYTES, uploads.MOST_UNFINISHED, uploads.SECONDS_A_STEP = 2 << 20, 20, float(sys.argv[1])
 uploads._ROOM_KEPT, uploads.allow_bodies_of = 0.2, lambda size: None
 {changes}
@@ -88,6 +87,10 @@ def response(connection):
     return connection.makefile("rb").read().decode()
 
 
+def upload_of(size):
+    return uploads.Upload(BytesIO(bytes(size)).read, size, lambda: None)
+
+
 def readable(connections):
     return select.select(connections, [], [], 0)[0]
 
@@ -125,7 +128,7 @@ def test_a_head_may_have_32_kb_however_many_came_before_it(server, connect, fiel
 
 
 def test_the_oldest_unfinished_heads_give_way_to_newer_ones(start, connect):
-    server = start("sender", 100, "idling.HEAD_SECONDS = 1000")
+    server = start("sender", 100, "connections.HEAD_SECONDS = 1000")
     idle, unfinished = connect(server.port, b""), [connect(server.port, b"GET /") for _ in range(15)]
     wait_for(lambda: len(readable(unfinished)) == 5)
     server.api.get("/healthz")
@@ -134,7 +137,7 @@ def test_the_oldest_unfinished_heads_give_way_to_newer_ones(start, connect):
 
 @pytest.mark.slow
 def test_a_head_that_has_begun_gets_less_time_than_an_idle_connection(start, connect):
-    server = start("sender", 100, "idling.HEAD_SECONDS = 0.2")
+    server = start("sender", 100, "connections.HEAD_SECONDS = 0.2")
     idle = connect(server.port, b"")
     assert response(connect(server.port, b"GET /")) == ""
     assert not readable([idle])
@@ -204,16 +207,14 @@ def test_a_whole_body_keeps_its_room_until_it_has_been_answered(monkeypatch):
     monkeypatch.setattr(uploads, "_WAIT_FOR_ROOM", -1)
 
     def read():
-        connection = SimpleNamespace(sock=Mock())
-        request = SimpleNamespace(body=BytesIO(bytes(900_000)), unreader=connection, must_close=False)
-        request.body, request.req_number = uploads.Upload(request, 900_000), 1
-        assert len(request.body.readall()) == 900_000
-        return request
+        upload = upload_of(900_000)
+        assert len(upload.readall()) == 900_000
+        return upload
 
     first = read()
     with pytest.raises(Overloaded):
         read()
-    uploads.release(None, first, None, None)
+    first.release()
     read()
 
 
@@ -223,7 +224,7 @@ def test_a_large_body_that_keeps_coming_is_not_given_up_for_another(monkeypatch,
     monkeypatch.setattr(uploads, "_WAIT_FOR_ROOM", -1)
     monkeypatch.setattr(uploads, "time", SimpleNamespace(monotonic=lambda: now))
     size, now = 25 << 20, 0
-    older, newer = (uploads.Upload(Mock(body=BytesIO(bytes(size)), must_close=False), size) for _ in range(2))
+    older, newer = upload_of(size), upload_of(size)
     for _ in range(received // uploads.STEP_BYTES):
         older.read(uploads.STEP_BYTES)
     now = 4
@@ -268,7 +269,7 @@ def test_idle_connections_are_kept_until_there_are_too_many_or_the_server_stops(
     server, health = start("sender", 3), b"GET /healthz HTTP/1.1\r\nHost: a\r\n\r\n"
     server.api.get("/healthz")
     idle = connect(server.port, b"")
-    # This takes 3 s to be timed out, which is longer than gunicorn keeps an idle connection by default.
+    # This takes 3 s to be timed out, which is longer than many servers keep an idle connection.
     assert " 408 " in response(connect(server.port, head(server.path, "Content-Length: 9")))
     assert not readable([idle])
     newer = [connect(server.port, b"") for _ in range(40)]
@@ -284,7 +285,7 @@ def test_idle_connections_are_kept_until_there_are_too_many_or_the_server_stops(
 @pytest.mark.slow
 @pytest.mark.parametrize("sent", [b"", b"GET /healthz HTTP/1.1\r\nHost: a\r\n\r\n"], ids=["new", "used"])
 def test_an_idle_connection_is_kept_for_its_whole_time_and_then_closed(start, connect, sent):
-    server = start("sender", 100, "idling.KEPT_SECONDS, uploads._SEND_SECONDS = 2, 0.2")
+    server = start("sender", 100, "connections.KEPT_SECONDS, connections._SEND_SECONDS = 2, 0.2")
     server.api.get("/healthz")
     opened_at = time.monotonic()
     assert response(connect(server.port, sent)).count(" 200 OK") == bool(sent)
@@ -295,7 +296,7 @@ def test_an_idle_connection_is_kept_for_its_whole_time_and_then_closed(start, co
 @pytest.mark.slow
 def test_idle_connections_are_closed_when_they_have_used_up_the_open_files(start, connect):
     few_files = "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (60, 60))"
-    server = start("sender", 100, f"idling.KEPT_SECONDS, idling.MOST_IDLE = 1, 100; {few_files}")
+    server = start("sender", 100, f"connections.KEPT_SECONDS, connections.MOST_IDLE = 1, 100; {few_files}")
     server.api.get("/healthz")
     assert {response(each) for each in [connect(server.port, b"") for _ in range(70)]} == {""}
 

@@ -41,7 +41,7 @@ def web() -> None:
         return app
 
     listener = server.listen(settings.host, settings.port)
-    server.run(make_app, listener, workers=settings.web_processes)
+    server.run(make_app, listener, settings.web_processes)
 
 
 @click.command()

@@ -1,11 +1,9 @@
 """Runs child processes, restarts those that die, and leaves none behind."""
 
-import ctypes
 import os
 import signal
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -14,9 +12,8 @@ from functools import partial
 from dispatcher.common import backoff
 from dispatcher.common.errors import Misconfigured
 from dispatcher.common.logs import log
-from dispatcher.serving.shutdown import DRAIN_SECONDS
+from dispatcher.serving.shutdown import DRAIN_SECONDS, end_with_parent
 
-_PR_SET_PDEATHSIG = 1
 _TICK = 0.05
 _STEADY_AFTER = 10
 
@@ -31,7 +28,7 @@ class _Child:
             stdin=subprocess.DEVNULL,
             # A group of its own: Ctrl-C reaches only the supervisor, which stops children in order.
             start_new_session=True,
-            preexec_fn=_die_with_parent,
+            preexec_fn=end_with_parent,
         )
         self._crashes = 0
         self._restart_at: float | None = None
@@ -116,9 +113,3 @@ class Supervisor:
     def _may_wait(self, deadline: float) -> bool:
         asked_twice = self._signals and self._signals[-1] - self._signals[0] > 1
         return time.monotonic() < deadline and not asked_twice
-
-
-def _die_with_parent() -> None:
-    """So that even a supervisor that is killed outright leaves nothing running."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)

@@ -28,7 +28,7 @@ def serve(sources: Mapping[str, Source], settings: Settings, watcher: Watcher | 
     # SQLite has one writer, so one process batches best.
     workers = 1 if database.is_sqlite and not os.getenv("WEB_CONCURRENCY") else settings.web_processes
     uploads.allow_bodies_of(max(source.max_bytes for source in sources.values()))
-    server.run(lambda: _app(sources, settings, database, watcher), listener, workers=workers)
+    server.run(lambda: _app(sources, settings, database, watcher), listener, workers)
 
 
 def _app(

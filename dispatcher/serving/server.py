@@ -1,20 +1,28 @@
-"""Runs a WSGI app under gunicorn."""
+"""Serves a WSGI app, with a greenlet for each connection.
+
+The budgets on connections, heads and bodies need control of each socket, which no stock server gives. Built
+into gunicorn through its private names, they also doubled the cost of the benchmark row `emit`.
+"""
 
 import os
 import resource
+import signal
 import socket
+import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 from wsgiref.types import WSGIApplication, WSGIEnvironment
 
 from dispatcher.common.errors import Misconfigured
-from dispatcher.serving.shutdown import DRAIN_SECONDS
+from dispatcher.common.logs import log
+from dispatcher.serving.shutdown import DRAIN_SECONDS, end_with_parent, stopping
 
 _MOST_OPEN_FILES = 65536
 _LONGEST_GATHERING = 0.025
 MOST_LONG_POLLS = 5000
 STATEMENT_SECONDS = 10
+_TICK_SECONDS = 0.5
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 def allow_many_sockets() -> None:
@@ -35,24 +43,14 @@ def until_idle() -> None:
 
 def has_hung_up(environ: WSGIEnvironment) -> bool:
     """Whether the client of a request that has been read has closed its connection."""
-    if (client := environ.get("gunicorn.socket")) is None:
-        return False
-    timeout = client.gettimeout()
-    try:
-        client.settimeout(0)
-        return not client.recv(1, socket.MSG_PEEK)
-    except OSError as error:
-        return not isinstance(error, BlockingIOError)
-    finally:
-        client.settimeout(timeout)
+    return "dispatcher.has_hung_up" in environ and bool(environ["dispatcher.has_hung_up"]())
 
 
 def listen(host: str, port: int, setting: str = "PORT") -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=2048)
-        # Connections inherit it as they arrive, and some arrive before gunicorn has set it.
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Connections inherit it.
         return listener
     except OSError as error:
         reason = str(error.strerror).partition(" (")[0]
@@ -61,36 +59,57 @@ def listen(host: str, port: int, setting: str = "PORT") -> socket.socket:
         ) from None
 
 
-def run(make_app: Callable[[], WSGIApplication], listener: socket.socket, **options: Any) -> None:
-    """Serves until a signal, then exits. `make_app` runs in each process; `options` are gunicorn's."""
-    # gunicorn reads this as it is imported, and fails on a blank one. Our settings have read it already.
-    os.environ.pop("WEB_CONCURRENCY", None)
-    from gunicorn.app.base import BaseApplication
-
-    from dispatcher.serving import idling, long_heads, uploads
+def run(make_app: Callable[[], WSGIApplication], listener: socket.socket, processes: int) -> None:
+    """Serves until a signal, and then finishes the requests under way. `make_app` runs in each process."""
+    import gevent
 
     allow_many_sockets()
-    options = {
-        "worker_class": f"{long_heads.__name__}.Worker",
-        "worker_connections": idling.MOST_IDLE + 2 * uploads.MOST_UNFINISHED + MOST_LONG_POLLS,
-        "keepalive": idling.KEPT_SECONDS,
-        "pre_request": uploads.guard,
-        "post_request": uploads.release,
-        "bind": f"fd://{listener.detach()}",
-        "graceful_timeout": DRAIN_SECONDS,
-        "loglevel": "error",  # Its warnings about a malformed request can quote a body.
-        "control_socket_disable": True,
-        # Forwarding headers are believed by DISPATCHER_TRUSTED_PROXIES alone.
-        "forwarded_allow_ips": "",
-        **options,
-    }
+    for number in _STOP_SIGNALS:
+        gevent.signal_handler(number, stopping.set)
+    if processes == 1 or _fork_and_replace(processes, listener):
+        _serve(make_app(), listener, is_shared=processes > 1)
 
-    class Server(BaseApplication):  # type: ignore[misc]
-        def load_config(self) -> None:
-            for name, value in options.items():
-                self.cfg.set(name, value)
 
-        def load(self) -> WSGIApplication:
-            return make_app()
+def _serve(app: WSGIApplication, listener: socket.socket, *, is_shared: bool) -> None:
+    from gevent.pool import Pool
+    from gevent.server import StreamServer
 
-    Server().run()
+    from dispatcher.serving import connections, uploads
+
+    serving = Pool(connections.MOST_IDLE + 2 * uploads.MOST_UNFINISHED + MOST_LONG_POLLS)
+    server = StreamServer(
+        listener, lambda *client: connections.Connection(app, *client).serve(), spawn=serving
+    )
+    if is_shared:  # Or the first process to wake would take a whole burst of connections.
+        server.max_accept = 1
+    server.start()
+    while not stopping.wait(_TICK_SECONDS):
+        connections.close_overdue()
+    server.close()
+    deadline = time.monotonic() + DRAIN_SECONDS
+    while not serving.join(_TICK_SECONDS) and time.monotonic() < deadline:
+        connections.close_overdue()
+
+
+def _fork_and_replace(processes: int, listener: socket.socket) -> bool:
+    """Returns True in each child. The parent keeps that many running, and returns once they have ended."""
+    children: set[int] = set()
+    while not stopping.is_set():
+        while len(children) < processes:
+            if not (child := os.fork()):
+                end_with_parent()
+                return True
+            children.add(child)
+        stopping.wait(_TICK_SECONDS)
+        for child in list(children):
+            ended, status = os.waitpid(child, os.WNOHANG)
+            if ended:
+                children.remove(child)
+            if ended and not stopping.is_set():
+                log.warning("child_exited", child="web", code=os.waitstatus_to_exitcode(status))
+    listener.close()
+    for child in children:
+        os.kill(child, signal.SIGTERM)
+    for child in children:
+        os.waitpid(child, 0)
+    return False

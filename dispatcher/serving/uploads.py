@@ -1,16 +1,13 @@
-"""One budget for all the request bodies in a web process, however many, large or slow they are.
-
-gunicorn calls `guard` and `release` around each request, and the app reads its body from an Upload.
-"""
+"""One budget for all the request bodies in a web process, however many, large or slow they are."""
 
 import io
 import math
-import socket
 import time
-from contextlib import suppress
+from collections.abc import Callable
 from typing import Any
 
 import gevent
+import httptools
 from gevent.event import Event
 
 from dispatcher.common import pacing
@@ -29,11 +26,10 @@ _ROOM_KEPT = 2.0
 _ROOM_KEPT_WHILE_SILENT = 0.25
 # One that comes at this many bytes a second never gives way. GitHub has 10 s to send up to 25 MB.
 _GOOD_PACE = 2 << 20
-_SEND_SECONDS = 60.0
-# A connection whose next request is always there already would otherwise never let another in.
-_REQUESTS_IN_A_ROW = 8
-_LINGER_SECONDS, _LINGER_BYTES = 2.0, 32 << 20
 _NO_ROOM = "Too many requests are being sent at once. Nothing was stored; try again shortly."
+
+# Returns at most that many bytes, and none at the end.
+Read = Callable[[int], bytes]
 
 
 class _Budget:
@@ -58,45 +54,93 @@ def allow_bodies_of(size: int) -> None:
     BUDGET_BYTES = max(BUDGET_BYTES, 4 * size)
 
 
-class Upload(io.RawIOBase):
-    """`length` is None for a chunked body."""
+class _Chunks:
+    """Decodes a chunked body."""
 
-    def __init__(self, request: Any, length: int | None) -> None:
-        self._request, self._source, self._length = request, request.body, length
-        self._socket: socket.socket = request.unreader.sock
+    def __init__(self, read: Read) -> None:
+        self._read, self._decoded = read, bytearray()
+        # So that endless extensions or trailers are not read for free.
+        self._allowance = 2 * STEP_BYTES
+        self._is_complete = self.took_next_request = False
+        self._parser = httptools.HttpRequestParser(self)
+        self._parser.feed_data(b"POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n")
+
+    def on_message_begin(self) -> None:
+        self.took_next_request = self._is_complete
+
+    def on_body(self, data: bytes) -> None:
+        if not self._is_complete:
+            self._decoded += data
+            self._allowance += len(b"1\r\nx\r\n") * len(data)
+
+    def on_message_complete(self) -> None:
+        self._is_complete = True
+
+    def read(self, size: int) -> bytes:
+        while not (self._decoded or self._is_complete):
+            if self._allowance < 0 or not (data := self._read(STEP_BYTES)):
+                raise OSError("The body ended early, or has too much between its chunks.")
+            self._allowance -= len(data)
+            try:
+                self._parser.feed_data(data)
+            except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+                raise OSError("The body's chunks are malformed.") from None
+        data = bytes(self._decoded[:size])
+        del self._decoded[:size]
+        return data
+
+
+class Upload(io.RawIOBase):
+    """The app reads its body from this. `length` is None for a chunked one."""
+
+    def __init__(self, read: Read, length: int | None, stop_reading: Callable[[], None]) -> None:
+        self._chunks = _Chunks(read) if length is None else None
+        self._read = self._chunks.read if self._chunks else read
+        self._length, self._stop_reading = length, stop_reading
         self._received = self._reserved = 0
         self.waits_since = math.inf
-        self._is_evicted = self.is_finished = False
-        # Until the body has been read. gunicorn would otherwise read all that is left of a rejected one.
-        self._wanted_close, request.must_close = request.must_close, True
+        self._is_evicted = self._is_finished = False
+        if (
+            len(_budget.unfinished) > _FLOOD_THRESHOLD
+        ):  # In a flood of unfinished requests, whole ones go first.
+            pacing.yield_in_order()
+
+    @property
+    def is_read_exactly(self) -> bool:
+        """Whether the next byte on the connection is the start of the next request."""
+        return self._is_finished and not (self._chunks and self._chunks.took_next_request)
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        if self.is_finished:
+        if self._is_finished or not len(buffer):
             return 0
         if self._received >= STEP_BYTES:
             self._reserve(self._length or self._received + STEP_BYTES)
             pacing.yield_in_order()
-        wanted = min(len(buffer), STEP_BYTES)
+        wanted = min(len(buffer), self._length - self._received if self._length else STEP_BYTES, STEP_BYTES)
         data = self._read_step(wanted)
         buffer[: len(data)] = data
         self._received += len(data)
         if len(data) < wanted or self._received == self._length:
-            self.is_finished, self._request.must_close = True, self._wanted_close
+            self._is_finished = True
             self._stop_waiting()
         return len(data)
 
-    def _read_step(self, size: int) -> bytes:
+    def _read_step(self, size: int) -> bytearray:
         if self not in _budget.unfinished and not self._is_evicted:
             if len(_budget.unfinished) >= MOST_UNFINISHED:
                 next(iter(_budget.unfinished)).evict()
             _budget.unfinished[self] = None
-        self.waits_since = time.monotonic()
+        self.waits_since, data = time.monotonic(), bytearray()
         try:
             with gevent.Timeout(SECONDS_A_STEP, TooSlow("The body came too slowly. Nothing was stored.")):
-                return bytes(self._source.read(size))
+                while len(data) < size and (more := self._read(size - len(data))):
+                    data += more
+            if self._length and len(data) < size:
+                raise OSError("The body ended early.")
+            return data
         except TooSlow:
             pacing.yield_in_order()  # Those that came together time out together, and each gets a response.
             raise
@@ -133,8 +177,7 @@ class Upload(io.RawIOBase):
     def evict(self) -> None:
         self._is_evicted = True
         self.release()
-        with suppress(OSError):  # Ends its wait for the peer.
-            self._socket.shutdown(socket.SHUT_RD)
+        self._stop_reading()
 
     def release(self) -> None:
         self._stop_waiting()
@@ -147,31 +190,3 @@ class Upload(io.RawIOBase):
     def _stop_waiting(self) -> None:
         _budget.unfinished.pop(self, None)
         _budget.filling.pop(self, None)
-
-    def linger(self) -> None:
-        """Closing on unread data resets the connection, which would lose the response on its way."""
-        with suppress(OSError), gevent.Timeout(_LINGER_SECONDS, TimeoutError):
-            self._socket.shutdown(socket.SHUT_WR)
-            left = _LINGER_BYTES
-            while left > 0 and (count := len(self._socket.recv(1 << 18))):
-                left -= count
-                pacing.yield_in_order()
-
-
-def guard(_worker: Any, request: Any) -> None:
-    request.unreader.sock.settimeout(_SEND_SECONDS)  # For a client that does not read its response.
-    length = getattr(request.body.reader, "length", None)
-    if length is not None and length <= len(request.unreader.buf.getvalue()):
-        return  # It came whole with its head, so there is nothing to wait for.
-    request.body = Upload(request, length)
-    if len(_budget.unfinished) > _FLOOD_THRESHOLD:  # In a flood of unfinished requests, whole ones go first.
-        pacing.yield_in_order()
-
-
-def release(_worker: Any, request: Any, _environ: Any, _response: Any) -> None:
-    if isinstance(upload := request.body, Upload):
-        upload.release()
-        if not upload.is_finished:
-            upload.linger()
-    if request.req_number % _REQUESTS_IN_A_ROW == 0:
-        pacing.let_others_run()

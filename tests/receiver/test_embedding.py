@@ -18,7 +18,7 @@ IMPORT = """
 import logging, sys, threading
 from dispatcher.receiver import Receiver, Source
 Receiver([Source("a", "github", "secret")]).blueprint()
-loaded = {"gevent", "rq", "redis", "gunicorn", "alembic"} & set(sys.modules)
+loaded = {"gevent", "rq", "redis", "httptools", "alembic"} & set(sys.modules)
 print(loaded, threading.active_count(), logging.getLogger("dispatcher").handlers + logging.root.handlers)
 """
 

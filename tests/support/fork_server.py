@@ -16,7 +16,7 @@ from socket import socket as plain_socket
 ADDRESS = sys.argv[1]
 PACKAGES = {"gevent": ["web", "worker", "serving"], "plain": ["cli", "client", "receiver"]}
 MODULES = {
-    "gevent": ["dispatcher.destinations.http.destination", "gunicorn.workers.ggevent"],
+    "gevent": ["dispatcher.destinations.http.destination", "gevent.server"],
     "plain": ["alembic.command", "dispatcher.outbox.forwarder"],
 }
 COMMON = ["dispatcher.cli", "psycopg", "sqlalchemy.dialects.postgresql", "sqlalchemy.dialects.sqlite"]
