@@ -11,7 +11,7 @@ import time
 from functools import partial
 from wsgiref.types import WSGIEnvironment
 
-from flask import Flask, Response, g, request
+from flask import Flask, Response, request
 
 from dispatcher.common import pacing
 from dispatcher.common.errors import Throttled
@@ -19,7 +19,7 @@ from dispatcher.db import shares
 from dispatcher.db.shares import Borrower
 from dispatcher.engine.access import Actor
 from dispatcher.serving import server
-from dispatcher.web.context import services
+from dispatcher.web.context import call, services
 
 EMITS = ("api.emit_event", "api.emit_batch", "svix.create_message")
 _POLLS = ("api.poll", "api.acknowledge")
@@ -37,12 +37,13 @@ def install(app: Flask) -> None:
 
 def admit(actor: Actor, named_customer: str | None = None) -> None:
     """`named_customer` is whom the path names, if the actor sees more than one."""
-    g.has_waited = True
+    current = call()
+    current.has_waited = True
     borrower = shares.current.get()
     if not (borrower or actor.is_customer):
         return
-    is_poll = request.endpoint in _POLLS
-    customer = actor.customer or named_customer or request.args.get("customer")
+    is_poll = current.endpoint in _POLLS
+    customer = actor.customer or named_customer or current.query.get("customer")
     if actor.is_customer:
         pacing.yield_in_order((customer, is_poll), rests=not is_poll)
         if not is_poll:
@@ -65,8 +66,8 @@ def _begin() -> None:
 
 def wait_unless_admitted() -> None:
     """Before any further work for a request whose key or cookie, if any, has opened nothing."""
-    if "has_waited" not in g:
-        g.has_waited = True
+    if not call().has_waited:
+        call().has_waited = True
         pacing.yield_in_order(request.endpoint if request.endpoint in _PROBES else "no key", rests=True)
 
 

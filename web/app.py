@@ -7,17 +7,22 @@ from wsgiref.types import WSGIApplication
 from flask import Flask, Response, g, request
 from werkzeug.middleware.proxy_fix import ProxyFix
 
-from dispatcher.common import tracing
 from dispatcher.engine.services import Services
 from dispatcher.web import admission, api, portal, public_catalog, staff, svix
 from dispatcher.web.api import reference
-from dispatcher.web.context import Shared
+from dispatcher.web.context import FAILED, Call, Shared, call
 from dispatcher.web.pages import protection, rendering
 
 
 def create_app(services: Services, gather: Callable[[], object] = lambda: None) -> Flask:
     app = Flask(__package__)
-    app.extensions["dispatcher"] = Shared(services, gather)
+    shared = app.extensions["dispatcher"] = Shared(services, gather)
+
+    @app.url_value_preprocessor  # The first hook of a request.
+    def begin(endpoint: str | None, _values: object) -> None:
+        failed = request.environ.get(FAILED)
+        g.call = failed.call if failed else Call(shared, request.environ, endpoint)
+
     if proxies := services.settings.trusted_proxies:
         app.wsgi_app = ProxyFix(app.wsgi_app, x_for=proxies, x_proto=proxies)  # type: ignore[method-assign]
     if prefix := urlsplit(services.settings.public_url).path:
@@ -29,15 +34,10 @@ def create_app(services: Services, gather: Callable[[], object] = lambda: None) 
     protection.install(app, services.encryptor)
     app.register_error_handler(Exception, rendering.render_problem)
 
-    @app.before_request
-    def identify() -> None:
-        g.correlation_id = tracing.correlation_id(request.headers)
-
     @app.after_request
     def finish(response: Response) -> Response:
-        response.headers["X-Request-Id"] = g.correlation_id
-        response.headers["X-Content-Type-Options"] = "nosniff"
-        response.headers.setdefault("Cache-Control", "no-store")
+        for name, value in call().usual_headers():
+            response.headers.setdefault(name, value)
         return response
 
     return app

@@ -1,10 +1,16 @@
 """What every request can reach."""
 
 from collections.abc import Callable
-from typing import cast
+from contextvars import ContextVar
+from functools import cached_property
+from typing import NamedTuple, cast
+from wsgiref.types import WSGIEnvironment
 
-from flask import current_app
+from flask import g
+from werkzeug import Request
+from werkzeug.datastructures import MultiDict
 
+from dispatcher.common import tracing
 from dispatcher.db import migrate
 from dispatcher.db.group_commit import GroupCommit
 from dispatcher.engine.services import Services
@@ -38,9 +44,55 @@ class Shared:
         return probes
 
 
+class Call:
+    """One request, and what has been learnt while serving it.
+
+    The APIs read this, and not Flask's `request` and `g`, so that `front` can serve an emit without Flask.
+    """
+
+    def __init__(self, shared: Shared, environ: WSGIEnvironment, endpoint: str | None) -> None:
+        self.shared, self.environ, self.endpoint = shared, environ, endpoint
+        self.correlation_id = tracing.correlation_id(self.header("X-Request-Id"))
+        self.has_waited = False
+        # A view may choose another status than the declared one.
+        self.status: int | None = None
+        # For Svix's API: the part being read, which its errors name, and whose data the response holds.
+        self.place, self.concerns = "path", ""
+
+    def header(self, name: str) -> str:
+        return str(self.environ.get(f"HTTP_{name.upper().replace('-', '_')}", ""))
+
+    @cached_property
+    def query(self) -> MultiDict[str, str]:
+        return Request(self.environ, populate_request=False).args
+
+    def usual_headers(self) -> list[tuple[str, str]]:
+        """Every response has these, unless it sets its own."""
+        return [
+            ("X-Request-Id", self.correlation_id),
+            ("X-Content-Type-Options", "nosniff"),
+            ("Cache-Control", "no-store"),
+        ]
+
+
+class Failed(NamedTuple):
+    call: Call
+    error: Exception
+
+
+# Where an environ holds that, for a request that has failed outside Flask, so that Flask renders its error.
+FAILED = "dispatcher.failed"
+# Set while a request is served outside Flask.
+outside_flask: ContextVar[Call | None] = ContextVar("outside_flask", default=None)
+
+
+def call() -> Call:
+    return outside_flask.get() or cast(Call, g.call)
+
+
 def shared() -> Shared:
-    return cast(Shared, current_app.extensions["dispatcher"])
+    return call().shared
 
 
 def services() -> Services:
-    return shared().services
+    return call().shared.services

@@ -13,7 +13,7 @@ from dispatcher.cli.common import load_settings
 from dispatcher.common.errors import Unavailable
 
 if TYPE_CHECKING:
-    from flask import Flask
+    from wsgiref.types import WSGIApplication
 
     from dispatcher.common.settings import Settings
 
@@ -26,9 +26,10 @@ def web() -> None:
     from dispatcher.engine.services import Services
     from dispatcher.serving import server
     from dispatcher.web.app import create_app
+    from dispatcher.web.front import Front
     from dispatcher.web.pages import rendering
 
-    def make_app() -> "Flask":
+    def make_app() -> "WSGIApplication":
         tracing.configure("dispatcher-web")
         services = Services(settings, statement_timeout=server.STATEMENT_SECONDS)
         app = create_app(services, gather=server.until_idle)
@@ -38,7 +39,7 @@ def web() -> None:
         gc.freeze()  # What start-up made stays, so the collector need not walk it.
         # A flood's waiting requests leave old garbage. Collecting it sooner shortens the pauses.
         gc.set_threshold(700, 10, 1)
-        return app
+        return Front(app)
 
     listener = server.listen(settings.host, settings.port)
     server.run(make_app, listener, settings.web_processes)

@@ -2,13 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from opentelemetry import trace
 from opentelemetry.trace import Span, SpanKind
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
-from werkzeug.datastructures import Headers
 
 from dispatcher.common import ids
 
@@ -55,7 +54,6 @@ def traceparent() -> str | None:
     return carrier.get("traceparent")
 
 
-def correlation_id(headers: Mapping[str, str] | Headers) -> str:
+def correlation_id(given: str) -> str:
     """The caller's `X-Request-Id` if it is safe to log and store, or a new one."""
-    given = headers.get("X-Request-Id", "")
     return given if _REQUEST_ID.fullmatch(given) else ids.short("req")

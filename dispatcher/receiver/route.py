@@ -106,7 +106,7 @@ class Route:
     def _view(self, name: str, tenant: str | None = None) -> flask.Response:
         started = time.perf_counter()
         request = Request(b"", flask.request.headers)
-        receipt = Receipt(tracing.correlation_id(flask.request.headers))
+        receipt = Receipt(tracing.correlation_id(flask.request.headers.get("X-Request-Id", "")))
         stored: list[tuple[Receipt, bytes]] = []
         with tracing.span("receive webhook", SpanKind.SERVER, request.header("traceparent")) as span:
             try:

@@ -1,4 +1,4 @@
-from flask import Response, g, request
+from flask import Response, request
 from opentelemetry.trace import SpanKind
 
 from dispatcher.common import tracing
@@ -9,7 +9,7 @@ from dispatcher.operations.events import events
 from dispatcher.views import AcceptedBatch, Event, EventDetail, Page
 from dispatcher.web import admission
 from dispatcher.web.api.routes import blueprint, mark_repeat, route
-from dispatcher.web.context import services, shared
+from dispatcher.web.context import call, services, shared
 
 
 @route("POST", "/v1/events", status=202, permission="emit")
@@ -18,8 +18,8 @@ def emit_event(actor: Actor, body: NewEvent, idempotency_key: str | None) -> Eve
     if idempotency_key and body.idempotency_key not in (None, idempotency_key):
         raise Invalid("differs from the Idempotency-Key header. Send one of them.", field="idempotency_key")
     body.idempotency_key = body.idempotency_key or idempotency_key
-    with tracing.span("POST /v1/events", SpanKind.SERVER, request.headers.get("traceparent")):
-        accepted = shared().emitter.emit(actor, body, g.correlation_id)
+    with tracing.span("POST /v1/events", SpanKind.SERVER, call().header("traceparent")):
+        accepted = shared().emitter.emit(actor, body, call().correlation_id)
     if not accepted.is_new:
         mark_repeat()
     return accepted.event
@@ -28,13 +28,11 @@ def emit_event(actor: Actor, body: NewEvent, idempotency_key: str | None) -> Eve
 @route("POST", "/v1/events/batch", status=202, permission="emit", max_bytes=MAX_BATCH_BYTES)
 def emit_batch(actor: Actor, body: EventBatch) -> AcceptedBatch:
     """Emit up to 500 events, all or nothing. A repeat among them yields the first event."""
-    if "Idempotency-Key" in request.headers and not all(
-        each.id or each.idempotency_key for each in body.events
-    ):
+    if call().header("Idempotency-Key") and not all(each.id or each.idempotency_key for each in body.events):
         raise Invalid("cannot cover a batch. Give each event an `idempotency_key`.", field="Idempotency-Key")
-    with tracing.span("POST /v1/events/batch", SpanKind.SERVER, request.headers.get("traceparent")):
+    with tracing.span("POST /v1/events/batch", SpanKind.SERVER, call().header("traceparent")):
         return AcceptedBatch(
-            [each.event for each in shared().emitter.emit_batch(actor, body.events, g.correlation_id)]
+            [each.event for each in shared().emitter.emit_batch(actor, body.events, call().correlation_id)]
         )
 
 

@@ -3,14 +3,14 @@
 from http import HTTPStatus
 
 import msgspec
-from flask import Response, g, request
+from flask import Response, request
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
 from dispatcher.common import logs
 from dispatcher.common.errors import LOAD_SHEDDING, Problem
 from dispatcher.common.logs import log
 from dispatcher.web import admission
-from dispatcher.web.context import services
+from dispatcher.web.context import call, services
 
 
 class ProblemDocument(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -35,10 +35,14 @@ def as_problem(error: Exception) -> Problem:
         )
         problem.status = error.code
         return problem
+    request_id = call().correlation_id
     log.error(
-        "request_fault", route=request.endpoint, correlation_id=g.correlation_id, **logs.error_fields(error)
+        "request_fault",
+        route=request.endpoint,
+        correlation_id=request_id,
+        **logs.error_fields(error),
     )
-    return Problem(f"Something went wrong on our side. The log has it under {g.correlation_id}.")
+    return Problem(f"Something went wrong on our side. The log has it under {request_id}.")
 
 
 def render(error: Exception) -> Response:

@@ -7,9 +7,10 @@ from functools import partial
 from typing import Any, TypeVar, get_type_hints
 
 import msgspec
-from flask import Blueprint, Response, g, request
+from flask import Blueprint, Response, request
 from werkzeug.exceptions import RequestEntityTooLarge
 from werkzeug.routing import PathConverter
+from werkzeug.wsgi import get_input_stream
 
 from dispatcher.common.errors import LOAD_SHEDDING, Invalid, Malformed, TooLarge, Unauthenticated
 from dispatcher.contract import documents
@@ -18,9 +19,11 @@ from dispatcher.contract.inputs import MAX_EVENT_BYTES, Input
 from dispatcher.engine.access import Actor, Permission
 from dispatcher.operations.endpoints.polling import tokens as poll_tokens
 from dispatcher.web import admission
-from dispatcher.web.context import shared
+from dispatcher.web.context import FAILED, call, shared
 
 View = TypeVar("View", bound=Callable[..., Any])
+# A status, and JSON or nothing.
+Reply = tuple[int, bytes]
 _TIMES = ("since", "until", "before", "after")
 
 
@@ -54,6 +57,19 @@ class Route:
 ROUTES: list[Route] = []
 
 
+@dataclass
+class JsonView:
+    """Flask calls this with the path's names, and `front` calls its `serve`."""
+
+    serve: Callable[..., Reply]
+
+    def __call__(self, **names: Any) -> Response:
+        if FAILED in request.environ:
+            raise request.environ.pop(FAILED).error
+        status, body = self.serve(**names)
+        return Response(body, status, content_type="application/json")
+
+
 class _KeyHeader(Input, rename={"key": "Idempotency-Key"}):
     key: Line
 
@@ -74,13 +90,13 @@ def route(
     def register(view: View) -> View:
         declared = Route(method, path, view, status, permission, max_bytes)
         ROUTES.append(declared)
-        blueprint.add_url_rule(path, view.__name__, partial(_serve, declared), methods=[method])
+        blueprint.add_url_rule(path, view.__name__, JsonView(partial(_serve, declared)), methods=[method])
         return view
 
     return register
 
 
-def _serve(route: Route, **arguments: Any) -> Response:
+def _serve(route: Route, **arguments: Any) -> Reply:
     """Every request to this API: authenticate, decode, call the view, encode."""
     actor = authenticate()
     admission.admit(actor, arguments.get("customer_id"))
@@ -91,19 +107,16 @@ def _serve(route: Route, **arguments: Any) -> Response:
         arguments["idempotency_key"] = idempotency_key()
     _resolve_svix_app_ids(arguments)
     result = route.view(actor, **arguments)
-    if result is None:
-        return Response(status=route.status)
-    status = g.get("status", route.status)
-    return Response(msgspec.json.encode(result), status, content_type="application/json")
+    return call().status or route.status, b"" if result is None else msgspec.json.encode(result)
 
 
 def mark_repeat() -> None:
     """The request repeats an earlier one, so it gets 200 and what that one made."""
-    g.status = 200
+    call().status = 200
 
 
 def bearer_token() -> str:
-    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    scheme, _, token = call().header("Authorization").partition(" ")
     if scheme.lower() != "bearer" or not token.strip():
         raise Unauthenticated("Send an API key in the header `Authorization: Bearer <key>`.")
     return token.strip()
@@ -116,14 +129,14 @@ def authenticate() -> Actor:
 
 
 def read_query_and_body(route: Route, lists: Sequence[str] = ()) -> dict[str, Any]:
-    """The view's `query` and `body`. Svix's errors name the part that was being read, which is `g.place`."""
+    """The view's `query` and `body`."""
     arguments: dict[str, Any] = {}
-    if route.query or request.query_string:
-        g.place = "query"
+    if route.query or call().environ.get("QUERY_STRING"):
+        call().place = "query"
         query = _read_query(route.query or Input, lists)  # `Input` has no fields, so it rejects them all.
         arguments |= {"query": query} if route.query else {}
     if route.body:
-        g.place = "body"
+        call().place = "body"
         arguments["body"] = _read_body(route.body, route.max_bytes)
     return arguments
 
@@ -144,7 +157,7 @@ def _resolve_svix_app_ids(arguments: dict[str, Any]) -> None:
 def _read_query(kind: Any, lists: Sequence[str]) -> Any:
     """The names in `lists` may be repeated, or hold commas."""
     values: dict[str, Any] = {}
-    for name, given in request.args.lists():
+    for name, given in call().query.lists():
         if name in lists:
             values[name.removesuffix("[]")] = [each for each in ",".join(given).split(",") if each]
         elif len(given) > 1:
@@ -156,10 +169,9 @@ def _read_query(kind: Any, lists: Sequence[str]) -> Any:
 
 def _read_body(kind: Any, max_bytes: int) -> Any:
     """The content type is not checked: curl's default is wrong, and only JSON is ever meant."""
-    # One byte over, since a chunked body is cut off at the limit without any error.
-    request.max_content_length = max_bytes + 1
     try:
-        body = request.get_data(cache=False)
+        # One byte over, since a chunked body is cut off at the limit without any error.
+        body = get_input_stream(call().environ, max_content_length=max_bytes + 1).read()
         if len(body) > max_bytes:
             raise RequestEntityTooLarge
     except RequestEntityTooLarge:
@@ -168,7 +180,7 @@ def _read_body(kind: Any, max_bytes: int) -> Any:
         raise
     except Exception:  # Each server has errors of its own for a body that it cannot decode.
         raise Malformed("The body ended early, or its chunks are malformed.") from None
-    if request.headers.get("Content-Encoding", "identity") != "identity":
+    if call().header("Content-Encoding") not in ("", "identity"):
         raise Malformed("The body is compressed. Send plain JSON, without Content-Encoding.")
     if not body.strip() and not any(field.required for field in msgspec.structs.fields(kind)):
         body = b"{}"
@@ -176,7 +188,7 @@ def _read_body(kind: Any, max_bytes: int) -> Any:
 
 
 def idempotency_key() -> str | None:
-    if not (header := request.headers.get("Idempotency-Key")):
+    if not (header := call().header("Idempotency-Key")):
         return None
     # WSGI hands headers over as Latin-1, and the same key may also come in a UTF-8 body.
     text = header.encode("latin-1").decode("utf-8", "backslashreplace")

@@ -3,8 +3,6 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from flask import g
-
 from dispatcher.common.errors import Conflict, Forbidden, Invalid, NotFound
 from dispatcher.contract.inputs import PageQuery
 from dispatcher.engine.access import Actor
@@ -21,7 +19,7 @@ from dispatcher.operations.svix.shapes.inputs import (
 from dispatcher.operations.svix.shapes.queries import ApplicationQuery, Creation
 from dispatcher.views import Customer
 from dispatcher.web.api.routes import bearer_token
-from dispatcher.web.context import services, shared
+from dispatcher.web.context import call, services, shared
 from dispatcher.web.svix.lists import Shown, listed, rate
 from dispatcher.web.svix.routes import APP, route, with_uid
 
@@ -40,8 +38,8 @@ def list_applications(actor: Actor, query: ApplicationQuery) -> Shown:
 @route("POST", "/app", status=201, permission="administer")
 def create_application(actor: Actor, query: Creation, body: ApplicationIn) -> Shown:
     made, is_new = _create(actor, body, or_get=bool(query.get_if_exists))
-    g.status = 201 if is_new else 200
-    g.concerns = made.id
+    call().status = 201 if is_new else 200
+    call().concerns = made.id
     return _shown(made)
 
 
@@ -60,7 +58,7 @@ def put_application(actor: Actor, name: str, body: ApplicationIn) -> Shown:
         body = with_uid(body, name)
         found, is_new = _create(actor, body, or_get=name == body.uid)
         if is_new:
-            g.status = 201
+            call().status = 201
             return _shown(found)
     return patch_application(actor, found, with_uid(body, name) if name == found.uid else body)
 
@@ -84,7 +82,7 @@ def open_portal(actor: Actor, name: str, body: PortalAccessIn) -> Shown:
     if not actor.customer:  # A customer's key is rejected below, after another's application is not found.
         actor.require("link")
     new, actor = body.link(), within(actor, name, body.application)
-    link = portal_links.create(services(), actor, g.concerns, new, body.session_id)
+    link = portal_links.create(services(), actor, call().concerns, new, body.session_id)
     return {"url": link.url, "token": link.url.rpartition("=")[2]}
 
 
@@ -110,7 +108,7 @@ def within(actor: Actor, name: str, if_missing: ApplicationIn | None) -> Actor:
         if if_missing.uid != name:
             raise Invalid("must be the uid that the path names.", field="application.uid") from None
         found, _ = _create(actor, if_missing, or_get=True)
-    g.concerns = found.id
+    call().concerns = found.id
     return replace(actor, customer=found.id)
 
 

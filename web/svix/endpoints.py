@@ -2,7 +2,7 @@
 
 import re
 
-from flask import g, request
+from flask import request
 from msgspec import UNSET
 
 from dispatcher.common.errors import Conflict, Invalid, NotFound
@@ -20,7 +20,7 @@ from dispatcher.operations.svix.shapes.inputs import (
 )
 from dispatcher.operations.svix.shapes.queries import OrderedQuery, Period, Status
 from dispatcher.views import Endpoint
-from dispatcher.web.context import services
+from dispatcher.web.context import call, services
 from dispatcher.web.svix.lists import Shown, listed, rate
 from dispatcher.web.svix.routes import APP, OPERATIONAL, endpoint_named, is_shown, route, with_uid
 
@@ -66,7 +66,7 @@ def put_endpoint(actor: Actor, name: str, body: EndpointUpdate) -> Shown:
                 raise
             found = endpoint_named(actor, name)  # Another request has just made it.
         else:
-            g.status = 201
+            call().status = 201
             return made
     return patch_endpoint(actor, found, with_uid(body, name) if name == found.uid else body)
 
@@ -96,7 +96,7 @@ def rotate_secret(actor: Actor, endpoint: Endpoint, body: RotationIn) -> Shown |
     rotated = signing_secrets.rotate(services(), actor, endpoint.id, body.rotation())
     if not re.match(r"svix-libs/(?![01]\.)", request.user_agent.string):
         return None
-    g.status = 200
+    call().status = 200
     return {"key": rotated.secret}
 
 

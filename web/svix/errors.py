@@ -2,10 +2,11 @@
 
 import re
 
-from flask import Response, g, request
+from flask import Response, request
 
 from dispatcher.common.errors import Problem
 from dispatcher.web.api import problems
+from dispatcher.web.context import call
 from dispatcher.web.svix.routes import blueprint
 
 _CODES = {
@@ -39,7 +40,7 @@ def render(error: Exception) -> Response:
     detail = f"{'.'.join(path)}: {detail}" if path else detail
     document: dict[str, object] = {"code": _CODES.get(problem.code, problem.code), "detail": detail}
     if status == 422 or problem.code == "malformed_json":
-        item = {"loc": [g.get("place", "path"), *path], "msg": detail, "type": f"value_error.{problem.code}"}
+        item = {"loc": [call().place, *path], "msg": detail, "type": f"value_error.{problem.code}"}
         status, document = 422, {"detail": [item]}
     elif problem.code == "payload_erased":
         status = 400
@@ -55,6 +56,6 @@ def _path(problem: Problem) -> list[str]:
     first = _FIELDS.get(path[0], path[0])
     if first == "uid" and request.endpoint == "svix.create_message":
         first = "eventId"
-    if g.get("place") == "body":
+    if call().place == "body":
         first = re.sub("_(.)", lambda found: found[1].upper(), first)
     return [first, *path[1:]]

@@ -1,6 +1,5 @@
 """Event types, which are our catalog."""
 
-from flask import g
 from msgspec import Raw, field
 
 from dispatcher.common.errors import Conflict, Invalid, NotFound, Problem
@@ -17,7 +16,7 @@ from dispatcher.operations.svix.shapes.inputs import (
 )
 from dispatcher.operations.svix.shapes.queries import Deletion, EventTypeQuery
 from dispatcher.views import EventType
-from dispatcher.web.context import services
+from dispatcher.web.context import call, services
 from dispatcher.web.svix.lists import Shown, listed
 from dispatcher.web.svix.routes import route
 
@@ -62,7 +61,7 @@ def get_event_type(actor: Actor, name: str) -> Shown:
 @route("PUT", _TYPE, permission="administer")
 def put_event_type(actor: Actor, name: str, body: EventTypeUpdate) -> Shown:
     def revised(current: EventType | None) -> EventTypeChange:
-        g.status = 200 if current else 201
+        call().status = 200 if current else 201
         return body.change(current)
 
     return _shown(catalog.revise(services(), actor, name, revised))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from flask import g, request
 from msgspec import Raw
 from opentelemetry.trace import SpanKind
 
@@ -17,7 +16,7 @@ from dispatcher.operations.svix import idempotent_responses
 from dispatcher.operations.svix.shapes.inputs import ExampleIn, MessageIn, examples_in
 from dispatcher.operations.svix.shapes.queries import Content, MessageQuery
 from dispatcher.views import Endpoint, Event
-from dispatcher.web.context import services, shared
+from dispatcher.web.context import call, services, shared
 from dispatcher.web.svix.applications import within
 from dispatcher.web.svix.endpoints import ENDPOINT
 from dispatcher.web.svix.lists import Shown, listed
@@ -36,8 +35,8 @@ def create_message(actor: Actor, name: str, query: Content, body: MessageIn, key
     if body.application:  # Or a rejected message would leave its application behind.
         new.check()
     actor = within(actor, name, body.application)
-    new.customer = g.concerns
-    with tracing.span("POST /api/v1/app/{app}/msg", SpanKind.SERVER, request.headers.get("traceparent")):
+    new.customer = call().concerns
+    with tracing.span("POST /api/v1/app/{app}/msg", SpanKind.SERVER, call().header("traceparent")):
         return _shown(*_emit(actor, new), query.with_content)
 
 
@@ -85,7 +84,7 @@ def shown(actor: Actor, event_ids: Sequence[str], with_content: bool) -> Iterato
 def _emit(actor: Actor, new: NewEvent) -> tuple[Event, bytes | None]:
     """For a duplicate key Svix returns the first message whatever the body. A key lasts 12 hours."""
     try:
-        event, is_new = shared().emitter.emit(actor, new, g.correlation_id, "msg")
+        event, is_new = shared().emitter.emit(actor, new, call().correlation_id, "msg")
         if is_new:
             return event, bytes(new.data)
     except Conflict as conflict:

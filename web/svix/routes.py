@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
-from flask import Blueprint, Response, g, jsonify, request
+from flask import Blueprint, Response, jsonify, request
 
 from dispatcher.common.errors import Malformed, NotFound
 from dispatcher.contract import documents
@@ -21,8 +21,16 @@ from dispatcher.operations.svix.idempotent_responses import StoredResponse
 from dispatcher.operations.svix.shapes.inputs import ApplicationIn, ApplicationPatch, EndpointUpdate
 from dispatcher.views import Endpoint
 from dispatcher.web import admission
-from dispatcher.web.api.routes import Route, View, bearer_token, idempotency_key, read_query_and_body
-from dispatcher.web.context import services, shared
+from dispatcher.web.api.routes import (
+    JsonView,
+    Reply,
+    Route,
+    View,
+    bearer_token,
+    idempotency_key,
+    read_query_and_body,
+)
+from dispatcher.web.context import call, services, shared
 
 Named = TypeVar("Named", ApplicationIn, EndpointUpdate)
 
@@ -45,7 +53,7 @@ def route(
 
     `app`, `endpoint` and `message` are what the path names by id or uid; its other names come as text.
     `body` and `query` are read as their annotations. One that takes the idempotency `key` honours it itself.
-    A view may set `g.status` to respond with another status than the declared one.
+    A view may set `call().status` to respond with another status than the declared one.
     """
 
     def register(view: View) -> View:
@@ -53,7 +61,7 @@ def route(
             declared = Route(method, path, view, status, permission, max_bytes)
             name = view.__name__ + "_alias" * (path != paths[0])
             blueprint.add_url_rule(
-                path, name, partial(_serve, declared), methods=[method], strict_slashes=False
+                path, name, JsonView(partial(_serve, declared)), methods=[method], strict_slashes=False
             )
         return view
 
@@ -79,7 +87,7 @@ def is_shown(endpoint: Endpoint) -> bool:
     return endpoint.customer != SYSTEM_CUSTOMER or svix_notices.CHANNEL in (endpoint.channels or ())
 
 
-def _serve(route: Route, **names: Any) -> Response:
+def _serve(route: Route, **names: Any) -> Reply:
     token = bearer_token()
     if token.startswith(f"{portal_links.PREFIX}_"):
         actor = shared().portal_auth.look_up(token).live_actor()
@@ -87,11 +95,11 @@ def _serve(route: Route, **names: Any) -> Response:
         actor = shared().api_key_auth.authenticate(token)
     admission.admit(actor, names.get("app"))
     work = partial(_call_view, route, actor, names)
-    if request.method == "POST" and "key" not in route.hints and (key := idempotency_key()):
+    if route.method == "POST" and "key" not in route.hints and (key := idempotency_key()):
         stored = idempotent_responses.once(services(), f"{token} {request.full_path} {key}", work)
     else:
         stored = work()
-    return Response(stored.body, stored.status, content_type="application/json")
+    return stored.status, stored.body
 
 
 def _call_view(route: Route, actor: Actor, names: dict[str, Any]) -> StoredResponse:
@@ -101,7 +109,7 @@ def _call_view(route: Route, actor: Actor, names: dict[str, Any]) -> StoredRespo
     elif route.path.startswith(OPERATIONAL):
         actor.require_customer(SYSTEM_CUSTOMER)
         actor = replace(actor, customer=SYSTEM_CUSTOMER)
-    g.concerns = actor.customer
+    call().concerns = actor.customer or ""
     if route.permission:
         actor.require(route.permission)
     if "endpoint" in names:
@@ -113,7 +121,7 @@ def _call_view(route: Route, actor: Actor, names: dict[str, Any]) -> StoredRespo
         names["key"] = idempotency_key()
     result = route.view(actor, **{name: value for name, value in names.items() if name in route.hints})
     body = b"" if result is None else msgspec.json.encode(result)
-    return StoredResponse(g.get("status", route.status), body, g.concerns)
+    return StoredResponse(call().status or route.status, body, call().concerns or None)
 
 
 @blueprint.get("/health", strict_slashes=False)
