@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Literal, TypeVar
 
 import tenacity
@@ -14,6 +14,7 @@ from dispatcher.common.errors import Damaged, Locked, Misconfigured, QueryTimeou
 from dispatcher.common.logs import log
 from dispatcher.common.settings import Settings
 from dispatcher.db import encrypted, engines, failures
+from dispatcher.db.isolation import retrying
 from dispatcher.db.pool import Pool
 
 T = TypeVar("T")
@@ -71,6 +72,12 @@ class Database:
             yield connection
 
     @contextmanager
+    def read_prepared(self) -> Iterator[Connection]:
+        """`read`, for a statement that every request makes, and that any plan serves well."""
+        with self.read() as connection, nullcontext() if self.is_sqlite else engines.preparing(connection):
+            yield connection
+
+    @contextmanager
     def write(self, *, short_lock_timeout: bool = False) -> Iterator[Connection]:
         """One transaction, synced to disk when the block ends. On SQLite it is the only writer.
 
@@ -85,19 +92,11 @@ class Database:
         """For a write that is one statement on PostgreSQL, where it then needs no BEGIN and no COMMIT."""
         return self.write() if self.is_sqlite else self.read()
 
+    @retrying(failures.lost_race, stop=tenacity.stop_after_attempt(10), wait=tenacity.wait_random(0, 0.01))
     def transact(self, work: Callable[[Connection], T], *, short_lock_timeout: bool = False) -> T:
         """`write`, run again if it loses a race: `work` must look before it inserts."""
-
-        def once() -> T:
-            with self.write(short_lock_timeout=short_lock_timeout) as connection:
-                return work(connection)
-
-        return tenacity.Retrying(
-            retry=tenacity.retry_if_exception(failures.lost_race),
-            stop=tenacity.stop_after_attempt(10),
-            wait=tenacity.wait_random(0, 0.01),
-            reraise=True,
-        )(once)
+        with self.write(short_lock_timeout=short_lock_timeout) as connection:
+            return work(connection)
 
     def in_chunks(self, work: Callable[[Connection], object], most: float = math.inf) -> bool:
         """Repeats `work` while it returns something true, resting so that other writers can run.
@@ -132,11 +131,10 @@ class Database:
             held.enter_context(engines.preparing(connection))
         return connection
 
-    @tenacity.retry(
-        retry=tenacity.retry_if_exception(lambda error: failures.code_of(error).startswith("SQLITE_BUSY")),
+    @retrying(
+        lambda error: failures.code_of(error).startswith("SQLITE_BUSY"),
         stop=tenacity.stop_after_delay(engines.LOCK_WAIT_SECONDS),
         wait=tenacity.wait_random(0.0005, 0.002),
-        reraise=True,
     )
     def _lock_sqlite(self, held: ExitStack) -> Connection:
         """It holds no connection while it waits, so that waiting writers keep no reader out."""

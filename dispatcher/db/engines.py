@@ -4,6 +4,7 @@ They are all in autocommit, and a write sends its own BEGIN, so any connection c
 """
 
 import sqlite3
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -94,7 +95,12 @@ def for_postgres(url: URL, prepares: bool, **timeouts: float | None) -> Engine:
     settings |= {name: f"{seconds * 1000:.0f}" for name, seconds in timeouts.items() if seconds}
     arguments = {"prepare_threshold": _PREPARE_AFTER_USES if prepares else None, "client_encoding": "utf8"}
     create = partial(_engine, isolation_level="AUTOCOMMIT", connect_args=arguments)
-    return postgres.engine(create, url, settings)
+    engine = postgres.engine(create, url, settings)
+    if (monkey := sys.modules.get("gevent.monkey")) and monkey.is_module_patched("select"):
+        from dispatcher.db import gevent_wait
+
+        event.listen(engine, "connect", gevent_wait.install)
+    return engine
 
 
 @contextmanager

@@ -1,7 +1,8 @@
 """Tells the two kinds of failure apart: a bad row fails alone, and an outage is waited out."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 import tenacity
 
@@ -11,15 +12,36 @@ from dispatcher.common.logs import log
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def _is_outage(error: BaseException) -> bool:
     return isinstance(error, Unavailable) and not isinstance(error, Damaged)
 
 
+def retrying(when: Callable[[BaseException], bool], **how: Any) -> Callable[[Function], Function]:
+    """`tenacity.retry`, set up only once a call has failed, since that costs as much as a statement."""
+
+    def decorate(function: Function) -> Function:
+        again = tenacity.retry(retry=tenacity.retry_if_exception(when), reraise=True, **how)(function)
+
+        @wraps(again)
+        def call(*arguments: Any, **options: Any) -> Any:
+            try:
+                return function(*arguments, **options)
+            except Exception as error:
+                if not when(error):
+                    raise
+            return again(*arguments, **options)
+
+        return cast(Function, call)
+
+    return decorate
+
+
 _BACKOFF = tenacity.wait_exponential(multiplier=0.05, max=0.9) + tenacity.wait_random(0, 0.1)
-retry_on_outage = tenacity.retry(retry=tenacity.retry_if_exception(_is_outage), wait=_BACKOFF)
-retry_on_outage_or_damage = tenacity.retry(retry=tenacity.retry_if_exception_type(Unavailable), wait=_BACKOFF)
+retry_on_outage = retrying(_is_outage, wait=_BACKOFF)
+retry_on_outage_or_damage = retrying(lambda error: isinstance(error, Unavailable), wait=_BACKOFF)
 
 
 def isolating(

@@ -35,10 +35,15 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 from sqlalchemy.types import NullType
 
+from dispatcher.common import pacing
 from dispatcher.db.encrypted import Encrypted
 
 # Every row has the same keys.
 Rows = Sequence[Mapping[str, Any]]
+# With the work of storing it, in small rows.
+NewRow = tuple[Table, Mapping[str, Any], float]
+# Large writes go in statements of about this many, between which other requests can run.
+_ROWS_AT_ONCE = 200
 LAST_CHARACTER = "\U0010ffff"
 
 
@@ -48,10 +53,22 @@ def upsert(connection: Connection, table: Table) -> postgresql.Insert | sqlite.I
 
 
 def insert_many(connection: Connection, table: Table, rows: Rows) -> None:
-    if rows and connection.dialect.name == "sqlite":
-        connection.execute(table.insert(), rows)
-    elif rows:
-        connection.execute(_bulk_insert(table, tuple(rows[0])), {"rows": _encrypted(connection, table, rows)})
+    insert_in_chunks(connection, ((table, row, 0) for row in rows))
+
+
+def insert_in_chunks(connection: Connection, new_rows: Iterable[NewRow]) -> None:
+    """Give them table by table, parents first. PostgreSQL gets a chunk in one statement, for `bench cpu`."""
+    for chunk in pacing.chunks((((table, row), weight) for table, row, weight in new_rows), _ROWS_AT_ONCE):
+        by_table: dict[Table, list[Mapping[str, Any]]] = {}
+        for table, row in chunk:
+            by_table.setdefault(table, []).append(row)
+        if connection.dialect.name == "sqlite":
+            for table, rows in by_table.items():
+                connection.execute(table.insert(), rows)
+        else:
+            statement = _bulk_inserts(*((table, tuple(rows[0])) for table, rows in by_table.items()))
+            values = {table.name: _encrypted(connection, table, rows) for table, rows in by_table.items()}
+            connection.execute(statement, values)
 
 
 def update_many(connection: Connection, table: Table, rows: Rows) -> None:
@@ -71,7 +88,7 @@ def update_and_insert(connection: Connection, table: Table, changes: Rows, other
     else:
         both = _bulk_update_and_insert(table, tuple(changes[0]), other, tuple(rows[0]))
         connection.execute(
-            both, {**_changes(connection, table, changes), "rows": _encrypted(connection, other, rows)}
+            both, {**_changes(connection, table, changes), other.name: _encrypted(connection, other, rows)}
         )
 
 
@@ -81,7 +98,7 @@ def add_many(connection: Connection, table: Table, rows: Rows) -> None:
     statement = sqlite.insert(table) if is_sqlite else _bulk_insert(table, tuple(rows[0]))
     sums = {c.name: c + statement.excluded[c.name] for c in table.columns if not c.primary_key}
     adding = statement.on_conflict_do_update(index_elements=table.primary_key, set_=sums)
-    connection.execute(adding, rows if is_sqlite else {"rows": rows})
+    connection.execute(adding, rows if is_sqlite else {table.name: rows})
 
 
 def _changes(connection: Connection, table: Table, rows: Rows) -> dict[str, Any]:
@@ -105,9 +122,7 @@ def _encrypted_types(table: Table) -> dict[str, Encrypted]:
     return {each.key: each.type for each in table.c if isinstance(each.type, Encrypted)}
 
 
-def _recordset(
-    table: Table, names: tuple[str, ...], parameter: str = "rows"
-) -> dict[str, ColumnElement[Any]]:
+def _recordset(table: Table, names: tuple[str, ...], parameter: str) -> dict[str, ColumnElement[Any]]:
     """The columns of a parameter that goes to PostgreSQL as one JSON document.
 
     It is for the benchmark row `batch`: executemany would pay for each row and value.
@@ -123,7 +138,13 @@ def _recordset(
 
 @cache
 def _bulk_insert(table: Table, names: tuple[str, ...]) -> postgresql.Insert:
-    return postgresql.insert(table).from_select(names, select(*_recordset(table, names).values()))
+    return postgresql.insert(table).from_select(names, select(*_recordset(table, names, table.name).values()))
+
+
+@cache
+def _bulk_inserts(*parts: tuple[Table, tuple[str, ...]]) -> postgresql.Insert:
+    *parents, last = (_bulk_insert(table, names) for table, names in parts)
+    return last.add_cte(*(each.cte() for each in parents))
 
 
 @cache

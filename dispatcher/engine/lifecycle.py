@@ -12,10 +12,10 @@ Restarting and withdrawing touch no worker's lease, so an attempt in flight is s
 Locks are taken in one order everywhere: events, endpoints, then deliveries by id.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import cache
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, bindparam, case, exc, func, select, text
@@ -26,7 +26,15 @@ from dispatcher.common.settings import Settings
 from dispatcher.db import failures
 from dispatcher.db.database import Database
 from dispatcher.db.rows import DeliveryAtEndpoint, Loaded
-from dispatcher.db.statements import Rows, among, insert_many, unindexed, update_and_insert, update_many
+from dispatcher.db.statements import (
+    NewRow,
+    Rows,
+    among,
+    insert_in_chunks,
+    unindexed,
+    update_and_insert,
+    update_many,
+)
 from dispatcher.db.tables import IS_WAITING, attempts, deliveries, endpoints
 from dispatcher.destinations.outcomes import UNACKNOWLEDGED
 from dispatcher.engine import batches, recovered, retry_policy, schedule, states
@@ -53,16 +61,19 @@ _FIND_AND_TAKE = select(_going).add_cte(_TAKE.where(deliveries.c.id == func.any(
 
 
 def create(
-    connection: Connection, routes: Sequence[Route], trigger: str = "first", actor: str | None = None
+    connection: Connection,
+    routes: Sequence[Route],
+    trigger: str = "first",
+    actor: str | None = None,
+    with_events: Iterable[NewRow] = (),
 ) -> list[str]:
-    """Returns their ids."""
-    now, made = clock.now(), []
+    """Returns their ids. `with_events` are the rows of events that are not stored yet."""
+    now = clock.now()
     wanted = [(route.endpoint.id, route.endpoint.ordered) for route in routes]
     placed = zip(routes, schedule.take_positions(connection, wanted), strict=True)
-    for rows in pacing.chunks(((states.new_row(*each, now, trigger, actor), 1) for each in placed), CHUNK):
-        insert_many(connection, deliveries, rows)
-        made += [row["id"] for row in rows]
-    return made
+    rows = [states.new_row(*each, now, trigger, actor) for each in pacing.paced(placed)]
+    insert_in_chunks(connection, chain(with_events, ((deliveries, row, 1) for row in rows)))
+    return [row["id"] for row in rows]
 
 
 def take(database: Database, seconds: float, delivery_ids: Sequence[str]) -> list[Lease | None]:

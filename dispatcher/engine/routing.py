@@ -11,7 +11,7 @@ from dispatcher.common import clock, pacing, tracing
 from dispatcher.contract.inputs import EVENT_OPTIONS
 from dispatcher.db.columns import Timestamp
 from dispatcher.db.rows import EXISTING_ENDPOINT, POLL, RATE_LIMIT, Subscriber
-from dispatcher.db.statements import among, insert_many
+from dispatcher.db.statements import NewRow, among
 from dispatcher.db.tables import endpoints, event_references, events
 from dispatcher.engine import customers, endpoint_filters, lifecycle, pausing
 from dispatcher.engine.endpoint_filters import EndpointFilter
@@ -20,8 +20,6 @@ from dispatcher.engine.states import Route
 from dispatcher.queues.endpoint_queues import WINDOW, Offer, Window
 from dispatcher.views import Event
 
-# Large writes go in statements of about this many rows, between which other requests can run.
-_ROWS_AT_ONCE = 200
 _BYTES_A_ROW = 2048
 # A filter that is not cached yet may be 1 MiB.
 _ROWS_TO_READ_A_FILTER = 10
@@ -95,16 +93,14 @@ def store(connection: Connection, drafts: Sequence[Draft], subscribers: Subscrib
     customers.ensure(connection, [each for each in customer_ids if not subscribers[each]], made_at)
     filters = endpoint_filters.of(connection, (one for each in customer_ids for one in subscribers[each]))
     pairs: list[tuple[Subscription, Draft]] = []
-    for some in pacing.chunks(((draft, draft.rows) for draft in drafts), _ROWS_AT_ONCE):
-        rows = []
-        for draft in pacing.paced(some):
-            wanting, passed_over = _route(draft, subscribers[draft.event.customer], filters)
-            pairs += ((endpoint, draft) for endpoint in wanting)
-            rows.append(_event_row(draft, passed_over))
-        insert_many(connection, events, rows)
-        insert_many(connection, event_references, [row for draft in some for row in _reference_rows(draft)])
+    rows: list[NewRow] = []
+    for draft in pacing.paced(drafts):
+        wanting, passed_over = _route(draft, subscribers[draft.event.customer], filters)
+        pairs += ((endpoint, draft) for endpoint in wanting)
+        rows.append((events, _event_row(draft, passed_over), draft.rows))
+    rows += ((event_references, row, 1) for draft in pacing.paced(drafts) for row in _reference_rows(draft))
     routes = [draft.to(endpoint) for endpoint, draft in pacing.paced(pairs)]
-    return _offer(pairs, lifecycle.create(connection, routes))
+    return _offer(pairs, lifecycle.create(connection, routes, with_events=rows))
 
 
 def _route(

@@ -13,7 +13,7 @@ from opentelemetry.trace import INVALID_SPAN, Span
 from sqlalchemy import Connection, select
 
 from dispatcher.common import clock, pacing
-from dispatcher.common.errors import Damaged, Unavailable
+from dispatcher.common.errors import Damaged
 from dispatcher.common.logs import log
 from dispatcher.common.settings import Settings
 from dispatcher.contract.masking import mask_changed_url, mask_url
@@ -72,17 +72,13 @@ class Recorder:
             reporting.report(self._services, each, status, span if each is attempt else INVALID_SPAN)
         return _release(attempt, recorded.get(attempt.id))
 
+    @retry_on_outage_or_damage
     def _save(self, attempt: Attempt) -> dict[str, _Recorded]:
         """The request was made, so its result is never given up. That would send the delivery again."""
         try:
             with self._timeouts if attempt.outcome.error_code == TIMEOUT else nullcontext():
-                return self._try_to_save(attempt)
-        except Unavailable:  # Only now, since tenacity's set-up would slow the benchmark row `drain`.
-            return retry_on_outage_or_damage(self._try_to_save)(attempt)
-
-    def _try_to_save(self, attempt: Attempt) -> dict[str, _Recorded]:
-        try:
-            return self._transactions.commit(attempt, attempt.lease.delivery.customer_id)  # Calls `_commit`.
+                # It calls `_commit`.
+                return self._transactions.commit(attempt, attempt.lease.delivery.customer_id)
         except Damaged as error:
             reporting.report_fault(self._services, attempt.lease.delivery.id, error)
             raise

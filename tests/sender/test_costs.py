@@ -68,7 +68,7 @@ def test_fifty_deliveries_cost_the_round_trips_of_one(start_stack, is_relayed):
     run = partial(deliver, stack.services, is_relayed=is_relayed)
     run(1)  # Loads the scripts into Redis.
     sql_and_redis = {
-        "emit": (4, 1),
+        "emit": (4 if stack.services.database.is_sqlite else 3, 1),
         **({"sweep": (2, 1), "relay": (1, 2)} if is_relayed else {}),
         "claim": (0, 1),
         "load": (2 if stack.services.database.is_sqlite else 1, 0),

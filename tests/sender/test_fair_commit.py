@@ -54,11 +54,11 @@ def test_an_emit_does_not_wait_for_anothers_heavy_commit(start_stack, monkeypatc
         heavy.endpoint(URL)
     is_writing, may_finish, create = threading.Event(), threading.Event(), lifecycle.create
 
-    def held_create(connection, routes):
+    def held_create(connection, routes, **options):
         if routes:
             is_writing.set()
             may_finish.wait()
-        return create(connection, routes)
+        return create(connection, routes, **options)
 
     monkeypatch.setattr(lifecycle, "create", held_create)
     with ThreadPoolExecutor() as pool:
@@ -160,8 +160,8 @@ def test_a_large_batch_is_written_in_parts_and_steps_aside_between_them(start_st
     monkeypatch.setattr(pacing, "yield_in_order", lambda: steps.append(1))
     with watching(stack.services) as (statements, _):
         Emitter(stack.services).emit_batch(SYSTEM, new_events(customer, 200, b'"%s"' % (b"x" * 10_000)))
-    inserts = [statement.split()[2] for statement, _ in statements if statement.startswith("INSERT")]
-    assert (inserts.count("webhook_events"), inserts.count("webhook_deliveries")) == (6, 4)
+    inserts = re.findall(r"INSERT INTO (\w+)", " ".join(statement for statement, _ in statements))
+    assert (inserts.count("webhook_events"), inserts.count("webhook_deliveries")) == (6, 11)
     assert len(steps) > 2000
 
 
