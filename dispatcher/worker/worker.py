@@ -45,6 +45,8 @@ from dispatcher.worker.recorder import Recorder
 _POLL_SECONDS = 0.25
 # An idle worker waits for a wakeup, and polls only in case another worker got it and could not act.
 _IDLE_POLL_SECONDS = 1.0
+# A lone event goes at once, and steady traffic shares its claims and leases, for the benchmark row `cpu`.
+_BETWEEN_WAKEUPS = 0.03
 _CLAIMS_AT_ONCE = 50
 _PRESUMED_DEAD_AFTER = 10
 
@@ -216,6 +218,7 @@ class Worker(BaseWorker):
         while self._has_room() and (left := next_beat - time.monotonic()) > 0.01:
             if wakeup := self._queues.wait_for_wakeup(left):
                 (self._relay_loop if wakeup == "relay" else self._claim_loop).wake()
+                gevent.sleep(_BETWEEN_WAKEUPS)
         return max(next_beat - time.monotonic(), 0)
 
     def _register(self) -> None:
