@@ -1,9 +1,9 @@
 """Serves a WSGI app, with a greenlet for each connection.
 
-The budgets on connections, heads and bodies need control of each socket, which no stock server gives. Built
-into gunicorn through its private names, they also doubled the cost of the benchmark row `emit`.
+The budgets on connections, heads and bodies need control of each socket, which no stock server gives.
 """
 
+import faulthandler
 import os
 import resource
 import signal
@@ -22,6 +22,7 @@ _LONGEST_GATHERING = 0.025
 MOST_LONG_POLLS = 5000
 STATEMENT_SECONDS = 10
 _TICK_SECONDS = 0.5
+STUCK_SECONDS = 30
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
@@ -84,6 +85,8 @@ def _serve(app: WSGIApplication, listener: socket.socket, *, is_shared: bool) ->
         server.max_accept = 1
     server.start()
     while not stopping.wait(_TICK_SECONDS):
+        # A request that never lets others run ends the process, with its stack in the log, to be replaced.
+        faulthandler.dump_traceback_later(STUCK_SECONDS, exit=True)
         connections.close_overdue()
     server.close()
     deadline = time.monotonic() + DRAIN_SECONDS

@@ -100,9 +100,8 @@ class Upload(io.RawIOBase):
         self._received = self._reserved = 0
         self.waits_since = math.inf
         self._is_evicted = self._is_finished = False
-        if (
-            len(_budget.unfinished) > _FLOOD_THRESHOLD
-        ):  # In a flood of unfinished requests, whole ones go first.
+        # In a flood of unfinished requests, whole ones go first.
+        if len(_budget.unfinished) > _FLOOD_THRESHOLD:
             pacing.yield_in_order()
 
     @property
