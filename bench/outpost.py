@@ -54,8 +54,9 @@ class Outpost(ExitStack):
             "DESTINATIONS_WEBHOOK_MODE": "standard",
             "DELIVERY_TIMEOUT_SECONDS": "15",
             "RETRY_SCHEDULE": "5,300,1800",
-            # The default is one request at a time.
+            # The default for each is one at a time.
             "DELIVERY_MAX_CONCURRENCY": "4000",
+            "LOG_MAX_CONCURRENCY": "100",
             # Attempts are stored in batches. The default wait of 10 s would move them out of a step.
             "LOG_BATCH_THRESHOLD_SECONDS": "1",
             "LOG_LEVEL": "error",

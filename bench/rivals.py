@@ -16,6 +16,7 @@ from bench.figures import Figure, Row, percentile
 from bench.installation import Installation
 from bench.outpost import Outpost
 from bench.rig import Rig, chosen, cpu_seconds, database_bytes, payload
+from dispatcher.common.settings import PROCESSES_OF_A_KIND
 from tests.support.processes import Process
 
 _ENDPOINTS = 100
@@ -70,7 +71,8 @@ def _started(rig: Rig, side: Path, reply: str) -> Iterator[Installation | Outpos
     # Or the last one's buffers and unwritten pages would count against this one.
     rig.postgres.process.stop(signal.SIGINT)
     rig.postgres.start()
-    with Installation(side, rig) if side.is_dir() else Outpost(side, rig) as site:
+    # As many workers as `dispatcher serve` would start here.
+    with Installation(side, rig, PROCESSES_OF_A_KIND) if side.is_dir() else Outpost(side, rig) as site:
         site.add_endpoints(rig.urls(reply, _ENDPOINTS))
         _delays(rig, site, _QUIET_RATE, 3)  # Opens connections and fills caches.
         yield site

@@ -17,7 +17,7 @@ from dispatcher.cli.common import load_settings
 from dispatcher.cli.supervisor import Supervisor
 from dispatcher.common import data_folder, tokens
 from dispatcher.common.errors import Misconfigured
-from dispatcher.common.settings import Settings
+from dispatcher.common.settings import PROCESSES_OF_A_KIND, Settings
 from dispatcher.contract.administration import NewKey
 from dispatcher.db import migrate
 from dispatcher.db.database import Database
@@ -29,8 +29,6 @@ from dispatcher.queues import connection
 from dispatcher.serving import server
 
 DISPATCHER = [sys.executable, "-m", "dispatcher"]
-# A worker uses one core. More than two would mostly wait for SQLite's one writer.
-WORKERS = min(2, os.cpu_count() or 1)
 
 
 @click.command()
@@ -90,11 +88,11 @@ def running(given: Settings) -> Iterator[tuple[Services, Supervisor]]:
         if services.database.is_sqlite and not os.getenv("WEB_CONCURRENCY"):
             environment["WEB_CONCURRENCY"] = "1"  # SQLite has one writer, so one process batches best.
         supervisor.start("web", [*DISPATCHER, "web"], environment)
-        for _ in range(WORKERS):
+        for _ in range(PROCESSES_OF_A_KIND):
             supervisor.start("worker", [*DISPATCHER, "worker"], environment | {"DISPATCHER_WORKER_PORT": ""})
         supervisor.wait_until(lambda: _web_is_up(settings))
         if redis_program:
-            supervisor.wait_until(lambda: services.queues.redis_status().workers == WORKERS)
+            supervisor.wait_until(lambda: services.queues.redis_status().workers == PROCESSES_OF_A_KIND)
         yield services, supervisor
 
 
