@@ -84,9 +84,10 @@ def _serve(app: WSGIApplication, listener: socket.socket, *, is_shared: bool) ->
     if is_shared:  # Or the first process to wake would take a whole burst of connections.
         server.max_accept = 1
     server.start()
-    while not stopping.wait(_TICK_SECONDS):
+    while not stopping.is_set():
         # A request that never lets others run ends the process, with its stack in the log, to be replaced.
         faulthandler.dump_traceback_later(STUCK_SECONDS, exit=True)
+        stopping.wait(_TICK_SECONDS)
         connections.close_overdue()
     server.close()
     deadline = time.monotonic() + DRAIN_SECONDS
