@@ -70,6 +70,9 @@ def create(
     """Returns their ids. `with_events` are the rows of events that are not stored yet."""
     now = clock.now()
     wanted = [(route.endpoint.id, route.endpoint.ordered) for route in routes]
+    if any(ordered for _, ordered in wanted):  # Its position locks the endpoint, and payloads take long.
+        insert_in_chunks(connection, with_events)
+        with_events = ()
     placed = zip(routes, schedule.take_positions(connection, wanted), strict=True)
     rows = [states.new_row(*each, now, trigger, actor) for each in pacing.paced(placed)]
     insert_in_chunks(connection, chain(with_events, ((deliveries, row, 1) for row in rows)))

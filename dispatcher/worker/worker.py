@@ -217,7 +217,9 @@ class Worker(BaseWorker):
         # A worker without room leaves the wakeups to others. To Redis, a wait of 0 ms has no end.
         while self._has_room() and (left := next_beat - time.monotonic()) > 0.01:
             if wakeup := self._queues.wait_for_wakeup(left):
-                (self._relay_loop if wakeup == "relay" else self._claim_loop).wake()
+                self._claim_loop.wake()  # For either, or the relay's would always hide the claim's.
+                if wakeup == "relay":
+                    self._relay_loop.wake()
                 gevent.sleep(_BETWEEN_WAKEUPS)
         return max(next_beat - time.monotonic(), 0)
 

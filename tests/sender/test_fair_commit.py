@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
@@ -270,3 +271,27 @@ def test_a_write_whose_group_met_anothers_lock_needs_no_transaction_of_its_own()
 
     assert FairCommit(write, lambda _: 1, lambda: None).commit("event", "bystander") == "event"
     assert calls == [True, True]
+
+
+def test_an_ordered_endpoint_is_not_locked_while_payloads_are_written(stack, customer):
+    customer.endpoint(URL, ordered=True, status="paused")
+    with watching(stack.services) as (statements, _):
+        Emitter(stack.services).emit_batch(SYSTEM, new_events(customer, 2))
+    written = re.findall(r"(?:INSERT INTO|UPDATE) (webhook_\w+)", " ".join(each for each, _ in statements))
+    assert written == ["webhook_events", "webhook_endpoints", "webhook_deliveries"]
+
+
+def test_wakeups_for_the_relay_do_not_hide_another_customers_live_event(start_stack, sink):
+    stack, hook = start_stack(workers=0), sink.hook()
+    never_polling = (
+        "from gevent import monkey; monkey.patch_all()\n"
+        "from dispatcher.cli import main; from dispatcher.worker import worker\n"
+        "worker._POLL_SECONDS = worker._IDLE_POLL_SECONDS = 3600; main(['worker'])"
+    )
+    stack.add_workers(command=[sys.executable, "-c", never_polling])
+    customer = stack.customer()
+    customer.endpoint(hook)
+    customer.delivery(customer.emit(), status="succeeded")
+    # As when someone schedules events all the time.
+    stack.redis.client.rpush("webhook:wakeup:relay", *[1] * 10_000)
+    customer.delivery(customer.emit(), status="succeeded")
