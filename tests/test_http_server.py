@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import socket
+import subprocess
 import sys
 from contextlib import ExitStack
 
@@ -144,14 +145,15 @@ def test_a_head_that_could_be_read_in_two_ways_is_rejected_with_what_follows_it(
     assert connection.recv(100) == b""
 
 
-def test_a_process_that_dies_is_replaced_and_a_request_under_way_outlasts_sigterm(tmp_path):
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
+def test_a_process_that_dies_is_replaced_and_a_request_under_way_outlasts_a_stop(tmp_path, stop):
     with Server(tmp_path, processes=2) as server:
         os.kill(killed := echoed(server.send(NEXT))["pid"], signal.SIGKILL)
         wait_for(lambda: len(set(server.process.family()) - {killed}) == 3)
         assert "child_exited" in server.process.output
         unfinished = server.send(f"{POST}Expect: 100-continue\r\nContent-Length: 2\r\n\r\n")
         assert b" 100 " in unfinished.recv(100)
-        server.process.send(signal.SIGTERM)
+        server.process.send(stop)
         wait_for(lambda: not is_listening(server.port))
         unfinished.sendall(b"{}")
         found = response(unfinished)
@@ -160,7 +162,14 @@ def test_a_process_that_dies_is_replaced_and_a_request_under_way_outlasts_sigter
 
 
 def test_a_process_that_is_stuck_ends_and_says_where(tmp_path):
-    with Server(tmp_path, stuck_seconds=3) as server:
+    with Server(tmp_path, stuck_seconds=1) as server:
         server.send("GET /stuck HTTP/1.1\r\nHost: a\r\n\r\n")
-        assert server.process.popen.wait(30) == 1
+        assert server.process.popen.wait(30) == -signal.SIGVTALRM
         assert " in stuck" in server.process.output
+
+
+def test_processes_that_cannot_start_are_not_replaced_for_ever():
+    failing = ECHO.replace("lambda: app", "lambda: 1 / 0")
+    command = [sys.executable, "-c", failing, str(free_port()), "2", "600"]
+    ran = subprocess.run(command, env=environment(), capture_output=True, text=True, timeout=60)
+    assert (ran.returncode, "ZeroDivisionError" in ran.stderr) == (1, True)

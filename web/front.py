@@ -31,7 +31,7 @@ class Front:
         try:
             status, body = cast(JsonView, self._app.view_functions[endpoint]).serve(**names)
         except Exception as error:
-            environ[FAILED] = Failed(call, error)
+            environ[FAILED] = Failed(call, error)  # `JsonView` raises it again, and does not run the view.
             return self._app(environ, start_response)
         finally:
             outside_flask.reset(token)

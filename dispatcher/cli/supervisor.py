@@ -12,7 +12,7 @@ from functools import partial
 from dispatcher.common import backoff
 from dispatcher.common.errors import Misconfigured
 from dispatcher.common.logs import log
-from dispatcher.serving.shutdown import DRAIN_SECONDS, end_with_parent
+from dispatcher.serving.shutdown import DRAIN_SECONDS, end_with_parent, stop_signals
 
 _TICK = 0.05
 _STEADY_AFTER = 10
@@ -66,9 +66,8 @@ class Supervisor:
         self._signals: list[float] = []
 
     def __enter__(self) -> "Supervisor":
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
-                signal.signal(number, lambda *_: self._signals.append(time.monotonic()))
+        for number in stop_signals():
+            signal.signal(number, lambda *_: self._signals.append(time.monotonic()))
         return self
 
     def start(self, name: str, command: Sequence[str], environment: Mapping[str, str] | None = None) -> None:

@@ -15,6 +15,7 @@ def install(connection: Any, _record: object) -> None:
 
 
 def _wait(pgconn: Any, steps: PQGen[Any]) -> Any:
+    """Unlike psycopg's it takes no timeout, which only `notifies` needs, and cancels nothing on Ctrl-C."""
     try:
         wanted = next(steps)
         while True:

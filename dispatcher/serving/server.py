@@ -15,7 +15,7 @@ from wsgiref.types import WSGIApplication, WSGIEnvironment
 
 from dispatcher.common.errors import Misconfigured
 from dispatcher.common.logs import log
-from dispatcher.serving.shutdown import DRAIN_SECONDS, end_with_parent, stopping
+from dispatcher.serving.shutdown import DRAIN_SECONDS, end_with_parent, stop_signals, stopping
 
 _MOST_OPEN_FILES = 65536
 _LONGEST_GATHERING = 0.025
@@ -23,7 +23,6 @@ MOST_LONG_POLLS = 5000
 STATEMENT_SECONDS = 10
 _TICK_SECONDS = 0.5
 STUCK_SECONDS = 30
-_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 def allow_many_sockets() -> None:
@@ -65,7 +64,7 @@ def run(make_app: Callable[[], WSGIApplication], listener: socket.socket, proces
     import gevent
 
     allow_many_sockets()
-    for number in _STOP_SIGNALS:
+    for number in stop_signals():
         gevent.signal_handler(number, stopping.set)
     if processes == 1 or _fork_and_replace(processes, listener):
         _serve(make_app(), listener, is_shared=processes > 1)
@@ -84,9 +83,10 @@ def _serve(app: WSGIApplication, listener: socket.socket, *, is_shared: bool) ->
     if is_shared:  # Or the first process to wake would take a whole burst of connections.
         server.max_accept = 1
     server.start()
+    # A request that computes without end kills the process, with its stack in the log. A pause does not.
+    faulthandler.register(signal.SIGVTALRM, chain=True)
     while not stopping.is_set():
-        # A request that never lets others run ends the process, with its stack in the log, to be replaced.
-        faulthandler.dump_traceback_later(STUCK_SECONDS, exit=True)
+        signal.setitimer(signal.ITIMER_VIRTUAL, STUCK_SECONDS)
         stopping.wait(_TICK_SECONDS)
         connections.close_overdue()
     server.close()
@@ -98,6 +98,7 @@ def _serve(app: WSGIApplication, listener: socket.socket, *, is_shared: bool) ->
 def _fork_and_replace(processes: int, listener: socket.socket) -> bool:
     """Returns True in each child. The parent keeps that many running, and returns once they have ended."""
     children: set[int] = set()
+    failure = 0
     while not stopping.is_set():
         while len(children) < processes:
             if not (child := os.fork()):
@@ -110,10 +111,15 @@ def _fork_and_replace(processes: int, listener: socket.socket) -> bool:
             if ended:
                 children.remove(child)
             if ended and not stopping.is_set():
-                log.warning("child_exited", child="web", code=os.waitstatus_to_exitcode(status))
+                log.warning("child_exited", child="web", code=(code := os.waitstatus_to_exitcode(status)))
+                if code > 0:  # No signal ended it, so it could not start, and nor could the next.
+                    failure = code
+                    stopping.set()
     listener.close()
     for child in children:
         os.kill(child, signal.SIGTERM)
     for child in children:
         os.waitpid(child, 0)
+    if failure:
+        raise SystemExit(failure)
     return False

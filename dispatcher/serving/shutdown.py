@@ -12,6 +12,11 @@ DRAIN_SECONDS = 25
 stopping = threading.Event()
 
 
+def stop_signals() -> list[int]:
+    is_under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    return [signal.SIGTERM, signal.SIGINT, *([] if is_under_nohup else [signal.SIGHUP])]
+
+
 def end_with_parent() -> None:
     """So that even a parent that is killed outright leaves nothing running."""
     if sys.platform == "linux":
