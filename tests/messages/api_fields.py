@@ -26,8 +26,8 @@ class Route(NamedTuple):
 def routes(app):
     found = [Route(each.method, each.path, each.body, each.query) for each in ROUTES]
     for rule in app.url_map.iter_rules():
-        if rule.endpoint.startswith("svix.") and hasattr(view := app.view_functions[rule.endpoint], "args"):
-            [method], hints = rule.methods - {"HEAD", "OPTIONS"}, view.args[0].hints
+        if rule.endpoint.startswith("svix.") and hasattr(view := app.view_functions[rule.endpoint], "serve"):
+            [method], hints = rule.methods - {"HEAD", "OPTIONS"}, view.serve.args[0].hints
             found.append(Route(method, rule.rule, hints.get("body"), hints.get("query")))
     return found
 
