@@ -16,7 +16,7 @@ from bench.figures import Figure, Row, percentile
 from bench.installation import Installation
 from bench.outpost import Outpost
 from bench.rig import Rig, chosen, cpu_seconds, database_bytes, payload
-from dispatcher.common.settings import PROCESSES_OF_A_KIND
+from dispatcher.common.settings import DEFAULT_PROCESSES
 from tests.support.processes import Process
 
 _ENDPOINTS = 100
@@ -72,7 +72,7 @@ def _started(rig: Rig, side: Path, reply: str) -> Iterator[Installation | Outpos
     rig.postgres.process.stop(signal.SIGINT)
     rig.postgres.start()
     # As many workers as `dispatcher serve` would start here.
-    with Installation(side, rig, PROCESSES_OF_A_KIND) if side.is_dir() else Outpost(side, rig) as site:
+    with Installation(side, rig, DEFAULT_PROCESSES) if side.is_dir() else Outpost(side, rig) as site:
         site.add_endpoints(rig.urls(reply, _ENDPOINTS))
         _delays(rig, site, _QUIET_RATE, 3)  # Opens connections and fills caches.
         yield site

@@ -17,7 +17,7 @@ from dispatcher.cli.common import load_settings
 from dispatcher.cli.supervisor import Supervisor
 from dispatcher.common import data_folder, tokens
 from dispatcher.common.errors import Misconfigured
-from dispatcher.common.settings import PROCESSES_OF_A_KIND, Settings
+from dispatcher.common.settings import DEFAULT_PROCESSES, Settings
 from dispatcher.contract.administration import NewKey
 from dispatcher.db import migrate
 from dispatcher.db.database import Database
@@ -88,11 +88,11 @@ def running(given: Settings) -> Iterator[tuple[Services, Supervisor]]:
         if services.database.is_sqlite and not os.getenv("WEB_CONCURRENCY"):
             environment["WEB_CONCURRENCY"] = "1"  # SQLite has one writer, so one process batches best.
         supervisor.start("web", [*DISPATCHER, "web"], environment)
-        for _ in range(PROCESSES_OF_A_KIND):
+        for _ in range(DEFAULT_PROCESSES):
             supervisor.start("worker", [*DISPATCHER, "worker"], environment | {"DISPATCHER_WORKER_PORT": ""})
         supervisor.wait_until(lambda: _web_is_up(settings))
         if redis_program:
-            supervisor.wait_until(lambda: services.queues.redis_status().workers == PROCESSES_OF_A_KIND)
+            supervisor.wait_until(lambda: services.queues.redis_status().workers == DEFAULT_PROCESSES)
         yield services, supervisor
 
 

@@ -29,8 +29,9 @@ HEX_SECRET = r"[0-9a-fA-F]{32,}"
 _AS_JSON = 'Use a JSON list: ["first", "second"] is two secrets, and ["first,second"] is one'
 _YEAR = 365 * 86400
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-# Web and workers each get half of the cores. At most two, since a container sees all the cores of its host.
-PROCESSES_OF_A_KIND = 2 if _CORES >= 4 else 1
+# Of web and of workers, which each get half of the cores. At most two, since a container sees all the cores
+# of its host, and more would mostly wait for SQLite's one writer.
+DEFAULT_PROCESSES = 2 if _CORES >= 4 else 1
 _GO_TOGETHER = (("oidc_issuer", "oidc_client_id"), ("oidc_issuer", "oidc_roles"), ("smtp_url", "mail_from"))
 # What a Content-Security-Policy can name.
 _ORIGIN = re.compile(r"https?://(\*\.)?[a-z0-9.-]+(:[0-9]+)?")
@@ -212,7 +213,7 @@ class Settings:
     port: int = setting("PORT", 8000, number(1, 65535, int))
     configured_public_url: str | None = setting("DISPATCHER_PUBLIC_URL", None, _public_url)
     trusted_proxies: int = setting("DISPATCHER_TRUSTED_PROXIES", 0, number(0, 20, int))
-    web_processes: int = setting("WEB_CONCURRENCY", PROCESSES_OF_A_KIND, number(1, 256, int))
+    web_processes: int = setting("WEB_CONCURRENCY", DEFAULT_PROCESSES, number(1, 256, int))
     customer_rate_limit: float = setting("DISPATCHER_CUSTOMER_RATE_LIMIT", 20.0, number(0.01, 1_000_000))
 
     staff_passwords: bool = setting("DISPATCHER_STAFF_PASSWORDS", True, flag)

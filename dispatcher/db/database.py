@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Literal, TypeVar
 
 import tenacity
@@ -72,12 +72,6 @@ class Database:
             yield connection
 
     @contextmanager
-    def read_prepared(self) -> Iterator[Connection]:
-        """`read`, for a statement that every request makes, and that any plan serves well."""
-        with self.read() as connection, nullcontext() if self.is_sqlite else engines.preparing(connection):
-            yield connection
-
-    @contextmanager
     def write(self, *, short_lock_timeout: bool = False) -> Iterator[Connection]:
         """One transaction, synced to disk when the block ends. On SQLite it is the only writer.
 
@@ -92,7 +86,7 @@ class Database:
         """For a write that is one statement on PostgreSQL, where it then needs no BEGIN and no COMMIT."""
         return self.write() if self.is_sqlite else self.read()
 
-    @retrying(failures.lost_race, stop=tenacity.stop_after_attempt(10), wait=tenacity.wait_random(0, 0.01))
+    @retrying(failures.lost_race, stop=tenacity.stop_after_attempt(9), wait=tenacity.wait_random(0, 0.01))
     def transact(self, work: Callable[[Connection], T], *, short_lock_timeout: bool = False) -> T:
         """`write`, run again if it loses a race: `work` must look before it inserts."""
         with self.write(short_lock_timeout=short_lock_timeout) as connection:

@@ -1,4 +1,4 @@
-"""Lets psycopg wait on gevent's own loop. Its `poll`, once patched, is a tenth of an emit in `bench cpu`."""
+"""Lets psycopg wait on gevent's own loop. The patched `poll` that it uses otherwise slows `bench cpu`."""
 
 from functools import partial
 from typing import Any

@@ -20,7 +20,7 @@ def _is_outage(error: BaseException) -> bool:
 
 
 def retrying(when: Callable[[BaseException], bool], **how: Any) -> Callable[[Function], Function]:
-    """`tenacity.retry`, set up only once a call has failed, since that costs as much as a statement."""
+    """`tenacity.retry`, whose set-up is slow, only once a call has failed. `stop` counts from then on."""
 
     def decorate(function: Function) -> Function:
         again = tenacity.retry(retry=tenacity.retry_if_exception(when), reraise=True, **how)(function)

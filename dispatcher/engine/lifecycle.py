@@ -12,15 +12,15 @@ Restarting and withdrawing touch no worker's lease, so an attempt in flight is s
 Locks are taken in one order everywhere: events, endpoints, then deliveries by id.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import cache
-from itertools import chain, takewhile
+from itertools import takewhile
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, bindparam, case, exc, func, select, text
 
-from dispatcher.common import clock, ids, pacing
+from dispatcher.common import clock, ids
 from dispatcher.common.logs import log
 from dispatcher.common.settings import Settings
 from dispatcher.db import failures
@@ -74,9 +74,17 @@ def create(
         insert_in_chunks(connection, with_events)
         with_events = ()
     placed = zip(routes, schedule.take_positions(connection, wanted), strict=True)
-    rows = [states.new_row(*each, now, trigger, actor) for each in pacing.paced(placed)]
-    insert_in_chunks(connection, chain(with_events, ((deliveries, row, 1) for row in rows)))
-    return [row["id"] for row in rows]
+    made: list[str] = []
+
+    def new_rows() -> Iterator[NewRow]:  # One at a time, since a batch can make 50,000.
+        yield from with_events
+        for each in placed:
+            row = states.new_row(*each, now, trigger, actor)
+            made.append(row["id"])
+            yield deliveries, row, 1
+
+    insert_in_chunks(connection, new_rows())
+    return made
 
 
 def take(database: Database, seconds: float, delivery_ids: Sequence[str]) -> list[Lease | None]:

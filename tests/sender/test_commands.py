@@ -15,7 +15,7 @@ import rq
 from rq.serializers import JSONSerializer
 from standardwebhooks import Webhook
 
-from dispatcher.common.settings import PROCESSES_OF_A_KIND
+from dispatcher.common.settings import DEFAULT_PROCESSES
 from tests.support.api import Api, Customer
 from tests.support.processes import (
     DISPATCHER,
@@ -49,7 +49,7 @@ def test_serve_runs_unconfigured_heals_itself_and_leaves_nothing_behind(tmp_path
         assert curl[1] == f"{api.url}/v1/events"
         assert hook.wait()[0].json["data"] == {"amount": 4200}
         status = json.loads(run_cli("status", "--json", env=env, cwd=folder).stdout)
-        assert status["workers"] == PROCESSES_OF_A_KIND
+        assert status["workers"] == DEFAULT_PROCESSES
         assert "Another dispatcher" in run_cli("serve", env=env, cwd=folder).stderr
 
         first_family = serve.family()

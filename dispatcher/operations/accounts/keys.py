@@ -191,7 +191,7 @@ class ApiKeyAuth:
         )
 
     def _read(self, digests: list[str]) -> list[Actor | None]:
-        with self._services.database.read_prepared() as connection:
+        with self._services.database.read() as connection:
             rows = connection.execute(_LIVE_KEYS, {"digests": set(digests)})
             found = {
                 row.digest: Actor(f"key:{row.name}", row.scope, row.customer_id, creator=row.id)
