@@ -8,6 +8,7 @@ from dispatcher.common import clock, ids
 from dispatcher.common.errors import Conflict
 from dispatcher.contract.documents import parse_exactly, same_value
 from dispatcher.contract.inputs import NewEvent
+from dispatcher.contract.versions import Shapes, field_of
 from dispatcher.views import Event
 
 # The field, its customer and its value. An event's own id has no customer.
@@ -60,22 +61,22 @@ class IdempotencyIndex:
     """Accepted events, by their keys."""
 
     def __init__(self) -> None:
-        self._known: dict[_Key, tuple[Event, bytes | None]] = {}
+        self._known: dict[_Key, tuple[Event, Shapes | None]] = {}
 
-    def add(self, event: Event, data: bytes | None) -> None:
-        """`data` is None once it has been erased, and any data then counts as the same."""
+    def add(self, event: Event, shapes: Shapes | None) -> None:
+        """`shapes` is None once they have been erased, and any data then counts as the same."""
         for key in _keys(event.id, event.customer, event.idempotency_key):
-            self._known[key] = (event, data)
+            self._known[key] = (event, shapes)
         if event.uid:
-            self._known["uid", event.customer, event.uid] = (event, data)
+            self._known["uid", event.customer, event.uid] = (event, shapes)
 
     def repeated_by(self, new: NewEvent) -> Event | None:
         """Raises Conflict if `new` has the key of an event that says something else."""
         first = None
         for key in _keys(new.id, new.customer_id, new.idempotency_key):
             if key in self._known:
-                first, data = self._known[key]
-                if difference := _difference(first, data, new):
+                first, shapes = self._known[key]
+                if difference := _difference(first, shapes, new):
                     raise Conflict(
                         f"was already used for an event whose `{difference}` differs."
                         " Use a new one for a new event.",
@@ -97,7 +98,7 @@ def _keys(event_id: str | None, customer: str, idempotency_key: str | None) -> l
     return [*keys, ("idempotency_key", customer, idempotency_key)] if idempotency_key else keys
 
 
-def _difference(earlier: Event, data: bytes | None, new: NewEvent) -> str | None:
+def _difference(earlier: Event, shapes: Shapes | None, new: NewEvent) -> str | None:
     """The first field that differs. Only `references` may, since they change nothing that is sent."""
     is_same = {
         "customer": earlier.customer == new.customer_id,
@@ -110,11 +111,20 @@ def _difference(earlier: Event, data: bytes | None, new: NewEvent) -> str | None
         },
         "channels": set(earlier.channels or ()) == set(new.channels or ()),
         # Erasing the data clears this too.
-        "erase_at": data is None or earlier.erase_at == new.erase_at,
+        "erase_at": shapes is None or earlier.erase_at == new.erase_at,
     }
     if differing := next((name for name in is_same if not is_same[name]), None):
         return differing
-    if not isinstance(data, bytes):  # It was erased, or no key opens it.
+    if shapes is None:
         return None
-    given = bytes(new.data)
-    return None if data == given or same_value(parse_exactly(data), parse_exactly(given)) else "data"
+    given = new.shapes
+    if given.keys() != shapes.keys():
+        return "versions"
+    return next((field_of(label) for label in given if _differs(shapes[label], given[label])), None)
+
+
+def _differs(stored: object, given: bytes) -> bool:
+    """A payload that no key opens counts as the same."""
+    if not isinstance(stored, bytes) or stored == given:
+        return False
+    return not same_value(parse_exactly(stored), parse_exactly(given))

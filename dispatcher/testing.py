@@ -175,7 +175,7 @@ def _accept(new: NewEvent, emitted: list[Emitted], index: IdempotencyIndex) -> E
     event, data = checked_event(new), bytes(new.data)
     if first := index.repeated_by(new):
         return first
-    index.add(event, data)
+    index.add(event, new.shapes)
     names = ("id", "customer", "type", "idempotency_key", "references", *EVENT_OPTIONS)
     common = {name: getattr(event, name) for name in names}
     emitted.append(Emitted(**common, timestamp=new.timestamp or event.created_at, data=json.loads(data)))

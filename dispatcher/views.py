@@ -1,6 +1,6 @@
 """What operations return: the API encodes these, the pages render them, and the client decodes them."""
 
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any, Generic, Literal, TypeVar
 
 from msgspec import Struct
@@ -41,6 +41,13 @@ class Page(Struct, Generic[T], omit_defaults=True):
     searched_to: datetime | None = None
 
 
+class Environment(Struct, kw_only=True):
+    name: str
+    retention_days: float | None
+    alerts: bool
+    created_at: datetime
+
+
 class Customer(Struct, kw_only=True):
     """`app_id` and `uid` are their names in Svix's API, where those have been set.
 
@@ -59,6 +66,7 @@ class Customer(Struct, kw_only=True):
     unsubscribed_emails: list[str]
     retention_days: float | None
     payload_retention_days: float | None
+    version: str | None
 
 
 class Event(Struct, kw_only=True):
@@ -78,6 +86,11 @@ class Event(Struct, kw_only=True):
     content_type: str | None = None
 
 
+class TypeVersion(Struct, kw_only=True):
+    schema: Json = None
+    example: Json = None
+
+
 class EventType(Struct, kw_only=True):
     """An entry of the catalog. `schema` and `example` are null unless they were given."""
 
@@ -92,7 +105,8 @@ class EventType(Struct, kw_only=True):
     deprecated: bool
     group: str | None
     feature_flags: list[str] | None
-    versions: Json
+    versions: dict[str, TypeVersion] | None
+    svix_schemas: Json
     hidden: bool
     successor: str | None
 
@@ -116,6 +130,8 @@ class Verdict(Struct, kw_only=True):
 
 class EventDetail(Event, kw_only=True):
     data: Json
+    # Its later shapes, oldest first. Each is null once the data has been erased.
+    versions: dict[str, Json] | None = None
     correlation_id: str | None
     verdicts: list[Verdict]
 
@@ -177,6 +193,10 @@ class Endpoint(Struct, kw_only=True):
     batch: Batch | None
     # When a consumer last asked a `poll` endpoint for messages.
     polled_at: datetime | None
+    # It gets the newest shape of an event at or before this one, and with null the oldest.
+    version: str | None
+    # The id of the integration key that made it.
+    integration: str | None
 
 
 class Message(Struct, kw_only=True):
@@ -239,6 +259,8 @@ class Delivery(Struct, kw_only=True):
     state: DeliveryState | None
     # Where a resend would go, masked.
     endpoint_url: str | None
+    # The label of the shape that it carries, or null for the event's `data`.
+    version: str | None
 
 
 class Attempt(Struct, kw_only=True):
@@ -361,6 +383,24 @@ class EndpointStats(Struct, kw_only=True):
     health: Health | None
 
 
+class Usage(Struct, kw_only=True, omit_defaults=True):
+    """`period` is its first day. `customer` and `type` are present if `group_by` names them.
+
+    `events` and their `bytes` leave out repeats. `succeeded` and `failed` add up to `attempts`. Test events
+    count for nothing.
+    """
+
+    period: date
+    customer: str | None = None
+    type: str | None = None
+    events: int
+    bytes: int
+    deliveries: int
+    attempts: int
+    succeeded: int
+    failed: int
+
+
 class ApiKey(Struct, kw_only=True):
     """`last_used_at` may be a minute behind. `created_by` is an actor, as in the audit log."""
 
@@ -374,6 +414,7 @@ class ApiKey(Struct, kw_only=True):
     expires_at: datetime | None
     last_used_at: datetime | None
     created_by: str | None
+    environment: str
 
 
 class CreatedKey(ApiKey, kw_only=True):

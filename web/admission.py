@@ -39,12 +39,12 @@ def install(app: Flask) -> None:
 def admit(actor: Actor, named_customer: str | None = None) -> None:
     """`named_customer` is whom the path names, if the actor sees more than one."""
     current = call()
-    current.has_waited = True
+    current.has_waited, current.environment = True, actor.environment
     borrower = shares.current.get()
     if not (borrower or actor.is_customer):
         return
     is_poll = current.endpoint in _POLLS
-    customer = actor.customer or named_customer or current.query.get("customer")
+    customer = actor.stored_customer(actor.customer or named_customer or current.query.get("customer"))
     if actor.is_customer:
         pacing.yield_in_order((customer, is_poll), rests=not is_poll)
         if not is_poll:

@@ -11,7 +11,7 @@ from dispatcher.engine.services import Services
 from dispatcher.web import admission, api, manual, portal, public_catalog, staff, svix
 from dispatcher.web.api import reference
 from dispatcher.web.context import FAILED, Call, Shared, call
-from dispatcher.web.pages import protection, rendering
+from dispatcher.web.pages import environment_paths, protection, rendering
 
 
 def create_app(services: Services, gather: Callable[[], object] = lambda: None) -> Flask:
@@ -29,6 +29,7 @@ def create_app(services: Services, gather: Callable[[], object] = lambda: None) 
         app.wsgi_app = _under(prefix, app.wsgi_app)  # type: ignore[method-assign, assignment]
     for part in (api, svix, reference, manual, portal, public_catalog, staff):
         app.register_blueprint(part.blueprint)
+    environment_paths.install(app)
     admission.install(app)
     rendering.install(app, services.settings)
     protection.install(app, services.encryptor)

@@ -11,6 +11,7 @@ from werkzeug import Request
 from werkzeug.datastructures import MultiDict
 
 from dispatcher.common import tracing
+from dispatcher.contract.environments import LIVE
 from dispatcher.db import migrate
 from dispatcher.db.group_commit import GroupCommit
 from dispatcher.engine.services import Services
@@ -54,6 +55,8 @@ class Call:
         self.shared, self.environ, self.endpoint = shared, environ, endpoint
         self.correlation_id = tracing.correlation_id(self.header("X-Request-Id"))
         self.has_waited = False
+        # Where it acts, once it has been admitted.
+        self.environment = LIVE
         # A view may choose another status than the declared one.
         self.status: int | None = None
         # For Svix's API: the part being read, which its errors name, and whose data the response holds.

@@ -36,4 +36,4 @@ def open_installation() -> tuple["Services", "Actor"]:
         user = getpass.getuser()
     except (KeyError, OSError):  # A container may run under an id that has no name.
         user = "unknown"
-    return services, Actor(f"cli:{user}", "admin")
+    return services, Actor(f"cli:{user}", "admin", is_unbound=True)

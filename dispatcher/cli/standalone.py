@@ -19,6 +19,7 @@ from dispatcher.common import data_folder, tokens
 from dispatcher.common.errors import Misconfigured
 from dispatcher.common.settings import DEFAULT_PROCESSES, Settings
 from dispatcher.contract.administration import NewKey
+from dispatcher.contract.environments import ALL
 from dispatcher.db import migrate
 from dispatcher.db.database import Database
 from dispatcher.engine.access import SYSTEM
@@ -56,7 +57,7 @@ def serve() -> None:
                 path = data_folder.save_admin_key(services.settings, token)
                 key = f"$(cat {shlex.quote(str(path))})"
                 lines.append(f"Your first API key is in {path}")
-            keys.create(services, SYSTEM, NewKey(name="first", scope="admin"), token)
+            keys.create(services, SYSTEM, NewKey(name="first", scope="admin", environment=ALL), token)
         event = '{"customer": "acme", "type": "invoice.paid", "data": {"amount": 4200}}'
         lines += [
             "",

@@ -28,12 +28,19 @@ class Client:
     """`url` and `key` default to DISPATCHER_URL and DISPATCHER_CLIENT_KEY. Threads may share a client.
 
     `timeout` is in seconds, for each try. Calls that are safe to repeat get `retries` more tries.
+    `environment` is where its calls act. It defaults to the key's own, and to `live` for a key for all.
     """
 
     def __init__(
-        self, url: str | None = None, key: str | None = None, *, timeout: float = 30, retries: int = 4
+        self,
+        url: str | None = None,
+        key: str | None = None,
+        *,
+        timeout: float = 30,
+        retries: int = 4,
+        environment: str | None = None,
     ) -> None:
-        self._api = Connection(url, key, timeout, retries)
+        self._api = Connection(url, key, timeout, retries, environment)
 
     def emit(self, **event: Unpack[fields.NewEvent]) -> views.Event:
         """Returns once the event is committed. Without an `id` or a key, it gets a key for the retries."""
@@ -211,6 +218,18 @@ class Client:
     def export_event_types(self) -> dict[str, Any]:
         """The types that every customer is offered, as an OpenAPI document of `webhooks`."""
         return self._api.call("GET", "/v1/catalog/openapi.json", dict)
+
+    def list_environments(self) -> Iterator[views.Environment]:
+        return iter(self._api.call("GET", "/v1/environments", views.Page[views.Environment]).data)
+
+    def get_environment(self, name: str) -> views.Environment:
+        return self._api.call("GET", _path("environments", name), views.Environment)
+
+    def put_environment(self, name: str, **settings: Unpack[fields.EnvironmentChange]) -> views.Environment:
+        return self._api.call("PUT", _path("environments", name), views.Environment, settings)
+
+    def delete_environment(self, name: str) -> None:
+        self._api.call("DELETE", _path("environments", name))
 
     def create_key(self, **key: Unpack[fields.NewKey]) -> views.CreatedKey:
         """Give a `scope`, or a `customer`, which implies the scope of that name."""

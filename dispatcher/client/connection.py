@@ -12,6 +12,7 @@ import requests
 from dispatcher.client import values
 from dispatcher.common import backoff, errors, url_checks
 from dispatcher.common.errors import Misconfigured, NotFound, Problem, Throttled, TooLarge, Unavailable
+from dispatcher.contract import environments
 
 T = TypeVar("T")
 
@@ -44,11 +45,16 @@ class _ErrorBody(msgspec.Struct):
 
 
 class Connection:
-    def __init__(self, url: str | None, key: str | None, timeout: float, retries: int) -> None:
+    def __init__(
+        self, url: str | None, key: str | None, timeout: float, retries: int, environment: str | None
+    ) -> None:
         self._url = (url or os.environ.get("DISPATCHER_URL", "")).strip().rstrip("/")
         self._key = (key or os.environ.get("DISPATCHER_CLIENT_KEY", "")).strip()
         self._timeout = timeout
         self._retries = retries
+        self._headers = {"Content-Type": b"application/json"}
+        if environment is not None:  # An empty one, as from an unset variable, must not mean `live`.
+            self._headers[environments.HEADER] = environments.checked_name(environment).encode()
         self._session, self._session_pid = requests.Session(), os.getpid()
 
     def call(
@@ -66,7 +72,7 @@ class Connection:
         """A POST may have taken effect, so it is retried only if it `has_key` or was rejected unread."""
         data = values.encode(body) if body else None
         self._check_settings()
-        headers = {"Content-Type": b"application/json", **(headers or {})}
+        headers = {**self._headers, **(headers or {})}
         is_repeatable, tries = has_key or method != "POST", 0
         while True:
             tries, retry_after = tries + 1, ""

@@ -1,7 +1,7 @@
 """The keyword arguments of the client's methods, for type checkers. They carry the API's names."""
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any, Literal, Required, TypedDict
 from uuid import UUID
 
@@ -35,6 +35,7 @@ class NewEvent(TypedDict, total=False):
     deliver_at: datetime | None
     erase_at: datetime | None
     content_type: str | None
+    versions: Mapping[str, Any] | None
 
 
 class _EndpointSettings(TypedDict, total=False):
@@ -59,6 +60,7 @@ class _EndpointSettings(TypedDict, total=False):
     transformation: Mapping[str, Any] | Transformation | None
     credentials: Mapping[str, str] | None
     batch: Mapping[str, float] | Batch | None
+    version: str | None
 
 
 class NewEndpoint(_EndpointSettings, total=False):
@@ -83,12 +85,16 @@ class Rotation(TypedDict, total=False):
     secret: str | None
 
 
-class TestEvent(TypedDict, total=False):
+class _Sample(TypedDict, total=False):
     type: str
     data: Any
 
 
-class Preview(TestEvent, total=False):
+class TestEvent(_Sample, total=False):
+    version: str | None
+
+
+class Preview(_Sample, total=False):
     code: Required[str]
     endpoint: str | None
 
@@ -111,6 +117,12 @@ class CustomerChange(TypedDict, total=False):
     alert_emails: Sequence[str] | None
     retention_days: float | None
     payload_retention_days: float | None
+    version: str | None
+
+
+class EnvironmentChange(TypedDict, total=False):
+    retention_days: float | None
+    alerts: bool | None
 
 
 class NewKey(TypedDict, total=False):
@@ -118,6 +130,7 @@ class NewKey(TypedDict, total=False):
     scope: KeyScope
     customer: str | None
     expires_at: datetime | None
+    environment: str | None
 
 
 class EventTypeChange(TypedDict, total=False):
@@ -129,7 +142,8 @@ class EventTypeChange(TypedDict, total=False):
     deprecated: bool
     group: str | None
     feature_flags: Sequence[str] | None
-    versions: Any
+    versions: Mapping[str, Mapping[str, Any]] | None
+    svix_schemas: Any
     hidden: bool
     successor: str | None
 
@@ -151,6 +165,7 @@ class StatsQuery(TypedDict, total=False):
 class EndpointQuery(TypedDict, total=False):
     customer: CustomerId
     status: EndpointStatus | None
+    version: str | None
 
 
 class LogQuery(TypedDict, total=False):
@@ -179,3 +194,11 @@ class AuditQuery(LogQuery, total=False):
     actor: str | None
     action: str | None
     target: str | None
+
+
+class UsageQuery(TypedDict, total=False):
+    since: date | None
+    until: date | None
+    interval: Literal["day", "month"]
+    group_by: str | Sequence[Literal["customer", "type"]]
+    customer: CustomerId

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import date, datetime
 from functools import cache
 from typing import Any
 
@@ -12,7 +12,7 @@ from msgspec import inspect
 from dispatcher.common.errors import Invalid, Malformed
 from dispatcher.contract import documents
 
-_FREE_FORM = ("data", "schema", "example", "versions")
+_FREE_FORM = ("data", "schema", "example", "svix_schemas")
 _describe = cache(inspect.type_info)
 
 
@@ -25,6 +25,8 @@ def _encode_field(name: str, value: Any) -> msgspec.Raw:
     try:
         if name in _FREE_FORM and isinstance(value, bytes):
             return documents.decode(value, msgspec.Raw)
+        if name == "versions" and isinstance(value, Mapping):
+            return _encode_versions(value)
         encoded = msgspec.json.encode(value, enc_hook=_plain)
         if b"null" in encoded:
             # msgspec writes NaN and the infinities as null, which would lose them without a word.
@@ -36,6 +38,17 @@ def _encode_field(name: str, value: Any) -> msgspec.Raw:
     except (TypeError, ValueError, RecursionError) as error:
         raise Invalid(f"cannot be written as JSON: {error}.", field=name) from None
     return msgspec.Raw(encoded)
+
+
+def _encode_versions(versions: Mapping[str, Any]) -> msgspec.Raw:
+    """Each of an event's shapes is read as its `data` is."""
+    shapes = {}
+    for label, value in versions.items():
+        try:
+            shapes[label] = _encode_field("data", value)
+        except Invalid as problem:
+            raise Invalid(problem.detail, field=f"versions.{label}") from None
+    return msgspec.Raw(msgspec.json.encode(shapes))
 
 
 def _plain(value: object) -> object:
@@ -64,6 +77,10 @@ def _build(value: Any, kind: inspect.Type) -> Any:
             return struct(**{field.name: _build(value[field.name], field.type) for field in given})
         case inspect.ListType(item_type=item):
             return [_build(each, item) for each in value]
+        case inspect.DictType(value_type=item):
+            return {name: _build(each, item) for name, each in value.items()}
+        case inspect.DateType():
+            return date.fromisoformat(value)
         case inspect.DateTimeType():
             return datetime.fromisoformat(value)
     return value

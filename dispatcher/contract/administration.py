@@ -5,7 +5,18 @@ from typing import Annotated, get_args
 from msgspec import Meta
 
 from dispatcher.common.errors import Invalid
-from dispatcher.contract.fields import END, CustomerId, Days, EmailAddresses, KeyScope, Line, StaffRole, Time
+from dispatcher.contract.environments import ALL
+from dispatcher.contract.fields import (
+    END,
+    CustomerId,
+    Days,
+    EmailAddresses,
+    KeyEnvironment,
+    KeyScope,
+    Line,
+    StaffRole,
+    Time,
+)
 from dispatcher.contract.inputs import Input
 
 
@@ -22,19 +33,27 @@ class NewAccount(Input, kw_only=True):
 
 
 class NewKey(Input, kw_only=True):
-    """`name` stands for it in the audit log. `scope` is required, unless a `customer` implies that scope."""
+    """`name` stands for it in the audit log. `scope` is required, unless a `customer` implies that scope.
+
+    `environment` defaults to that of the request, and `*` means all of them.
+    """
 
     name: Line
     scope: KeyScope | None = None
     customer: CustomerId | None = None
     expires_at: Time | None = None
+    environment: KeyEnvironment | None = None
 
     def checked_scope(self) -> KeyScope:
         if self.scope is None and self.customer is None:
             raise Invalid(f"is required. Use one of {', '.join(get_args(KeyScope))}.", field="scope")
         scope = self.scope or "customer"
-        if (scope == "customer") != (self.customer is not None):
-            raise Invalid("goes with the scope `customer`, and only with it.", field="customer")
+        if (scope in ("customer", "integration")) != (self.customer is not None):
+            raise Invalid(
+                "goes with the scopes `customer` and `integration`, and only those.", field="customer"
+            )
+        if self.customer and self.environment == ALL:
+            raise Invalid("must name one environment, since a customer belongs to one.", field="environment")
         return scope
 
 

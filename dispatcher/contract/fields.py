@@ -66,6 +66,27 @@ Channel = Annotated[
         description="Use 1 to 128 characters: A to Z, a to z, digits and `_ . : + -`.",
     ),
 ]
+EnvironmentName = Annotated[
+    str,
+    Meta(
+        pattern=rf"^[a-z0-9][a-z0-9_-]{{0,31}}{END}",
+        description="Use 1 to 32 characters: a to z, digits and, after the first, `_` and `-`.",
+    ),
+]
+KeyEnvironment = Annotated[
+    str,
+    Meta(
+        pattern=rf"^(\*|[a-z0-9][a-z0-9_-]{{0,31}}){END}",
+        description="Use the name of an environment, or `*` for all of them.",
+    ),
+]
+Version = Annotated[
+    str,
+    Meta(
+        pattern=rf"^[A-Za-z0-9._-]{{1,32}}{END}",
+        description="Use 1 to 32 characters: A to Z, a to z, digits and `. _ -`.",
+    ),
+]
 Channels = Annotated[list[Channel], Meta(max_length=10)]
 FeatureFlags = Annotated[list[Uid], Meta(max_length=25)]
 Metadata = Annotated[dict[str, str], Meta(description="Strings by key, up to 4 kB in all.")]
@@ -145,7 +166,7 @@ Login = Annotated[
 AuthMethod = Literal["client_secret_basic", "client_secret_post", "private_key_jwt"]
 HeaderPrefix = Literal["webhook", "svix"]
 Theme = Literal["auto", "light", "dark"]
-KeyScope = Literal["admin", "emit", "customer", "read", "portal", "metrics"]
+KeyScope = Literal["admin", "emit", "customer", "integration", "read", "portal", "metrics"]
 Days = Annotated[
     float, Meta(ge=0.000001, le=36500, extra={"unit": "days"}, description="Use a number of days above 0.")
 ]

@@ -47,13 +47,16 @@ from dispatcher.contract.fields import (
     TypePatterns,
     Uid,
     Url,
+    Version,
     text,
 )
 from dispatcher.contract.signing import LegacyStyle, Scheme
+from dispatcher.contract.versions import Shapes, field_of
 
 MAX_EVENT_BYTES = 1 << 20
 MAX_BATCH_BYTES = 10 << 20
 MAX_BATCH_EVENTS = 500
+MAX_VERSIONS = 10
 SYSTEM_CUSTOMER = "_system"
 MASK = "***"
 EVENT_OPTIONS = ("uid", "channels", "deliver_at", "erase_at", "content_type")
@@ -96,7 +99,8 @@ class NewEvent(ForCustomer, kw_only=True):
     `timestamp` is when it happened, and `references` are values to search by, such as an order number.
     A `uid` is your name for it, which no other event of the customer may have. Its deliveries wait until
     `deliver_at`, and its data is erased at `erase_at`. With a `content_type`, `data` is a string, whose text
-    is the body for an endpoint with the `body_format` `raw`.
+    is the body for an endpoint with the `body_format` `raw`. `versions` holds later shapes of `data` by their
+    labels, and each endpoint gets the one for its `version`.
     """
 
     type: EventType
@@ -110,6 +114,14 @@ class NewEvent(ForCustomer, kw_only=True):
     deliver_at: Time | None = None
     erase_at: Time | None = None
     content_type: ContentType | None = None
+    versions: Annotated[dict[Version, Raw], Meta(max_length=MAX_VERSIONS)] | None = None
+
+    @property
+    def shapes(self) -> Shapes:
+        found: Shapes = {None: bytes(self.data)}
+        for label, data in (self.versions or {}).items():
+            found[label] = bytes(data)
+        return found
 
     @property
     def options(self) -> dict[str, Any]:
@@ -125,17 +137,20 @@ class NewEvent(ForCustomer, kw_only=True):
             raise Invalid(
                 f"`{SYSTEM_CUSTOMER}` is reserved for the dispatcher's own events.", field="customer"
             )
-        if len(self.data) > MAX_EVENT_BYTES:
-            raise TooLarge("is larger than 1 MiB. Send a reference to the content instead.", field="data")
+        shapes = self.shapes
+        if sum(map(len, shapes.values())) > MAX_EVENT_BYTES:
+            size = "is larger than 1 MiB" + " together with `versions`" * bool(self.versions)
+            raise TooLarge(f"{size}. Send a reference to the content instead.", field="data")
         for name in ("timestamp", "deliver_at", "erase_at"):
             _check_year(getattr(self, name), name)
         if self.deliver_at and self.deliver_at > clock.after(_MOST_DAYS_AHEAD * 86400):
             raise Invalid(f"is more than {_MOST_DAYS_AHEAD} days ahead.", field="deliver_at")
         if self.deliver_at and self.erase_at and self.erase_at <= self.deliver_at:
             raise Invalid("would erase the payload before it is delivered.", field="erase_at")
-        if self.content_type and not bytes(self.data).startswith(b'"'):
-            raise Invalid("must be a string when there is a `content_type`.", field="data")
-        check_depth(bytes(self.data), "data")
+        for label, data in shapes.items():
+            if self.content_type and not data.startswith(b'"'):
+                raise Invalid("must be a string when there is a `content_type`.", field=field_of(label))
+            check_depth(data, field_of(label))
 
 
 class EventBatch(Input, kw_only=True):
@@ -194,7 +209,7 @@ class Transformation(Input, kw_only=True):
 
 
 class Preview(Input, kw_only=True):
-    """With an `endpoint`, the code gets its URL and body format. `data` defaults to the type's example."""
+    """With an `endpoint`, the code gets its URL, body format and version. `data` defaults to the example."""
 
     code: Code
     type: EventType = "webhook.test"
@@ -209,7 +224,8 @@ class NewEndpoint(ForCustomer, kw_only=True):
     `v1` is HMAC and `v2a` is Ed25519. With the `body_format` `raw`, the body is an event's `data` alone.
     The `header_prefix` `svix` adds the `svix-` headers. Those two and `retry_client_errors` default to the
     installation's settings. With `channels`, it gets only events that share one.
-    Every `kind` but `poll` needs a `url`.
+    Every `kind` but `poll` needs a `url`. `version` defaults to the customer's, or else to the newest in the
+    catalog. With null, the endpoint gets each event's oldest shape.
     """
 
     url: Url | None = None
@@ -236,6 +252,7 @@ class NewEndpoint(ForCustomer, kw_only=True):
     transformation: Transformation | None = None
     credentials: Login | None = None
     batch: Batch | None = None
+    version: Version | UnsetType | None = UNSET
 
 
 class EndpointChange(Input, kw_only=True):
@@ -263,6 +280,7 @@ class EndpointChange(Input, kw_only=True):
     transformation: Transformation | UnsetType | None = UNSET
     credentials: Login | UnsetType | None = UNSET
     batch: Batch | UnsetType | None = UNSET
+    version: Version | UnsetType | None = UNSET
 
 
 class Rotation(Input, kw_only=True):
@@ -273,8 +291,11 @@ class Rotation(Input, kw_only=True):
 
 
 class TestEvent(Input, kw_only=True):
+    """It has the shape that the catalog gives `type` in `version`, which defaults to the endpoint's."""
+
     type: EventType = "webhook.test"
     data: Raw = field(default_factory=Raw)
+    version: Version | UnsetType | None = UNSET
 
 
 class NewRecovery(Input, kw_only=True):
@@ -295,6 +316,7 @@ class CustomerChange(Input, kw_only=True):
     """`rate_limit` is for each of their endpoints that has none. A field that is absent stays as it is.
 
     `alert_emails` are told when an endpoint breaks. The two retentions can only shorten the installation's.
+    `version` is the payload version that their new endpoints start with.
     """
 
     name: Line | UnsetType | None = UNSET
@@ -303,18 +325,27 @@ class CustomerChange(Input, kw_only=True):
     alert_emails: EmailAddresses | UnsetType | None = UNSET
     retention_days: Days | UnsetType | None = UNSET
     payload_retention_days: Days | UnsetType | None = UNSET
+    version: Version | UnsetType | None = UNSET
 
 
 class EventTypeName(Input, kw_only=True):
     name: EventType
 
 
+class TypeVersionChange(Input, kw_only=True):
+    """A type's `schema` and `example` from this version on."""
+
+    schema: Raw = field(default_factory=Raw)
+    example: Raw = field(default_factory=Raw)
+
+
 class EventTypeChange(Input, kw_only=True):
     """`schema` is a JSON Schema for an event's `data`, and `example` is the `data` of test events.
 
-    A schema that is not `enforced` only describes, and `versions` keeps schemas by version for Svix's API.
+    A schema that is not `enforced` only describes. `versions` describes the type's later shapes.
     Customers are not offered a `hidden` or `archived` type, nor one with `feature_flags` unless their link
     has one. Strict mode refuses an `archived` one. A `deprecated` one may name its `successor`.
+    `svix_schemas` keeps the numbered schemas of Svix's API.
     """
 
     description: Markdown = ""
@@ -325,7 +356,8 @@ class EventTypeChange(Input, kw_only=True):
     deprecated: bool = False
     group: Line | None = None
     feature_flags: FeatureFlags | None = None
-    versions: Raw = field(default_factory=Raw)
+    versions: Annotated[dict[Version, TypeVersionChange], Meta(max_length=MAX_VERSIONS)] | None = None
+    svix_schemas: Raw = field(default_factory=Raw)
     hidden: bool = False
     successor: EventType | None = None
 
@@ -359,6 +391,7 @@ class PageQuery(Input, kw_only=True):
 class EndpointQuery(PageQuery, kw_only=True):
     customer: CustomerId | None = None
     status: EndpointStatus | None = None
+    version: Version | None = None
 
 
 class LogQuery(PageQuery, kw_only=True):

@@ -35,11 +35,21 @@ class BatchMember(NamedTuple):
 
 
 def envelope(
-    event_id: str, event_type: str, timestamp: str, customer: str, data: bytes, *, test: bool = False
+    event_id: str,
+    event_type: str,
+    timestamp: str,
+    customer: str,
+    data: bytes,
+    *,
+    test: bool = False,
+    environment: str | None = None,
+    version: str | None = None,
 ) -> bytes:
-    """`data` goes in byte for byte."""
+    """`data` goes in byte for byte. The options appear only if they are set."""
     head = {"id": event_id, "type": event_type, "timestamp": timestamp, "customer": customer}
-    return msgspec.json.encode({**head, **({"test": True} if test else {}), "data": msgspec.Raw(data)})
+    options = {"environment": environment, "version": version, "test": test}
+    present = {name: value for name, value in options.items() if value}
+    return msgspec.json.encode({**head, **present, "data": msgspec.Raw(data)})
 
 
 def bare(data: bytes, content_type: str | None) -> bytes:

@@ -2,7 +2,7 @@
 
 import bisect
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import msgspec
 from prometheus_client import Metric, generate_latest
@@ -54,8 +54,10 @@ class Metrics:
     def flush(self) -> bool:
         return self._counts.flush()
 
-    def render(self, gauges: Iterable[Metric]) -> bytes:
-        """The text for `/metrics`: what every process has flushed, then `gauges`."""
+    def render(
+        self, gauges: Iterable[Metric], is_shown: Callable[[str, dict[str, str]], bool] = lambda *_: True
+    ) -> bytes:
+        """The text for `/metrics`: the flushed series that `is_shown` by name and labels, then `gauges`."""
         series: defaultdict[tuple[str, str], dict[str, float]] = defaultdict(dict)
         with self._database.read() as connection:
             for name, labels, part, value in connection.execute(self._table.select()):
@@ -63,8 +65,8 @@ class Metrics:
         families = {name: Metric(name, text, "counter") for name, text in self._counters.items()}
         families |= {name: Metric(name, text, "histogram") for name, text in self._histograms.items()}
         for (name, labels), parts in sorted(series.items()):
-            if name in families:
-                _add_samples(families[name], msgspec.json.decode(labels), parts)
+            if name in families and is_shown(name, decoded := msgspec.json.decode(labels)):
+                _add_samples(families[name], decoded, parts)
 
         class Snapshot(Collector):
             def collect(self) -> list[Metric]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, ClassVar
 
-from sqlalchemy import ColumnElement, Table, Text, func, literal_column, or_
+from sqlalchemy import ColumnElement, FromClause, Table, Text, case, func, literal_column, or_, select
 
 from dispatcher.db import tables
 from dispatcher.db.records import Record
@@ -16,6 +16,13 @@ IS_SENT_TO = tables.endpoints.c.kind != POLL
 # What holds for an endpoint.
 RATE_LIMIT = func.coalesce(tables.endpoints.c.rate_limit, tables.endpoints.c.customer_rate_limit)
 EVENT_UID = func.coalesce(tables.events.c.uid, tables.events.c.former_uid)
+
+
+def shape_of(delivery: FromClause) -> ColumnElement[Any]:
+    """The payload that a delivery carries, in a statement that has its event too."""
+    later = tables.event_versions.c
+    its = select(later.data).where(later.event_id == delivery.c.event_id, later.version == delivery.c.version)
+    return case((delivery.c.version.is_(None), tables.events.c.data), else_=its.scalar_subquery())
 
 
 class CustomerRow(Record, frozen=True):
@@ -33,6 +40,7 @@ class CustomerRow(Record, frozen=True):
     unsubscribed_emails: list[str] | None
     retention_days: float | None
     payload_retention_days: float | None
+    version: str | None
 
 
 class Subscriber(Record, frozen=True):
@@ -54,6 +62,7 @@ class Subscriber(Record, frozen=True):
     ordered: bool
     max_concurrency: int
     version: int
+    payload_version: str | None
 
 
 class EndpointRow(Subscriber, frozen=True):
@@ -86,6 +95,7 @@ class EndpointRow(Subscriber, frozen=True):
     batch_limit_ends_at: datetime | None
     polled_at: datetime | None
     paced_until: datetime | None
+    integration: str | None
     created_at: datetime
 
 
@@ -111,6 +121,7 @@ class EndpointHealth(Record, frozen=True):
     last_cause: str | None
     hold_reason: str | None
     held_until: datetime | None
+    integration: str | None
 
 
 class EventHead(Record, frozen=True):
@@ -135,6 +146,7 @@ class EventHead(Record, frozen=True):
     content_type: str | None
     deliver_at: datetime | None
     erase_at: datetime | None
+    labels: list[str] | None
 
 
 class EventRow(EventHead, frozen=True):
@@ -168,6 +180,7 @@ class DeliveryRow(Record, frozen=True):
     finished_at: datetime | None
     replay: str | None
     deliver_at: datetime | None
+    version: str | None
 
 
 class DeliveryAtEndpoint(DeliveryRow, frozen=True):
@@ -188,6 +201,7 @@ class Loaded(Record, frozen=True):
     computed: ClassVar[Mapping[str, ColumnElement[Any]]] = {
         "accepted_at": tables.events.c.created_at,
         "channels": tables.events.c.channels,
+        "data": shape_of(tables.deliveries),
     }
 
     id: str
@@ -226,6 +240,9 @@ class Loaded(Record, frozen=True):
     traceparent: str | None
     accepted_at: datetime
     content_type: str | None
+    version: str | None
+    payload_version: str | None
+    labels: list[str] | None
     data: bytes
 
     @property

@@ -80,16 +80,20 @@ def update_many(connection: Connection, table: Table, rows: Rows) -> None:
         connection.execute(_bulk_update(table, tuple(rows[0])), _changes(connection, table, rows))
 
 
-def update_and_insert(connection: Connection, table: Table, changes: Rows, other: Table, rows: Rows) -> None:
-    """`update_many` and `insert_many`, in one round trip to PostgreSQL."""
-    if connection.dialect.name == "sqlite" or not (changes and rows):
+def update_and_insert(
+    connection: Connection, table: Table, changes: Rows, new_rows: Mapping[Table, Rows]
+) -> None:
+    """`update_many` and an `insert_many` for each table, in one round trip to PostgreSQL."""
+    filled = {other: rows for other, rows in new_rows.items() if rows}
+    if connection.dialect.name == "sqlite" or not (changes and filled):
         update_many(connection, table, changes)
-        insert_many(connection, other, rows)
+        for other, rows in filled.items():
+            insert_many(connection, other, rows)
     else:
-        both = _bulk_update_and_insert(table, tuple(changes[0]), other, tuple(rows[0]))
-        connection.execute(
-            both, {**_changes(connection, table, changes), other.name: _encrypted(connection, other, rows)}
-        )
+        parts = ((other, tuple(rows[0])) for other, rows in filled.items())
+        values = {other.name: _encrypted(connection, other, rows) for other, rows in filled.items()}
+        both = _bulk_update_and_insert(table, tuple(changes[0]), *parts)
+        connection.execute(both, _changes(connection, table, changes) | values)
 
 
 def add_many(connection: Connection, table: Table, rows: Rows) -> None:
@@ -156,9 +160,9 @@ def _bulk_update(table: Table, names: tuple[str, ...]) -> Update:
 
 @cache
 def _bulk_update_and_insert(
-    table: Table, changed: tuple[str, ...], other: Table, names: tuple[str, ...]
+    table: Table, changed: tuple[str, ...], *parts: tuple[Table, tuple[str, ...]]
 ) -> postgresql.Insert:
-    return _bulk_insert(other, names).add_cte(_bulk_update(table, changed).cte("changed"))
+    return _bulk_inserts(*parts).add_cte(_bulk_update(table, changed).cte("changed"))
 
 
 def unindexed(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:

@@ -37,6 +37,7 @@ IS_UNSUCCESSFUL = "status <> 'succeeded'"
 DUE_AT = "coalesce(next_attempt_at, next_attempt_at)"
 IS_NOT_ACTIVE = "status <> 'active'"
 IS_POLLED = "kind = 'poll'"
+IS_NOT_LIVE = "environment IS NOT NULL"
 # PostgreSQL indexes at most 2,704 bytes of a value, and a character may take four.
 URL_START_LENGTH = 500
 URL_START = f"substr(url, 1, {URL_START_LENGTH})"
@@ -63,6 +64,24 @@ def _where_set(table: str, column: str, *, unique: bool = True) -> Index:
     return partial_index(name, column, where=f"{column} IS NOT NULL", unique=unique)
 
 
+def _environment(table: str, *order: str) -> tuple[Column[str], Index]:
+    """Null in `live`, whose rows and indexes therefore pay nothing for it."""
+    listing = partial_index(f"webhook_{table}_by_environment", "environment", *order, where=IS_NOT_LIVE)
+    return Column("environment", Key), listing
+
+
+# The ids of customers and events name their environment too. See contract/environments.py.
+environments = Table(
+    "webhook_environments",
+    metadata,
+    Column("name", Key, primary_key=True),
+    Column("retention_days", Double),
+    Column("alerts", Boolean, nullable=False),
+    Column("created_at", Timestamp, nullable=False),
+    # Set while workers remove what it holds.
+    Column("deleted_at", Timestamp),
+)
+
 customers = Table(
     "webhook_customers",
     metadata,
@@ -80,6 +99,8 @@ customers = Table(
     Column("retention_days", Double),
     Column("payload_retention_days", Double),
     Column("payloads_swept_to", Timestamp),
+    Column("version", Key),
+    *_environment("customers", "created_at", "id"),
     Index("webhook_customers_by_time", "created_at", "id"),
     _where_set("customers", "retention_days", unique=False),
     _where_set("customers", "payload_retention_days", unique=False),
@@ -100,8 +121,11 @@ api_keys = Table(
     Column("revoked_at", Timestamp),
     Column("expires_at", Timestamp),
     Column("last_used_at", Timestamp),
+    # A name, or `*`.
+    Column("environment", Key, nullable=False, server_default="live"),
     UniqueConstraint("digest"),
-    CheckConstraint("(scope = 'customer') = (customer_id IS NOT NULL)", name="scope"),
+    CheckConstraint("(scope IN ('customer', 'integration')) = (customer_id IS NOT NULL)", name="scope"),
+    _where_set("api_keys", "customer_id", unique=False),
 )
 
 endpoints = Table(
@@ -167,6 +191,12 @@ endpoints = Table(
     Column("paced_until", Timestamp),
     Column("created_at", Timestamp, nullable=False),
     Column("updated_at", Timestamp, nullable=False),
+    # What the API calls its `version`.
+    Column("payload_version", Key),
+    # The id of the integration key that made it.
+    Column("integration", Key),
+    *_environment("endpoints", "id"),
+    _where_set("endpoints", "integration", unique=False),
     CheckConstraint("status IN ('active', 'paused', 'disabled', 'deleted')", name="status"),
     UniqueConstraint("customer_id", "idempotency_key"),
     Index("webhook_endpoints_by_url", text(URL_START)),
@@ -206,6 +236,9 @@ events = Table(
     Column("erase_at", Timestamp),
     # Its `uid`, once a later event has taken that over.
     Column("former_uid", Key),
+    # Those of its rows in `event_versions`.
+    Column("labels", Json),
+    *_environment("events", "created_at"),
     partial_index("webhook_events_by_uid", text(UID_KEY), where="uid IS NOT NULL", unique=True),
     _where_set("events", "erase_at", unique=False),
     # Lists break a tie by id, but ties are too rare for ids to be worth their bytes. See `paging.first`.
@@ -219,6 +252,17 @@ events = Table(
         where="idempotency_key IS NOT NULL",
         unique=True,
     ),
+)
+
+# An event's later shapes. Each has a row, so that a delivery loads only its own.
+event_versions = Table(
+    "webhook_event_versions",
+    metadata,
+    Column("id", Key, primary_key=True),
+    _owner("event_id", events),
+    Column("version", Key, nullable=False),
+    Column("data", Encrypted, nullable=False),
+    UniqueConstraint("event_id", "version"),
 )
 
 event_references = Table(
@@ -274,6 +318,9 @@ deliveries = Table(
     # When it was last resent or recovered, and when it was last resent by name. Retries leave these alone.
     Column("restarted_at", Timestamp),
     Column("resent_at", Timestamp),
+    # The shape that it carries. Null is the event's own `data`.
+    Column("version", Key),
+    *_environment("deliveries", "id"),
     CheckConstraint("status IN ('pending', 'succeeded', 'failed', 'skipped', 'cancelled')", name="status"),
     CheckConstraint(
         "status = 'succeeded' OR (status = 'pending') = (next_attempt_at IS NOT NULL)", name="schedule"
@@ -347,6 +394,7 @@ recoveries = Table(
     Column("done", Integer, nullable=False),
     Column("actor", Text, nullable=False),
     Column("finished_at", Timestamp),
+    *_environment("recoveries", "id"),
     Index("webhook_recoveries_by_endpoint", "endpoint_id", "id"),
     Index("webhook_recoveries_by_customer", "customer_id", "id"),
     partial_index("webhook_recoveries_running", "id", where="finished_at IS NULL"),
@@ -382,6 +430,7 @@ past_states = Table(
 event_types = Table(
     "webhook_event_types",
     metadata,
+    Column("environment", Key, primary_key=True, server_default="live"),
     Column("name", Key, primary_key=True),
     Column("description", Text, nullable=False),
     Column("schema", LargeBinary),
@@ -393,7 +442,10 @@ event_types = Table(
     Column("successor", Key),
     Column("group", Text),
     Column("feature_flags", Json),
+    Column("svix_schemas", LargeBinary),
+    # As JSON, with a schema and an example for each label. `labels` spares a list reading that.
     Column("versions", LargeBinary),
+    Column("labels", Json),
     Column("created_at", Timestamp, nullable=False),
     Column("updated_at", Timestamp, nullable=False),
 )
@@ -408,13 +460,45 @@ audit_log = Table(
     Column("target", Key),
     Column("before", Json),
     Column("after", Json),
+    *_environment("audit_log", "id"),
     Index("webhook_audit_log_by_customer", "customer_id", "id"),
     Index("webhook_audit_log_by_target", "target", "id"),
     Index("webhook_audit_log_by_actor", "actor", "id"),
     Index("webhook_audit_log_by_action", "action", "id"),
 )
 
-# Attempts by the minute, for charts. An empty `endpoint_id` is the sum over all endpoints.
+USAGE_COUNTS = ("events", "bytes", "deliveries", "attempts", "succeeded")
+
+# These two are explained in engine/usage.py.
+usage_changes = Table(
+    "webhook_usage_changes",
+    metadata,
+    Column("id", BigInteger().with_variant(Integer(), "sqlite"), primary_key=True),
+    Column("customer_id", Key, nullable=False),
+    Column("type", Key, nullable=False),
+    Column("day", Integer, nullable=False),
+    # Of the newest event that it is about. It tells an erased customer from a new one with their id.
+    Column("accepted_at", Timestamp, nullable=False),
+    *(Column(name, BigInteger, nullable=False) for name in USAGE_COUNTS),
+)
+
+# It has the sums for each `interval` and `group_by` of the API, so a report reads only what it shows.
+usage = Table(
+    "webhook_usage",
+    metadata,
+    Column("environment", Key, primary_key=True),
+    Column("interval", Key, primary_key=True),
+    Column("grouped_by", Key, primary_key=True),
+    Column("period", Integer, primary_key=True),
+    # Each is empty unless `grouped_by` names it.
+    Column("customer_id", Key, primary_key=True),
+    Column("type", Key, primary_key=True),
+    *(Column(name, BigInteger, nullable=False) for name in USAGE_COUNTS),
+    Index("webhook_usage_by_customer", "customer_id", "interval", "grouped_by", "period"),
+    sqlite_with_rowid=False,
+)
+
+# Attempts by the minute, for charts. An empty public `endpoint_id` is the sum over an environment.
 traffic = Table(
     "webhook_traffic",
     metadata,

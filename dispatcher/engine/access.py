@@ -1,40 +1,59 @@
 """Who is asking, what they may do, and which rows they can see."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, Table, and_, exists, select, true
+from sqlalchemy import Column, ColumnElement, Connection, Table, and_, exists, func, select, true
 
 from dispatcher.common.errors import Forbidden, NotFound
+from dispatcher.contract.environments import ALL, LIVE, SEPARATOR, public_id, stored_id
 from dispatcher.contract.fields import KeyScope, StaffRole
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER
 from dispatcher.db import tables
+from dispatcher.db.index_ranges import Range
 from dispatcher.db.records import Record
 from dispatcher.db.rows import has_uid
 from dispatcher.db.statements import rarely_false
 
 R = TypeVar("R", bound=Record)
 Role = Literal[KeyScope, StaffRole, "customer_viewer", "poller"]
-Permission = Literal["emit", "read", "manage", "secrets", "audit", "administer", "link", "measure", "poll"]
+# `account` is all of a customer that is not about one endpoint: their settings, usage and integration keys.
+Permission = Literal[
+    "emit", "read", "account", "manage", "secrets", "audit", "administer", "link", "measure", "poll"
+]
 
 _PERMISSIONS: dict[Role, set[Permission]] = {
-    "admin": {"emit", "read", "manage", "secrets", "audit", "administer", "link", "measure", "poll"},
+    "admin": {
+        "emit",
+        "read",
+        "account",
+        "manage",
+        "secrets",
+        "audit",
+        "administer",
+        "link",
+        "measure",
+        "poll",
+    },
     "emit": {"emit"},
-    "read": {"read", "audit"},
+    "read": {"read", "account", "audit"},
     "portal": {"link"},
     "metrics": {"measure"},
-    "support": {"read", "manage", "audit"},
-    "viewer": {"read", "audit"},
-    "customer": {"read", "manage", "secrets", "poll"},
-    "customer_viewer": {"read"},
+    "support": {"read", "account", "manage", "audit"},
+    "viewer": {"read", "account", "audit"},
+    "customer": {"read", "account", "manage", "secrets", "poll"},
+    "customer_viewer": {"read", "account"},
+    "integration": {"read", "manage", "secrets", "poll"},
     "poller": {"poll"},
 }
 _DENIALS: dict[Permission, str] = {
     "emit": "Emitting events needs an admin or emit key.",
     "read": "This key's scope does not allow this. Use an admin, read or customer key.",
+    "account": "This key's scope does not allow this. Use an admin, read or customer key.",
     "manage": "This access cannot change or resend anything. Ask for one that can.",
     "secrets": "This access cannot see or set secrets. Ask an admin.",
     "audit": "Only staff, and admin and read keys, can see this.",
@@ -46,12 +65,13 @@ _DENIALS: dict[Permission, str] = {
 _ONLY_POLLS = "A poll token can only poll and acknowledge. Use an API key."
 # With a customer's id, it names a row of `state`: the newest of their audit entries still to erase.
 AUDIT_TO_ERASE = "audit_to_erase:"
-_POSSIBLE_ID = re.compile(r"[!-~]{1,128}")
+# Printable ASCII, without the separator of a stored id.
+_POSSIBLE_ID = re.compile(r"[!-}]{1,128}")
 
 
 @dataclass(frozen=True)
 class Actor:
-    """`name` goes into the audit log. With a `customer`, everything else is out of sight."""
+    """`name` goes into the audit log. Other environments are out of sight, and with a `customer`, others."""
 
     name: str
     role: Role
@@ -61,6 +81,11 @@ class Actor:
     endpoint: str | None = None
     # The key or account whose end also ends the links and tokens that they make. See `creator_is_live`.
     creator: str | None = None
+    environment: str = LIVE
+    # Staff, commands and keys for `*` may choose another environment.
+    is_unbound: bool = False
+    # An integration key's id. Only the endpoints that it made are in sight.
+    integration: str | None = None
 
     @property
     def staff_email(self) -> str | None:
@@ -69,7 +94,15 @@ class Actor:
     @property
     def is_customer(self) -> bool:
         """Their own key, token or portal session, and not staff or the product looking at them."""
-        return self.role in ("customer", "customer_viewer", "poller")
+        return self.role in ("customer", "customer_viewer", "integration", "poller")
+
+    def stored_id(self, public: str) -> str:
+        """Of a customer or an event. See contract/environments.py."""
+        return stored_id(self.environment, public)
+
+    def stored_customer(self, named: str | None = None) -> str | None:
+        """The stored id of the one that is `named`, or else of their own."""
+        return self.stored_id(customer) if (customer := named or self.customer) else None
 
     def can(self, permission: Permission) -> bool:
         return permission in _PERMISSIONS[self.role]
@@ -87,7 +120,7 @@ class Actor:
             raise NotFound("There is no such customer.")
 
 
-SYSTEM = Actor("system", "admin")
+SYSTEM = Actor("system", "admin", is_unbound=True)
 
 
 def visible(actor: Actor, table: Table, customer: str | None = None) -> ColumnElement[bool]:
@@ -96,8 +129,39 @@ def visible(actor: Actor, table: Table, customer: str | None = None) -> ColumnEl
     if customer is not None:
         actor.require_customer(customer)
     owner = table.c.id if table is tables.customers else table.c.customer_id
-    wanted = customer or actor.customer
-    return and_(true() if wanted is None else owner == wanted, not_erased(table))
+    conditions = [not_erased(table)]
+    if wanted := actor.stored_customer(customer):  # Which names its environment.
+        conditions.append(owner == wanted)
+    elif table is tables.api_keys and actor.is_unbound:
+        conditions.append(table.c.environment.in_([actor.environment, ALL]))
+    else:
+        conditions.append(in_environment(table, actor.environment))
+    if actor.integration and (table is tables.endpoints or "endpoint_id" in table.c):
+        conditions.append(_made_by(actor.integration, table))
+    return and_(*conditions)
+
+
+def in_environment(table: Table, name: str) -> ColumnElement[bool]:
+    column = table.c.environment
+    # Right after an upgrade, PostgreSQL has no statistics, and would expect nearly no row to be null.
+    return rarely_false(column.is_(None)) if name == LIVE and column.nullable else column == name
+
+
+def own_range(actor: Actor, keys: Sequence[Column[Any]], customer: str | None = None) -> Range:
+    """The narrowest range, in the order of `keys`, that holds all that is `visible` in their table."""
+    columns = keys[0].table.c
+    if wanted := actor.stored_customer(customer):
+        return Range(keys, {columns.customer_id: [wanted]})
+    if actor.environment == LIVE:
+        return Range(keys)
+    return Range(keys, {columns.environment: [actor.environment]}, tables.IS_NOT_LIVE)
+
+
+def _made_by(integration: str, table: Table) -> ColumnElement[bool]:
+    if table is tables.endpoints:
+        return table.c.integration == integration
+    its = tables.endpoints.alias()
+    return rarely_false(table.c.endpoint_id.in_(select(its.c.id).where(its.c.integration == integration)))
 
 
 @cache
@@ -121,6 +185,9 @@ def not_erased(table: Table) -> ColumnElement[bool]:
     elif table is tables.recoveries:
         its = erasures.customer_id == row.customer_id
         is_erased = exists().where(its, row.finished_at < erasures.at).correlate(table)
+    elif table is tables.usage_changes:
+        its = erasures.customer_id == row.customer_id
+        is_erased = exists().where(its, row.accepted_at < erasures.at).correlate(table)
     elif table is tables.audit_log:
         state = tables.state.c
         its = state.name == AUDIT_TO_ERASE + row.customer_id
@@ -134,12 +201,15 @@ def is_notice_about_erased(customer: ColumnElement[str], event_id: ColumnElement
     references, erasures = tables.event_references.alias(), tables.erasures
     about = select(references.c.event_id).where(
         references.c.event_id == event_id,
-        references.c.reference == erasures.c.customer_id,
+        # The reference is a public id, and the notice is in its customer's environment.
+        func.replace(customer, SYSTEM_CUSTOMER, references.c.reference) == erasures.c.customer_id,
         references.c.created_at < erasures.c.at,
     )
     # Not EXISTS, which PostgreSQL may answer by reading every reference once.
     found = about.limit(1).correlate_except(references, erasures).scalar_subquery()
-    return and_(customer == SYSTEM_CUSTOMER, found.is_not(None))
+    ending = f"{SEPARATOR}{SYSTEM_CUSTOMER}"
+    is_notice = (customer == SYSTEM_CUSTOMER) | (func.replace(customer, ending, "") != customer)
+    return and_(is_notice, found.is_not(None))
 
 
 def find(
@@ -150,9 +220,10 @@ def find(
     *conditions: ColumnElement[bool],
     lock: bool = False,
 ) -> R:
-    """One row by id. Another customer's row is not found, just like one that does not exist."""
+    """One row by its public id. Another customer's row is not found, just like one that does not exist."""
     table = record.table
-    statement = record.select().where(visible(actor, table), table.c.id == row_id, *conditions)
+    stored = actor.stored_id(row_id) if table in (tables.customers, tables.events) else row_id
+    statement = record.select().where(visible(actor, table), table.c.id == stored, *conditions)
     if lock:
         # FOR NO KEY UPDATE, which lets other transactions go on inserting rows that refer to this one.
         statement = statement.with_for_update(of=table, key_share=True)
@@ -168,7 +239,7 @@ def for_polling(actor: Actor, endpoint_id: str) -> Actor:
     actor.require("poll")
     if actor.endpoint not in (None, endpoint_id):
         raise NotFound("There is no such endpoint.")
-    return Actor(actor.name, "customer_viewer", actor.customer)
+    return replace(actor, role="customer_viewer")
 
 
 def find_named(
@@ -177,6 +248,6 @@ def find_named(
     """By id, or else by uid, which means something only within the actor's customer."""
     with suppress(NotFound):
         return find(connection, actor, record, name, *conditions)
-    its = select(record.table.c.id).where(has_uid(record.table, [(name, actor.customer or "")]))
+    its = select(record.table.c.id).where(has_uid(record.table, [(name, actor.stored_customer() or "")]))
     row_id = connection.scalar(its) if name.isprintable() else None
-    return find(connection, actor, record, row_id or "", *conditions)
+    return find(connection, actor, record, public_id(row_id or ""), *conditions)

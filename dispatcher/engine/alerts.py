@@ -10,9 +10,10 @@ from sqlalchemy import Connection, select
 from dispatcher.common import clock
 from dispatcher.common.settings import Settings
 from dispatcher.contract.causes import ASKED_TO_DISABLE
+from dispatcher.contract.environments import environment_of
 from dispatcher.db.rows import CustomerRow, EndpointHealth, EndpointRow
 from dispatcher.db.statements import upsert
-from dispatcher.db.tables import alerts, customers, endpoints
+from dispatcher.db.tables import alerts, customers, endpoints, environments
 from dispatcher.engine import alert_rules as rules
 from dispatcher.engine.alert_rules import Alert, AlertState, Condition
 from dispatcher.engine.health import Health
@@ -42,7 +43,10 @@ def interval(settings: Settings) -> timedelta:
 
 
 def addresses_of(connection: Connection, customer_id: str) -> list[str]:
-    return connection.scalar(select(customers.c.alert_emails).where(customers.c.id == customer_id)) or []
+    """Nobody gets e-mail from an environment without alerts."""
+    has_alerts = select(environments.c.alerts).filter_by(name=environment_of(customer_id)).scalar_subquery()
+    theirs = select(customers.c.alert_emails).where(customers.c.id == customer_id, has_alerts)
+    return connection.scalar(theirs) or []
 
 
 def note_attempts(
@@ -83,7 +87,7 @@ def note_new_recipients(
     if not (settings.smtp_url and added):
         return
     broken = select(*endpoints.c["id", "status", "status_since", "failing_since"]).where(
-        endpoints.c.customer_id == after.id, _IS_BROKEN
+        endpoints.c.customer_id == before.id, _IS_BROKEN
     )
     due_at = clock.now() + rules.grouping_delay(interval(settings))
     for endpoint in connection.execute(broken.order_by(endpoints.c.id)).all():
@@ -94,9 +98,9 @@ def note_new_recipients(
         alert = Alert(kind=kind, since=since, at=endpoint.status_since, cause=cause)
         # It has no AlertState if it broke before there was a mail server, and its recovery will need one.
         first_state = AlertState(condition=kind, since=since, last_sent=kind)
-        _add(connection, after.id, endpoint.id, HEALTH, first_state, None)
+        _add(connection, before.id, endpoint.id, HEALTH, first_state, None)
         for address in added:
-            _add(connection, after.id, endpoint.id, FOR_NEW_RECIPIENT + address, alert, due_at)
+            _add(connection, before.id, endpoint.id, FOR_NEW_RECIPIENT + address, alert, due_at)
 
 
 def note_certificate(

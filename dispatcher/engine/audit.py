@@ -1,6 +1,7 @@
 """The audit log: who changed what, written in the transaction that changed it, and who read what."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
@@ -8,6 +9,14 @@ import msgspec
 from sqlalchemy import Connection, case, select
 
 from dispatcher.common import clock, ids
+from dispatcher.contract.environments import (
+    LIVE,
+    SEPARATOR,
+    environment_of,
+    public_id,
+    stored_id,
+    unless_live,
+)
 from dispatcher.contract.inputs import AuditQuery
 from dispatcher.db import paging
 from dispatcher.db.index_ranges import Range, Span
@@ -16,7 +25,7 @@ from dispatcher.db.rows import EndpointRow
 from dispatcher.db.statements import among, unindexed
 from dispatcher.db.tables import audit_log, deliveries, recovered, recoveries
 from dispatcher.db.windows import LARGEST, Search
-from dispatcher.engine.access import SYSTEM, Actor, visible
+from dispatcher.engine.access import SYSTEM, Actor, in_environment, own_range, visible
 from dispatcher.engine.services import Services
 from dispatcher.views import AuditEntry, Page
 
@@ -48,21 +57,32 @@ def record(
     before: Mapping[str, Any] | None = None,
     after: Mapping[str, Any] | None = None,
 ) -> None:
-    """`before` and `after` must hold no secret."""
+    """`before` and `after` must hold no secret. An id may be a stored one, or a public one of `actor`'s."""
+    environment = environment_of(customer) if customer and SEPARATOR in customer else actor.environment
     entry = {
         "id": ids.new("aud"),
         "actor": actor.name,
         "action": action,
-        "customer_id": customer,
-        "target": target,
+        "environment": unless_live(environment),
+        "customer_id": customer and stored_id(environment, public_id(customer)),
+        "target": target and target.removeprefix(stored_id(environment, "")),
         "before": msgspec.to_builtins(before),
         "after": msgspec.to_builtins(after),
     }
     connection.execute(audit_log.insert(), entry)
 
 
+def record_shared(connection: Connection, actor: Actor, action: str, **details: Any) -> None:
+    """For what all environments share, whose entries are in the log of `live`."""
+    record(connection, replace(actor, environment=LIVE), action, **details)
+
+
 def record_endpoint(
-    connection: Connection, actor: Actor, action: str, endpoint: EndpointRow, **states: Mapping[str, Any]
+    connection: Connection,
+    actor: Actor,
+    action: str,
+    endpoint: EndpointRow,
+    **states: Mapping[str, Any],
 ) -> None:
     """`states` are `before` and `after`."""
     record(connection, actor, action, customer=endpoint.customer_id, target=endpoint.id, **states)
@@ -71,7 +91,7 @@ def record_endpoint(
 def record_reading(services: Services, actor: Actor, action: str, customer: str, *targets: str) -> None:
     """Only staff's reads are recorded. Call it before showing the data, so that no read goes unrecorded."""
     if actor.staff_email:
-        record_once(services, actor, action, *targets, customer=customer)
+        record_once(services, actor, action, *map(public_id, targets), customer=customer)
 
 
 def record_once(services: Services, actor: Actor, action: str, *targets: str, **others: Any) -> None:
@@ -80,7 +100,11 @@ def record_once(services: Services, actor: Actor, action: str, *targets: str, **
     recent = select(columns.target).where(
         columns.target.in_(targets),
         columns.id >= ids.floor("aud", clock.after(-_DUPLICATE_WITHIN_SECONDS)),
-        unindexed(columns.actor == actor.name, columns.action == action),
+        unindexed(
+            columns.actor == actor.name,
+            columns.action == action,
+            in_environment(audit_log, actor.environment),
+        ),
     )
     with services.database.read() as connection:
         unrecorded = set(targets) - set(connection.scalars(recent))
@@ -93,7 +117,7 @@ def record_once(services: Services, actor: Actor, action: str, *targets: str, **
 def forget_details(connection: Connection, customer_id: str, entry_ids: list[str]) -> None:
     """Keeps who did what and when. The customer's settings go, and so do the names of their people."""
     actor = audit_log.c.actor
-    unnamed = case((actor.startswith("portal:"), f"portal:{customer_id}"), else_=actor)
+    unnamed = case((actor.startswith("portal:"), f"portal:{public_id(customer_id)}"), else_=actor)
     theirs = audit_log.update().where(audit_log.c.id.in_(entry_ids))
     connection.execute(theirs.values(actor=unnamed, before=None, after=None))
 
@@ -109,8 +133,8 @@ def export(services: Services, actor: Actor, query: AuditQuery) -> Callable[[str
 
 def list_entries(services: Services, actor: Actor, query: AuditQuery) -> Page[AuditEntry]:
     actor.require("audit")
-    columns, customer = audit_log.c, query.customer or actor.customer
-    key, own = [columns.id], Range([columns.id], {columns.customer_id: [customer]} if customer else {})
+    columns = audit_log.c
+    key, own = [columns.id], own_range(actor, [columns.id], query.customer)
     conditions = [visible(actor, audit_log, query.customer), *paging.made_between(columns.id, "aud", query)]
     ranges = [own]
     if query.target:
@@ -165,4 +189,6 @@ def _names(name: str) -> list[str]:
 
 
 def _view(row: _EntryRow) -> AuditEntry:
-    return row.to(AuditEntry, customer=row.customer_id, created_at=ids.created_at(row.id))
+    return row.to(
+        AuditEntry, customer=row.customer_id and public_id(row.customer_id), created_at=ids.created_at(row.id)
+    )

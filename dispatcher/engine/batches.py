@@ -14,6 +14,7 @@ from sqlalchemy import ColumnElement, Connection, select
 from dispatcher.common import clock, pacing
 from dispatcher.common.errors import Conflict
 from dispatcher.contract import wire
+from dispatcher.contract.environments import environment_of, public_id, unless_live
 from dispatcher.contract.inputs import MAX_EVENT_BYTES
 from dispatcher.db.rows import ERASED_RESPONSE, Loaded, has_url_of
 from dispatcher.db.statements import among
@@ -62,17 +63,29 @@ def halve(connection: Connection, rejected: Sequence[Loaded]) -> None:
     connection.execute(limiting, {"batch_limit": half, "batch_limit_ends_at": clock.after(_LIMIT_SECONDS)})
 
 
-def as_one(members: Sequence[Loaded]) -> Loaded:
-    data = wire.batch_data(
-        wire.envelope(each.event_id, each.type, each.timestamp, each.customer_id, each.data, test=each.test)
-        for each in pacing.paced(members)
+def envelope_of(delivery: Loaded) -> bytes:
+    """Its body alone, and its part of a batch's."""
+    return wire.envelope(
+        public_id(delivery.event_id),
+        delivery.type,
+        delivery.timestamp,
+        public_id(delivery.customer_id),
+        delivery.data,
+        test=delivery.test,
+        environment=unless_live(environment_of(delivery.customer_id)),
+        version=delivery.version,
     )
-    batch_id = wire.batch_id(each.event_id for each in members)
+
+
+def as_one(members: Sequence[Loaded]) -> Loaded:
+    data = wire.batch_data(map(envelope_of, pacing.paced(members)))
+    batch_id = wire.batch_id(public_id(each.event_id) for each in members)
     return replace(
         members[0],
         event_id=batch_id,
         type=wire.BATCH_TYPE,
         data=data,
+        version=None,
         test=all(each.test for each in members),
     )
 

@@ -14,25 +14,28 @@ from dispatcher.common.errors import Invalid, Locked
 from dispatcher.common.settings import Settings
 from dispatcher.contract import documents
 from dispatcher.contract.administration import Retention
+from dispatcher.contract.environments import environment_of, public_id, stored_id, unless_live
 from dispatcher.contract.inputs import CustomerChange, ForCustomer, PageQuery
 from dispatcher.db import paging
 from dispatcher.db.rows import EXISTING_ENDPOINT, CustomerRow
 from dispatcher.db.statements import among, upsert
 from dispatcher.db.tables import customers, endpoints, erasures
-from dispatcher.engine import alerts, audit, unsubscribes
+from dispatcher.engine import alerts, audit, environments, unsubscribes
 from dispatcher.engine.access import Actor, find, not_erased, visible
 from dispatcher.engine.services import Services
-from dispatcher.views import Customer, Page
+from dispatcher.views import Customer, Environment, Page
 
+_SVIX_NAMES = ("app_id", "uid")
 _NAMED = select(*customers.c["id", "app_id", "uid"]).where(
     among(customers.c.app_id, "names") | among(customers.c.uid, "names")
 )
 
 
 def ensure(connection: Connection, customer_ids: Iterable[str], made_at: datetime | None = None) -> None:
-    """A customer exists from its first use. `made_at` is the time on what is about to be stored for them."""
+    """A customer exists from its first use. It takes stored ids, and the time on their new rows."""
     now = clock.now()
     if wanted := sorted(customer_ids):
+        environments.hold(connection, set(map(environment_of, wanted)))
         # An erasure that is dated later, as by a clock that runs ahead, would take the new rows with it.
         later = select(erasures.c.at).where(
             among(erasures.c.customer_id, wanted), erasures.c.at > (made_at or now)
@@ -45,16 +48,22 @@ def ensure(connection: Connection, customer_ids: Iterable[str], made_at: datetim
             customers.update().where(among(customers.c.id, wanted), ~not_erased(customers)),
             {"created_at": now},
         )
-        rows = [{"id": customer_id, "created_at": now} for customer_id in wanted]
+        rows = [
+            {"id": each, "environment": unless_live(environment_of(each)), "created_at": now}
+            for each in wanted
+        ]
         connection.execute(upsert(connection, customers).on_conflict_do_nothing(), rows)
 
 
 def get(services: Services, actor: Actor, customer_id: str) -> Customer:
     with services.database.read() as connection:
-        return view(find(connection, actor, CustomerRow, customer_id))
+        row = find(connection, actor, CustomerRow, customer_id)
+    actor.require("account")
+    return view(row)
 
 
 def list_customers(services: Services, actor: Actor, query: PageQuery) -> Page[Customer]:
+    actor.require("account")
     statement = CustomerRow.select().where(visible(actor, customers))
     with services.database.read() as connection:
         return paging.page(
@@ -68,7 +77,7 @@ def put(services: Services, actor: Actor, customer_id: str, change: CustomerChan
     actor.require("administer")
     require_shorter_retention(services.settings, change)
     with services.database.write() as connection:
-        ensure(connection, [customer_id])
+        ensure(connection, [actor.stored_id(customer_id)])
         row = find(connection, actor, CustomerRow, customer_id, lock=True)
         customer, to_requeue = save(connection, services.settings, actor, row, asdict(change))
     services.queues.mark_due(to_requeue, requeue=True)
@@ -84,26 +93,30 @@ def save(
         unsubscribed = unsubscribes.among(connection, before.id, listed)
         recipients = [each for each in listed if each not in unsubscribed]
         given = {**given, "alert_emails": recipients or None, "unsubscribed_emails": unsubscribed or None}
-    values = {name: value for name, value in given.items() if value not in (UNSET, getattr(before, name))}
+    was = asdict(before) | _public_names(before)
+    values = {name: value for name, value in given.items() if value not in (UNSET, was[name])}
     if not values:
         return view(before), []
-    saving = customers.update().where(customers.c.id == before.id).values(updated_at=clock.now(), **values)
+    # Svix's names are unique, so they are stored as ids are.
+    names = {name: stored_id(actor.environment, values[name]) for name in _SVIX_NAMES if values.get(name)}
+    saving = (
+        customers.update().where(customers.c.id == before.id).values(updated_at=clock.now(), **values | names)
+    )
     after = view(CustomerRow.one(connection, saving.returning(*CustomerRow.columns())))
     alerts.note_new_recipients(connection, settings, before, after)
     if audited := {name: values[name] for name in values.keys() - {"name"}}:
-        was = {name: getattr(before, name) for name in audited}
         audit.record(
             connection,
             actor,
             "customer.updated",
             customer=after.id,
             target=after.id,
-            before=was,
+            before={name: was[name] for name in audited},
             after=audited,
         )
     if "rate_limit" not in values:
         return after, []
-    theirs = select(endpoints.c.id).where(endpoints.c.customer_id == after.id, EXISTING_ENDPOINT)
+    theirs = select(endpoints.c.id).where(endpoints.c.customer_id == before.id, EXISTING_ENDPOINT)
     locked = connection.scalars(theirs.order_by(endpoints.c.id).with_for_update(key_share=True)).all()
     copying = endpoints.update().values(
         customer_rate_limit=after.rate_limit, version=endpoints.c.version + 1, paced_until=None
@@ -115,10 +128,15 @@ def save(
 def view(row: CustomerRow) -> Customer:
     return row.to(
         Customer,
+        **_public_names(row),
         metadata=row.metadata or {},
         alert_emails=row.alert_emails or [],
         unsubscribed_emails=row.unsubscribed_emails or [],
     )
+
+
+def _public_names(row: CustomerRow) -> dict[str, str | None]:
+    return {name: (stored := getattr(row, name)) and public_id(stored) for name in ("id", *_SVIX_NAMES)}
 
 
 class RetentionDays(NamedTuple):
@@ -126,9 +144,15 @@ class RetentionDays(NamedTuple):
     payloads: float
 
 
-def retention(settings: Settings, customer: Customer | CustomerRow | Row[Any] | None = None) -> RetentionDays:
-    """The shorter of the customer's and the installation's. A payload is never kept beyond its event."""
+def retention(
+    settings: Settings,
+    customer: Customer | CustomerRow | Row[*tuple[Any, ...]] | None = None,
+    environment: Environment | None = None,
+) -> RetentionDays:
+    """The shortest of theirs and the installation's. A payload is never kept beyond its event."""
     history, payloads = [settings.retention_days], [settings.payload_retention_days]
+    if environment:
+        history.append(environment.retention_days or math.inf)
     if customer:
         history.append(customer.retention_days or math.inf)
         payloads.append(customer.payload_retention_days)
@@ -147,6 +171,7 @@ def _reject_svix_aliases(connection: Connection, wanted: Sequence[str]) -> None:
         for name in {row.app_id, row.uid}.intersection(wanted) - {row.id}:
             if not connection.scalar(select(customers.c.id).where(customers.c.id == name)):
                 raise Invalid(
-                    f"`{name}` is what Svix's API calls the customer `{row.id}`. Use that id.",
+                    f"`{public_id(name)}` is what Svix's API calls the customer `{public_id(row.id)}`."
+                    " Use that id.",
                     field="customer",
                 )

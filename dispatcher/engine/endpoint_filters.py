@@ -13,7 +13,8 @@ from sqlalchemy import Connection, Text, cast, select
 
 from dispatcher.common import pacing
 from dispatcher.common.patterns import Patterns
-from dispatcher.contract.inputs import SYSTEM_CUSTOMER
+from dispatcher.contract.environments import is_system
+from dispatcher.contract.versions import shape_for
 from dispatcher.db.rows import Loaded, Subscriber
 from dispatcher.db.statements import among
 from dispatcher.db.tables import endpoints
@@ -52,15 +53,18 @@ class EndpointFilter:
             + sum(test.size for test in self.tests)
         )
 
-    def reason_to_pass_over(self, customer_id: str, event: Event | Loaded, payload: Payload) -> str | None:
+    def reason_to_pass_over(
+        self, customer_id: str, event: Event | Loaded, payload: Payload | None
+    ) -> str | None:
+        """Without a `payload`, only the types and channels decide."""
         if self._types is not None and event.type not in self._types:
             return NOT_SUBSCRIBED
         # Our own notices come in two shapes, and those on a channel go only where they were asked for.
-        is_by_channel = self._channels or (event.channels and customer_id == SYSTEM_CUSTOMER)
+        is_by_channel = self._channels or (event.channels and is_system(customer_id))
         if is_by_channel and self._channels.isdisjoint(event.channels or ()):
             return OTHER_CHANNEL
         for test in self.tests:
-            if not test.holds(payload):
+            if payload and not test.holds(payload):
                 return FILTERED + test.path
         return None
 
@@ -75,8 +79,14 @@ class EndpointFilter:
             for each in pacing.paced(waiting)
             if not each.test
             and isinstance(each.data, bytes)
-            and self.reason_to_pass_over(each.customer_id, each, Payload(each.data))
+            and self.reason_to_pass_over(each.customer_id, each, _if_present_shape(each))
         ]
+
+
+def _if_present_shape(delivery: Loaded) -> Payload | None:
+    """A filter that was rewritten for a new version must not cancel what still waits in the old one."""
+    is_present = delivery.version == shape_for(delivery.payload_version, delivery.labels)
+    return Payload(delivery.data) if is_present else None
 
 
 _EVERYTHING = EndpointFilter()

@@ -35,10 +35,11 @@ from dispatcher.db.statements import (
     update_and_insert,
     update_many,
 )
-from dispatcher.db.tables import IS_WAITING, attempts, deliveries, endpoints
+from dispatcher.db.tables import IS_WAITING, attempts, deliveries, endpoints, usage_changes
 from dispatcher.destinations.outcomes import UNACKNOWLEDGED
 from dispatcher.engine import batches, recovered, retry_policy, schedule, states
 from dispatcher.engine.states import Attempt, Lease, Route, Settled, State
+from dispatcher.engine.usage import UsageChanges
 
 # A large backlog is withdrawn in transactions of this many rows, so that none holds its locks for long.
 CHUNK = 500
@@ -67,9 +68,10 @@ def create(
     trigger: str = "first",
     actor: str | None = None,
     with_events: Iterable[NewRow] = (),
+    usage: UsageChanges | None = None,
 ) -> list[str]:
-    """Returns their ids. `with_events` are the rows of events that are not stored yet."""
-    now = clock.now()
+    """Returns their ids. `with_events` are the rows of events that are not stored yet, with their `usage`."""
+    now, usage = clock.now(), usage or UsageChanges()
     wanted = [(route.endpoint.id, route.endpoint.ordered) for route in routes]
     if any(ordered for _, ordered in wanted):  # Its position locks the endpoint, and payloads take long.
         insert_in_chunks(connection, with_events)
@@ -79,10 +81,13 @@ def create(
 
     def new_rows() -> Iterator[NewRow]:  # One at a time, since a batch can make 50,000.
         yield from with_events
-        for each in placed:
-            row = states.new_row(*each, now, trigger, actor)
+        for route, position in placed:
+            row = states.new_row(route, position, now, trigger, actor)
             made.append(row["id"])
+            if not route.event.test:
+                usage.add(row["customer_id"], row["type"], route.event.created_at, now, deliveries=1)
             yield deliveries, row, 1
+        yield from ((usage_changes, row, 1) for row in usage.rows)
 
     insert_in_chunks(connection, new_rows())
     return made
@@ -199,7 +204,12 @@ def settle(
                 Settled(attempt, after["status"], after["next_attempt_at"], has_just_failed, state.erased)
             )
     recovered.keep_past_states(connection, arrived_after_stop, now)
-    update_and_insert(connection, deliveries, changes, attempts, attempt_rows(settled))
+    usage = UsageChanges()
+    for each in (each.attempt for each in settled if each.attempt.outcome.result != "cancelled"):
+        made_at = ids.created_at(each.id)
+        usage.add_attempt(each.lease.delivery, made_at, attempts=1, succeeded=each.outcome.is_success)
+    new_rows = {attempts: attempt_rows(settled), usage_changes: usage.rows}
+    update_and_insert(connection, deliveries, changes, new_rows)
     return settled
 
 

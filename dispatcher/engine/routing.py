@@ -1,22 +1,25 @@
 """Decides which endpoints get an event, and writes the event with its deliveries."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Any, cast
 
 from sqlalchemy import Connection, and_, bindparam, or_
 
-from dispatcher.common import clock, pacing, tracing
+from dispatcher.common import clock, ids, pacing, tracing
+from dispatcher.contract.environments import stored_id, unless_live
 from dispatcher.contract.inputs import EVENT_OPTIONS
+from dispatcher.contract.versions import Shapes, in_order, shape_for
 from dispatcher.db.columns import Timestamp
 from dispatcher.db.rows import EXISTING_ENDPOINT, POLL, RATE_LIMIT, Subscriber
 from dispatcher.db.statements import NewRow, among
-from dispatcher.db.tables import endpoints, event_references, events
+from dispatcher.db.tables import endpoints, event_references, event_versions, events
 from dispatcher.engine import customers, endpoint_filters, lifecycle, pausing
 from dispatcher.engine.endpoint_filters import EndpointFilter
 from dispatcher.engine.filters import Payload
 from dispatcher.engine.states import Route
+from dispatcher.engine.usage import UsageChanges
 from dispatcher.queues.endpoint_queues import WINDOW, Offer, Window
 from dispatcher.views import Event
 
@@ -48,19 +51,29 @@ _SUBSCRIPTIONS = Subscription.select().where(among(endpoints.c.customer_id, "cus
 class Draft:
     """An event that is ready to be stored. With `only_to`, it is a test of that endpoint."""
 
+    environment: str
     event: Event
-    data: bytes
+    shapes: Shapes
     correlation_id: str | None = None
     traceparent: str | None = field(default_factory=tracing.traceparent)
     only_to: str | None = None
 
+    def __post_init__(self) -> None:
+        self.event_id = stored_id(self.environment, self.event.id)
+        self.customer_id = stored_id(self.environment, self.event.customer)
+        self.labels = in_order(filter(None, self.shapes))
+        self.size = sum(map(len, self.shapes.values()))
+
     @property
     def rows(self) -> float:
         """The work of storing it, in small rows."""
-        return 1 + len(self.data) / _BYTES_A_ROW + len(self.event.references)
+        return len(self.shapes) + self.size / _BYTES_A_ROW + len(self.event.references)
 
     def to(self, endpoint: Subscriber) -> Route:
-        return Route(endpoint, self.event, len(self.data))
+        """A test is made in the shape that was asked for, which may not be the endpoint's."""
+        version = self.labels[-1] if self.only_to and self.labels else endpoint.payload_version
+        label = shape_for(version, self.labels)
+        return Route(endpoint, self.event, len(self.shapes[label]), label)
 
 
 class Subscribers(dict[str, list[Subscription]]):
@@ -79,7 +92,7 @@ class Subscribers(dict[str, list[Subscription]]):
         return sum(
             1 if endpoint_filters.cached(endpoint) else _ROWS_TO_READ_A_FILTER
             for draft in drafts
-            for endpoint in self[draft.event.customer]
+            for endpoint in self[draft.customer_id]
         )
 
 
@@ -87,46 +100,55 @@ def store(connection: Connection, drafts: Sequence[Draft], subscribers: Subscrib
     """Writes the events and their deliveries. Returns what to offer the queues after the commit."""
     if not drafts:
         return Offer([], [], [])
-    customer_ids = {draft.event.customer for draft in drafts}
+    customer_ids = {draft.customer_id for draft in drafts}
     subscribers = subscribers or Subscribers.read(connection, customer_ids)
     made_at = min(draft.event.created_at for draft in drafts)
     customers.ensure(connection, [each for each in customer_ids if not subscribers[each]], made_at)
     filters = endpoint_filters.of(connection, (one for each in customer_ids for one in subscribers[each]))
-    pairs: list[tuple[Subscription, Draft]] = []
+    routes: list[Route] = []
     rows: list[NewRow] = []
+    usage = UsageChanges()
     for draft in pacing.paced(drafts):
-        wanting, passed_over = _route(draft, subscribers[draft.event.customer], filters)
-        pairs += ((endpoint, draft) for endpoint in wanting)
+        wanting, passed_over = _route(draft, subscribers[draft.customer_id], filters)
+        routes += wanting
         rows.append((events, _event_row(draft, passed_over), draft.rows))
+        if not (event := draft.event).test:
+            at = event.created_at
+            usage.add(draft.customer_id, event.type, at, at, events=1, bytes=draft.size)
     rows += ((event_references, row, 1) for draft in pacing.paced(drafts) for row in _reference_rows(draft))
-    routes = [draft.to(endpoint) for endpoint, draft in pacing.paced(pairs)]
-    return _offer(pairs, lifecycle.create(connection, routes, with_events=rows))
+    rows += (row for draft in pacing.paced(drafts) for row in _version_rows(draft))
+    return _offer(routes, lifecycle.create(connection, routes, with_events=rows, usage=usage))
 
 
 def _route(
     draft: Draft, theirs: list[Subscription], filters: Mapping[str, EndpointFilter]
-) -> tuple[list[Subscription], dict[str, str]]:
-    """Returns the endpoints that get the event, and why each of the others does not."""
+) -> tuple[list[Route], dict[str, str]]:
+    """Returns the routes to the endpoints that get the event, and why each of the others does not."""
     if draft.only_to:
-        return [each for each in theirs if each.id == draft.only_to], {}
-    payload, passed_over = Payload(draft.data), {}
+        return [draft.to(each) for each in theirs if each.id == draft.only_to], {}
+    payloads = {label: Payload(data) for label, data in draft.shapes.items()}
+    routes, passed_over = [], {}
     for endpoint in theirs:
-        if reason := filters[endpoint.id].reason_to_pass_over(endpoint.customer_id, draft.event, payload):
+        route, wanted = draft.to(endpoint), filters[endpoint.id]
+        if reason := wanted.reason_to_pass_over(endpoint.customer_id, draft.event, payloads[route.version]):
             passed_over[endpoint.id] = reason
-    return [each for each in theirs if each.id not in passed_over], passed_over
+        else:
+            routes.append(route)
+    return routes, passed_over
 
 
-def _offer(routes: Sequence[tuple[Subscription, Draft]], delivery_ids: list[str]) -> Offer:
+def _offer(routes: Sequence[Route], delivery_ids: list[str]) -> Offer:
     windows: dict[str, Window] = {}
     scheduled: dict[str, datetime] = {}
     wakes, polled, now = set(), set(), clock.now()
-    for (endpoint, draft), delivery_id in pacing.paced(zip(routes, delivery_ids, strict=True)):
+    for route, delivery_id in pacing.paced(zip(routes, delivery_ids, strict=True)):
+        endpoint = cast(Subscription, route.endpoint)
         if endpoint.status != "active" or endpoint.id in wakes:
             continue
         if endpoint.kind == POLL:
             polled.add(endpoint.id)
             continue
-        if (deliver_at := draft.event.deliver_at) and deliver_at > now:
+        if (deliver_at := route.event.deliver_at) and deliver_at > now:
             scheduled[endpoint.id] = min(deliver_at, scheduled.get(endpoint.id, deliver_at))
             continue
         if endpoint.id not in windows:
@@ -138,7 +160,7 @@ def _offer(routes: Sequence[tuple[Subscription, Draft]], delivery_ids: list[str]
                 concurrency=endpoint.max_concurrency,
                 due=[],
             )
-        windows[endpoint.id].due.append((delivery_id, len(draft.data)))
+        windows[endpoint.id].due.append((delivery_id, route.size))
         if not endpoint.may_skip_relay or deliver_at or len(windows[endpoint.id].due) >= WINDOW:
             wakes.add(windows.pop(endpoint.id).endpoint)
     return Offer(list(windows.values()), list(wakes), list(polled), scheduled)
@@ -147,15 +169,28 @@ def _offer(routes: Sequence[tuple[Subscription, Draft]], delivery_ids: list[str]
 def _reference_rows(draft: Draft) -> list[dict[str, Any]]:
     event = draft.event
     return [
-        {"event_id": event.id, "reference": each, "created_at": event.created_at} for each in event.references
+        {"event_id": draft.event_id, "reference": each, "created_at": event.created_at}
+        for each in event.references
     ]
+
+
+def _version_rows(draft: Draft) -> Iterator[NewRow]:
+    for label in draft.labels:
+        row = {
+            "id": ids.new("ver"),
+            "event_id": draft.event_id,
+            "version": label,
+            "data": draft.shapes[label],
+        }
+        yield event_versions, row, 1 + len(draft.shapes[label]) / _BYTES_A_ROW
 
 
 def _event_row(draft: Draft, passed_over: dict[str, str]) -> dict[str, Any]:
     event = draft.event
     return {
-        "id": event.id,
-        "customer_id": event.customer,
+        "id": draft.event_id,
+        "customer_id": draft.customer_id,
+        "environment": unless_live(draft.environment),
         "type": event.type,
         "idempotency_key": event.idempotency_key,
         "timestamp": event.timestamp,
@@ -165,6 +200,7 @@ def _event_row(draft: Draft, passed_over: dict[str, str]) -> dict[str, Any]:
         "correlation_id": draft.correlation_id,
         "traceparent": draft.traceparent,
         "created_at": event.created_at,
-        "data": draft.data,
+        "data": draft.shapes[None],
+        "labels": draft.labels or None,
         **{name: getattr(event, name) for name in EVENT_OPTIONS},
     }

@@ -13,7 +13,7 @@ from dispatcher.common import clock
 from dispatcher.common.errors import Conflict
 from dispatcher.db.columns import Timestamp
 from dispatcher.db.records import Record
-from dispatcher.db.rows import IS_SENT_TO, DeliveryRow, Loaded
+from dispatcher.db.rows import IS_SENT_TO, DeliveryRow, Loaded, shape_of
 from dispatcher.db.statements import among, rarely_false
 from dispatcher.db.tables import IS_WAITING, deliveries, endpoints, events
 from dispatcher.engine import pausing
@@ -56,9 +56,15 @@ _claimed = (
     .cte("claimed")
     .prefix_with("MATERIALIZED")
 )
+
+
+class _Claimed(Loaded, frozen=True):
+    computed = {**Loaded.computed, "data": shape_of(_claimed)}
+
+
 # Everything that could have changed since a job was queued is checked again here.
 MAY_GO_NOW = (
-    select(*Loaded.columns(_claimed))
+    select(*_Claimed.columns(_claimed))
     .join_from(_claimed, endpoints, endpoints.c.id == _claimed.c.endpoint_id)
     .join(events, events.c.id == _claimed.c.event_id)
     .where(

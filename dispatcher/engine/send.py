@@ -10,9 +10,10 @@ from msgspec.structs import replace
 from dispatcher.common import clock
 from dispatcher.common.errors import Unavailable
 from dispatcher.contract import signing, urls
+from dispatcher.contract.environments import environment_of, public_id, unless_live
 from dispatcher.contract.inputs import MASK
 from dispatcher.contract.masking import mask_url, mask_urls_in, redactable_parts
-from dispatcher.contract.wire import bare, envelope
+from dispatcher.contract.wire import bare
 from dispatcher.db.rows import Loaded
 from dispatcher.destinations import kinds, redaction
 from dispatcher.destinations.credentials import Credentials
@@ -21,6 +22,7 @@ from dispatcher.destinations.interface import Message
 from dispatcher.destinations.kinds import Destinations
 from dispatcher.destinations.outcomes import TRANSFORMATION_CANCELLED, TRANSFORMATION_FAILED, Outcome
 from dispatcher.destinations.trust import Identity
+from dispatcher.engine import batches
 from dispatcher.engine.oauth_tokens import OAuthTokens
 from dispatcher.engine.services import Services
 from dispatcher.transform.transformer import Failed, Webhook
@@ -112,8 +114,7 @@ class Sender:
 
 def render(delivery: Loaded) -> Webhook:
     if delivery.body_format != "raw":
-        head = delivery.event_id, delivery.type, delivery.timestamp, delivery.customer_id
-        return Webhook(delivery.url, envelope(*head, delivery.data, test=delivery.test))
+        return Webhook(delivery.url, batches.envelope_of(delivery))
     headers = {"content-type": delivery.content_type} if delivery.content_type else {}
     return Webhook(delivery.url, bare(delivery.data, delivery.content_type), headers=headers)
 
@@ -152,14 +153,18 @@ def _note_changes(outcome: Outcome, rendered: Webhook, sent: Webhook) -> None:
 def sign(
     delivery: Loaded, webhook: Webhook, secrets: Credentials, attempt_id: str, token: str | None
 ) -> Message:
-    now = int(time.time())
+    now, event_id = int(time.time()), public_id(delivery.event_id)
     live_secrets = [secrets.secret, *(each.secret for each in secrets.still_retiring())]
-    headers = signing.signed_headers(live_secrets, delivery.event_id, now, webhook.body, delivery.endpoint_id)
+    headers = signing.signed_headers(live_secrets, event_id, now, webhook.body, delivery.endpoint_id)
     if delivery.header_prefix == "svix":
         headers |= {name.replace("webhook", "svix"): value for name, value in headers.items()}
     headers["webhook-attempt-id"] = attempt_id
     if delivery.kind in ("http", "poll") and (delivery.body_format == "raw" or secrets.transformation):
         headers["webhook-event-type"] = delivery.type  # The body may not name it.
+    if delivery.version:
+        headers["webhook-version"] = delivery.version
+    if environment := unless_live(environment_of(delivery.customer_id)):
+        headers["webhook-environment"] = environment
     if delivery.test:
         headers["webhook-test"] = "true"
     return Message(
@@ -171,7 +176,7 @@ def sign(
         delivery.retry_client_errors,
         delivery.endpoint_id,
         delivery.type,
-        delivery.customer_id if delivery.ordered else delivery.event_id,
+        public_id(delivery.customer_id) if delivery.ordered else event_id,
         f"{delivery.id}-{clock.to_microseconds(delivery.restarted_at or clock.EPOCH)}",
         webhook.method,
         webhook.headers,

@@ -3,6 +3,7 @@
 from dispatcher.common.encryption import Encryptor
 from dispatcher.common.errors import Misconfigured
 from dispatcher.common.settings import Settings
+from dispatcher.contract.environments import LIVE
 from dispatcher.db import tables
 from dispatcher.db.buffered_counter import BufferedCounter
 from dispatcher.db.database import Database
@@ -23,6 +24,14 @@ _HISTOGRAMS = {
     "dispatcher_first_attempt_delay_seconds": "Time from accepting an event to its first attempt.",
     "dispatcher_attempt_duration_seconds": "How long attempts take.",
 }
+
+
+# These take the `labels_of` an environment.
+BY_ENVIRONMENT = {"dispatcher_events", "dispatcher_attempts", *_HISTOGRAMS}
+
+
+def labels_of(environment: str) -> dict[str, str]:
+    return {} if environment == LIVE else {"environment": environment}
 
 
 class Services:

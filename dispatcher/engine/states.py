@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from dispatcher.common import clock, ids
 from dispatcher.common.settings import Settings
+from dispatcher.contract.environments import environment_of, stored_id, unless_live
 from dispatcher.db.rows import DeliveryRow, Loaded, Subscriber
 from dispatcher.destinations.outcomes import Outcome
 from dispatcher.engine import retry_policy, schedule
@@ -20,6 +21,7 @@ class Route(NamedTuple):
     endpoint: Subscriber
     event: Event
     size: int
+    version: str | None
 
 
 @dataclass(slots=True)
@@ -62,15 +64,18 @@ class State(DeliveryRow, frozen=True):
 
 
 def new_row(route: Route, position: int, now: datetime, trigger: str, actor: str | None) -> dict[str, Any]:
-    endpoint, event, size = route
+    endpoint, event, size, version = route
+    environment = environment_of(endpoint.customer_id)
     skipped = endpoint.status == "disabled"
     deliver_at = None if trigger == "resend" else event.deliver_at
     due, position = schedule.place(now, position, deliver_at)
     return {
         "id": ids.short("dlv"),
-        "event_id": event.id,
+        "event_id": stored_id(environment, event.id),
         "endpoint_id": endpoint.id,
-        "customer_id": event.customer,
+        "customer_id": endpoint.customer_id,
+        "environment": unless_live(environment),
+        "version": version,
         "type": event.type,
         "size": size,
         "status": "skipped" if skipped else "pending",

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from sqlalchemy import Connection, select, tuple_
 
 from dispatcher.common import clock
+from dispatcher.contract.environments import stored_id
 from dispatcher.db.statements import add_many
 from dispatcher.db.tables import traffic
 from dispatcher.engine.services import Services
@@ -22,9 +23,16 @@ def minute_of(moment: datetime) -> int:
     return int(moment.timestamp()) // 60
 
 
-def count(services: Services, endpoint_id: str, moment: datetime, succeeded: bool, duration_ms: int) -> None:
+def count(
+    services: Services,
+    environment: str,
+    endpoint_id: str,
+    moment: datetime,
+    succeeded: bool,
+    duration_ms: int,
+) -> None:
     amounts = {"succeeded" if succeeded else "failed": 1, "duration_ms": duration_ms}
-    for each in (endpoint_id, ALL_ENDPOINTS):
+    for each in (endpoint_id, stored_id(environment, ALL_ENDPOINTS)):
         services.traffic.add((each, minute_of(moment)), **amounts)
 
 

@@ -9,13 +9,16 @@ import msgspec
 from sqlalchemy import Connection, exists
 
 from dispatcher.common.settings import Settings
+from dispatcher.db import tables
 from dispatcher.db.rows import EndpointHealth
 from dispatcher.db.statements import among, update_many
 from dispatcher.db.tables import endpoints
 from dispatcher.engine import alerts, audit, health, lifecycle, notices, schedule, svix_notices
 from dispatcher.engine.access import SYSTEM
+from dispatcher.engine.deleting import delete_endpoint
 from dispatcher.engine.health import Health, Observation
 from dispatcher.engine.routing import Draft
+from dispatcher.engine.services import Services
 from dispatcher.engine.states import Attempt, State
 
 # A success at a healthy endpoint changes nothing, so it takes no lock that workers would share.
@@ -62,6 +65,28 @@ def _affected(made: Sequence[Attempt]) -> dict[str, set[str]]:
     }
 
 
+def delete_unsubscribed(
+    services: Services, connection: Connection, locked: Sequence[EndpointHealth], made: Sequence[Attempt]
+) -> list[EndpointHealth]:
+    """An integration unsubscribes by answering 410, which is no trouble, so nobody is told.
+
+    Their deliveries are cancelled before the attempts settle, so that none becomes a dead letter.
+    Returns the endpoints as they are afterwards.
+    """
+    deliveries = (each.lease.delivery for each in made if each.outcome.disables)
+    gone = {(each.endpoint_id, each.url, each.url_digest) for each in deliveries}
+    after = []
+    for each in locked:
+        if each.integration and each.status != "deleted" and (each.id, each.url, each.url_digest) in gone:
+            delete_endpoint(services, connection, SYSTEM, each.id)
+            theirs = [it.lease.delivery.id for it in made if it.lease.delivery.endpoint_id == each.id]
+            lifecycle.withdraw(connection, among(tables.deliveries.c.id, theirs), schedule.ENDPOINT_DELETED)
+            lifecycle.withdraw_from_stopped(connection, each.id)  # The reconciler cancels a longer backlog.
+            each = msgspec.structs.replace(each, status="deleted")
+        after.append(each)
+    return after
+
+
 def update(
     connection: Connection,
     settings: Settings,
@@ -102,7 +127,7 @@ def update(
             + svix_notices.about_endpoint(
                 connection,
                 "endpoint.disabled",
-                endpoint.id,
+                endpoint,
                 failSince=endpoint.failing_since or now,
                 trigger="automatic",
             )

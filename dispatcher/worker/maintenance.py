@@ -10,15 +10,19 @@ from sqlalchemy import Connection
 
 from dispatcher.db import shares
 from dispatcher.db.isolation import each_alone
-from dispatcher.engine import customers, traffic
+from dispatcher.engine import customers, traffic, usage
 from dispatcher.engine.access import SYSTEM
 from dispatcher.engine.services import Services
 from dispatcher.operations.customers import erasures
 from dispatcher.operations.deliveries import expiry, recoveries, recovery_stages
 from dispatcher.operations.endpoints import certificate_warnings, subscription_changes
 from dispatcher.operations.events import events
+from dispatcher.operations.installation import environments
 from dispatcher.operations.svix import idempotent_responses
 from dispatcher.worker import retention
+
+# Reports add the changes that are not summed yet, so this bounds their cost and not their delay.
+_SUM_USAGE_EVERY = 15
 
 
 @dataclass
@@ -38,6 +42,8 @@ def tasks(services: Services) -> list[Task]:
     found = [
         Task(partial(_advance_recoveries, services), every=1),
         Task(partial(advance, erasures.unfinished, erasures.remove_some, "customer"), every=1),
+        Task(partial(advance, environments.unfinished, environments.remove_some, "environment"), every=5),
+        Task(partial(services.database.in_chunks, usage.sum_some), every=_SUM_USAGE_EVERY),
         Task(partial(advance, subscription_changes.unfinished, cancel_unwanted, "endpoint_id"), every=1),
         Task(partial(_apply_retention_if_first, services, retention_every), every=retention_every),
     ]
@@ -85,7 +91,7 @@ def _until_done(running: Callable[[], list[str]], advance: Callable[[str], bool]
 
 def _advance_recoveries(services: Services) -> None:
     advance = partial(recovery_stages.advance, services)
-    _until_done(lambda: [each.id for each in recoveries.running(services, SYSTEM)], advance, "recovery_id")
+    _until_done(lambda: recoveries.unfinished(services), advance, "recovery_id")
 
 
 def _advance_each(

@@ -86,7 +86,7 @@ class Recorder:
     def _commit(self, made: list[Attempt], is_shared: bool) -> list[dict[str, _Recorded]]:
         services = self._services
         recorded, offer = services.database.transact(
-            lambda connection: _write(connection, services.settings, made), short_lock_timeout=is_shared
+            lambda connection: _write(services, connection, made), short_lock_timeout=is_shared
         )
         services.queues.offer(offer)
         return [recorded] * len(made)
@@ -98,14 +98,15 @@ class Recorder:
 
 
 def _write(
-    connection: Connection, settings: Settings, made: Sequence[Attempt]
+    services: Services, connection: Connection, made: Sequence[Attempt]
 ) -> tuple[dict[str, _Recorded], Offer]:
     """The results are by attempt, and lack any whose lease has passed to another worker."""
-    now = clock.now()
+    now, settings = clock.now(), services.settings
     every = [each for first in made for each in (first, *first.batch_members)]
     unhealthy = []
     if not (locked := endpoint_health.lock_deliveries_if_healthy(connection, settings, every)):
         unhealthy = endpoint_health.lock(connection, settings, made)
+        unhealthy = endpoint_health.delete_unsubscribed(services, connection, unhealthy, every)
         locked = lifecycle.lock_attempted(connection, every)
     settled = lifecycle.settle(connection, locked, every, now, _attempt_rows)
     requests = {each.id for each in made}  # A batch counts once towards its endpoint's health.

@@ -27,7 +27,8 @@ from dispatcher.db.tables import (
     spared_payloads,
     state,
 )
-from dispatcher.engine import lifecycle, recovered, schedule
+from dispatcher.engine import environments, lifecycle, recovered, schedule
+from dispatcher.engine.access import in_environment
 from dispatcher.engine.services import Services
 from dispatcher.operations.deliveries import expiry
 from dispatcher.operations.events.events import erase_payloads
@@ -42,6 +43,11 @@ _HAS_PAYLOAD = events.c.erased_at.is_(None)
 def remove_expired(services: Services) -> None:
     cutoff = _cutoff(services.settings.retention_days)
     _remove_before(services, cutoff)
+    with services.database.read() as connection:
+        every = environments.read_all(connection).values()
+    for each in every:
+        if each.retention_days:
+            _remove_before(services, _cutoff(each.retention_days), in_environment(events, each.name))
     for customer_id, days in _customers_past(services, customers.c.retention_days):
         _remove_before(services, _cutoff(days), events.c.customer_id == customer_id)
     finished = recoveries.delete().where(recoveries.c.finished_at.is_not(None))

@@ -202,7 +202,7 @@ def test_importing_again_keeps_what_the_document_does_not_state(api, name):
         "deprecated": True,
         "hidden": True,
         "enforced": True,
-        "versions": {"9": {"const": 9}, "10": {"type": "object"}},
+        "svix_schemas": {"9": {"const": 9}, "10": {"type": "object"}},
     }
     saved = api.call("PUT", f"/v1/event-types/{name}", mine)
     load(api, document(name))
@@ -212,7 +212,7 @@ def test_importing_again_keeps_what_the_document_does_not_state(api, name):
     [planned] = load(api, document(name, schema=schema), dryRun=True)["data"]["to_modify"]
     assert (planned["groupName"], planned["schemas"]["10"], entry(api, name)) == ("Billing", schema, saved)
     load(api, document(name, schema=schema))
-    mine |= {"schema": schema, "versions": {"9": {"const": 9}, "10": schema}}
+    mine |= {"schema": schema, "svix_schemas": {"9": {"const": 9}, "10": schema}}
     assert entry(api, name).items() >= mine.items()
 
     stated = {"description": "Theirs.", "deprecated": False, "tags": ["Orders"], "x-svix-feature-flags": []}

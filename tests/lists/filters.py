@@ -198,7 +198,11 @@ def listings(log):
         ),
         "endpoints": Listing(
             EndpointQuery,
-            {"customer": customer, "status": equal("status", "active", "disabled", "paused")},
+            {
+                "customer": customer,
+                "status": equal("status", "active", "disabled", "paused"),
+                "version": equal("payload_version", "v2"),
+            },
             _plain(endpoints.list_endpoints, EndpointQuery),
             [row for row in newest(tables.endpoints) if row["status"] != "deleted"],
         ),

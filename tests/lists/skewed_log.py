@@ -76,6 +76,7 @@ class SkewedLog:
             customer_id=customer,
             url="https://never-called.loopback.test/",
             status=status,
+            payload_version="v2" if status == "paused" else None,
             body_format="envelope",
             failing_paused_seconds=0,
             failed_deliveries=[],

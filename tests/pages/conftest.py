@@ -36,10 +36,10 @@ def staff_as(stack):
 
 @pytest.fixture(scope="session")
 def rules(stack):
-    """Every page route as (method, path), so that one added later is tested too."""
+    """Every page route of `live` as (method, path), so that one added later is tested too."""
     return [
         (method, rule.rule)
         for rule in create_app(stack.services).url_map.iter_rules()
         for method in sorted(rule.methods - {"HEAD", "OPTIONS"})
-        if rule.rule.startswith(("/portal", "/staff"))
+        if rule.rule.startswith(("/portal", "/staff")) and "/~<" not in rule.rule
     ]

@@ -65,11 +65,11 @@ def test_no_portal_route_reaches_another_customers_things(stack, portal, custome
 def test_no_api_route_reaches_another_customers_things_with_a_customer_key(stack, customer, sink):
     theirs = failed_delivery(stack.customer(), sink)
     key = stack.api_with("customer", customer.id)
-    # The catalog and the keys belong to no customer.
+    # The catalog, the keys and the environments belong to no customer.
     walked = [
         each
         for each in ROUTES
-        if "<" in each.path and not each.path.startswith(("/v1/event-types", "/v1/keys"))
+        if "<" in each.path and not each.path.startswith(("/v1/event-types", "/v1/keys", "/v1/environments"))
     ]
     assert len(walked) > 15
     for route in walked:

@@ -127,7 +127,7 @@ def test_an_attempt_that_fails_after_an_erasure_makes_no_notice(start_stack, sin
     hook.wait()
     # As if the workers had not yet reached these rows.
     with stack.services.database.write() as connection:
-        erasures._start(SYSTEM, customer.id, connection)
+        erasures.start(SYSTEM, customer.id, connection)
         connection.execute(tables.erasures.update(), {"customer_id": "another"})
     hook.release()
     wait_for(lambda: customer.deliveries()[0]["attempt_count"])

@@ -11,14 +11,22 @@ from tests.support.waiting import wait_for
 class Api:
     """Calls return the decoded answer, after checking that its status is `expect` or else a 2xx."""
 
-    def __init__(self, url, key):
+    def __init__(self, url, key, environment=None):
         self.url = url
         self.key = key
+        self.environment = environment
+
+    def new_environment(self, **settings):
+        """The same key, acting in an environment of its own."""
+        name = f"env-{uuid.uuid4().hex[:8]}"
+        self.call("PUT", f"/v1/environments/{name}", settings)
+        return Api(self.url, self.key, name)
 
     def request(self, method, path, json=None, headers=None, **options):
         with requests.Session() as session:
             session.trust_env = False
-            headers = {"Authorization": f"Bearer {self.key}", **(headers or {})}
+            own = {"Authorization": f"Bearer {self.key}", "Dispatcher-Environment": self.environment}
+            headers = {**own, **(headers or {})}
             response = session.request(
                 method, self.url + path, json=json, headers=headers, timeout=60, **options
             )
@@ -59,9 +67,9 @@ class Api:
 class Customer:
     """A customer of its own for one test, so that tests can share a running dispatcher."""
 
-    def __init__(self, api):
+    def __init__(self, api, name=None):
         self.api = api
-        self.id = f"customer-{uuid.uuid4().hex[:12]}"
+        self.id = name or f"customer-{uuid.uuid4().hex[:12]}"
 
     def endpoint(self, hook, **fields):
         return self.api.post(

@@ -50,7 +50,7 @@ def test_schemas_keep_their_versions_and_only_describe(app, account, api, sink, 
 
 def test_a_schema_that_our_own_api_enforces_stays_enforced(app, account, api, name):
     api.call("PUT", f"/v1/event-types/{name}", {"schema": {"required": ["total"]}, "example": {"total": 1}})
-    api.call("PUT", f"/v1/event-types/{name}", {"versions": 5}, expect=422)
+    api.call("PUT", f"/v1/event-types/{name}", {"svix_schemas": 5}, expect=422)
     shown = account.get(f"/event-type/{name}")
     account.call(
         "PUT", f"/event-type/{name}", {"description": "New", "schemas": shown["schemas"]}, expect=200

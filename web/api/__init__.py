@@ -4,6 +4,7 @@ from dispatcher.web.api import (  # noqa: F401
     customers,
     deliveries,
     endpoints,
+    environments,
     event_types,
     events,
     keys,

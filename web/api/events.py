@@ -5,6 +5,7 @@ from dispatcher.common import tracing
 from dispatcher.common.errors import Invalid
 from dispatcher.contract.inputs import MAX_BATCH_BYTES, EventBatch, EventQuery, NewEvent
 from dispatcher.engine.access import Actor
+from dispatcher.engine.services import labels_of
 from dispatcher.operations.events import events
 from dispatcher.views import AcceptedBatch, Event, EventDetail, Page
 from dispatcher.web import admission
@@ -57,5 +58,5 @@ def erase_event_data(actor: Actor, event_id: str) -> None:
 @blueprint.after_app_request
 def _count_rejection(response: Response) -> Response:
     if response.status_code >= 400 and request.endpoint in admission.EMITS:
-        services().metrics.count("dispatcher_events", result="rejected")
+        services().metrics.count("dispatcher_events", result="rejected", **labels_of(call().environment))
     return response

@@ -6,14 +6,15 @@ import re
 from datetime import datetime
 from http import HTTPStatus
 from importlib.metadata import version
-from typing import Any, get_args, get_type_hints
+from typing import Annotated, Any, get_args, get_type_hints
 
 import msgspec
 
 from dispatcher import views
+from dispatcher.contract import environments
 from dispatcher.contract.causes import CAUSES
 from dispatcher.contract.error_codes import ERROR_CODES
-from dispatcher.contract.fields import CustomerId, EventType, Id, Line
+from dispatcher.contract.fields import CustomerId, EnvironmentName, EventType, Id, Line
 from dispatcher.web.api import examples
 from dispatcher.web.api.problems import ProblemDocument
 from dispatcher.web.api.routes import ROUTES, Route
@@ -22,7 +23,7 @@ Schema = dict[str, Any]
 
 _REFERENCE = "#/components/schemas/"
 _PATH_NAME = re.compile(r"<(?:\w+:)?(\w+)>")
-_PATH_TYPES = {"customer_id": CustomerId, "name": EventType}
+_PATH_TYPES = {"customer_id": CustomerId, "name": EventType, "environment": EnvironmentName}
 _GROUPS = (
     "Events",
     "Endpoints",
@@ -32,14 +33,17 @@ _GROUPS = (
     "Portal links",
     "Event types",
     "Keys",
+    "Environments",
     "Operations",
 )
 _INTRODUCTION = (
     "Send JSON, with an API key in the header `Authorization: Bearer <key>`. Make one with `dispatcher keys "
     "create NAME --scope SCOPE` or on the console's API keys page; `DISPATCHER_API_KEY` is an admin key too. "
     "The scope `admin` may do everything, `emit` may only emit events, and `customer` manages one customer's "
-    "endpoints and deliveries and reads their events. `read` may only read, `portal` may only make and end "
-    "portal links, and `metrics` may only scrape `/metrics`.\n\nLists come newest first: "
+    "endpoints and deliveries and reads their events. `integration` does the same, but only for the "
+    "endpoints that it made. `read` may only read, `portal` may only make and end portal links, and "
+    "`metrics` may only scrape `/metrics`.\n\nA request acts in its key's environment. A key for all of them "
+    "acts in `live`, or where the header `Dispatcher-Environment` says.\n\nLists come newest first: "
     "pass a page's `next_cursor` as `cursor` until it is null, even past a short or empty page. "
     "Times are RFC 3339, and durations are "
     "seconds unless their name says otherwise. Answers may gain fields, so ignore those you do not know."
@@ -58,6 +62,8 @@ class Envelope(msgspec.Struct, kw_only=True):
     type: str
     timestamp: str
     customer: str
+    environment: Annotated[str, msgspec.Meta(description="Present outside `live`.")] = ""
+    version: Annotated[str, msgspec.Meta(description="Present unless `data` is the oldest shape.")] = ""
     test: bool = False
     data: Any
 
@@ -159,7 +165,7 @@ def _parameters(route: Route) -> list[Schema]:
         parameters.append(parameter)
     if "idempotency_key" in route.hints:
         parameters.append(_parameter("Idempotency-Key", "header", Line))
-    return parameters
+    return [*parameters, _parameter(environments.HEADER, "header", EnvironmentName)]
 
 
 def _parameter(name: str, place: str, kind: Any, *, required: bool = False) -> Schema:
@@ -212,6 +218,11 @@ def webhook(envelope: Schema) -> Schema:
         "webhook-signature": "A signature for each live secret, separated by spaces.",
         "webhook-attempt-id": "This attempt's id in the log.",
     }
+    optional = {
+        "webhook-test": "`true`, on a test event alone.",
+        "webhook-environment": "The environment, outside `live` alone.",
+        "webhook-version": "The payload's version, unless it is the oldest shape.",
+    }
     return {
         "operationId": "receive_event",
         "summary": "An event, as an endpoint receives it",
@@ -221,7 +232,7 @@ def webhook(envelope: Schema) -> Schema:
             _parameter(name, "header", str, required=True) | {"description": meaning}
             for name, meaning in headers.items()
         ]
-        + [_parameter("webhook-test", "header", str) | {"description": "`true`, on a test event alone."}],
+        + [_parameter(name, "header", str) | {"description": meaning} for name, meaning in optional.items()],
         "requestBody": {"required": True, **_json(envelope)},
         "responses": {"2XX": {"description": "The event is delivered."}},
     }

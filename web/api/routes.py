@@ -13,7 +13,7 @@ from werkzeug.routing import PathConverter
 from werkzeug.wsgi import get_input_stream
 
 from dispatcher.common.errors import LOAD_SHEDDING, Invalid, Malformed, TooLarge, Unauthenticated
-from dispatcher.contract import documents
+from dispatcher.contract import documents, environments
 from dispatcher.contract.fields import Line
 from dispatcher.contract.inputs import MAX_EVENT_BYTES, Input
 from dispatcher.engine.access import Actor, Permission
@@ -105,7 +105,7 @@ def _serve(route: Route, **arguments: Any) -> Reply:
     arguments |= read_query_and_body(route)
     if "idempotency_key" in route.hints:
         arguments["idempotency_key"] = idempotency_key()
-    _resolve_svix_app_ids(arguments)
+    _resolve_svix_app_ids(actor, arguments)
     result = route.view(actor, **arguments)
     return call().status or route.status, b"" if result is None else msgspec.json.encode(result)
 
@@ -124,8 +124,15 @@ def bearer_token() -> str:
 
 def authenticate() -> Actor:
     if (token := bearer_token()).startswith(f"{poll_tokens.PREFIX}_"):
-        return shared().polls.authenticate(token)
-    return shared().api_key_auth.authenticate(token)
+        return in_named_environment(shared().polls.authenticate(token))
+    return in_named_environment(shared().api_key_auth.authenticate(token))
+
+
+def in_named_environment(actor: Actor) -> Actor:
+    name = call().header(environments.HEADER).strip()
+    # So that a request that is refused here is not counted against `live`.
+    call().environment = actor.environment
+    return shared().api_key_auth.enter(actor, name)
 
 
 def read_query_and_body(route: Route, lists: Sequence[str] = ()) -> dict[str, Any]:
@@ -141,12 +148,12 @@ def read_query_and_body(route: Route, lists: Sequence[str] = ()) -> dict[str, An
     return arguments
 
 
-def _resolve_svix_app_ids(arguments: dict[str, Any]) -> None:
+def _resolve_svix_app_ids(actor: Actor, arguments: dict[str, Any]) -> None:
     """A request may name a customer by their application id in Svix's API. The view gets our own id."""
     body = arguments.get("body")
     parts: list[Any] = [arguments.get("query"), body, *getattr(body, "events", ())]
     in_path, named = arguments.get("customer_id"), [getattr(part, "customer", None) for part in parts]
-    found = shared().app_lookup.customer_ids([in_path, *named])
+    found = shared().app_lookup.customer_ids(actor, [in_path, *named])
     if in_path in found:
         arguments["customer_id"] = found[in_path]
     for part, name in zip(parts, named, strict=True):

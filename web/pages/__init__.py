@@ -7,11 +7,14 @@ from dispatcher.web.pages import (  # noqa: F401
     endpoint_form,
     endpoints,
     events,
+    integrations,
     log,
     recovery,
     reference,
     resending,
     transformation,
+    usage,
+    versions,
 )
 from dispatcher.web.pages.site import customer_pages
 

@@ -64,7 +64,7 @@ def _show(
         "pages/settings.html",
         problem=alerts_problem or retention_problem,
         own_unsubscribe=customer_settings.own_unsubscribe(actor(), g.customer),
-        triggers=customer_settings.alert_triggers(services().settings, g.customer),
+        triggers=customer_settings.alert_triggers(services().settings, g.customer, g.environment),
         in_words=times.in_words,
         alerts_problem=alerts_problem,
         alerts_label=alerts_label,

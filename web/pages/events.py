@@ -9,7 +9,7 @@ from dispatcher.operations.deliveries import deliveries
 from dispatcher.operations.endpoints import endpoints
 from dispatcher.operations.events import events
 from dispatcher.operations.events.lookups import Resolved
-from dispatcher.operations.reports.search import MOST, Results
+from dispatcher.operations.reports.search import MOST, Results, elsewhere
 from dispatcher.operations.reports.search import search as run_search
 from dispatcher.views import Event, Page
 from dispatcher.web.context import services
@@ -67,9 +67,12 @@ def search() -> Response:
     typed = request.args.get("q", "").strip()
     results = run_search(services(), actor(), typed) if typed else None
     places = _places(results) if results and results.is_exact and not results.references.is_cut else []
-    if len(places) == 1:
+    others = elsewhere(services(), actor(), typed, g.environments) if typed else []
+    if len(places) == 1 and not others:
         return go(places[0])
-    return show("pages/search.html", typed=typed, results=results, most=MOST, place_of=_place_of)
+    return show(
+        "pages/search.html", typed=typed, results=results, others=others, most=MOST, place_of=_place_of
+    )
 
 
 def _places(results: Results) -> list[str]:

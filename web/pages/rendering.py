@@ -38,7 +38,7 @@ def install(app: Flask, settings: Settings) -> None:
         now=clock.now,
         zone=lambda: str(zones.current()),
         settings=settings,
-        retention=lambda: customers.retention(settings, g.get("customer")),
+        retention=lambda: customers.retention(settings, g.get("customer"), g.get("environment")),
         csrf_token=generate_csrf,
         notice=notices.current,
         nonce=lambda: tokens.new("once"),

@@ -6,7 +6,8 @@ from urllib.parse import quote, urlencode
 from flask import Blueprint, Response, current_app, g, make_response, redirect, render_template, request
 
 from dispatcher.common.errors import Problem
-from dispatcher.engine import customers
+from dispatcher.contract.environments import LIVE
+from dispatcher.engine import customers, environments
 from dispatcher.engine.access import Actor
 from dispatcher.web.context import services
 
@@ -23,6 +24,15 @@ def _take_customer(_endpoint: str | None, values: dict[str, Any] | None) -> None
 @customer_pages.before_request
 def _load_customer() -> None:
     g.customer = customers.get(services(), actor(), g.customer_id)
+
+
+def load_environment() -> None:
+    """The one that the path names, among those that `g.actor` can switch to."""
+    g.environments = environments.reachable(services(), g.actor)
+    if g.environment_name not in g.environments:
+        name, g.environment_name = g.environment_name, LIVE  # So that the page's links lead somewhere.
+        raise environments.missing(name)
+    g.environment = g.environments[g.environment_name]
 
 
 def site() -> str | None:
@@ -48,6 +58,7 @@ def to(page: str, customer: str | None = None, **values: Any) -> str:
     # Not `url_for`, whose own first parameter takes the name `endpoint` from our queries.
     routes = current_app.create_url_adapter(request)
     assert routes
+    current_app.inject_url_defaults(name, values)
     return routes.build(name, values)
 
 

@@ -5,12 +5,13 @@ from typing import Any
 from flask import Blueprint, Response, g, request, url_for
 
 from dispatcher.common.errors import NotFound, Unauthenticated
+from dispatcher.contract.environments import stored_id
 from dispatcher.operations.accounts import portal_links
 from dispatcher.operations.customers import customer_settings
 from dispatcher.web import admission
 from dispatcher.web.context import services, shared
 from dispatcher.web.pages import brand, customer_pages, protection, theme, zones
-from dispatcher.web.pages.site import PORTAL_COOKIES, go, show, to
+from dispatcher.web.pages.site import PORTAL_COOKIES, go, load_environment, show, to
 
 # Browsers that restrict third-party cookies still keep a partitioned one for a frame. It must be
 # Secure, which not every browser accepts over plain HTTP, so an ordinary one goes with it.
@@ -36,10 +37,10 @@ def open_link() -> Response:
         session = shared().portal_auth.look_up(token)
     except Unauthenticated as problem:  # A link with a stray character still holds a live token.
         return go(url_for(".rejected_link", refused=problem.code, **chosen_theme.query))
-    customer = session.actor.customer
+    customer, g.environment_name = session.actor.customer or "", session.actor.environment
     if session.has_expired:
         hint = session.return_hint
-        query: dict[str, Any] = {"customer": customer, "from": hint} if hint else {}
+        query: dict[str, Any] = {"customer": session.actor.stored_id(customer), "from": hint} if hint else {}
         return go(url_for(".rejected_link", refused="expired_link", **chosen_theme.query, **query))
     home = to("home", customer)  # Before there is a hint, since this is the cookie's path.
     g.return_hint = session.return_hint
@@ -85,17 +86,18 @@ def _authenticate() -> None:
                 code="no_visit",
             )
         session = shared().portal_auth.look_up(token)
-        if session.actor.customer != g.customer_id:
+        if (session.actor.customer, session.actor.environment) != (g.customer_id, g.environment_name):
             raise NotFound("There is nothing at this path.")
         hint = session.return_hint or hint
         g.session_token, g.actor, g.return_hint = token, session.live_actor(), session.return_hint
     except Unauthenticated:
         admission.wait_unless_admitted()
-        _offer_return_url(g.customer_id, hint)
+        _offer_return_url(stored_id(g.environment_name, g.customer_id), hint)
         raise
     admission.admit(g.actor)
+    load_environment()
     # Not to the link: each tab of the product's page makes a new one, and they share one cookie.
-    protection.bind_forms_to(f"{g.actor.customer} {g.actor.role} {g.actor.name}")
+    protection.bind_forms_to(f"{g.actor.stored_customer()} {g.actor.role} {g.actor.name}")
     protection.require_csrf_token()
 
 

@@ -10,7 +10,7 @@ from dispatcher.operations.accounts import staff_sessions
 from dispatcher.web import admission
 from dispatcher.web.context import shared
 from dispatcher.web.pages import customer_pages, events, log, protection, resending, zones
-from dispatcher.web.pages.site import go
+from dispatcher.web.pages.site import go, load_environment
 
 COOKIE = "dispatcher_staff"
 # It opens nothing. It ties a sign-in to this browser, and stays the same when another tab signs in.
@@ -47,8 +47,9 @@ def _authenticate() -> Response | None:
             raise
         return go(url_for("staff.sign_in", next=request.full_path.removesuffix("?")))
     # Under a customer's path, staff see that customer alone, just as the portal does.
-    g.actor = replace(member, customer=g.get("customer_id"))
+    g.actor = replace(member, customer=g.get("customer_id"), environment=g.environment_name)
     admission.admit(g.actor)
+    load_environment()
     protection.bind_forms_to(g.session_token)
     protection.require_csrf_token()
     return None

@@ -30,7 +30,7 @@ def list_applications(actor: Actor, query: ApplicationQuery) -> Shown:
         query,
         lambda page: applications.list_applications(services(), actor, PageQuery(**page), query),
         lambda found: map(_shown, found),
-        position=lambda each: (each.created_at, each.id),
+        position=lambda each: (each.created_at, actor.stored_id(each.id)),
         default_order="ascending",
     )
 

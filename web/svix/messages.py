@@ -48,7 +48,7 @@ def list_messages(actor: Actor, query: MessageQuery) -> Shown:
             services(), actor, EventQuery(**page, **query.filters()), types=query.event_types
         ),
         lambda found: shown(actor, [each.id for each in found], query.with_content),
-        position=lambda each: (each.created_at, each.id),
+        position=lambda each: (each.created_at, actor.stored_id(each.id)),
     )
 
 

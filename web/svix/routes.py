@@ -28,6 +28,7 @@ from dispatcher.web.api.routes import (
     View,
     bearer_token,
     idempotency_key,
+    in_named_environment,
     read_query_and_body,
 )
 from dispatcher.web.context import call, services, shared
@@ -93,10 +94,13 @@ def _serve(route: Route, **names: Any) -> Reply:
         actor = shared().portal_auth.look_up(token).live_actor()
     else:
         actor = shared().api_key_auth.authenticate(token)
+    actor = in_named_environment(actor)
     admission.admit(actor, names.get("app"))
     work = partial(_call_view, route, actor, names)
     if route.method == "POST" and "key" not in route.hints and (key := idempotency_key()):
-        stored = idempotent_responses.once(services(), f"{token} {request.full_path} {key}", work)
+        stored = idempotent_responses.once(
+            services(), f"{actor.stored_id(token)} {request.full_path} {key}", work
+        )
     else:
         stored = work()
     return stored.status, stored.body
@@ -121,7 +125,7 @@ def _call_view(route: Route, actor: Actor, names: dict[str, Any]) -> StoredRespo
         names["key"] = idempotency_key()
     result = route.view(actor, **{name: value for name, value in names.items() if name in route.hints})
     body = b"" if result is None else msgspec.json.encode(result)
-    return StoredResponse(call().status or route.status, body, call().concerns or None)
+    return StoredResponse(call().status or route.status, body, actor.stored_customer(call().concerns))
 
 
 @blueprint.get("/health", strict_slashes=False)

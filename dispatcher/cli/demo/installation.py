@@ -23,7 +23,7 @@ from dispatcher.operations.accounts import staff
 from dispatcher.operations.catalog import catalog
 from dispatcher.operations.endpoints import endpoints
 
-ACTOR = Actor("cli:demo", "admin")
+ACTOR = Actor("cli:demo", "admin", is_unbound=True)
 STAFF_EMAIL = "admin@example.com"
 # The rest of the environment may describe a real installation, which the demo must not touch.
 _KEPT = ("DISPATCHER_HOST", "DISPATCHER_PUBLIC_URL", "DISPATCHER_TRUSTED_PROXIES", "DISPATCHER_LOG_LEVEL")

@@ -3,37 +3,44 @@
 import hashlib
 import hmac
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache
+from typing import Any
 
 from cachetools import TTLCache
-from sqlalchemy import Column, ColumnElement, Connection, bindparam, exists, func, or_, select
+from sqlalchemy import Column, ColumnElement, Connection, Row, bindparam, exists, func, or_, select
 
 from dispatcher.common import clock, ids, tokens
-from dispatcher.common.errors import Conflict, Invalid, Unauthenticated, Unavailable
+from dispatcher.common.errors import Conflict, Forbidden, Invalid, Unauthenticated, Unavailable
 from dispatcher.contract.administration import NewKey
+from dispatcher.contract.environments import ALL, LIVE, public_id, stored_id
 from dispatcher.contract.inputs import PageQuery
 from dispatcher.db import paging
 from dispatcher.db.columns import Timestamp
 from dispatcher.db.group_commit import GroupCommit
 from dispatcher.db.records import Record
+from dispatcher.db.rows import EXISTING_ENDPOINT
 from dispatcher.db.statements import among, unindexed
 from dispatcher.db.tables import api_keys, audit_log, endpoints, events, staff_accounts
-from dispatcher.engine import audit, customers
-from dispatcher.engine.access import Actor, find
+from dispatcher.engine import audit, customers, environments
+from dispatcher.engine.access import Actor, find, visible
+from dispatcher.engine.deleting import delete_endpoint
 from dispatcher.engine.services import Services
 from dispatcher.views import ApiKey, Page
 
 PREFIX = "dsk"
 _RECORD_USE_EVERY = 60
 _LATEST_EXPIRY_YEARS = 100
+_MOST_INTEGRATIONS = 20
 _IS_LIVE = api_keys.c.revoked_at.is_(None) & or_(
     api_keys.c.expires_at.is_(None),
     api_keys.c.expires_at > bindparam("checked_at", callable_=clock.now, type_=Timestamp()),
 )
-_LIVE_KEYS = select(*api_keys.c["id", "digest", "name", "scope", "customer_id"]).where(
+_IS_INTEGRATION = api_keys.c.scope == "integration"
+_LIVE_KEYS = select(*api_keys.c["id", "digest", "name", "scope", "customer_id", "environment"]).where(
     among(api_keys.c.digest, "digests"), _IS_LIVE
 )
 _CREATOR = select(audit_log.c.actor).where(
@@ -60,12 +67,22 @@ class _KeyRow(Record, frozen=True):
     expires_at: datetime | None
     last_used_at: datetime | None
     created_by: str | None
+    environment: str
 
 
 def create(services: Services, actor: Actor, new: NewKey, token: str | None = None) -> tuple[ApiKey, str]:
     """The key's record, and the key itself, which cannot be shown again. One `token` makes one key."""
-    actor.require("administer")
     scope = new.checked_scope()
+    _require_may_manage(actor, scope)
+    if new.customer:
+        actor.require_customer(new.customer)
+    environment = new.environment or actor.environment
+    if environment != actor.environment and not actor.is_unbound:
+        raise Forbidden(
+            f"This key works only in `{actor.environment}`, so it can make keys only for that environment.",
+            code="wrong_environment",
+        )
+    customer_id = new.customer and stored_id(environment, new.customer)
     if new.expires_at and not clock.now() < new.expires_at < clock.after(_LATEST_EXPIRY_YEARS * 366 * 86400):
         raise Invalid(f"must be in the future, by at most {_LATEST_EXPIRY_YEARS} years.", field="expires_at")
     token = token or tokens.new(PREFIX)
@@ -74,7 +91,8 @@ def create(services: Services, actor: Actor, new: NewKey, token: str | None = No
         "id": key_id,
         "name": new.name,
         "scope": scope,
-        "customer_id": new.customer,
+        "customer_id": customer_id,
+        "environment": environment,
         "digest": tokens.digest(token),
         "hint": f"{token[:8]}…",
         "created_at": clock.now(),
@@ -84,12 +102,15 @@ def create(services: Services, actor: Actor, new: NewKey, token: str | None = No
 
     def work(connection: Connection) -> ApiKey:
         if earlier := _KeyRow.first(connection, its):
-            if (earlier.name, earlier.scope, earlier.customer_id) != (new.name, scope, new.customer):
+            if (earlier.name, earlier.scope, earlier.customer_id) != (new.name, scope, customer_id):
                 raise Conflict(
                     "This form has made a key already. Send it again to make another.", code="changed"
                 )
             return _view(earlier)
-        customers.ensure(connection, [new.customer] if new.customer else [])
+        environments.hold(connection, {environment} - {ALL})
+        customers.ensure(connection, [customer_id] if customer_id else [])
+        if scope == "integration":
+            _require_room(connection, customer_id)
         connection.execute(api_keys.insert(), values)
         _record(connection, actor, "key.created", _KeyRow.one(connection, its), expires_at=expires_at)
         return _view(_KeyRow.one(connection, its))  # Read again, since `created_by` comes from that entry.
@@ -107,22 +128,39 @@ def warning(services: Services, actor: Actor, token: str) -> str | None:
     actor.require("administer")
     with services.database.read() as connection:
         customer = connection.scalar(its)
-    return (
-        customer and f"The customer {customer} has no endpoint or event. If the id is wrong, revoke the key."
-    )
+    if customer is None:
+        return None
+    return f"The customer {public_id(customer)} has no endpoint or event. If the id is wrong, revoke the key."
 
 
 def list_keys(services: Services, actor: Actor) -> list[ApiKey]:
     actor.require("administer")
-    newest_first = _KeyRow.select().order_by(api_keys.c.id.desc())
+    newest_first = _KeyRow.select().where(visible(actor, api_keys)).order_by(api_keys.c.id.desc())
     with services.database.read() as connection:
         return [_view(row) for row in _KeyRow.all(connection, newest_first)]
+
+
+def list_integrations(services: Services, actor: Actor) -> list[ApiKey]:
+    """The integration keys of the actor's customer that have not been revoked."""
+    actor.require("account")
+    theirs = _KeyRow.select().where(
+        visible(actor, api_keys), _IS_INTEGRATION, api_keys.c.revoked_at.is_(None)
+    )
+    with services.database.read() as connection:
+        return [_view(row) for row in _KeyRow.all(connection, theirs.order_by(api_keys.c.id.desc()))]
 
 
 def page(services: Services, actor: Actor, query: PageQuery) -> Page[ApiKey]:
     actor.require("administer")
     with services.database.read() as connection:
-        return paging.page(connection, _KeyRow, _KeyRow.select(), [api_keys.c.id], query, _view)
+        return paging.page(
+            connection,
+            _KeyRow,
+            _KeyRow.select().where(visible(actor, api_keys)),
+            [api_keys.c.id],
+            query,
+            _view,
+        )
 
 
 def names_by_creator(services: Services, actor: Actor) -> dict[str | None, list[str]]:
@@ -144,15 +182,37 @@ def poll_token_counts(services: Services, actor: Actor) -> dict[str, int]:
 
 
 def revoke(services: Services, actor: Actor, key_id: str) -> int:
-    """Returns how many poll tokens ended with it."""
-    ended = poll_token_counts(services, actor).get(key_id, 0)
+    """Returns how many poll tokens ended with it. An integration key's endpoints are deleted."""
+    _require_may_manage(actor, "integration" if actor.customer else "admin")
     with services.database.write() as connection:
         key = find(connection, actor, _KeyRow, key_id, lock=True)
+        _require_may_manage(actor, key.scope)
         if key.revoked_at:
             return 0
+        ended = dict(connection.execute(_POLL_TOKENS).all()).get(key_id, 0)
         connection.execute(api_keys.update().where(api_keys.c.id == key_id), {"revoked_at": clock.now()})
         _record(connection, actor, "key.revoked", key, **({"poll_tokens_ended": ended} if ended else {}))
+        its = select(endpoints.c.id).where(endpoints.c.integration == key_id, EXISTING_ENDPOINT)
+        made = connection.scalars(its.order_by(endpoints.c.id).with_for_update(key_share=True)).all()
+        for endpoint_id in made:
+            delete_endpoint(services, connection, actor, endpoint_id)
+    services.queues.forget(made)
     return ended
+
+
+def _require_may_manage(actor: Actor, scope: str) -> None:
+    """A customer manages their own integration keys, which reach less than they do."""
+    actor.require("account" if scope == "integration" else "administer")
+    actor.require("secrets")
+
+
+def _require_room(connection: Connection, customer_id: str | None) -> None:
+    theirs = api_keys.c.customer_id == customer_id, _IS_INTEGRATION, _IS_LIVE
+    if connection.execute(select(func.count()).where(*theirs)).scalar_one() >= _MOST_INTEGRATIONS:
+        raise Conflict(
+            f"A customer may have {_MOST_INTEGRATIONS} integration keys. Revoke one first.",
+            code="too_many_keys",
+        )
 
 
 @cache
@@ -178,25 +238,36 @@ class ApiKeyAuth:
     def __init__(self, services: Services, gather: Callable[[], object] = lambda: None) -> None:
         self._services = services
         self._look_up = GroupCommit(self._read, gather=gather)
+        self._environments = GroupCommit[None, Collection[str]](self._read_environments, gather=gather)
         self._recently_used: TTLCache[str, bool] = TTLCache(100_000, _RECORD_USE_EVERY)
 
     def authenticate(self, token: str) -> Actor:
         digest, configured = tokens.digest(token), self._services.settings.api_key
         if configured and hmac.compare_digest(digest, tokens.digest(configured)):
-            return Actor("key:DISPATCHER_API_KEY", "admin", creator=_configured_key_id(configured))
+            return Actor(
+                "key:DISPATCHER_API_KEY", "admin", creator=_configured_key_id(configured), is_unbound=True
+            )
         if actor := self._look_up(digest):
             return actor
         raise Unauthenticated(
             "This API key is unknown, expired or revoked. Make one with `dispatcher keys create`."
         )
 
+    def enter(self, actor: Actor, environment: str) -> Actor:
+        """Where a request's header says. A key's own environment exists for as long as the key does."""
+        there = environments.acting_in(actor, environment)
+        return (
+            actor if there is actor else environments.acting_in(actor, environment, self._environments(None))
+        )
+
+    def _read_environments(self, callers: list[None]) -> list[Collection[str]]:
+        with self._services.database.read() as connection:
+            return [environments.read_all(connection)] * len(callers)
+
     def _read(self, digests: list[str]) -> list[Actor | None]:
         with self._services.database.read() as connection:
             rows = connection.execute(_LIVE_KEYS, {"digests": set(digests)})
-            found = {
-                row.digest: Actor(f"key:{row.name}", row.scope, row.customer_id, creator=row.id)
-                for row in rows
-            }
+            found = {row.digest: _holder(row) for row in rows}
         if unrecorded := [each for each in found if each not in self._recently_used]:
             self._recently_used.update(dict.fromkeys(unrecorded, True))
             # In a thread, so that no request waits for a write or fails with it.
@@ -212,6 +283,18 @@ class ApiKeyAuth:
             )
 
 
+def _holder(key: Row[Any]) -> Actor:
+    return Actor(
+        f"key:{key.name}",
+        key.scope,
+        key.customer_id and public_id(key.customer_id),
+        creator=key.id,
+        environment=LIVE if key.environment == ALL else key.environment,
+        is_unbound=key.environment == ALL,
+        integration=key.id if key.scope == "integration" else None,
+    )
+
+
 @cache
 def _configured_key_id(key: str) -> str:
     """A slow hash, since a person chose this key and it may be guessable."""
@@ -219,9 +302,11 @@ def _configured_key_id(key: str) -> str:
 
 
 def _record(connection: Connection, actor: Actor, action: str, key: _KeyRow, **details: object) -> None:
-    which = {"name": key.name, "hint": key.hint, "scope": key.scope, "customer": key.customer_id}
-    audit.record(connection, actor, action, customer=key.customer_id, target=key.id, after=which | details)
+    view = _view(key)
+    which = {name: getattr(view, name) for name in ("name", "hint", "scope", "customer", "environment")}
+    there = replace(actor, environment=LIVE if key.environment == ALL else key.environment)
+    audit.record(connection, there, action, customer=view.customer, target=key.id, after=which | details)
 
 
 def _view(row: _KeyRow) -> ApiKey:
-    return row.to(ApiKey, customer=row.customer_id)
+    return row.to(ApiKey, customer=row.customer_id and public_id(row.customer_id))

@@ -1,6 +1,7 @@
 """Expiring links into one customer's portal. A portal session lasts as long as the link that opened it."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from sqlalchemy import Row, select
 from dispatcher.common import clock, tokens
 from dispatcher.common.errors import Forbidden, Unauthenticated
 from dispatcher.contract import documents
+from dispatcher.contract.environments import environment_of, public_id
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER, ForCustomer, NewPortalLink
 from dispatcher.db.group_commit import GroupCommit
 from dispatcher.db.rows import CustomerRow
@@ -45,7 +47,7 @@ def create(
     """A customer's key cannot create one, since a link can give its user any name in the audit log."""
     documents.convert({"customer": customer_id}, ForCustomer)
     _require_links_of(actor, customer_id)
-    token, wanted_end = tokens.new(PREFIX), clock.after(new.expires_in)
+    token, wanted_end, stored = tokens.new(PREFIX), clock.after(new.expires_in), actor.stored_id(customer_id)
     optional = {"session": session, "feature_flags": new.feature_flags, "return_url": new.return_url}
     link: dict[str, Any] = {"read_only": new.read_only, "actor": new.actor}
     link |= {name: value for name, value in optional.items() if value}
@@ -57,12 +59,12 @@ def create(
         .correlate(None)
     )
     with services.database.write() as connection:
-        customers.ensure(connection, [customer_id])
+        customers.ensure(connection, [stored])
         connection.execute(portal_links.delete().where(portal_links.c.digest.in_(forgotten)))
         key_end = connection.scalar(select(api_keys.c.expires_at).where(api_keys.c.id == actor.creator))
         # A link stops working with the key that made it, so it must not promise a later expiry.
         link["expires_at"] = expires_at = min(wanted_end, key_end or wanted_end)
-        row = {"digest": tokens.digest(token), "customer_id": customer_id, "maker": actor.creator, **link}
+        row = {"digest": tokens.digest(token), "customer_id": stored, "maker": actor.creator, **link}
         connection.execute(portal_links.insert(), row)
         audit.record(connection, actor, "portal_link.created", customer=customer_id, after=link)
     appearance = f"&theme={new.theme}" * (new.theme != "auto") + "&hide_header=true" * new.hide_header
@@ -82,13 +84,14 @@ def end_all(
     """Within `after` seconds. With `sessions`, only the links that were made for one of them."""
     end = clock.after(after)
     live = portal_links.update().where(
-        portal_links.c.customer_id == customer_id, portal_links.c.expires_at > end
+        portal_links.c.customer_id == actor.stored_id(customer_id), portal_links.c.expires_at > end
     )
     if sessions:
         live = live.where(portal_links.c.session.in_(sessions))
     _require_links_of(actor, customer_id)
     with services.database.write() as connection:
-        find(connection, SYSTEM, CustomerRow, customer_id)  # A portal key reads nothing itself.
+        # A portal key reads nothing itself.
+        find(connection, replace(SYSTEM, environment=actor.environment), CustomerRow, customer_id)
         ended = {"count": connection.execute(live.values(expires_at=end)).rowcount}
         audit.record(connection, actor, "portal_links.ended", customer=customer_id, after=ended)
 
@@ -143,18 +146,19 @@ class PortalAuth:
 
 def _session(link: Row[Any]) -> PortalSession:
     actor = Actor(
-        f"portal:{link.actor or link.customer_id}",
+        f"portal:{link.actor or public_id(link.customer_id)}",
         "customer_viewer" if link.read_only else "customer",
-        link.customer_id,
+        public_id(link.customer_id),
         tuple(link.feature_flags or ()),
         creator=link.maker,
+        environment=environment_of(link.customer_id),
     )
     has_expired = link.expires_at <= clock.now() or not link.has_creator
     return PortalSession(actor, link.return_url and _hint(link.return_url), has_expired)
 
 
 def return_url(services: Services, customer_id: str, hint: str) -> str | None:
-    """For a browser without a session. Without the hint, anyone could ask for any customer's."""
+    """By a stored id, for a browser without a session. Without the hint, anyone could ask for anyone's."""
     if not customer_id.isprintable():
         return None
     theirs = select(portal_links.c.return_url).where(portal_links.c.customer_id == customer_id).distinct()

@@ -2,28 +2,30 @@
 
 from collections.abc import Callable, Iterator
 from datetime import datetime
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
+import msgspec
 from msgspec import Raw
 from msgspec.structs import asdict
-from sqlalchemy import Connection, Select, case, or_, select
+from sqlalchemy import ColumnElement, Connection, Select, case, or_, select
 
 from dispatcher.common import clock, pacing, patterns
-from dispatcher.common.errors import Invalid, NotFound
+from dispatcher.common.errors import Invalid, NotFound, Problem
 from dispatcher.contract import documents
-from dispatcher.contract.inputs import EventTypeChange, EventTypeName, PageQuery
+from dispatcher.contract.inputs import EventTypeChange, EventTypeName, PageQuery, TypeVersionChange
+from dispatcher.contract.versions import in_order, natural_order, shape_for
 from dispatcher.db import paging
 from dispatcher.db.records import Record
 from dispatcher.db.statements import among, has_name
 from dispatcher.db.tables import event_types
-from dispatcher.engine import audit
-from dispatcher.engine.access import Actor
+from dispatcher.engine import audit, environments
+from dispatcher.engine.access import Actor, in_environment
 from dispatcher.engine.services import Services
 from dispatcher.operations.catalog import schemas
-from dispatcher.views import EventType, Page
+from dispatcher.views import EventType, Page, TypeVersion
 
 _SUMMARIES_AT_ONCE, _ENTRIES_AT_ONCE = 500, 50
-_DOCUMENTS = ("schema", "example", "versions")
+_DOCUMENTS = ("schema", "example", "svix_schemas")
 MISSING = "The catalog has no such event type."
 
 
@@ -41,7 +43,9 @@ class _TypeRow(Record, frozen=True):
     deprecated: bool
     group: str | None
     feature_flags: list[str] | None
+    svix_schemas: bytes | None
     versions: bytes | None
+    labels: list[str] | None
     hidden: bool
     successor: str | None
 
@@ -62,10 +66,21 @@ class Summary(Record, frozen=True):
     successor: str | None
     has_example: bool
     is_checked: bool
+    # Those of its `versions`, oldest first.
+    labels: list[str] | None
 
 
 class Described(Summary, frozen=True):
     description: str
+
+
+class Shape(NamedTuple):
+    """What the catalog says of a type at one version. `label` is None for its oldest shape."""
+
+    label: str | None = None
+    example: bytes | None = None
+    # Only if it is enforced.
+    schema: bytes | None = None
 
 
 Entry = TypeVar("Entry", bound=_TypeRow | Summary)
@@ -112,14 +127,18 @@ def list_types(
 def list_published(services: Services, actor: Actor) -> list[EventType]:
     """By name, and as a customer sees them, whoever asks."""
     actor.require("read")
-    reader = Actor(actor.name, "customer_viewer", feature_flags=actor.feature_flags)
+    reader = Actor(
+        actor.name, "customer_viewer", feature_flags=actor.feature_flags, environment=actor.environment
+    )
     return list(map(_view, _each(services, reader, _TypeRow, _ENTRIES_AT_ONCE)))
 
 
 def edition(services: Services) -> int:
     """Changes whenever the catalog does, and is far cheaper to read."""
     with services.database.read() as connection:
-        return hash(frozenset(connection.execute(select(*event_types.c["name", "updated_at"]))))
+        return hash(
+            frozenset(connection.execute(select(*event_types.c["environment", "name", "updated_at"])))
+        )
 
 
 def find(services: Services, actor: Actor, name: str) -> EventType | None:
@@ -144,9 +163,10 @@ def revise(
 ) -> EventType:
     """`revised` gets the present entry, if there is one, and returns what replaces it."""
     actor.require("administer")
-    its = event_types.c.name == _checked(name)
+    its = _named(actor, _checked(name))
 
     def work(connection: Connection) -> EventType:
+        environments.hold(connection, [actor.environment])
         row = _TypeRow.first(connection, _TypeRow.select().where(its).with_for_update())
         values = checked_columns(name, revised(_view(row) if row else None))
         if row and all(getattr(row, field) == value for field, value in values.items()):
@@ -155,7 +175,9 @@ def revise(
             require_listed(connection, actor, values["successor"], "successor")
         now = clock.now()
         saving = (
-            event_types.update().where(its) if row else event_types.insert().values(name=name, created_at=now)
+            event_types.update().where(its)
+            if row
+            else event_types.insert().values(environment=actor.environment, name=name, created_at=now)
         )
         saved = _TypeRow.one(
             connection, saving.values(updated_at=now, **values).returning(*_TypeRow.columns())
@@ -164,6 +186,7 @@ def revise(
         after |= {
             each: values[each] for each in ("archived", "deprecated", "hidden", "successor") if values[each]
         }
+        after |= {"versions": saved.labels} if saved.labels else {}
         audit.record(connection, actor, "event_type.saved", target=name, after=after)
         return _view(saved)
 
@@ -173,38 +196,75 @@ def revise(
 def checked_columns(name: str, change: EventTypeChange) -> dict[str, Any]:
     values = asdict(change) | {field: _document(getattr(change, field), field) for field in _DOCUMENTS}
     values["feature_flags"] = change.feature_flags or None
-    if values["versions"] and not values["versions"].startswith(b"{"):
-        raise Invalid("must be an object, with a schema for each version.", field="versions")
+    if values["svix_schemas"] and not values["svix_schemas"].startswith(b"{"):
+        raise Invalid("must be an object, with a schema for each number.", field="svix_schemas")
     if change.successor and not change.deprecated:
         raise Invalid("is only for a deprecated type. Set `deprecated` too.", field="successor")
     if change.successor == name:
         raise Invalid("must be another type than this one.", field="successor")
-    if values["schema"]:
-        schemas.compiled(values["schema"])
-        if values["example"] and change.enforced:
-            schemas.check(values["schema"], documents.parse_exactly(values["example"]), name, "example")
-    return values
+    _check_shape(name, values["schema"], values["example"], change.enforced)
+    given, stored = change.versions or {}, {}
+    for label in in_order(given):
+        try:
+            its = {field: _document(value, field) for field, value in asdict(given[label]).items()}
+            _check_shape(name, its["schema"], its["example"], change.enforced)
+        except Problem as problem:
+            raise problem.within(f"versions.{label}") from None
+        stored[label] = {field: Raw(value) for field, value in its.items() if value}
+    return values | {
+        "versions": msgspec.json.encode(stored) if stored else None,
+        "labels": list(stored) or None,
+    }
+
+
+def _check_shape(name: str, schema: bytes | None, example: bytes | None, is_enforced: bool) -> None:
+    if schema:
+        schemas.compiled(schema)
+        if example and is_enforced:
+            schemas.check(schema, documents.parse_exactly(example), name, "example")
+
+
+def read_versions(stored: bytes | None) -> dict[str, TypeVersionChange]:
+    """Oldest first. A schema or an example that was not given is empty."""
+    return msgspec.json.decode(stored or b"{}", type=dict[str, TypeVersionChange])
 
 
 def delete(services: Services, actor: Actor, name: str) -> None:
     actor.require("administer")
     with services.database.write() as connection:
-        if not connection.execute(event_types.delete().where(event_types.c.name == _checked(name))).rowcount:
+        if not connection.execute(event_types.delete().where(_named(actor, _checked(name)))).rowcount:
             raise NotFound(MISSING)
-        replaced = event_types.update().where(event_types.c.successor == name)
+        replaced = event_types.update().filter_by(environment=actor.environment, successor=name)
         connection.execute(replaced.values(successor=None, updated_at=clock.now()))
         audit.record(connection, actor, "event_type.deleted", target=name)
 
 
-def example_and_schema(connection: Connection, actor: Actor, name: str) -> tuple[bytes | None, bytes | None]:
-    """The schema only if it is enforced. A type that `actor` is not offered has neither."""
-    row = _TypeRow.first(connection, _offered(actor).where(event_types.c.name == name))
-    return (row.example, row.schema if row.enforced else None) if row else (None, None)
+def shape_of(connection: Connection, actor: Actor, name: str, version: str | None) -> Shape:
+    """What an endpoint on `version` gets. A type that `actor` is not offered has no example or schema."""
+    if not (row := _TypeRow.first(connection, _offered(actor).where(event_types.c.name == name))):
+        return Shape()
+    example, schema = row.example, row.schema
+    if label := shape_for(version, row.labels):
+        its = read_versions(row.versions)[label]
+        example, schema = bytes(its.example) or None, bytes(its.schema) or None
+    return Shape(label, example, schema if row.enforced else None)
+
+
+def newest_version(connection: Connection, environment: str) -> str | None:
+    """A hidden type's versions do not count, since they may be drafts."""
+    columns = event_types.c
+    published = select(columns.labels).where(
+        in_environment(event_types, environment),
+        columns.labels.is_not(None),
+        ~columns.hidden,
+        ~columns.archived,
+    )
+    return max((labels[-1] for labels in connection.scalars(published)), key=natural_order, default=None)
 
 
 def require_listed(connection: Connection, actor: Actor, name: str, field: str) -> None:
     """Rejects a type that is archived or not in the catalog. It suggests only one that `actor` can see."""
-    is_archived = connection.scalar(select(event_types.c.archived).where(event_types.c.name == name))
+    is_archived = connection.scalar(select(event_types.c.archived).where(_named(actor, name)))
     if is_archived:
         raise Invalid(f"`{name}` is archived.", code="unknown_event_type", field=field)
     if is_archived is None:
@@ -213,6 +273,10 @@ def require_listed(connection: Connection, actor: Actor, name: str, field: str) 
         remedy = "Add it first." if actor.can("administer") else "Check its spelling."
         remedy = f"Did you mean `{nearest}`?" if nearest else remedy
         raise Invalid(f"`{name}` is not in the catalog. {remedy}", code="unknown_event_type", field=field)
+
+
+def _named(actor: Actor, name: str) -> ColumnElement[bool]:
+    return in_environment(event_types, actor.environment) & (event_types.c.name == name)
 
 
 def _checked(name: str) -> str:
@@ -228,7 +292,7 @@ def _document(given: Raw, field: str) -> bytes | None:
 def _offered(actor: Actor, record: type[Record] = _TypeRow, *, with_archived: bool = True) -> Select[Any]:
     """The types that `actor` may see. A successor that is not among them reads as None."""
     actor.require("read")
-    offered = select(event_types.c.name)
+    offered = select(event_types.c.name).where(in_environment(event_types, actor.environment))
     if not (with_archived and actor.can("audit")):
         offered = offered.where(~event_types.c.archived)
     if not actor.can("audit"):
@@ -240,9 +304,12 @@ def _offered(actor: Actor, record: type[Record] = _TypeRow, *, with_archived: bo
 
 
 def _view(row: _TypeRow) -> EventType:
-    return row.to(
-        EventType, **{field: getattr(row, field) and Raw(getattr(row, field)) for field in _DOCUMENTS}
-    )
+    versions = {
+        label: TypeVersion(schema=each.schema or None, example=each.example or None)
+        for label, each in read_versions(row.versions).items()
+    }
+    raw = {field: getattr(row, field) and Raw(getattr(row, field)) for field in _DOCUMENTS}
+    return row.to(EventType, versions=versions or None, **raw)
 
 
 def as_change(entry: EventType | None) -> EventTypeChange:
@@ -250,6 +317,10 @@ def as_change(entry: EventType | None) -> EventTypeChange:
     if entry is None:
         return EventTypeChange(enforced=False)
     values = {name: getattr(entry, name) for name in EventTypeChange.__struct_fields__}
+    values["versions"] = entry.versions and {
+        label: TypeVersionChange(schema=each.schema or Raw(), example=each.example or Raw())
+        for label, each in entry.versions.items()
+    }
     return EventTypeChange(**{name: value for name, value in values.items() if value is not None})
 
 

@@ -10,6 +10,7 @@ from dispatcher.common.encryption import Encryptor
 from dispatcher.common.errors import Conflict, NotFound
 from dispatcher.common.settings import Settings
 from dispatcher.contract.administration import AlertEmails, Retention
+from dispatcher.contract.environments import environment_of, public_id
 from dispatcher.db.rows import CustomerRow
 from dispatcher.db.tables import letters
 from dispatcher.destinations import certificates
@@ -17,20 +18,21 @@ from dispatcher.engine import customers, health, unsubscribes
 from dispatcher.engine.access import Actor, find
 from dispatcher.engine.alert_rules import expiry_warning
 from dispatcher.engine.services import Services
-from dispatcher.views import Customer
+from dispatcher.views import Customer, Environment
 
 _UNSUBSCRIBING = "unsubscribing"
 _LINK_SECONDS = 10 * 365 * 86400
 
 
 class Subscription(NamedTuple):
+    # A stored id.
     customer: str
     address: str
 
 
-def alert_triggers(settings: Settings, customer: Customer) -> dict[str, float]:
+def alert_triggers(settings: Settings, customer: Customer, environment: Environment) -> dict[str, float]:
     """The thresholds for e-mails, which the settings page shows. All but the first are in seconds."""
-    kept_for = timedelta(days=customers.retention(settings, customer).payloads)
+    kept_for = timedelta(days=customers.retention(settings, customer, environment).payloads)
     return {
         "failed_deliveries": health.DELIVERIES_TO_OPEN,
         "failing_for": health.announce_after(settings),
@@ -46,6 +48,7 @@ def set_alert_emails(
 ) -> Customer:
     actor.require_customer(customer_id)
     actor.require("manage")
+    actor.require("account")
     return _change(services, actor, customer_id, asdict(wanted), seen)
 
 
@@ -104,14 +107,15 @@ def own_unsubscribe(actor: Actor, customer: Customer) -> Subscription | None:
     """Lets a portal user who has unsubscribed undo it without an e-mail, if their link names the address."""
     kind, _, name = actor.name.lower().partition(":")
     is_theirs = kind == "portal" and actor.can("manage") and name in customer.unsubscribed_emails
-    return Subscription(customer.id, name) if is_theirs else None
+    return Subscription(actor.stored_id(customer.id), name) if is_theirs else None
 
 
 def _save_list_again(connection: Connection, settings: Settings, subscription: Subscription) -> list[str]:
     """Sorts the customer's addresses into subscribed and unsubscribed again. Returns the subscribed."""
-    actor = Actor(f"portal:{subscription.address}", "customer", subscription.customer)
+    customer, environment = public_id(subscription.customer), environment_of(subscription.customer)
+    actor = Actor(f"portal:{subscription.address}", "customer", customer, environment=environment)
     try:
-        row = find(connection, actor, CustomerRow, subscription.customer, lock=True)
+        row = find(connection, actor, CustomerRow, customer, lock=True)
     except NotFound:
         return []
     listed = [*(row.alert_emails or ()), *(row.unsubscribed_emails or ())]

@@ -9,6 +9,7 @@ from sqlalchemy import Column, Connection, Select, Table, func, literal, select,
 
 from dispatcher.common import clock
 from dispatcher.common.errors import NotFound
+from dispatcher.contract.environments import environment_of, public_id, stored_id
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER
 from dispatcher.db.rows import EXISTING_ENDPOINT, CustomerRow
 from dispatcher.db.statements import among, upsert
@@ -31,7 +32,7 @@ from dispatcher.db.tables import (
     state,
     traffic,
 )
-from dispatcher.engine import audit
+from dispatcher.engine import audit, usage
 from dispatcher.engine.access import AUDIT_TO_ERASE, Actor, find
 from dispatcher.engine.services import Services
 
@@ -39,17 +40,30 @@ _EVENTS_AT_ONCE = 200
 _DELIVERIES_AT_ONCE = 1000
 _ROWS_AT_ONCE = 1000
 _CHUNKS_WHILE_CALLER_WAITS = 10
+# What is left of an endpoint until it is removed.
+STOPPED = {
+    "status": "deleted",
+    "credentials": "",
+    "idempotency_key": None,
+    "failing_since": None,
+    "uid": None,
+    "metadata": None,
+    "warn_at": None,
+    "poll_digest": None,
+}
 
 
 def erase_customer(services: Services, actor: Actor, customer_id: str) -> None:
     """Calling it again goes on with an erasure that is unfinished."""
+    stored = actor.stored_id(customer_id)
     try:
-        services.queues.forget(services.database.transact(partial(_start, actor, customer_id)))
+        services.queues.forget(services.database.transact(partial(start, actor, customer_id)))
     except NotFound:
         with services.database.read() as connection:
-            if actor.customer or not actor.can("administer") or customer_id not in unfinished(connection):
+            is_theirs = environment_of(stored) == actor.environment and stored in unfinished(connection)
+            if actor.customer or not (actor.can("administer") and is_theirs):
                 raise
-    services.database.in_chunks(partial(remove_some, customer_id), _CHUNKS_WHILE_CALLER_WAITS)
+    services.database.in_chunks(partial(remove_some, stored), _CHUNKS_WHILE_CALLER_WAITS)
 
 
 def unfinished(connection: Connection) -> list[str]:
@@ -74,7 +88,7 @@ def remove_some(customer_id: str, connection: Connection) -> bool:
         (recoveries.c.customer_id == customer_id) & (recoveries.c.finished_at < at)
         | among(recoveries.c.endpoint_id, endpoint_ids)
     )
-    remove = partial(_remove_chunk, connection)
+    remove = partial(remove_chunk, connection)
     remove_notices = partial(remove, events, _notices_about(customer_id, at), most)
     # Notices go early, since one may hold up an ordered endpoint. They are not looked for with each chunk of
     # events, since every one of those may have the customer's id as a reference too.
@@ -95,11 +109,12 @@ def remove_some(customer_id: str, connection: Connection) -> bool:
     ):
         return True
     connection.execute(customers.delete().where(customers.c.id == customer_id, customers.c.created_at < at))
+    usage.forget_changes(connection, customer_id, at)
     connection.execute(erasures.delete().where(ours))
     return False
 
 
-def _remove_chunk(connection: Connection, table: Table, chosen: Select[Any], most: int | None = None) -> bool:
+def remove_chunk(connection: Connection, table: Table, chosen: Select[Any], most: int | None = None) -> bool:
     """Returns whether more may be left."""
     key, most = list(table.primary_key), most or _ROWS_AT_ONCE
     chunk = chosen.with_only_columns(*key).limit(most).correlate(None)
@@ -140,26 +155,18 @@ def events_of(customer_id: str, before: datetime) -> Select[str]:
 
 
 def _notices_about(customer_id: str, before: datetime) -> Select[str]:
-    about = event_references.c.reference == customer_id, event_references.c.created_at < before
-    return select(events.c.id).join(event_references).where(*about, events.c.customer_id == SYSTEM_CUSTOMER)
+    about = event_references.c.reference == public_id(customer_id), event_references.c.created_at < before
+    system = stored_id(environment_of(customer_id), SYSTEM_CUSTOMER)
+    return select(events.c.id).join(event_references).where(*about, events.c.customer_id == system)
 
 
-def _start(actor: Actor, customer_id: str, connection: Connection) -> list[str]:
+def start(actor: Actor, name: str, connection: Connection) -> list[str]:
     """Hides all of the customer's data at once, and returns the ids of their endpoints."""
-    customer = find(connection, actor, CustomerRow, customer_id, lock=True)
+    customer = find(connection, actor, CustomerRow, name, lock=True)
     actor.require("administer")
-    stopped = {
-        "status": "deleted",
-        "credentials": "",
-        "idempotency_key": None,
-        "failing_since": None,
-        "uid": None,
-        "metadata": None,
-        "warn_at": None,
-        "poll_digest": None,
-    }
+    customer_id = customer.id
     stopping = endpoints.update().where(endpoints.c.customer_id == customer_id, EXISTING_ENDPOINT)
-    endpoint_ids = list(connection.scalars(stopping.values(stopped).returning(endpoints.c.id)))
+    endpoint_ids = list(connection.scalars(stopping.values(STOPPED).returning(endpoints.c.id)))
     running = recoveries.c.customer_id == customer_id, recoveries.c.finished_at.is_(None)
     connection.execute(recoveries.update().where(*running), {"finished_at": clock.now()})
     # The erasure is dated after every row of theirs, even if another machine's clock runs ahead.
@@ -171,10 +178,11 @@ def _start(actor: Actor, customer_id: str, connection: Connection) -> list[str]:
     at = {"at": max(made) + timedelta(microseconds=1)}
     marking = upsert(connection, erasures).values(customer_id=customer_id, **at)
     connection.execute(marking.on_conflict_do_update(index_elements=[erasures.c.customer_id], set_=at))
-    blank = {column.name: None for column in customers.c if column.nullable}
+    blank = {column.name: None for column in customers.c if column.nullable and column.name != "environment"}
     connection.execute(customers.update().where(customers.c.id == customer_id), blank)
     for table in (api_keys, portal_links, answers, grants, alerts, letters):
         connection.execute(table.delete().where(table.c.customer_id == customer_id))
+    usage.forget_sums(connection, customer_id)
     imported = imports.update().where(imports.c.customer_id == customer_id)
     connection.execute(imported.values(customer_id=None, state=""))  # The ids stay, so no import undoes this.
     newest_entry = connection.scalar(_newest(audit_log.c.id, customer_id).limit(1))

@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, Connection, Select, case, func, select
 
 from dispatcher.common import ids
 from dispatcher.common.errors import Conflict, NotFound
+from dispatcher.contract.environments import public_id
 from dispatcher.contract.inputs import PageQuery
 from dispatcher.contract.masking import mask_url, mask_urls_in, secret_parts
 from dispatcher.db import packed_headers, paging
@@ -106,7 +107,7 @@ def list_attempts(services: Services, actor: Actor, wanted: Search, query: PageQ
 
     def logged(row: _AttemptRow) -> Logged:
         attempt = _view(row, actor, hidden_at(row.endpoint_id))
-        return Logged(attempt, row.delivery_id, row.event_id, row.endpoint_id)
+        return Logged(attempt, row.delivery_id, public_id(row.event_id), row.endpoint_id)
 
     wanted = dataclasses.replace(wanted, order=[deliveries.c.id, attempts.c.id])
     return paging.filtered_page(services.database, _ListedAttempt, wanted, query, logged)
@@ -114,14 +115,14 @@ def list_attempts(services: Services, actor: Actor, wanted: Search, query: PageQ
 
 def get(services: Services, actor: Actor, event_id: str, attempt_id: str) -> Logged:
     with services.database.read() as connection:
-        row = _find(connection, actor, attempt_id, deliveries.c.event_id == event_id)
+        row = _find(connection, actor, attempt_id, deliveries.c.event_id == actor.stored_id(event_id))
         attempt = _view(row, actor, _hidden(services, connection, actor, row.endpoint_id))
-    return Logged(attempt, row.delivery_id, row.event_id, row.endpoint_id)
+    return Logged(attempt, row.delivery_id, public_id(row.event_id), row.endpoint_id)
 
 
 def erase_response(services: Services, actor: Actor, event_id: str, attempt_id: str) -> None:
     with services.database.write() as connection:
-        row = _find(connection, actor, attempt_id, deliveries.c.event_id == event_id)
+        row = _find(connection, actor, attempt_id, deliveries.c.event_id == actor.stored_id(event_id))
         actor.require("administer")
         connection.execute(attempts.update().where(attempts.c.id == attempt_id), ERASED_RESPONSE)
         audit.record(connection, actor, "response.erased", customer=row.customer_id, target=attempt_id)

@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, Connection, and_, literal, select, text, t
 
 from dispatcher.common import ids
 from dispatcher.common.errors import Conflict, Invalid
+from dispatcher.contract.environments import public_id
 from dispatcher.contract.inputs import DeliveryQuery, PageQuery, Resend
 from dispatcher.contract.masking import mask_url
 from dispatcher.db import paging
@@ -16,12 +17,12 @@ from dispatcher.db.rows import DeliveryAtEndpoint, EndpointRow, EventRow
 from dispatcher.db.statements import has_name, of_types, sqlite_hint, unindexed
 from dispatcher.db.tables import IS_UNSUCCESSFUL, deliveries, endpoints, events, recovered
 from dispatcher.db.windows import Search
-from dispatcher.engine import audit, lifecycle, schedule
+from dispatcher.engine import audit, lifecycle, schedule, shapes
 from dispatcher.engine.access import Actor, find, not_erased, visible
 from dispatcher.engine.delivery_state import ShownDelivery
 from dispatcher.engine.recovered import OUTCOME
+from dispatcher.engine.routing import Draft
 from dispatcher.engine.services import Services
-from dispatcher.engine.states import Route
 from dispatcher.operations.deliveries import attempts, indexes
 from dispatcher.operations.events.events import view_event
 from dispatcher.operations.events.lookups import NOTHING_TYPED, Matches
@@ -75,7 +76,7 @@ def search(
         *others,
         *([_status.in_(statuses)] if statuses else []),
     ]
-    conditions += matches.of_each_event(deliveries.c.event_id)
+    conditions += matches.of_each_event(actor, deliveries.c.event_id)
     if query.recovery:
         conditions.append(_of_member(query.recovery, recovered.c.delivery_id).is_not(None))
     ranges = indexes.ranges(actor, query, matches, [query.status] if query.status else statuses, own)
@@ -89,7 +90,7 @@ def matching(
     """For a statement that needs every match, arranged so that the narrowest filter chooses the index."""
     columns, matches = deliveries.c, matches.or_exactly(query)
     broad = [*_conditions(actor, query, matches), *others]
-    narrow = [*matches.of_event(columns.event_id), *paging.matching(query, replay=columns.replay)]
+    narrow = [*matches.of_event(actor, columns.event_id), *paging.matching(query, replay=columns.replay)]
     if query.recovery:
         members = select(recovered.c.delivery_id).where(recovered.c.recovery_id == query.recovery)
         narrow.append(columns.id.in_(members))
@@ -165,11 +166,13 @@ def send_to(services: Services, actor: Actor, event_id: str, endpoint_id: str) -
         endpoint = find(connection, actor, EndpointRow, endpoint_id, its, lock=True)
         actor.require("manage")
         schedule.require_sendable(endpoint.status, event.data is None)
-        pair = deliveries.c.event_id == event_id, unindexed(deliveries.c.endpoint_id == endpoint_id)
+        pair = deliveries.c.event_id == event.id, unindexed(deliveries.c.endpoint_id == endpoint_id)
         if earlier := connection.scalar(select(deliveries.c.id).where(*pair)):
             return str(earlier)
-        require_readable(event.data)
-        route = Route(endpoint, view_event(event), len(event.data or b""))
+        its_shapes = shapes.of_events(connection, [event])[event.id]
+        for each in its_shapes.values():
+            require_readable(each)
+        route = Draft(actor.environment, view_event(event), its_shapes).to(endpoint)
         [made] = lifecycle.create(connection, [route], "resend", actor.name)
         after = {"status": "pending"}
         audit.record(
@@ -246,8 +249,8 @@ def _view(row: ShownDelivery) -> Delivery:
     code = schedule.why_unsendable(row.endpoint_status, row.erased)
     return row.to(
         Delivery,
-        customer=row.customer_id,
-        event=row.event_id,
+        customer=public_id(row.customer_id),
+        event=public_id(row.event_id),
         endpoint=row.endpoint_id,
         url=row.shown_url,
         endpoint_url=mask_url(row.url),

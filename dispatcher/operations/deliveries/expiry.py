@@ -10,12 +10,13 @@ from sqlalchemy import ColumnElement, Connection, case, func, select
 
 from dispatcher.common import clock
 from dispatcher.common.settings import Settings
+from dispatcher.contract.environments import environment_of
 from dispatcher.db import tables
 from dispatcher.db.isolation import each_alone
 from dispatcher.db.rows import EndpointHealth
 from dispatcher.db.statements import among, unindexed
 from dispatcher.db.tables import deliveries, endpoints, events
-from dispatcher.engine import alerts, customers, due_work, notices, routing, schedule
+from dispatcher.engine import alerts, customers, due_work, environments, notices, routing, schedule
 from dispatcher.engine.alert_rules import expiry_warning
 from dispatcher.engine.services import Services
 from dispatcher.operations.deliveries.deliveries import has_status
@@ -106,13 +107,15 @@ def _find(
         select(each).where(tables.customers.c.id == endpoints.c.customer_id).label(each.name)
         for each in tables.customers.c["retention_days", "payload_retention_days"]
     )
-    theirs = select(endpoints.c.id, *times, *retention)
-    not_before = earliest(connection)
+    theirs = select(*endpoints.c["id", "customer_id"], *times, *retention)
+    not_before, every = earliest(connection), environments.read_all(connection)
     rows = connection.execute(theirs.where(which, endpoints.c.status.in_(["active", "paused"])))
     return {
         row.id: Expiry(
             min(row.start, row.due_at),
-            timedelta(days=customers.retention(settings, row).payloads),
+            timedelta(
+                days=customers.retention(settings, row, every.get(environment_of(row.customer_id))).payloads
+            ),
             not_before,
         )
         for row in rows

@@ -9,7 +9,7 @@ from dispatcher.contract.fields import DeliveryStatus
 from dispatcher.contract.inputs import DeliveryQuery
 from dispatcher.db.index_ranges import Range
 from dispatcher.db.tables import IS_UNSUCCESSFUL, deliveries, endpoints, event_references, events, recovered
-from dispatcher.engine.access import Actor, visible
+from dispatcher.engine.access import Actor, own_range, visible
 from dispatcher.operations.events.lookups import Matches
 
 _columns = deliveries.c
@@ -20,8 +20,10 @@ def of_owner(actor: Actor, query: DeliveryQuery, statuses: Sequence[str] = ()) -
     equal: dict[Column[Any], Sequence[str]] = {}
     if query.endpoint:
         equal[_columns.endpoint_id] = [query.endpoint]
-    elif customer := query.customer or actor.customer:
+    elif customer := actor.stored_customer(query.customer):
         equal[_columns.customer_id] = [customer]
+    elif not statuses:
+        return own_range(actor, [_columns.id])
     if statuses:
         equal[_columns.status] = statuses
     only_if = [endpoint_is_visible(actor, query)] if query.endpoint else []
@@ -39,7 +41,9 @@ def ranges(
     """The likeliest to be short is first."""
     key, found = [_columns.id], []
     if matches.events is not None:
-        found.append(Range([events.c.id], {events.c.id: matches.events}, through=_columns.event_id))
+        found.append(
+            Range([events.c.id], {events.c.id: matches.stored_events(actor)}, through=_columns.event_id)
+        )
     if matches.references is not None:
         # A recovery may make a delivery long after its event, so the references' order is not the log's.
         referring = {event_references.c.reference: matches.references}

@@ -9,17 +9,17 @@ from sqlalchemy import Connection, func, select
 
 from dispatcher.common import clock, ids
 from dispatcher.common.errors import Conflict, Invalid
+from dispatcher.contract.environments import public_id, unless_live
 from dispatcher.contract.fields import Progress
 from dispatcher.contract.inputs import DeliveryQuery, LogQuery, NewRecovery, PageQuery
 from dispatcher.contract.masking import mask_url
 from dispatcher.db import paging
-from dispatcher.db.index_ranges import Range
 from dispatcher.db.rows import EXISTING_ENDPOINT, EndpointRow
 from dispatcher.db.statements import upsert
 from dispatcher.db.tables import deliveries, recovered, recoveries
 from dispatcher.db.windows import Search
 from dispatcher.engine import schedule
-from dispatcher.engine.access import Actor, find, visible
+from dispatcher.engine.access import Actor, find, own_range, visible
 from dispatcher.engine.recovered import OUTCOME
 from dispatcher.engine.services import Services
 from dispatcher.operations.deliveries import recovery_stages, selections
@@ -45,7 +45,7 @@ def recover(
     actor.require("manage")
     if not dry_run:
         schedule.require_sendable(endpoint.status)
-    filters = replace(selection.filters, customer=endpoint.customer_id)
+    filters = replace(selection.filters, customer=public_id(endpoint.customer_id))
     counted, shares = selections.count(
         services, actor, replace(selection, filters=filters, endpoints=[endpoint.id])
     )
@@ -77,7 +77,8 @@ def confirm(services: Services, actor: Actor, counted: Counted) -> None:
     row = {
         "id": counted.id,
         "endpoint_id": named[0] if len(named) == 1 else None,
-        "customer_id": selection.filters.customer,
+        "environment": unless_live(actor.environment),
+        "customer_id": actor.stored_customer(selection.filters.customer),
         "selection": msgspec.to_builtins(selection),
         "count": counted.count,
         "done": 0,
@@ -127,9 +128,15 @@ def list_runs(services: Services, actor: Actor, query: PageQuery) -> Page[Run]:
 def _search(actor: Actor, query: LogQuery) -> Search:
     key, (since, until) = recoveries.c.id, paging.id_bounds("rec", query)
     conditions = [visible(actor, recoveries, query.customer), *paging.made_between(key, "rec", query)]
-    customer = query.customer or actor.customer
-    own = Range([key], {recoveries.c.customer_id: [customer]} if customer else {})
+    own = own_range(actor, [key], query.customer)
     return Search(conditions, [key], own, since=since, until=until, has_timed_ids=True)
+
+
+def unfinished(services: Services) -> list[str]:
+    """In all environments, for the workers."""
+    ids_in_order = select(recoveries.c.id).where(recoveries.c.finished_at.is_(None)).order_by(recoveries.c.id)
+    with services.database.read() as connection:
+        return list(connection.scalars(ids_in_order))
 
 
 def running(services: Services, actor: Actor, endpoint_id: str | None = None) -> list[Run]:
@@ -157,7 +164,7 @@ def _view(connection: Connection, reader: Actor, run: Run) -> Recovery:
     return run.to(
         Recovery,
         endpoint=run.endpoint_id,
-        customer=run.customer_id,
+        customer=run.acting.customer,
         actor=reader.name_for(run.actor),
         created_at=run.counted_at,
         description=selection.description,

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Connection, Select, and_, case, func, null, or_, select, tuple_
 
 from dispatcher.common import clock, ids
+from dispatcher.contract.environments import LIVE, public_id
 from dispatcher.db.records import Record
 from dispatcher.db.rows import DeliveryAtEndpoint, EndpointRow
 from dispatcher.db.statements import among, insert_many, rarely_false, unindexed
@@ -47,6 +48,7 @@ class Run(Record, frozen=True):
     table = recoveries
 
     id: str
+    environment: str | None
     endpoint_id: str | None
     customer_id: str | None
     selection: dict[str, Any]
@@ -69,7 +71,8 @@ class Run(Record, frozen=True):
 
     @property
     def acting(self) -> Actor:
-        return Actor(self.actor, "admin", self.customer_id)
+        customer = self.customer_id and public_id(self.customer_id)
+        return Actor(self.actor, "admin", customer, environment=self.environment or LIVE)
 
 
 class _Step(NamedTuple):
@@ -343,7 +346,7 @@ def _backfill(endpoint_id: str, connection: Connection, run: Run) -> _Step:
     endpoint = EndpointRow.first(connection, as_counted)
     if endpoint is None or schedule.why_unsendable(endpoint.status):
         return _Step()
-    wanted = run.chosen.wanted_events(run.counted_at)
+    wanted = run.chosen.wanted_events(run.acting, run.counted_at)
     made, cursor = unrouted.send_some(connection, endpoint, wanted, run.cursor, run.actor)
     _add(connection, run, made, outcome=None, is_done=True)
     return _Step(cursor, len(made), len(made), [endpoint_id])

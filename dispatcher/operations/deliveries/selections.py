@@ -17,6 +17,7 @@ from sqlalchemy import ColumnElement, Connection, Select, and_, case, func, null
 from dispatcher.common import clock, ids
 from dispatcher.common.errors import Invalid
 from dispatcher.contract import causes, labels, times
+from dispatcher.contract.environments import public_id
 from dispatcher.contract.fields import Id, Recoverable, TypePatterns
 from dispatcher.contract.inputs import DeliveryQuery, Input
 from dispatcher.contract.masking import mask_url
@@ -111,7 +112,7 @@ class Selection(Input, kw_only=True, omit_defaults=True):
             parts.append(f"made {' '.join(period)}")
         return ", ".join(parts)
 
-    def wanted_events(self, as_of: datetime) -> ColumnElement[bool]:
+    def wanted_events(self, actor: Actor, as_of: datetime) -> ColumnElement[bool]:
         """Its filters, for events that have no delivery yet."""
         filters, matches = self.filters, self.matches.or_exactly(self.filters)
         return and_(
@@ -119,7 +120,7 @@ class Selection(Input, kw_only=True, omit_defaults=True):
             events.c.created_at < min(filters.until or as_of, as_of),
             of_types(events.c.type, self.types),
             of_types(events.c.type, matches.types),
-            *matches.of_event(events.c.id),
+            *matches.of_event(actor, events.c.id),
             has_name(events.c.channels, filters.channel) if filters.channel else true(),
         )
 
@@ -185,7 +186,9 @@ def _shares(connection: Connection, actor: Actor, selection: Selection, as_of: d
 
     def add(endpoint: Any, number: int, is_erased: bool = False) -> tuple[Share, bool]:
         """Also says whether they can be sent."""
-        its = found.setdefault(endpoint.id, Share(endpoint.id, endpoint.customer_id, mask_url(endpoint.url)))
+        its = found.setdefault(
+            endpoint.id, Share(endpoint.id, public_id(endpoint.customer_id), mask_url(endpoint.url))
+        )
         if not selection.dismiss and (code := schedule.why_unsendable(endpoint.status, is_erased)):
             its.left_out[code] += number
             return its, False
@@ -214,7 +217,7 @@ def _shares(connection: Connection, actor: Actor, selection: Selection, as_of: d
                 its.oldest_waiting = min(row[-1], its.oldest_waiting or row[-1])
     for endpoint_id in selection.backfilled:
         endpoint = find(connection, actor, EndpointRow, endpoint_id)
-        add(endpoint, unrouted.count(connection, endpoint, selection.wanted_events(as_of)))
+        add(endpoint, unrouted.count(connection, endpoint, selection.wanted_events(actor, as_of)))
     return list(found.values())
 
 

@@ -6,12 +6,12 @@ from sqlalchemy import ColumnElement, Connection, Select, func, or_, select, tup
 
 from dispatcher.common import clock
 from dispatcher.common.pacing import paced
-from dispatcher.contract.inputs import SYSTEM_CUSTOMER
+from dispatcher.contract.environments import environment_of, is_system
 from dispatcher.db import paging
 from dispatcher.db.rows import EndpointRow, EventRow, has_url_of
 from dispatcher.db.statements import of_types, unindexed
 from dispatcher.db.tables import deliveries, endpoints, events
-from dispatcher.engine import endpoint_filters, lifecycle, routing
+from dispatcher.engine import endpoint_filters, lifecycle, routing, shapes
 from dispatcher.engine.access import not_erased
 from dispatcher.engine.filters import Payload
 from dispatcher.operations.events.events import view_event
@@ -25,7 +25,7 @@ Cursor = tuple[int, str] | None
 
 def count(connection: Connection, endpoint: EndpointRow, wanted: ColumnElement[bool]) -> int:
     statement = _missed(endpoint, wanted)
-    if not (endpoint.filter or endpoint.channels or endpoint.customer_id == SYSTEM_CUSTOMER):
+    if not (endpoint.filter or endpoint.channels or is_system(endpoint.customer_id)):
         return connection.execute(statement.with_only_columns(func.count())).scalar_one()
     total, cursor = 0, None
     while True:
@@ -80,12 +80,16 @@ def _passing(
         statement = statement.where(tuple_(*order) > (clock.from_microseconds(cursor[0]), cursor[1]))
     found = paging.first(connection, statement, order, _EVENTS_AT_ONCE)
     rows = [EventRow(*row[: -len(order)]) for row in found]
-    drafts = (routing.Draft(view_event(row), row.data) for row in rows if isinstance(row.data, bytes))
+    environment, theirs = environment_of(endpoint.customer_id), shapes.of_events(connection, rows)
+    readable = {name for name in theirs if all(isinstance(each, bytes) for each in theirs[name].values())}
+    drafts = (
+        routing.Draft(environment, view_event(row), theirs[row.id]) for row in rows if row.id in readable
+    )
     passes_over = endpoint_filters.of(connection, [endpoint])[endpoint.id].reason_to_pass_over
     passing = [
         each
         for each in paced(drafts)
-        if not passes_over(endpoint.customer_id, each.event, Payload(each.data))
+        if not passes_over(endpoint.customer_id, each.event, Payload(each.shapes[each.to(endpoint).version]))
     ]
     if len(rows) < _EVENTS_AT_ONCE:
         return passing, None

@@ -6,18 +6,14 @@ from typing import Any
 
 from msgspec import UNSET
 from msgspec.structs import asdict
-from sqlalchemy import Connection, select
 
 from dispatcher.common.errors import Invalid
 from dispatcher.contract import inputs, urls
 from dispatcher.contract.inputs import MASK, EndpointChange, NewEndpoint
 from dispatcher.contract.masking import unmask_url
-from dispatcher.db.rows import EXISTING_ENDPOINT
-from dispatcher.db.tables import endpoints
-from dispatcher.destinations import certificates, credentials, egress
+from dispatcher.destinations import certificates, egress
 from dispatcher.destinations.credentials import Credentials, OAuth2, Tls, Transformation
 from dispatcher.destinations.http import token_server
-from dispatcher.engine import oauth_tokens
 from dispatcher.engine.access import Actor
 from dispatcher.engine.services import Services
 from dispatcher.operations.endpoints import dry_run_limit, stored_urls
@@ -65,19 +61,6 @@ def shown(secrets: Credentials, reader: Actor) -> dict[str, Any]:
             code=code.code if reader.can("secrets") else MASK, enabled=code.enabled
         )
     return values
-
-
-def forget_unused_token(
-    services: Services, connection: Connection, customer_id: str, before: Credentials
-) -> None:
-    """After an endpoint's row has changed. Another of theirs may follow the same refresh token."""
-    if before.oauth2 is None:
-        return
-    theirs = select(endpoints.c.credentials).where(endpoints.c.customer_id == customer_id, EXISTING_ENDPOINT)
-    clients = [credentials.decrypt(services.encryptor, each).oauth2 for each in connection.scalars(theirs)]
-    name = oauth_tokens.name_of(customer_id, before.oauth2)
-    if name not in {oauth_tokens.name_of(customer_id, each) for each in clients if each}:
-        oauth_tokens.forget(connection, name)
 
 
 def _certificates(secrets: Credentials) -> list[Certificate]:

@@ -47,11 +47,11 @@ def consequences(
 
 
 def notices(connection: Connection, before: EndpointRow, after: EndpointRow) -> list[routing.Draft]:
-    drafts = svix_notices.about_endpoint(connection, "endpoint.updated", after.id)
+    drafts = svix_notices.about_endpoint(connection, "endpoint.updated", after)
     if drafts and before.status != after.status == "disabled":
-        drafts += svix_notices.about_endpoint(connection, "endpoint.disabled", after.id, trigger="manual")
+        drafts += svix_notices.about_endpoint(connection, "endpoint.disabled", after, trigger="manual")
     elif drafts and "disabled" == before.status != after.status:
-        drafts += svix_notices.about_endpoint(connection, "endpoint.enabled", after.id)
+        drafts += svix_notices.about_endpoint(connection, "endpoint.enabled", after)
     return drafts
 
 
@@ -63,6 +63,7 @@ def _comparable(columns: dict[str, Any], secrets: Credentials) -> dict[str, Any]
         "url": (columns["url"], secrets.url, secrets.userinfo),
         "credentials": (secrets.login, secrets.login_secrets),
         "signature": secrets.scheme,
+        "version": columns["payload_version"],
         "legacy_signature": secrets.legacy,
         "filter": repr(columns["filter"]),  # A filter on `true` is not one on `1`.
     }

@@ -9,11 +9,12 @@ from dispatcher.common import ids
 from dispatcher.common.errors import Conflict
 from dispatcher.contract import documents, urls
 from dispatcher.contract.inputs import EndpointChange, Preview, TestEvent
+from dispatcher.contract.versions import shape_for
 from dispatcher.db.encrypted import require_readable
 from dispatcher.db.rows import POLL, EndpointRow, EventRow, Loaded
 from dispatcher.destinations import credentials
 from dispatcher.destinations.outcomes import Outcome
-from dispatcher.engine import audit, batches, schedule, send
+from dispatcher.engine import audit, batches, schedule, send, shapes
 from dispatcher.engine.access import Actor, find
 from dispatcher.engine.send import Sender
 from dispatcher.engine.services import Services
@@ -33,21 +34,26 @@ def preview(services: Services, actor: Actor, wanted: Preview, event_id: str | N
     with services.database.read() as connection:
         endpoint = find_endpoint(connection, actor, wanted.endpoint, "read") if wanted.endpoint else None
         actor.require("manage")
+        version = endpoint.payload_version if endpoint else None
         if event_id:
             event = find(connection, actor, EventRow, event_id)
+            label = shape_for(version, event.labels)
+            event = replace(event, data=shapes.of_events(connection, [event]).get(event.id, {}).get(label))
         else:
-            data = bytes(wanted.data) or test_events.example_for(connection, actor, wanted.type)
+            label, example = test_events.example_for(connection, actor, wanted.type, version)
+            customer_id = endpoint.customer_id if endpoint else actor.stored_id(actor.customer or "customer")
             # Any other type's example stands for a real event.
             is_test = wanted.type == TestEvent().type
-            event = _sample(
-                endpoint.customer_id if endpoint else actor.customer, wanted.type, data, test=is_test
-            )
+            event = _sample(customer_id, wanted.type, bytes(wanted.data) or example, test=is_test)
     if event_id and event.data is not None:
         audit.record_reading(services, actor, audit.PAYLOAD_READ, event.customer_id, event.id)
     if endpoint:
         url = credentials.decrypt(services.encryptor, endpoint.credentials).whole_url(endpoint.url)
         endpoint = replace(endpoint, url=stored_urls.shown(actor, url))
-    rendered, owner = send.render(_as_delivery(services, endpoint, event)), actor.customer or actor.name
+    rendered, owner = (
+        send.render(_as_delivery(services, endpoint, event, label)),
+        actor.stored_customer() or actor.name,
+    )
     with dry_run_limit.taken(owner):
         webhook, logs = services.transformer.transform(
             wanted.endpoint or owner, wanted.code, event.type, rendered
@@ -73,7 +79,7 @@ def request(
             raise Conflict(
                 "A polling endpoint is not sent to, so there is nothing to try.", code="not_sent_to"
             )
-        data = test_events.checked_data(connection, actor, test)
+        *_, (label, data) = test_events.checked_shapes(connection, actor, test, endpoint).items()
         event = _sample(endpoint.customer_id, test.type, data, test=True)
         audit.record_endpoint(connection, actor, "endpoint.tried", endpoint)
     stored = credentials.decrypt(services.encryptor, endpoint.credentials)
@@ -81,7 +87,7 @@ def request(
     validation.check_together(asdict(endpoint), secrets)  # So that what works here can be saved.
     with dry_run_limit.taken(endpoint.customer_id):
         sender = Sender(services, is_dry_run=True)
-        delivery = _as_delivery(services, endpoint, event)
+        delivery = _as_delivery(services, endpoint, event, label)
         try:
             outcome = sender.send(
                 batches.as_one([delivery]) if endpoint.batch else delivery, secrets, ids.new("att")
@@ -94,20 +100,28 @@ def request(
     return outcome
 
 
-def _sample(customer_id: str | None, event_type: str, data: bytes, *, test: bool) -> EventRow:
+def _sample(customer_id: str, event_type: str, data: bytes, *, test: bool) -> EventRow:
     documents.check_depth(data, "data")
-    event = asdict(new_event(customer_id or "customer", event_type, test=test))
+    event = asdict(new_event(customer_id, event_type, test=test))
     return EventRow(
-        customer_id=event.pop("customer"), passed_over=None, correlation_id=None, data=data, **event
+        customer_id=event.pop("customer"),
+        passed_over=None,
+        correlation_id=None,
+        labels=None,
+        data=data,
+        **event,
     )
 
 
-def _as_delivery(services: Services, endpoint: EndpointRow | None, event: EventRow) -> Loaded:
+def _as_delivery(
+    services: Services, endpoint: EndpointRow | None, event: EventRow, label: str | None
+) -> Loaded:
+    """The event's `data` is its shape of that label."""
     if event.data is None:
         raise Conflict("The event's payload was erased.", code=schedule.PAYLOAD_ERASED)
     require_readable(event.data)
     settings = asdict(endpoint) if endpoint else services.settings.endpoint_defaults | _NO_ENDPOINT
-    own = {"tries": 0, "event_id": event.id, "endpoint_id": settings.get("id", "")}
+    own = {"tries": 0, "version": label, "event_id": event.id, "endpoint_id": settings.get("id", "")}
     known = settings | asdict(event) | own
     values: list[Any] = [known.get(name) for name in Loaded.__struct_fields__]
     return Loaded(*values)

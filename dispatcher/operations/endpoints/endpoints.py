@@ -13,21 +13,22 @@ from msgspec.structs import asdict, replace
 from sqlalchemy import Connection, func, select
 
 from dispatcher.common import clock, ids, retries
-from dispatcher.common.errors import Conflict
+from dispatcher.common.errors import Conflict, Unauthenticated
 from dispatcher.contract import signing
+from dispatcher.contract.environments import is_system, public_id, unless_live
 from dispatcher.contract.inputs import MASK, EndpointChange, EndpointQuery, NewEndpoint, NewRecovery
 from dispatcher.contract.masking import mask_url, mask_urls_in
 from dispatcher.db import paging
-from dispatcher.db.index_ranges import Range
 from dispatcher.db.rows import EXISTING_ENDPOINT, POLL, CustomerRow, EndpointRow, has_uid
-from dispatcher.db.tables import deliveries, endpoints
+from dispatcher.db.tables import api_keys, deliveries, endpoints
 from dispatcher.db.windows import Search
 from dispatcher.destinations import credentials
 from dispatcher.engine import alerts, audit, customers, lifecycle, routing, schedule, svix_notices
-from dispatcher.engine.access import Actor, Permission, find, find_named, visible
+from dispatcher.engine.access import Actor, Permission, find, find_named, own_range, visible
+from dispatcher.engine.deleting import delete_endpoint, forget_unused_token
 from dispatcher.engine.health import Health
 from dispatcher.engine.services import Services
-from dispatcher.operations.catalog import type_checks
+from dispatcher.operations.catalog import catalog, type_checks
 from dispatcher.operations.deliveries import recoveries
 from dispatcher.operations.endpoints import (
     auth_and_code,
@@ -62,14 +63,17 @@ def create(
         actor.require("secrets")
     if not imported_id:
         type_checks.check_subscription(services, actor, new.customer_id, new.event_types)
-    values, secrets = validation.of_new(services, new, readable)
+    values, secrets = validation.of_new(services, actor, new, readable)
     secrets = replace(secrets, request_digest=validation.digest(new) if idempotency_key else None)
     now, endpoint_id = clock.now(), imported_id or ids.short("ep")
     values |= {
         **asdict(Health()),
         "id": endpoint_id,
-        "customer_id": new.customer_id,
-        "idempotency_key": idempotency_key,
+        "environment": unless_live(actor.environment),
+        "customer_id": actor.stored_id(new.customer_id),
+        "integration": actor.integration,
+        # Or an integration could repeat another's request, and be shown that endpoint.
+        "idempotency_key": idempotency_key and "\t".join(filter(None, (actor.integration, idempotency_key))),
         "credentials": secrets.encrypt(services.encryptor),
         "status_since": now,
         "disabled_reason": "manual" if new.status == "disabled" else None,
@@ -95,7 +99,7 @@ def create(
         if is_new:
             settings = _audited(services, row, ["kind", *EndpointChange.__struct_fields__])
             audit.record_endpoint(connection, actor, "endpoint.created", row, after=settings)
-            routing.store(connection, svix_notices.about_endpoint(connection, "endpoint.created", row.id))
+            routing.store(connection, svix_notices.about_endpoint(connection, "endpoint.created", row))
     secret = signing.verification_key(stored.secret) if actor.can("secrets") else None
     return CreatedEndpoint(**asdict(view(services, actor, row)), secret=secret), is_new
 
@@ -116,10 +120,10 @@ def list_endpoints(services: Services, actor: Actor, query: EndpointQuery) -> Pa
     conditions = [
         EXISTING_ENDPOINT,
         visible(actor, endpoints, query.customer),
-        *paging.matching(query, status=endpoints.c.status),
+        *paging.matching(query, status=endpoints.c.status, version=endpoints.c.payload_version),
     ]
     if not (query.customer or actor.customer):
-        search = Search(conditions, key, Range(key))
+        search = Search(conditions, key, own_range(actor, key))
         return paging.filtered_page(services.database, EndpointRow, search, query, shown)
     with services.database.read() as connection:  # A customer has few, so one page can hold them all.
         return paging.page(
@@ -161,7 +165,7 @@ def update(
     # These checks may look up a name or run code, so they come before the lock.
     values = validation.plain_values(change)
     type_checks.check_subscription(
-        services, actor, current.customer_id, values.get("event_types"), current.event_types
+        services, actor, public_id(current.customer_id), values.get("event_types"), current.event_types
     )
     stored, address = credentials.decrypt(services.encryptor, current.credentials), None
     url = stored.whole_url(current.url)
@@ -175,7 +179,7 @@ def update(
 
     with services.database.write() as connection:
         if change.uid:
-            find(connection, actor, CustomerRow, current.customer_id, lock=True)
+            find(connection, actor, CustomerRow, public_id(current.customer_id), lock=True)
             _require_free_uid(connection, current.customer_id, change.uid, endpoint_id)
         row = find_endpoint(connection, actor, endpoint_id, "manage", lock=True)
         old = credentials.decrypt(services.encryptor, row.credentials)
@@ -197,7 +201,7 @@ def update(
             require_unchanged(row, seen)
             was, now = _audited(services, row, changed), _audited(services, updated, changed)
             audit.record_endpoint(connection, actor, "endpoint.updated", row, before=was, after=now)
-            auth_and_code.forget_unused_token(services, connection, row.customer_id, old)
+            forget_unused_token(services, connection, row.customer_id, old)
             routing.store(connection, changes.notices(connection, row, updated))
 
     after = view(services, actor, updated)
@@ -250,20 +254,11 @@ def require_unchanged(row: EndpointRow, seen: datetime | None) -> None:
 
 
 def delete(services: Services, actor: Actor, endpoint_id: str, seen: datetime | None = None) -> None:
-    """Its secrets are destroyed, and its row stays for the history that names it."""
     with services.database.write() as connection:
         row = find_endpoint(connection, actor, endpoint_id, "manage", lock=True)
         require_unchanged(row, seen)
-        gone = {"status": "deleted", "status_since": clock.now(), "credentials": "", "idempotency_key": None}
-        routing.store(connection, svix_notices.about_endpoint(connection, "endpoint.deleted", row.id))
-        connection.execute(
-            endpoints.update().where(endpoints.c.id == row.id),
-            gone | {"uid": None, "poll_digest": None} | asdict(Health()),
-        )
-        secrets = credentials.decrypt(services.encryptor, row.credentials)
-        auth_and_code.forget_unused_token(services, connection, row.customer_id, secrets)
-        before = {"url": mask_url(row.url), "status": row.status}
-        audit.record_endpoint(connection, actor, "endpoint.deleted", row, before=before)
+        routing.store(connection, svix_notices.about_endpoint(connection, "endpoint.deleted", row))
+        delete_endpoint(services, connection, actor, row.id)
     _withdraw_backlog(services, endpoint_id)
     services.queues.forget([endpoint_id])
 
@@ -274,7 +269,8 @@ def view(services: Services, reader: Actor, row: EndpointRow) -> Endpoint:
     is_held = schedule.is_held(row.hold_reason, row.held_until)
     return row.to(
         Endpoint,
-        customer=row.customer_id,
+        customer=public_id(row.customer_id),
+        version=row.payload_version,
         url=stored_urls.shown(reader, secrets.whole_url(row.url)),
         last_error=row.last_error and mask_urls_in(row.last_error),
         metadata=row.metadata or {},
@@ -298,7 +294,11 @@ def _audited(services: Services, row: EndpointRow, names: list[str]) -> dict[str
 def _insert_or_find_earlier(connection: Connection, actor: Actor, values: dict[str, Any]) -> EndpointRow:
     customers.ensure(connection, [values["customer_id"]], values["created_at"])
     # The customer's lock makes the key and the limit hold against concurrent requests.
-    customer = find(connection, actor, CustomerRow, values["customer_id"], lock=True)
+    customer = find(connection, actor, CustomerRow, public_id(values["customer_id"]), lock=True)
+    if actor.integration:  # Or a key that is being revoked could leave this endpoint behind.
+        its = select(api_keys.c.revoked_at).where(api_keys.c.id == actor.integration)
+        if connection.scalar(its.with_for_update(read=True)):
+            raise Unauthenticated("This API key has just been revoked.")
     theirs = EndpointRow.select().where(EXISTING_ENDPOINT, endpoints.c.customer_id == values["customer_id"])
     key = values["idempotency_key"]
     if key and (earlier := EndpointRow.first(connection, theirs.where(endpoints.c.idempotency_key == key))):
@@ -311,6 +311,9 @@ def _insert_or_find_earlier(connection: Connection, actor: Actor, values: dict[s
         )
     if values["uid"]:
         _require_free_uid(connection, customer.id, values["uid"], values["id"])
+    if "payload_version" not in values and not is_system(customer.id):
+        version = customer.version or catalog.newest_version(connection, actor.environment)
+        values = values | {"payload_version": version}
     adding = endpoints.insert().returning(*EndpointRow.columns())
     return EndpointRow.one(connection, adding, values | {"customer_rate_limit": customer.rate_limit})
 

@@ -5,6 +5,7 @@ updates the log at once, even if the endpoint is paused.
 """
 
 import msgspec
+from msgspec.structs import replace
 from sqlalchemy import Connection, select, text, tuple_
 
 from dispatcher.contract.inputs import EndpointChange
@@ -34,10 +35,10 @@ def count_dropped(
         if repr(after) == repr(before):  # A filter on `true` is not one on `1`.
             return 0, False
         wanted = EndpointFilter(types, channels, msgspec.json.encode(conditions or []).decode())
-        number, cursor = 0, ""
+        number, cursor, version = 0, "", values.get("payload_version", row.payload_version)
         for _ in range(CHUNKS_WHILE_CALLER_WAITS):
             chunk, following = _waiting_after(connection, row.id, cursor, wanted)
-            number += len(wanted.unwanted(chunk))
+            number += len(wanted.unwanted(replace(each, payload_version=version) for each in chunk))
             if following is None:
                 return number, False
             cursor = following

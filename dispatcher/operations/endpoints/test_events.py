@@ -1,12 +1,15 @@
 """Sends a test event to one endpoint, whatever it subscribes to."""
 
+from msgspec import UNSET
 from sqlalchemy import Connection
 
 from dispatcher.accepting import new_event
 from dispatcher.common.errors import Invalid
 from dispatcher.contract import documents
+from dispatcher.contract.environments import public_id
 from dispatcher.contract.inputs import TestEvent
-from dispatcher.db.rows import EventHead
+from dispatcher.contract.versions import Shapes
+from dispatcher.db.rows import EndpointRow, EventHead
 from dispatcher.db.statements import unindexed
 from dispatcher.db.tables import events
 from dispatcher.engine import audit, routing, schedule
@@ -37,32 +40,40 @@ def send(
         )
         if once and (first := EventHead.first(connection, earlier)):
             return view_event(first)
-        data = checked_data(connection, actor, test)
+        shapes = checked_shapes(connection, actor, test, endpoint)
         event = new_event(
-            endpoint.customer_id, test.type, idempotency_key=once, test=True, id_prefix=id_prefix
+            public_id(endpoint.customer_id), test.type, idempotency_key=once, test=True, id_prefix=id_prefix
         )
-        offer = routing.store(connection, [routing.Draft(event, data, only_to=endpoint_id)])
+        draft = routing.Draft(actor.environment, event, shapes, only_to=endpoint_id)
+        offer = routing.store(connection, [draft])
         after = {"event": event.id, "type": event.type}
+        after |= {"version": draft.labels[0]} if draft.labels else {}
         audit.record_endpoint(connection, actor, "endpoint.tested", endpoint, after=after)
     services.queues.offer(offer)
     return event
 
 
-def example_for(connection: Connection, actor: Actor, event_type: str) -> bytes:
-    return catalog.example_and_schema(connection, actor, event_type)[0] or _DEFAULT_DATA
+def example_for(
+    connection: Connection, actor: Actor, event_type: str, version: str | None
+) -> tuple[str | None, bytes]:
+    """With the label of its shape."""
+    shape = catalog.shape_of(connection, actor, event_type, version)
+    return shape.label, shape.example or _DEFAULT_DATA
 
 
-def checked_data(connection: Connection, actor: Actor, test: TestEvent) -> bytes:
-    example, schema = catalog.example_and_schema(connection, actor, test.type)
-    given = bytes(test.data) or example
+def checked_shapes(connection: Connection, actor: Actor, test: TestEvent, endpoint: EndpointRow) -> Shapes:
+    """A test has one payload. In a later shape, that is its `data` too."""
+    version = endpoint.payload_version if test.version is UNSET else test.version
+    shape = catalog.shape_of(connection, actor, test.type, version)
+    given = bytes(test.data) or shape.example
     data = given or _DEFAULT_DATA
     documents.check_depth(data, "data")
-    if schema:
+    if shape.schema:
         try:
-            schemas.check(schema, documents.parse_exactly(data), test.type, "data")
+            schemas.check(shape.schema, documents.parse_exactly(data), test.type, "data")
         except Invalid as problem:
             if given:
                 raise
             detail = "has a schema but no example in the catalog, so its test needs `data`."
             raise Invalid(detail, code=problem.code, field="type") from None
-    return data
+    return {None: data, shape.label: data}

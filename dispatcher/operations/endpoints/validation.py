@@ -40,13 +40,15 @@ _DIGESTED_IF_SET = {
 
 
 def of_new(
-    services: Services, new: NewEndpoint, readable: Collection[str] = ()
+    services: Services, actor: Actor, new: NewEndpoint, readable: Collection[str] = ()
 ) -> tuple[dict[str, Any], Credentials]:
     kinds.check_choice(new.kind, services.settings)
     address = checked_url(services.settings, new.kind, new.url)
     blank = Credentials(secret=credentials.secret_for(new.signature, new.secret))
     secrets = _with_settings(new.kind, blank, new, address, readable, is_moved=False)
-    secrets = replace(secrets, **auth_and_code.checked(services, new.customer_id, new, blank))
+    secrets = replace(
+        secrets, **auth_and_code.checked(services, actor.stored_id(new.customer_id), new, blank)
+    )
     values = services.settings.endpoint_defaults | plain_values(new) | {"url": address[0], "kind": new.kind}
     check_together(values, secrets)
     return values, secrets
@@ -84,6 +86,8 @@ def plain_values(given: NewEndpoint | EndpointChange) -> dict[str, Any]:
         values["filter"] = filter_checks.checked(given.filter)
     if given.description is None:
         values["description"] = ""
+    if "version" in values:
+        values["payload_version"] = values.pop("version")
     values |= {name: values[name] or None for name in values.keys() & {"channels", "metadata"}}
     return dict(msgspec.to_builtins(values))
 

@@ -1,7 +1,9 @@
 """Accepts events: validate, commit them with their deliveries, and tell Redis."""
 
 import math
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from sqlalchemy import Connection
@@ -9,15 +11,16 @@ from sqlalchemy import Connection
 from dispatcher.accepting import IdempotencyIndex, checked_event
 from dispatcher.common.errors import Problem
 from dispatcher.common.pacing import paced
+from dispatcher.contract.environments import stored_id
 from dispatcher.contract.inputs import NewEvent
 from dispatcher.db import tables
 from dispatcher.db.fair_commit import MOST_ROWS_TO_SHARE, FairCommit, TooLargeToShare
 from dispatcher.db.rows import UID_KEY, EventRow
 from dispatcher.db.statements import among
-from dispatcher.engine import routing
+from dispatcher.engine import routing, shapes
 from dispatcher.engine.access import Actor, not_erased
 from dispatcher.engine.routing import Draft, Subscribers
-from dispatcher.engine.services import Services
+from dispatcher.engine.services import Services, labels_of
 from dispatcher.operations.catalog.type_checks import EventChecks
 from dispatcher.operations.events.events import view_event
 from dispatcher.queues.endpoint_queues import Offer
@@ -47,6 +50,10 @@ class _Request(NamedTuple):
     drafts: list[Draft]
     is_batch: bool
 
+    @property
+    def environment(self) -> str:
+        return self.drafts[0].environment
+
     def rows(self) -> float:
         """A batch shares no transaction, so that nobody sees its first events if a later one is rejected."""
         return math.inf if self.is_batch else self.drafts[0].rows
@@ -66,9 +73,9 @@ class Emitter:
         self, actor: Actor, event: NewEvent, correlation_id: str | None = None, id_prefix: str = "evt"
     ) -> Accepted:
         actor.require("emit")
-        draft = Draft(checked_event(event, id_prefix), bytes(event.data), correlation_id)
+        draft = Draft(actor.environment, checked_event(event, id_prefix), event.shapes, correlation_id)
         request = _Request([event], [draft], is_batch=False)
-        [accepted] = self._transactions.commit(request, event.customer_id)  # It calls `_commit`.
+        [accepted] = self._transactions.commit(request, draft.customer_id)  # It calls `_commit`.
         return accepted
 
     def emit_batch(
@@ -78,11 +85,11 @@ class Emitter:
         drafts = []
         for index, event in enumerate(paced(batch)):
             try:
-                drafts.append(Draft(checked_event(event), bytes(event.data), correlation_id))
+                drafts.append(Draft(actor.environment, checked_event(event), event.shapes, correlation_id))
             except Problem as problem:
                 raise problem.within(f"events[{index}]") from None
         request = _Request(batch, drafts, is_batch=True)
-        return self._transactions.commit(request, batch[0].customer_id) if batch else []
+        return self._transactions.commit(request, drafts[0].customer_id) if batch else []
 
     def _commit(self, requests: list[_Request], is_shared: bool) -> list[_Result]:
         services = self._services
@@ -90,18 +97,26 @@ class Emitter:
             lambda connection: self._store(connection, requests, is_shared), short_lock_timeout=is_shared
         )
         services.queues.offer(offer)
-        are_new = [each.is_new for result in results if isinstance(result, list) for each in result]
-        services.metrics.count("dispatcher_events", are_new.count(True), result="accepted")
-        services.metrics.count("dispatcher_events", are_new.count(False), result="duplicate")
+        counts = Counter(
+            (request.environment, "accepted" if each.is_new else "duplicate")
+            for request, result in zip(requests, results, strict=True)
+            for each in (result if isinstance(result, list) else ())
+        )
+        for (environment, result), count in counts.items():
+            services.metrics.count("dispatcher_events", count, result=result, **labels_of(environment))
         return results
 
     def _store(
         self, connection: Connection, requests: list[_Request], is_shared: bool
     ) -> tuple[list[_Result], Offer]:
-        events = [event for request in requests for event in request.events]
-        subscribers = Subscribers.read(connection, {event.customer_id for event in events})
-        known = _earlier_events(connection, events)
-        checks = EventChecks(connection, self._services.settings, {event.type for event in events})
+        submitted: defaultdict[str, list[NewEvent]] = defaultdict(list)
+        for request in requests:
+            submitted[request.environment] += request.events
+        customer_ids = {draft.customer_id for request in requests for draft in request.drafts}
+        subscribers, settings = Subscribers.read(connection, customer_ids), self._services.settings
+        known = {name: _earlier_events(connection, name, events) for name, events in submitted.items()}
+        checks = {name: EventChecks(connection, settings, name, events) for name, events in submitted.items()}
+
         results: list[_Result] = []
         new_drafts: list[Draft] = []
         for request in requests:
@@ -109,7 +124,7 @@ class Emitter:
                 results.append(TooLargeToShare())
                 continue
             try:
-                accepted = _accept(request, known, checks)
+                accepted = _accept(request, known[request.environment], checks[request.environment])
             except Problem as problem:
                 results.append(problem)
             else:
@@ -128,28 +143,34 @@ def _accept(request: _Request, known: IdempotencyIndex, checks: EventChecks) -> 
             first = known.repeated_by(new)
             # A duplicate is not checked: the catalog may have changed since it was accepted.
             if first is None:
-                checks.check(new.type, draft.data)
-                known.add(draft.event, draft.data)
+                checks.check(new.type, draft.shapes)
+                known.add(draft.event, draft.shapes)
         except Problem as problem:
             raise (problem.within(f"events[{index}]") if request.is_batch else problem) from None
         accepted.append(Accepted(first or draft.event, is_new=first is None))
     return accepted
 
 
-def _earlier_events(connection: Connection, submitted: Sequence[NewEvent]) -> IdempotencyIndex:
+def _earlier_events(
+    connection: Connection, environment: str, submitted: Sequence[NewEvent]
+) -> IdempotencyIndex:
     """The stored ones that these may duplicate, by their ids, idempotency keys and uids."""
-    known = IdempotencyIndex()
+    known, stored = IdempotencyIndex(), partial(stored_id, environment)
     values = {
-        "own_ids": {event.id for event in submitted if event.id},
+        "own_ids": {stored(event.id) for event in submitted if event.id},
         "keys": {event.idempotency_key for event in submitted if event.idempotency_key},
-        "owners": {event.customer_id for event in submitted if event.idempotency_key},
-        "uids": {f"{event.uid} {event.customer_id}" for event in submitted if event.uid},
+        "owners": {stored(event.customer_id) for event in submitted if event.idempotency_key},
+        "uids": {f"{event.uid} {stored(event.customer_id)}" for event in submitted if event.uid},
     }
+    kept = []
     for statement in (each for name, each in _LOOKUPS.items() if values[name]):
         for *fields, is_kept in connection.execute(statement, values).all():
             row = EventRow(*fields)
             if is_kept:
-                known.add(view_event(row), row.data)
+                kept.append(row)
             else:  # Its id and key are free again, though a worker has yet to remove it.
                 connection.execute(tables.events.delete().where(tables.events.c.id == row.id))
+    their_shapes = shapes.of_events(connection, kept)
+    for row in kept:
+        known.add(view_event(row), their_shapes.get(row.id))
     return known

@@ -6,18 +6,19 @@ from msgspec import Raw, structs
 from sqlalchemy import Connection, func, null, select
 
 from dispatcher.common import clock, pacing
+from dispatcher.contract.environments import public_id
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER, EventQuery
 from dispatcher.db import paging
 from dispatcher.db.encrypted import require_readable
 from dispatcher.db.index_ranges import Range
 from dispatcher.db.rows import ERASED_RESPONSE, EventHead, EventRow, has_uid
 from dispatcher.db.statements import among, has_name, of_types, unindexed
-from dispatcher.db.tables import attempts, deliveries, event_references, events
+from dispatcher.db.tables import attempts, deliveries, event_references, event_versions, events
 from dispatcher.db.windows import Search
-from dispatcher.engine import audit, batches, lifecycle
-from dispatcher.engine.access import Actor, find, find_named, visible
+from dispatcher.engine import audit, batches, lifecycle, shapes
+from dispatcher.engine.access import Actor, find, find_named, own_range, visible
 from dispatcher.engine.services import Services
-from dispatcher.operations.events import lookups, verdicts
+from dispatcher.operations.events import verdicts
 from dispatcher.operations.events.lookups import NOTHING_TYPED, Matches
 from dispatcher.views import Event, EventDetail, Page
 
@@ -28,12 +29,16 @@ _ERASE_AT_ONCE = 20
 def get(services: Services, actor: Actor, event_id: str) -> EventDetail:
     with services.database.read() as connection:
         row = find(connection, actor, EventRow, event_id)
-        require_readable(row.data)
+        found = shapes.of_events(connection, [row]).get(row.id, {})
+        for each in found.values():
+            require_readable(each)
+        versions = {label: Raw(found.get(label, b"null")) for label in row.labels or ()}
         detail = EventDetail(
             **structs.asdict(view_event(row)),
-            data=Raw(row.data or b"null"),
+            data=Raw(found.get(None, b"null")),
+            versions=versions or None,
             correlation_id=row.correlation_id,
-            verdicts=verdicts.explain(connection, row),
+            verdicts=verdicts.explain(connection, actor, row),
         )
     if row.data is not None:
         audit.record_reading(services, actor, audit.PAYLOAD_READ, row.customer_id, row.id)
@@ -66,10 +71,10 @@ def search_events(
     conditions = [
         visible(actor, events, query.customer),
         of_types(columns.type, matches.types),
-        *matches.of_each_event(columns.id),
+        *matches.of_each_event(actor, columns.id),
     ]
     if not with_notices:
-        conditions.append(columns.customer_id != SYSTEM_CUSTOMER)
+        conditions.append(columns.customer_id != actor.stored_id(SYSTEM_CUSTOMER))
     if types:
         conditions.append(columns.type.in_(types))
     if query.channel:
@@ -78,9 +83,9 @@ def search_events(
         conditions.append(columns.created_at >= query.since)
     if query.until:
         conditions.append(columns.created_at < query.until)
-    own, ranges = lookups.events_of(query.customer or actor.customer), []
+    own, ranges = own_range(actor, [columns.created_at, columns.id], query.customer), []
     if matches.events is not None:
-        ranges.append(Range([columns.id], {columns.id: matches.events}, through=columns.id))
+        ranges.append(Range([columns.id], {columns.id: matches.stored_events(actor)}, through=columns.id))
     if matches.references is not None:
         referring = event_references.c
         ranges.append(
@@ -102,7 +107,7 @@ def read_many(
     services: Services, actor: Actor, event_ids: Sequence[str], *, with_data: bool
 ) -> dict[str, tuple[Event, bytes | None]]:
     """With data, it stops once the first of them add up to a few MiB."""
-    theirs = unindexed(visible(actor, events))
+    theirs, event_ids = unindexed(visible(actor, events)), list(map(actor.stored_id, event_ids))
     with services.database.read() as connection:
         if with_data:
             sizing = select(events.c.id, func.length(events.c.data)).where(
@@ -113,7 +118,7 @@ def read_many(
             event_ids = next(pacing.chunks(weighed, _BYTES_AT_ONCE), [])
         reading = EventHead.select().add_columns(events.c.data if with_data else null())
         rows = connection.execute(reading.where(among(events.c.id, event_ids), theirs))
-        return {row.id: (view_event(EventHead(*row[:-1])), row[-1]) for row in rows}
+        return {public_id(row.id): (view_event(EventHead(*row[:-1])), row[-1]) for row in rows}
 
 
 def first_with_key(
@@ -121,7 +126,7 @@ def first_with_key(
 ) -> tuple[Event, bytes | None] | None:
     """The event of the actor's customer that has this idempotency key. An older one gives the key up."""
     actor.require("emit")
-    its = events.c.idempotency_key == key, events.c.customer_id + "" == actor.customer
+    its = events.c.idempotency_key == key, events.c.customer_id + "" == actor.stored_customer()
     with services.database.write() as connection:
         older = events.update().where(*its, unindexed(events.c.created_at < clock.after(-within)))
         connection.execute(older, {"idempotency_key": None})
@@ -133,8 +138,11 @@ def free_uid(services: Services, actor: Actor, uid: str, after: float) -> bool:
     """Lets a new event take the uid of a message from Svix's API that is `after` seconds old."""
     actor.require("emit")
     its = (
-        has_uid(events, [(uid, actor.customer or "")]),
-        unindexed(events.c.created_at < clock.after(-after), events.c.id.startswith("msg_", autoescape=True)),
+        has_uid(events, [(uid, actor.stored_customer() or "")]),
+        unindexed(
+            events.c.created_at < clock.after(-after),
+            events.c.id.startswith(actor.stored_id("msg_"), autoescape=True),
+        ),
     )
     with services.database.write() as connection:
         return bool(connection.execute(events.update().where(*its).values(uid=None, former_uid=uid)).rowcount)
@@ -149,7 +157,7 @@ def erase(services: Services, actor: Actor, event_id: str) -> None:
         event = find(connection, actor, EventHead, event_id, lock=True)
         actor.require("administer")
         if not event.erased_at:
-            erase_payloads(connection, [event_id])
+            erase_payloads(connection, [event.id])
             audit.record(connection, actor, "event.erased", customer=event.customer_id, target=event_id)
 
 
@@ -168,6 +176,7 @@ def erase_payloads(connection: Connection, event_ids: Collection[str]) -> None:
     """The caller has locked the events."""
     gone = {"data": None, "erased_at": clock.now(), "erase_at": None}
     connection.execute(events.update().where(among(events.c.id, event_ids)), gone)
+    connection.execute(event_versions.delete().where(among(event_versions.c.event_id, event_ids)))
     # First, so that an attempt being recorded either sees the flag or is wiped below.
     lifecycle.erase(connection, event_ids)
     its = select(deliveries.c.id).where(among(deliveries.c.event_id, event_ids))
@@ -179,4 +188,6 @@ def erase_payloads(connection: Connection, event_ids: Collection[str]) -> None:
 
 
 def view_event(row: EventHead) -> Event:
-    return row.to(Event, customer=row.customer_id, references=row.references or [])
+    return row.to(
+        Event, id=public_id(row.id), customer=public_id(row.customer_id), references=row.references or []
+    )

@@ -18,9 +18,10 @@ from sqlalchemy import (
 )
 
 from dispatcher.common.errors import Invalid
+from dispatcher.contract.environments import public_id
 from dispatcher.contract.fields import Id, Line, TypePatterns
 from dispatcher.contract.inputs import DeliveryQuery, EventQuery
-from dispatcher.db.index_ranges import Range, Span
+from dispatcher.db.index_ranges import Span
 from dispatcher.db.rows import UID_KEY, has_uid
 from dispatcher.db.statements import (
     among,
@@ -33,7 +34,7 @@ from dispatcher.db.statements import (
 )
 from dispatcher.db.tables import REFERENCE_KEY, event_references, events
 from dispatcher.engine import batches
-from dispatcher.engine.access import Actor, visible
+from dispatcher.engine.access import Actor, own_range, visible
 from dispatcher.engine.services import Services
 from dispatcher.operations.events.search_terms import Numbered, SearchTerm, folded, key_start
 
@@ -60,17 +61,20 @@ class Matches(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
         given = getattr(query, "event", None), query.reference, query.type
         return Matches(*([each] if each else None for each in given)) if self == NOTHING_TYPED else self
 
-    def of_event(self, event_id: ColumnElement[str]) -> list[ColumnElement[bool]]:
+    def stored_events(self, actor: Actor) -> list[str]:
+        return list(map(actor.stored_id, self.events or ()))
+
+    def of_event(self, actor: Actor, event_id: ColumnElement[str]) -> list[ColumnElement[bool]]:
         """Each is narrow enough for a query to start from."""
-        conditions = [] if self.events is None else [among(event_id, self.events)]
+        conditions = [] if self.events is None else [among(event_id, self.stored_events(actor))]
         if self.references is not None:
             referring = event_references.c.reference.in_(self.references)
             conditions.append(event_id.in_(select(event_references.c.event_id).where(referring)))
         return conditions
 
-    def of_each_event(self, event_id: Column[str]) -> list[ColumnElement[bool]]:
+    def of_each_event(self, actor: Actor, event_id: Column[str]) -> list[ColumnElement[bool]]:
         """The same as tests of one row, which cost no more if a million events have the reference."""
-        conditions = [] if self.events is None else [among(event_id, self.events)]
+        conditions = [] if self.events is None else [among(event_id, self.stored_events(actor))]
         if self.references is not None:
             its = select(event_references.c.event_id).where(
                 event_references.c.event_id == event_id,
@@ -139,26 +143,22 @@ def resolve(
     return Resolved(Matches(named, meant.for_filter if reference else None, types), meant)
 
 
-def events_of(customer: str | None) -> Range:
-    """Or everyone's."""
-    return Range([events.c.created_at, events.c.id], {events.c.customer_id: [customer]} if customer else {})
-
-
 def event_ids(connection: Connection, actor: Actor, typed: SearchTerm) -> list[str]:
     """By id, short id, idempotency key or uid, or by the id of a batch that they went in."""
     names = typed.spellings
-    lookups = [*(each.in_(names) for each in events.c["id", "idempotency_key"]), *uids(events, actor, names)]
+    by_id = events.c.id.in_(list(map(actor.stored_id, names)))
+    lookups = [by_id, events.c.idempotency_key.in_(names), *uids(events, actor, names)]
     if typed.short_id:
-        lookups.append(starts_with(events.c.id, typed.short_id))
+        lookups.append(starts_with(events.c.id, actor.stored_id(typed.short_id)))
     if typed.has_our_id:
         lookups.append(among(events.c.id, batches.events_in(connection, names)))
     theirs = select(events.c.id).where(unindexed(visible(actor, events))).limit(MOST_MATCHES + 1)
-    return sorted({found for each in lookups for found in connection.scalars(theirs.where(each))})
+    return sorted({public_id(found) for each in lookups for found in connection.scalars(theirs.where(each))})
 
 
 def uids(table: Table, actor: Actor, names: list[str]) -> list[ColumnElement[bool]]:
     if actor.customer:
-        return [has_uid(table, [(name, actor.customer) for name in names])]
+        return [has_uid(table, [(name, actor.stored_id(actor.customer)) for name in names])]
     return [table.c.uid.is_not(None) & starts_with(UID_KEY, f"{name} ") for name in names]
 
 
@@ -241,7 +241,7 @@ def _of_newest_events(
     connection: Connection, actor: Actor, wanted: ColumnElement[bool], *only: ColumnElement[bool]
 ) -> tuple[list[str], bool]:
     """The wanted references of the actor's newest events, and whether the actor has older events."""
-    own = events_of(actor.customer)
+    own = own_range(actor, [events.c.created_at, events.c.id])
     newest, with_next = (own.next_keys(Span(), _NEWEST_EVENTS + more).subquery() for more in (0, 1))
     its = select(events.c.id).where(
         events.c.id == event_references.c.event_id, unindexed(visible(actor, events), *only)

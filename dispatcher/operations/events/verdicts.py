@@ -8,12 +8,14 @@ from sqlalchemy import ColumnElement, Connection, func, select, text, tuple_
 
 from dispatcher.common import clock
 from dispatcher.contract import causes, times
+from dispatcher.contract.environments import public_id
 from dispatcher.contract.masking import mask_url
 from dispatcher.contract.text import plural
 from dispatcher.db.rows import POLL, EndpointRow, EventHead
 from dispatcher.db.tables import IS_WAITING, attempts, deliveries, endpoints
 from dispatcher.destinations.outcomes import TRANSFORMATION_CANCELLED, TRANSFORMATION_FAILED
 from dispatcher.engine import endpoint_filters, pausing, schedule
+from dispatcher.engine.access import Actor, visible
 from dispatcher.engine.delivery_state import ShownDelivery
 from dispatcher.views import Verdict
 
@@ -45,11 +47,15 @@ class _Finding(NamedTuple):
     next_step: str
 
 
-def explain(connection: Connection, event: EventHead) -> list[Verdict]:
+def explain(connection: Connection, actor: Actor, event: EventHead) -> list[Verdict]:
     routed = ShownDelivery.all(connection, ShownDelivery.select().where(deliveries.c.event_id == event.id))
     by_endpoint = {delivery.endpoint_id: delivery for delivery in routed}
     passed_over = event.passed_over or {}
-    theirs = EndpointRow.select().where(endpoints.c.customer_id == event.customer_id).order_by(endpoints.c.id)
+    theirs = (
+        EndpointRow.select()
+        .where(visible(actor, endpoints, public_id(event.customer_id)))
+        .order_by(endpoints.c.id)
+    )
     verdicts = []
     for endpoint in EndpointRow.all(connection, theirs):
         delivery = by_endpoint.get(endpoint.id)
@@ -101,10 +107,11 @@ def _of_delivery(connection: Connection, delivery: ShownDelivery, endpoint: Endp
     then = "Then enable the endpoint, and resend it." if disabled else "Then resend it."
     if delivery.status == "succeeded":
         next_step = _where_to_look(connection, delivery)
+        shape = f", in version {delivery.version}" if delivery.version else ""
         if delivery.interruption_count:
             next_step += " An attempt was interrupted on our side, so it may have arrived twice."
         return _Finding(
-            "delivered", f"Delivered at {when}.{_replay(connection, delivery, endpoint)}", next_step
+            "delivered", f"Delivered at {when}{shape}.{_replay(connection, delivery, endpoint)}", next_step
         )
     if delivery.status == "skipped":
         if disabled:
@@ -131,14 +138,15 @@ def _of_delivery(connection: Connection, delivery: ShownDelivery, endpoint: Endp
 def _where_to_look(connection: Connection, delivery: ShownDelivery) -> str:
     """By what was sent, since the endpoint may have begun or stopped batching since."""
     arrived = _last_attempt(connection, delivery, attempts.c.error.is_(None))
+    event_id = public_id(delivery.event_id)
     if arrived and arrived.batch_id:
         return (
             f"Look in the receiving server's logs for webhook-id {arrived.batch_id}."
-            f" That was a batch of {arrived.batch_size}, in which this event has the id {delivery.event_id}."
+            f" That was a batch of {arrived.batch_size}, in which this event has the id {event_id}."
         )
     if delivery.kind != "http" or (arrived and arrived.batch_size):
-        return f"Look in the consumer's logs for the event's id, {delivery.event_id}."
-    return f"Look in the receiving server's logs for webhook-id {delivery.event_id}."
+        return f"Look in the consumer's logs for the event's id, {event_id}."
+    return f"Look in the receiving server's logs for webhook-id {event_id}."
 
 
 def _last_attempt(connection: Connection, delivery: ShownDelivery, *conditions: ColumnElement[bool]) -> Any:

@@ -13,7 +13,7 @@ from dispatcher.common.errors import Conflict
 from dispatcher.contract.text import plural
 from dispatcher.db.encrypted import Unreadable, is_encrypted
 from dispatcher.db.statements import among, update_many, upsert
-from dispatcher.db.tables import attempts, endpoints, events, grants, imports, state
+from dispatcher.db.tables import attempts, endpoints, event_versions, events, grants, imports, state
 from dispatcher.engine import audit
 from dispatcher.engine.access import Actor
 from dispatcher.engine.services import Services
@@ -25,6 +25,7 @@ _BYTES_AT_ONCE = 4 << 20
 # Rows are read in chunks by the size of the first column.
 _LOG_COLUMNS = {
     "events": [events.c.data],
+    "versions": [event_versions.c.data],
     "attempts": [
         *attempts.c["request_body", "transformed_url", "transformed_headers"],
         *attempts.c["response_body", "response_headers", "error_detail"],
@@ -46,11 +47,11 @@ def reencrypt_all(services: Services, actor: Actor) -> dict[str, int]:
     """Encrypts everything again with the first key, after which the others can be dropped.
 
     Plain payloads and responses are encrypted if the setting is on. None is ever decrypted.
-    Returns how many `endpoints`, `events` and `attempts` were rewritten.
+    Returns how many `endpoints`, `events`, `versions` and `attempts` were rewritten.
     """
     actor.require("administer")
     require_right_key(services)
-    counts = {"endpoints": _reencrypt(services, endpoints.c.credentials), "events": 0, "attempts": 0}
+    counts = {"endpoints": _reencrypt(services, endpoints.c.credentials), **dict.fromkeys(_LOG_COLUMNS, 0)}
     _reencrypt(services, grants.c.tokens)
     _reencrypt(services, imports.c.state)
     unreadable: list[str] = []

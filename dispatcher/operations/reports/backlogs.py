@@ -6,12 +6,13 @@ from msgspec import Struct
 from sqlalchemy import ColumnElement, Connection, ScalarSelect, func, select
 
 from dispatcher.common import clock, ids
+from dispatcher.contract.environments import environment_of, public_id
 from dispatcher.db import tables
 from dispatcher.db.paging import COUNT_UP_TO
 from dispatcher.db.statements import among, unindexed
 from dispatcher.db.tables import deliveries, endpoints
 from dispatcher.engine import due_work, schedule
-from dispatcher.engine.access import Actor, visible
+from dispatcher.engine.access import Actor, not_erased, visible
 from dispatcher.engine.services import Services
 from dispatcher.operations.customers import erasures
 from dispatcher.operations.deliveries.deliveries import has_status
@@ -45,16 +46,18 @@ def oldest(connection: Connection, *conditions: ColumnElement[bool]) -> Waiting 
         *conditions, schedule.is_not_scheduled()
     )
     if row := connection.execute(its.order_by(deliveries.c.id).limit(1)).first():
-        return Waiting(row.id, row.customer_id, max(ids.created_at(row.id), row.deliver_at or clock.EPOCH))
+        return Waiting(
+            row.id, public_id(row.customer_id), max(ids.created_at(row.id), row.deliver_at or clock.EPOCH)
+        )
     return None
 
 
-def oldest_among_first(connection: Connection, *conditions: ColumnElement[bool]) -> Waiting | None:
+def oldest_among_first(connection: Connection, scope: ColumnElement[bool]) -> Waiting | None:
     """Of the pending deliveries that were made first, or else are due first. Any number may be scheduled."""
-    first = select(deliveries.c.id).limit(COUNT_UP_TO)
+    first = select(deliveries.c.id).where(scope).limit(COUNT_UP_TO)
     made_first = first.where(has_status("pending")).order_by(deliveries.c.id)
     due_first = first.where(due_work.DUE_AT.is_not(None)).order_by(due_work.DUE_AT)
-    is_wanted = unindexed(has_status("pending"), *conditions)
+    is_wanted = unindexed(has_status("pending"), not_erased(deliveries))
     for candidates in (made_first, due_first):
         found = connection.scalars(candidates).all()
         if waiting := oldest(connection, among(deliveries.c.id, found), is_wanted):
@@ -73,14 +76,18 @@ def list_cleanups(services: Services, actor: Actor) -> list[Cleanup]:
         found = [
             Cleanup(
                 kind="skipping" if row.status == "disabled" else "cancelling",
-                customer=row.customer_id,
+                customer=public_id(row.customer_id),
                 endpoint=row.id,
                 remaining=row.waiting,
             )
             for row in sorted(connection.execute(stopped))
         ]
         for customer_id, at in connection.execute(erasing).all() if actor.can("audit") else ():
+            if environment_of(customer_id) != actor.environment:
+                continue
             counting = erasures.events_of(customer_id, at).with_only_columns(func.count())
             left = connection.execute(counting).scalar_one()
-            found.append(Cleanup(kind="erasing", customer=customer_id, endpoint=None, remaining=left))
+            found.append(
+                Cleanup(kind="erasing", customer=public_id(customer_id), endpoint=None, remaining=left)
+            )
     return found

@@ -23,9 +23,11 @@ _MOST_NAMED = 5
 def warnings(services: Services, actor: Actor, endpoint: Endpoint, catalog: list[Summary]) -> Iterator[str]:
     with services.database.read() as connection:
         row = find(connection, actor, EndpointRow, endpoint.id)
-        sharing = visible(actor, endpoints, row.customer_id), EXISTING_ENDPOINT, has_url_of(row)
+        sharing = visible(actor, endpoints, endpoint.customer), EXISTING_ENDPOINT, has_url_of(row)
         count = connection.execute(select(func.count()).select_from(endpoints).where(*sharing)).scalar_one()
-        hidden = connection.scalars(select(event_types.c.name).where(event_types.c.hidden)).all()
+        hidden = connection.scalars(
+            select(event_types.c.name).filter_by(environment=actor.environment, hidden=True)
+        ).all()
     if limit := row.batch and batches.limit_of(row):
         yield f"It answered 413 to a larger batch, so for now its batches are kept under {limit:,} bytes."
     if count > 1:

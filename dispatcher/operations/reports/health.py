@@ -11,16 +11,17 @@ from sqlalchemy import ColumnElement, Connection, Select, case, func, select
 from dispatcher.common import clock
 from dispatcher.common.settings import Settings
 from dispatcher.contract import causes, times
+from dispatcher.contract.environments import public_id
 from dispatcher.contract.labels import HealthState
 from dispatcher.contract.masking import mask_url, mask_urls_in
 from dispatcher.contract.text import plural
 from dispatcher.db.paging import COUNT_UP_TO
 from dispatcher.db.rows import EXISTING_ENDPOINT, POLL, RATE_LIMIT, EndpointHealth
-from dispatcher.db.statements import among
+from dispatcher.db.statements import among, rarely_false
 from dispatcher.db.tables import deliveries, endpoints
 from dispatcher.destinations.outcomes import UNACKNOWLEDGED
 from dispatcher.engine import due_work, schedule
-from dispatcher.engine.access import Actor, visible
+from dispatcher.engine.access import Actor, in_environment, visible
 from dispatcher.engine.services import Services
 from dispatcher.operations.deliveries.deliveries import has_status
 from dispatcher.operations.reports import backlogs
@@ -93,13 +94,18 @@ def of_endpoints(services: Services, actor: Actor, endpoint_ids: list[str]) -> l
 
 
 def by_customer(services: Services, actor: Actor, customer_ids: list[str]) -> dict[str, list[Checked]]:
-    return _by_customer(_check(services, actor, among(endpoints.c.customer_id, customer_ids)))
+    return _by_customer(
+        _check(services, actor, among(endpoints.c.customer_id, map(actor.stored_id, customer_ids)))
+    )
 
 
 def in_trouble(services: Services, actor: Actor) -> tuple[dict[str, list[Checked]], bool]:
     """The endpoints that are not healthy, and whether there may be more than were looked at."""
+    theirs = rarely_false(in_environment(endpoints, actor.environment))
     with services.database.read() as connection:
-        lists = [connection.scalars(each.limit(due_work.PAGE)).all() for each in _may_be_unhealthy()]
+        lists = [
+            connection.scalars(each.where(theirs).limit(due_work.PAGE)).all() for each in _may_be_unhealthy()
+        ]
         lists.append(next(due_work.pages(connection)))
     checked = of_endpoints(services, actor, list(set(chain.from_iterable(lists))))
     found = _by_customer([each for each in checked if each.health.state != "healthy"])
@@ -125,7 +131,9 @@ def _check(services: Services, actor: Actor, which: ColumnElement[bool]) -> list
     for each in rows:
         health = _health(services.settings, each, measures.get(each.id))
         health = replace(health, is_on_hold=schedule.is_held(each.hold_reason, each.held_until))
-        found.append(Checked(each.id, each.customer_id, mask_url(each.url), health, _rank(each, health)))
+        found.append(
+            Checked(each.id, public_id(each.customer_id), mask_url(each.url), health, _rank(each, health))
+        )
     return sorted(found, key=lambda each: (each.rank, -(each.health.since or clock.EPOCH).timestamp()))
 
 

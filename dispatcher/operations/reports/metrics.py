@@ -8,16 +8,21 @@ from sqlalchemy import func, select
 
 from dispatcher.common import clock, ids
 from dispatcher.common.errors import LOAD_SHEDDING
+from dispatcher.contract.environments import LIVE
 from dispatcher.db.rows import IS_SENT_TO
 from dispatcher.db.tables import deliveries, endpoints, letters
+from dispatcher.engine import environments
 from dispatcher.engine.access import SYSTEM, Actor
-from dispatcher.engine.services import Services
+from dispatcher.engine.services import BY_ENVIRONMENT, Services
 from dispatcher.operations.deliveries.deliveries import has_status
 from dispatcher.operations.reports import backlogs, stats
 
 
 def render(services: Services, actor: Actor) -> bytes:
+    """A key for one environment measures that one, and a key for `*` all that have alerts."""
     actor.require("measure")
+    reachable = environments.reachable(services, actor).values()
+    names = [each.name for each in reachable if each.alerts or not actor.is_unbound]
     for result in ("accepted", "duplicate", "rejected"):
         services.metrics.count("dispatcher_events", 0, result=result)
     for outcome in ("succeeded", "retry", "failed"):
@@ -28,17 +33,22 @@ def render(services: Services, actor: Actor) -> bytes:
         services.metrics.count(name, 0)
     # A full disk still answers reads, and stops the counters that would show it. So each scrape writes.
     services.metrics.count("dispatcher_scrapes")
-    return services.metrics.render(list(_gauges(services, is_writable=services.metrics.flush())))
+    gauges = list(_gauges(services, names, is_writable=services.metrics.flush()))
+    return services.metrics.render(
+        gauges, lambda name, labels: name not in BY_ENVIRONMENT or labels.get("environment", LIVE) in names
+    )
 
 
-def _gauges(services: Services, is_writable: bool) -> Iterator[GaugeMetricFamily]:
-    status = stats.status(services, SYSTEM)
+def _gauges(services: Services, names: list[str], is_writable: bool) -> Iterator[GaugeMetricFamily]:
+    status = stats.status(services, SYSTEM, names)
     backlog, dead = status.backlog, status.dead_letters
     polled = select(endpoints.c.id).where(~IS_SENT_TO).correlate(None)
     with services.database.read() as connection:
         if connection.scalar(polled.limit(1)):  # A consumer that is away is not an outage of ours.
             is_sent = deliveries.c.endpoint_id.not_in(polled)
-            backlog = backlogs.measure(connection, has_status("pending"), is_sent)
+            backlog = backlogs.measure(
+                connection, has_status("pending"), is_sent, environments.in_any(connection, deliveries, names)
+            )
         emails, oldest_email = 0, None
         if services.settings.smtp_url:
             emails, oldest_email = connection.execute(select(func.count(), func.min(letters.c.id))).one()

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, ScalarSelect, select
 from dispatcher.db import tables
 from dispatcher.db.paging import COUNT_UP_TO
 from dispatcher.db.tables import deliveries
-from dispatcher.engine import pausing
+from dispatcher.engine import environments, pausing
 from dispatcher.engine.access import Actor, not_erased, visible
 from dispatcher.engine.services import Services
 from dispatcher.operations.deliveries.deliveries import has_status
@@ -51,15 +51,16 @@ def of_installation(services: Services, actor: Actor) -> Overview:
     found, is_partial = health.in_trouble(services, actor)
     unhealthy = {each: theirs for each, theirs in found.items() if theirs[0].health.state != "unchecked"}
     with services.database.read() as connection:
+        theirs = environments.in_any(connection, deliveries, [actor.environment])
         return Overview(
             redis_status=redis_status,
             sending_paused_at=pausing.paused_at(connection),
-            waiting=connection.execute(select(_count(has_status("pending")))).scalar_one(),
-            oldest_waiting=backlogs.oldest_among_first(connection, visible(actor, deliveries)),
+            waiting=connection.execute(select(_count(has_status("pending"), theirs))).scalar_one(),
+            oldest_waiting=backlogs.oldest_among_first(connection, theirs),
             unhealthy=unhealthy,
             unchecked=len(found) - len(unhealthy),
             is_partial=is_partial,
-            dead_letters=sorted(_dead_letters(connection), key=lambda group: -group.count),
+            dead_letters=sorted(_dead_letters(connection, theirs), key=lambda group: -group.count),
         )
 
 
@@ -75,10 +76,10 @@ def loads(services: Services, actor: Actor, endpoint_ids: list[str]) -> dict[str
         return {row.id: Load(*row[1:]) for row in connection.execute(statement)}
 
 
-def _dead_letters(connection: Connection) -> Iterator[DeadLetters]:
+def _dead_letters(connection: Connection, theirs: ColumnElement[bool]) -> Iterator[DeadLetters]:
     """Hops through the index from one cause to the next, so that a flood of one hides no other."""
     columns = deliveries.c
-    failed = columns.status == "failed"
+    failed = (columns.status == "failed") & theirs
     latest = (
         select(columns.cause, columns.last_error, columns.finished_at)
         .where(failed, columns.cause.is_not(None), not_erased(deliveries))

@@ -1,6 +1,6 @@
 """One search for any id, reference, customer or endpoint URL. Payloads are never searched."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import datetime
 from itertools import chain, islice, zip_longest
 
@@ -12,6 +12,7 @@ from dispatcher.common import clock
 from dispatcher.common.encryption import Encryptor
 from dispatcher.common.pacing import paced
 from dispatcher.contract import urls
+from dispatcher.contract.environments import public_id
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER, EventQuery
 from dispatcher.contract.masking import mask_url
 from dispatcher.contract.text import caseless
@@ -28,14 +29,16 @@ from dispatcher.db.tables import (
     endpoints,
     events,
 )
+from dispatcher.engine import environments
 from dispatcher.engine.access import Actor, visible
 from dispatcher.engine.customers import retention
+from dispatcher.engine.customers import view as view_customer
 from dispatcher.engine.services import Services
 from dispatcher.operations.endpoints import stored_urls
 from dispatcher.operations.events import lookups, verdicts
 from dispatcher.operations.events.events import list_events, search_events, view_event
 from dispatcher.operations.events.search_terms import SearchTerm
-from dispatcher.views import Event, Verdict
+from dispatcher.views import Customer, Event, Verdict
 
 MOST = 10
 _URL_START = literal_column(URL_START, Text)
@@ -58,7 +61,7 @@ class Results(Struct, kw_only=True):
     is_exact: bool
     delivery: DeliveryRow | None
     endpoints: list[EndpointRow]
-    customers: list[CustomerRow]
+    customers: list[Customer]
     covers_since: datetime
 
 
@@ -81,7 +84,7 @@ def search(services: Services, actor: Actor, text: str) -> Results:
         )
         return Results(
             events=[view_event(row) for row in rows[:MOST]],
-            verdicts={row.id: verdicts.explain(connection, row) for row in rows[:MOST]},
+            verdicts={public_id(row.id): verdicts.explain(connection, actor, row) for row in rows[:MOST]},
             other_events=[view_event(row) for row in named[MOST:]],
             references=references,
             has_more_events=len(rows) > max(MOST, len(named)),
@@ -96,8 +99,16 @@ def search(services: Services, actor: Actor, text: str) -> Results:
         )
 
 
+def elsewhere(services: Services, actor: Actor, text: str, names: Collection[str]) -> list[str]:
+    """Those of the named environments in which staff would find something by all of its name."""
+    others = (environments.acting_in(actor, name) for name in names if name != actor.environment)
+    return [there.environment for there in others if search(services, there, text).is_exact]
+
+
 def _named_events(connection: Connection, actor: Actor, typed: SearchTerm) -> list[EventHead]:
-    named = EventHead.select().where(among(events.c.id, lookups.event_ids(connection, actor, typed)))
+    named = EventHead.select().where(
+        among(events.c.id, map(actor.stored_id, lookups.event_ids(connection, actor, typed)))
+    )
     return sorted(EventHead.all(connection, named), key=lambda row: row.created_at)
 
 
@@ -109,7 +120,7 @@ def _referring_events(
     The last is a reference whose search stopped before the end of the log.
     """
     # Our own notices refer to customers and endpoints, and would bury the ones that were asked for.
-    only = [] if actor.customer else [events.c.customer_id != SYSTEM_CUSTOMER]
+    only = [] if actor.customer else [events.c.customer_id != actor.stored_id(SYSTEM_CUSTOMER)]
     with services.database.read() as connection:
         references = lookups.references(connection, actor, typed, *only)
     of_each: list[list[EventHead]] = []
@@ -127,7 +138,8 @@ def _referring_events(
 def _delivery(connection: Connection, actor: Actor, terms: list[str]) -> DeliveryRow | None:
     attempted = connection.scalars(select(attempts.c.delivery_id).where(attempts.c.id.in_(terms))).all()
     theirs = DeliveryRow.select().where(unindexed(visible(actor, deliveries)))
-    return DeliveryRow.first(connection, theirs.where(deliveries.c.id.in_([*terms, *attempted])))
+    row = DeliveryRow.first(connection, theirs.where(deliveries.c.id.in_([*terms, *attempted])))
+    return row and replace(row, customer_id=public_id(row.customer_id), event_id=public_id(row.event_id))
 
 
 def _endpoints(
@@ -149,7 +161,9 @@ def _endpoints(
             starting = starting.where(endpoints.c.url_digest.in_(digests))
         statements.append(starting.order_by(_URL_START))
     rows = (row for each in statements for row in EndpointRow.all(connection, each.limit(MOST)))
-    found = {row.id: replace(row, url=mask_url(row.url)) for row in rows}
+    found = {
+        row.id: replace(row, url=mask_url(row.url), customer_id=public_id(row.customer_id)) for row in rows
+    }
     return list(found.values())[:MOST]
 
 
@@ -167,10 +181,12 @@ def _is_whole_endpoint(endpoint: EndpointRow, terms: list[str]) -> bool:
     return endpoint.id in terms or endpoint.uid in terms or own in typed
 
 
-def _customers(connection: Connection, actor: Actor, typed: SearchTerm) -> list[CustomerRow]:
+def _customers(connection: Connection, actor: Actor, typed: SearchTerm) -> list[Customer]:
     """By id or by any part of an id or name. It reads the list of customers, but nothing of the log."""
     theirs, columns = CustomerRow.select().where(visible(actor, customers)).limit(MOST), customers.c
-    is_named = or_(*(each.in_(typed.spellings) for each in columns["id", "app_id", "uid"]))
+    is_named = or_(
+        *(each.in_(list(map(actor.stored_id, typed.spellings))) for each in columns["id", "app_id", "uid"])
+    )
     rows = CustomerRow.all(connection, theirs.where(is_named))
     if typed.bare and not rows and not typed.has_our_id:
         part = caseless(typed.bare)
@@ -181,20 +197,23 @@ def _customers(connection: Connection, actor: Actor, typed: SearchTerm) -> list[
         )
         with connection.execute(candidates) as read:
             found = (
-                row.id for row in paced(read) if part in row.id.lower() or part in caseless(row.name or "")
+                row.id
+                for row in paced(read)
+                if part in public_id(row.id).lower() or part in caseless(row.name or "")
             )
             first = list(islice(found, MOST))
         rows = CustomerRow.all(connection, theirs.where(among(columns.id, first)))
-    return rows
+    return list(map(view_customer, rows))
 
 
-def _is_whole_customer(customer: CustomerRow, terms: list[str]) -> bool:
+def _is_whole_customer(customer: Customer, terms: list[str]) -> bool:
     names = filter(None, (customer.id, customer.app_id, customer.uid, customer.name))
     return not set(map(caseless, names)).isdisjoint(map(caseless, terms))
 
 
 def _retained_since(services: Services, connection: Connection, actor: Actor) -> datetime:
     theirs = CustomerRow.first(
-        connection, CustomerRow.select().where(customers.c.id == (actor.customer or ""))
+        connection, CustomerRow.select().where(customers.c.id == (actor.stored_customer() or ""))
     )
-    return clock.after(-retention(services.settings, theirs).history * 86400)
+    environment = environments.read_all(connection).get(actor.environment)
+    return clock.after(-retention(services.settings, theirs, environment).history * 86400)

@@ -1,5 +1,6 @@
 """Figures for an endpoint and for the whole installation. None reads the successful part of the log."""
 
+from collections.abc import Collection
 from datetime import timedelta
 from typing import Any
 
@@ -9,7 +10,7 @@ from dispatcher.common import clock
 from dispatcher.contract.inputs import StatsQuery
 from dispatcher.db.rows import EXISTING_ENDPOINT, EndpointRow
 from dispatcher.db.tables import deliveries, endpoints, traffic
-from dispatcher.engine import pausing
+from dispatcher.engine import environments, pausing
 from dispatcher.engine.access import Actor, find
 from dispatcher.engine.services import Services
 from dispatcher.engine.traffic import ALL_ENDPOINTS, minute_of
@@ -60,21 +61,26 @@ def endpoint_traffic(services: Services, actor: Actor, endpoint_id: str, query: 
 def all_traffic(services: Services, actor: Actor, query: StatsQuery) -> Traffic:
     actor.require("audit")
     with services.database.read() as connection:
-        return _traffic(connection, ALL_ENDPOINTS, query)
+        return _traffic(connection, actor.stored_id(ALL_ENDPOINTS), query)
 
 
-def status(services: Services, actor: Actor) -> Status:
+def status(services: Services, actor: Actor, names: Collection[str] | None = None) -> Status:
+    """Of the named environments together, or else of the actor's."""
     actor.require("audit")
     by_status = select(endpoints.c.status, func.count()).where(EXISTING_ENDPOINT).group_by(endpoints.c.status)
     redis_status = services.queues.redis_status()
     with services.database.read() as connection:
-        counted = dict(connection.execute(by_status).all())
+        names = [actor.environment] if names is None else names
+        theirs = environments.in_any(connection, deliveries, names)
+        counted = dict(
+            connection.execute(by_status.where(environments.in_any(connection, endpoints, names))).all()
+        )
         return Status(
             sending_paused_at=pausing.paused_at(connection),
             **redis_status._asdict(),
             endpoints={name: counted.get(name, 0) for name in ("active", "paused", "disabled")},
-            backlog=backlogs.measure(connection, has_status("pending")),
-            dead_letters=backlogs.measure(connection, has_status("failed")),
+            backlog=backlogs.measure(connection, has_status("pending"), theirs),
+            dead_letters=backlogs.measure(connection, has_status("failed"), theirs),
         )
 
 

@@ -13,6 +13,7 @@ from sqlalchemy import ColumnElement, Connection, or_, select
 
 from dispatcher.common import ids
 from dispatcher.common.errors import Conflict, NotFound
+from dispatcher.contract.environments import is_system, public_id
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER, PageQuery
 from dispatcher.db import paging, tables
 from dispatcher.db.group_commit import GroupCommit
@@ -21,13 +22,14 @@ from dispatcher.db.rows import EXISTING_ENDPOINT, CustomerRow
 from dispatcher.db.statements import among
 from dispatcher.db.windows import Search
 from dispatcher.engine import customers
-from dispatcher.engine.access import Actor, find, not_erased, visible
+from dispatcher.engine.access import Actor, find, not_erased, own_range, visible
 from dispatcher.engine.services import Services
 from dispatcher.operations.svix.shapes.queries import ApplicationQuery
 from dispatcher.views import Customer, Page
 
 _table = tables.customers
-_POSSIBLE_NAME = re.compile(r"[!-~]{1,256}")
+# Printable ASCII, without the separator of a stored id.
+_POSSIBLE_NAME = re.compile(r"[!-}]{1,256}")
 APP_ID = re.compile(r"app_([0-9A-Za-z]{27}|[0-9a-f]{33})")
 _LONGEST_CUSTOMER_ID = 128
 _NAMED = CustomerRow.select().where(
@@ -43,16 +45,17 @@ class AppLookup:
         self._look_up = GroupCommit(self._read, gather=gather)
 
     def find(self, actor: Actor, name: str) -> Customer:
-        row = self._look_up([name]).get(name) if _POSSIBLE_NAME.fullmatch(name) else None
-        if row is None or row.id == SYSTEM_CUSTOMER or actor.customer not in (None, row.id):
+        stored = actor.stored_id(name)
+        row = self._look_up([stored]).get(stored) if _POSSIBLE_NAME.fullmatch(name) else None
+        if row is None or is_system(row.id) or actor.stored_customer() not in (None, row.id):
             raise NotFound("There is no such application.")
         return customers.view(row)
 
-    def customer_ids(self, given: Iterable[object]) -> dict[str, str]:
+    def customer_ids(self, actor: Actor, given: Iterable[object]) -> dict[str, str]:
         """By application id, which our own API takes too. Any other name costs no lookup."""
-        names = {each for each in given if isinstance(each, str) and APP_ID.fullmatch(each)}
+        names = {actor.stored_id(each) for each in given if isinstance(each, str) and APP_ID.fullmatch(each)}
         rows = self._look_up(names) if names else {}
-        return {name: rows[name].id for name in names & rows.keys()}
+        return {public_id(name): public_id(rows[name].id) for name in names & rows.keys()}
 
     def _read(self, calls: list[Collection[str]]) -> list[dict[str | None, CustomerRow]]:
         with self._services.database.read() as connection:
@@ -69,11 +72,11 @@ def create(
     app_id, uid = imported_id or ids.new("app"), values["uid"]
 
     def work(connection: Connection) -> tuple[Customer, Sequence[str]]:
-        holder = adoptable(connection, uid)
+        holder = adoptable(connection, actor, uid)
         if holder and not imported_id:
             raise _taken(holder)
         customer_id = uid if uid and len(uid) <= _LONGEST_CUSTOMER_ID else app_id
-        customer_id = holder.id if holder else customer_id
+        customer_id = holder.id if holder else actor.stored_id(customer_id)
         customers.ensure(connection, [customer_id])
         its = CustomerRow.select().where(_table.c.id == customer_id)
         row = CustomerRow.one(connection, its.with_for_update(key_share=True))
@@ -95,7 +98,7 @@ def revise(
         row = find(connection, actor, CustomerRow, customer_id, lock=True)
         actor.require("administer")
         values = revised(customers.view(row))
-        if (holder := _holder(connection, values.get("uid"))) and holder.id != customer_id:
+        if (holder := _holder(connection, actor, values.get("uid"))) and holder.id != row.id:
             raise _taken(holder)
         return customers.save(connection, services.settings, actor, row, values)
 
@@ -107,7 +110,8 @@ def revise(
 def list_applications(
     services: Services, actor: Actor, query: PageQuery, wanted: ApplicationQuery
 ) -> Page[Customer]:
-    conditions = [visible(actor, _table), _table.c.id != SYSTEM_CUSTOMER]
+    actor.require("account")
+    conditions = [visible(actor, _table), _table.c.id != actor.stored_id(SYSTEM_CUSTOMER)]
 
     def has_endpoint(*only: ColumnElement[bool]) -> ColumnElement[bool]:
         theirs = select(tables.endpoints.c.id).where(tables.endpoints.c.customer_id == _table.c.id)
@@ -123,29 +127,33 @@ def list_applications(
         conditions.append(~has_endpoint() | has_endpoint(is_elsewhere))
     order = [_table.c.created_at, _table.c.id]
     own = (
-        Range(order[1:], {_table.c.id: [actor.customer]}, through=_table.c.id)
+        Range(order[1:], {_table.c.id: [actor.stored_id(actor.customer)]}, through=_table.c.id)
         if actor.customer
-        else Range(order)
+        else own_range(actor, order)
     )
     return paging.filtered_page(
         services.database, CustomerRow, Search(conditions, order, own), query, customers.view
     )
 
 
-def adoptable(connection: Connection, uid: str | None) -> CustomerRow | None:
+def adoptable(connection: Connection, actor: Actor, uid: str | None) -> CustomerRow | None:
     """The customer that an imported application with this uid would become."""
-    if (holder := _holder(connection, uid)) and holder.app_id:
+    if (holder := _holder(connection, actor, uid)) and holder.app_id:
         raise _taken(holder)
     return holder
 
 
-def _holder(connection: Connection, uid: str | None) -> CustomerRow | None:
+def _holder(connection: Connection, actor: Actor, uid: str | None) -> CustomerRow | None:
     """An earlier uid that is still a customer's id is taken too, or it would mean another in each API."""
     if uid == SYSTEM_CUSTOMER:
         raise _taken()
-    return CustomerRow.first(connection, _NAMED, {"names": [uid]}) if uid else None
+    return CustomerRow.first(connection, _NAMED, {"names": [actor.stored_id(uid)]}) if uid else None
 
 
 def _taken(holder: CustomerRow | None = None) -> Conflict:
-    detail = f"already names the customer `{holder.id}`." if holder else "already names another application."
+    detail = (
+        f"already names the customer `{public_id(holder.id)}`."
+        if holder
+        else "already names another application."
+    )
     return Conflict(detail, code="uid_taken", field="uid")

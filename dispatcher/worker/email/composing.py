@@ -12,6 +12,7 @@ import jinja2
 from dispatcher.common import ids
 from dispatcher.common.encryption import Encryptor
 from dispatcher.common.settings import Settings
+from dispatcher.contract.environments import environment_of, public_id, unless_live
 from dispatcher.contract.text import storable
 from dispatcher.engine.alert_rules import Alert
 from dispatcher.operations.customers.customer_settings import Subscription, unsubscribe_url
@@ -46,6 +47,8 @@ def compose(
 ) -> bytes:
     """`account` is the customer's name. An e-mail that is tried again keeps its id and its date."""
     subject, unsubscribe = wording.subject(alerts), unsubscribe_url(settings, encryptor, recipient)
+    if environment := unless_live(environment_of(recipient.customer)):
+        subject = f"[{environment}] {subject}"
     product, author = settings.product_name, sender(settings)
     message = EmailMessage(_POLICY)
     message["Subject"] = storable(f"{product}: {subject}" if product else subject, 500)
@@ -66,7 +69,7 @@ def compose(
         "sections": [wording.section(settings, each) for each in wording.in_order(alerts)[:_MOST_SECTIONS]],
         "left_out": max(0, len(alerts) - _MOST_SECTIONS),
         "link": settings.mail_link
-        and settings.mail_link.replace("{customer}", quote(recipient.customer, safe="")),
+        and settings.mail_link.replace("{customer}", quote(public_id(recipient.customer), safe="")),
         "unsubscribe": unsubscribe,
     }
     text, html = (_TEMPLATES.get_template(f"email.{kind}").render(values) for kind in ("txt", "html"))

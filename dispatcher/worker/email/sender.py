@@ -11,6 +11,7 @@ from sqlalchemy import Connection, Row, exists, select
 
 from dispatcher.common import backoff, clock, ids, logs
 from dispatcher.common.logs import log
+from dispatcher.contract.environments import public_id
 from dispatcher.db.tables import customers, letters
 from dispatcher.engine import alerts, audit
 from dispatcher.engine.access import SYSTEM
@@ -123,6 +124,6 @@ def _claim(email_id: str, connection: Connection) -> tuple[Row[Any], str] | None
     if email := connection.execute(leasing).first():
         customer = connection.execute(select(customers).filter_by(id=email.customer_id)).one()
         if email.address in (customer.alert_emails or ()):
-            return email, customer.name or customer.id
+            return email, customer.name or public_id(customer.id)
         connection.execute(letters.delete().filter_by(id=email.id))
     return None

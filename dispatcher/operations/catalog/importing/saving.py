@@ -57,9 +57,11 @@ def _merged(stated: Stated, current: EventType | None) -> EventTypeChange:
     for name in ("schema", "example"):
         if name in values and _is_same(bytes(values[name]), bytes(getattr(entry, name))):
             del values[name]
-    if "schema" in values and entry.versions:
-        versions = msgspec.json.decode(entry.versions, type=dict[str, Raw])
-        values["versions"] = Raw(msgspec.json.encode(versions | {latest_version(versions): values["schema"]}))
+    if "schema" in values and entry.svix_schemas:
+        versions = msgspec.json.decode(entry.svix_schemas, type=dict[str, Raw])
+        values["svix_schemas"] = Raw(
+            msgspec.json.encode(versions | {latest_version(versions): values["schema"]})
+        )
     if stated.get("deprecated") is False:
         values["successor"] = None
     return replace(entry, archived=False, **values)

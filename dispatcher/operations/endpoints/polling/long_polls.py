@@ -97,7 +97,7 @@ class Polls:
         reader, end = for_polling(actor, endpoint_id), time.monotonic() + wanted.wait
         if wanted.wait >= _LONG_SECONDS:
             end -= end % _ALIGN_SECONDS
-        customer = reader.customer
+        customer = reader.stored_customer()
         if not actor.endpoint:  # A poll token's endpoint was found when the token was authenticated.
             with self._services.database.read() as connection:
                 customer = messages.find_polled(connection, actor, endpoint_id, lock=False).customer_id

@@ -16,10 +16,11 @@ from sqlalchemy import Connection, select
 from dispatcher.common import clock, ids, logs
 from dispatcher.common.logs import log
 from dispatcher.contract.consuming import Acknowledgement, Poll
+from dispatcher.contract.environments import public_id
 from dispatcher.db import packed_headers
 from dispatcher.db.rows import EndpointRow, Loaded
 from dispatcher.db.statements import among, insert_many, unindexed, update_many
-from dispatcher.db.tables import attempts, deliveries, endpoints
+from dispatcher.db.tables import attempts, deliveries, endpoints, usage_changes
 from dispatcher.destinations import credentials
 from dispatcher.destinations.outcomes import UNACKNOWLEDGED
 from dispatcher.engine import (
@@ -35,7 +36,8 @@ from dispatcher.engine import (
 )
 from dispatcher.engine.access import Actor, for_polling
 from dispatcher.engine.schedule import Waiting
-from dispatcher.engine.services import Services
+from dispatcher.engine.services import Services, labels_of
+from dispatcher.engine.usage import UsageChanges
 from dispatcher.operations.endpoints.endpoints import find_endpoint
 from dispatcher.operations.endpoints.polling.tokens import require_polled
 from dispatcher.queues.endpoint_queues import Offer
@@ -47,14 +49,15 @@ _NO_NOTICES = Offer([], [], [])
 
 def hand_out(services: Services, actor: Actor, endpoint_id: str, wanted: Poll) -> list[Message]:
     """Whatever may be fetched now, which can be nothing."""
+    labels = labels_of(actor.environment)
     while True:
         handed, spent, offer = services.database.transact(
             partial(_hand_out, services, actor, endpoint_id, wanted)
         )
         services.queues.offer(offer)
         for outcome in ["failed"] * spent + ["retry" for each, _ in handed or () if each.tries]:
-            services.metrics.count("dispatcher_attempts", outcome=outcome)
-            traffic.count(services, endpoint_id, clock.now(), False, 0)
+            services.metrics.count("dispatcher_attempts", outcome=outcome, **labels)
+            traffic.count(services, actor.environment, endpoint_id, clock.now(), False, 0)
         if handed is None:
             continue
         for delivery, message in handed:
@@ -62,9 +65,10 @@ def hand_out(services: Services, actor: Actor, endpoint_id: str, wanted: Poll) -
                 "handed_out",
                 attempt_id=message.receipt,
                 delivery_id=delivery.id,
-                event_id=delivery.event_id,
+                event_id=public_id(delivery.event_id),
                 endpoint_id=endpoint_id,
-                customer=delivery.customer_id,
+                customer=public_id(delivery.customer_id),
+                **labels,
                 correlation_id=delivery.correlation_id,
             )
         return [message for _, message in handed]
@@ -96,12 +100,18 @@ def acknowledge(services: Services, actor: Actor, endpoint_id: str, given: Ackno
             for row in rows
         ]
         update_many(connection, attempts, done)
+        usage = UsageChanges()
+        theirs = schedule.load(connection, [row.delivery_id for row in rows], with_data=False)
+        by_id = {each.id: each for each in theirs}
+        for row in (row for row in rows if row.delivery_id in by_id):  # Retention may have just removed one.
+            usage.add_attempt(by_id[row.delivery_id], ids.created_at(row.id), succeeded=1)
+        insert_many(connection, usage_changes, usage.rows)
         return endpoint, done
 
     endpoint, done = services.database.transact(work)
     for each in done:
-        services.metrics.count("dispatcher_attempts", outcome="succeeded")
-        traffic.count(services, endpoint_id, clock.now(), True, each["duration_ms"])
+        services.metrics.count("dispatcher_attempts", outcome="succeeded", **labels_of(actor.environment))
+        traffic.count(services, actor.environment, endpoint_id, clock.now(), True, each["duration_ms"])
     if done and endpoint.ordered:  # Another consumer may be waiting for the deliveries behind these.
         services.queues.offer(Offer([], [], [endpoint_id]))
 
@@ -190,6 +200,10 @@ def _record(
         connection, services.settings, {delivery.id: message.receipt for delivery, message in handed}, until
     )
     insert_many(connection, attempts, rows)
+    usage = UsageChanges()
+    for delivery, message in handed:
+        usage.add_attempt(delivery, ids.created_at(message.receipt), attempts=1)
+    insert_many(connection, usage_changes, usage.rows)
     return handed
 
 

@@ -6,6 +6,7 @@ from sqlalchemy import ColumnElement, select
 
 from dispatcher.common import clock, tokens
 from dispatcher.common.errors import Conflict
+from dispatcher.contract.environments import environment_of, public_id
 from dispatcher.db.rows import EXISTING_ENDPOINT, POLL
 from dispatcher.db.statements import among
 from dispatcher.db.tables import endpoints
@@ -49,7 +50,13 @@ def holders(services: Services, given: list[str]) -> list[Actor | None]:
     digests = list(map(tokens.digest, given))
     with services.database.read() as connection:
         found = {
-            row.poll_digest: Actor(f"poller:{row.id}", "poller", row.customer_id, endpoint=row.id)
+            row.poll_digest: Actor(
+                f"poller:{row.id}",
+                "poller",
+                public_id(row.customer_id),
+                endpoint=row.id,
+                environment=environment_of(row.customer_id),
+            )
             for row in connection.execute(_HOLDERS.where(_creator_is_live(services)), {"digests": digests})
         }
     return list(map(found.get, digests))

@@ -116,7 +116,7 @@ def _was_here(run: Run, app_id: str, its_endpoints: list[Source]) -> bool:
 def _create(run: Run, app_id: str, theirs: dict[str, Any], created_at: datetime) -> tuple[str, Merge]:
     """A customer that has its uid becomes the application, and keeps the settings that they have."""
     with run.services.database.read() as connection:
-        holder = applications.adoptable(connection, theirs["uid"])
+        holder = applications.adoptable(connection, run.actor, theirs["uid"])
     # An application that Svix made later, with the uid of an erased one, is another.
     if not holder and theirs["uid"] and run.has_logged("customer.updated", [theirs["uid"]], created_at):
         raise Conflict(report.DELETED_HERE)

@@ -168,7 +168,7 @@ def _check_code(run: Run, new: NewEndpoint, current: Endpoint | None, merge: Mer
 def _create(run: Run, endpoint_id: str, new: NewEndpoint) -> None:
     readable = endpoint_headers.readable(new.headers or {})
     if run.dry_run:
-        validation.of_new(run.services, new, readable)
+        validation.of_new(run.services, run.actor, new, readable)
     else:
         actor = replace(run.actor, customer=new.customer_id)
         endpoints.create(run.services, actor, new, imported_id=endpoint_id, readable=readable)

@@ -22,7 +22,7 @@ _PREFIX = "type:"
 # Each setting, with the fields that change together.
 _FIELDS = {
     "description": ["description"],
-    "schema": ["schema", "versions"],
+    "schema": ["schema", "svix_schemas"],
     "example": ["example"],
     "archived": ["archived"],
     "deprecated": ["deprecated", "successor"],

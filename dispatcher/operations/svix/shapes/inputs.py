@@ -267,7 +267,7 @@ class EventTypePatch(Body, kw_only=True):
         change, values = as_change(current), self.values()
         if "schemas" in values and (schemas := values.pop("schemas")) != (current and schemas_of(current)):
             latest = schemas[latest_version(schemas)] if schemas else Raw()
-            values |= {"schema": latest, "versions": Raw(msgspec.json.encode(schemas))}
+            values |= {"schema": latest, "svix_schemas": Raw(msgspec.json.encode(schemas))}
             # An example from our own API, for which Svix's has no name, stays until a schema brings one.
             if (examples := examples_in(latest)) or change.example in examples_in(change.schema):
                 values["example"] = next(iter(examples), Raw())
@@ -330,8 +330,8 @@ def without_same_rate(values: dict[str, Any], current: float | None) -> dict[str
 
 
 def schemas_of(entry: views.EventType | inputs.EventTypeChange) -> Schemas | None:
-    if entry.versions:
-        return msgspec.json.decode(entry.versions, type=Schemas)
+    if entry.svix_schemas:
+        return msgspec.json.decode(entry.svix_schemas, type=Schemas)
     return {"1": entry.schema} if entry.schema else None
 
 

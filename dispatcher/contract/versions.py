@@ -1,0 +1,29 @@
+"""Payload versions: the order of their labels, and which shape of an event an endpoint gets."""
+
+import re
+from collections.abc import Iterable
+
+# An event's payloads by their labels. None stands for `data`, the oldest shape.
+Shapes = dict[str | None, bytes]
+
+
+def field_of(label: str | None) -> str:
+    return f"versions.{label}" if label else "data"
+
+
+def natural_order(label: str) -> tuple[list[str | int], str]:
+    """`v2` comes before `v10`. The label itself breaks a tie, as between `v1` and `v01`."""
+    parts = re.split(r"([0-9]+)", label.lower())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], label
+
+
+def in_order(labels: Iterable[str]) -> list[str]:
+    return sorted(labels, key=natural_order)
+
+
+def shape_for(version: str | None, labels: Iterable[str] | None) -> str | None:
+    """The newest of `labels` at or before `version`."""
+    if not (version and labels):
+        return None
+    pinned = natural_order(version)
+    return max((each for each in labels if natural_order(each) <= pinned), key=natural_order, default=None)

@@ -1,0 +1,1 @@
+"""Usage, for one customer or for all."""

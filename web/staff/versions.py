@@ -1,0 +1,1 @@
+"""Which endpoints are on each payload version."""
