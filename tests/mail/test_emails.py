@@ -15,6 +15,7 @@ from dispatcher.db.tables import alerts, letters
 from dispatcher.operations.endpoints import certificate_warnings
 from tests.mail.steps import listen, rows, send, wait_until_sent
 from tests.pages.visitors import Visitor, hidden_fields, portal_link, words
+from tests.support.api import Customer
 from tests.support.mailbox import Mailbox
 from tests.support.processes import environment, free_port, run_cli
 from tests.support.sink import Answer
@@ -394,3 +395,21 @@ def test_the_command_names_what_is_wrong_and_never_falls_back_to_plain_text(mail
 def test_bad_settings_are_rejected(url, author, said):
     with pytest.raises(Misconfigured, match=said):
         Settings.from_env({"DISPATCHER_SMTP_URL": url, "DISPATCHER_MAIL_FROM": author})
+
+
+@pytest.mark.slow
+def test_outside_live_email_needs_alerts_and_names_its_environment(mailing, mailbox, sink):
+    quiet, loud = (Customer(mailing.api.new_environment(alerts=each), "acme") for each in (False, True))
+    for customer in (quiet, loud):
+        customer.address = f"{customer.api.environment}@acme.example"
+        listen(customer, customer.address)
+        customer.endpoint(sink.hook(410))
+        send(customer)
+        wait_until_sent(mailing, Customer(mailing.api, f"{customer.api.environment}~acme"))
+    [email] = mailbox.wait(loud.address)
+    assert mailbox.to(quiet.address) == []
+    assert email["Subject"].startswith(f"Lémon & Co: [{loud.api.environment}] Your webhook endpoint")
+    assert "https://shop.example/acme/webhooks" in email.get_body(["plain"]).get_content()
+    page = Visitor(mailing).post(email["List-Unsubscribe"].strip("<>").removeprefix(mailing.url))
+    assert f"This is the environment {loud.api.environment}" in words(page)
+    assert loud.api.get("/v1/customers/acme")["alert_emails"] == []

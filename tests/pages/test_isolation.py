@@ -119,14 +119,25 @@ def test_read_only_visitors_see_pages_but_change_nothing(site, stack, staff_as, 
         if rule.startswith(("/staff/sign-in", "/staff/account/")):  # Their own, whatever their role.
             continue
         is_form = rule.endswith(
-            ("/new", "/edit", "/delete", "/recover", "/resend", "/keys", "<cause>", "/members")
+            (
+                "/new",
+                "/edit",
+                "/delete",
+                "/recover",
+                "/resend",
+                "/keys",
+                "<cause>",
+                "/members",
+                "/environments",
+            )
         )
         is_form |= rule.endswith(("/authentication", "/transformation"))
         expect = 403 if method == "POST" or is_form else 200
         page = send(visitor, method, path_for(rule, names), expect, fields_naming(names))
         assert secret not in page.text
         needs_admin = site == "staff" and (
-            rule.endswith(("/keys", "/revoke", "/secret", "/consume", "/retention")) or "/members" in rule
+            rule.endswith(("/secret", "/consume", "/retention"))
+            or rule.startswith(("/staff/keys", "/staff/members", "/staff/environments"))
         )
         assert expect == 200 or (explanation in words(page)) != needs_admin, rule
         assert expect == 200 or not needs_admin or "an admin" in words(page), rule

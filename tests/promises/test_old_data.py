@@ -290,3 +290,18 @@ def test_a_staff_address_that_was_stored_as_pasted_becomes_bare_unless_that_is_t
         with database.read() as connection:
             now = {each.id: each.email for each in connection.execute(accounts.select())}
     assert [now[each] for each in pasted] == ["bob@example.com", *pasted[1:]]
+
+
+def test_all_that_was_stored_is_live_and_an_admin_key_reaches_every_environment(upgraded, name):
+    stack = upgraded(name)
+    old = Api(stack.url, stack.facts["key"])
+    assert [(each["name"], each["alerts"]) for each in old.get("/v1/environments")["data"]] == [
+        ("live", True)
+    ]
+    for key in old.every("/v1/keys"):
+        assert key["environment"] == ("*" if key["scope"] in ("admin", "metrics") else "live")
+    assert {each["version"] for each in old.every("/v1/endpoints") + old.every("/v1/deliveries")} == {None}
+    other = old.new_environment()
+    for path in ("customers", "endpoints", "events", "deliveries", "event-types", "audit-log"):
+        assert other.every(f"/v1/{path}") == []
+    old.delete(f"/v1/environments/{other.environment}")

@@ -87,8 +87,9 @@ class Stack(ExitStack):
     def customer(self):
         return Customer(self.api)
 
-    def api_with(self, scope, customer=None):
-        _, token = keys.create(self.services, SYSTEM, NewKey(name=scope, scope=scope, customer=customer))
+    def api_with(self, scope, customer=None, environment=None):
+        new = NewKey(name=scope, scope=scope, customer=customer, environment=environment)
+        _, token = keys.create(self.services, SYSTEM, new)
         return Api(self.url, token)
 
     def set_hosts(self, hosts):

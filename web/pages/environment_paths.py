@@ -6,25 +6,33 @@ So each tab stays in its own environment, a link opens in the right one, and two
 from typing import Any
 
 from flask import Flask, g
+from werkzeug.routing import BaseConverter
 
 from dispatcher.contract.environments import LIVE
 
-_PORTAL, _CONSOLE = "portal.customer.", "staff."
+_PAGES = ("portal.customer.", "portal.rejected_link", "staff.")
 # The pages about what all environments share.
 _SHARED = ("sign_in", "members", "environments")
 
 
+class _Name(BaseConverter):
+    """The banner shows it, also to a stranger, so a crafted link must not be able to put words there."""
+
+    regex = "[a-z0-9_-]{1,32}"
+
+
 def install(app: Flask) -> None:
     """After the blueprints, since it gives each of their pages a second path."""
+    app.url_map.converters["name"] = _Name
     for rule in list(app.url_map.iter_rules()):
         module = app.view_functions[rule.endpoint].__module__.rpartition(".")[2]
-        if rule.endpoint.startswith((_PORTAL, _CONSOLE)) and module not in _SHARED:
+        if rule.endpoint.startswith(_PAGES) and module not in _SHARED:
             _, site, rest = rule.rule.split("/", 2)
-            app.add_url_rule(f"/{site}/~<environment>/{rest}", rule.endpoint, methods=rule.methods)
+            app.add_url_rule(f"/{site}/~<name:environment>/{rest}", rule.endpoint, methods=rule.methods)
 
     @app.url_value_preprocessor
     def take(endpoint: str | None, values: dict[str, Any] | None) -> None:
-        is_page = endpoint and endpoint.startswith((_PORTAL, _CONSOLE))
+        is_page = endpoint and endpoint.startswith(_PAGES)
         g.environment_name = values.pop("environment", LIVE) if values and is_page else LIVE
 
     @app.url_defaults

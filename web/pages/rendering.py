@@ -8,6 +8,7 @@ from dispatcher.common import clock, tokens
 from dispatcher.common.errors import Overloaded, TooSlow
 from dispatcher.common.pacing import paced
 from dispatcher.common.settings import Settings
+from dispatcher.contract.environments import LIVE
 from dispatcher.contract.labels import STATUSES
 from dispatcher.db.paging import BACK, COUNT_UP_TO
 from dispatcher.destinations.certificates import WARNED_FOR
@@ -46,6 +47,7 @@ def install(app: Flask, settings: Settings) -> None:
         chart=charts.plot,
         WARNED_FOR=WARNED_FOR,
         KINDS=KINDS,
+        LIVE=LIVE,
         STATUSES=STATUSES,
         LEFT_OUT_REASONS=schedule.UNSENDABLE,
         BACK=BACK,

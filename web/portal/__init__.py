@@ -5,7 +5,7 @@ from typing import Any
 from flask import Blueprint, Response, g, request, url_for
 
 from dispatcher.common.errors import NotFound, Unauthenticated
-from dispatcher.contract.environments import stored_id
+from dispatcher.contract.environments import environment_of, stored_id
 from dispatcher.operations.accounts import portal_links
 from dispatcher.operations.customers import customer_settings
 from dispatcher.web import admission
@@ -40,7 +40,7 @@ def open_link() -> Response:
     customer, g.environment_name = session.actor.customer or "", session.actor.environment
     if session.has_expired:
         hint = session.return_hint
-        query: dict[str, Any] = {"customer": session.actor.stored_id(customer), "from": hint} if hint else {}
+        query: dict[str, Any] = {"customer": customer, "from": hint} if hint else {}
         return go(url_for(".rejected_link", refused="expired_link", **chosen_theme.query, **query))
     home = to("home", customer)  # Before there is a hint, since this is the cookie's path.
     g.return_hint = session.return_hint
@@ -63,6 +63,7 @@ def unsubscribe() -> Response:
     """
     request.max_content_length = protection.LARGEST_FORM
     subscription = customer_settings.subscription_of(services(), request.args.get("token", "").strip())
+    g.environment_name = environment_of(subscription.customer)
     if request.method != "POST":
         state = "unsubscribed" if customer_settings.has_unsubscribed(services(), subscription) else "asked"
     elif request.form.get("subscribe"):
@@ -92,7 +93,7 @@ def _authenticate() -> None:
         g.session_token, g.actor, g.return_hint = token, session.live_actor(), session.return_hint
     except Unauthenticated:
         admission.wait_unless_admitted()
-        _offer_return_url(stored_id(g.environment_name, g.customer_id), hint)
+        _offer_return_url(g.customer_id, hint)
         raise
     admission.admit(g.actor)
     load_environment()
@@ -105,4 +106,6 @@ blueprint.before_request(zones.pin_filters)
 
 
 def _offer_return_url(customer_id: str, hint: str | None) -> None:
-    g.return_url = hint and portal_links.return_url(services(), customer_id, hint)
+    g.return_url = hint and portal_links.return_url(
+        services(), stored_id(g.environment_name, customer_id), hint
+    )

@@ -67,7 +67,7 @@ def api_keys() -> Response:
         return _show_keys(token=reveals.token_just_made(keys.PREFIX))
     token, made = reveals.new_token(keys.PREFIX)
     try:
-        given = forms.filled(request.form, "name", "scope", "customer")
+        given = forms.filled(request.form, "name", "scope", "customer", "environment")
         new = documents.convert({**given, "expires_at": _expiry(request.form.get("days", ""))}, NewKey)
         keys.create(services(), actor(), new, token)
     except (Invalid, Conflict) as problem:

@@ -73,7 +73,7 @@ class _KeyRow(Record, frozen=True):
 def create(services: Services, actor: Actor, new: NewKey, token: str | None = None) -> tuple[ApiKey, str]:
     """The key's record, and the key itself, which cannot be shown again. One `token` makes one key."""
     scope = new.checked_scope()
-    _require_may_manage(actor, scope)
+    _require_may_manage(actor, scope == "integration")
     if new.customer:
         actor.require_customer(new.customer)
     environment = new.environment or actor.environment
@@ -181,12 +181,11 @@ def poll_token_counts(services: Services, actor: Actor) -> dict[str, int]:
         return dict(connection.execute(_POLL_TOKENS).all())
 
 
-def revoke(services: Services, actor: Actor, key_id: str) -> int:
+def revoke(services: Services, actor: Actor, key_id: str, *, only_integration: bool = False) -> int:
     """Returns how many poll tokens ended with it. An integration key's endpoints are deleted."""
-    _require_may_manage(actor, "integration" if actor.customer else "admin")
+    _require_may_manage(actor, only_integration)
     with services.database.write() as connection:
-        key = find(connection, actor, _KeyRow, key_id, lock=True)
-        _require_may_manage(actor, key.scope)
+        key = find(connection, actor, _KeyRow, key_id, *[_IS_INTEGRATION] * only_integration, lock=True)
         if key.revoked_at:
             return 0
         ended = dict(connection.execute(_POLL_TOKENS).all()).get(key_id, 0)
@@ -200,9 +199,9 @@ def revoke(services: Services, actor: Actor, key_id: str) -> int:
     return ended
 
 
-def _require_may_manage(actor: Actor, scope: str) -> None:
+def _require_may_manage(actor: Actor, is_integration: bool) -> None:
     """A customer manages their own integration keys, which reach less than they do."""
-    actor.require("account" if scope == "integration" else "administer")
+    actor.require("account" if is_integration else "administer")
     actor.require("secrets")
 
 

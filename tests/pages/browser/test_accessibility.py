@@ -48,6 +48,7 @@ def test_no_page_has_a_serious_violation_in_light_or_dark_or_on_a_phone(new_page
         if "GET" in rule.methods
         and rule.rule.startswith(("/portal", "/staff"))
         and "." not in rule.rule
+        and "/~<" not in rule.rule
         and (not rule.rule.startswith("/staff/customers/") or rule.rule.endswith("<event_id>"))
     ]
     assert len(rules) > 20
