@@ -161,7 +161,7 @@ def sign(
     headers["webhook-attempt-id"] = attempt_id
     if delivery.kind in ("http", "poll") and (delivery.body_format == "raw" or secrets.transformation):
         headers["webhook-event-type"] = delivery.type  # The body may not name it.
-    if delivery.version:
+    if delivery.kind in ("http", "poll") and delivery.version:  # SQS takes only 10 attributes.
         headers["webhook-version"] = delivery.version
     if environment := unless_live(environment_of(delivery.customer_id)):
         headers["webhook-environment"] = environment

@@ -1,6 +1,7 @@
 """What holds for every kind, and how each server refuses. One file, so that each server starts once."""
 
 import html
+import json
 import re
 import socket
 import sys
@@ -52,6 +53,18 @@ def test_it_is_signed_and_the_log_shows_what_was_sent(consumer, customer, api, p
     assert (attempt["error"], customer.verdicts(event)[0]["code"]) == (None, "delivered")
     pages = words(portal.get(f"deliveries/{delivery['id']}")) + words(portal.get("deliveries"))
     assert re.findall("No response|None came|Not sent|erased", pages) == []
+
+
+@cases("poll", *SERVERS)
+def test_a_message_with_every_optional_header_arrives_and_names_its_environment(consumer, customer, api):
+    customer.api = test = api.new_environment()
+    test.call("PUT", "/v1/event-types/invoice.paid", {"versions": {"v2": {"example": 2}}})
+    endpoint = consumer.add(header_prefix="svix")
+    event = test.post(f"/v1/endpoints/{endpoint['id']}/test", {"type": "invoice.paid"})
+    assert consumer.wait(1) == [event["id"]]
+    expected = {"environment": test.environment, "version": "v2", "data": 2}
+    assert json.loads(consumer.last.body).items() >= expected.items()
+    api.delete(f"/v1/environments/{test.environment}")
 
 
 @EVERY_KIND

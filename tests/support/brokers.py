@@ -172,7 +172,8 @@ class S3(_Aws):
                 each = Arrived(
                     {name.lower(): value for name, value in stored["Metadata"].items()}, stored["Body"].read()
                 )
-                assert entry["Key"] == f"web hooks/é+/{each.headers['webhook-id']}.json"
+                name = "/".join(filter(None, map(each.headers.get, ["webhook-environment", "webhook-id"])))
+                assert entry["Key"] == f"web hooks/é+/{name}.json"
                 if each.headers["webhook-attempt-id"] not in seen:
                     seen.add(each.headers["webhook-attempt-id"])
                     found.append(each)

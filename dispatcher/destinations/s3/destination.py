@@ -19,7 +19,9 @@ class S3(Service):
         digest = hashlib.md5(message.body, usedforsecurity=False).digest()
         headers = {f"x-amz-meta-{name}": value for name, value in message.headers.items()}
         headers |= {"content-type": message.content_type, "content-md5": base64.b64encode(digest).decode()}
-        key = f"{folder_of(message.url)}/{message.event_id}.json".lstrip("/")
+        # Another environment may have an event with this id, and the same bucket.
+        parts = folder_of(message.url), message.headers.get("webhook-environment"), f"{message.event_id}.json"
+        key = "/".join(filter(None, parts))
         return "PUT", quote(f"/{key}"), headers, message.body
 
     def confirms(self, reply: Reply, message: Message) -> bool:
