@@ -219,6 +219,14 @@ class Client:
         """The types that every customer is offered, as an OpenAPI document of `webhooks`."""
         return self._api.call("GET", "/v1/catalog/openapi.json", dict)
 
+    def list_usage(self, **query: Unpack[fields.UsageQuery]) -> Iterator[views.Usage]:
+        """Oldest first, from `since` up to but not including `until`. Days are in UTC."""
+        return self._list("/v1/usage", views.Usage, _with_joined_groups(query), page_size=None)
+
+    def export_usage(self, **query: Unpack[fields.UsageQuery]) -> bytes:
+        """The same rows as a CSV file."""
+        return self._api.call("GET", "/v1/usage.csv", bytes, query=_query(_with_joined_groups(query)))
+
     def list_environments(self) -> Iterator[views.Environment]:
         return iter(self._api.call("GET", "/v1/environments", views.Page[views.Environment]).data)
 
@@ -256,17 +264,28 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _list(self, path: str, item: type[T], filters: Mapping[str, Any]) -> Iterator[T]:
-        if filters.get("customer", ...) is None:
-            # Dropping the filter, as for any other None, would list every customer's things.
-            raise Invalid("is None. Name a customer, or leave the argument out.", field="customer")
-        query = {**msgspec.json.decode(values.encode(filters)), "limit": _PAGE_SIZE}
+    def _list(
+        self, path: str, item: type[T], filters: Mapping[str, Any], page_size: int | None = _PAGE_SIZE
+    ) -> Iterator[T]:
+        query = {**_query(filters), "limit": page_size}
         while True:
             page = self._api.call("GET", path, views.Page[item], query=query)  # type: ignore[valid-type]
             yield from page.data
             if page.next_cursor is None:
                 return
             query["cursor"] = page.next_cursor
+
+
+def _query(filters: Mapping[str, Any]) -> dict[str, Any]:
+    if filters.get("customer", ...) is None:
+        # Dropping the filter, as for any other None, would list every customer's things.
+        raise Invalid("is None. Name a customer, or leave the argument out.", field="customer")
+    return msgspec.json.decode(values.encode(filters), type=dict[str, Any])
+
+
+def _with_joined_groups(query: fields.UsageQuery) -> fields.UsageQuery:
+    groups = query.get("group_by") or ""
+    return {**query, "group_by": groups if isinstance(groups, str) else ",".join(groups)}
 
 
 def _acknowledging(

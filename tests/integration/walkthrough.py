@@ -70,6 +70,8 @@ def _is_idle(api):
 
 
 def _last_answer(printed):
+    if printed.startswith("\ufeff"):  # A CSV file.
+        return printed[1:].strip()
     answer = None
     while printed := printed.strip():
         answer, end = json.JSONDecoder().raw_decode(printed)

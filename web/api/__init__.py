@@ -11,6 +11,7 @@ from dispatcher.web.api import (  # noqa: F401
     operations,
     polling,
     portal_links,
+    usage,
 )
 from dispatcher.web.api.routes import ROUTES, blueprint
 

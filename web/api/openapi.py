@@ -32,6 +32,7 @@ _GROUPS = (
     "Customers",
     "Portal links",
     "Event types",
+    "Usage",
     "Keys",
     "Environments",
     "Operations",
@@ -43,7 +44,8 @@ _INTRODUCTION = (
     "endpoints and deliveries and reads their events. `integration` does the same, but only for the "
     "endpoints that it made. `read` may only read, `portal` may only make and end portal links, and "
     "`metrics` may only scrape `/metrics`.\n\nA request acts in its key's environment. A key for all of them "
-    "acts in `live`, or where the header `Dispatcher-Environment` says.\n\nLists come newest first: "
+    "acts in `live`, or where the header `Dispatcher-Environment` says.\n\nLists other than "
+    "usage come newest first: "
     "pass a page's `next_cursor` as `cursor` until it is null, even past a short or empty page. "
     "Times are RFC 3339, and durations are "
     "seconds unless their name says otherwise. Answers may gain fields, so ignore those you do not know."
@@ -69,8 +71,9 @@ class Envelope(msgspec.Struct, kw_only=True):
 
 
 def document(server_url: str) -> Schema:
+    in_json = (route for route in ROUTES if not route.is_csv)
     declared = [
-        kind for route in ROUTES for kind in (route.body, route.hints["return"]) if kind is not type(None)
+        kind for route in in_json for kind in (route.body, route.hints["return"]) if kind is not type(None)
     ]
     kinds = list(dict.fromkeys([ProblemDocument, Envelope, *filter(None, declared)]))
     references, components = msgspec.json.schema_components(kinds, ref_template=_REFERENCE + "{name}")
@@ -124,7 +127,10 @@ def _operation(route: Route, schema_of: dict[Any, Schema]) -> Schema:
     summary, _, more = " ".join((inspect.getdoc(route.view) or "").split()).partition(". ")
     example = examples.load()[route.view.__name__]
     success: Schema = {"description": HTTPStatus(route.status).phrase}
-    if route.hints["return"] in schema_of:
+    if route.is_csv:
+        success["description"] = "A CSV file in UTF-8, which starts with a byte-order mark"
+        success["content"] = {"text/csv": {"schema": {"type": "string"}, "example": example["answer"]}}
+    elif route.hints["return"] in schema_of:
         success |= _json(schema_of[route.hints["return"]], example["answer"])
     responses = {str(route.status): success}
     if "idempotency_key" in route.hints:

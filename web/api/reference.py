@@ -2,7 +2,7 @@
 
 import json
 import re
-from functools import cache, partial
+from functools import cache
 
 from flask import Blueprint, Response, render_template
 from markupsafe import Markup, escape
@@ -40,7 +40,7 @@ def _html(settings: Settings) -> str:
         "api_reference.html",
         spec=spec,
         operations={
-            details["operationId"]: (method, path, details)
+            details["operationId"]: (method, path, _without_csv_schema(details))
             for path, methods in spec["paths"].items()
             for method, details in methods.items()
         },
@@ -51,11 +51,24 @@ def _html(settings: Settings) -> str:
         examples=examples.load(),
         sections=examples.sections(),
         commands=examples.commands,
-        as_json=partial(json.dumps, indent=2, ensure_ascii=False),
+        as_json=_as_json,
         prose=_prose,
         type_of=_type_of,
         rules_of=_rules_of,
     )
+
+
+def _without_csv_schema(operation: Schema) -> Schema:
+    """The page names the type of a JSON response. A file has only its description."""
+    success = operation["responses"].get("200", {})
+    if "text/csv" not in success.get("content", ()):
+        return operation
+    return operation | {"responses": {"200": {"description": success["description"]}}}
+
+
+def _as_json(example: object) -> str:
+    """An example that is text is a CSV file."""
+    return example if isinstance(example, str) else json.dumps(example, indent=2, ensure_ascii=False)
 
 
 def _prose(text: str) -> Markup:

@@ -52,6 +52,8 @@ class Route:
     def __post_init__(self) -> None:
         self.hints = get_type_hints(self.view)
         self.body, self.query = self.hints.get("body"), self.hints.get("query")
+        # Its view makes the response, which is streamed.
+        self.is_csv = self.path.endswith(".csv")
 
 
 ROUTES: list[Route] = []
@@ -90,14 +92,20 @@ def route(
     def register(view: View) -> View:
         declared = Route(method, path, view, status, permission, max_bytes)
         ROUTES.append(declared)
-        blueprint.add_url_rule(path, view.__name__, JsonView(partial(_serve, declared)), methods=[method])
+        serve = partial(_run, declared) if declared.is_csv else JsonView(partial(_serve, declared))
+        blueprint.add_url_rule(path, view.__name__, serve, methods=[method])
         return view
 
     return register
 
 
 def _serve(route: Route, **arguments: Any) -> Reply:
-    """Every request to this API: authenticate, decode, call the view, encode."""
+    result = _run(route, **arguments)
+    return call().status or route.status, b"" if result is None else msgspec.json.encode(result)
+
+
+def _run(route: Route, **arguments: Any) -> Any:
+    """Every request to this API: authenticate, decode, call the view."""
     actor = authenticate()
     admission.admit(actor, arguments.get("customer_id"))
     if route.permission:
@@ -106,8 +114,7 @@ def _serve(route: Route, **arguments: Any) -> Reply:
     if "idempotency_key" in route.hints:
         arguments["idempotency_key"] = idempotency_key()
     _resolve_svix_app_ids(actor, arguments)
-    result = route.view(actor, **arguments)
-    return call().status or route.status, b"" if result is None else msgspec.json.encode(result)
+    return route.view(actor, **arguments)
 
 
 def mark_repeat() -> None:

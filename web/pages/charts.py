@@ -1,7 +1,7 @@
-"""Lays traffic out for the chart, on a canvas that is 100 units high and one unit wide for each step."""
+"""Lays counts out for the charts, on a canvas that is 100 units high and one unit wide for each step."""
 
-from collections.abc import Callable
-from itertools import count, groupby
+from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate, count, groupby
 from typing import NamedTuple
 
 from flask import request
@@ -26,6 +26,28 @@ class Plot(NamedTuple):
     # An SVG path, broken wherever a step had no attempts.
     latency: str
     slowest_ms: int
+
+
+class Part(NamedTuple):
+    name: str
+    y: float
+    height: float
+
+
+class Stacks(NamedTuple):
+    bars: list[list[Part]]
+    most: int
+
+
+def stacks(steps: Sequence[Mapping[str, int]]) -> Stacks:
+    """A bar for each step, with a part for each of its counts from the bottom up."""
+    most = _round_up(max(sum(counts.values()) for counts in steps))
+    bars = []
+    for counts in steps:
+        heights = [_height(each, most) for each in counts.values()]
+        tops = (round(100 - each, 1) for each in accumulate(heights))
+        bars.append(list(map(Part, counts, tops, heights)))
+    return Stacks(bars, most)
 
 
 def plot(traffic: Traffic) -> Plot:
