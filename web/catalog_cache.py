@@ -12,7 +12,7 @@ from dispatcher.web.context import services
 
 
 class CatalogCache:
-    """Makes each body once for each state of the catalog, and one at a time.
+    """Makes each body once for each state of each environment's catalog, and one at a time.
 
     So however many ask, they take the time and the memory of one, and delay no other customer.
     """
@@ -24,8 +24,8 @@ class CatalogCache:
         )
         self._lock = threading.Lock()
 
-    def get(self, name: Hashable, make: Callable[[], bytes]) -> bytes:
-        key = (services(), catalog.edition(services()), name)
+    def get(self, environment: str, name: Hashable, make: Callable[[], bytes]) -> bytes:
+        key = (services(), environment, catalog.edition(services(), environment), name)
         with suppress(KeyError):
             return self._bodies[key]
         # It is made for everyone, so not behind the other requests of the customer who asked first.

@@ -1,4 +1,4 @@
-"""The catalog for anyone to read, as a page and as OpenAPI, if DISPATCHER_PUBLIC_CATALOG is set."""
+"""The catalog of `live` for anyone to read, as a page and as OpenAPI, if DISPATCHER_PUBLIC_CATALOG is set."""
 
 from typing import Any
 
@@ -57,7 +57,8 @@ def page() -> Response:
         return render(listing=listing, groups=groups, list_at=list_at, kept=chosen.query)
 
     try:
-        response = _revalidated(_pages.get((chosen, name or reference.chosen_page()), make), "text/html")
+        body = _pages.get(_ANYONE.environment, (chosen, name or reference.chosen_page()), make)
+        response = _revalidated(body, "text/html")
     except (NotFound, Invalid):
         response = Response(render(), 404)
     response.headers.update(protection.page_headers(may_be_framed=True))

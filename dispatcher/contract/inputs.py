@@ -392,6 +392,9 @@ class EndpointQuery(PageQuery, kw_only=True):
     customer: CustomerId | None = None
     status: EndpointStatus | None = None
     version: Version | None = None
+    has_version: Annotated[bool, Meta(description="False lists those that get the oldest shape.")] | None = (
+        None
+    )
 
 
 class LogQuery(PageQuery, kw_only=True):

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 # An event's payloads by their labels. None stands for `data`, the oldest shape.
 Shapes = dict[str | None, bytes]
+# In an OpenAPI document, the webhook `invoice.paid@v2` is that version of the type. No type's name holds it.
+VERSION_MARK = "@"
 
 
 def field_of(label: str | None) -> str:
@@ -19,6 +21,11 @@ def natural_order(label: str) -> tuple[list[str | int], str]:
 
 def in_order(labels: Iterable[str]) -> list[str]:
     return sorted(labels, key=natural_order)
+
+
+def is_later(version: str | None, other: str | None) -> bool:
+    """None is the oldest."""
+    return version is not None and (other is None or natural_order(version) > natural_order(other))
 
 
 def shape_for(version: str | None, labels: Iterable[str] | None) -> str | None:

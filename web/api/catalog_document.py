@@ -1,6 +1,10 @@
-"""The event catalog as an OpenAPI 3.1 document of `webhooks`, for code generators and docs sites."""
+"""The event catalog as an OpenAPI 3.1 document of `webhooks`, for code generators and docs sites.
+
+Each later version of a type is a webhook of its own, as `invoice.paid@v2`, so that it gets its own types.
+"""
 
 import re
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
@@ -10,10 +14,12 @@ from msgspec import Raw
 from dispatcher.common.pacing import paced
 from dispatcher.common.settings import Settings
 from dispatcher.contract.documents import encode_exactly, parse_exactly
+from dispatcher.contract.environments import unless_live
+from dispatcher.contract.versions import VERSION_MARK
 from dispatcher.engine.access import Actor
 from dispatcher.operations.catalog import catalog
 from dispatcher.operations.catalog.schemas import DEFINITIONS, pointer_steps, subschemas
-from dispatcher.views import EventType
+from dispatcher.views import EventType, TypeVersion
 from dispatcher.web.api import openapi
 from dispatcher.web.api.openapi import Schema
 from dispatcher.web.catalog_cache import CatalogCache
@@ -28,27 +34,31 @@ def encoded(actor: Actor, *, is_indented: bool = False) -> bytes:
     actor.require("read")
 
     def make() -> bytes:
-        body = msgspec.json.encode(document(catalog.list_published(services(), actor), services().settings))
+        types = list(catalog.each_published(services(), actor))
+        body = msgspec.json.encode(document(types, services().settings, actor.environment))
         return msgspec.json.format(body) if is_indented else body
 
-    return _documents.get((frozenset(actor.feature_flags), is_indented), make)
+    return _documents.get(actor.environment, (frozenset(actor.feature_flags), is_indented), make)
 
 
-def document(types: list[EventType], settings: Settings) -> Schema:
+def document(types: list[EventType], settings: Settings, environment: str) -> Schema:
     is_raw = settings.default_body_format == "raw"
     schemas: dict[str, Raw] = {}
     webhooks = {}
-    for each in paced(types):
-        name = _free_name(each.name, schemas)
-        original = _add_schema(parse_exactly(bytes(each.schema or b"{}")), name, schemas)
+    for each, label, shape in paced(_shapes(types)):
+        key = f"{each.name}{VERSION_MARK}{label}" if label else each.name
+        name = _free_name(key, schemas)
+        original = _add_schema(parse_exactly(bytes(shape.schema or b"{}")), name, schemas)
         data = {"$ref": _SCHEMAS + name}
-        operation = openapi.webhook(data if is_raw else _envelope(each.name, data))
-        if each.example:
-            example = each.example if is_raw else _example_envelope(each)
+        options = {"environment": unless_live(environment), "version": label}
+        present = {option: value for option, value in options.items() if value}
+        operation = openapi.webhook(data if is_raw else _envelope(each.name, present, data))
+        if shape.example:
+            example = shape.example if is_raw else _example_envelope(each.name, present, shape.example)
             operation["requestBody"]["content"]["application/json"]["example"] = example
-        if each.schema:
+        if shape.schema:
             operation["x-catalog-schema"] = {"enforced": each.enforced, **original}
-        webhooks[each.name] = {"post": operation | {"operationId": name} | _described(each)}
+        webhooks[key] = {"post": operation | {"operationId": name} | _described(each, label)}
     changed = max((each.updated_at for each in types), default=None)
     return {
         "openapi": "3.1.0",
@@ -64,8 +74,16 @@ def document(types: list[EventType], settings: Settings) -> Schema:
     }
 
 
-def _described(entry: EventType) -> Schema:
-    described: Schema = {"summary": entry.name, "description": entry.description}
+def _shapes(types: list[EventType]) -> Iterator[tuple[EventType, str | None, EventType | TypeVersion]]:
+    for each in types:
+        yield each, None, each
+        for label, shape in (each.versions or {}).items():
+            yield each, label, shape
+
+
+def _described(entry: EventType, label: str | None) -> Schema:
+    summary = f"{entry.name}, version {label}" if label else entry.name
+    described: Schema = {"summary": summary, "description": entry.description}
     if entry.group:
         described["tags"] = [entry.group]
     if entry.deprecated:
@@ -85,20 +103,23 @@ def _any_envelope() -> Schema:
     return envelope
 
 
-def _envelope(event_type: str, data: Schema) -> Schema:
+def _envelope(event_type: str, present: dict[str, str], data: Schema) -> Schema:
+    """`present` holds the `environment` and the `version`, if its bodies have them."""
     envelope = _any_envelope()
-    properties = envelope["properties"] | {
+    absent = {"environment", "version"} - present.keys()
+    properties = {name: each for name, each in envelope["properties"].items() if name not in absent} | {
+        **{name: {"type": "string", "const": value} for name, value in present.items()},
         "type": {"type": "string", "const": event_type},
         "timestamp": {"type": "string", "format": "date-time"},
         "test": {"type": "boolean", "description": "Present on a test event alone."},
         "data": data,
     }
-    return {"type": "object", "properties": properties, "required": envelope["required"]}
+    return {"type": "object", "properties": properties, "required": [*envelope["required"], *present]}
 
 
-def _example_envelope(entry: EventType) -> Schema:
-    head = {"id": "evt_example", "type": entry.name, "timestamp": "2026-01-31T09:30:00.000Z"}
-    return head | {"customer": "example", "data": entry.example}
+def _example_envelope(event_type: str, present: dict[str, str], example: Any) -> Schema:
+    head = {"id": "evt_example", "type": event_type, "timestamp": "2026-01-31T09:30:00.000Z"}
+    return head | {"customer": "example", **present, "data": example}
 
 
 def _free_name(text: str, taken: dict[str, Raw]) -> str:

@@ -6,13 +6,19 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import msgspec
 from msgspec import Raw
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 from sqlalchemy import ColumnElement, Connection, Select, case, or_, select
 
 from dispatcher.common import clock, pacing, patterns
 from dispatcher.common.errors import Invalid, NotFound, Problem
 from dispatcher.contract import documents
-from dispatcher.contract.inputs import EventTypeChange, EventTypeName, PageQuery, TypeVersionChange
+from dispatcher.contract.inputs import (
+    MAX_VERSIONS,
+    EventTypeChange,
+    EventTypeName,
+    PageQuery,
+    TypeVersionChange,
+)
 from dispatcher.contract.versions import in_order, natural_order, shape_for
 from dispatcher.db import paging
 from dispatcher.db.records import Record
@@ -74,6 +80,11 @@ class Described(Summary, frozen=True):
     description: str
 
 
+class _Versioned(Summary, frozen=True):
+    enforced: bool
+    versions: bytes | None
+
+
 class Shape(NamedTuple):
     """What the catalog says of a type at one version. `label` is None for its oldest shape."""
 
@@ -89,6 +100,32 @@ Entry = TypeVar("Entry", bound=_TypeRow | Summary)
 def list_summaries(services: Services, actor: Actor) -> list[Summary]:
     """By name, without the archived ones."""
     return list(_each(services, actor, Summary, _SUMMARIES_AT_ONCE))
+
+
+def at_version(
+    services: Services, actor: Actor, summaries: list[Summary], version: str | None
+) -> list[Summary]:
+    """The same, with `has_example` and `is_checked` about the shapes that `version` gets."""
+    names, later = [each.name for each in summaries if shape_for(version, each.labels)], {}
+    for each in _each(services, actor, _Versioned, _ENTRIES_AT_ONCE, names) if names else ():
+        if label := shape_for(version, each.labels):
+            its = read_versions(each.versions)[label]
+            later[each.name] = {
+                "has_example": bool(its.example),
+                "is_checked": each.enforced and bool(its.schema),
+            }
+    return [replace(each, **later.get(each.name, {})) for each in summaries]
+
+
+def list_versions(services: Services, actor: Actor) -> list[str]:
+    """The labels of all the types that `actor` is offered, oldest first."""
+    with services.database.read() as connection:
+        return in_order({label for labels in connection.scalars(_labels(actor)) for label in labels})
+
+
+def has_versions(services: Services, actor: Actor) -> bool:
+    with services.database.read() as connection:
+        return connection.scalar(_labels(actor).limit(1)) is not None
 
 
 def each_described(services: Services, actor: Actor, names: list[str] | None = None) -> Iterator[Described]:
@@ -124,21 +161,24 @@ def list_types(
         return paging.page(connection, _TypeRow, statement, order, query, _view)
 
 
-def list_published(services: Services, actor: Actor) -> list[EventType]:
-    """By name, and as a customer sees them, whoever asks."""
+def as_customer(actor: Actor) -> Actor:
+    """A reader who sees only what is published, or what the actor's feature flags offer."""
     actor.require("read")
-    reader = Actor(
+    return Actor(
         actor.name, "customer_viewer", feature_flags=actor.feature_flags, environment=actor.environment
     )
-    return list(map(_view, _each(services, reader, _TypeRow, _ENTRIES_AT_ONCE)))
 
 
-def edition(services: Services) -> int:
-    """Changes whenever the catalog does, and is far cheaper to read."""
+def each_published(services: Services, actor: Actor, names: list[str] | None = None) -> Iterator[EventType]:
+    """By name, and as a customer sees them, whoever asks."""
+    return map(_view, _each(services, as_customer(actor), _TypeRow, _ENTRIES_AT_ONCE, names))
+
+
+def edition(services: Services, environment: str) -> int:
+    """Changes whenever that environment's catalog does, and is far cheaper to read."""
+    changes = select(*event_types.c["name", "updated_at"]).where(in_environment(event_types, environment))
     with services.database.read() as connection:
-        return hash(
-            frozenset(connection.execute(select(*event_types.c["environment", "name", "updated_at"])))
-        )
+        return hash(frozenset(connection.execute(changes)))
 
 
 def find(services: Services, actor: Actor, name: str) -> EventType | None:
@@ -204,6 +244,8 @@ def checked_columns(name: str, change: EventTypeChange) -> dict[str, Any]:
         raise Invalid("must be another type than this one.", field="successor")
     _check_shape(name, values["schema"], values["example"], change.enforced)
     given, stored = change.versions or {}, {}
+    if len(given) > MAX_VERSIONS:  # An import adds to those that the entry has.
+        raise Invalid(f"would have more than {MAX_VERSIONS} items. Retire a version first.", field="versions")
     for label in in_order(given):
         try:
             its = {field: _document(value, field) for field, value in asdict(given[label]).items()}
@@ -250,16 +292,15 @@ def shape_of(connection: Connection, actor: Actor, name: str, version: str | Non
     return Shape(label, example, schema if row.enforced else None)
 
 
-def newest_version(connection: Connection, environment: str) -> str | None:
-    """A hidden type's versions do not count, since they may be drafts."""
-    columns = event_types.c
-    published = select(columns.labels).where(
-        in_environment(event_types, environment),
-        columns.labels.is_not(None),
-        ~columns.hidden,
-        ~columns.archived,
-    )
-    return max((labels[-1] for labels in connection.scalars(published)), key=natural_order, default=None)
+def newest_version(connection: Connection, actor: Actor) -> str | None:
+    """The versions of a type that customers are not offered do not count, since they may be drafts."""
+    published = connection.scalars(_labels(as_customer(actor)))
+    return max((labels[-1] for labels in published), key=natural_order, default=None)
+
+
+def _labels(actor: Actor) -> Select[Any]:
+    offered = _offered(actor, Summary, with_archived=False)
+    return offered.with_only_columns(event_types.c.labels).where(event_types.c.labels.is_not(None))
 
 
 def require_listed(connection: Connection, actor: Actor, name: str, field: str) -> None:

@@ -87,7 +87,7 @@ def create(
     url = values["url"] or f"poll://{endpoint_id}"
     with services.database.write() as connection:
         values |= stored_urls.columns(connection, services.encryptor, url)
-        row = _insert_or_find_earlier(connection, actor, values)
+        row = _insert_or_find_earlier(connection, actor, values, is_imported=bool(imported_id))
         is_new = row.id == values["id"]
         stored = credentials.decrypt(services.encryptor, row.credentials)
         if stored.request_digest != secrets.request_digest:
@@ -122,6 +122,9 @@ def list_endpoints(services: Services, actor: Actor, query: EndpointQuery) -> Pa
         visible(actor, endpoints, query.customer),
         *paging.matching(query, status=endpoints.c.status, version=endpoints.c.payload_version),
     ]
+    if query.has_version is not None:
+        is_on_oldest = endpoints.c.payload_version.is_(None)
+        conditions.append(~is_on_oldest if query.has_version else is_on_oldest)
     if not (query.customer or actor.customer):
         search = Search(conditions, key, own_range(actor, key))
         return paging.filtered_page(services.database, EndpointRow, search, query, shown)
@@ -291,7 +294,9 @@ def _audited(services: Services, row: EndpointRow, names: list[str]) -> dict[str
     return {name: settings[name] for name in names}
 
 
-def _insert_or_find_earlier(connection: Connection, actor: Actor, values: dict[str, Any]) -> EndpointRow:
+def _insert_or_find_earlier(
+    connection: Connection, actor: Actor, values: dict[str, Any], *, is_imported: bool
+) -> EndpointRow:
     customers.ensure(connection, [values["customer_id"]], values["created_at"])
     # The customer's lock makes the key and the limit hold against concurrent requests.
     customer = find(connection, actor, CustomerRow, public_id(values["customer_id"]), lock=True)
@@ -312,7 +317,8 @@ def _insert_or_find_earlier(connection: Connection, actor: Actor, values: dict[s
     if values["uid"]:
         _require_free_uid(connection, customer.id, values["uid"], values["id"])
     if "payload_version" not in values and not is_system(customer.id):
-        version = customer.version or catalog.newest_version(connection, actor.environment)
+        # An imported endpoint's code was written for the shape that it has been getting.
+        version = customer.version or (None if is_imported else catalog.newest_version(connection, actor))
         values = values | {"payload_version": version}
     adding = endpoints.insert().returning(*EndpointRow.columns())
     return EndpointRow.one(connection, adding, values | {"customer_rate_limit": customer.rate_limit})

@@ -7,8 +7,9 @@ from msgspec import Raw, Struct, field
 
 from dispatcher.common.errors import Invalid, Problem, TooLarge
 from dispatcher.contract import documents
-from dispatcher.contract.fields import EventType, FeatureFlags, Line, Markdown, Uid
+from dispatcher.contract.fields import EventType, FeatureFlags, Line, Markdown, Uid, Version
 from dispatcher.contract.inputs import EventTypeName
+from dispatcher.contract.versions import VERSION_MARK
 from dispatcher.operations.catalog import schemas
 from dispatcher.operations.catalog.importing import parsing
 from dispatcher.operations.catalog.importing.bundling import Bundler, Document
@@ -17,9 +18,15 @@ _MAX_TYPES = 5000
 _METHODS = ("post", "put", "patch", "get", "delete")
 _COMPONENTS = "#/components/schemas/"
 _ENVELOPE = {"id", "type", "timestamp", "customer", "test", "data"}
+_IN_SOME_ENVELOPES = {"environment", "version"}
 
-# The fields of a catalog entry that the document states, and `tag`: the type's first tag.
+# The fields of a catalog entry that the document states, and `tag`: the type's first tag. Its `versions`
+# holds what is stated of each, by label.
 Stated = dict[str, Any]
+
+
+class _Label(Struct):
+    version: Version
 
 
 class _Media(Struct):
@@ -84,14 +91,30 @@ def _read(parsed: Any) -> dict[str, Stated]:
     if not version:
         raise Invalid("must be 3.0.x or 3.1.x, since it decides what the schemas mean.", field="openapi")
     document = Document(parsed)
-    bundler, found = Bundler(document, is_3_0=version[1] == "0"), {}
-    for name, path_item in webhooks.items():
+    bundler = Bundler(document, is_3_0=version[1] == "0")
+    found: dict[str, Stated] = {}
+    for key, path_item in webhooks.items():
+        name, is_version, label = key.partition(VERSION_MARK)
         try:
             documents.convert({"name": name}, EventTypeName)
-            found[name] = _stated(name, _operation(document, path_item), document, bundler)
+            stated = _stated(name, _operation(document, path_item), document, bundler)
+            if is_version:
+                _add_version(found.setdefault(name, {}), label, stated)
+            else:
+                found.setdefault(name, {}).update(stated)
         except Problem as problem:
-            raise problem.within(f"webhooks.{name[:128]}") from None
+            raise problem.within(f"webhooks.{key[:161]}") from None
     return found
+
+
+def _add_version(entry: Stated, label: str, stated: Stated) -> None:
+    """A version has only a schema and an example of its own."""
+    documents.convert({"version": label}, _Label)
+    entry.setdefault("versions", {})[label] = {
+        name: stated[name] for name in ("schema", "example") if name in stated
+    }
+    if "enforced" in stated:  # The oldest shape may have no schema to state it with.
+        entry.setdefault("enforced", stated["enforced"])
 
 
 def _operation(document: Document, path_item: Any) -> _Operation:
@@ -181,7 +204,7 @@ def _is_our_envelope(schema: Any, name: str) -> bool:
     properties = schema.get("properties") if isinstance(schema, dict) else None
     return (
         isinstance(properties, dict)
-        and properties.keys() == _ENVELOPE
+        and properties.keys() - _IN_SOME_ENVELOPES == _ENVELOPE
         and properties["type"] == {"type": "string", "const": name}
     )
 

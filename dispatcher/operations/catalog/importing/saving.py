@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from dispatcher.common.errors import Invalid, Problem
 from dispatcher.common.pacing import paced
 from dispatcher.contract import documents
-from dispatcher.contract.inputs import EventTypeChange
+from dispatcher.contract.inputs import EventTypeChange, TypeVersionChange
 from dispatcher.engine.access import Actor
 from dispatcher.engine.services import Services
 from dispatcher.operations.catalog import catalog
@@ -31,11 +31,17 @@ def check(services: Services, actor: Actor, types: dict[str, Stated]) -> dict[st
                 with services.database.read() as connection:
                     catalog.require_listed(connection, actor, entry.successor, "x-successor")
         except Problem as problem:
-            if problem.code == "schema_violation" and "example" not in stated:
+            if problem.code == "schema_violation" and not _states_example(stated, problem.field or ""):
                 detail = f"{problem.detail} It is the catalog's example: put one that fits in the document."
                 problem = Invalid(detail, code=problem.code, field=problem.field)
             raise problem.within(f"webhooks.{name}") from None
     return entries
+
+
+def _states_example(stated: Stated, field: str) -> bool:
+    """Whether the example that holds `field` comes from the document."""
+    shapes = {"": stated} | {f"versions.{label}.": each for label, each in stated.get("versions", {}).items()}
+    return any("example" in each and field.startswith(f"{place}example") for place, each in shapes.items())
 
 
 def save(services: Services, actor: Actor, types: dict[str, Stated]) -> None:
@@ -51,12 +57,14 @@ def save(services: Services, actor: Actor, types: dict[str, Stated]) -> None:
 
 def _merged(stated: Stated, current: EventType | None) -> EventTypeChange:
     entry = as_change(current)
-    values = dict(stated)
+    values = _differing(stated, entry)
     tag = values.pop("tag", None)
     values.setdefault("group", entry.group or tag)
-    for name in ("schema", "example"):
-        if name in values and _is_same(bytes(values[name]), bytes(getattr(entry, name))):
-            del values[name]
+    if "versions" in stated:
+        values["versions"] = shapes = dict(entry.versions or {})
+        for label, its in stated["versions"].items():
+            stored = shapes.get(label, TypeVersionChange())
+            shapes[label] = replace(stored, **_differing(its, stored))
     if "schema" in values and entry.svix_schemas:
         versions = msgspec.json.decode(entry.svix_schemas, type=dict[str, Raw])
         values["svix_schemas"] = Raw(
@@ -65,6 +73,15 @@ def _merged(stated: Stated, current: EventType | None) -> EventTypeChange:
     if stated.get("deprecated") is False:
         values["successor"] = None
     return replace(entry, archived=False, **values)
+
+
+def _differing(stated: Stated, stored: EventTypeChange | TypeVersionChange) -> Stated:
+    """Without a schema or an example that is stored already, which then keeps its bytes."""
+    return {
+        name: value
+        for name, value in stated.items()
+        if name not in ("schema", "example") or not _is_same(bytes(value), bytes(getattr(stored, name)))
+    }
 
 
 def _is_same(given: bytes, stored: bytes) -> bool:
