@@ -1,4 +1,4 @@
-"""Who is told about a customer's endpoints, and how long their events are kept."""
+"""Who is told about a customer's endpoints, how long their events are kept, and their payload version."""
 
 import re
 
@@ -7,6 +7,8 @@ from flask import Response, g, request
 from dispatcher.common.errors import Conflict, Invalid, Problem
 from dispatcher.contract import addresses, documents, times
 from dispatcher.contract.administration import AlertEmails, Retention
+from dispatcher.contract.inputs import SYSTEM_CUSTOMER, CustomerChange
+from dispatcher.operations.catalog import version_changes
 from dispatcher.operations.customers import customer_settings
 from dispatcher.web.context import services
 from dispatcher.web.pages import forms
@@ -50,6 +52,24 @@ def set_retention() -> Response:
     return go(to("settings", done="settings_saved"))
 
 
+@customer_pages.post("/settings/version")
+def set_customer_version() -> Response:
+    actor().require("administer")
+    try:
+        wanted = documents.convert({"version": request.form.get("version") or None}, CustomerChange)
+        customer_settings.set_version(services(), actor(), g.customer_id, wanted, forms.seen())
+    except (Invalid, Conflict) as problem:
+        return _show(version_problem=problem)
+    return go(to("settings", done="settings_saved"))
+
+
+def _versions() -> list[str]:
+    """Those that the customer's new endpoints could start with, newest first."""
+    if g.customer_id == SYSTEM_CUSTOMER:
+        return []
+    return version_changes.choices(services(), actor(), g.customer.version)[::-1]
+
+
 def _label(problem: Problem, listed: list[str]) -> str:
     """What the problem is about: one address, or the whole list."""
     if index := re.search(r"\[(\d+)]", problem.field or ""):
@@ -58,15 +78,20 @@ def _label(problem: Problem, listed: list[str]) -> str:
 
 
 def _show(
-    alerts_problem: Problem | None = None, alerts_label: str = "", retention_problem: Problem | None = None
+    alerts_problem: Problem | None = None,
+    alerts_label: str = "",
+    retention_problem: Problem | None = None,
+    version_problem: Problem | None = None,
 ) -> Response:
     return show(
         "pages/settings.html",
-        problem=alerts_problem or retention_problem,
+        problem=alerts_problem or retention_problem or version_problem,
         own_unsubscribe=customer_settings.own_unsubscribe(actor(), g.customer),
         triggers=customer_settings.alert_triggers(services().settings, g.customer, g.environment),
         in_words=times.in_words,
         alerts_problem=alerts_problem,
         alerts_label=alerts_label,
         retention_problem=retention_problem,
+        versions=_versions(),
+        version_problem=version_problem,
     )

@@ -6,6 +6,7 @@ from flask import Response, request
 
 from dispatcher.common.errors import Conflict
 from dispatcher.contract.inputs import (
+    SYSTEM_CUSTOMER,
     DeliveryQuery,
     EndpointChange,
     EndpointQuery,
@@ -13,7 +14,8 @@ from dispatcher.contract.inputs import (
     StatsQuery,
     TestEvent,
 )
-from dispatcher.operations.catalog.catalog import list_summaries
+from dispatcher.contract.versions import is_later
+from dispatcher.operations.catalog import catalog, version_changes
 from dispatcher.operations.deliveries import recoveries
 from dispatcher.operations.deliveries.deliveries import list_deliveries
 from dispatcher.operations.endpoints import endpoints, signing_secrets, test_events
@@ -46,17 +48,28 @@ def home() -> Response:
 @customer_pages.get("/endpoints/<endpoint_id>")
 def endpoint(endpoint_id: str) -> Response:
     period, traffic = charts.chosen_period(partial(stats.endpoint_traffic, services(), actor(), endpoint_id))
-    found, catalog = endpoints.get(services(), actor(), endpoint_id), list_summaries(services(), actor())
+    found, types = (
+        endpoints.get(services(), actor(), endpoint_id),
+        catalog.list_summaries(services(), actor()),
+    )
+    # Our own notices have no versions.
+    versions = (
+        []
+        if found.customer == SYSTEM_CUSTOMER
+        else version_changes.choices(services(), actor(), found.version)
+    )
     return show(
         "pages/endpoint.html",
         endpoint=found,
-        warnings=list(endpoint_warnings.warnings(services(), actor(), found, catalog)),
+        warnings=list(endpoint_warnings.warnings(services(), actor(), found, types)),
         stats=stats.of_endpoint(services(), actor(), endpoint_id, StatsQuery()),
         period=period,
         traffic=traffic,
         latest=list_deliveries(services(), actor(), DeliveryQuery(endpoint=endpoint_id, limit=10)).data,
         recoveries=recoveries.running(services(), actor(), endpoint_id),
-        types=catalog,
+        types=catalog.at_version(services(), actor(), types, found.version),
+        versions=versions,
+        has_later_version=any(is_later(each, found.version) for each in versions),
     )
 
 
@@ -119,5 +132,5 @@ def _show_what_changed(conflict: Conflict) -> Response:
     """A button on an out-of-date page leads to the endpoint as it is now."""
     if conflict.code != "changed" or not (endpoint_id := (request.view_args or {}).get("endpoint_id")):
         return rendering.render_problem(conflict)
-    page = "secret" if "secret" in (request.endpoint or "") else "endpoint"
+    page = next((each for each in ("secret", "version") if each in (request.endpoint or "")), "endpoint")
     return go(to(page, endpoint_id=endpoint_id, done="changed"))

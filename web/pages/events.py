@@ -59,6 +59,10 @@ def payload(event_id: str) -> Response:
     found = events.get(services(), actor(), event_id)
     if found.erased_at:
         raise NotFound("This event's payload was erased.")
+    if label := request.args.get("version"):
+        if not found.versions or label not in found.versions:
+            raise NotFound("This event has no such version.")
+        return exports.download(f"{found.id}.{label}.json", "application/json", bytes(found.versions[label]))
     return exports.download(f"{found.id}.json", "application/json", bytes(found.data))
 
 

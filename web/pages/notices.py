@@ -28,6 +28,9 @@ _NOTICES = {
         lambda endpoint: endpoint.status != "disabled",
     ),
     "saved": Notice("Changes saved. They also apply to deliveries that are already waiting.", "endpoint"),
+    "version_changed": Notice(
+        "Version changed. Deliveries that were already waiting keep their shape.", "endpoint"
+    ),
     "paused": Notice(
         "Endpoint paused. Its deliveries wait until you resume it.",
         "endpoint",

@@ -8,6 +8,7 @@ from dispatcher.common.errors import Conflict, Invalid, NotFound, Problem, Throt
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import MASK, EndpointChange, EventQuery, Preview, TestEvent
 from dispatcher.engine import audit
+from dispatcher.operations.catalog import catalog
 from dispatcher.operations.endpoints import dry_runs, endpoints
 from dispatcher.operations.events import events
 from dispatcher.views import Endpoint, Previewed
@@ -66,7 +67,8 @@ def _show(
     """`question` is "remove", or the name of a template, to be confirmed."""
     recent = events.list_events(services(), actor(), EventQuery(limit=10)).data
     test = TestEvent().type
-    examples = [each.name for each in reference.event_types() if each.has_example and each.name != test]
+    types = catalog.at_version(services(), actor(), reference.event_types(), endpoint.version)
+    examples = [each.name for each in types if each.has_example and each.name != test]
     samples = [
         (f"event {each.id}", f"{each.type} at {zones.exact(each.created_at)}")
         for each in recent

@@ -1,4 +1,4 @@
-"""Who is told about a customer's endpoints, and how long their events are kept."""
+"""Who is told about a customer's endpoints, how long their events are kept, and their payload version."""
 
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from dispatcher.common.errors import Conflict, NotFound
 from dispatcher.common.settings import Settings
 from dispatcher.contract.administration import AlertEmails, Retention
 from dispatcher.contract.environments import environment_of, public_id
+from dispatcher.contract.inputs import CustomerChange
 from dispatcher.db.rows import CustomerRow
 from dispatcher.db.tables import letters
 from dispatcher.destinations import certificates
@@ -58,6 +59,13 @@ def set_retention(
     actor.require("administer")
     customers.require_shorter_retention(services.settings, wanted)
     return _change(services, actor, customer_id, asdict(wanted), seen)
+
+
+def set_version(
+    services: Services, actor: Actor, customer_id: str, wanted: CustomerChange, seen: datetime | None = None
+) -> Customer:
+    actor.require("administer")
+    return _change(services, actor, customer_id, {"version": wanted.version}, seen)
 
 
 def unsubscribe_url(settings: Settings, encryptor: Encryptor, subscription: Subscription) -> str:

@@ -37,7 +37,8 @@ def preview(services: Services, actor: Actor, wanted: Preview, event_id: str | N
         version = endpoint.payload_version if endpoint else None
         if event_id:
             event = find(connection, actor, EventRow, event_id)
-            label = shape_for(version, event.labels)
+            # A test has only the shape that it was made in.
+            label = event.labels[-1] if event.test and event.labels else shape_for(version, event.labels)
             event = replace(event, data=shapes.of_events(connection, [event]).get(event.id, {}).get(label))
         else:
             label, example = test_events.example_for(connection, actor, wanted.type, version)
