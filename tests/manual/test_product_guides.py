@@ -111,15 +111,19 @@ def test_describe_event_types(reading, acme, capsys):
     assert refused["code"] == "schema_violation"
 
 
-def test_version_an_event_type(reading, acme, sink):
-    subscriptions = [None, ["*"], ["invoice.*"], ["v2.invoice.*"]]
-    hooks = [sink.hook() for _ in subscriptions]
-    for hook, wanted in zip(hooks, subscriptions, strict=True):
-        acme.endpoint(hook, event_types=wanted)
-    reading("guides/version-an-event-type.md").run()
+def test_version_a_payload(reading, acme, sink):
+    old, new = sink.hook(), sink.hook()
+    endpoint = acme.endpoint(old)
+    acme.endpoint(new, version="v3")
+    reader = reading("guides/version-an-event-type.md").run("client.emit")
     acme.settle()
-    sent = [[each.json["type"] for each in hook.requests] for hook in hooks]
-    assert sent == [["invoice.paid"]] * 3 + [["v2.invoice.paid"]]
+    assert [[each.json["data"] for each in hook.requests] for hook in (old, new)] == [
+        [{"amount": 4200}],
+        [{"total": "42.00"}],
+    ]
+    assert old.event_ids == new.event_ids
+    reader.run()
+    assert (old.wait(2)[1].json["version"], acme.reread(endpoint)["version"]) == ("v2", "v2")
 
 
 def test_test_your_product(reading):
