@@ -15,7 +15,7 @@ from dispatcher.common import clock
 from dispatcher.common.errors import Misconfigured
 from dispatcher.contract import times
 from dispatcher.contract.text import readable
-from dispatcher.receiver.inbox import Inbox, Selection
+from dispatcher.receiver.inbox import Entry, Inbox, Selection
 from dispatcher.receiver.settings import inbox_file, shared_settings
 from dispatcher.receiver.storage import InboxDatabase
 
@@ -52,8 +52,7 @@ def list_events(limit: int | None, as_json: bool, **filters: Any) -> None:
     def every_entry() -> Iterator[object]:
         before = None
         while page := stored.entries(selection, _PAGE_SIZE, before):
-            # JSON has `status` with the flags beside it; a table has room for one word.
-            yield from page if as_json else (replace(each, status=each.state) for each in page)
+            yield from page if as_json else map(_as_table_row, page)
             before = page[-1].inbox_id
 
     entries = every_entry()
@@ -62,6 +61,12 @@ def list_events(limit: int | None, as_json: bool, **filters: Any) -> None:
     if not as_json and next(entries, None):
         click.echo("There are older ones: raise --limit to see them.", err=True)
     _say_if_paused(stored)
+
+
+def _as_table_row(entry: Entry) -> Entry:
+    """JSON has `status` with the flags beside it; a table has room for one word."""
+    source = f"{entry.source} ({entry.environment})" if entry.environment else entry.source
+    return replace(entry, status=entry.state, source=source)
 
 
 @inbox.command()

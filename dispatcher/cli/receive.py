@@ -186,6 +186,7 @@ def _print(receipt: "Receipt", body: bytes) -> None:
     else:
         outcome = click.style(receipt.outcome.replace("enqueued", "received"), fg="green")
         summary = f"{receipt.type} {receipt.event_id}" if receipt.type else ""
+        summary += f" in {receipt.environment}" if receipt.environment else ""
     text = f"{clock.rfc3339(clock.now())} {receipt.source or '-'} {outcome} {printable(summary)}"
     # Anything but a terminal may be a log, where payloads do not belong.
     if receipt.outcome == "enqueued" and sys.stdout.isatty():

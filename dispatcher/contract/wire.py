@@ -2,12 +2,12 @@
 
 import hashlib
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
 from dispatcher.contract.consuming import MOST_AT_ONCE
-from dispatcher.contract.fields import EventType, Id
+from dispatcher.contract.fields import EnvironmentName, EventType, Id, Version
 from dispatcher.contract.inputs import MAX_EVENT_BYTES
 
 RETRIED_CLIENT_ERRORS = (408, 409, 425, 429)
@@ -24,6 +24,17 @@ class _Envelope(msgspec.Struct):
     timestamp: str
     customer: str
     data: msgspec.Raw
+
+
+class _ParsedEnvelope(_Envelope):
+    data: Any
+    environment: EnvironmentName | None = None
+    version: Version | None = None
+
+
+class Labels(NamedTuple):
+    environment: str | None = None
+    version: str | None = None
 
 
 class BatchMember(NamedTuple):
@@ -50,6 +61,17 @@ def envelope(
     options = {"environment": environment, "version": version, "test": test}
     present = {name: value for name, value in options.items() if value}
     return msgspec.json.encode({**head, **present, "data": msgspec.Raw(data)})
+
+
+def labels_of(payload: Any) -> Labels:
+    """What a parsed envelope names. Any other body names nothing, even if it has fields of those names."""
+    if not isinstance(payload, dict) or payload.keys().isdisjoint(Labels._fields):
+        return Labels()
+    try:
+        parsed = msgspec.convert(payload, _ParsedEnvelope)
+    except (msgspec.ValidationError, UnicodeError):
+        return Labels()
+    return Labels(parsed.environment, parsed.version)
 
 
 def bare(data: bytes, content_type: str | None) -> bytes:

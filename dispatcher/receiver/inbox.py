@@ -11,6 +11,7 @@ from sqlalchemy import ColumnElement, Row, delete, func, or_, select, update
 from dispatcher.common import clock, ids
 from dispatcher.common.errors import Conflict, Invalid, NotFound, Unavailable
 from dispatcher.common.logs import log
+from dispatcher.contract.environments import environment_of, public_id, unless_live
 from dispatcher.contract.text import storable
 from dispatcher.db.database import Database
 from dispatcher.db.isolation import isolating
@@ -33,6 +34,8 @@ class Entry:
     inbox_id: str
     source: str
     tenant: str | None
+    # None in `live`, and for any sender but the dispatcher.
+    environment: str | None
     event_id: str
     delivery_id: str | None
     type: str
@@ -261,4 +264,6 @@ def _text(typed: str) -> str:
 def _entry_fields(row: Row[Any]) -> dict[str, Any]:
     stored = {name: value for name, value in row._mapping.items() if name in Entry.__dataclass_fields__}
     stored["is_running"] = row.claimed_by is not None and row.next_attempt_at > clock.now()
-    return {**stored, "inbox_id": row.id, "tenant": row.tenant or None, "received_at": ids.created_at(row.id)}
+    stored["tenant"] = public_id(row.tenant) or None
+    stored["environment"] = unless_live(environment_of(row.tenant))
+    return {**stored, "inbox_id": row.id, "received_at": ids.created_at(row.id)}

@@ -17,6 +17,7 @@ from dispatcher.common import backoff, clock, ids, tracing
 from dispatcher.common.errors import Unavailable
 from dispatcher.common.logs import error_fields, log
 from dispatcher.common.settings import Settings
+from dispatcher.contract.environments import public_id
 from dispatcher.db.database import Database
 from dispatcher.receiver import failures, prefetch
 from dispatcher.receiver.claims import Claimed, Claims
@@ -277,7 +278,7 @@ def _event(row: Claimed) -> Event:
         id=row.event_id,
         type=row.type,
         source=row.source,
-        tenant=row.tenant or None,
+        tenant=public_id(row.tenant) or None,
         delivery_id=row.delivery_id,
         inbox_id=row.id,
         correlation_id=row.correlation_id,

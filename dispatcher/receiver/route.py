@@ -31,7 +31,7 @@ from dispatcher.receiver.rejections import RejectionLog
 from dispatcher.receiver.schemes.base import ANY_TYPE, Limits, derived_id
 from dispatcher.receiver.settings import InboxSettings
 from dispatcher.receiver.sources import Source
-from dispatcher.receiver.tables import events
+from dispatcher.receiver.tables import events, stored_tenant
 from dispatcher.receiver.verification import Verified
 
 _TENANT = re.compile(r"[A-Za-z0-9_.:@|-]{1,128}")
@@ -59,6 +59,7 @@ class Receipt:
     correlation_id: str
     source: str = ""
     tenant: str | None = None
+    environment: str | None = None
     outcome: str = "rejected"
     signature: str = "unchecked"
     secret_index: int | None = None
@@ -165,10 +166,10 @@ class Route:
         new_ids = self._store_once(rows, source)
         receipt.outcome = "enqueued" if new_ids else "duplicate"
         stored = []
-        for row in rows:
+        for row, member in zip(rows, event.events, strict=True):
             # Each event of a batch has a receipt of its own.
             each = receipt if event.events[0] is event else replace(receipt, batch_id=event.id)
-            each.event_id, each.type = row["event_id"], row["type"]
+            each.event_id, each.type, each.environment = row["event_id"], row["type"], member.environment
             each.inbox_id = row["id"] if row["id"] in new_ids else None
             each.outcome = "enqueued" if each.inbox_id else "duplicate"
             stored.append((each, row["body"]))
@@ -298,7 +299,8 @@ def _row(receipt: Receipt, event: Verified, headers: dict[str, str]) -> Row:
     return {
         "id": ids.new(ID_PREFIX),
         "source": receipt.source,
-        "tenant": receipt.tenant or "",
+        # Not from the header `webhook-environment`. It is not signed, so a replay could pass for a new event.
+        "tenant": stored_tenant(receipt.tenant, event.environment),
         "event_id": event.id,
         "delivery_id": event.delivery_id,
         "type": event.type,

@@ -12,9 +12,10 @@ from sqlalchemy.orm import Session
 
 from dispatcher.common import patterns
 from dispatcher.common.errors import Misconfigured
+from dispatcher.contract import wire
 from dispatcher.db.statements import upsert
 from dispatcher.receiver.messages import parse_payload
-from dispatcher.receiver.tables import resources
+from dispatcher.receiver.tables import resources, stored_tenant
 
 
 class PermanentFailure(Exception):
@@ -23,7 +24,7 @@ class PermanentFailure(Exception):
 
 @dataclass(frozen=True)
 class Event:
-    """`id` is the provider's. `inbox_id` is ours, and unique across sources and tenants."""
+    """`id` is the provider's. `inbox_id` is ours, and unique across sources, tenants and environments."""
 
     id: str
     type: str
@@ -41,6 +42,16 @@ class Event:
     def payload(self) -> Any:
         """The body's JSON value, a form's fields as a dict, or None for any other body."""
         return parse_payload(self.body, self.headers)
+
+    @property
+    def environment(self) -> str | None:
+        """From the dispatcher's signed envelope. None in `live`, and for any other body."""
+        return wire.labels_of(self.payload).environment
+
+    @property
+    def version(self) -> str | None:
+        """The label of the shape in the dispatcher's signed envelope. None for the oldest shape."""
+        return wire.labels_of(self.payload).version
 
 
 Handler = Callable[[Event, Session], object]
@@ -79,11 +90,12 @@ def is_stale(event: Event, session: Session, resource: str, version: datetime | 
     """Whether a later event was already applied to `resource`. If not, this one is recorded as the latest.
 
     `version` is the time of the change or a number that only grows. The record is part of the handler's
-    transaction, and other handlers of the same resource wait for it. Each source and tenant has
-    its own records, which are never deleted.
+    transaction, and other handlers of the same resource wait for it. Each source, tenant and environment
+    has its own records, which are never deleted.
     """
     connection = session.connection()
-    row = {"source": event.source, "tenant": event.tenant or "", "resource": str(resource)}
+    tenant = stored_tenant(event.tenant, event.environment)
+    row = {"source": event.source, "tenant": tenant, "resource": str(resource)}
     number = _as_number(version)
     rounded = float(number)
     remainder = number - int(rounded) if isinstance(number, int) else 0

@@ -15,6 +15,7 @@ from sqlalchemy import (
     false,
 )
 
+from dispatcher.contract.environments import LIVE, stored_id
 from dispatcher.db.columns import NAMING_CONVENTION, Json, Key, Timestamp, partial_index
 from dispatcher.db.metrics import samples_table
 from dispatcher.db.throttle import tries_table
@@ -26,7 +27,7 @@ events = Table(
     metadata,
     Column("id", Key, primary_key=True),
     Column("source", Key, nullable=False),
-    # Empty rather than null without tenants, since nulls never collide in a unique key.
+    # Empty rather than null without tenants, since nulls never collide in a unique key. See `stored_tenant`.
     Column("tenant", Key, nullable=False),
     Column("event_id", Key, nullable=False),
     Column("delivery_id", Text),
@@ -100,6 +101,11 @@ rejections = Table(
 
 sign_in_tries = tries_table("webhook_inbox_sign_in_tries", metadata, "address")
 samples = samples_table("webhook_inbox_samples", metadata)
+
+
+def stored_tenant(tenant: str | None, environment: str | None) -> str:
+    """Such as `test~acme`. Environments may use the same ids, so each is kept apart as a tenant is."""
+    return stored_id(environment or LIVE, tenant or "")
 
 
 def pause_scope(source: str | None) -> str:

@@ -34,6 +34,16 @@ class Verified:
     handshake: Reply | None = None
     body: bytes = field(default=b"", repr=False)
 
+    @property
+    def environment(self) -> str | None:
+        """From the dispatcher's signed envelope. None in `live`, and for any other body."""
+        return wire.labels_of(self.payload).environment
+
+    @property
+    def version(self) -> str | None:
+        """The label of the shape in the dispatcher's signed envelope. None for the oldest shape."""
+        return wire.labels_of(self.payload).version
+
     @cached_property
     def events(self) -> tuple["Verified", ...]:
         """What to handle: each event of a dispatcher's batch, this one alone, or none for a handshake."""
