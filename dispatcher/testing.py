@@ -3,6 +3,7 @@
 import json
 import re
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from dispatcher.client.fields import CustomerId
 from dispatcher.common import clock, ids
 from dispatcher.common.errors import Invalid
 from dispatcher.contract import documents, signing, wire
+from dispatcher.contract.environments import LIVE, checked_name, unless_live
 from dispatcher.contract.fields import BodyFormat
 from dispatcher.contract.inputs import EVENT_OPTIONS, EventBatch, ForCustomer, NewEvent, NewPortalLink
 from dispatcher.outbox import rows, transactions
@@ -40,7 +42,10 @@ __all__ = [
 
 @dataclass(frozen=True, kw_only=True)
 class Emitted:
-    """`data` is what a customer would parse: a Decimal or a datetime has become a string."""
+    """`data` and `versions` are what a customer would parse: a Decimal or a datetime has become a string.
+
+    `environment` is None if the product named none. Such an event counts as a repeat of one in `live`.
+    """
 
     id: str
     customer: str
@@ -54,6 +59,8 @@ class Emitted:
     deliver_at: datetime | None = None
     erase_at: datetime | None = None
     content_type: str | None = None
+    versions: dict[str, Any] | None = None
+    environment: str | None = None
 
 
 class SignedRequest(NamedTuple):
@@ -69,21 +76,22 @@ def capture() -> Iterator[list[Emitted]]:
     the test.
     """
     emitted: list[Emitted] = []
-    index = IdempotencyIndex()
+    indexes: defaultdict[str, IdempotencyIndex] = defaultdict(IdempotencyIndex)
 
     def call(
-        _self: Connection, method: str, path: str, _result: Any = None, body: Any = None, **_: Any
+        connection: Connection, method: str, path: str, _result: Any = None, body: Any = None, **_: Any
     ) -> Any:
-        sent = values.encode(body or {})
+        sent, environment = values.encode(body or {}), connection.environment
+        index = indexes[environment or LIVE]
         if (method, path) == ("POST", "/v1/events"):
-            return _accept(documents.decode(sent, NewEvent), emitted, index)
+            return _accept(documents.decode(sent, NewEvent), environment, emitted, index)
         if (method, path) == ("POST", "/v1/events/batch"):
             batch, dry_run = documents.decode(sent, EventBatch).events, index.copy()
             for new in batch:  # All or nothing: a batch that fails does so here, and leaves no trace.
-                _accept(new, [], dry_run)
-            return AcceptedBatch([_accept(new, emitted, index) for new in batch])
+                _accept(new, environment, [], dry_run)
+            return AcceptedBatch([_accept(new, environment, emitted, index) for new in batch])
         if method == "POST" and (asked := re.fullmatch("/v1/customers/([^/]+)/portal-links", path)):
-            return _portal_link(unquote(asked[1]), sent)
+            return _portal_link(unquote(asked[1]), environment, sent)
         raise AssertionError(
             f"capture() stands in for emitting and making portal links, not for {method} {path}."
         )
@@ -94,13 +102,13 @@ def capture() -> Iterator[list[Emitted]]:
 
 def outbox_events(session: Transaction) -> list[Emitted]:
     """The events in the outbox table as `session` sees it, oldest first, with repeats merged."""
-    requests = [msgspec.json.encode(rows.read(*row)) for row in transactions.stored(session)]
     emitted: list[Emitted] = []
-    index = IdempotencyIndex()
-    for event in (documents.decode(each, NewEvent) for each in requests):
+    indexes: defaultdict[str, IdempotencyIndex] = defaultdict(IdempotencyIndex)
+    for environment, request in (rows.read(*row) for row in transactions.stored(session)):
+        event, index = documents.decode(msgspec.json.encode(request), NewEvent), indexes[environment or LIVE]
         # As in the forwarder, a repeat may have been written at another time.
         if not index.repeated_by(msgspec.structs.replace(event, timestamp=None)):
-            _accept(event, emitted, index)
+            _accept(event, environment, emitted, index)
     return emitted
 
 
@@ -114,8 +122,13 @@ def signed_request(
     signed_at: datetime | None = None,
     body_format: BodyFormat = "envelope",
     endpoint_id: str = "",
+    environment: str = LIVE,
+    version: str | None = None,
 ) -> SignedRequest:
-    """What an endpoint with this secret would be sent. A private key from `key_pair` signs with `v2a`."""
+    """What an endpoint with this secret would be sent. A private key from `key_pair` signs with `v2a`.
+
+    `version` is the label of the shape that `data` has.
+    """
     if not secret.startswith((signing.SECRET_PREFIX, signing.PRIVATE_KEY_PREFIX)):
         raise Invalid("must start with whsec_, or be the private key of `key_pair()`.", field="secret")
     if secret.startswith(signing.PRIVATE_KEY_PREFIX) and not endpoint_id:
@@ -124,8 +137,12 @@ def signed_request(
         values.encode({"customer": customer, "type": type, "data": data, "id": id}), NewEvent
     )
     event_id, body = event.id or ids.new("evt"), bytes(event.data)
+    named = unless_live(checked_name(environment))
     if body_format == "envelope":
-        body = wire.envelope(event_id, type, clock.rfc3339(signed_at or clock.now()), event.customer_id, body)
+        timestamp = clock.rfc3339(signed_at or clock.now())
+        body = wire.envelope(
+            event_id, type, timestamp, event.customer_id, body, environment=named, version=version
+        )
     seconds = int(signed_at.timestamp() if signed_at else time.time())
     try:
         signed = signing.signed_headers([secret.strip()], event_id, seconds, body, endpoint_id)
@@ -133,6 +150,10 @@ def signed_request(
         raise Invalid("must be the base64 of a key after its prefix.", field="secret") from None
     if body_format == "raw":
         signed["webhook-event-type"] = type
+    if version:
+        signed["webhook-version"] = version
+    if named:
+        signed["webhook-environment"] = named
     return SignedRequest(
         body, {"content-type": "application/json", **signed, "webhook-attempt-id": ids.new("att")}
     )
@@ -145,9 +166,20 @@ def signed_batch(
     customer: CustomerId = "customer",
     signed_at: datetime | None = None,
     endpoint_id: str = "",
+    environment: str = LIVE,
 ) -> SignedRequest:
-    """What an endpoint with `batch` would be sent. Each event has a `type`, `data` and perhaps an `id`."""
-    sign = partial(signed_request, secret, customer=customer, signed_at=signed_at, endpoint_id=endpoint_id)
+    """What an endpoint with `batch` would be sent.
+
+    Each event has a `type` and `data`, and perhaps an `id` and a `version`.
+    """
+    sign = partial(
+        signed_request,
+        secret,
+        customer=customer,
+        signed_at=signed_at,
+        endpoint_id=endpoint_id,
+        environment=environment,
+    )
     if not (alone := [sign(**event) for event in events]):
         raise Invalid("must hold at least one event.", field="events")
     batch_id = wire.batch_id(each.headers["webhook-id"] for each in alone)
@@ -160,23 +192,34 @@ def key_pair() -> tuple[str, str]:
     return private, signing.verification_key(private)
 
 
-def _portal_link(customer: str, body: bytes) -> PortalLink:
+def _portal_link(customer: str, environment: str | None, body: bytes) -> PortalLink:
     """Its query spells out what was asked for, so that a test can check whose portal a page opens."""
     documents.convert({"customer": customer}, ForCustomer)
     expires_at = clock.after(documents.decode(body, NewPortalLink).expires_in)
     options = {
         name: each if isinstance(each, str) else json.dumps(each) for name, each in json.loads(body).items()
     }
+    if environment:
+        options["environment"] = environment
     query = urlencode({"customer": customer, **options})
     return PortalLink(url=f"https://dispatcher.invalid/portal/open?{query}", expires_at=expires_at)
 
 
-def _accept(new: NewEvent, emitted: list[Emitted], index: IdempotencyIndex) -> Event:
+def _accept(new: NewEvent, environment: str | None, emitted: list[Emitted], index: IdempotencyIndex) -> Event:
     event, data = checked_event(new), bytes(new.data)
     if first := index.repeated_by(new):
         return first
     index.add(event, new.shapes)
     names = ("id", "customer", "type", "idempotency_key", "references", *EVENT_OPTIONS)
     common = {name: getattr(event, name) for name in names}
-    emitted.append(Emitted(**common, timestamp=new.timestamp or event.created_at, data=json.loads(data)))
+    versions = {label: json.loads(bytes(shape)) for label, shape in (new.versions or {}).items()}
+    emitted.append(
+        Emitted(
+            **common,
+            timestamp=new.timestamp or event.created_at,
+            data=json.loads(data),
+            versions=versions or None,
+            environment=environment,
+        )
+    )
     return event

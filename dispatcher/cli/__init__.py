@@ -11,6 +11,7 @@ from dispatcher.common.errors import Problem, Unavailable, outage_reason
 _COMMANDS = {
     "demo": "demo.run:demo",
     "emit": "emit:emit",
+    "environments": "environments:group",
     "import": "importing:importing",
     "inbox": "inbox:inbox",
     "keys": "keys:group",

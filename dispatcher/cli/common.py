@@ -1,16 +1,35 @@
 """What the commands share."""
 
 import getpass
+from collections.abc import Callable
 from contextlib import closing
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from dispatcher.common.errors import Invalid, NotFound
 from dispatcher.common.settings import Settings
 
 if TYPE_CHECKING:
     from dispatcher.engine.access import Actor
     from dispatcher.engine.services import Services
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def environment_option(
+    help: str = "The environment to act in. By default, live.", *, takes_all: bool = False
+) -> Callable[[F], F]:
+    """Its value is None if it is left out. An empty one, as from an unset variable, must not mean `live`."""
+    from dispatcher.contract.environments import ALL, checked_name
+
+    def checked(text: str) -> str:
+        try:
+            return text if takes_all and text == ALL else checked_name(text)
+        except Invalid as problem:
+            raise click.BadParameter(problem.detail) from None
+
+    return click.option("--environment", metavar="NAME", type=checked, help=help)
 
 
 def load_settings() -> Settings:
@@ -21,10 +40,11 @@ def load_settings() -> Settings:
     return settings
 
 
-def open_installation() -> tuple["Services", "Actor"]:
-    """The installation that the environment or the data folder describes, and whoever is at the keyboard."""
+def open_installation(environment: str | None = None) -> tuple["Services", "Actor"]:
+    """The installation that the settings or the data folder describe, and whoever is at the keyboard."""
     from dispatcher.common import data_folder, logs
     from dispatcher.db import migrate
+    from dispatcher.engine import environments
     from dispatcher.engine.access import Actor
     from dispatcher.engine.services import Services
 
@@ -36,4 +56,10 @@ def open_installation() -> tuple["Services", "Actor"]:
         user = getpass.getuser()
     except (KeyError, OSError):  # A container may run under an id that has no name.
         user = "unknown"
-    return services, Actor(f"cli:{user}", "admin", is_unbound=True)
+    actor = Actor(f"cli:{user}", "admin", is_unbound=True)
+    try:
+        return services, environments.enter(services, actor, environment)
+    except NotFound:
+        raise NotFound(
+            f"There is no environment `{environment}`. See `dispatcher environments list`."
+        ) from None

@@ -10,8 +10,9 @@ import msgspec
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from dispatcher.cli.common import open_installation
+from dispatcher.cli.common import environment_option, open_installation
 from dispatcher.cli.output import printable
+from dispatcher.common.errors import Invalid, Malformed
 from dispatcher.contract import documents, event_files
 from dispatcher.contract.batches import submit_isolating_rejections
 from dispatcher.contract.event_files import Line
@@ -30,7 +31,11 @@ _MOST_ERRORS_SHOWN = 20
 @click.option(
     "--reference", "references", multiple=True, help="A value to search by, such as an order number."
 )
+@click.option(
+    "--versions", metavar="JSON", help="Later shapes of DATA, as an object with one for each label."
+)
 @click.option("--file", type=click.File("rb"), help="Emit a JSON Lines file instead; - is standard input.")
+@environment_option("The environment to emit in. By default, live.")
 def emit(
     customer: str | None,
     event_type: str | None,
@@ -38,7 +43,9 @@ def emit(
     event_id: str | None,
     idempotency_key: str | None,
     references: list[str],
+    versions: str | None,
     file: IO[bytes] | None,
+    environment: str | None,
 ) -> None:
     """Emit one event and print it as JSON, or emit a file of events.
 
@@ -48,31 +55,42 @@ def emit(
     \b
     Examples:
       dispatcher emit acme invoice.paid '{"amount": 4200}' --reference order-1042
-      dispatcher emit --file events.jsonl
+      dispatcher emit acme invoice.paid '{"amount": 4200}' --versions '{"v2": {"total": 4200}}'
+      dispatcher emit --file events.jsonl --environment test
     """
     options = {"id": event_id, "idempotency_key": idempotency_key, "references": references}
-    if file and (customer or any(options.values())):
-        raise click.UsageError("--file goes alone: each line has its own customer, type, id and key.")
+    if file and (customer or versions is not None or any(options.values())):
+        raise click.UsageError(
+            "--file goes alone: each line has its own customer, type, id, key and versions."
+        )
     if file:
-        _emit_file(file)
+        _emit_file(file, environment)
     elif event_type is None:
         raise click.UsageError("Give CUSTOMER and TYPE, or --file with a JSON Lines file.")
     else:
-        _emit_one({"customer": customer, "type": event_type, **options}, "{}" if data is None else data)
+        fields = {"customer": customer, "type": event_type, "versions": _shapes(versions), **options}
+        _emit_one(fields, "{}" if data is None else data, environment)
 
 
-def _emit_one(fields: dict[str, Any], data: str) -> None:
+def _shapes(versions: str | None) -> dict[str, msgspec.Raw] | None:
+    try:
+        return None if versions is None else documents.decode(os.fsencode(versions), dict[str, msgspec.Raw])
+    except (Invalid, Malformed):
+        raise Invalid('must be a JSON object, such as {"v2": {"total": 4200}}.', field="--versions") from None
+
+
+def _emit_one(fields: dict[str, Any], data: str, environment: str | None) -> None:
     event = documents.convert({**fields, "data": documents.decode(os.fsencode(data), msgspec.Raw)}, NewEvent)
-    services, actor = open_installation()
+    services, actor = open_installation(environment)
     click.echo(msgspec.json.encode(Emitter(services).emit(actor, event).event))
 
 
-def _emit_file(given: IO[bytes]) -> None:
+def _emit_file(given: IO[bytes], environment: str | None) -> None:
     # A copy, because it is read twice: a pipe cannot be, and a file might change in between.
     with tempfile.TemporaryFile() as file:
         shutil.copyfileobj(given, file)
         file.flush()
-        _emit_lines(file, _check_lines(file))
+        _emit_lines(file, _check_lines(file), environment)
 
 
 def _check_lines(file: IO[bytes]) -> int:
@@ -90,8 +108,8 @@ def _check_lines(file: IO[bytes]) -> int:
     return count
 
 
-def _emit_lines(file: IO[bytes], total: int) -> None:
-    services, actor = open_installation()
+def _emit_lines(file: IO[bytes], total: int, environment: str | None) -> None:
+    services, actor = open_installation(environment)
     emitter = Emitter(services)
     counts: Counter[str] = Counter()
     reached = 0

@@ -2,12 +2,14 @@ import signal
 import socket
 import time
 from contextlib import suppress
+from typing import Any
 
 import click
 import msgspec
 import requests
 from urllib3.exceptions import NewConnectionError
 
+from dispatcher.cli.common import environment_option
 from dispatcher.cli.output import printable
 from dispatcher.client import Client
 from dispatcher.common import clock, url_checks
@@ -36,7 +38,24 @@ def _forward_url(text: str) -> str:
 @click.option(
     "--secret", envvar="WEBHOOK_SECRET", show_envvar=True, help="Sign with this secret instead of a new one."
 )
-def listen(customer: str, forward: str, types: tuple[str, ...], secret: str | None) -> None:
+@click.option(
+    "--version",
+    metavar="LABEL",
+    help="The payload version to get. By default a new endpoint's: the customer's, or else the newest.",
+)
+@click.option(
+    "--oldest", is_flag=True, help="Get each event's oldest shape, like an endpoint with no version."
+)
+@environment_option("The environment to listen in. By default the key's own, and live for a key for all.")
+def listen(
+    customer: str,
+    forward: str,
+    types: tuple[str, ...],
+    secret: str | None,
+    version: str | None,
+    oldest: bool,
+    environment: str | None,
+) -> None:
     """Forward a customer's events to a server on this machine, until Ctrl-C.
 
     It reaches the dispatcher at DISPATCHER_URL, with an admin or customer key in DISPATCHER_CLIENT_KEY.
@@ -46,10 +65,13 @@ def listen(customer: str, forward: str, types: tuple[str, ...], secret: str | No
     Example:
       dispatcher listen --customer acme --forward localhost:3000/webhooks
     """
+    if oldest and version is not None:
+        raise click.UsageError("Give --version or --oldest, not both.")
+    chosen: dict[str, Any] = {"version": version} if oldest or version is not None else {}
     # SIGINT too, which Python leaves ignored if it was so at the start, as in a script's background job.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
-    with Client(retries=1) as client, suppress(KeyboardInterrupt):
+    with Client(retries=1, environment=environment) as client, suppress(KeyboardInterrupt):
         _delete_abandoned(client, customer)
         description = f"dispatcher listen, on {socket.gethostname()}"
         endpoint = client.create_endpoint(
@@ -59,11 +81,15 @@ def listen(customer: str, forward: str, types: tuple[str, ...], secret: str | No
             metadata=_MARK,
             event_types=types or None,
             secret=secret,
+            **chosen,
         )
         try:
             # The output may be a log. A secret that was made here ends with the endpoint; others do not.
             shown = mask_url(urls.mask(forward)[0])
-            click.echo(f"Forwarding the events of {printable(customer)} to {printable(shown)}")
+            where = f" in {environment}" if environment else ""
+            click.echo(f"Forwarding the events of {printable(customer)}{where} to {printable(shown)}")
+            if endpoint.version:  # The customer's other endpoints may be on an older one.
+                click.echo(f"Payload version {endpoint.version}. Choose another with --version or --oldest.")
             click.echo(f"Verify them with the secret {'that you gave' if secret else endpoint.secret}")
             _relay(client, endpoint.id, forward)
         finally:

@@ -5,13 +5,14 @@ from contextlib import closing
 import click
 import msgspec
 
-from dispatcher.cli.common import load_settings, open_installation
+from dispatcher.cli.common import environment_option, load_settings, open_installation
 from dispatcher.cli.output import json_option
 from dispatcher.common import clock, data_folder, logs
 from dispatcher.common.errors import Misconfigured
+from dispatcher.contract.text import plural
 from dispatcher.db import migrate
 from dispatcher.db.database import Database
-from dispatcher.engine import pausing
+from dispatcher.engine import environments, pausing
 from dispatcher.operations.installation import secret_key
 from dispatcher.operations.reports import stats
 from dispatcher.views import Backlog
@@ -45,9 +46,11 @@ def migrate_tables() -> None:
 
 @click.command()
 @json_option
-def status(as_json: bool) -> None:
+@environment_option("The environment whose endpoints and deliveries to count. By default, live.")
+def status(as_json: bool, environment: str | None) -> None:
     """Show the workers, the backlog and the dead letters."""
-    found = stats.status(*open_installation())
+    services, actor = open_installation(environment)
+    found = stats.status(services, actor)
     if as_json:
         click.echo(msgspec.json.encode(found))
         return
@@ -56,10 +59,13 @@ def status(as_json: bool) -> None:
         workers = f"unknown: Redis {_REDIS_PROBLEMS[found.redis_fault]}"
     elif found.stalled_workers:
         workers += f", {found.stalled_workers} of them stalled"
+    others = [name for name in environments.reachable(services, actor) if name != actor.environment]
+    counted = f"{actor.environment}; use --environment for {', '.join(others)}"
     paused_at = found.sending_paused_at
     lines = {
         "Sending": f"paused since {clock.rfc3339(paused_at)}; run `dispatcher resume`" if paused_at else "on",
         "Workers": workers,
+        **({"Environment": counted} if others else {}),
         "Endpoints": ", ".join(f"{count:,} {name}" for name, count in found.endpoints.items()),
         "Pending": _with_age(found.backlog),
         "Dead letters": _with_age(found.dead_letters),
@@ -95,8 +101,10 @@ def reencrypt() -> None:
         f"Encrypted the secrets of {done['endpoints']:,} endpoints with the first key."
         " The others can be dropped."
     )
+    later = f", {plural(done['versions'], 'payload version')}" if done["versions"] else ""
     click.echo(
-        f"Encrypted {done['events']:,} payloads and {done['attempts']:,} attempts that it did not cover yet."
+        f"Encrypted {done['events']:,} payloads{later} and {done['attempts']:,} attempts"
+        " that it did not cover yet."
     )
     if not services.settings.encrypt_payloads:
         click.echo("Those in the clear stay so, since DISPATCHER_ENCRYPT_PAYLOADS is not set here.")

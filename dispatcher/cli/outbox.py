@@ -3,6 +3,7 @@ from collections.abc import Callable, Iterable
 
 import click
 
+from dispatcher.cli.common import environment_option
 from dispatcher.cli.output import json_option
 from dispatcher.outbox import by_url, commands
 
@@ -16,8 +17,11 @@ _COMMAND = "dispatcher outbox"
     help="Forward the waiting rows and exit. The exit code is 1 if a row was rejected.",
 )
 @click.option("--interval", default=0.25, show_default=True, help="Seconds to wait when the table is empty.")
+@environment_option(
+    "Where rows that name no environment go. By default the key's own, and live for a key for all."
+)
 @click.pass_context
-def outbox(context: click.Context, once: bool, interval: float) -> None:
+def outbox(context: click.Context, once: bool, interval: float, environment: str | None) -> None:
     """Forward events from your product's outbox table to the API.
 
     \b
@@ -26,7 +30,11 @@ def outbox(context: click.Context, once: bool, interval: float) -> None:
     DISPATCHER_CLIENT_KEY           an API key that may emit
     """
     if not context.invoked_subcommand:
-        _run(commands.forward, _COMMAND, once, interval)
+        _run(commands.forward, _COMMAND, once, interval, environment)
+    elif environment:
+        raise click.UsageError(
+            f"`{context.invoked_subcommand}` acts on all rows, so it takes no --environment."
+        )
 
 
 @outbox.command()

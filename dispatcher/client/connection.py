@@ -4,7 +4,8 @@ import os
 import re
 import time
 from collections.abc import Mapping
-from typing import Any, TypeVar, cast
+from copy import copy
+from typing import Any, Self, TypeVar, cast
 
 import msgspec
 import requests
@@ -52,10 +53,15 @@ class Connection:
         self._key = (key or os.environ.get("DISPATCHER_CLIENT_KEY", "")).strip()
         self._timeout = timeout
         self._retries = retries
-        self._headers = {"Content-Type": b"application/json"}
-        if environment is not None:  # An empty one, as from an unset variable, must not mean `live`.
-            self._headers[environments.HEADER] = environments.checked_name(environment).encode()
+        # An empty one, as from an unset variable, must not mean `live`.
+        self.environment = None if environment is None else environments.checked_name(environment)
         self._session, self._session_pid = requests.Session(), os.getpid()
+
+    def in_environment(self, name: str) -> Self:
+        """It shares this one's open connections."""
+        other = copy(self)
+        other.environment = environments.checked_name(name)
+        return other
 
     def call(
         self,
@@ -72,7 +78,9 @@ class Connection:
         """A POST may have taken effect, so it is retried only if it `has_key` or was rejected unread."""
         data = values.encode(body) if body else None
         self._check_settings()
-        headers = {**self._headers, **(headers or {})}
+        headers = {"Content-Type": b"application/json", **(headers or {})}
+        if self.environment:
+            headers[environments.HEADER] = self.environment.encode()
         is_repeatable, tries = has_key or method != "POST", 0
         while True:
             tries, retry_after = tries + 1, ""

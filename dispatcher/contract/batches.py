@@ -7,6 +7,9 @@ from dispatcher.common.errors import Conflict, Invalid, Malformed, Problem, TooL
 
 T = TypeVar("T")
 
+# The codes for an environment that does not exist, or that is not the key's.
+ENVIRONMENT_REJECTIONS = ("unknown_environment", "wrong_environment")
+
 
 def submit_isolating_rejections(
     items: Sequence[T], submit: Callable[[Sequence[T]], object]
@@ -19,6 +22,11 @@ def submit_isolating_rejections(
             problem.field = (problem.field or "").removeprefix("events[0]").removeprefix(".") or None
             yield items[0], problem
             return
+    except Problem as problem:
+        if problem.code not in ENVIRONMENT_REJECTIONS:
+            raise
+        yield from ((each, problem) for each in items)  # No half would fare better.
+        return
     else:
         return
     middle = len(items) // 2

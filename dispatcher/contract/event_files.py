@@ -41,11 +41,12 @@ def in_batches(lines: Iterable[Line]) -> Iterator[list[Line]]:
     batch: list[Line] = []
     size = 0
     for line in lines:
-        if len(batch) == MAX_BATCH_EVENTS or size + len(line.event.data) > MAX_BATCH_BYTES:
+        its_size = sum(map(len, line.event.shapes.values()))
+        if len(batch) == MAX_BATCH_EVENTS or size + its_size > MAX_BATCH_BYTES:
             yield batch
             batch, size = [], 0
         batch.append(line)
-        size += len(line.event.data)
+        size += its_size
     if batch:
         yield batch
 

@@ -18,16 +18,21 @@ from dispatcher.outbox import forwarder
 from dispatcher.outbox.storage import Outbox
 
 
-def forward(outbox: Outbox, command: str, once: bool, interval: float) -> Iterator[str]:
+def forward(
+    outbox: Outbox, command: str, once: bool, interval: float, environment: str | None
+) -> Iterator[str]:
+    """`environment` is for rows that name none. Without it they go to the key's own."""
     if not 0.01 <= interval <= 3600:
         raise Invalid("must be a number from 0.01 to 3600.", field="--interval")
     if not logging.getLogger("dispatcher").hasHandlers():  # Otherwise Django's LOGGING decides.
         logs.configure(os.environ.get("DISPATCHER_LOG_LEVEL", "").strip().lower() or "info")
     if not once:
-        forwarder.run(outbox, interval)
+        forwarder.run(outbox, interval, environment)
         return
     forwarded = rejected = 0
-    with Client() as client:
+    with Client(environment=environment) as client:
+        if environment:
+            forwarder.check(client)
         while any(counts := forwarder.forward_batch(outbox, client)):
             forwarded, rejected = forwarded + counts[0], rejected + counts[1]
     yield f"Forwarded {forwarded:,}, rejected {rejected:,}."

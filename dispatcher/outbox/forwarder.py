@@ -5,10 +5,12 @@ there are no locks and no cursor: a crash loses nothing, and a row that commits 
 """
 
 import signal
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from copy import copy
+from functools import partial
 from queue import Empty, SimpleQueue
-from typing import cast
+from typing import Any, NamedTuple, cast
 
 from dispatcher.client import Client, fields
 from dispatcher.common import backoff
@@ -21,7 +23,8 @@ from dispatcher.common.errors import (
     outage_reason,
 )
 from dispatcher.common.logs import log
-from dispatcher.contract.batches import submit_isolating_rejections
+from dispatcher.contract.batches import ENVIRONMENT_REJECTIONS, submit_isolating_rejections
+from dispatcher.contract.environments import LIVE
 from dispatcher.contract.inputs import MAX_BATCH_BYTES, MAX_BATCH_EVENTS
 from dispatcher.outbox import rows
 from dispatcher.outbox.storage import Outbox, Row
@@ -30,7 +33,13 @@ from dispatcher.outbox.storage import Outbox, Row
 _BATCH_CHARACTERS = MAX_BATCH_BYTES // 5
 
 
-def run(outbox: Outbox, interval: float) -> None:
+class _Waiting(NamedTuple):
+    row: Row
+    environment: str | None
+    event: dict[str, Any]
+
+
+def run(outbox: Outbox, interval: float, environment: str | None) -> None:
     """Waits out outages on both sides. Only a signal or an error in its own settings ends it."""
     # Not an Event, whose `set` deadlocks if the signal comes while `wait` holds its lock.
     stop_signals: SimpleQueue[int] = SimpleQueue()
@@ -38,11 +47,11 @@ def run(outbox: Outbox, interval: float) -> None:
         signal.signal(number, lambda received, _: stop_signals.put(received))
     failures, is_checked = 0, False
     temporary: tuple[type[Exception], ...] = (Problem, *outbox.outages)
-    with Client(timeout=20, retries=0) as client:
+    with Client(timeout=20, retries=0, environment=environment) as client:
         while True:
             try:
                 if not is_checked:
-                    client.emit_batch([])  # A wrong key shows now, not at the first event.
+                    check(client)
                     is_checked = True
                     log.info("outbox_started")
                 pause, failures = 0 if any(forward_batch(outbox, client)) else interval, 0
@@ -58,28 +67,80 @@ def run(outbox: Outbox, interval: float) -> None:
                 return
 
 
+def check(client: Client) -> None:
+    """A wrong key or `--environment` shows now, and not as a rejection of every row."""
+    try:
+        client.emit_batch([])
+    except Problem as problem:
+        if problem.code in ENVIRONMENT_REJECTIONS:
+            raise Misconfigured(problem.detail, field="--environment") from None
+        raise
+
+
 def forward_batch(outbox: Outbox, client: Client) -> tuple[int, int]:
     """How many rows were forwarded, and how many rejected. No transaction is open while the API works."""
     if not (batch := outbox.oldest(MAX_BATCH_EVENTS, _BATCH_CHARACTERS)):
         return 0, 0
-
-    def submit(some: Sequence[Row]) -> None:
-        events = [cast(fields.NewEvent, rows.read(row.id, row.event)) for row in some]
-        try:
-            client.emit_batch(events)
-        except Conflict:
-            if len(events) > 1:
-                raise
-            # Each row is dated when it is written, so a repeat differs from the first in that alone.
-            events[0].pop("timestamp", None)
-            client.emit_batch(events)
-        outbox.delete(some)
-
     rejected = 0
-    for row, problem in submit_isolating_rejections(batch, submit):
+    for row, problem in _forward(outbox, client, batch):
         # The reason may quote a field's name, which may hold a NUL that PostgreSQL would refuse.
         outbox.reject(row, f"{problem.code}: {problem}".replace("\0", "\\0"))
         log.warning("outbox_row_rejected", position=row.position, event_id=row.id, code=problem.code)
         rejected += 1
     log.debug("outbox_forwarded", count=len(batch) - rejected)
     return len(batch) - rejected, rejected
+
+
+def _forward(outbox: Outbox, client: Client, batch: Sequence[Row]) -> Iterator[tuple[Row, Problem]]:
+    """Submits each environment's rows together and in order, and yields those that are rejected."""
+    waiting = []
+    for row in batch:
+        try:
+            waiting.append(_Waiting(row, *rows.read(row.id, row.event)))
+        except Problem as problem:
+            yield row, problem
+    own = _own_environment(client, {each.environment for each in waiting})
+    by_environment: dict[str | None, list[_Waiting]] = {}
+    for each in waiting:
+        by_environment.setdefault(each.environment or own, []).append(each)
+    for environment, its in by_environment.items():
+        submit = partial(_submit, outbox, _in_environment(client, environment) if environment else client)
+        yield from ((each.row, problem) for each, problem in submit_isolating_rejections(its, submit))
+
+
+def _submit(outbox: Outbox, client: Client, some: Sequence[_Waiting]) -> None:
+    events = [cast(fields.NewEvent, each.event) for each in some]
+    try:
+        client.emit_batch(events)
+    except Conflict:
+        if len(events) > 1:
+            raise
+        # Each row is dated when it is written, so a repeat differs from the first in that alone.
+        events[0].pop("timestamp", None)
+        client.emit_batch(events)
+    outbox.delete([each.row for each in some])
+
+
+def _own_environment(client: Client, named: set[str | None]) -> str | None:
+    """Where rows without an environment go, if it is needed to keep them in order with rows that name it.
+
+    A key that may only emit cannot ask. But one that works in `live` goes there by default, and any other
+    works in its own environment alone.
+    """
+    if client._api.environment or None not in named or len(named) == 1:
+        return client._api.environment
+    for name in dict.fromkeys([LIVE, *filter(None, named)]):
+        try:
+            _in_environment(client, name).emit_batch([])
+        except Problem as problem:
+            if problem.code not in ENVIRONMENT_REJECTIONS:
+                raise
+        else:
+            return name
+    return None
+
+
+def _in_environment(client: Client, name: str) -> Client:
+    there = copy(client)
+    there._api = client._api.in_environment(name)
+    return there

@@ -8,30 +8,45 @@ import msgspec
 from dispatcher.client import fields, values
 from dispatcher.common import clock, ids
 from dispatcher.contract import documents
+from dispatcher.contract.environments import checked_name
+from dispatcher.contract.fields import EnvironmentName
 from dispatcher.contract.inputs import NewEvent
 from dispatcher.outbox import transactions
 from dispatcher.outbox.transactions import Transaction
 
+# A field beside the event's own. The API rejects it there, so a forwarder that does not know it sets the
+# row aside, and cannot send it to `live`.
+_ENVIRONMENT = "environment"
 
-def emit(session: Transaction, **event: Unpack[fields.NewEvent]) -> str:
+
+class _Routing(msgspec.Struct):
+    environment: EnvironmentName | None
+
+
+def emit(session: Transaction, *, environment: str | None = None, **event: Unpack[fields.NewEvent]) -> str:
     """Adds an event to the session's or connection's transaction, and returns the event's id.
 
     It neither commits nor uses the network. An event that the API would never take raises here.
     The catalog's schemas and strict mode are checked later, when the row is forwarded.
+    Without an `environment`, the event goes to the forwarder's.
     """
     new = documents.decode(values.encode(event), NewEvent)
     new.check()
     event_id = new.id or _id_for(new)
     new.timestamp = new.timestamp or clock.now()
     given = {name: value for name, value in msgspec.structs.asdict(new).items() if value is not None}
+    if environment is not None:
+        given[_ENVIRONMENT] = checked_name(environment)
     transactions.insert(session, event_id, msgspec.json.encode(given).decode())
     return event_id
 
 
-def read(event_id: str, document: str | bytes) -> dict[str, Any]:
-    """A row as the API's request. Values stay raw, and fields that we do not know are passed on."""
+def read(event_id: str, document: str | bytes) -> tuple[str | None, dict[str, Any]]:
+    """A row's environment and its request. Values stay raw, and fields that we do not know are passed on."""
     encoded = document.encode() if isinstance(document, str) else document
-    return {**documents.decode(encoded, dict[str, msgspec.Raw]), "id": event_id}
+    event = documents.decode(encoded, dict[str, msgspec.Raw])
+    named = documents.decode(encoded, _Routing).environment if event.pop(_ENVIRONMENT, None) else None
+    return named, {**event, "id": event_id}
 
 
 def _id_for(event: NewEvent) -> str:

@@ -42,6 +42,13 @@ with transaction.atomic():
     print(*[event.data[0] for event in testing.outbox_events(connection)], sep=", ")
 emit("autocommit")
 """
+IN_ENVIRONMENTS = """
+from django.db import connection
+from dispatcher import outbox
+
+outbox.emit(connection, customer="acme", type="named", data=1, environment={name!r})
+outbox.emit(connection, customer="acme", type="default", data=1)
+"""
 
 
 def with_dependencies(requirements):
@@ -154,6 +161,18 @@ def test_the_command_runs_until_a_signal_and_sets_bad_rows_aside(shop, customer,
         assert hook.wait(2)[1].event_id == f"refused-{customer.id}"
         assert forwarder.stop() == 0
     engine.dispose()
+
+
+@ONE_DATABASE
+def test_a_row_goes_to_its_own_environment_or_else_to_the_commands(shop, api):
+    named, default = api.new_environment(), api.new_environment()
+    shop.manage("migrate")
+    shop.shell(IN_ENVIRONMENTS.format(name=named.environment))
+    forward = ["webhook_outbox", "--once", "--environment"]
+    assert "environment" in shop.manage(*forward, "", expect=1, DISPATCHER_CLIENT_KEY=api.key)
+    shop.manage(*forward, default.environment, DISPATCHER_CLIENT_KEY=api.key)
+    types = [[event["type"] for event in each.every("/v1/events")] for each in (named, default)]
+    assert types == [["named"], ["default"]]
 
 
 @ONE_DATABASE

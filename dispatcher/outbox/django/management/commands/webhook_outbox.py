@@ -56,6 +56,7 @@ class Command(BaseCommand):  # type: ignore[misc]
         )
         add("--json", action="store_true", help="With `rejected`, print one JSON object a line.")
         add("--interval", type=float, default=0.25, help="Seconds to wait when the table is empty.")
+        add("--environment", metavar="NAME", help="Where rows that name none go. By default, the key's own.")
         add(
             "--database",
             default=db.DEFAULT_DB_ALIAS,
@@ -66,6 +67,8 @@ class Command(BaseCommand):  # type: ignore[misc]
     def handle(self, *_: Any, action: str, event_ids: list[str], database: str, **options: Any) -> None:
         if event_ids and action != "retry":
             raise CommandError("Only `retry` takes ids.")
+        if options["environment"] is not None and action != "forward":
+            raise CommandError("Only `forward` takes --environment.")
         try:
             outbox = DjangoOutbox(database)
             if action == "rejected":
@@ -73,7 +76,9 @@ class Command(BaseCommand):  # type: ignore[misc]
             elif action == "retry":
                 lines = commands.retry(outbox, _COMMAND, event_ids)
             else:
-                lines = commands.forward(outbox, _COMMAND, options["once"], options["interval"])
+                lines = commands.forward(
+                    outbox, _COMMAND, options["once"], options["interval"], options["environment"]
+                )
             for line in lines:
                 self.stdout.write(line)
         except Problem as problem:
