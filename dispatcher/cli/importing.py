@@ -5,7 +5,7 @@ from collections import Counter
 
 import click
 
-from dispatcher.cli.common import open_installation
+from dispatcher.cli.common import environment_option, open_installation
 from dispatcher.cli.output import printable
 from dispatcher.common import url_checks
 from dispatcher.common.errors import Misconfigured
@@ -31,7 +31,8 @@ def importing() -> None:
     help="Svix's API, such as https://api.eu.svix.com.",
 )
 @click.option("--dry-run", is_flag=True, help="Read and check everything, and change nothing.")
-def svix(url: str, dry_run: bool) -> None:
+@environment_option("The environment to copy into. By default, live.")
+def svix(url: str, dry_run: bool, environment: str | None) -> None:
     """Copy event types, applications and endpoints from Svix, with the token in SVIX_AUTH_TOKEN.
 
     Run the import again to copy what has changed at Svix, or to continue after an interruption. It never
@@ -39,7 +40,7 @@ def svix(url: str, dry_run: bool) -> None:
     """
     if not re.fullmatch(r"[!-~]+", token := os.environ.get("SVIX_AUTH_TOKEN", "").strip()):
         raise Misconfigured("must be an API token of the account to copy.", field="SVIX_AUTH_TOKEN")
-    services, actor = open_installation()
+    services, actor = open_installation(environment)
     if not dry_run:
         secret_key.require_right_key(services)
     copied: Counter[str] = Counter()

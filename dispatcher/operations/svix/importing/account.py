@@ -19,6 +19,8 @@ B = TypeVar("B", bound=Body)
 # An object in one of Svix's responses.
 Source = dict[str, Any]
 
+# Svix's ids have this many characters after the prefix, and those that we make for ourselves never do.
+ID_LENGTH = 27
 _TIMEOUT = 30
 _TRIES_IN_AN_OUTAGE = 6
 _LONGEST_WAIT = 300
@@ -121,8 +123,7 @@ class Account:
 
 
 def is_from_svix(made_id: str | None) -> bool:
-    """Svix's ids have 27 characters after the prefix, and ours never do."""
-    return len((made_id or "").partition("_")[2]) == 27
+    return len((made_id or "").partition("_")[2]) == ID_LENGTH
 
 
 def read(source: Source, kind: type[B]) -> B:

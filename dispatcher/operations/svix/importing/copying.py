@@ -1,4 +1,4 @@
-"""Copies an account. Each thing keeps its id, so a second run brings what has changed only at Svix."""
+"""Copies an account. A second run knows each thing by its id, and brings what has changed only at Svix."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +11,7 @@ from sqlalchemy import select
 
 from dispatcher.common import clock
 from dispatcher.common.errors import Conflict, Forbidden, Misconfigured, NotFound
+from dispatcher.contract.environments import public_id
 from dispatcher.contract.fields import Time
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER
 from dispatcher.db import tables
@@ -18,7 +19,7 @@ from dispatcher.engine import customers
 from dispatcher.engine.access import Actor, visible
 from dispatcher.engine.services import Services
 from dispatcher.operations.svix import applications
-from dispatcher.operations.svix.importing import report
+from dispatcher.operations.svix.importing import endpoint_ids, report
 from dispatcher.operations.svix.importing.account import Account, Source, checked_id, is_from_svix, read
 from dispatcher.operations.svix.importing.endpoints import copy_endpoints, disable_others
 from dispatcher.operations.svix.importing.event_types import copy_types
@@ -64,13 +65,15 @@ def _gone(run: Run, live: set[str]) -> Iterator[Step]:
     named = select(*tables.customers.c["id", "app_id"]).where(visible(run.actor, tables.customers))
     with run.services.database.read() as connection:
         rows = connection.execute(named.where(tables.customers.c.app_id.is_not(None))).all()
-    for gone in (row for row in sorted(rows) if is_from_svix(row.app_id) and row.app_id not in live):
-        if not (record := run.record(gone.app_id)):
-            yield Step("application", gone.id, False, [report.NO_RECORD])
+    for customer_id, app_id in sorted((public_id(row.id), public_id(row.app_id)) for row in rows):
+        if app_id in live or not is_from_svix(app_id):
+            continue
+        if not (record := run.record(app_id)):
+            yield Step("application", customer_id, False, [report.NO_RECORD])
         elif record.account == run.account:
             gap = "Svix no longer has it. Delete it here to free its uid."
-            yield Step("application", gone.id, False, [gap])
-            yield from disable_others(run, gone.id, gone.id, set())
+            yield Step("application", customer_id, False, [gap])
+            yield from disable_others(run, customer_id, customer_id, set())
 
 
 def _copy_applications(run: Run) -> Iterator[Step]:
@@ -109,7 +112,9 @@ def _was_here(run: Run, app_id: str, its_endpoints: list[Source]) -> bool:
     return (
         run.record(app_id) is not None
         or run.has_logged("customer.updated", [app_id])
-        or run.has_logged("endpoint.created", [each["id"] for each in its_endpoints])
+        or run.has_logged(
+            "endpoint.created", endpoint_ids.possible(run, (each["id"] for each in its_endpoints))
+        )
     )
 
 
@@ -122,7 +127,7 @@ def _create(run: Run, app_id: str, theirs: dict[str, Any], created_at: datetime)
         raise Conflict(report.DELETED_HERE)
     merge = Merge(theirs, _settings(customers.view(holder)) | {"uid": None} if holder else {}, {})
     if run.dry_run:
-        return holder.id if holder else app_id, merge
+        return public_id(holder.id) if holder else app_id, merge
     values = merge.taken | {"uid": theirs["uid"]}
     return applications.create(run.services, run.actor, values, app_id).id, merge
 

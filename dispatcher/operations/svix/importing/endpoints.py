@@ -24,6 +24,7 @@ from dispatcher.destinations import credentials
 from dispatcher.engine.access import find
 from dispatcher.operations.endpoints import endpoints, signing_secrets, validation
 from dispatcher.operations.svix import endpoint_headers
+from dispatcher.operations.svix.importing import endpoint_ids
 from dispatcher.operations.svix.importing.account import Source, checked_id, is_from_svix
 from dispatcher.operations.svix.importing.merging import Merge, digest
 from dispatcher.operations.svix.importing.report import DELETED_HERE, NO_RECORD, Step, step
@@ -46,7 +47,7 @@ def copy_endpoints(
     run: Run, path: str, sources: list[Source], customer_id: str, owner: str
 ) -> Iterator[Step]:
     # First, since one that is gone may have passed its uid on.
-    live = {each["id"] for each in sources}
+    live = set(endpoint_ids.possible(run, (each["id"] for each in sources)))
     yield from disable_others(run, customer_id, owner, live)
     listed = _listed(run, customer_id)
     room = endpoints.MAX_PER_CUSTOMER - len(listed)
@@ -56,10 +57,11 @@ def copy_endpoints(
         if each.id not in live and not is_from_svix(each.id) and each.status != "disabled"
     }
     for source in sources:
-        is_new, same_url = source["id"] not in listed, by_url.get(urls.mask(source["url"])[0])
-        copy = partial(_copy, run, customer_id, path, source, same_url, is_new=is_new, has_room=room > 0)
+        our_id = endpoint_ids.existing(run, source["id"], listed)
+        same_url = by_url.get(urls.mask(source["url"])[0])
+        copy = partial(_copy, run, customer_id, path, source, same_url, our_id, has_room=room > 0)
         made = step("endpoint", f"{source['id']} of {owner}", copy)
-        room -= made.is_copied and is_new
+        room -= made.is_copied and our_id is None
         yield made
 
 
@@ -104,19 +106,28 @@ def _disable(run: Run, endpoint_id: str, record: Record) -> Iterator[str]:
 
 
 def _copy(
-    run: Run, customer_id: str, path: str, source: Source, same_url: str | None, is_new: bool, has_room: bool
+    run: Run,
+    customer_id: str,
+    path: str,
+    source: Source,
+    same_url: str | None,
+    our_id: str | None,
+    has_room: bool,
 ) -> Iterator[str]:
-    endpoint_id = checked_id(source["id"])
-    if is_new and run.has_logged("endpoint.created", [endpoint_id]):
+    svix_id, is_new = checked_id(source["id"]), our_id is None
+    if is_new and run.has_logged("endpoint.created", endpoint_ids.possible(run, [svix_id])):
         raise Conflict(DELETED_HERE)
     if is_new and not has_room:
         raise Conflict(f"A customer may have {endpoints.MAX_PER_CUSTOMER} endpoints.")
-    theirs = SvixEndpoint(run.svix, f"{path}/{endpoint_id}", source, customer_id)
+    endpoint_id = our_id or endpoint_ids.for_new(run, svix_id)
+    theirs = SvixEndpoint(run.svix, f"{path}/{svix_id}", source, customer_id)
     record = Record() if is_new else run.record(endpoint_id)
     current, ours = (None, {}) if is_new else _ours(run, endpoint_id, record)
     removed = [name for name in ours if name.startswith(HEADER) and not theirs.hides(name)]
     merge = Merge(dict.fromkeys(removed) | theirs.settings(), ours, record.digests if record else None)
     new, lacks, notes = theirs.new, list(theirs.lacks(current)), list(theirs.not_copied())
+    if endpoint_id != svix_id:
+        notes.append(f"Its id was taken in another environment, so its id here is {endpoint_id}.")
     if problem := _check_code(run, new, current, merge):
         (lacks if new.transformation and new.transformation.enabled else notes).append(problem)
     if same_url:
@@ -153,7 +164,7 @@ def _check_code(run: Run, new: NewEndpoint, current: Endpoint | None, merge: Mer
     code, is_taken = new.transformation.code, "transformation" in merge.taken
     try:
         if is_taken:
-            run.services.transformer.check(new.customer_id, code)
+            run.services.transformer.check(run.actor.stored_id(new.customer_id), code)
     except Invalid as problem:
         merge.leave("transformation")
         return f"Its transformation was not copied: {problem}"

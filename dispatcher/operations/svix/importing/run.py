@@ -1,4 +1,7 @@
-"""One run of the import, and the records that runs keep of each application, endpoint and event type."""
+"""One run of the import, and the records that runs keep of each application, endpoint and event type.
+
+Each environment has its own records, so one account can be imported into several.
+"""
 
 from collections.abc import Collection
 from datetime import datetime
@@ -8,9 +11,11 @@ from msgspec.structs import replace
 from sqlalchemy import select
 
 from dispatcher.common import clock, ids
-from dispatcher.db.statements import among, unindexed, upsert
+from dispatcher.contract.environments import public_id
+from dispatcher.db.statements import among, starts_with, unindexed, upsert
 from dispatcher.db.tables import audit_log, imports
-from dispatcher.engine.access import Actor
+from dispatcher.engine import environments
+from dispatcher.engine.access import Actor, in_environment
 from dispatcher.engine.services import Services
 from dispatcher.operations.svix.importing.account import Account
 
@@ -33,14 +38,16 @@ class Run:
     ) -> None:
         self.services, self.actor, self.svix, self.dry_run = services, actor, svix, dry_run
         # Svix's open server does not name its accounts, so one is known by its token or its applications.
-        known = select(imports.c.account).where(among(imports.c.id, [svix.token_id, *app_ids]))
+        names = [actor.stored_id(each) for each in (svix.token_id, *app_ids)]
+        known = select(imports.c.account).where(among(imports.c.id, names))
         with services.database.read() as connection:
             self.account: str = connection.scalar(known.order_by(imports.c.id).limit(1)) or svix.token_id
         self.save(svix.token_id, None, Record())
 
     def record(self, svix_id: str) -> Record | None:
+        its = select(imports).where(imports.c.id == self.actor.stored_id(svix_id))
         with self.services.database.read() as connection:
-            row = connection.execute(select(imports).where(imports.c.id == svix_id)).first()
+            row = connection.execute(its).first()
         if row is None:
             return None
         stored = self.services.encryptor.decrypt(row.state) if row.state else b"{}"
@@ -50,16 +57,20 @@ class Run:
         """Whether a command did this to any of them. It shows that something without a record was here."""
         log = audit_log.c
         by_command = unindexed(
-            log.action == action, log.actor.startswith("cli:"), log.id >= ids.floor("aud", since)
+            log.action == action,
+            log.actor.startswith("cli:"),
+            log.id >= ids.floor("aud", since),
+            in_environment(audit_log, self.actor.environment),
         )
         with self.services.database.read() as connection:
             return bool(connection.scalar(select(log.id).where(among(log.target, targets), by_command)))
 
     def recorded_ids(self, prefix: str) -> list[str]:
         """This account's."""
-        its = imports.c.account == self.account, imports.c.id.startswith(prefix)
+        its = imports.c.account == self.account, starts_with(imports.c.id, self.actor.stored_id(prefix))
         with self.services.database.read() as connection:
-            return list(connection.scalars(select(imports.c.id).where(*its).order_by(imports.c.id)))
+            found = connection.scalars(select(imports.c.id).where(*its).order_by(imports.c.id))
+            return [public_id(each) for each in found]
 
     def save(self, svix_id: str, customer_id: str | None, record: Record) -> None:
         """It comes after the change. If it is lost, the next import finds both sides equal."""
@@ -67,7 +78,9 @@ class Run:
         if self.dry_run or self.record(svix_id) == record:
             return
         encrypted = self.services.encryptor.encrypt(msgspec.json.encode(record))
-        values = {"account": self.account, "customer_id": customer_id, "state": encrypted}
+        owner = customer_id and self.actor.stored_id(customer_id)
+        values = {"account": self.account, "customer_id": owner, "state": encrypted}
         with self.services.database.write() as connection:
-            saving = upsert(connection, imports).values(id=svix_id, **values)
+            environments.hold(connection, [self.actor.environment])
+            saving = upsert(connection, imports).values(id=self.actor.stored_id(svix_id), **values)
             connection.execute(saving.on_conflict_do_update(index_elements=[imports.c.id], set_=values))

@@ -33,6 +33,7 @@ class SvixEndpoint:
         headers, secret = account.get(f"{path}/headers"), account.get(f"{path}/secret")["key"]
         body = read(source | {"secret": secret, "headers": headers["headers"]}, EndpointIn)
         self.new = body.new(customer_id)
+        self.new.version = None  # It keeps the bodies that it had, whatever versions the catalog has here.
         self._hidden_headers: list[str] = sorted(headers["sensitive"])
         is_operational = customer_id == SYSTEM_CUSTOMER
         found = {route: {} if is_operational else account.optional(path, route) for route in _ROUTES}
