@@ -4,6 +4,7 @@ import os
 import socket
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -15,15 +16,19 @@ from dispatcher.common import data_folder, private_files, tokens
 from dispatcher.common.errors import Conflict, Misconfigured
 from dispatcher.common.settings import Settings
 from dispatcher.contract import documents, signing
-from dispatcher.contract.inputs import CustomerChange, EventTypeChange, NewEndpoint
+from dispatcher.contract.environments import EnvironmentChange
+from dispatcher.contract.inputs import CustomerChange, EventTypeChange, NewEndpoint, TypeVersionChange
 from dispatcher.engine import customers
 from dispatcher.engine.access import Actor
 from dispatcher.engine.services import Services
 from dispatcher.operations.accounts import staff
 from dispatcher.operations.catalog import catalog
 from dispatcher.operations.endpoints import endpoints
+from dispatcher.operations.installation import environments
+from dispatcher.views import EventType
 
 ACTOR = Actor("cli:demo", "admin", is_unbound=True)
+TEST_ACTOR = replace(ACTOR, environment=samples.TEST_MODE)
 STAFF_EMAIL = "admin@example.com"
 # The rest of the environment may describe a real installation, which the demo must not touch.
 _KEPT = ("DISPATCHER_HOST", "DISPATCHER_PUBLIC_URL", "DISPATCHER_TRUSTED_PROXIES", "DISPATCHER_LOG_LEVEL")
@@ -39,6 +44,7 @@ class Saved(msgspec.Struct, kw_only=True):
     receiver_port: int
     samples_port: int
     is_filled: bool = False
+    has_versions_and_test_mode: bool = False
 
 
 def take_over_environment(folder: Path) -> Saved:
@@ -71,15 +77,49 @@ def take_over_environment(folder: Path) -> Saved:
 def fill(services: Services, saved: Saved) -> None:
     for customer_id, name in samples.CUSTOMERS.items():
         customers.put(services, ACTOR, customer_id, CustomerChange(name=name))
-    for name, description in samples.TYPES.items():
-        example = msgspec.Raw(msgspec.json.encode(samples.data(1000)))
-        catalog.put(services, ACTOR, name, EventTypeChange(description=description, example=example))
+    _fill_catalog(services, ACTOR)
     for number, fields in enumerate(_sample_endpoints(services, saved)):
         endpoints.create(services, ACTOR, documents.convert(fields, NewEndpoint), f"demo-{number}")
     with suppress(Conflict):
         staff.add(services, ACTOR, STAFF_EMAIL, "admin", saved.password)
     saved.is_filled = True
     _save(services.settings.data_dir, saved)
+
+
+def add_versions_and_test_mode(services: Services, saved: Saved) -> None:
+    """After `fill`, whose endpoints so stay on the oldest shape. It may have run in an earlier release."""
+    environments.put(services, ACTOR, samples.TEST_MODE, EnvironmentChange())
+    name = samples.CUSTOMERS[samples.FEATURED]
+    customers.put(services, TEST_ACTOR, samples.FEATURED, CustomerChange(name=name))
+    _fill_catalog(services, TEST_ACTOR)
+    for actor, path, description in (
+        (ACTOR, "/analytics", f"Analytics. Already on the payload version {samples.LATER_VERSION}."),
+        (TEST_ACTOR, "/staging", "Staging. Gets only events of test mode."),
+    ):
+        catalog.revise(services, actor, samples.VERSIONED_TYPE, _with_later_version)
+        url = f"http://127.0.0.1:{saved.samples_port}{path}"
+        new = NewEndpoint(
+            customer=samples.FEATURED, url=url, description=description, version=samples.LATER_VERSION
+        )
+        endpoints.create(services, actor, new, f"demo-{path}")
+    saved.has_versions_and_test_mode = True
+    _save(services.settings.data_dir, saved)
+
+
+def _fill_catalog(services: Services, actor: Actor) -> None:
+    example = samples.raw(samples.EXAMPLE)
+    for name, description in samples.TYPES.items():
+        catalog.put(services, actor, name, EventTypeChange(description=description, example=example))
+
+
+def _with_later_version(current: EventType | None) -> EventTypeChange:
+    change = catalog.as_change(current)
+    if not change.schema:  # It only describes, so that any event that the user tries is accepted.
+        change.schema, change.enforced = samples.raw(samples.SCHEMA), False
+    example = samples.later_shape(samples.EXAMPLE)
+    later = TypeVersionChange(schema=samples.raw(samples.LATER_SCHEMA), example=samples.raw(example))
+    change.versions = {samples.LATER_VERSION: later, **(change.versions or {})}
+    return change
 
 
 def _sample_endpoints(services: Services, saved: Saved) -> Iterator[dict[str, Any]]:

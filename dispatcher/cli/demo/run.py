@@ -14,11 +14,11 @@ import click
 
 from dispatcher.cli import standalone
 from dispatcher.cli.demo import installation, samples
-from dispatcher.cli.demo.installation import ACTOR, Saved
+from dispatcher.cli.demo.installation import ACTOR, TEST_ACTOR, Saved
 from dispatcher.cli.demo.servers import SampleServer
 from dispatcher.cli.supervisor import Supervisor
 from dispatcher.common import data_folder, logs, private_files
-from dispatcher.common.errors import Misconfigured, Unavailable
+from dispatcher.common.errors import Misconfigured, NotFound, Unavailable
 from dispatcher.common.settings import Settings
 from dispatcher.contract.inputs import EndpointQuery, NewPortalLink
 from dispatcher.engine.services import Services
@@ -28,6 +28,7 @@ from dispatcher.operations.events.emitting import Emitter
 
 _FIRST_ORDER = 1001
 _FIRST_EVENTS = 40
+_TEST_ORDER = 9001
 _MEAN_PAUSE = 1.5
 _LINK_LASTS = 7 * 86400
 
@@ -50,8 +51,8 @@ _LINK_LASTS = 7 * 86400
 def demo(data_dir: Path, minutes: float) -> None:
     """Try everything, with sample customers and live traffic on this machine.
 
-    It prints a link to the customer portal and one to the staff console, or writes them to a
-    private file if its output is no terminal. It ignores DATABASE_URL, REDIS_URL and
+    It prints links to the customer portal, live and in test mode, and to the staff console, or writes them
+    to a private file if its output is no terminal. It ignores DATABASE_URL, REDIS_URL and
     DISPATCHER_DATA_DIR, so it never touches a real installation.
     """
     folder = data_dir.expanduser()
@@ -62,11 +63,15 @@ def demo(data_dir: Path, minutes: float) -> None:
     with standalone.running(settings) as (services, supervisor):
         if is_new := not saved.is_filled:
             installation.fill(services, saved)
+        if lacks_test_mode := not saved.has_versions_and_test_mode:
+            installation.add_versions_and_test_mode(services, saved)
         _start_receiver(services, supervisor, saved)
         if is_new:
             first = [samples.event(_FIRST_ORDER, samples.FEATURED, "invoice.paid")]
             first += (samples.event(_FIRST_ORDER + number) for number in range(1, _FIRST_EVENTS))
             Emitter(services).emit_batch(ACTOR, first)
+        if lacks_test_mode:
+            _emit_in_both_environments(services)
         click.echo(_welcome(services, saved, minutes))
         stop = threading.Event()
         traffic = threading.Thread(target=_emit_until, args=(services, stop, time.monotonic() + minutes * 60))
@@ -113,6 +118,14 @@ def _start_receiver(services: Services, supervisor: Supervisor, saved: Saved) ->
     supervisor.wait_for_port("127.0.0.1", saved.receiver_port)
 
 
+def _emit_in_both_environments(services: Services) -> None:
+    """An event with both shapes in `live`, and one of each type in test mode."""
+    emitter, order = Emitter(services), _FIRST_ORDER + _FIRST_EVENTS
+    emitter.emit(ACTOR, samples.event(order, samples.FEATURED, samples.VERSIONED_TYPE))
+    tests = [samples.event(_TEST_ORDER, samples.FEATURED, name) for name in samples.TYPES]
+    emitter.emit_batch(TEST_ACTOR, tests)
+
+
 def _emit_until(services: Services, stop: threading.Event, deadline: float) -> None:
     emitter = Emitter(services)
     for order in itertools.count(random.randrange(10_000, 90_000)):
@@ -124,11 +137,15 @@ def _emit_until(services: Services, stop: threading.Event, deadline: float) -> N
 
 def _welcome(services: Services, saved: Saved, minutes: float) -> str:
     url = services.settings.public_url
-    link = portal_links.create(services, ACTOR, samples.FEATURED, NewPortalLink(expires_in=_LINK_LASTS))
+    lasting, test_mode = NewPortalLink(expires_in=_LINK_LASTS), ""
+    link = portal_links.create(services, ACTOR, samples.FEATURED, lasting)
+    with suppress(NotFound):  # The user may have deleted the environment.
+        test_link = portal_links.create(services, TEST_ACTOR, samples.FEATURED, lasting)
+        test_mode = f"\n  In test mode   {test_link.url}"
     event = f'{{"customer": "{samples.FEATURED}", "type": "user.created", "data": {{"name": "Ada"}}}}'
     key = saved.api_key
     sign_in = f"""\
-Customer portal  {link.url}
+Customer portal  {link.url}{test_mode}
 Staff console    {url}/staff/
   Sign in as     {installation.STAFF_EMAIL}
   Password       {saved.password}
@@ -136,7 +153,7 @@ Staff console    {url}/staff/
 """
     if not sys.stdout.isatty():  # A log would keep them for good.
         private_files.write(path := services.settings.data_dir / "demo-sign-in.txt", sign_in)
-        sign_in = f"The portal's link and the console's password are in {path}\n"
+        sign_in = f"The portal's links and the console's password are in {path}\n"
         key = f"$(cat {shlex.quote(str(data_folder.save_admin_key(services.settings, key)))})"
     return f"""
 The demo is running, with sample traffic for {minutes:g} minutes. Ctrl-C stops it.
