@@ -55,11 +55,12 @@ def test_a_batch_is_an_attempt_for_each_of_its_events(customer, sink):
     assert (len(hook.requests), of(customer)) == (2, delivered(5) | {"attempts": 10, "failed": 5})
 
 
-def test_a_polled_message_succeeds_when_it_is_acknowledged(api, customer):
+def test_a_polled_message_succeeds_when_it_is_acknowledged(stack, api, customer):
     path = f"/v1/endpoints/{customer.endpoint(None, kind='poll')['id']}"
     customer.emit_many(3)
     receipts = [each["receipt"] for each in api.post(f"{path}/poll", {"lease": 600})["data"]]
     assert of(customer) == {"events": 3, "bytes": 3 * SIZE, "deliveries": 3, "attempts": 3, "failed": 3}
+    sum_all(stack)
     for _ in range(2):
         api.post(f"{path}/acknowledge", {"receipts": receipts[:2]})
     assert of(customer) == delivered(3) | {"succeeded": 2, "failed": 1}

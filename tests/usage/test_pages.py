@@ -61,7 +61,7 @@ def test_in_chromium(idle, used):
         sign_in(page, idle, "viewer")
         page.goto(f"{idle.url}/staff/~{used.environment}/usage")
         expect(page.get_by_role("img", name="23 events from")).to_be_visible()
-        follow(page, "Last 12 months")
+        follow(page, "12 months")
         expect(page.get_by_role("img", name="1,023 events from")).to_be_visible()
         assert violations_of(page) == []
         follow(page, "acme")

@@ -74,6 +74,8 @@ def _cut_on_error(chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 def _cell(value: object) -> str:
     """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    if isinstance(value, int) and value >= 0:  # Most of a file of usage.
+        return str(value)
     value = ", ".join(value) if isinstance(value, list) else value
     value = msgspec.json.encode(value).decode() if isinstance(value, dict) else value
     text = clock.rfc3339(value) if isinstance(value, datetime) else "" if value is None else str(value)

@@ -19,10 +19,10 @@ from dispatcher.web.pages.site import actor, customer_pages, show
 
 _MOST_LISTED = 10
 _LABELS = {
-    "30-days": "Last 30 days",
+    "30-days": "30 days",
     "this-month": "This month",
     "last-month": "Last month",
-    "12-months": "Last 12 months",
+    "12-months": "12 months",
 }
 
 

@@ -6,7 +6,19 @@ from datetime import date
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import BigInteger, ColumnElement, Connection, Select, Table, cast, func, select, union_all
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Connection,
+    Select,
+    Subquery,
+    Table,
+    cast,
+    desc,
+    func,
+    select,
+    union_all,
+)
 
 from dispatcher.common.errors import Invalid
 from dispatcher.common.pacing import paced
@@ -35,11 +47,15 @@ def list_usage(
         if not re.fullmatch(r"[0-9]{8}", cursor):
             raise Invalid("does not belong to this list. Start again without it.", field="cursor")
         since = max(since, int(cursor))
+    keys = ["period", *source.columns]
     with services.database.read() as connection:
         end = source.end_of_page(connection, report.interval, since, until, limit)
-        counts = source.counts(report.interval, since, end)
-        keys = counts.c[("period", *source.columns)]
-        rows = connection.execute(select(*keys, *_totals(counts)).group_by(*keys).order_by(*keys)).all()
+        # Adding all of the parts up in SQL would double the database's share of `bench usage`.
+        parts = (
+            rows if is_added_up else _added_up(rows.subquery(), keys)
+            for rows, is_added_up in source.parts(report.interval, since, end)
+        )
+        rows = connection.execute(union_all(*parts).order_by(*keys)).all()
     return Page(_views(rows, report.groups), str(end) if end < until else None)
 
 
@@ -47,9 +63,8 @@ def top(services: Services, actor: Actor, report: UsageReport, group: str, most:
     """The customers or the types with the most events in the report's whole time, as one period."""
     source = _Source(actor, report.customer, [group])
     since, until = map(day_number, report.days)
-    counts = source.counts("month", since, until)
-    name, totals = counts.c[_COLUMNS[group]], _totals(counts)
-    ranked = select(name, *totals).group_by(name).order_by(*(each.desc() for each in totals), name)
+    counts = union_all(*(rows for rows, _ in source.parts("month", since, until))).subquery()
+    ranked = _added_up(counts, source.columns).order_by(*map(desc, USAGE_COUNTS), *source.columns)
     with services.database.read() as connection:
         return _views([(since, *row) for row in connection.execute(ranked.limit(most))], [group])
 
@@ -73,18 +88,25 @@ class _Source:
         self._in_sums = in_sums & (usage.c.grouped_by == ",".join(groups))
         self._in_changes = in_changes & not_erased(usage_changes)
 
-    def counts(self, interval: str, since: int, until: int) -> Any:
-        """A subquery. In one statement, a change that is being summed is seen exactly once."""
+    def parts(self, interval: str, since: int, until: int) -> list[tuple[Select[Any], bool]]:
+        """Each with whether it already has one row for a period and its names.
+
+        Read them in one statement, which sees a change exactly once even while it is being summed.
+        """
         spans = [("day", since, until)]
         if interval == "month":  # A month that is cut by a bound comes from its days.
-            first, end = _month(since) + 100 * (since > _month(since)), _month(until)
+            first, end = _month(since) + _LENGTHS["month"] * (since > _month(since)), _month(until)
             spans = [
                 ("day", since, min(first, until)),
                 ("month", first, end),
                 ("day", max(first, end), until),
             ]
-        parts = [self._sums(interval, *span) for span in spans if span[1] < span[2]]
-        return union_all(*parts, self._changes(interval, since, until)).subquery()
+        parts = [(self._changes(interval, since, until), False)]
+        for summed_by, start, stop in (span for span in spans if span[1] < span[2]):
+            period = usage.c.period if summed_by == interval else _month(usage.c.period)
+            rows = self._rows(usage, period).where(usage.c.period >= start, usage.c.period < stop)
+            parts.append((rows.where(self._in_sums, usage.c.interval == summed_by), summed_by == interval))
+        return parts
 
     def end_of_page(self, connection: Connection, interval: str, since: int, until: int, limit: int) -> int:
         sums = select(usage.c.period).where(
@@ -100,16 +122,13 @@ class _Source:
         found = connection.execute(select(*(each.scalar_subquery() for each in lasts))).one()
         return min([until, *(period + _LENGTHS[interval] for period in found if period)])
 
-    def _sums(self, interval: str, summed_by: str, since: int, until: int) -> Select[Any]:
-        rows = self._rows(usage, usage.c.period, interval, since, until)
-        return rows.where(self._in_sums, usage.c.interval == summed_by)
-
     def _changes(self, interval: str, since: int, until: int) -> Select[Any]:
-        return self._rows(usage_changes, usage_changes.c.day, interval, since, until).where(self._in_changes)
+        day = usage_changes.c.day
+        rows = self._rows(usage_changes, _month(day) if interval == "month" else day)
+        return rows.where(self._in_changes, day >= since, day < until)
 
-    def _rows(self, table: Table, day: Any, interval: str, since: int, until: int) -> Select[Any]:
-        period = (_month(day) if interval == "month" else day).label("period")
-        return select(period, *table.c[(*self.columns, *USAGE_COUNTS)]).where(day >= since, day < until)
+    def _rows(self, table: Table, period: ColumnElement[int]) -> Select[Any]:
+        return select(period.label("period"), *table.c[(*self.columns, *USAGE_COUNTS)])
 
 
 def _month(day: Any) -> Any:
@@ -117,9 +136,11 @@ def _month(day: Any) -> Any:
     return day // 100 * 100 + 1
 
 
-def _totals(counts: Any) -> list[ColumnElement[int]]:
+def _added_up(rows: Subquery, keys: Sequence[str]) -> Select[Any]:
     # PostgreSQL's sum is a decimal, which is slow to read.
-    return [cast(func.sum(counts.c[name]), BigInteger) for name in USAGE_COUNTS]
+    totals = (cast(func.sum(rows.c[name]), BigInteger).label(name) for name in USAGE_COUNTS)
+    grouping = [rows.c[name] for name in keys]
+    return select(*grouping, *totals).group_by(*grouping)
 
 
 @lru_cache(1024)
@@ -128,12 +149,17 @@ def _date(day: int) -> date:
 
 
 def _views(rows: Sequence[Sequence[Any]], groups: Sequence[str]) -> list[Usage]:
+    """Neighbours with the same period and names become one."""
     by_customer, by_type = "customer" in groups, "type" in groups
-    return [
-        Usage(
-            period=_date(period),
-            customer=public_id(names[0]) if by_customer else None,
-            type=names[-1] if by_type else None,
+    views: list[Usage] = []
+    last_key = None
+    for *key, events, size, deliveries, attempts, succeeded in paced(rows):
+        if not (events or deliveries or attempts or succeeded):  # An erasure leaves sums of zero behind.
+            continue
+        view = Usage(
+            period=_date(key[0]),
+            customer=public_id(key[1]) if by_customer else None,
+            type=key[-1] if by_type else None,
             events=events,
             bytes=size,
             deliveries=deliveries,
@@ -141,6 +167,10 @@ def _views(rows: Sequence[Sequence[Any]], groups: Sequence[str]) -> list[Usage]:
             succeeded=succeeded,
             failed=attempts - succeeded,
         )
-        for period, *names, events, size, deliveries, attempts, succeeded in paced(rows)
-        if events or deliveries or attempts  # An erasure leaves sums of zero behind.
-    ]
+        if key == last_key:
+            for name in COUNTS:
+                setattr(views[-1], name, getattr(views[-1], name) + getattr(view, name))
+        else:
+            views.append(view)
+        last_key = key
+    return views
