@@ -166,6 +166,7 @@ class EndpointQuery(TypedDict, total=False):
     customer: CustomerId
     status: EndpointStatus | None
     version: str | None
+    has_version: bool | None
 
 
 class LogQuery(TypedDict, total=False):
