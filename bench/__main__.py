@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from bench import connections, fairness, latency, long_log, receiving, rivals, throughput
+from bench import connections, fairness, latency, long_log, receiving, rivals, throughput, usage
 from bench.rig import Rig
 from dispatcher.serving.server import allow_many_sockets
 from tests.support.processes import ROOT
@@ -30,6 +30,7 @@ BENCHMARKS = {
     "connections": connections.limits_and_distance,
     "log": long_log.reading,
     "retention": long_log.retention,
+    "usage": usage.reports,
     "receiver": receiving.acknowledgements,
     "processor": receiving.processor,
     "cpu": rivals.costs,
@@ -69,7 +70,7 @@ def main(names: tuple[str, ...], runs: int, scale: float, against: Path | None, 
     of neighbouring samples. Its range shows how noisy the machine was.
 
     BENCH_ONLY, a regular expression, chooses among the cases of `connections`, `extras`, `fairness`,
-    `hanging`, `receiver`, `processor` and `rivals`:
+    `hanging`, `receiver`, `processor`, `usage` and `rivals`:
 
     \b
         BENCH_ONLY='large log' scripts/bench fairness --runs 1
