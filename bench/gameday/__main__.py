@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from bench.gameday import consumers
+from bench.gameday import consumers, usage
 from bench.gameday.faults import Addresses, Faults
 from bench.gameday.traffic import Traffic
 from tests.support.faults import Address
@@ -39,7 +39,7 @@ def main(
     pgbouncer: bool,
     sentinel: bool,
 ) -> None:
-    """Emit 20,000 events while injecting every fault, and check that none is lost."""
+    """Emit 20,000 events while injecting every fault, and check that none is lost or miscounted."""
     if pgbouncer and database == "sqlite":
         raise click.UsageError("--pgbouncer needs --database postgresql.")
     events, outage, deadline = (1000, 2, 40) if short else (20_000, 60, 120)
@@ -85,7 +85,7 @@ def main(
         failures += [f"{count} attempts raised {name}" for name, count in raised.items()]
         if timeouts := sum(line["error_code"] == "timeout" for line in stack.logged("attempt")):
             click.echo(f"{timeouts} attempts timed out.\n")
-        failures += _judge(traffic, faults)
+        failures += _judge(traffic, faults) + usage.judge(stack, traffic, faults)
     if not no_broker:
         with tempfile.TemporaryDirectory(prefix="gameday-") as fresh, ExitStack() as started:
             url, more = f"sqlite:///{fresh}/gameday.db", {}

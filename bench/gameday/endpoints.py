@@ -1,6 +1,8 @@
 """The customers' side: loopback endpoints that keep their own record of what they accepted."""
 
 import asyncio
+import itertools
+import json
 import random
 import re
 import socket
@@ -20,12 +22,14 @@ class Endpoint:
         self.url, self.kind = url, kind
         self.id = ""
         self.in_flight = 0
-        self.accepted: dict[str, None] = {}  # In the order of first acceptance.
+        self.accepted: dict[str, str] = {}  # Types by event, in the order of first acceptance.
         self.late_arrivals: Counter[str] = Counter()
         self.arrivals: Counter[str] = Counter()
+        # The dispatcher takes these for an idle connection's end, and sends again within the same attempt.
+        self.hang_ups_on_kept_connections = 0
         self._seed = seed
 
-    async def respond(self, event_id: str) -> int:
+    async def respond(self, event_id: str, event_type: str) -> int:
         if event_id in self.accepted:
             self.late_arrivals[event_id] += 1
             return 200  # Rejecting what it already has would ask for a second duplicate.
@@ -39,7 +43,7 @@ class Endpoint:
             return chance.choice([500, 502, 503, _HANG_UP])
         if number <= _MOST_REJECTIONS and self.kind == "limited" and chance.random() < 0.01:
             return 429
-        self.accepted.setdefault(event_id)
+        self.accepted.setdefault(event_id, event_type)
         return 200
 
 
@@ -64,12 +68,14 @@ class Server:
 
     async def _handle(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with suppress(ConnectionError, asyncio.IncompleteReadError):
-            while True:
+            for answered in itertools.count():
                 head = (await reader.readuntil(b"\r\n\r\n")).decode()
                 headers = {name.lower(): value for name, value in _HEADER.findall(head)}
-                await reader.readexactly(int(headers["content-length"]))
-                status = await self._endpoints[head.split()[1]].respond(headers["webhook-id"])
+                body = json.loads(await reader.readexactly(int(headers["content-length"])))
+                endpoint = self._endpoints[head.split()[1]]
+                status = await endpoint.respond(headers["webhook-id"], body["type"])
                 if status == _HANG_UP:
+                    endpoint.hang_ups_on_kept_connections += answered > 0
                     break
                 wait = "Retry-After: 1\r\n" if status == 429 else ""
                 writer.write(f"HTTP/1.1 {status} Status\r\n{wait}Content-Length: 0\r\n\r\n".encode())

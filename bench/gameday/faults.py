@@ -112,6 +112,11 @@ class Faults:
         lines = (line for line in self._stack.logged("delivery_fault") if line not in self._excused)
         return Counter(line["exception"] for line in lines if line["delivery_id"] != self.damaged)
 
+    def unrecorded(self, endpoint_ids: set[str]) -> int:
+        """The most requests to these endpoints whose results a fault may have kept out of the database."""
+        lost = sum(count for (endpoint, _), count in self.interrupted.items() if endpoint in endpoint_ids)
+        return lost + len(self._excused)
+
     def _leases(self) -> set[tuple[str, str, str]]:
         leased = select(*deliveries.c["endpoint_id", "event_id", "lease_id"]).where(
             deliveries.c.next_attempt_at.is_not(None), deliveries.c.lease_id.is_not(None)

@@ -1,6 +1,7 @@
 """The product that emits, with its own record of what was acknowledged."""
 
 import itertools
+import json
 import random
 import time
 from collections import Counter
@@ -20,6 +21,9 @@ CUSTOMERS = [
     *[("limited",)] * 3,
     *[("ordered",), ("ordered flaky",), ("ordered flaky", "slow")],
 ]
+_TYPES = ("order.placed", "order.paid", "order.shipped")
+_DATA = "x" * 1000
+PAYLOAD_BYTES = len(json.dumps(_DATA))
 _SLOW_CUSTOMER = f"customer-{CUSTOMERS.index(('slow',))}"
 
 
@@ -78,8 +82,9 @@ class Traffic:
         )
 
     def _next_event(self, customer: str) -> dict[str, str]:
-        event_id = f"game-{next(self._numbers)}"
-        return {"id": event_id, "customer": customer, "type": "order.placed", "data": "x" * 1000}
+        number = next(self._numbers)
+        kind = _TYPES[number % len(_TYPES)]
+        return {"id": f"game-{number}", "customer": customer, "type": kind, "data": _DATA}
 
     def _submit(self, events: list[dict[str, str]]) -> None:
         """Tries again with the same ids, as a product would, until it is acknowledged."""

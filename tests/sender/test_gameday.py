@@ -22,6 +22,7 @@ def test_a_short_game_day_loses_nothing(backend, options):
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     assert re.search(r"events acknowledged +1,000\n", result.stdout)
+    assert re.search(r"attempts in usage +1,\d{3}\nwrong in usage +0\n", result.stdout)
     assert bool(re.search(r"out of connections: .* [1-9]\d* of ours were taken", result.stdout)) == (
         backend == "postgresql"
     )
