@@ -4,6 +4,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from functools import partial
 from typing import Any, Self, TypeVar, Unpack
 from urllib.parse import quote
@@ -41,6 +42,12 @@ class Client:
         environment: str | None = None,
     ) -> None:
         self._api = Connection(url, key, timeout, retries, environment)
+
+    def in_environment(self, name: str) -> Self:
+        """A client with the same key and connections, whose calls act there."""
+        other = copy(self)
+        other._api = self._api.in_environment(name)
+        return other
 
     def emit(self, **event: Unpack[fields.NewEvent]) -> views.Event:
         """Returns once the event is committed. Without an `id` or a key, it gets a key for the retries."""

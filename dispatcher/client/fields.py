@@ -64,7 +64,7 @@ class _EndpointSettings(TypedDict, total=False):
 
 
 class NewEndpoint(_EndpointSettings, total=False):
-    customer: Required[CustomerId]
+    customer: CustomerId
     kind: str
     url: str
     secret: str | None

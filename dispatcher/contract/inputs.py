@@ -83,8 +83,11 @@ class Input(Struct, forbid_unknown_fields=True, kw_only=True):
                 raise Invalid("must not hold the invisible character U+0000.", field="metadata")
 
 
+_Customer = CustomerId | Annotated[int, Meta(description="An integer means its decimal string.")]
+
+
 class ForCustomer(Input, kw_only=True):
-    customer: CustomerId | Annotated[int, Meta(description="An integer means its decimal string.")]
+    customer: _Customer
 
     @property
     def customer_id(self) -> str:
@@ -225,9 +228,11 @@ class NewEndpoint(ForCustomer, kw_only=True):
     The `header_prefix` `svix` adds the `svix-` headers. Those two and `retry_client_errors` default to the
     installation's settings. With `channels`, it gets only events that share one.
     Every `kind` but `poll` needs a `url`. `version` defaults to the customer's, or else to the newest in the
-    catalog. With null, the endpoint gets each event's oldest shape.
+    catalog. With null, the endpoint gets each event's oldest shape. Only a customer's own key may leave
+    out `customer`.
     """
 
+    customer: _Customer | UnsetType = UNSET  # type: ignore[assignment]
     url: Url | None = None
     kind: Kind = "http"
     description: Description | None = None
@@ -392,9 +397,7 @@ class EndpointQuery(PageQuery, kw_only=True):
     customer: CustomerId | None = None
     status: EndpointStatus | None = None
     version: Version | None = None
-    has_version: Annotated[bool, Meta(description="False lists those that get the oldest shape.")] | None = (
-        None
-    )
+    has_version: Annotated[bool, Meta(description="False means the oldest shape.")] | None = None
 
 
 class LogQuery(PageQuery, kw_only=True):

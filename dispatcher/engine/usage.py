@@ -34,17 +34,23 @@ class UsageChanges:
     """What one transaction adds. Test events and our own notices count for nothing."""
 
     def __init__(self) -> None:
-        self._rows: dict[tuple[str, str, int], dict[str, Any]] = {}
+        self._rows: dict[tuple[Any, ...], dict[str, Any]] = {}
 
     def add(
-        self, customer_id: str, event_type: str, accepted_at: datetime, at: datetime, **more: int
+        self,
+        customer_id: str,
+        event_type: str,
+        accepted_at: datetime,
+        at: datetime,
+        endpoint_id: str | None = None,
+        **more: int,
     ) -> None:
         """`accepted_at` is the event's, and `at` is when the thing that is counted was made, in UTC."""
-        key = customer_id, event_type, day_number(at)
-        if (row := self._rows.get(key)) is None:
-            if is_system(customer_id):
-                return
-            named = dict(zip(("customer_id", "type", "day"), key, strict=True))
+        if is_system(customer_id):
+            return
+        day = day_number(at)
+        if (row := self._rows.get(key := (customer_id, event_type, day, endpoint_id))) is None:
+            named = {"customer_id": customer_id, "type": event_type, "day": day}
             row = self._rows[key] = {**named, "accepted_at": accepted_at, **_NOTHING}
         elif accepted_at > row["accepted_at"]:
             row["accepted_at"] = accepted_at
@@ -52,8 +58,11 @@ class UsageChanges:
             row[name] += amount
 
     def add_attempt(self, delivery: Loaded, at: datetime, **more: int) -> None:
+        """By endpoint, so that an erased customer's attempt shares no row with a new one's of that id."""
         if not delivery.test:
-            self.add(delivery.customer_id, delivery.type, delivery.accepted_at, at, **more)
+            self.add(
+                delivery.customer_id, delivery.type, delivery.accepted_at, at, delivery.endpoint_id, **more
+            )
 
     @property
     def rows(self) -> list[dict[str, Any]]:

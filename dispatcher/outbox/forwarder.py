@@ -7,8 +7,8 @@ there are no locks and no cursor: a crash loses nothing, and a row that commits 
 import signal
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from copy import copy
 from functools import partial
+from itertools import groupby
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, cast
 
@@ -24,7 +24,6 @@ from dispatcher.common.errors import (
 )
 from dispatcher.common.logs import log
 from dispatcher.contract.batches import ENVIRONMENT_REJECTIONS, submit_isolating_rejections
-from dispatcher.contract.environments import LIVE
 from dispatcher.contract.inputs import MAX_BATCH_BYTES, MAX_BATCH_EVENTS
 from dispatcher.outbox import rows
 from dispatcher.outbox.storage import Outbox, Row
@@ -92,20 +91,17 @@ def forward_batch(outbox: Outbox, client: Client) -> tuple[int, int]:
 
 
 def _forward(outbox: Outbox, client: Client, batch: Sequence[Row]) -> Iterator[tuple[Row, Problem]]:
-    """Submits each environment's rows together and in order, and yields those that are rejected."""
+    """Submits the rows in order, each to its environment, and yields those that are rejected."""
     waiting = []
     for row in batch:
         try:
             waiting.append(_Waiting(row, *rows.read(row.id, row.event)))
         except Problem as problem:
             yield row, problem
-    own = _own_environment(client, {each.environment for each in waiting})
-    by_environment: dict[str | None, list[_Waiting]] = {}
-    for each in waiting:
-        by_environment.setdefault(each.environment or own, []).append(each)
-    for environment, its in by_environment.items():
-        submit = partial(_submit, outbox, _in_environment(client, environment) if environment else client)
-        yield from ((each.row, problem) for each, problem in submit_isolating_rejections(its, submit))
+    # Only neighbours go together: a row that names no environment may be for the same one as any other.
+    for environment, its in groupby(waiting, lambda each: each.environment):
+        submit = partial(_submit, outbox, client.in_environment(environment) if environment else client)
+        yield from ((each.row, problem) for each, problem in submit_isolating_rejections(list(its), submit))
 
 
 def _submit(outbox: Outbox, client: Client, some: Sequence[_Waiting]) -> None:
@@ -119,28 +115,3 @@ def _submit(outbox: Outbox, client: Client, some: Sequence[_Waiting]) -> None:
         events[0].pop("timestamp", None)
         client.emit_batch(events)
     outbox.delete([each.row for each in some])
-
-
-def _own_environment(client: Client, named: set[str | None]) -> str | None:
-    """Where rows without an environment go, if it is needed to keep them in order with rows that name it.
-
-    A key that may only emit cannot ask. But one that works in `live` goes there by default, and any other
-    works in its own environment alone.
-    """
-    if client._api.environment or None not in named or len(named) == 1:
-        return client._api.environment
-    for name in dict.fromkeys([LIVE, *filter(None, named)]):
-        try:
-            _in_environment(client, name).emit_batch([])
-        except Problem as problem:
-            if problem.code not in ENVIRONMENT_REJECTIONS:
-                raise
-        else:
-            return name
-    return None
-
-
-def _in_environment(client: Client, name: str) -> Client:
-    there = copy(client)
-    there._api = client._api.in_environment(name)
-    return there

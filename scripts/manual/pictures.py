@@ -36,7 +36,7 @@ def _visit(page, printed):
     press(page, "Search")
     failed = page.get_by_role("listitem").filter(has_text="404 Not Found")
     expect(failed).to_be_visible()
-    expect(page.get_by_role("listitem").filter(has_text="Delivered at")).to_be_visible()
+    expect(page.get_by_role("listitem").filter(has_text="Delivered at").first).to_be_visible()
     delivery = failed.get_by_role("link", name="Attempts").get_attribute("href").rpartition("/")[2]
     yield "console-event"
 

@@ -202,6 +202,9 @@ def listings(log):
                 "customer": customer,
                 "status": equal("status", "active", "disabled", "paused"),
                 "version": equal("payload_version", "v2"),
+                "has_version": Filter(
+                    [True, False], lambda row, value: bool(row["payload_version"]) == value
+                ),
             },
             _plain(endpoints.list_endpoints, EndpointQuery),
             [row for row in newest(tables.endpoints) if row["status"] != "deleted"],

@@ -82,7 +82,7 @@ def test_a_page_that_leads_back_searches_forward(portal, rare):
 
 def test_the_client_and_the_export_go_on_past_empty_pages(url, portal, customer, rare, monkeypatch):
     monkeypatch.setattr("dispatcher.client.calls._PAGE_SIZE", 20)
-    monkeypatch.setattr("dispatcher.web.pages.exports.MOST_AT_ONCE", 20)
+    monkeypatch.setattr("dispatcher.web.api.exports.MOST_AT_ONCE", 20)
     with Client(url, ADMIN_KEY) as client:
         assert [each.id for each in client.list_events(customer=customer.id, channel="rare")] == rare
         assert [each.event for each in client.list_deliveries(customer=customer.id, channel="rare")] == rare

@@ -20,7 +20,7 @@ MODULES = ["client", "outbox", "receiver", "testing", "views"]
 def of_callable(name, value):
     yield name
     for position, each in enumerate(inspect.signature(value).parameters.values()):
-        place = "" if each.kind == each.KEYWORD_ONLY else f" at {position}"
+        place = "" if each.kind in (each.KEYWORD_ONLY, each.VAR_KEYWORD) else f" at {position}"
         yield f"{name}({each.name}{place})"
         if each.default is each.empty and not each.kind.name.startswith("VAR"):
             yield f"{name}({each.name}) is required"

@@ -21,7 +21,8 @@ def key_id(customer, endpoint):
 
 def test_it_subscribes_reads_events_and_unsubscribes(customer, zapier, sink):
     erp, hook = customer.endpoint(sink.hook()), sink.hook()
-    made, event = zapier.endpoint(hook), customer.emit()
+    made, event = zapier.api.post("/v1/endpoints", {"url": hook.url}), customer.emit()
+    assert customer.api.post("/v1/endpoints", {"url": hook.url}, expect=422)["code"] == "missing_field"
     assert hook.wait()[0].event_id == event["id"]
     assert [each["endpoint"] for each in zapier.verdicts(event)] == [made["id"]]
     assert [each["id"] for each in zapier.api.every("/v1/events")] == [event["id"]]

@@ -140,6 +140,7 @@ def _operation(route: Route, schema_of: dict[Any, Schema]) -> Schema:
     # Any route rejects an unknown query parameter, and a customer's key finds no other customer.
     possible = {401, 403, 404, 414, 422, 429, 431, 503} | ({400, 408, 413} if route.body else set())
     may_conflict = route.method in ("POST", "PATCH") or route.hints["return"] is msgspec.Raw
+    may_conflict |= route.method != "GET" and _group(route) == "Environments"
     for status in sorted(possible | ({409} if may_conflict else set())):
         responses[str(status)] = {"$ref": f"#/components/responses/Error{status}"}
     operation = {

@@ -40,7 +40,7 @@ def _html(settings: Settings) -> str:
         "api_reference.html",
         spec=spec,
         operations={
-            details["operationId"]: (method, path, _without_csv_schema(details))
+            details["operationId"]: (method, path, details)
             for path, methods in spec["paths"].items()
             for method, details in methods.items()
         },
@@ -56,14 +56,6 @@ def _html(settings: Settings) -> str:
         type_of=_type_of,
         rules_of=_rules_of,
     )
-
-
-def _without_csv_schema(operation: Schema) -> Schema:
-    """The page names the type of a JSON response. A file has only its description."""
-    success = operation["responses"].get("200", {})
-    if "text/csv" not in success.get("content", ()):
-        return operation
-    return operation | {"responses": {"200": {"description": success["description"]}}}
 
 
 def _as_json(example: object) -> str:

@@ -12,8 +12,9 @@ from dispatcher.operations.events.lookups import Resolved
 from dispatcher.operations.reports.search import MOST, Results, elsewhere
 from dispatcher.operations.reports.search import search as run_search
 from dispatcher.views import Event, Page
+from dispatcher.web.api import exports
 from dispatcher.web.context import services
-from dispatcher.web.pages import exports, forms, typed_filters
+from dispatcher.web.pages import forms, typed_filters
 from dispatcher.web.pages.endpoints import every_endpoint
 from dispatcher.web.pages.site import actor, customer_pages, go, show, to
 

@@ -13,8 +13,9 @@ from dispatcher.operations.endpoints import endpoints
 from dispatcher.operations.events import events
 from dispatcher.operations.events.lookups import Resolved
 from dispatcher.views import Delivery, Page
+from dispatcher.web.api import exports
 from dispatcher.web.context import services
-from dispatcher.web.pages import exports, forms, typed_filters
+from dispatcher.web.pages import forms, typed_filters
 from dispatcher.web.pages.endpoints import every_endpoint
 from dispatcher.web.pages.site import actor, customer_pages, go, show, to
 

@@ -3,9 +3,9 @@
 from flask import Response, request
 
 from dispatcher.operations.catalog import browsing, catalog
+from dispatcher.web.api import exports
 from dispatcher.web.api.catalog_document import encoded
 from dispatcher.web.context import services
-from dispatcher.web.pages import exports
 from dispatcher.web.pages.site import actor, customer_pages, here, show, to
 
 

@@ -15,8 +15,9 @@ from dispatcher.engine import audit, customers
 from dispatcher.operations.accounts import keys
 from dispatcher.operations.reports import health
 from dispatcher.views import AuditEntry, Page
+from dispatcher.web.api import exports
 from dispatcher.web.context import services
-from dispatcher.web.pages import exports, forms, reveals
+from dispatcher.web.pages import forms, reveals
 from dispatcher.web.pages.site import actor, go, show, to
 from dispatcher.web.staff.console import blueprint
 

@@ -7,8 +7,9 @@ from flask import Blueprint, Response, g, request, url_for
 from dispatcher.common import tokens
 from dispatcher.common.errors import Unauthenticated
 from dispatcher.operations.accounts import staff_sessions
+from dispatcher.operations.catalog import catalog
 from dispatcher.web import admission
-from dispatcher.web.context import shared
+from dispatcher.web.context import services, shared
 from dispatcher.web.pages import customer_pages, events, log, protection, resending, zones
 from dispatcher.web.pages.site import go, load_environment
 
@@ -50,6 +51,7 @@ def _authenticate() -> Response | None:
     g.actor = replace(member, customer=g.get("customer_id"), environment=g.environment_name)
     admission.admit(g.actor)
     load_environment()
+    g.has_versions = catalog.has_versions(services(), g.actor)
     protection.bind_forms_to(g.session_token)
     protection.require_csrf_token()
     return None

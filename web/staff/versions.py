@@ -4,19 +4,12 @@ from flask import Response, request
 
 from dispatcher.contract import documents
 from dispatcher.contract.inputs import EndpointQuery
-from dispatcher.operations.catalog import catalog
 from dispatcher.operations.reports import version_use
 from dispatcher.web.context import services
 from dispatcher.web.pages import forms
 from dispatcher.web.pages.site import actor, show
 from dispatcher.web.pages.versions import OLDEST
 from dispatcher.web.staff.console import blueprint
-
-
-@blueprint.app_template_global()
-def has_versions() -> bool:
-    """Whether to show this page's tab. It asks the catalog alone, so as not to read every endpoint."""
-    return catalog.has_versions(services(), actor())
 
 
 @blueprint.get("/versions")

@@ -13,7 +13,7 @@ from msgspec.structs import asdict, replace
 from sqlalchemy import Connection, func, select
 
 from dispatcher.common import clock, ids, retries
-from dispatcher.common.errors import Conflict, Unauthenticated
+from dispatcher.common.errors import Conflict, Invalid, Unauthenticated
 from dispatcher.contract import signing
 from dispatcher.contract.environments import is_system, public_id, unless_live
 from dispatcher.contract.inputs import MASK, EndpointChange, EndpointQuery, NewEndpoint, NewRecovery
@@ -57,6 +57,10 @@ def create(
 
     `readable` names the headers whose values may be read back.
     """
+    if new.customer is UNSET:
+        if not actor.customer:
+            raise Invalid("is required.", code="missing_field", field="customer")
+        new = replace(new, customer=actor.customer)
     actor.require_customer(new.customer_id)
     actor.require("manage")
     if new.secret:
@@ -87,7 +91,7 @@ def create(
     url = values["url"] or f"poll://{endpoint_id}"
     with services.database.write() as connection:
         values |= stored_urls.columns(connection, services.encryptor, url)
-        row = _insert_or_find_earlier(connection, actor, values, is_imported=bool(imported_id))
+        row = _insert_or_find_earlier(connection, actor, values)
         is_new = row.id == values["id"]
         stored = credentials.decrypt(services.encryptor, row.credentials)
         if stored.request_digest != secrets.request_digest:
@@ -294,9 +298,7 @@ def _audited(services: Services, row: EndpointRow, names: list[str]) -> dict[str
     return {name: settings[name] for name in names}
 
 
-def _insert_or_find_earlier(
-    connection: Connection, actor: Actor, values: dict[str, Any], *, is_imported: bool
-) -> EndpointRow:
+def _insert_or_find_earlier(connection: Connection, actor: Actor, values: dict[str, Any]) -> EndpointRow:
     customers.ensure(connection, [values["customer_id"]], values["created_at"])
     # The customer's lock makes the key and the limit hold against concurrent requests.
     customer = find(connection, actor, CustomerRow, public_id(values["customer_id"]), lock=True)
@@ -317,8 +319,7 @@ def _insert_or_find_earlier(
     if values["uid"]:
         _require_free_uid(connection, customer.id, values["uid"], values["id"])
     if "payload_version" not in values and not is_system(customer.id):
-        # An imported endpoint's code was written for the shape that it has been getting.
-        version = customer.version or (None if is_imported else catalog.newest_version(connection, actor))
+        version = customer.version or catalog.newest_version(connection, actor)
         values = values | {"payload_version": version}
     adding = endpoints.insert().returning(*EndpointRow.columns())
     return EndpointRow.one(connection, adding, values | {"customer_rate_limit": customer.rate_limit})
