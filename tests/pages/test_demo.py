@@ -1,4 +1,3 @@
-import json
 import re
 import shlex
 import uuid
@@ -81,23 +80,11 @@ def test_the_demo_takes_a_new_user_to_a_verified_event_at_each_start(tmp_path, s
 
 
 @pytest.mark.slow
-def test_the_demo_adds_test_mode_to_an_older_folder_but_not_after_the_user_deleted_it(tmp_path):
+def test_the_demo_starts_again_after_the_user_deleted_its_test_mode(tmp_path):
     with running_demo(tmp_path) as (api, _):
         api.delete("/v1/environments/test")
     with running_demo(tmp_path) as (api, sign_in):
         assert "test mode" not in sign_in
-        [analytics] = api.every("/v1/endpoints", version="v2")
-        api.delete(f"/v1/endpoints/{analytics['id']}")
-        api.call("PUT", "/v1/event-types/order.created", {"description": "Edited"})
-    path = tmp_path / "dispatcher-demo/demo.json"
-    saved = json.loads(path.read_text())
-    del saved["has_versions_and_test_mode"]
-    path.write_text(json.dumps(saved))
-    with running_demo(tmp_path) as (api, sign_in):
-        assert "In test mode" in sign_in
-        assert len(api.every("/v1/endpoints", version="v2")) == 1
-        entry = api.get("/v1/event-types/order.created")
-        assert (entry["description"], list(entry["versions"])) == ("Edited", ["v2"])
 
 
 def test_the_demo_refuses_a_folder_that_may_be_a_real_installation(tmp_path):

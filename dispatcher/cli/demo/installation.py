@@ -25,7 +25,6 @@ from dispatcher.operations.accounts import staff
 from dispatcher.operations.catalog import catalog
 from dispatcher.operations.endpoints import endpoints
 from dispatcher.operations.installation import environments
-from dispatcher.views import EventType
 
 ACTOR = Actor("cli:demo", "admin", is_unbound=True)
 TEST_ACTOR = replace(ACTOR, environment=samples.TEST_MODE)
@@ -44,7 +43,6 @@ class Saved(msgspec.Struct, kw_only=True):
     receiver_port: int
     samples_port: int
     is_filled: bool = False
-    has_versions_and_test_mode: bool = False
 
 
 def take_over_environment(folder: Path) -> Saved:
@@ -75,51 +73,38 @@ def take_over_environment(folder: Path) -> Saved:
 
 
 def fill(services: Services, saved: Saved) -> None:
+    environments.put(services, ACTOR, samples.TEST_MODE, EnvironmentChange())
     for customer_id, name in samples.CUSTOMERS.items():
         customers.put(services, ACTOR, customer_id, CustomerChange(name=name))
-    _fill_catalog(services, ACTOR)
+    featured = CustomerChange(name=samples.CUSTOMERS[samples.FEATURED])
+    customers.put(services, TEST_ACTOR, samples.FEATURED, featured)
     for number, fields in enumerate(_sample_endpoints(services, saved)):
-        endpoints.create(services, ACTOR, documents.convert(fields, NewEndpoint), f"demo-{number}")
+        new = documents.convert({**fields, "version": None}, NewEndpoint)
+        endpoints.create(services, ACTOR, new, f"demo-{number}")
+    for actor, path, description in (
+        (ACTOR, "/analytics", f"Analytics. Already on the payload version {samples.LATER_VERSION}."),
+        (TEST_ACTOR, "/staging", "Staging. Gets only events of test mode."),
+    ):
+        for name in samples.TYPES:
+            catalog.put(services, actor, name, _catalog_entry(name))
+        url = f"http://127.0.0.1:{saved.samples_port}{path}"
+        new = NewEndpoint(customer=samples.FEATURED, url=url, description=description)
+        endpoints.create(services, actor, new, f"demo-{path}")
     with suppress(Conflict):
         staff.add(services, ACTOR, STAFF_EMAIL, "admin", saved.password)
     saved.is_filled = True
     _save(services.settings.data_dir, saved)
 
 
-def add_versions_and_test_mode(services: Services, saved: Saved) -> None:
-    """After `fill`, whose endpoints so stay on the oldest shape. It may have run in an earlier release."""
-    environments.put(services, ACTOR, samples.TEST_MODE, EnvironmentChange())
-    name = samples.CUSTOMERS[samples.FEATURED]
-    customers.put(services, TEST_ACTOR, samples.FEATURED, CustomerChange(name=name))
-    _fill_catalog(services, TEST_ACTOR)
-    for actor, path, description in (
-        (ACTOR, "/analytics", f"Analytics. Already on the payload version {samples.LATER_VERSION}."),
-        (TEST_ACTOR, "/staging", "Staging. Gets only events of test mode."),
-    ):
-        catalog.revise(services, actor, samples.VERSIONED_TYPE, _with_later_version)
-        url = f"http://127.0.0.1:{saved.samples_port}{path}"
-        new = NewEndpoint(
-            customer=samples.FEATURED, url=url, description=description, version=samples.LATER_VERSION
-        )
-        endpoints.create(services, actor, new, f"demo-{path}")
-    saved.has_versions_and_test_mode = True
-    _save(services.settings.data_dir, saved)
-
-
-def _fill_catalog(services: Services, actor: Actor) -> None:
-    example = samples.raw(samples.EXAMPLE)
-    for name, description in samples.TYPES.items():
-        catalog.put(services, actor, name, EventTypeChange(description=description, example=example))
-
-
-def _with_later_version(current: EventType | None) -> EventTypeChange:
-    change = catalog.as_change(current)
-    if not change.schema:  # It only describes, so that any event that the user tries is accepted.
-        change.schema, change.enforced = samples.raw(samples.SCHEMA), False
-    example = samples.later_shape(samples.EXAMPLE)
-    later = TypeVersionChange(schema=samples.raw(samples.LATER_SCHEMA), example=samples.raw(example))
-    change.versions = {samples.LATER_VERSION: later, **(change.versions or {})}
-    return change
+def _catalog_entry(name: str) -> EventTypeChange:
+    entry = EventTypeChange(description=samples.TYPES[name], example=samples.raw(samples.EXAMPLE))
+    if name == samples.VERSIONED_TYPE:
+        # The schemas only describe, so that any event that the user tries is accepted.
+        entry.schema, entry.enforced = samples.raw(samples.SCHEMA), False
+        example = samples.raw(samples.later_shape(samples.EXAMPLE))
+        later = TypeVersionChange(schema=samples.raw(samples.LATER_SCHEMA), example=example)
+        entry.versions = {samples.LATER_VERSION: later}
+    return entry
 
 
 def _sample_endpoints(services: Services, saved: Saved) -> Iterator[dict[str, Any]]:

@@ -63,14 +63,11 @@ def demo(data_dir: Path, minutes: float) -> None:
     with standalone.running(settings) as (services, supervisor):
         if is_new := not saved.is_filled:
             installation.fill(services, saved)
-        if lacks_test_mode := not saved.has_versions_and_test_mode:
-            installation.add_versions_and_test_mode(services, saved)
         _start_receiver(services, supervisor, saved)
         if is_new:
             first = [samples.event(_FIRST_ORDER, samples.FEATURED, "invoice.paid")]
             first += (samples.event(_FIRST_ORDER + number) for number in range(1, _FIRST_EVENTS))
             Emitter(services).emit_batch(ACTOR, first)
-        if lacks_test_mode:
             _emit_in_both_environments(services)
         click.echo(_welcome(services, saved, minutes))
         stop = threading.Event()
