@@ -55,8 +55,8 @@ class Call:
         self.shared, self.environ, self.endpoint = shared, environ, endpoint
         self.correlation_id = tracing.correlation_id(self.header("X-Request-Id"))
         self.has_waited = False
-        # Where it acts, once it has been admitted.
-        self.environment = LIVE
+        # Where it acts, as far as that is known.
+        self.environment: str | None = LIVE
         # A view may choose another status than the declared one.
         self.status: int | None = None
         # For Svix's API: the part being read, which its errors name, and whose data the response holds.

@@ -58,7 +58,9 @@ def open_installation(environment: str | None = None) -> tuple["Services", "Acto
         user = "unknown"
     actor = Actor(f"cli:{user}", "admin", is_unbound=True)
     try:
-        return services, environments.enter(services, actor, environment)
+        return services, environments.enter(
+            actor, environment, lambda: environments.reachable(services, actor)
+        )
     except NotFound:
         raise NotFound(
             f"There is no environment `{environment}`. See `dispatcher environments list`."

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import get_args
 
 import click
@@ -107,13 +108,13 @@ def revoke(key_id: str, environment: str | None) -> None:
     services, actor = open_installation(environment)
     if not environment:  # A leaked key must be quick to stop, and its id is enough to find it.
         homes = {key.id: key.environment for key in _every_key(services, actor) if key.environment != ALL}
-        actor = environments.acting_in(actor, homes.get(key_id, LIVE))
+        actor = replace(actor, environment=homes.get(key_id, LIVE))
     ended = keys.revoke(services, actor, key_id)
     click.echo(f"Revoked {key_id}." + f" That ended {plural(ended, 'poll token')}." * bool(ended))
 
 
 def _every_key(services: Services, actor: Actor) -> list[ApiKey]:
     """Newest first. A key for all environments is listed in each, and here only once."""
-    actors = (environments.acting_in(actor, name) for name in environments.reachable(services, actor))
+    actors = environments.in_each(services, actor)
     by_id = {key.id: key for each in actors for key in keys.list_keys(services, each)}
     return [by_id[each] for each in sorted(by_id, reverse=True)]

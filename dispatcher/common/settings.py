@@ -211,7 +211,7 @@ class _Mail:
     mail_from: str | None = setting("DISPATCHER_MAIL_FROM", None, parsers.mailbox)
     """The sender of e-mails to customers."""
     mail_link: str | None = setting("DISPATCHER_MAIL_LINK", None, url("https", "http"))
-    """Your product's page that opens the portal, which e-mails link to. It may contain `{customer}`."""
+    """Your page that opens the portal, for e-mails. It may contain `{customer}` and `{environment}`."""
     mail_interval: float = setting("DISPATCHER_MAIL_INTERVAL", 1800.0, number(1, 86400))
     """If an endpoint fails again within this many seconds of recovering, its e-mails become summaries."""
 

@@ -1,7 +1,7 @@
 """Payload versions: the order of their labels, and which shape of an event an endpoint gets."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 # An event's payloads by their labels. None stands for `data`, the oldest shape.
 Shapes = dict[str | None, bytes]
@@ -28,9 +28,11 @@ def is_later(version: str | None, other: str | None) -> bool:
     return version is not None and (other is None or natural_order(version) > natural_order(other))
 
 
-def shape_for(version: str | None, labels: Iterable[str] | None) -> str | None:
+def shape_for(version: str | None, labels: Collection[str] | None) -> str | None:
     """The newest of `labels` at or before `version`."""
     if not (version and labels):
         return None
-    pinned = natural_order(version)
-    return max((each for each in labels if natural_order(each) <= pinned), key=natural_order, default=None)
+    if version in labels:
+        return version
+    pinned, _ = natural_order(version)  # So `V2` gets `v2`, and not the shape before it.
+    return max((each for each in labels if natural_order(each)[0] <= pinned), key=natural_order, default=None)

@@ -199,17 +199,17 @@ def not_erased(table: Table) -> ColumnElement[bool]:
 
 def is_notice_about_erased(customer: ColumnElement[str], event_id: ColumnElement[str]) -> ColumnElement[bool]:
     references, erasures = tables.event_references.alias(), tables.erasures
+    # With a separator before it, every stored id of `_system` has this ending, also in `live`.
+    owner, ending = SEPARATOR + customer, SEPARATOR + SYSTEM_CUSTOMER
     about = select(references.c.event_id).where(
         references.c.event_id == event_id,
-        # The reference is a public id, and the notice is in its customer's environment.
-        func.replace(customer, SYSTEM_CUSTOMER, references.c.reference) == erasures.c.customer_id,
+        # The reference is the public id of a customer in the notice's environment.
+        func.replace(owner, ending, SEPARATOR + references.c.reference) == SEPARATOR + erasures.c.customer_id,
         references.c.created_at < erasures.c.at,
     )
     # Not EXISTS, which PostgreSQL may answer by reading every reference once.
     found = about.limit(1).correlate_except(references, erasures).scalar_subquery()
-    ending = f"{SEPARATOR}{SYSTEM_CUSTOMER}"
-    is_notice = (customer == SYSTEM_CUSTOMER) | (func.replace(customer, ending, "") != customer)
-    return and_(is_notice, found.is_not(None))
+    return and_(func.substr(owner, func.length(owner) - (len(ending) - 1)) == ending, found.is_not(None))
 
 
 def find(

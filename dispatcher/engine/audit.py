@@ -11,7 +11,6 @@ from sqlalchemy import Connection, case, select
 from dispatcher.common import clock, ids
 from dispatcher.contract.environments import (
     LIVE,
-    SEPARATOR,
     environment_of,
     public_id,
     stored_id,
@@ -57,14 +56,14 @@ def record(
     before: Mapping[str, Any] | None = None,
     after: Mapping[str, Any] | None = None,
 ) -> None:
-    """`before` and `after` must hold no secret. An id may be a stored one, or a public one of `actor`'s."""
-    environment = environment_of(customer) if customer and SEPARATOR in customer else actor.environment
+    """`before` and `after` must hold no secret. `customer` is a stored id, and so may `target` be."""
+    environment = environment_of(customer) if customer else actor.environment
     entry = {
         "id": ids.new("aud"),
         "actor": actor.name,
         "action": action,
         "environment": unless_live(environment),
-        "customer_id": customer and stored_id(environment, public_id(customer)),
+        "customer_id": customer,
         "target": target and target.removeprefix(stored_id(environment, "")),
         "before": msgspec.to_builtins(before),
         "after": msgspec.to_builtins(after),
@@ -127,7 +126,13 @@ def export(services: Services, actor: Actor, query: AuditQuery) -> Callable[[str
     actor.require("audit")
     filters = {name: getattr(query, name) for name in ("actor", "action", "target", "since", "until")}
     with services.database.write() as connection:
-        record(connection, actor, "audit_log.exported", customer=query.customer, after=filters)
+        record(
+            connection,
+            actor,
+            "audit_log.exported",
+            customer=actor.stored_customer(query.customer),
+            after=filters,
+        )
     return lambda cursor: list_entries(services, actor, msgspec.structs.replace(query, cursor=cursor))
 
 

@@ -109,7 +109,7 @@ def save(
             connection,
             actor,
             "customer.updated",
-            customer=after.id,
+            customer=before.id,
             target=after.id,
             before={name: was[name] for name in audited},
             after=audited,

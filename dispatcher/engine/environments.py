@@ -1,6 +1,6 @@
 """Reads environments, and decides in which one a request acts."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from datetime import datetime
 
@@ -40,23 +40,22 @@ def reachable(services: Services, actor: Actor) -> dict[str, Environment]:
     return {name: each for name, each in found.items() if actor.is_unbound or name == actor.environment}
 
 
-def acting_in(actor: Actor, name: str | None, existing: Collection[str] | None = None) -> Actor:
-    """Without a `name` they stay where they are. Only another than that is looked for in `existing`."""
+def enter(actor: Actor, name: str | None, existing: Callable[[], Collection[str]]) -> Actor:
+    """Without a `name` they stay where they are, which exists for as long as their key does."""
     if not name or name == actor.environment:
         return actor
     if not actor.is_unbound:
         raise Forbidden(
             f"This key works only in the environment `{actor.environment}`.", code="wrong_environment"
         )
-    if existing is not None and name not in existing:
+    if name not in existing():
         raise missing(name)
     return replace(actor, environment=name)
 
 
-def enter(services: Services, actor: Actor, name: str | None) -> Actor:
-    """`acting_in`, for a caller who has not read the environments."""
-    there = acting_in(actor, name)
-    return actor if there is actor else acting_in(actor, name, reachable(services, actor))
+def in_each(services: Services, actor: Actor) -> list[Actor]:
+    """The same actor in each environment that they can reach."""
+    return [replace(actor, environment=name) for name in reachable(services, actor)]
 
 
 def missing(name: str) -> NotFound:

@@ -71,7 +71,7 @@ class Draft:
 
     def to(self, endpoint: Subscriber) -> Route:
         """A test is made in the shape that was asked for, which may not be the endpoint's."""
-        version = self.labels[-1] if self.only_to and self.labels else endpoint.payload_version
+        version = self.labels[-1] if self.event.test and self.labels else endpoint.payload_version
         label = shape_for(version, self.labels)
         return Route(endpoint, self.event, len(self.shapes[label]), label)
 

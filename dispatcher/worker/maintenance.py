@@ -13,6 +13,7 @@ from dispatcher.db.isolation import each_alone
 from dispatcher.engine import customers, traffic, usage
 from dispatcher.engine.access import SYSTEM
 from dispatcher.engine.services import Services
+from dispatcher.operations.accounts import keys
 from dispatcher.operations.customers import erasures
 from dispatcher.operations.deliveries import expiry, recoveries, recovery_stages
 from dispatcher.operations.endpoints import certificate_warnings, subscription_changes
@@ -111,6 +112,7 @@ def _advance_each(
 _RETENTION_STEPS: dict[str, Callable[[Services], object]] = {
     "traffic": traffic.thin_out,
     "erase_at": lambda services: services.database.in_chunks(events.erase_due),
+    "integration_keys": keys.revoke_expired_integrations,
     "certificates": certificate_warnings.announce,
     "idempotent_responses": lambda services: services.database.in_chunks(idempotent_responses.forget_old),
     "expiry_warnings": expiry.warn,

@@ -1,6 +1,7 @@
 """An environment is a whole dispatcher: its keys, ids, envelopes, notices, alerts, retention and its end."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from sqlalchemy import func, select
@@ -8,6 +9,7 @@ from sqlalchemy import func, select
 from dispatcher.contract.environments import EnvironmentChange
 from dispatcher.db import tables
 from dispatcher.engine.access import SYSTEM
+from dispatcher.operations.customers import erasures
 from dispatcher.operations.installation import environments
 from dispatcher.worker import maintenance
 from tests.pages.visitors import Visitor, portal_link, staff_visitor, words
@@ -156,6 +158,7 @@ def test_a_failure_tells_only_its_own_environment_and_pages_nobody_unless_it_has
     acme.endpoint(sink.hook(400))
     event = acme.emit()
     test.post("/v1/events", {}, expect=422)
+    Api(stack.url, stack.api.key, "deleted").post("/v1/events", acme.event(), expect=404)
     notice = told[test].wait()[0].json
     assert (notice["customer"], notice["environment"]) == ("_system", "test")
     assert (notice["data"]["customer"], notice["data"]["event"]) == ("acme", event["id"])
@@ -285,3 +288,21 @@ def test_the_console_adds_changes_and_deletes_one_and_a_stale_tab_changes_nothin
     assert "There is no environment test" in words(admin.get("~test/deliveries", 404))
     admin.post("~test/keys", 404, name="late", scope="emit")
     assert stack.api.every("/v1/keys") == []
+
+
+def test_notices_about_an_erased_customer_are_hidden_at_once_whatever_the_names(start_stack, sink):
+    stack = start_stack()
+    for name in ("live", "test", "billing_system"):
+        stack.api.call("PUT", f"/v1/environments/{name}", {})
+        acme = Customer(Api(stack.url, stack.api.key, name), "acme")
+        acme.endpoint(sink.hook(400))
+        acme.emit()
+        acme.settle()
+        Customer(acme.api, "_systems").emit(references=["acme"])
+    stack.workers[0].stop()
+    for name in ("live", "test", "billing_system"):
+        api = Api(stack.url, stack.api.key, name)
+        assert len(api.every("/v1/events", reference="acme")) == 2
+        with stack.services.database.write() as connection:
+            erasures.start(replace(SYSTEM, environment=name), "acme", connection)
+        assert [each["customer"] for each in api.every("/v1/events")] == ["_systems"]

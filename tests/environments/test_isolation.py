@@ -220,6 +220,7 @@ def test_every_route_reads_its_own_environment_and_shows_no_stored_id(start_stac
         found = [response for _, response in responses(callers(rule)[0], method, rule, names, sink)]
         assert any(each.ok for each in found), (rule, found[0].text[-600:])
         for response in found:
+            assert response.status_code < 500, rule
             assert f"{api.environment}~" not in response.text, rule
             is_page = "<main" in response.text and "/~<" in rule
             assert not is_page or f"environment <strong>{api.environment}</strong>" in response.text, rule

@@ -11,7 +11,7 @@ SETTINGS = {
     "DISPATCHER_DESTINATIONS": "http,s3,kafka",
     "DISPATCHER_PRODUCT_NAME": "Lémon & Co",
     "DISPATCHER_PRODUCT_COLOR": "#0a7",
-    "DISPATCHER_MAIL_LINK": "https://shop.example/{customer}/webhooks",
+    "DISPATCHER_MAIL_LINK": "https://shop.example/{customer}/webhooks?in={environment}",
 }
 
 

@@ -409,7 +409,10 @@ def test_outside_live_email_needs_alerts_and_names_its_environment(mailing, mail
     [email] = mailbox.wait(loud.address)
     assert mailbox.to(quiet.address) == []
     assert email["Subject"].startswith(f"Lémon & Co: [{loud.api.environment}] Your webhook endpoint")
-    assert "https://shop.example/acme/webhooks" in email.get_body(["plain"]).get_content()
+    assert (
+        f"https://shop.example/acme/webhooks?in={loud.api.environment}"
+        in email.get_body(["plain"]).get_content()
+    )
     page = Visitor(mailing).post(email["List-Unsubscribe"].strip("<>").removeprefix(mailing.url))
     assert f"This is the environment {loud.api.environment}" in words(page)
     assert loud.api.get("/v1/customers/acme")["alert_emails"] == []

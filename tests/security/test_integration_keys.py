@@ -4,6 +4,9 @@ import re
 
 import pytest
 
+from dispatcher.common import clock
+from dispatcher.db.tables import api_keys
+from dispatcher.worker import maintenance
 from tests.pages.visitors import Visitor, hidden_fields, portal_link, staff_visitor, words
 from tests.support.api import Api, Customer
 from tests.support.waiting import wait_for
@@ -27,7 +30,14 @@ def test_it_subscribes_reads_events_and_unsubscribes(customer, zapier, sink):
     assert [each["endpoint"] for each in zapier.verdicts(event)] == [made["id"]]
     assert [each["id"] for each in zapier.api.every("/v1/events")] == [event["id"]]
     zapier.api.get("/v1/event-types")
-    for path in ("/v1/customers", f"/v1/customers/{customer.id}", "/v1/usage", "/v1/audit-log", "/v1/keys"):
+    for path in (
+        "/v1/customers",
+        f"/v1/customers/{customer.id}",
+        "/v1/usage",
+        "/v1/audit-log",
+        "/v1/keys",
+        f"/api/v1/app/{customer.id}",
+    ):
         zapier.api.get(path, expect=403)
     zapier.api.post("/v1/endpoints", {"customer": "another", "url": hook.url}, expect=404)
     zapier.api.delete(f"/v1/endpoints/{made['id']}")
@@ -101,3 +111,19 @@ def test_a_customer_has_a_limited_number(customer):
     customer.api.delete(f"/v1/keys/{made[0]['id']}")
     customer.api.post("/v1/keys", new)
     customer.api.post("/v1/keys", {"name": "a", "scope": "integration"}, expect=422)
+
+
+def test_its_endpoints_end_when_it_expires(stack, customer, zapier, sink):
+    its = api_keys.update().filter_by(id=key_id(customer, zapier.endpoint(sink.hook())))
+    with stack.services.database.write() as connection:
+        connection.execute(its.values(expires_at=clock.now()))
+    maintenance.apply_retention(stack.services)
+    assert customer.api.every("/v1/endpoints", customer=customer.id) == []
+
+
+@pytest.mark.slow
+def test_it_leaves_the_customer_room_for_endpoints_of_their_own(customer, zapier, sink):
+    request = {"customer": customer.id, "url": sink.hook().url}
+    statuses = [zapier.api.request("POST", "/v1/endpoints", request).status_code for _ in range(81)]
+    assert statuses == [201] * 80 + [409]
+    customer.api.post("/v1/endpoints", request, expect=201)

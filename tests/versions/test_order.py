@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dispatcher.contract.versions import in_order, is_later, shape_for
+from dispatcher.contract.versions import in_order, is_later, natural_order, shape_for
 
 LABELS = st.text("abAB019._-", min_size=1, max_size=32)
 
@@ -41,6 +41,11 @@ def test_the_order_does_not_depend_on_how_they_were_given(labels, random):
 
 @given(st.lists(LABELS, unique=True, max_size=10), LABELS)
 def test_a_version_gets_the_newest_shape_at_or_before_it(labels, version):
+    # Labels that differ only in case or leading zeros name one version.
+    same = in_order(each for each in labels if natural_order(each)[0] == natural_order(version)[0])
+    if same and version not in same:
+        assert shape_for(version, labels) == same[-1]
+        return
     ordered = [None, *in_order({*labels, version})]
     assert shape_for(version, labels) == ordered[ordered.index(version) - (version not in labels)]
     assert shape_for(None, labels) is None

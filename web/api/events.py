@@ -57,6 +57,10 @@ def erase_event_data(actor: Actor, event_id: str) -> None:
 
 @blueprint.after_app_request
 def _count_rejection(response: Response) -> Response:
-    if response.status_code >= 400 and request.endpoint in admission.EMITS:
-        services().metrics.count("dispatcher_events", result="rejected", **labels_of(call().environment))
+    if (
+        response.status_code >= 400
+        and request.endpoint in admission.EMITS
+        and (environment := call().environment)
+    ):
+        services().metrics.count("dispatcher_events", result="rejected", **labels_of(environment))
     return response

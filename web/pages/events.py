@@ -72,7 +72,7 @@ def search() -> Response:
     typed = request.args.get("q", "").strip()
     results = run_search(services(), actor(), typed) if typed else None
     places = _places(results) if results and results.is_exact and not results.references.is_cut else []
-    others = elsewhere(services(), actor(), typed, g.environments) if typed else []
+    others = elsewhere(services(), actor(), typed) if typed and len(g.environments) > 1 else []
     if len(places) == 1 and not others:
         return go(places[0])
     return show(

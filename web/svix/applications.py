@@ -43,7 +43,7 @@ def create_application(actor: Actor, query: Creation, body: ApplicationIn) -> Sh
     return _shown(made)
 
 
-@route("GET", APP)
+@route("GET", APP, permission="account")
 def get_application(actor: Actor, app: Customer) -> Shown:
     return _shown(app)
 

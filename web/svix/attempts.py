@@ -60,7 +60,7 @@ def list_attempted_messages(actor: Actor, endpoint: Endpoint, query: AttemptedQu
         return delivery_log.list_deliveries(services(), actor, theirs, query.event_types, query.status)
 
     def show(found: list[Delivery]) -> Iterator[Shown | None]:
-        theirs = messages.shown(actor, [each.event for each in found], query.with_content)
+        theirs = messages.shown(actor, [(each.event, each.version) for each in found], query.with_content)
         for delivery, message in zip(found, theirs, strict=False):
             yield message and message | _progress(delivery, query.expanded_statuses)
 
@@ -101,7 +101,7 @@ def _attempts(actor: Actor, query: AttemptQuery, endpoint_id: str | None, event_
         made = (_shown(each, query.with_content, query.expanded_statuses) for each in found)
         if not query.with_msg:
             return made
-        theirs = messages.shown(actor, [each.event for each in found], query.with_content)
+        theirs = messages.shown(actor, [(each.event, each.version) for each in found], query.with_content)
         return (attempt | {"msg": message} for attempt, message in zip(made, theirs, strict=False))
 
     return listed(query, load, show, position=lambda each: (each.delivery, each.attempt.id))

@@ -8,6 +8,7 @@ from opentelemetry.trace import SpanKind
 from dispatcher.common import tracing
 from dispatcher.common.errors import Conflict, Malformed
 from dispatcher.contract.inputs import EventQuery, NewEvent, TestEvent
+from dispatcher.contract.versions import shape_for
 from dispatcher.engine.access import Actor
 from dispatcher.operations.catalog import catalog
 from dispatcher.operations.endpoints import test_events
@@ -47,14 +48,14 @@ def list_messages(actor: Actor, query: MessageQuery) -> Shown:
         lambda page: events.list_events(
             services(), actor, EventQuery(**page, **query.filters()), types=query.event_types
         ),
-        lambda found: shown(actor, [each.id for each in found], query.with_content),
+        lambda found: shown(actor, [(each.id, None) for each in found], query.with_content),
         position=lambda each: (each.created_at, actor.stored_id(each.id)),
     )
 
 
 @route("GET", MESSAGE)
 def get_message(actor: Actor, message: Event, query: Content) -> Shown:
-    return next(shown(actor, [message.id], query.with_content), None) or _shown(
+    return next(shown(actor, [(message.id, None)], query.with_content), None) or _shown(
         message, None, query.with_content
     )
 
@@ -66,19 +67,24 @@ def erase_payload(actor: Actor, message: Event) -> None:
 
 @route("POST", f"{ENDPOINT}/send-example")
 def send_example(actor: Actor, endpoint: Endpoint, body: ExampleIn) -> Shown:
-    data = _example(actor, body) if bytes(body.payload) in (b"", b"null") else body.payload
+    data = _example(actor, body, endpoint.version) if bytes(body.payload) in (b"", b"null") else body.payload
     sent = test_events.send(
         services(), actor, endpoint.id, TestEvent(type=body.event_type, data=data), id_prefix="msg"
     )
     return _shown(sent, bytes(data), with_content=True)
 
 
-def shown(actor: Actor, event_ids: Sequence[str], with_content: bool) -> Iterator[Shown | None]:
-    """It stops early if their payloads are large. None for one that has just been removed."""
-    found = events.read_many(services(), actor, event_ids, with_data=with_content)
-    last = max((index for index, each in enumerate(event_ids) if each in found), default=len(event_ids))
-    for each in event_ids[: last + 1]:
-        yield _shown(*found[each], with_content) if each in found else None
+def shown(
+    actor: Actor, wanted: Sequence[tuple[str, str | None]], with_content: bool
+) -> Iterator[Shown | None]:
+    """Each is an event's id and the label of a shape. It stops early if their payloads are large.
+
+    None stands for an event that has just been removed.
+    """
+    found = events.read_many(services(), actor, [each for each, _ in wanted], with_data=with_content)
+    last = max((index for index, (each, _) in enumerate(wanted) if each in found), default=len(wanted))
+    for each, label in wanted[: last + 1]:
+        yield _shown(found[each][0], found[each][1].get(label), with_content) if each in found else None
 
 
 def _emit(actor: Actor, new: NewEvent) -> tuple[Event, bytes | None]:
@@ -102,10 +108,12 @@ def _emit(actor: Actor, new: NewEvent) -> tuple[Event, bytes | None]:
     return first if actor.can("read") else (first[0], bytes(new.data))
 
 
-def _example(actor: Actor, wanted: ExampleIn) -> Raw:
+def _example(actor: Actor, wanted: ExampleIn, version: str | None) -> Raw:
     if wanted.event_type == _PING:
         return Raw(b'{"success":true}')
-    entry = catalog.get(services(), actor, wanted.event_type)
+    listed = catalog.get(services(), actor, wanted.event_type)
+    versions = listed.versions or {}
+    entry = versions[label] if (label := shape_for(version, versions)) else listed
     examples, index = examples_in(entry.schema or Raw()) or [entry.example], wanted.example_index or 0
     if index >= len(examples) or not examples[index]:
         raise Malformed(

@@ -22,11 +22,11 @@ from dispatcher.db import paging
 from dispatcher.db.columns import Timestamp
 from dispatcher.db.group_commit import GroupCommit
 from dispatcher.db.records import Record
-from dispatcher.db.rows import EXISTING_ENDPOINT
+from dispatcher.db.rows import EXISTING_ENDPOINT, EndpointRow
 from dispatcher.db.statements import among, unindexed
 from dispatcher.db.tables import api_keys, audit_log, endpoints, events, staff_accounts
-from dispatcher.engine import audit, customers, environments
-from dispatcher.engine.access import Actor, find, visible
+from dispatcher.engine import audit, customers, environments, routing, svix_notices
+from dispatcher.engine.access import SYSTEM, Actor, find, visible
 from dispatcher.engine.deleting import delete_endpoint
 from dispatcher.engine.services import Services
 from dispatcher.views import ApiKey, Page
@@ -191,12 +191,24 @@ def revoke(services: Services, actor: Actor, key_id: str, *, only_integration: b
         ended = dict(connection.execute(_POLL_TOKENS).all()).get(key_id, 0)
         connection.execute(api_keys.update().where(api_keys.c.id == key_id), {"revoked_at": clock.now()})
         _record(connection, actor, "key.revoked", key, **({"poll_tokens_ended": ended} if ended else {}))
-        its = select(endpoints.c.id).where(endpoints.c.integration == key_id, EXISTING_ENDPOINT)
-        made = connection.scalars(its.order_by(endpoints.c.id).with_for_update(key_share=True)).all()
-        for endpoint_id in made:
-            delete_endpoint(services, connection, actor, endpoint_id)
-    services.queues.forget(made)
+        its = EndpointRow.select().where(endpoints.c.integration == key_id, EXISTING_ENDPOINT)
+        made = EndpointRow.all(connection, its.order_by(endpoints.c.id).with_for_update(key_share=True))
+        for row in made:
+            routing.store(connection, svix_notices.about_endpoint(connection, "endpoint.deleted", row))
+            delete_endpoint(services, connection, actor, row.id)
+    services.queues.forget([row.id for row in made])
     return ended
+
+
+def revoke_expired_integrations(services: Services) -> None:
+    """Their endpoints would go on getting events, and the tool could no longer unsubscribe."""
+    expired = select(*api_keys.c["id", "environment"]).where(
+        _IS_INTEGRATION, api_keys.c.revoked_at.is_(None), api_keys.c.expires_at <= clock.now()
+    )
+    with services.database.read() as connection:
+        found = connection.execute(expired).all()
+    for key_id, environment in found:
+        revoke(services, replace(SYSTEM, environment=environment), key_id)
 
 
 def _require_may_manage(actor: Actor, is_integration: bool) -> None:
@@ -253,11 +265,7 @@ class ApiKeyAuth:
         )
 
     def enter(self, actor: Actor, environment: str) -> Actor:
-        """Where a request's header says. A key's own environment exists for as long as the key does."""
-        there = environments.acting_in(actor, environment)
-        return (
-            actor if there is actor else environments.acting_in(actor, environment, self._environments(None))
-        )
+        return environments.enter(actor, environment, lambda: self._environments(None))
 
     def _read_environments(self, callers: list[None]) -> list[Collection[str]]:
         with self._services.database.read() as connection:
@@ -304,7 +312,7 @@ def _record(connection: Connection, actor: Actor, action: str, key: _KeyRow, **d
     view = _view(key)
     which = {name: getattr(view, name) for name in ("name", "hint", "scope", "customer", "environment")}
     there = replace(actor, environment=LIVE if key.environment == ALL else key.environment)
-    audit.record(connection, there, action, customer=view.customer, target=key.id, after=which | details)
+    audit.record(connection, there, action, customer=key.customer_id, target=key.id, after=which | details)
 
 
 def _view(row: _KeyRow) -> ApiKey:

@@ -66,7 +66,7 @@ def create(
         link["expires_at"] = expires_at = min(wanted_end, key_end or wanted_end)
         row = {"digest": tokens.digest(token), "customer_id": stored, "maker": actor.creator, **link}
         connection.execute(portal_links.insert(), row)
-        audit.record(connection, actor, "portal_link.created", customer=customer_id, after=link)
+        audit.record(connection, actor, "portal_link.created", customer=stored, after=link)
     appearance = f"&theme={new.theme}" * (new.theme != "auto") + "&hide_header=true" * new.hide_header
     return PortalLink(
         url=f"{services.settings.public_url}/portal/open?token={token}{appearance}", expires_at=expires_at
@@ -93,7 +93,9 @@ def end_all(
         # A portal key reads nothing itself.
         find(connection, replace(SYSTEM, environment=actor.environment), CustomerRow, customer_id)
         ended = {"count": connection.execute(live.values(expires_at=end)).rowcount}
-        audit.record(connection, actor, "portal_links.ended", customer=customer_id, after=ended)
+        audit.record(
+            connection, actor, "portal_links.ended", customer=actor.stored_id(customer_id), after=ended
+        )
 
 
 def _require_links_of(actor: Actor, customer_id: str) -> None:
@@ -109,7 +111,9 @@ def end(services: Services, token: str) -> None:
     with services.database.write() as connection:
         its = portal_links.update().where(portal_links.c.digest == tokens.digest(token))
         connection.execute(its.values(expires_at=clock.now()))
-        audit.record(connection, actor, "portal_links.ended", customer=actor.customer, after={"count": 1})
+        audit.record(
+            connection, actor, "portal_links.ended", customer=actor.stored_customer(), after={"count": 1}
+        )
 
 
 def rejection(code: str) -> Unauthenticated:

@@ -40,6 +40,7 @@ class _AttemptRow(Record, frozen=True):
     event_id: str
     endpoint_id: str
     customer_id: str
+    version: str | None
     is_raw: bool
     packed_headers: bytes | None
     trigger: str
@@ -77,6 +78,7 @@ class Logged(NamedTuple):
     delivery: str
     event: str
     endpoint: str
+    version: str | None
 
 
 def of_delivery(
@@ -107,7 +109,7 @@ def list_attempts(services: Services, actor: Actor, wanted: Search, query: PageQ
 
     def logged(row: _AttemptRow) -> Logged:
         attempt = _view(row, actor, hidden_at(row.endpoint_id))
-        return Logged(attempt, row.delivery_id, public_id(row.event_id), row.endpoint_id)
+        return Logged(attempt, row.delivery_id, public_id(row.event_id), row.endpoint_id, row.version)
 
     wanted = dataclasses.replace(wanted, order=[deliveries.c.id, attempts.c.id])
     return paging.filtered_page(services.database, _ListedAttempt, wanted, query, logged)
@@ -117,7 +119,7 @@ def get(services: Services, actor: Actor, event_id: str, attempt_id: str) -> Log
     with services.database.read() as connection:
         row = _find(connection, actor, attempt_id, deliveries.c.event_id == actor.stored_id(event_id))
         attempt = _view(row, actor, _hidden(services, connection, actor, row.endpoint_id))
-    return Logged(attempt, row.delivery_id, public_id(row.event_id), row.endpoint_id)
+    return Logged(attempt, row.delivery_id, public_id(row.event_id), row.endpoint_id, row.version)
 
 
 def erase_response(services: Services, actor: Actor, event_id: str, attempt_id: str) -> None:

@@ -40,6 +40,8 @@ from dispatcher.operations.endpoints import (
 from dispatcher.views import CreatedEndpoint, Endpoint, LegacyHeader, Page
 
 MAX_PER_CUSTOMER = 100
+# Integrations add an endpoint for each workflow, and must leave the customer this many.
+_KEPT_FROM_INTEGRATIONS = 20
 # Staff who may not see secrets read the audit log.
 _AUDIT_READER = Actor("audit log", "viewer")
 
@@ -310,9 +312,10 @@ def _insert_or_find_earlier(connection: Connection, actor: Actor, values: dict[s
     key = values["idempotency_key"]
     if key and (earlier := EndpointRow.first(connection, theirs.where(endpoints.c.idempotency_key == key))):
         return earlier
-    if connection.execute(theirs.with_only_columns(func.count())).scalar_one() >= MAX_PER_CUSTOMER:
+    most = MAX_PER_CUSTOMER - _KEPT_FROM_INTEGRATIONS * bool(actor.integration)
+    if connection.execute(theirs.with_only_columns(func.count())).scalar_one() >= most:
         raise Conflict(
-            f"already has {MAX_PER_CUSTOMER} endpoints, the most allowed. Delete one first.",
+            f"already has {most} endpoints, the most allowed. Delete one first.",
             code="too_many_endpoints",
             field="customer",
         )

@@ -3,11 +3,12 @@
 from collections.abc import Collection, Sequence
 
 from msgspec import Raw, structs
-from sqlalchemy import Connection, func, null, select
+from sqlalchemy import Connection, case, func, null, select
 
 from dispatcher.common import clock, pacing
 from dispatcher.contract.environments import public_id
-from dispatcher.contract.inputs import SYSTEM_CUSTOMER, EventQuery
+from dispatcher.contract.inputs import MAX_EVENT_BYTES, SYSTEM_CUSTOMER, EventQuery
+from dispatcher.contract.versions import Shapes
 from dispatcher.db import paging
 from dispatcher.db.encrypted import require_readable
 from dispatcher.db.index_ranges import Range
@@ -105,20 +106,20 @@ def named(services: Services, actor: Actor, name: str) -> Event:
 
 def read_many(
     services: Services, actor: Actor, event_ids: Sequence[str], *, with_data: bool
-) -> dict[str, tuple[Event, bytes | None]]:
+) -> dict[str, tuple[Event, Shapes]]:
     """With data, it stops once the first of them add up to a few MiB."""
     theirs, event_ids = unindexed(visible(actor, events)), list(map(actor.stored_id, event_ids))
     with services.database.read() as connection:
         if with_data:
-            sizing = select(events.c.id, func.length(events.c.data)).where(
-                among(events.c.id, event_ids), theirs
-            )
+            size = case((events.c.labels.is_(None), func.length(events.c.data)), else_=MAX_EVENT_BYTES)
+            sizing = select(events.c.id, size).where(among(events.c.id, event_ids), theirs)
             sizes = dict(connection.execute(sizing).all())
             weighed = ((each, sizes.get(each) or 0) for each in event_ids)
             event_ids = next(pacing.chunks(weighed, _BYTES_AT_ONCE), [])
         reading = EventHead.select().add_columns(events.c.data if with_data else null())
-        rows = connection.execute(reading.where(among(events.c.id, event_ids), theirs))
-        return {public_id(row.id): (view_event(EventHead(*row[:-1])), row[-1]) for row in rows}
+        rows = EventRow.all(connection, reading.where(among(events.c.id, event_ids), theirs))
+        found = shapes.of_events(connection, rows)
+    return {public_id(row.id): (view_event(row), found.get(row.id, {})) for row in rows}
 
 
 def first_with_key(

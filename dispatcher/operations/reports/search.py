@@ -1,6 +1,6 @@
 """One search for any id, reference, customer or endpoint URL. Payloads are never searched."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from datetime import datetime
 from itertools import chain, islice, zip_longest
 
@@ -99,9 +99,9 @@ def search(services: Services, actor: Actor, text: str) -> Results:
         )
 
 
-def elsewhere(services: Services, actor: Actor, text: str, names: Collection[str]) -> list[str]:
-    """Those of the named environments in which staff would find something by all of its name."""
-    others = (environments.acting_in(actor, name) for name in names if name != actor.environment)
+def elsewhere(services: Services, actor: Actor, text: str) -> list[str]:
+    """The other environments in which staff would find something by all of its name."""
+    others = (each for each in environments.in_each(services, actor) if each != actor)
     return [there.environment for there in others if search(services, there, text).is_exact]
 
 

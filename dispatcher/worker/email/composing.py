@@ -68,11 +68,15 @@ def compose(
         "address": recipient.address,
         "sections": [wording.section(settings, each) for each in wording.in_order(alerts)[:_MOST_SECTIONS]],
         "left_out": max(0, len(alerts) - _MOST_SECTIONS),
-        "link": settings.mail_link
-        and settings.mail_link.replace("{customer}", quote(public_id(recipient.customer), safe="")),
+        "link": settings.mail_link and _filled(settings.mail_link, recipient.customer),
         "unsubscribe": unsubscribe,
     }
     text, html = (_TEMPLATES.get_template(f"email.{kind}").render(values) for kind in ("txt", "html"))
     message.set_content(text, cte="quoted-printable")
     message.add_alternative(html, subtype="html", cte="quoted-printable")
     return message.as_bytes(policy=_UNFOLDED)
+
+
+def _filled(link: str, customer_id: str) -> str:
+    link = link.replace("{environment}", environment_of(customer_id))
+    return link.replace("{customer}", quote(public_id(customer_id), safe=""))
