@@ -204,7 +204,8 @@ def is_notice_about_erased(customer: ColumnElement[str], event_id: ColumnElement
     about = select(references.c.event_id).where(
         references.c.event_id == event_id,
         # The reference is the public id of a customer in the notice's environment.
-        func.replace(owner, ending, SEPARATOR + references.c.reference) == SEPARATOR + erasures.c.customer_id,
+        erasures.c.customer_id
+        == func.substr(func.replace(owner, ending, SEPARATOR + references.c.reference), 2),
         references.c.created_at < erasures.c.at,
     )
     # Not EXISTS, which PostgreSQL may answer by reading every reference once.

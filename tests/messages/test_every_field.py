@@ -132,7 +132,9 @@ class Browser:
         app = create_app(stack.services)
         self.client, self._routes = app.test_client(), app.url_map.bind("localhost")
         self.rules = [
-            each for each in app.url_map.iter_rules() if each.rule.startswith(("/portal", "/staff"))
+            each
+            for each in app.url_map.iter_rules()
+            if each.rule.startswith(("/portal", "/staff")) and "/~<" not in each.rule
         ]
         self.client.get(portal_link(customer).removeprefix(stack.url))
         [form] = self.page("/staff/sign-in").forms

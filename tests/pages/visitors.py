@@ -113,6 +113,7 @@ def failed_delivery(customer, sink, **event_fields):
         "recovery_id": customer.api.post(f"/v1/endpoints/{endpoint['id']}/recover", replay)["id"],
         "cause": delivery["cause"],
         "key_id": "key_0",
+        "environment": "live",
     }
 
 

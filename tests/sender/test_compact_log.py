@@ -108,7 +108,7 @@ def test_no_chunk_of_events_is_found_by_sorting_them_all(start_stack, sink):
     with closing(Services(stack.services.settings, for_worker=True)) as worker:
         with watching(worker) as (statements, _), worker.database.write() as connection:
             endpoint = EndpointRow.one(connection, EndpointRow.select().where(late))
-            wanted = selections.Selection(include=("unrouted",)).wanted_events(clock.now())
+            wanted = selections.Selection(include=("unrouted",)).wanted_events(SYSTEM, clock.now())
             _, cursor = unrouted.send_some(connection, endpoint, wanted, None, "ada")
             unrouted.send_some(connection, endpoint, wanted, cursor, "ada")
             events.list_events(worker, SYSTEM, EventQuery(customer="long0"))

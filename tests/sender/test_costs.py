@@ -29,8 +29,8 @@ from tests.support.stack import Stack
 URL = "https://never-called.loopback.test/"
 
 
-def record(settings, made, connection):
-    return recorder._write(connection, settings, made)
+def record(services, made, connection):
+    return recorder._write(services, connection, made)
 
 
 def deliver(services, count, *, is_relayed=False):
@@ -53,7 +53,7 @@ def deliver(services, count, *, is_relayed=False):
     claims = measured("claim", services.queues.claim, [], 50, {}, 2000, 60).claims
     taken = measured("load", lifecycle.take, services.database, 60, [claim.delivery for claim in claims])
     made = [Attempt(ids.new("att"), each, Decision("succeeded"), Outcome("succeeded"), 0) for each in taken]
-    recorded, _ = measured("record", services.database.transact, partial(record, services.settings, made))
+    recorded, _ = measured("record", services.database.transact, partial(record, services, made))
     assert [each.status for each in recorded.values()] == ["succeeded"] * count
     services.queues.claim([Release(claim.endpoint, claim.delivery) for claim in claims], 0, {}, 2000, 60)
     return costs
@@ -68,11 +68,11 @@ def test_fifty_deliveries_cost_the_round_trips_of_one(start_stack, is_relayed):
     run = partial(deliver, stack.services, is_relayed=is_relayed)
     run(1)  # Loads the scripts into Redis.
     sql_and_redis = {
-        "emit": (4 if stack.services.database.is_sqlite else 3, 1),
+        "emit": (5 if stack.services.database.is_sqlite else 3, 1),
         **({"sweep": (2, 1), "relay": (1, 2)} if is_relayed else {}),
         "claim": (0, 1),
         "load": (2 if stack.services.database.is_sqlite else 1, 0),
-        "record": (3 if stack.services.database.is_sqlite else 2, 0),
+        "record": (4 if stack.services.database.is_sqlite else 2, 0),
     }
     assert run(1) == run(50) == sql_and_redis
 

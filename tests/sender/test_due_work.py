@@ -47,7 +47,7 @@ def deliver_some(services, connection):
     leases = filter(None, lifecycle.take(services.database, 60, [each.delivery for each in claims]))
     made = [Attempt(ids.new("att"), each, Decision("succeeded"), Outcome("succeeded"), 0) for each in leases]
     assert made
-    recorder._write(connection, services.settings, made)
+    recorder._write(services, connection, made)
 
 
 @pytest.mark.parametrize("statistics", ["of empty tables", "of two endpoints with a long log", "current"])

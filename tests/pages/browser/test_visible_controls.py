@@ -34,10 +34,10 @@ def test_every_tab_is_in_sight_on_a_phone(new_page, sink, tmp_path):
         stack.api.call("PUT", f"/v1/customers/{customer.id}", {"name": "Müller & Söhne Großhandel GmbH " * 2})
         for hide_header in (False, True):
             page.goto(portal_link(customer, hide_header=hide_header))
-            expect_every_tab_in_sight(page, 6)
+            expect_every_tab_in_sight(page, 8)
         sign_in(page, stack, "admin")
         page.goto(f"{page.url}customers/{customer.id}/")
-        expect_every_tab_in_sight(page, 14)
+        expect_every_tab_in_sight(page, 17)
 
 
 def fitted_frame(page, product_url, stack, link):
