@@ -119,6 +119,9 @@ class NewEvent(ForCustomer, kw_only=True):
     content_type: ContentType | None = None
     versions: Annotated[dict[Version, Raw], Meta(max_length=MAX_VERSIONS)] | None = None
 
+    def __post_init__(self) -> None:
+        """It has none of the fields that `Input` checks."""
+
     @property
     def shapes(self) -> Shapes:
         found: Shapes = {None: bytes(self.data)}
@@ -129,9 +132,10 @@ class NewEvent(ForCustomer, kw_only=True):
     @property
     def options(self) -> dict[str, Any]:
         """Those that are set, as they are stored."""
-        given = {name: value for name in EVENT_OPTIONS if (value := getattr(self, name))}
-        return given | {
-            name: given[name].astimezone(UTC) for name in given.keys() & {"deliver_at", "erase_at"}
+        return {
+            name: value.astimezone(UTC) if isinstance(value, datetime) else value
+            for name in EVENT_OPTIONS
+            if (value := getattr(self, name))
         }
 
     def check(self) -> None:
@@ -144,8 +148,9 @@ class NewEvent(ForCustomer, kw_only=True):
         if sum(map(len, shapes.values())) > MAX_EVENT_BYTES:
             size = "is larger than 1 MiB" + " together with `versions`" * bool(self.versions)
             raise TooLarge(f"{size}. Send a reference to the content instead.", field="data")
-        for name in ("timestamp", "deliver_at", "erase_at"):
-            _check_year(getattr(self, name), name)
+        _check_year(self.timestamp, "timestamp")
+        _check_year(self.deliver_at, "deliver_at")
+        _check_year(self.erase_at, "erase_at")
         if self.deliver_at and self.deliver_at > clock.after(_MOST_DAYS_AHEAD * 86400):
             raise Invalid(f"is more than {_MOST_DAYS_AHEAD} days ahead.", field="deliver_at")
         if self.deliver_at and self.erase_at and self.erase_at <= self.deliver_at:

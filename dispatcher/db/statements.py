@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
+from itertools import starmap
 from typing import Any
 
 import msgspec
@@ -11,6 +12,7 @@ from sqlalchemy import (
     ColumnElement,
     Connection,
     Dialect,
+    Integer,
     LargeBinary,
     Select,
     Table,
@@ -33,7 +35,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
-from sqlalchemy.types import NullType
+from sqlalchemy.types import NullType, TypeEngine
 
 from dispatcher.common import pacing
 from dispatcher.db.encrypted import Encrypted
@@ -67,8 +69,7 @@ def insert_in_chunks(connection: Connection, new_rows: Iterable[NewRow]) -> None
                 connection.execute(table.insert(), rows)
         else:
             statement = _bulk_inserts(*((table, tuple(rows[0])) for table, rows in by_table.items()))
-            values = {table.name: _encrypted(connection, table, rows) for table, rows in by_table.items()}
-            connection.execute(statement, values)
+            connection.execute(statement, _inserted(connection, by_table))
 
 
 def update_many(connection: Connection, table: Table, rows: Rows) -> None:
@@ -91,9 +92,8 @@ def update_and_insert(
             insert_many(connection, other, rows)
     else:
         parts = ((other, tuple(rows[0])) for other, rows in filled.items())
-        values = {other.name: _encrypted(connection, other, rows) for other, rows in filled.items()}
         both = _bulk_update_and_insert(table, tuple(changes[0]), *parts)
-        connection.execute(both, _changes(connection, table, changes) | values)
+        connection.execute(both, _changes(connection, table, changes) | _inserted(connection, filled))
 
 
 def add_many(connection: Connection, table: Table, rows: Rows) -> None:
@@ -106,38 +106,59 @@ def add_many(connection: Connection, table: Table, rows: Rows) -> None:
 
 
 def _changes(connection: Connection, table: Table, rows: Rows) -> dict[str, Any]:
-    return {"changes": _encrypted(connection, table, rows), "ids": [row["id"] for row in rows]}
+    return {**_parameters(connection, table, rows, "changes"), "ids": [row["id"] for row in rows]}
 
 
-def _encrypted(connection: Connection, table: Table, rows: Rows) -> Rows:
-    """Values inside a document do not pass through their columns' types by themselves."""
-    kinds = {name: kind for name, kind in _encrypted_types(table).items() if name in rows[0]}
-    if not kinds:
-        return rows
-    dialect = connection.dialect
-    return [
-        {**row, **{name: kind.process_bind_param(row[name], dialect) for name, kind in kinds.items()}}
-        for row in rows
-    ]
+def _inserted(connection: Connection, by_table: Mapping[Table, Rows]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for table, rows in by_table.items():
+        values |= _parameters(connection, table, rows, table.name)
+    return values
+
+
+def _parameters(connection: Connection, table: Table, rows: Rows, parameter: str) -> dict[str, Any]:
+    """What `_recordset` reads. A document's values do not pass through their columns' types by themselves."""
+    document = [{name: value for name, value in row.items() if value is not None} for row in rows]
+    binary = bytearray()
+    for name, kind in _converted_types(table).items():
+        is_encrypted, is_binary = isinstance(kind, Encrypted), isinstance(_stored_type(kind), LargeBinary)
+        for row in (row for row in document if name in row):
+            if is_encrypted:
+                row[name] = kind.process_bind_param(row[name], connection.dialect)
+            if is_binary:
+                value, row[name] = row[name], len(binary) + 1
+                row[f"{name}_length"] = len(value)
+                binary += value
+    return {parameter: document, f"{parameter}_bytes": binary}
 
 
 @cache
-def _encrypted_types(table: Table) -> dict[str, Encrypted]:
-    return {each.key: each.type for each in table.c if isinstance(each.type, Encrypted)}
+def _converted_types(table: Table) -> dict[str, Any]:
+    return {each.key: each.type for each in table.c if isinstance(each.type, Encrypted | LargeBinary)}
+
+
+def _stored_type(kind: TypeEngine[Any]) -> TypeEngine[Any]:
+    return kind.impl_instance if isinstance(kind, Encrypted) else kind
 
 
 def _recordset(table: Table, names: tuple[str, ...], parameter: str) -> dict[str, ColumnElement[Any]]:
-    """The columns of a parameter that goes to PostgreSQL as one JSON document.
+    """The columns of rows that go to PostgreSQL as one JSON document, which leaves out their nulls.
 
-    It is for the benchmark row `batch`: executemany would pay for each row and value.
+    Binary values go end to end in a second parameter, and the document says where each starts. This is for
+    the benchmark row `batch`: executemany would pay for each row and value, and base64 for each byte.
     """
-    stored = {name: kind.impl_instance for name, kind in _encrypted_types(table).items()}
-    kinds = {name: stored.get(name, table.c[name].type) for name in names}
-    is_binary = {name: isinstance(kinds[name], LargeBinary) for name in names}
-    declared = (column(name, Text if is_binary[name] else kinds[name]) for name in names)
-    rows = func.json_to_recordset(bindparam(parameter, type_=JSON)).table_valued(*declared)
+    kinds = {name: _stored_type(table.c[name].type) for name in names}
+    lengths = {name: f"{name}_length" for name in names if isinstance(kinds[name], LargeBinary)}
+    declared = kinds | dict.fromkeys([*lengths, *lengths.values()], Integer())
+    rows = func.json_to_recordset(bindparam(parameter, type_=JSON)).table_valued(
+        *starmap(column, declared.items())
+    )
     given = rows.render_derived("given", with_types=True).c
-    return {name: func.decode(given[name], "base64") if is_binary[name] else given[name] for name in names}
+    binary = cast(bindparam(f"{parameter}_bytes", type_=NullType), LargeBinary)
+    return {
+        name: func.substr(binary, given[name], given[lengths[name]]) if name in lengths else given[name]
+        for name in names
+    }
 
 
 @cache

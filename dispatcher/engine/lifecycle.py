@@ -12,7 +12,7 @@ Restarting and withdrawing touch no worker's lease, so an attempt in flight is s
 Locks are taken in one order everywhere: events, endpoints, then deliveries by id.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import cache
 from itertools import takewhile
@@ -67,11 +67,12 @@ def create(
     routes: Sequence[Route],
     trigger: str = "first",
     actor: str | None = None,
-    with_events: Iterable[NewRow] = (),
-    usage: UsageChanges | None = None,
+    with_events: Sequence[NewRow] = (),
 ) -> list[str]:
-    """Returns their ids. `with_events` are the rows of events that are not stored yet, with their `usage`."""
-    now, usage = clock.now(), usage or UsageChanges()
+    """Returns their ids. `with_events` are the rows of new events, whose usage has these deliveries too."""
+    now, usage = clock.now(), UsageChanges()
+    for route in () if with_events else (each for each in routes if not each.event.test):
+        usage.add(route.endpoint.customer_id, route.event.type, route.event.created_at, now, deliveries=1)
     wanted = [(route.endpoint.id, route.endpoint.ordered) for route in routes]
     if any(ordered for _, ordered in wanted):  # Its position locks the endpoint, and payloads take long.
         insert_in_chunks(connection, with_events)
@@ -84,8 +85,6 @@ def create(
         for route, position in placed:
             row = states.new_row(route, position, now, trigger, actor)
             made.append(row["id"])
-            if not route.event.test:
-                usage.add(row["customer_id"], row["type"], route.event.created_at, now, deliveries=1)
             yield deliveries, row, 1
         yield from ((usage_changes, row, 1) for row in usage.rows)
 
@@ -207,7 +206,7 @@ def settle(
     usage = UsageChanges()
     for each in (each.attempt for each in settled if each.attempt.outcome.result != "cancelled"):
         made_at = ids.created_at(each.id)
-        usage.add_attempt(each.lease.delivery, made_at, attempts=1, succeeded=each.outcome.is_success)
+        usage.add_attempt(each.lease.delivery, made_at, attempts=1, succeeded=int(each.outcome.is_success))
     new_rows = {attempts: attempt_rows(settled), usage_changes: usage.rows}
     update_and_insert(connection, deliveries, changes, new_rows)
     return settled

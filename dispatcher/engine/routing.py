@@ -14,7 +14,7 @@ from dispatcher.contract.versions import Shapes, in_order, shape_for
 from dispatcher.db.columns import Timestamp
 from dispatcher.db.rows import EXISTING_ENDPOINT, POLL, RATE_LIMIT, Subscriber
 from dispatcher.db.statements import NewRow, among
-from dispatcher.db.tables import endpoints, event_references, event_versions, events
+from dispatcher.db.tables import endpoints, event_references, event_versions, events, usage_changes
 from dispatcher.engine import customers, endpoint_filters, lifecycle, pausing
 from dispatcher.engine.endpoint_filters import EndpointFilter
 from dispatcher.engine.filters import Payload
@@ -61,7 +61,7 @@ class Draft:
     def __post_init__(self) -> None:
         self.event_id = stored_id(self.environment, self.event.id)
         self.customer_id = stored_id(self.environment, self.event.customer)
-        self.labels = in_order(filter(None, self.shapes))
+        self.labels = in_order(filter(None, self.shapes)) if len(self.shapes) > 1 else []
         self.size = sum(map(len, self.shapes.values()))
 
     @property
@@ -114,10 +114,18 @@ def store(connection: Connection, drafts: Sequence[Draft], subscribers: Subscrib
         rows.append((events, _event_row(draft, passed_over), draft.rows))
         if not (event := draft.event).test:
             at = event.created_at
-            usage.add(draft.customer_id, event.type, at, at, events=1, bytes=draft.size)
-    rows += ((event_references, row, 1) for draft in pacing.paced(drafts) for row in _reference_rows(draft))
-    rows += (row for draft in pacing.paced(drafts) for row in _version_rows(draft))
-    return _offer(routes, lifecycle.create(connection, routes, with_events=rows, usage=usage))
+            usage.add(
+                draft.customer_id, event.type, at, at, events=1, bytes=draft.size, deliveries=len(wanting)
+            )
+    rows += (
+        (event_references, row, 1)
+        for draft in drafts
+        if draft.event.references
+        for row in _reference_rows(draft)
+    )
+    rows += (row for draft in drafts if draft.labels for row in _version_rows(draft))
+    rows += ((usage_changes, row, 1) for row in usage.rows)
+    return _offer(routes, lifecycle.create(connection, routes, with_events=rows))
 
 
 def _route(
@@ -126,11 +134,15 @@ def _route(
     """Returns the routes to the endpoints that get the event, and why each of the others does not."""
     if draft.only_to:
         return [draft.to(each) for each in theirs if each.id == draft.only_to], {}
-    payloads = {label: Payload(data) for label, data in draft.shapes.items()}
+    payloads: dict[str | None, Payload] = {}
     routes, passed_over = [], {}
     for endpoint in theirs:
         route, wanted = draft.to(endpoint), filters[endpoint.id]
-        if reason := wanted.reason_to_pass_over(endpoint.customer_id, draft.event, payloads[route.version]):
+        if wanted.tests and route.version not in payloads:
+            payloads[route.version] = Payload(draft.shapes[route.version])
+        if reason := wanted.reason_to_pass_over(
+            endpoint.customer_id, draft.event, payloads.get(route.version)
+        ):
             passed_over[endpoint.id] = reason
         else:
             routes.append(route)

@@ -46,14 +46,12 @@ class UsageChanges:
         **more: int,
     ) -> None:
         """`accepted_at` is the event's, and `at` is when the thing that is counted was made, in UTC."""
-        if is_system(customer_id):
-            return
         day = day_number(at)
         if (row := self._rows.get(key := (customer_id, event_type, day, endpoint_id))) is None:
-            named = {"customer_id": customer_id, "type": event_type, "day": day}
-            row = self._rows[key] = {**named, "accepted_at": accepted_at, **_NOTHING}
-        elif accepted_at > row["accepted_at"]:
-            row["accepted_at"] = accepted_at
+            named = {"customer_id": customer_id, "type": event_type, "day": day, "accepted_at": accepted_at}
+            self._rows[key] = {**named, **_NOTHING, **more}
+            return
+        row["accepted_at"] = max(accepted_at, row["accepted_at"])
         for name, amount in more.items():
             row[name] += amount
 
@@ -66,7 +64,7 @@ class UsageChanges:
 
     @property
     def rows(self) -> list[dict[str, Any]]:
-        return list(self._rows.values())
+        return [row for row in self._rows.values() if not is_system(row["customer_id"])]
 
 
 def sum_some(connection: Connection) -> bool:

@@ -278,7 +278,7 @@ def test_an_ordered_endpoint_is_not_locked_while_payloads_are_written(stack, cus
     with watching(stack.services) as (statements, _):
         Emitter(stack.services).emit_batch(SYSTEM, new_events(customer, 2))
     written = re.findall(r"(?:INSERT INTO|UPDATE) (webhook_\w+)", " ".join(each for each, _ in statements))
-    assert written == ["webhook_events", "webhook_endpoints", "webhook_deliveries", "webhook_usage_changes"]
+    assert written == ["webhook_events", "webhook_usage_changes", "webhook_endpoints", "webhook_deliveries"]
 
 
 def test_wakeups_for_the_relay_do_not_hide_another_customers_live_event(start_stack, sink):

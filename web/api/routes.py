@@ -136,7 +136,8 @@ def authenticate() -> Actor:
 
 
 def in_named_environment(actor: Actor) -> Actor:
-    name = call().header(environments.HEADER).strip()
+    if not (name := call().header(environments.HEADER).strip()):
+        return actor
     # If this is refused, it counts against the key's own environment, and a key for all has none.
     call().environment = None if actor.is_unbound else actor.environment
     return shared().api_key_auth.enter(actor, name)

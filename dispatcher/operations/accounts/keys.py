@@ -248,13 +248,14 @@ class ApiKeyAuth:
 
     def __init__(self, services: Services, gather: Callable[[], object] = lambda: None) -> None:
         self._services = services
+        self._configured_digest = tokens.digest(services.settings.api_key or "")
         self._look_up = GroupCommit(self._read, gather=gather)
         self._environments = GroupCommit[None, Collection[str]](self._read_environments, gather=gather)
         self._recently_used: TTLCache[str, bool] = TTLCache(100_000, _RECORD_USE_EVERY)
 
     def authenticate(self, token: str) -> Actor:
         digest, configured = tokens.digest(token), self._services.settings.api_key
-        if configured and hmac.compare_digest(digest, tokens.digest(configured)):
+        if configured and hmac.compare_digest(digest, self._configured_digest):
             return Actor(
                 "key:DISPATCHER_API_KEY", "admin", creator=_configured_key_id(configured), is_unbound=True
             )

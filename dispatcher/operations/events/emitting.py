@@ -9,6 +9,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from dispatcher.accepting import IdempotencyIndex, checked_event
+from dispatcher.common import tracing
 from dispatcher.common.errors import Problem
 from dispatcher.common.pacing import paced
 from dispatcher.contract.environments import stored_id
@@ -82,10 +83,12 @@ class Emitter:
         self, actor: Actor, batch: Sequence[NewEvent], correlation_id: str | None = None
     ) -> list[Accepted]:
         actor.require("emit")
-        drafts = []
+        drafts, traceparent = [], tracing.traceparent()
         for index, event in enumerate(paced(batch)):
             try:
-                drafts.append(Draft(actor.environment, checked_event(event), event.shapes, correlation_id))
+                drafts.append(
+                    Draft(actor.environment, checked_event(event), event.shapes, correlation_id, traceparent)
+                )
             except Problem as problem:
                 raise problem.within(f"events[{index}]") from None
         request = _Request(batch, drafts, is_batch=True)
