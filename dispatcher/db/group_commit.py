@@ -58,7 +58,8 @@ class GroupCommit(Generic[Item, Result]):
             if not call.outcome:
                 self._lead()
         finally:
-            self._leave([call])  # A caller that is interrupted would never lead the next batch.
+            if not call.outcome:  # A caller that is interrupted would never lead the next batch.
+                self._leave([call])
         if isinstance(outcome := call.outcome[0], Exception):
             raise outcome
         return outcome

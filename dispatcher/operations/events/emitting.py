@@ -159,6 +159,7 @@ def _earlier_events(
 ) -> IdempotencyIndex:
     """The stored ones that these may duplicate, by their ids, idempotency keys and uids."""
     known, stored = IdempotencyIndex(), partial(stored_id, environment)
+    submitted = [event for event in submitted if event.id or event.idempotency_key or event.uid]
     values = {
         "own_ids": {stored(event.id) for event in submitted if event.id},
         "keys": {event.idempotency_key for event in submitted if event.idempotency_key},
