@@ -1,7 +1,7 @@
 """Payload versions: the order of their labels, and which shape of an event an endpoint gets."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 # An event's payloads by their labels. None stands for `data`, the oldest shape.
 Shapes = dict[str | None, bytes]
@@ -36,3 +36,8 @@ def shape_for(version: str | None, labels: Collection[str] | None) -> str | None
         return version
     pinned, _ = natural_order(version)  # So `V2` gets `v2`, and not the shape before it.
     return max((each for each in labels if natural_order(each)[0] <= pinned), key=natural_order, default=None)
+
+
+def shape_to_send(version: str | None, labels: Sequence[str] | None, is_test: bool) -> str | None:
+    """A test keeps the shape that it was made in, which may not be the endpoint's."""
+    return labels[-1] if is_test and labels else shape_for(version, labels)

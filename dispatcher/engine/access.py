@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, get_args
 
 from sqlalchemy import Column, ColumnElement, Connection, Table, and_, exists, func, select, true
 
@@ -27,18 +27,7 @@ Permission = Literal[
 ]
 
 _PERMISSIONS: dict[Role, set[Permission]] = {
-    "admin": {
-        "emit",
-        "read",
-        "account",
-        "manage",
-        "secrets",
-        "audit",
-        "administer",
-        "link",
-        "measure",
-        "poll",
-    },
+    "admin": set(get_args(Permission)),
     "emit": {"emit"},
     "read": {"read", "account", "audit"},
     "portal": {"link"},

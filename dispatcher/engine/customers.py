@@ -161,8 +161,12 @@ def retention(
 
 def require_shorter_retention(settings: Settings, wanted: CustomerChange | Retention) -> None:
     for name, longest in zip(Retention.__struct_fields__, retention(settings), strict=True):
-        if (getattr(wanted, name) or 0) > longest:
-            raise Invalid(f"cannot be longer than the installation's {longest:g} days.", field=name)
+        require_days_at_most(name, getattr(wanted, name), longest)
+
+
+def require_days_at_most(field: str, days: float | None, longest: float) -> None:
+    if (days or 0) > longest:
+        raise Invalid(f"cannot be longer than the installation's {longest:g} days.", field=field)
 
 
 def _reject_svix_aliases(connection: Connection, wanted: Sequence[str]) -> None:

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, and_, bindparam, or_
 from dispatcher.common import clock, ids, pacing, tracing
 from dispatcher.contract.environments import stored_id, unless_live
 from dispatcher.contract.inputs import EVENT_OPTIONS
-from dispatcher.contract.versions import Shapes, in_order, shape_for
+from dispatcher.contract.versions import Shapes, in_order, shape_to_send
 from dispatcher.db.columns import Timestamp
 from dispatcher.db.rows import EXISTING_ENDPOINT, POLL, RATE_LIMIT, Subscriber
 from dispatcher.db.statements import NewRow, among
@@ -70,9 +70,7 @@ class Draft:
         return len(self.shapes) + self.size / _BYTES_A_ROW + len(self.event.references)
 
     def to(self, endpoint: Subscriber) -> Route:
-        """A test is made in the shape that was asked for, which may not be the endpoint's."""
-        version = self.labels[-1] if self.event.test and self.labels else endpoint.payload_version
-        label = shape_for(version, self.labels)
+        label = shape_to_send(endpoint.payload_version, self.labels, self.event.test)
         return Route(endpoint, self.event, len(self.shapes[label]), label)
 
 

@@ -26,8 +26,13 @@ _GROUPINGS = ("", "customer", "type", "customer,type")
 
 
 def day_number(day: date) -> int:
-    """As the tables hold a day: 20261231. Its month starts at `number // 100 * 100 + 1`."""
+    """As the tables hold a day: 20261231."""
     return day.year * 10000 + day.month * 100 + day.day
+
+
+def month_of(day: Any) -> Any:
+    """The number of its month's first day. It takes a day's number, or a column of them."""
+    return day // 100 * 100 + 1
 
 
 class UsageChanges:
@@ -119,7 +124,7 @@ def _add_to_sums(
     sums: defaultdict[tuple[Any, ...], Counter[str]] = defaultdict(Counter)
     for (customer_id, event_type, day), rows in merged.items():
         totals = {name: sign * sum(each) for name, *each in zip(USAGE_COUNTS, *rows, strict=True)}
-        periods = ("day", day), ("month", day // 100 * 100 + 1)
+        periods = ("day", day), ("month", month_of(day))
         for (interval, period), grouped_by in product(periods, groupings):
             named = customer_id * ("customer" in grouped_by), event_type * ("type" in grouped_by)
             sums[environment_of(customer_id), interval, grouped_by, period, *named].update(totals)

@@ -8,7 +8,6 @@ from opentelemetry.trace import SpanKind
 from dispatcher.common import tracing
 from dispatcher.common.errors import Conflict, Malformed
 from dispatcher.contract.inputs import EventQuery, NewEvent, TestEvent
-from dispatcher.contract.versions import shape_for
 from dispatcher.engine.access import Actor
 from dispatcher.operations.catalog import catalog
 from dispatcher.operations.endpoints import test_events
@@ -111,9 +110,7 @@ def _emit(actor: Actor, new: NewEvent) -> tuple[Event, bytes | None]:
 def _example(actor: Actor, wanted: ExampleIn, version: str | None) -> Raw:
     if wanted.event_type == _PING:
         return Raw(b'{"success":true}')
-    listed = catalog.get(services(), actor, wanted.event_type)
-    versions = listed.versions or {}
-    entry = versions[label] if (label := shape_for(version, versions)) else listed
+    entry = catalog.entry_at(catalog.get(services(), actor, wanted.event_type), version)
     examples, index = examples_in(entry.schema or Raw()) or [entry.example], wanted.example_index or 0
     if index >= len(examples) or not examples[index]:
         raise Malformed(

@@ -281,6 +281,12 @@ def delete(services: Services, actor: Actor, name: str) -> None:
         audit.record(connection, actor, "event_type.deleted", target=name)
 
 
+def entry_at(entry: EventType, version: str | None) -> EventType | TypeVersion:
+    """The part of an entry that has the schema and the example for that version."""
+    label = shape_for(version, entry.versions)
+    return entry.versions[label] if entry.versions and label else entry
+
+
 def shape_of(connection: Connection, actor: Actor, name: str, version: str | None) -> Shape:
     """What an endpoint on `version` gets. A type that `actor` is not offered has no example or schema."""
     if not (row := _TypeRow.first(connection, _offered(actor).where(event_types.c.name == name))):

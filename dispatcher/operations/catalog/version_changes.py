@@ -83,13 +83,8 @@ def compare(
     return Comparison(version, is_later(version, endpoint.version), types, page, len(names), risks)
 
 
-def _shape(entry: EventType, version: str | None) -> EventType | TypeVersion:
-    label = shape_for(version, entry.versions)
-    return entry.versions[label] if entry.versions and label else entry
-
-
 def _change(entry: EventType, present: str | None, wanted: str | None) -> TypeChange:
-    before, after = _shape(entry, present), _shape(entry, wanted)
+    before, after = catalog.entry_at(entry, present), catalog.entry_at(entry, wanted)
     if not (pair := _outlines(before, after)):
         return TypeChange(entry.name, before, after, None, [], False)
     source, old, new = pair
@@ -111,9 +106,9 @@ def _filter_risks(endpoint: Endpoint, version: str | None, entries: Iterator[Eve
     paths = dict.fromkeys(each.path for each in endpoint.filter or ())
     found = defaultdict[tuple[str, bool], list[str]](list)
     for entry in entries:
-        after = _shape(entry, version)
+        after = catalog.entry_at(entry, version)
         known = outlines.of_schema(after.schema) or outlines.of_example(after.example)
-        pair = _outlines(_shape(entry, endpoint.version), after)
+        pair = _outlines(catalog.entry_at(entry, endpoint.version), after)
         for path in paths:
             if known and known.lacks(path):
                 found[path, True].append(entry.name)

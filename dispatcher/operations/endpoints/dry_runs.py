@@ -9,7 +9,7 @@ from dispatcher.common import ids
 from dispatcher.common.errors import Conflict
 from dispatcher.contract import documents, urls
 from dispatcher.contract.inputs import EndpointChange, Preview, TestEvent
-from dispatcher.contract.versions import shape_for
+from dispatcher.contract.versions import shape_to_send
 from dispatcher.db.encrypted import require_readable
 from dispatcher.db.rows import POLL, EndpointRow, EventRow, Loaded
 from dispatcher.destinations import credentials
@@ -37,8 +37,7 @@ def preview(services: Services, actor: Actor, wanted: Preview, event_id: str | N
         version = endpoint.payload_version if endpoint else None
         if event_id:
             event = find(connection, actor, EventRow, event_id)
-            # A test has only the shape that it was made in.
-            label = event.labels[-1] if event.test and event.labels else shape_for(version, event.labels)
+            label = shape_to_send(version, event.labels, event.test)
             event = replace(event, data=shapes.of_events(connection, [event]).get(event.id, {}).get(label))
         else:
             label, example = test_events.example_for(connection, actor, wanted.type, version)
@@ -80,7 +79,7 @@ def request(
             raise Conflict(
                 "A polling endpoint is not sent to, so there is nothing to try.", code="not_sent_to"
             )
-        *_, (label, data) = test_events.checked_shapes(connection, actor, test, endpoint).items()
+        label, data = test_events.checked_payload(connection, actor, test, endpoint)
         event = _sample(endpoint.customer_id, test.type, data, test=True)
         audit.record_endpoint(connection, actor, "endpoint.tried", endpoint)
     stored = credentials.decrypt(services.encryptor, endpoint.credentials)

@@ -8,7 +8,6 @@ from dispatcher.common.errors import Invalid
 from dispatcher.contract import documents
 from dispatcher.contract.environments import public_id
 from dispatcher.contract.inputs import TestEvent
-from dispatcher.contract.versions import Shapes
 from dispatcher.db.rows import EndpointRow, EventHead
 from dispatcher.db.statements import unindexed
 from dispatcher.db.tables import events
@@ -40,14 +39,15 @@ def send(
         )
         if once and (first := EventHead.first(connection, earlier)):
             return view_event(first)
-        shapes = checked_shapes(connection, actor, test, endpoint)
+        label, data = checked_payload(connection, actor, test, endpoint)
         event = new_event(
             public_id(endpoint.customer_id), test.type, idempotency_key=once, test=True, id_prefix=id_prefix
         )
-        draft = routing.Draft(actor.environment, event, shapes, only_to=endpoint_id)
+        # A test has one payload. In a later shape, that is its `data` too.
+        draft = routing.Draft(actor.environment, event, {None: data, label: data}, only_to=endpoint_id)
         offer = routing.store(connection, [draft])
         after = {"event": event.id, "type": event.type}
-        after |= {"version": draft.labels[0]} if draft.labels else {}
+        after |= {"version": label} if label else {}
         audit.record_endpoint(connection, actor, "endpoint.tested", endpoint, after=after)
     services.queues.offer(offer)
     return event
@@ -61,8 +61,10 @@ def example_for(
     return shape.label, shape.example or _DEFAULT_DATA
 
 
-def checked_shapes(connection: Connection, actor: Actor, test: TestEvent, endpoint: EndpointRow) -> Shapes:
-    """A test has one payload. In a later shape, that is its `data` too."""
+def checked_payload(
+    connection: Connection, actor: Actor, test: TestEvent, endpoint: EndpointRow
+) -> tuple[str | None, bytes]:
+    """With the label of its shape."""
     version = endpoint.payload_version if test.version is UNSET else test.version
     shape = catalog.shape_of(connection, actor, test.type, version)
     given = bytes(test.data) or shape.example
@@ -76,4 +78,4 @@ def checked_shapes(connection: Connection, actor: Actor, test: TestEvent, endpoi
                 raise
             detail = "has a schema but no example in the catalog, so its test needs `data`."
             raise Invalid(detail, code=problem.code, field="type") from None
-    return {None: data, shape.label: data}
+    return shape.label, data

@@ -7,13 +7,14 @@ from typing import Any
 from sqlalchemy import Connection, select
 
 from dispatcher.common import clock
-from dispatcher.common.errors import Conflict, Forbidden, Invalid
+from dispatcher.common.errors import Conflict, Forbidden
 from dispatcher.contract.environments import LIVE, EnvironmentChange, checked_name, public_id, stored_id
 from dispatcher.db import tables
 from dispatcher.db.rows import EXISTING_ENDPOINT
 from dispatcher.db.statements import starts_with
 from dispatcher.engine import audit, environments
 from dispatcher.engine.access import SYSTEM, Actor, not_erased
+from dispatcher.engine.customers import require_days_at_most
 from dispatcher.engine.environments import EXISTS, EnvironmentRow
 from dispatcher.engine.services import Services
 from dispatcher.operations.customers import erasures
@@ -37,9 +38,8 @@ def get(services: Services, actor: Actor, name: str) -> Environment:
 
 def put(services: Services, actor: Actor, name: str, change: EnvironmentChange) -> Environment:
     _require_admin_of_all(actor)
-    its, longest = _table.c.name == checked_name(name), services.settings.retention_days
-    if (change.retention_days or 0) > longest:
-        raise Invalid(f"cannot be longer than the installation's {longest:g} days.", field="retention_days")
+    its = _table.c.name == checked_name(name)
+    require_days_at_most("retention_days", change.retention_days, services.settings.retention_days)
     alerts = name == LIVE if change.alerts is None else change.alerts
     values: dict[str, Any] = {"retention_days": change.retention_days, "alerts": alerts}
 
@@ -101,9 +101,9 @@ def remove_some(name: str, connection: Connection) -> bool:
             erasures.start(replace(SYSTEM, environment=name), public_id(customer_id), connection)
         erasures.remove_some(customer_id, connection)
         return True
+    with_environment = tables.recoveries, tables.audit_log, tables.usage, tables.event_types
     for table, condition in (
-        *((each, each.c.environment == name) for each in (tables.recoveries, tables.audit_log, tables.usage)),
-        (tables.event_types, tables.event_types.c.environment == name),
+        *((each, each.c.environment == name) for each in with_environment),
         (tables.traffic, tables.traffic.c.endpoint_id == prefix),
         (tables.imports, starts_with(tables.imports.c.id, prefix)),
     ):

@@ -28,7 +28,7 @@ from dispatcher.db.statements import starts_with
 from dispatcher.db.tables import USAGE_COUNTS, usage, usage_changes
 from dispatcher.engine.access import Actor, not_erased
 from dispatcher.engine.services import Services
-from dispatcher.engine.usage import day_number
+from dispatcher.engine.usage import day_number, month_of
 from dispatcher.views import Page, Usage
 
 COUNTS = (*USAGE_COUNTS, "failed")
@@ -95,7 +95,7 @@ class _Source:
         """
         spans = [("day", since, until)]
         if interval == "month":  # A month that is cut by a bound comes from its days.
-            first, end = _month(since) + _LENGTHS["month"] * (since > _month(since)), _month(until)
+            first, end = month_of(since) + _LENGTHS["month"] * (since > month_of(since)), month_of(until)
             spans = [
                 ("day", since, min(first, until)),
                 ("month", first, end),
@@ -103,7 +103,7 @@ class _Source:
             ]
         parts = [(self._changes(interval, since, until), False)]
         for summed_by, start, stop in (span for span in spans if span[1] < span[2]):
-            period = usage.c.period if summed_by == interval else _month(usage.c.period)
+            period = usage.c.period if summed_by == interval else month_of(usage.c.period)
             rows = self._rows(usage, period).where(usage.c.period >= start, usage.c.period < stop)
             parts.append((rows.where(self._in_sums, usage.c.interval == summed_by), summed_by == interval))
         return parts
@@ -112,7 +112,7 @@ class _Source:
         sums = select(usage.c.period).where(
             self._in_sums,
             usage.c.interval == interval,
-            usage.c.period >= (_month(since) if interval == "month" else since),
+            usage.c.period >= (month_of(since) if interval == "month" else since),
             usage.c.period < until,
         )
         # Right after an upgrade, the whole log is among the changes.
@@ -124,16 +124,11 @@ class _Source:
 
     def _changes(self, interval: str, since: int, until: int) -> Select[Any]:
         day = usage_changes.c.day
-        rows = self._rows(usage_changes, _month(day) if interval == "month" else day)
+        rows = self._rows(usage_changes, month_of(day) if interval == "month" else day)
         return rows.where(self._in_changes, day >= since, day < until)
 
     def _rows(self, table: Table, period: ColumnElement[int]) -> Select[Any]:
         return select(period.label("period"), *table.c[(*self.columns, *USAGE_COUNTS)])
-
-
-def _month(day: Any) -> Any:
-    """Its first day. It takes a number or a column."""
-    return day // 100 * 100 + 1
 
 
 def _added_up(rows: Subquery, keys: Sequence[str]) -> Select[Any]:
