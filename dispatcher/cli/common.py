@@ -56,7 +56,7 @@ def open_installation(environment: str | None = None) -> tuple["Services", "Acto
         user = getpass.getuser()
     except (KeyError, OSError):  # A container may run under an id that has no name.
         user = "unknown"
-    actor = Actor(f"cli:{user}", "admin", is_unbound=True)
+    actor = Actor(f"cli:{user}", "admin", in_all_environments=True)
     try:
         return services, environments.enter(
             actor, environment, lambda: environments.reachable(services, actor)

@@ -60,7 +60,7 @@ _POSSIBLE_ID = re.compile(r"[!-}]{1,128}")
 
 @dataclass(frozen=True)
 class Actor:
-    """`name` goes into the audit log. Other environments are out of sight, and with a `customer`, others."""
+    """`name` goes into the audit log. They see one environment, and in it only their `customer`, if any."""
 
     name: str
     role: Role
@@ -72,7 +72,7 @@ class Actor:
     creator: str | None = None
     environment: str = LIVE
     # Staff, commands and keys for `*` may choose another environment.
-    is_unbound: bool = False
+    in_all_environments: bool = False
     # An integration key's id. Only the endpoints that it made are in sight.
     integration: str | None = None
 
@@ -109,7 +109,7 @@ class Actor:
             raise NotFound("There is no such customer.")
 
 
-SYSTEM = Actor("system", "admin", is_unbound=True)
+SYSTEM = Actor("system", "admin", in_all_environments=True)
 
 
 def visible(actor: Actor, table: Table, customer: str | None = None) -> ColumnElement[bool]:
@@ -121,7 +121,7 @@ def visible(actor: Actor, table: Table, customer: str | None = None) -> ColumnEl
     conditions = [not_erased(table)]
     if wanted := actor.stored_customer(customer):  # Which names its environment.
         conditions.append(owner == wanted)
-    elif table is tables.api_keys and actor.is_unbound:
+    elif table is tables.api_keys and actor.in_all_environments:
         conditions.append(table.c.environment.in_([actor.environment, ALL]))
     else:
         conditions.append(in_environment(table, actor.environment))

@@ -37,14 +37,16 @@ def read_all(connection: Connection) -> dict[str, Environment]:
 def reachable(services: Services, actor: Actor) -> dict[str, Environment]:
     with services.database.read() as connection:
         found = read_all(connection)
-    return {name: each for name, each in found.items() if actor.is_unbound or name == actor.environment}
+    return {
+        name: each for name, each in found.items() if actor.in_all_environments or name == actor.environment
+    }
 
 
 def enter(actor: Actor, name: str | None, existing: Callable[[], Collection[str]]) -> Actor:
     """Without a `name` they stay where they are, which exists for as long as their key does."""
     if not name or name == actor.environment:
         return actor
-    if not actor.is_unbound:
+    if not actor.in_all_environments:
         raise Forbidden(
             f"This key works only in the environment `{actor.environment}`.", code="wrong_environment"
         )

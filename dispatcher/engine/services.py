@@ -26,11 +26,11 @@ _HISTOGRAMS = {
 }
 
 
-# These take the `labels_of` an environment.
+# These take the `metric_labels` of an environment.
 BY_ENVIRONMENT = {"dispatcher_events", "dispatcher_attempts", *_HISTOGRAMS}
 
 
-def labels_of(environment: str) -> dict[str, str]:
+def metric_labels(environment: str) -> dict[str, str]:
     return {} if environment == LIVE else {"environment": environment}
 
 

@@ -6,14 +6,14 @@ from dispatcher.common import ids, logs
 from dispatcher.common.logs import log
 from dispatcher.contract.environments import environment_of, public_id
 from dispatcher.engine import traffic
-from dispatcher.engine.services import Services, labels_of
+from dispatcher.engine.services import Services, metric_labels
 from dispatcher.engine.states import Attempt
 
 
 def report(services: Services, attempt: Attempt, delivery_status: str, span: Span) -> None:
     delivery, outcome, started = attempt.lease.delivery, attempt.outcome, ids.created_at(attempt.id)
     environment = environment_of(delivery.customer_id)
-    labels = labels_of(environment)
+    labels = metric_labels(environment)
     fields: dict[str, str | int | None] = {
         **labels,
         "attempt_id": attempt.id,

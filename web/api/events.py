@@ -5,7 +5,7 @@ from dispatcher.common import tracing
 from dispatcher.common.errors import Invalid
 from dispatcher.contract.inputs import MAX_BATCH_BYTES, EventBatch, EventQuery, NewEvent
 from dispatcher.engine.access import Actor
-from dispatcher.engine.services import labels_of
+from dispatcher.engine.services import metric_labels
 from dispatcher.operations.events import events
 from dispatcher.views import AcceptedBatch, Event, EventDetail, Page
 from dispatcher.web import admission
@@ -62,5 +62,5 @@ def _count_rejection(response: Response) -> Response:
         and request.endpoint in admission.EMITS
         and (environment := call().environment)
     ):
-        services().metrics.count("dispatcher_events", result="rejected", **labels_of(environment))
+        services().metrics.count("dispatcher_events", result="rejected", **metric_labels(environment))
     return response

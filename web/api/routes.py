@@ -139,7 +139,7 @@ def in_named_environment(actor: Actor) -> Actor:
     if not (name := call().header(environments.HEADER).strip()):
         return actor
     # If this is refused, it counts against the key's own environment, and a key for all has none.
-    call().environment = None if actor.is_unbound else actor.environment
+    call().environment = None if actor.in_all_environments else actor.environment
     return shared().api_key_auth.enter(actor, name)
 
 

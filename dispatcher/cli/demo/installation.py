@@ -26,7 +26,7 @@ from dispatcher.operations.catalog import catalog
 from dispatcher.operations.endpoints import endpoints
 from dispatcher.operations.installation import environments
 
-ACTOR = Actor("cli:demo", "admin", is_unbound=True)
+ACTOR = Actor("cli:demo", "admin", in_all_environments=True)
 TEST_ACTOR = replace(ACTOR, environment=samples.TEST_MODE)
 STAFF_EMAIL = "admin@example.com"
 # The rest of the environment may describe a real installation, which the demo must not touch.

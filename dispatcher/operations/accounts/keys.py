@@ -77,7 +77,7 @@ def create(services: Services, actor: Actor, new: NewKey, token: str | None = No
     if new.customer:
         actor.require_customer(new.customer)
     environment = new.environment or actor.environment
-    if environment != actor.environment and not actor.is_unbound:
+    if environment != actor.environment and not actor.in_all_environments:
         raise Forbidden(
             f"This key works only in `{actor.environment}`, so it can make keys only for that environment.",
             code="wrong_environment",
@@ -257,7 +257,10 @@ class ApiKeyAuth:
         digest, configured = tokens.digest(token), self._services.settings.api_key
         if configured and hmac.compare_digest(digest, self._configured_digest):
             return Actor(
-                "key:DISPATCHER_API_KEY", "admin", creator=_configured_key_id(configured), is_unbound=True
+                "key:DISPATCHER_API_KEY",
+                "admin",
+                creator=_configured_key_id(configured),
+                in_all_environments=True,
             )
         if actor := self._look_up(digest):
             return actor
@@ -298,7 +301,7 @@ def _holder(key: Row[Any]) -> Actor:
         key.customer_id and public_id(key.customer_id),
         creator=key.id,
         environment=LIVE if key.environment == ALL else key.environment,
-        is_unbound=key.environment == ALL,
+        in_all_environments=key.environment == ALL,
         integration=key.id if key.scope == "integration" else None,
     )
 

@@ -63,7 +63,7 @@ class AccountRow(Record, frozen=True):
         return self.to(Account, signs_in_by=self.sign_in_method(settings))
 
     def as_actor(self) -> Actor:
-        return Actor(f"staff:{self.email}", self.role, creator=self.id, is_unbound=True)
+        return Actor(f"staff:{self.email}", self.role, creator=self.id, in_all_environments=True)
 
 
 def new_password() -> str:

@@ -21,7 +21,7 @@ from dispatcher.db.statements import among
 from dispatcher.engine import routing, shapes
 from dispatcher.engine.access import Actor, not_erased
 from dispatcher.engine.routing import Draft, Subscribers
-from dispatcher.engine.services import Services, labels_of
+from dispatcher.engine.services import Services, metric_labels
 from dispatcher.operations.catalog.type_checks import EventChecks
 from dispatcher.operations.events.events import view_event
 from dispatcher.queues.endpoint_queues import Offer
@@ -106,7 +106,7 @@ class Emitter:
             for each in (result if isinstance(result, list) else ())
         )
         for (environment, result), count in counts.items():
-            services.metrics.count("dispatcher_events", count, result=result, **labels_of(environment))
+            services.metrics.count("dispatcher_events", count, result=result, **metric_labels(environment))
         return results
 
     def _store(

@@ -96,8 +96,8 @@ def remove_some(name: str, connection: Connection) -> bool:
     customers, prefix = tables.customers, stored_id(name, "")
     theirs = select(customers.c.id, not_erased(customers)).where(customers.c.environment == name)
     if row := connection.execute(theirs.order_by(customers.c.created_at, customers.c.id).limit(1)).first():
-        customer_id, is_whole = row
-        if is_whole:
+        customer_id, is_not_erased = row
+        if is_not_erased:
             erasures.start(replace(SYSTEM, environment=name), public_id(customer_id), connection)
         erasures.remove_some(customer_id, connection)
         return True
@@ -115,5 +115,5 @@ def remove_some(name: str, connection: Connection) -> bool:
 
 def _require_admin_of_all(actor: Actor) -> None:
     actor.require("administer")
-    if not actor.is_unbound:
+    if not actor.in_all_environments:
         raise Forbidden("Only an admin key for all environments, `*`, can change them.")

@@ -22,7 +22,7 @@ def render(services: Services, actor: Actor) -> bytes:
     """A key for one environment measures that one, and a key for `*` all that have alerts."""
     actor.require("measure")
     reachable = environments.reachable(services, actor).values()
-    names = [each.name for each in reachable if each.alerts or not actor.is_unbound]
+    names = [each.name for each in reachable if each.alerts or not actor.in_all_environments]
     for result in ("accepted", "duplicate", "rejected"):
         services.metrics.count("dispatcher_events", 0, result=result)
     for outcome in ("succeeded", "retry", "failed"):

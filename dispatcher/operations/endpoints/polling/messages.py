@@ -36,7 +36,7 @@ from dispatcher.engine import (
 )
 from dispatcher.engine.access import Actor, for_polling
 from dispatcher.engine.schedule import Waiting
-from dispatcher.engine.services import Services, labels_of
+from dispatcher.engine.services import Services, metric_labels
 from dispatcher.engine.usage import UsageChanges
 from dispatcher.operations.endpoints.endpoints import find_endpoint
 from dispatcher.operations.endpoints.polling.tokens import require_polled
@@ -49,7 +49,7 @@ _NO_NOTICES = Offer([], [], [])
 
 def hand_out(services: Services, actor: Actor, endpoint_id: str, wanted: Poll) -> list[Message]:
     """Whatever may be fetched now, which can be nothing."""
-    labels = labels_of(actor.environment)
+    labels = metric_labels(actor.environment)
     while True:
         handed, spent, offer = services.database.transact(
             partial(_hand_out, services, actor, endpoint_id, wanted)
@@ -110,7 +110,7 @@ def acknowledge(services: Services, actor: Actor, endpoint_id: str, given: Ackno
 
     endpoint, done = services.database.transact(work)
     for each in done:
-        services.metrics.count("dispatcher_attempts", outcome="succeeded", **labels_of(actor.environment))
+        services.metrics.count("dispatcher_attempts", outcome="succeeded", **metric_labels(actor.environment))
         traffic.count(services, actor.environment, endpoint_id, clock.now(), True, each["duration_ms"])
     if done and endpoint.ordered:  # Another consumer may be waiting for the deliveries behind these.
         services.queues.offer(Offer([], [], [endpoint_id]))
