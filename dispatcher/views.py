@@ -23,7 +23,7 @@ T = TypeVar("T")
 # Stored JSON: `msgspec.Raw` on the server, which keeps its bytes, and parsed in the client.
 Json = Any
 Trigger = Literal["first", "retry", "resend", "recover"]
-RedisFault = Literal["unreachable", "read_only", "full"]
+RedisFault = Literal["unreachable", "read_only", "full", "moving"]
 
 
 class Page(Struct, Generic[T], omit_defaults=True):
@@ -437,8 +437,23 @@ class AuditEntry(Struct, kw_only=True):
     created_at: datetime
 
 
+class RedisShard(Struct, kw_only=True):
+    """The queues of some customers, whose deliveries wait while it has a `fault`.
+
+    `node` is its primary in a cluster. `customers` counts those with queued deliveries.
+    """
+
+    number: int
+    node: str | None
+    fault: RedisFault | None
+    customers: int | None
+
+
 class Status(Struct, kw_only=True):
-    """`workers` is null while there is a `redis_fault`. `stalled_workers` are among them."""
+    """There is a `redis_fault` while no shard works, and `workers` is then null.
+
+    `stalled_workers` are among the `workers`.
+    """
 
     sending_paused_at: datetime | None
     workers: int | None
@@ -447,3 +462,4 @@ class Status(Struct, kw_only=True):
     dead_letters: Backlog
     stalled_workers: int
     redis_fault: RedisFault | None
+    redis_shards: list[RedisShard] = []

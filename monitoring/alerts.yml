@@ -65,6 +65,15 @@ groups:
           description: >-
             Start Redis, which needs none of its old data. Workers resume sending by themselves once Redis
             works.
+      - alert: DispatcherRedisShardDown
+        expr: min(dispatcher_redis_shard_up) == 0 and max(dispatcher_redis_writable) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "A part of the Redis Cluster does not work. Its customers' events are accepted, and wait."
+          description: >-
+            Run `dispatcher status`, which names the node and its fault. Start or replace the node, which needs
+            none of its old data. If a slot is stuck in a move, run `redis-cli --cluster fix`.
       - alert: DispatcherNotSending
         expr: max(delta(dispatcher_backlog[15m])) > 0 and max(rate(dispatcher_attempts_total[15m])) == 0
         for: 15m

@@ -9,7 +9,9 @@ import click
 
 from bench.gameday import consumers, usage
 from bench.gameday.faults import Addresses, Faults
+from bench.gameday.shares import CommandShares
 from bench.gameday.traffic import Traffic
+from tests.support.cluster import RedisCluster
 from tests.support.faults import Address
 from tests.support.plumbing import PgBouncer, WatchedRedis
 from tests.support.processes import ROOT
@@ -30,6 +32,7 @@ _SCHEDULE = {"DISPATCHER_RETRY_BASE": 0.05, "DISPATCHER_RETRY_CAP": 2, "DISPATCH
 @click.option("--no-broker", is_flag=True, help="Leave out the part that needs RabbitMQ.")
 @click.option("--pgbouncer", is_flag=True, help="Reach PostgreSQL through PgBouncer in transaction mode.")
 @click.option("--sentinel", is_flag=True, help="Find Redis through three Sentinels, and make it fail over.")
+@click.option("--cluster", is_flag=True, help="Use a Redis Cluster, and make it fail over and reshard.")
 def main(
     seed: int,
     database: str,
@@ -38,10 +41,14 @@ def main(
     no_broker: bool,
     pgbouncer: bool,
     sentinel: bool,
+    cluster: bool,
 ) -> None:
     """Emit 20,000 events while injecting every fault, and check that none is lost or miscounted."""
     if pgbouncer and database == "sqlite":
         raise click.UsageError("--pgbouncer needs --database postgresql.")
+    if sentinel and cluster:
+        raise click.UsageError("Choose --sentinel or --cluster.")
+    start_replicated = WatchedRedis if sentinel else RedisCluster if cluster else None
     events, outage, deadline = (1000, 2, 40) if short else (20_000, 60, 120)
     settings = {**_SCHEDULE, "DISPATCHER_LEASE": 3 if short else "", "DISPATCHER_API_KEY": ""}
     command = [
@@ -62,13 +69,14 @@ def main(
         if pgbouncer:
             pooler = started.enter_context(PgBouncer(addresses.postgres.port, admin_users="postgres"))
             url = pooler.before(url)
-        watched = started.enter_context(WatchedRedis(folder / "watched")) if sentinel else None
-        settings["REDIS_URL"] = watched.url if watched else f"redis://127.0.0.1:{addresses.redis.port}"
+        replicated = started.enter_context(start_replicated(folder / "redis")) if start_replicated else None
+        shares = started.enter_context(CommandShares(replicated)) if cluster and replicated else None
+        settings["REDIS_URL"] = replicated.url if replicated else f"redis://127.0.0.1:{addresses.redis.port}"
         stack = started.enter_context(Stack(url, folder, workers=0, **settings))
         addresses.redis.target = stack.redis.port
         stack.api = stack.api_with("admin")  # A stored key, which each request must look up.
         traffic = Traffic(stack.api, seed)
-        faults = Faults(stack, traffic, postgres, addresses, command, outage, seed, pooler, watched)
+        faults = Faults(stack, traffic, postgres, addresses, command, outage, seed, pooler, replicated)
         failures = _play(traffic, faults, events)
         end = time.monotonic() + deadline
         # Until nothing is pending either, so that a late duplicate is counted too.
@@ -86,6 +94,7 @@ def main(
         if timeouts := sum(line["error_code"] == "timeout" for line in stack.logged("attempt")):
             click.echo(f"{timeouts} attempts timed out.\n")
         failures += _judge(traffic, faults) + usage.judge(stack, traffic, faults)
+        failures += shares.judge() if shares else []
     if not no_broker:
         with tempfile.TemporaryDirectory(prefix="gameday-") as fresh, ExitStack() as started:
             url, more = f"sqlite:///{fresh}/gameday.db", {}
@@ -93,8 +102,8 @@ def main(
                 postgres = started.enter_context(Postgres())
                 url = postgres.url()
                 url = started.enter_context(PgBouncer(postgres.port)).before(url) if pgbouncer else url
-            if sentinel:
-                more["REDIS_URL"] = started.enter_context(WatchedRedis(Path(fresh) / "watched")).url
+            if start_replicated:
+                more["REDIS_URL"] = started.enter_context(start_replicated(Path(fresh) / "redis")).url
             failures += consumers.play(url, Path(fresh) / "act", is_short=short, **more)
     click.echo(f"\nFAILED: {'; '.join(failures)}" if failures else f"\nPassed: seed {seed} on {database}.")
     sys.exit(bool(failures))

@@ -10,11 +10,14 @@ from functools import partial
 from typing import NamedTuple
 
 import psycopg
+from redis.crc import key_slot
 from sqlalchemy import case, select
 
 from bench.gameday.traffic import Traffic
 from dispatcher.common import clock
 from dispatcher.db.tables import deliveries
+from dispatcher.queues.nodes import TAGS
+from tests.support.cluster import RedisCluster
 from tests.support.faults import Address, damage_row, replica_of
 from tests.support.plumbing import PgBouncer, WatchedRedis
 from tests.support.processes import Process, is_listening, unwritable_files
@@ -53,11 +56,11 @@ class Faults:
         outage: float,
         seed: int,
         pooler: PgBouncer | None,
-        watched: WatchedRedis | None,
+        replicated: WatchedRedis | RedisCluster | None,
     ) -> None:
         self._stack, self._postgres, self._command, self._outage = stack, postgres, worker_command, outage
-        self._addresses, self._pooler, self._watched = addresses, pooler, watched
-        self._traffic, self._redis = traffic, watched or stack.redis
+        self._addresses, self._pooler, self._replicated = addresses, pooler, replicated
+        self._traffic, self._redis = traffic, replicated or stack.redis
         self.damaged: str | None = None
         self._chance = random.Random(seed)
         self._lease = stack.services.settings.lease
@@ -99,10 +102,14 @@ class Faults:
             faults.append(Fault("PostgreSQL fails over", fail_over, 4, may_reject_emits=True))
         if self._pooler:
             faults.append(Fault("PgBouncer is killed", self._kill_pooler, 3, may_reject_emits=True))
-        if watched := self._watched:
+        if self._replicated:
             faults.append(Fault("Redis's primary is killed", lambda: self._lose_primary(signal.SIGKILL), 6))
             faults.append(Fault("Redis's primary freezes", lambda: self._lose_primary(signal.SIGSTOP), 10))
+        if isinstance(watched := self._replicated, WatchedRedis):
             faults.append(Fault("every Sentinel is down", lambda: self._stop_sentinels(watched), 4))
+        if isinstance(cluster := self._replicated, RedisCluster):
+            faults.append(Fault("the cluster is resharded", lambda: self._reshard(cluster), 6))
+            faults.append(Fault("one primary is flushed", self._flush_one_primary, 2))
         self._chance.shuffle(faults)
         # Last, with a backlog and no later emit to wake the workers: only the reconciler can find that work.
         return [*faults, Fault("Redis is flushed", self._flush_redis, 0)]
@@ -183,7 +190,21 @@ class Faults:
         self._workers += self._stack.add_workers(1, self._command)
 
     def _flush_redis(self) -> None:
-        self._redis.client.flushall()
+        for primary in self._redis.primaries:
+            primary.client.flushall()
+
+    def _flush_one_primary(self) -> None:
+        self._chance.choice(self._redis.primaries).client.flushall()
+
+    def _reshard(self, cluster: RedisCluster) -> str:
+        """Each primary hands a shard to the next, and each of those slots stays half moved for a second."""
+        primaries = cluster.primaries
+        slot_of = {cluster.primary_of(slot): slot for slot in (key_slot(tag.encode()) for tag in TAGS)}
+        keys = sum(each.cluster("COUNTKEYSINSLOT", slot_of[each]) for each in primaries)
+        for source, target in zip(primaries, [*primaries[1:], primaries[0]], strict=True):
+            with cluster.moving(slot_of[source], target):
+                time.sleep(1)
+        return f"{len(primaries)} shards moved, with {keys} keys"
 
     def _stop_redis(self, seconds: float) -> None:
         self._redis.stop()
@@ -191,10 +212,13 @@ class Faults:
         self._redis.start()
 
     def _roll_redis_back(self) -> None:
-        send_until_accepted(self._redis.client, "SAVE")  # A replica may be syncing after a restart.
+        saved = self._redis.primaries
+        for primary in saved:
+            send_until_accepted(primary.client, "SAVE")  # A replica may be syncing after a restart.
         time.sleep(2)
         self._stop_redis(0)
-        self._redis.snapshot.unlink()
+        for primary in saved:
+            primary.snapshot.unlink()
 
     def _kill_web(self) -> None:
         self._stack.web.kill()
@@ -271,15 +295,15 @@ class Faults:
 
     def _lose_primary(self, number: signal.Signals) -> str:
         """The old one comes back only once a worker has left it."""
-        assert self._watched
-        with self._watched.without_primary(number) as promoted:
+        assert self._replicated
+        with self._replicated.without_primary(number) as promoted:
             return self._await_workers(promoted)
 
     def _await_workers(self, primary: Redis) -> str:
         since = time.monotonic()
         primary.client.config_resetstat()
         wait_for(lambda: "cmdstat_blpop" in primary.client.info("commandstats"))
-        return f"a worker followed the Sentinels within {time.monotonic() - since:.1f} s"
+        return f"a worker followed within {time.monotonic() - since:.1f} s"
 
     def _stop_sentinels(self, watched: WatchedRedis) -> None:
         with watched.without_sentinels():
@@ -287,8 +311,8 @@ class Faults:
             time.sleep(2)
 
     def _switch_redis_over(self) -> str | None:
-        if self._watched:
-            with self._watched.switching_over() as promoted:
+        if self._replicated:
+            with self._replicated.switching_over() as promoted:
                 return self._await_workers(promoted)
         replica = self._stack.enter_context(replica_of(self._stack.redis, self._stack.folder / "replica"))
         with self._addresses.redis.leading_to(replica.port):

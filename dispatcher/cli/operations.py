@@ -1,5 +1,6 @@
 """Commands for looking after an installation."""
 
+from collections import defaultdict
 from contextlib import closing
 
 import click
@@ -15,12 +16,13 @@ from dispatcher.db.database import Database
 from dispatcher.engine import environments, pausing
 from dispatcher.operations.installation import secret_key
 from dispatcher.operations.reports import stats
-from dispatcher.views import Backlog
+from dispatcher.views import Backlog, RedisShard
 
 _REDIS_PROBLEMS = {
     "unreachable": "cannot be reached",
     "read_only": "takes no writes",
     "full": "is out of memory",
+    "moving": "is moving a slot to another node",
 }
 
 
@@ -65,6 +67,7 @@ def status(as_json: bool, environment: str | None) -> None:
     lines = {
         "Sending": f"paused since {clock.rfc3339(paused_at)}; run `dispatcher resume`" if paused_at else "on",
         "Workers": workers,
+        **({"Redis shards": _shards(found.redis_shards)} if len(found.redis_shards) > 1 else {}),
         **({"Environment": counted} if others else {}),
         "Endpoints": ", ".join(f"{count:,} {name}" for name, count in found.endpoints.items()),
         "Pending": _with_age(found.backlog),
@@ -72,6 +75,15 @@ def status(as_json: bool, environment: str | None) -> None:
     }
     for label, value in lines.items():
         click.echo(f"{label:<14}{value}")
+
+
+def _shards(shards: list[RedisShard]) -> str:
+    down = defaultdict(list)
+    for each in shards:
+        if each.fault:
+            down[f"{each.node or 'its node'} {_REDIS_PROBLEMS[each.fault]}"].append(str(each.number))
+    working = f"{sum(not each.fault for each in shards)} of {len(shards)} up"
+    return "; ".join([working, *(f"{', '.join(numbers)} down: {why}" for why, numbers in down.items())])
 
 
 @click.command()

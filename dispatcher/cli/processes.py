@@ -80,7 +80,6 @@ def _start_on_gevent() -> "Settings":
     from dispatcher.destinations import kinds
     from dispatcher.engine.services import Services
     from dispatcher.operations.installation import secret_key
-    from dispatcher.queues import connection
     from dispatcher.serving import server
 
     server.allow_many_sockets()
@@ -89,5 +88,5 @@ def _start_on_gevent() -> "Settings":
     with closing(Services(settings)) as services:
         migrate.require_current(services.database, "sender")
         secret_key.require_right_key(services)
-        connection.require_supported(services.queues.redis)
+        services.queues.require_supported()
     return settings

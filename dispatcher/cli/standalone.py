@@ -26,7 +26,6 @@ from dispatcher.engine.access import SYSTEM
 from dispatcher.engine.services import Services
 from dispatcher.operations.accounts import keys
 from dispatcher.operations.installation import secret_key
-from dispatcher.queues import connection
 from dispatcher.serving import server
 
 DISPATCHER = [sys.executable, "-m", "dispatcher"]
@@ -84,7 +83,7 @@ def running(given: Settings) -> Iterator[tuple[Services, Supervisor]]:
         if redis_program:
             supervisor.start("redis", _redis_command(redis_program, folder))
             supervisor.wait_until(lambda: _redis_is_up(services))
-        connection.require_supported(services.queues.redis)
+        services.queues.require_supported()
         environment = {"DATABASE_URL": str(settings.database_url), "REDIS_URL": str(settings.redis_url)}
         if services.database.is_sqlite and not os.getenv("WEB_CONCURRENCY"):
             environment["WEB_CONCURRENCY"] = "1"  # SQLite has one writer, so one process batches best.

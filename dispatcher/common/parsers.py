@@ -77,9 +77,10 @@ def secret_list(text: str, form: str | None) -> tuple[str, ...]:
 
 
 def redis_url(text: str) -> str:
-    if redis_urls.watched(text):
+    seeds = redis_urls.seeds(text)
+    if redis_urls.watched(text) or (seeds and seeds.is_cluster):
         return text
-    return url("redis", "rediss", "unix", *redis_urls.SENTINEL_SCHEMES)(text)
+    return url("redis", "rediss", "unix", *redis_urls.SENTINEL_SCHEMES, *redis_urls.CLUSTER_SCHEMES)(text)
 
 
 def public_url(text: str) -> str:

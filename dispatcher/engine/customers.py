@@ -86,7 +86,7 @@ def put(services: Services, actor: Actor, customer_id: str, change: CustomerChan
 
 def save(
     connection: Connection, settings: Settings, actor: Actor, before: CustomerRow, given: Mapping[str, Any]
-) -> tuple[Customer, Sequence[str]]:
+) -> tuple[Customer, dict[str, str]]:
     """The caller has locked the row. Also returns the endpoints to requeue, whose rate limit has changed."""
     if (addresses := given.get("alert_emails", UNSET)) is not UNSET:
         listed = dict.fromkeys(map(str.lower, addresses or ()))
@@ -96,7 +96,7 @@ def save(
     was = asdict(before) | _public_names(before)
     values = {name: value for name, value in given.items() if value not in (UNSET, was[name])}
     if not values:
-        return view(before), []
+        return view(before), {}
     # Svix's names are unique, so they are stored as ids are.
     names = {name: stored_id(actor.environment, values[name]) for name in _SVIX_NAMES if values.get(name)}
     saving = (
@@ -115,14 +115,14 @@ def save(
             after=audited,
         )
     if "rate_limit" not in values:
-        return after, []
+        return after, {}
     theirs = select(endpoints.c.id).where(endpoints.c.customer_id == before.id, EXISTING_ENDPOINT)
     locked = connection.scalars(theirs.order_by(endpoints.c.id).with_for_update(key_share=True)).all()
     copying = endpoints.update().values(
         customer_rate_limit=after.rate_limit, version=endpoints.c.version + 1, paced_until=None
     )
     connection.execute(copying.where(among(endpoints.c.id, locked)))
-    return after, locked
+    return after, dict.fromkeys(locked, before.id)
 
 
 def view(row: CustomerRow) -> Customer:

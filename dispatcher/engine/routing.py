@@ -20,7 +20,8 @@ from dispatcher.engine.endpoint_filters import EndpointFilter
 from dispatcher.engine.filters import Payload
 from dispatcher.engine.states import Route
 from dispatcher.engine.usage import UsageChanges
-from dispatcher.queues.endpoint_queues import WINDOW, Offer, Window
+from dispatcher.queues.endpoint_queues import Offer, Window
+from dispatcher.queues.scripts import WINDOW
 from dispatcher.views import Event
 
 _BYTES_A_ROW = 2048
@@ -150,11 +151,13 @@ def _route(
 def _offer(routes: Sequence[Route], delivery_ids: list[str]) -> Offer:
     windows: dict[str, Window] = {}
     scheduled: dict[str, datetime] = {}
+    owners: dict[str, str] = {}
     wakes, polled, now = set(), set(), clock.now()
     for route, delivery_id in pacing.paced(zip(routes, delivery_ids, strict=True)):
         endpoint = cast(Subscription, route.endpoint)
         if endpoint.status != "active" or endpoint.id in wakes:
             continue
+        owners[endpoint.id] = endpoint.customer_id
         if endpoint.kind == POLL:
             polled.add(endpoint.id)
             continue
@@ -173,7 +176,7 @@ def _offer(routes: Sequence[Route], delivery_ids: list[str]) -> Offer:
         windows[endpoint.id].due.append((delivery_id, route.size))
         if not endpoint.may_skip_relay or deliver_at or len(windows[endpoint.id].due) >= WINDOW:
             wakes.add(windows.pop(endpoint.id).endpoint)
-    return Offer(list(windows.values()), list(wakes), list(polled), scheduled)
+    return Offer(list(windows.values()), list(wakes), list(polled), scheduled, owners)
 
 
 def _reference_rows(draft: Draft) -> list[dict[str, Any]]:

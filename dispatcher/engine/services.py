@@ -74,4 +74,4 @@ class Services:
         self.metrics.flush()
         self.traffic.flush()
         self.database.close()
-        self.queues.redis.close()
+        self.queues.close()

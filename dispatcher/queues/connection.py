@@ -9,19 +9,19 @@ from redis.retry import Retry
 
 from dispatcher.common import redis_urls
 from dispatcher.common.errors import Misconfigured
+from dispatcher.common.logs import log
 from dispatcher.queues import sentinel
-
-_UNSUPPORTED = {
-    # A claim's script reads the queues of many endpoints, which a cluster would spread over its nodes.
-    "cluster": "leads to a Redis Cluster, which is not supported. Use a single Redis, or Sentinel.",
-    "sentinel": "leads to a Sentinel. Write it as redis+sentinel://one:26379,two:26379/mymaster.",
-}
 
 
 def connect(url: str, timeout: float) -> Redis:
-    """Checks the URL's options now, though nothing connects until it is used."""
+    """Checks the URL's options now, though nothing connects until it is used.
+
+    For a cluster, this is a client of the first node in the URL.
+    """
     if watched := redis_urls.watched(url):
         url = watched.primary_url
+    elif (seeds := redis_urls.seeds(url)) and seeds.is_cluster:
+        url = seeds.url_of(seeds.addresses[0])
     options: dict[str, Any] = {"socket_timeout": timeout, "socket_connect_timeout": timeout}
     if url.startswith("rediss:"):
         # From Python 3.13 on, the default refuses a CA without extensions that `openssl req -x509` omits.
@@ -47,16 +47,17 @@ def connect(url: str, timeout: float) -> Redis:
 
 def unverified(url: str) -> str:
     """Still encrypted, but with any certificate. For a URL that a host sets and its user cannot edit."""
-    if not url.startswith(("rediss:", "rediss+sentinel:")):
+    if not url.startswith(("rediss:", "rediss+")):
         return url
     address, _, query = url.partition("?")
     return f"{address}?ssl_cert_reqs=none&{query}"  # Of two values, redis-py takes the first.
 
 
-def reason(error: RedisError) -> str:
-    if "CERTIFICATE_VERIFY_FAILED" not in str(error):
-        return str(error)
-    return f"{error} Add `?ssl_ca_certs=FILE` to REDIS_URL, or set DISPATCHER_REDIS_TLS_VERIFY=false."
+def report(error: RedisError, **fields: object) -> None:
+    reason = str(error)
+    if "CERTIFICATE_VERIFY_FAILED" in reason:
+        reason += " Add `?ssl_ca_certs=FILE` to REDIS_URL, or set DISPATCHER_REDIS_TLS_VERIFY=false."
+    log.warning("redis_unavailable", reason=reason, **fields)
 
 
 def drop_idle_connections(redis: Redis) -> None:
@@ -64,7 +65,7 @@ def drop_idle_connections(redis: Redis) -> None:
     redis.connection_pool.disconnect(inuse_connections=False)
 
 
-def require_supported(redis: Redis) -> None:
+def require_supported(url: str, redis: Redis) -> None:
     """One that does not respond passes, since events are accepted while Redis is down."""
     try:
         server = redis.info("server")
@@ -73,8 +74,14 @@ def require_supported(redis: Redis) -> None:
         if isinstance(pool, sentinel.Pool) and pool.is_name_unknown:
             reason = f"names the primary {pool.service_name!r}, which none of its Sentinels watches."
             raise Misconfigured(reason, field="REDIS_URL") from None
-        # With a database's number in the URL, a cluster refuses the connection's first command.
-        server = {"redis_mode": "cluster"} if "in cluster mode" in str(error) else {}
+        if "in cluster mode" in str(error):  # The response to the connection's first command.
+            reason = "has a database number, and leads to a Redis Cluster, which has none. Remove the number."
+            raise Misconfigured(reason, field="REDIS_URL") from None
+        return
     mode = server.get("redis_mode") or server.get("server_mode")  # Valkey's name for it.
-    if mode in _UNSUPPORTED:
-        raise Misconfigured(_UNSUPPORTED[mode], field="REDIS_URL")
+    if mode == "sentinel":
+        reason = "leads to a Sentinel. Write it as redis+sentinel://one:26379,two:26379/mymaster."
+        raise Misconfigured(reason, field="REDIS_URL")
+    if mode == "standalone" and (seeds := redis_urls.seeds(url)) and seeds.is_cluster:
+        reason = "leads to a Redis that is not in cluster mode. Remove `+cluster`, and name one host."
+        raise Misconfigured(reason, field="REDIS_URL")

@@ -1,88 +1,30 @@
-"""Everything that we keep in Redis, and all that we know of RQ's key layout.
+"""The endpoints' queues, in shards. All of a customer's are in one shard, which alone keeps their limits.
 
-Each endpoint has an RQ queue that holds a window of its due deliveries. Beside the queues:
-
-    webhook:fresh        endpoints with new deliveries that the relay should read from SQL, by when
-    webhook:due          the same for those that merely come due, such as retries and scheduled events
-    webhook:due_turn     exists for a moment after the relay has taken some of those
-    webhook:swept_to     the endpoint after which the next sweep goes on
-    webhook:customers    customers with queued jobs of fresh work, by when one may be claimed
-    webhook:deferred     the same for work that merely came due
-    webhook:ready:<id>   the same for one customer's endpoints
-    webhook:catching_up  the endpoint for whose sake no deferred job is claimed for a moment
-    webhook:newest       customers who may get extra jobs in a claim, by when their last job was queued
-    webhook:blocked      customers who wait for a worker's slots to come free, by since when
-    webhook:blocked:<id> the same for one customer's endpoints
-    webhook:state:<id>   an endpoint's limits, and the concurrency that it has earned
-    webhook:slots:<id>   its deliveries in flight, by when their leases end
-    webhook:wakeup:<loop> what idle workers wait on, until there is something to relay or to claim
-    webhook:requests:<id> how much of a customer's rate limit on requests is used, for a few seconds
-    webhook:polled       a channel that names the polling endpoints which have something new
-
-All of it can be rebuilt from SQL. The scripts in lua/ are the only writers.
+One Redis has one shard, and a cluster has twelve. scripts.py lists a shard's keys.
 """
 
-import json
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
-from importlib.resources import files
 from typing import Any, Literal, NamedTuple, cast
 
 import msgspec
-from redis import RedisError
-from rq import Queue
-from rq.job import Job
+import redis
+from redis import Redis, RedisError
 from rq.utils import utcformat
 
 from dispatcher.common import clock
-from dispatcher.common.logs import log
-from dispatcher.contract.inputs import MAX_EVENT_BYTES
-from dispatcher.queues import connection, redis_status
+from dispatcher.queues import connection, nodes, redis_status
 from dispatcher.queues.redis_status import RedisStatus
+from dispatcher.queues.shards import QUIET_AFTER_FAILURE, Shard, at_once
 
-PREFIX = "webhook-"
-# Always empty. `rq info` finds workers through their queues, and ours serve every endpoint's.
-WORKERS_QUEUE = f"{PREFIX}workers"
-
-# The most jobs that a queue holds. The rest of a backlog stays in SQL, so it cannot fill Redis.
-WINDOW = 50
-
-_WAKEUPS = {"relay": "webhook:wakeup:relay", "claim": "webhook:wakeup:claim"}
-_REBUILT = "webhook:rebuilt"
-_POLLED = "webhook:polled"
-_SWEPT_TO = "webhook:swept_to"
-_NAMES = {
-    "ALL_QUEUES": Queue.redis_queues_keys,
-    "QUEUE": Queue.redis_queue_namespace_prefix + PREFIX,
-    "QUEUE_NAME": PREFIX,
-    "JOB": Job.redis_job_namespace_prefix,
-    "JOB_ID": PREFIX,
-    "JOB_DATA": json.dumps(["dispatcher.worker.deliver.deliver", None, ["%s"], {}]),
-    "FRESH": "webhook:fresh",
-    "DUE": "webhook:due",
-    "DUE_TURN": "webhook:due_turn",
-    "CUSTOMERS": "webhook:customers",
-    "DEFERRED": "webhook:deferred",
-    "CATCHING_UP": "webhook:catching_up",
-    "NEWEST": "webhook:newest",
-    "BLOCKED": "webhook:blocked",
-    "BLOCKED_OF": "webhook:blocked:",
-    "READY": "webhook:ready:",
-    "STATE": "webhook:state:",
-    "SLOTS": "webhook:slots:",
-    "RELAY_WAKEUP": _WAKEUPS["relay"],
-    "CLAIM_WAKEUP": _WAKEUPS["claim"],
-    "POLLED": _POLLED,
-    "REQUESTS": "webhook:requests:",
-    "WINDOW": WINDOW,
-    "MAX_EVENT_BYTES": MAX_EVENT_BYTES,
-    "REBUILT": _REBUILT,
-}
-_SCRIPTS = ("wake", "offer", "take_due", "enqueue", "claim", "hold_slots", "forget", "count_request")
-_QUIET_AFTER_FAILURE = 2.0
+_PING_AFTER = 2.0
+# What all workers share is kept in the first shard that has not failed for this long.
+_TRUSTED_AFTER = 30
 
 
 class Wake(msgspec.Struct, omit_defaults=True):
@@ -122,6 +64,8 @@ class Offer(NamedTuple):
     polled: list[str]
     # When each endpoint's first scheduled one is due.
     scheduled: Mapping[str, datetime] = {}
+    # The customer of each of those endpoints.
+    customers: Mapping[str, str] = {}
 
 
 class Release(msgspec.Struct, omit_defaults=True):
@@ -150,97 +94,71 @@ class Claim(NamedTuple):
     is_deferred: bool
 
 
+class OtherShards(msgspec.Struct, frozen=True):
+    """What a claim leaves to the other shards, whose customers share the same worker."""
+
+    # Their part of the jobs that go round-robin.
+    share: float = 0
+    # The jobs that they have just claimed for the customers with the newest work.
+    newest: int = 0
+    is_large_job_waiting: bool = False
+    # What is left of their pause of deferred work, and of the time after it.
+    catching_up: int = 0
+
+
+class Demand(NamedTuple):
+    """What a claim found in its shard. The worker works out `OtherShards` from these."""
+
+    fresh_customers: int = 0
+    deferred_customers: int = 0
+    newest: int = 0
+    is_anyone_blocked: bool = False
+    is_large_job_waiting: bool = False
+    catching_up: int = 0
+
+
 class Claimed(NamedTuple):
     """The waits are in seconds, and None when nothing is planned."""
 
     claims: list[Claim]
     next_claim_in: float | None
     next_relay_in: float | None
+    demand: Demand
 
 
-class Queues:
-    def __init__(self, url: str, timeout: float) -> None:
-        self.redis = connection.connect(url, timeout)
-        folder = files(__package__) / "lua"
-        names = "".join(f"local {name} = '{value}' " for name, value in _NAMES.items())
-        common = names + (folder / "common.lua").read_text()
-        self._scripts = {
-            name: self.redis.register_script(common + (folder / f"{name}.lua").read_text())
-            for name in _SCRIPTS
-        }
-        self._quiet_until = 0.0
-
-    def mark_due(self, endpoint_ids: Iterable[str], *, requeue: bool = False, fresh: bool = True) -> None:
-        """Tells the relay of new work. Work in bulk is not `fresh`, so that live events go ahead of it."""
-        if wakes := [Wake(endpoint_id, 0, requeue, fresh=fresh) for endpoint_id in endpoint_ids]:
-            self._tell("wake", wakes)
-
-    def offer(self, new: Offer) -> None:
-        if any(new):
-            now = clock.now()
-            delays = {each: (at - now).total_seconds() * 1000 for each, at in new.scheduled.items()}
-            self._tell("offer", {**new._asdict(), "created_at": utcformat(now), "scheduled": delays})
-
-    def count_request(self, customer: str, rate: float, burst: float) -> float:
-        """The seconds to wait if it is past the customer's rate limit, or else 0, as while Redis is down."""
-        request = {"customer": customer, "interval": 1000 / rate, "burst": burst}
-        return float(self._tell("count_request", request) or 0) / 1000
-
-    def _tell(self, script: str, request: object) -> Any:
-        """Never fails: the sweep finds whatever Redis was not told."""
-        if time.monotonic() < self._quiet_until:
-            return None
-        try:
-            return self._run(script, request)
-        except RedisError as error:
-            # An unreachable Redis would otherwise add its timeout to every emit.
-            self._quiet_until = time.monotonic() + _QUIET_AFTER_FAILURE
-            self.note_failure(error)
-            return None
-
-    def note_failure(self, error: RedisError) -> None:
-        log.warning("redis_unavailable", reason=connection.reason(error))
-        connection.drop_idle_connections(self.redis)
-
-    def forget(self, endpoint_ids: Sequence[str]) -> None:
-        with suppress(RedisError):  # What is left behind is small, and its jobs are dropped when claimed.
-            self._run("forget", endpoint_ids)
-
-    def redis_status(self) -> RedisStatus:
-        return redis_status.take(self.redis, WORKERS_QUEUE)
-
-    def wake(self, wakes: Sequence[Wake]) -> int:
-        """Returns how many of these endpoints Redis knew nothing of."""
-        return int(self._run("wake", wakes))
-
-    def swept_to(self) -> str:
-        return cast(bytes, self.redis.get(_SWEPT_TO) or b"").decode()
-
-    def note_swept_to(self, endpoint_id: str) -> None:
-        self.redis.set(_SWEPT_TO, endpoint_id)
+class ShardQueues(Shard):
+    """What is done in one shard at a time. Each of these may raise RedisError."""
 
     def wait_for_wakeup(self, seconds: float) -> str | None:
         """The loop that has work: `relay` or `claim`."""
-        popped = cast(list[bytes] | None, self.redis.blpop(list(_WAKEUPS.values()), seconds))
-        return popped[0].decode().rpartition(":")[2] if popped else None
+        loops = {self.key("RELAY_WAKEUP"): "relay", self.key("CLAIM_WAKEUP"): "claim"}
+        popped = cast(list[bytes] | None, self.call(lambda client: client.blpop(list(loops), seconds)))
+        return loops[popped[0].decode()] if popped else None
 
-    def hear_of_polled(self, seconds: float) -> Iterator[list[str]]:
+    def hear_of_polled(self) -> Iterator[list[str]]:
         """Endpoints that have something new, after an empty list once it listens. Some may be missed."""
-        end = time.monotonic() + seconds
-        with self.redis.pubsub() as channel:
-            channel.subscribe(_POLLED)
-            # Until Sentinels name another primary: the old one may have frozen, and would never say so.
-            is_current = partial(self.redis.connection_pool.owns_connection, cast(Any, channel.connection))
-            while (left := end - time.monotonic()) > 0 and is_current():
-                if message := channel.get_message(timeout=min(left, 2)):
-                    yield message["data"].decode().split() if message["type"] == "message" else []
+        with self.client() as client, client.pubsub() as channel:
+            channel.subscribe(self.key("POLLED"))
+            # Until Sentinels name another primary.
+            is_current = partial(client.connection_pool.owns_connection, cast(Any, channel.connection))
+            awaits_pong = False
+            while is_current():
+                if message := channel.get_message(timeout=_PING_AFTER):
+                    awaits_pong = False
+                    if message["type"] != "pong":
+                        yield message["data"].decode().split() if message["type"] == "message" else []
+                elif awaits_pong:
+                    raise redis.TimeoutError("Redis did not respond to a ping.")
+                else:
+                    channel.ping()  # A server that has frozen would never say so.
+                    awaits_pong = True
 
     def take_due(self, most: int) -> tuple[list[str], float | None]:
-        endpoint_ids, wait = self._run("take_due", most)
+        endpoint_ids, wait = self.run("take_due", most)
         return [each.decode() for each in endpoint_ids], _seconds(wait)
 
     def enqueue(self, windows: Sequence[Window]) -> None:
-        self._run("enqueue", {"created_at": utcformat(clock.now()), "windows": windows})
+        self.run("enqueue", {"created_at": utcformat(clock.now()), "windows": windows})
 
     def claim(
         self,
@@ -250,33 +168,151 @@ class Queues:
         slots: int,
         lease: float,
         deferred: int = 0,
+        others: OtherShards | None = None,
     ) -> Claimed | None:
         """`held` has the worker's slots in use, by customer. Deferred jobs hold `deferred` of them.
 
-        None if Redis has lost its data. The releases are carried out either way.
+        None if the shard has lost its data. The releases are carried out either way.
         """
-        worker = {"held": held, "deferred": deferred, "slots": slots}
+        worker = {"held": held, "deferred": deferred, "slots": slots, "others": others or OtherShards()}
         request = {"releases": releases, "most": most, "lease": lease * 1000, **worker}
-        if (reply := self._run("claim", request)) is None:
+        if (reply := self.run("claim", request)) is None:
             return None
         # Lua writes an empty list as an object.
         claims = [Claim(*each) for each in msgspec.json.decode(reply[0])]
-        return Claimed(claims, _seconds(reply[1]), _seconds(reply[2]))
+        return Claimed(claims, _seconds(reply[1]), _seconds(reply[2]), Demand(*reply[3]))
 
     def hold_slots(self, slots: Sequence[tuple[str, str]], seconds: float) -> None:
         """Each slot is an endpoint's id and a delivery's."""
         if slots:
-            self._run("hold_slots", {"slots": slots, "lease": seconds * 1000})
+            self.run("hold_slots", {"slots": slots, "lease": seconds * 1000})
 
     def mark_rebuilt(self) -> None:
-        self.redis.set(_REBUILT, 1)
+        self.call(lambda client: client.set(self.key("REBUILT"), 1))
+
+
+class Queues:
+    """Where endpoints are a mapping, it leads from each one's id to its customer's."""
+
+    def __init__(self, url: str, timeout: float) -> None:
+        self._url, self._timeout = url, timeout
+        # On a cluster, a client of one node, which is good for no key.
+        self.redis = connection.connect(url, timeout)
+        self._found: tuple[nodes.OneServer | nodes.Cluster, list[ShardQueues]] | None = None
+        self._quiet_until = 0.0
+
+    def _find(self) -> tuple[nodes.OneServer | nodes.Cluster, list[ShardQueues]]:
+        if self._found is None:
+            if time.monotonic() < self._quiet_until:
+                raise redis.ConnectionError("Redis could not be reached a moment ago.")
+            try:
+                found = nodes.find(self._url, self.redis, self._timeout)
+            except RedisError as error:
+                self._quiet_until = time.monotonic() + QUIET_AFTER_FAILURE
+                connection.report(error)
+                raise
+            # Another thread may have been quicker.
+            self._found = self._found or (found, [ShardQueues(found, n) for n in range(len(found.tags))])
+        return self._found
+
+    def shards(self) -> list[ShardQueues]:
+        """Raises RedisError until Redis has said whether it is a cluster, and never changes after that."""
+        return self._find()[1]
+
+    def shard_of(self, customer: str) -> ShardQueues:
+        shards = self.shards()
+        return shards[zlib.crc32(customer.encode()) % len(shards)]
+
+    def nodes(self) -> list[Redis]:
+        """A client for each primary, or the only one if there is no cluster. It may raise RedisError."""
+        return self._find()[0].primaries()
+
+    def require_supported(self) -> None:
+        connection.require_supported(self._url, self.redis)
+
+    def close(self) -> None:
+        if self._found:
+            self._found[0].close()
+        self.redis.close()
+
+    def mark_due(self, endpoints: Mapping[str, str], *, requeue: bool = False, fresh: bool = True) -> None:
+        """Tells the relay of new work. Work in bulk is not `fresh`, so that live events go ahead of it."""
+        self._tell("wake", endpoints, lambda theirs: [Wake(each, 0, requeue, fresh=fresh) for each in theirs])
+
+    def offer(self, new: Offer) -> None:
+        def request(theirs: set[str]) -> dict[str, Any]:
+            now = clock.now()
+            scheduled = new.scheduled.keys() & theirs
+            return {
+                "created_at": utcformat(now),
+                "windows": [each for each in new.windows if each.endpoint in theirs],
+                "wakes": [each for each in new.wakes if each in theirs],
+                "polled": [each for each in new.polled if each in theirs],
+                "scheduled": {each: (new.scheduled[each] - now).total_seconds() * 1000 for each in scheduled},
+            }
+
+        self._tell("offer", new.customers, request)
+
+    def forget(self, endpoints: Mapping[str, str]) -> None:
+        """If it fails, what is left behind is small, and its jobs are dropped when claimed."""
+        self._tell("forget", endpoints, list)
+
+    def _tell(self, script: str, endpoints: Mapping[str, str], request: Callable[[set[str]], object]) -> None:
+        """`request` gets one shard's endpoints. Never fails: the sweep finds whatever Redis was not told."""
+        with suppress(RedisError):
+            told = ((shard, theirs) for shard, theirs in self._by_shard(endpoints) if not shard.is_quiet)
+            at_once({shard: partial(shard.run, script, request(theirs)) for shard, theirs in told})
+
+    def _by_shard(self, endpoints: Mapping[str, str]) -> Iterable[tuple[ShardQueues, set[str]]]:
+        found = defaultdict(set)
+        for endpoint_id, customer in endpoints.items():
+            found[self.shard_of(customer)].add(endpoint_id)
+        return found.items()
+
+    def wake(self, wakes: Sequence[Wake], endpoints: Mapping[str, str]) -> float:
+        """Returns the largest part of its endpoints that any shard knew nothing of."""
+        theirs = defaultdict(list)
+        for each in wakes:
+            theirs[self.shard_of(endpoints[each.endpoint])].append(each)
+        unknown = at_once({shard: partial(shard.run, "wake", theirs[shard]) for shard in theirs})
+        return max((count / len(theirs[shard]) for shard, count in unknown.items()), default=0)
+
+    def count_request(self, customer: str, rate: float, burst: float) -> float:
+        """The seconds to wait if it is past the customer's rate limit, or else 0, as while Redis is down."""
+        request = {"customer": customer, "interval": 1000 / rate, "burst": burst}
+        with suppress(RedisError):
+            if not (shard := self.shard_of(customer)).is_quiet:
+                return float(shard.run("count_request", request)) / 1000
+        return 0
+
+    def redis_status(self) -> RedisStatus:
+        try:
+            return redis_status.take(self.shards())
+        except RedisError as error:
+            return redis_status.without_shards(error)
+
+    def register_worker(self, name: str, record: Mapping[str, object]) -> None:
+        """`record` is RQ's, and `stalled`. An empty one says that the worker has stopped."""
+        fields = [str(each) for pair in record.items() for each in pair]
+        self._common_shard().run("register", {"name": name, "fields": fields})
+
+    def swept_to(self) -> str:
+        shard = self._common_shard()
+        return cast(bytes, shard.call(lambda client: client.get(shard.key("SWEPT_TO"))) or b"").decode()
+
+    def note_swept_to(self, endpoint_id: str) -> None:
+        shard = self._common_shard()
+        shard.call(lambda client: client.set(shard.key("SWEPT_TO"), endpoint_id))
 
     def try_lock(self, task: str, seconds: float) -> bool:
         """True for one caller in each period, so that workers share a task rather than repeat it."""
-        return bool(self.redis.set(f"webhook:lock:{task}", 1, nx=True, px=max(1, int(seconds * 1000))))
+        shard, period = self._common_shard(), max(1, int(seconds * 1000))
+        return bool(shard.call(lambda client: client.set(shard.key("LOCK") + task, 1, nx=True, px=period)))
 
-    def _run(self, script: str, request: object) -> Any:
-        return self._scripts[script](args=[msgspec.json.encode(request)])
+    def _common_shard(self) -> Shard:
+        """While workers disagree about it, a task is merely done twice."""
+        long_ago = time.monotonic() - _TRUSTED_AFTER
+        return min(self.shards(), key=lambda each: max(each.failed_at, long_ago))
 
 
 def _seconds(milliseconds: int) -> float | None:

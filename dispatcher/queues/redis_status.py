@@ -1,38 +1,60 @@
-"""Whether Redis can do its job, and which workers have sent it a heartbeat."""
+"""Whether each shard of Redis can do its job, and which workers have sent a heartbeat."""
 
-from typing import NamedTuple, cast
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
 
-from redis import Redis, RedisError, ResponseError
-from redis.exceptions import OutOfMemoryError
-from rq.worker_registration import REDIS_WORKER_KEYS, WORKERS_BY_QUEUE_KEY
+from redis import RedisError, ResponseError
+from redis.exceptions import ClusterDownError, OutOfMemoryError
 
-from dispatcher.queues.connection import drop_idle_connections
-from dispatcher.views import RedisFault
-
-# A field that our workers add to RQ's record of them.
-STALLED = "stalled"
+from dispatcher.queues.nodes import SlotMoving
+from dispatcher.queues.shards import Shard, at_once
+from dispatcher.views import RedisFault, RedisShard
 
 
 class RedisStatus(NamedTuple):
-    workers: int | None = None
-    stalled_workers: int = 0
-    redis_fault: RedisFault | None = None
+    """There is a `redis_fault` only if no shard works."""
+
+    workers: int | None
+    stalled_workers: int
+    redis_fault: RedisFault | None
+    redis_shards: list[RedisShard]
 
 
-def take(redis: Redis, workers_queue: str) -> RedisStatus:
-    registry = WORKERS_BY_QUEUE_KEY % workers_queue
+def take(shards: Sequence[Shard]) -> RedisStatus:
+    found = at_once({each: partial(_of_shard, each) for each in shards}, waits_for_all=True)
+    views = [found[each][0] for each in shards]
+    if all(each.fault for each in views):
+        return RedisStatus(None, 0, views[0].fault, views)
+    # A worker that has turned to another shard is in both for a few seconds.
+    workers = {name: is_stalled for _, theirs in found.values() for name, is_stalled in theirs}
+    return RedisStatus(len(workers), sum(workers.values()), None, views)
+
+
+def without_shards(error: RedisError) -> RedisStatus:
+    """For a Redis that has not said yet whether it is a cluster."""
+    return RedisStatus(None, 0, _fault(error), [])
+
+
+def require_writable(shard: Shard) -> None:
+    """A replica or a full Redis still answers reads."""
+    shard.call(lambda redis: redis.set(shard.key("PROBE"), 1, px=1000))
+
+
+def _of_shard(shard: Shard) -> tuple[RedisShard, list[tuple[bytes, int]]]:
+    fault, customers, workers = None, None, []
     try:
-        # A replica or a full Redis still answers reads, with no workers since none can check in.
-        redis.set("webhook:probe", 1, px=1000)
-        records = {
-            key: redis.hmget(key, ["birth", STALLED]) for key in cast(set[bytes], redis.smembers(registry))
-        }
-        if dead := [key for key, fields in records.items() if fields == [None, None]]:
-            redis.srem(registry, *dead)
-            redis.srem(REDIS_WORKER_KEYS, *dead)
+        require_writable(shard)
+        customers, workers = shard.run("status", {})
     except RedisError as error:
-        drop_idle_connections(redis)
-        if isinstance(error, OutOfMemoryError):
-            return RedisStatus(redis_fault="full")
-        return RedisStatus(redis_fault="read_only" if isinstance(error, ResponseError) else "unreachable")
-    return RedisStatus(len(records) - len(dead), sum(fields[1] == b"1" for fields in records.values()))
+        fault = _fault(error)
+    return RedisShard(number=shard.number, node=shard.node, fault=fault, customers=customers), workers
+
+
+def _fault(error: RedisError) -> RedisFault:
+    if isinstance(error, SlotMoving):
+        return "moving"
+    if isinstance(error, OutOfMemoryError):
+        return "full"
+    is_refusal = isinstance(error, ResponseError) and not isinstance(error, ClusterDownError)
+    return "read_only" if is_refusal else "unreachable"

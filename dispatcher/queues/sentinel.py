@@ -10,12 +10,10 @@ from redis.connection import SSLConnection, parse_url
 from redis.sentinel import MasterNotFoundError, SentinelConnectionPool
 
 from dispatcher.common.logs import log
-from dispatcher.common.redis_urls import Watched
+from dispatcher.common.redis_urls import Address, Watched
 
 _ASK_EVERY = 1.0
 _LONGEST_TIMEOUT = 1.0
-
-Address = tuple[str, int]
 
 
 def connect(watched: Watched, options: Mapping[str, Any]) -> Redis:

@@ -14,7 +14,8 @@ from dispatcher.engine import batches, retry_policy
 from dispatcher.engine.send import Sender
 from dispatcher.engine.services import Services
 from dispatcher.engine.states import Attempt, Lease
-from dispatcher.queues.endpoint_queues import PREFIX, Claim, Release
+from dispatcher.queues.endpoint_queues import Claim, Release
+from dispatcher.queues.scripts import PREFIX
 from dispatcher.worker import reporting
 from dispatcher.worker.leases import Leases
 from dispatcher.worker.recorder import Recorder

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import gevent
 from gevent.event import Event
 
-_REST_AFTER_ERROR = 0.5
+REST_AFTER_ERROR = 0.5
 
 
 class Loop:
@@ -29,7 +29,11 @@ class Loop:
                 rest = self._step()
             except Exception as error:
                 self._report(error)
-                gevent.sleep(_REST_AFTER_ERROR)
+                gevent.sleep(REST_AFTER_ERROR)
                 continue
             self._resting_until = time.monotonic() + rest
             self._woken.wait(rest)
+
+
+def sooner(wait: float | None, poll: float) -> float:
+    return poll if wait is None else min(wait, poll)

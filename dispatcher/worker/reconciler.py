@@ -8,12 +8,14 @@ import time
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
+from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, select, text
 
 from dispatcher.common import clock, logs
 from dispatcher.common.errors import Damaged
 from dispatcher.common.logs import log
+from dispatcher.db.group_commit import GroupCommit
 from dispatcher.db.isolation import each_alone
 from dispatcher.db.records import Record
 from dispatcher.db.rows import POLL
@@ -22,7 +24,8 @@ from dispatcher.db.tables import IS_WAITING, deliveries, endpoints
 from dispatcher.engine import due_work, lifecycle, pausing, schedule
 from dispatcher.engine.access import not_erased
 from dispatcher.engine.services import Services
-from dispatcher.queues.endpoint_queues import Wake
+from dispatcher.queues import redis_status
+from dispatcher.queues.endpoint_queues import ShardQueues, Wake
 
 # Work that Redis has missed waits about this long, as do a dead worker's deliveries after their leases end.
 SWEEP_EVERY = 1.0
@@ -37,11 +40,18 @@ class _Endpoint(Record, frozen=True):
     computed = {"is_all_paused": pausing.IS_PAUSED}
 
     id: str
+    customer_id: str
     status: str
     version: int
     held_until: datetime | None
     kind: str
     is_all_paused: bool
+
+
+class _Slot(NamedTuple):
+    customer: str
+    endpoint: str
+    delivery: str
 
 
 _ENDPOINTS = _Endpoint.select().where(among(endpoints.c.id, "endpoints"))
@@ -121,7 +131,7 @@ def _page_after(services: Services, endpoint_id: str) -> list[str]:
 
 
 def _wake(services: Services, endpoint_ids: list[str], latest: due_work.Latest, stranded: list[str]) -> bool:
-    """Adds the stopped ones to `stranded`. Returns whether Redis knew nothing of many of the others."""
+    """Adds the stopped ones to `stranded`. Returns whether a shard knew nothing of many of the rest."""
     if not endpoint_ids:
         return False
     with services.database.read() as connection:
@@ -139,7 +149,7 @@ def _wake(services: Services, endpoint_ids: list[str], latest: due_work.Latest, 
         for row in rows
         if row.status == "active" and row.kind != POLL and not row.is_all_paused
     ]
-    return bool(wakes) and services.queues.wake(wakes) > len(wakes) / 4
+    return services.queues.wake(wakes, {row.id: row.customer_id for row in rows}) > 1 / 4
 
 
 def _withdraw_some(endpoint_id: str, connection: Connection) -> bool:
@@ -148,14 +158,29 @@ def _withdraw_some(endpoint_id: str, connection: Connection) -> bool:
     return bool(connection.scalar(is_kept)) and lifecycle.withdraw_from_stopped(connection, endpoint_id)
 
 
-def rebuild(services: Services) -> None:
-    """Restores the slots in use before any claim, so concurrency limits hold. Holds live in SQL."""
-    leased = select(*deliveries.c["endpoint_id", "id"]).where(
+class Rebuilder:
+    """One worker's. The shards that need it at the same time share a statement."""
+
+    def __init__(self, services: Services) -> None:
+        self._queues = services.queues
+        self._leased = GroupCommit[None, list[_Slot]](lambda asked: [_leased(services)] * len(asked))
+
+    def rebuild(self, shard: ShardQueues) -> None:
+        """Restores the slots in use before any claim, so concurrency limits hold. Holds live in SQL."""
+        # Or a shard that is down would cost the database a statement at each try.
+        redis_status.require_writable(shard)
+        theirs = (each for each in self._leased(None) if self._queues.shard_of(each.customer) is shard)
+        shard.hold_slots([(each.endpoint, each.delivery) for each in theirs], _RESTORED_SLOT_SECONDS)
+        shard.mark_rebuilt()
+        shard.may_have_lost_data = False
+
+
+def _leased(services: Services) -> list[_Slot]:
+    leased = select(*deliveries.c["customer_id", "endpoint_id", "id"]).where(
         text(IS_WAITING), deliveries.c.lease_until > clock.now()
     )
     slots = []
     # Past an unreadable row it goes on without them: live workers renew their own within a second.
     with suppress(Damaged), services.database.read() as connection:
-        slots = [(row.endpoint_id, row.id) for row in connection.execute(leased)]
-    services.queues.hold_slots(slots, _RESTORED_SLOT_SECONDS)
-    services.queues.mark_rebuilt()
+        slots = [_Slot(*row) for row in connection.execute(leased)]
+    return slots

@@ -6,7 +6,7 @@ It only reads SQL, so SQL never has to know what Redis holds.
 import math
 from datetime import datetime
 from functools import partial
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import Any
 
 from sqlalchemy import (
@@ -28,6 +28,7 @@ from dispatcher.common import clock
 from dispatcher.contract.consuming import MOST_AT_ONCE, Batch
 from dispatcher.db.columns import Timestamp
 from dispatcher.db.database import Database
+from dispatcher.db.group_commit import GroupCommit
 from dispatcher.db.isolation import isolating, successes
 from dispatcher.db.records import Record
 from dispatcher.db.rows import IS_SENT_TO, RATE_LIMIT
@@ -36,10 +37,12 @@ from dispatcher.db.tables import IS_WAITING, deliveries, endpoints, events
 from dispatcher.engine import batches, pausing, schedule
 from dispatcher.engine.schedule import Waiting
 from dispatcher.engine.services import Services
-from dispatcher.queues.endpoint_queues import WINDOW, Window
+from dispatcher.queues.endpoint_queues import ShardQueues, Window
+from dispatcher.queues.scripts import WINDOW
 
 # Few, because fresh work that arrives meanwhile waits until these endpoints' windows have been read.
 _ENDPOINTS_AT_ONCE = 25
+_FEWEST_FROM_A_SHARD = 5
 
 _now = bindparam("now", type_=Timestamp())
 _its = deliveries.c.endpoint_id == endpoints.c.id
@@ -113,19 +116,31 @@ _NEWEST_UNTRIED = (
 )
 
 
-def fill_due_queues(services: Services) -> tuple[bool, float | None]:
-    """Returns whether it queued anything, and the seconds until it is needed again, if known."""
-    endpoint_ids, wait = services.queues.take_due(_ENDPOINTS_AT_ONCE)
-    if not endpoint_ids:
-        return False, wait
-    found = isolating(partial(_read_windows, services.database), endpoint_ids)
-    windows = [each for each in successes(found, endpoint_ids, "endpoint_id") if each]
-    if windows:
-        services.queues.enqueue(windows)
-    waits = [
-        each / 1000 for window in windows for each in (window.next_in, window.batch_in) if each is not None
-    ]
-    return any(window.due for window in windows), min(waits + ([] if wait is None else [wait]), default=None)
+class Relay:
+    """One worker's. Its shards share their statements, and so use one connection between them."""
+
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._windows_of = GroupCommit(self._read, limit=_ENDPOINTS_AT_ONCE, weigh=len)
+
+    def fill_due_queues(self, shard: ShardQueues) -> tuple[bool, float | None]:
+        """Returns whether it queued anything, and the seconds until it is needed again, if known."""
+        most = max(_ENDPOINTS_AT_ONCE // len(self._services.queues.shards()), _FEWEST_FROM_A_SHARD)
+        endpoint_ids, wait = shard.take_due(most)
+        if not endpoint_ids:
+            return False, wait
+        found = self._windows_of(endpoint_ids)
+        windows = [each for each in successes(found, endpoint_ids, "endpoint_id") if each]
+        if windows:
+            shard.enqueue(windows)
+        delays = (each for window in windows for each in (window.next_in, window.batch_in))
+        waits = [each / 1000 for each in delays if each is not None] + ([] if wait is None else [wait])
+        return any(window.due for window in windows), min(waits, default=None)
+
+    def _read(self, of_shards: list[list[str]]) -> list[list[Window | Exception | None]]:
+        endpoint_ids = [each for theirs in of_shards for each in theirs]
+        found = iter(isolating(partial(_read_windows, self._services.database), endpoint_ids))
+        return [list(islice(found, len(theirs))) for theirs in of_shards]
 
 
 def _read_windows(database: Database, endpoint_ids: list[str]) -> list[Window | None]:

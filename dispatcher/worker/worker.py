@@ -4,23 +4,22 @@ It has four loops:
 
     claim        takes jobs from the queues, and starts a greenlet for each
     relay        fills the queues from SQL
-    heartbeat    tells Redis that the worker lives, and between beats waits for wakeups
+    heartbeat    renews the worker's slots in Redis, and between beats waits for wakeups
     maintenance  starts the background tasks that are due, such as the sweep for work that Redis has missed
+
+Each shard of Redis has a relay and a heartbeat of its own, so that one which fails holds up no other.
 """
 
 import os
 import signal
 import socket
 import time
-from collections import Counter
 from contextlib import suppress
-from typing import Any
+from functools import partial
 
 import gevent
-from gevent.event import Event
-from gevent.lock import Semaphore
+from gevent.pool import Group
 from redis import RedisError
-from rq import worker_registration
 from rq.serializers import JSONSerializer
 from rq.worker import BaseWorker, WorkerStatus
 
@@ -31,24 +30,23 @@ from dispatcher.db import migrate
 from dispatcher.destinations.interface import IDLE_SECONDS
 from dispatcher.engine.send import Sender
 from dispatcher.engine.services import Services
-from dispatcher.queues import redis_status
-from dispatcher.queues.endpoint_queues import PREFIX, WORKERS_QUEUE, Claim, Release
+from dispatcher.queues.endpoint_queues import Claim, Release, ShardQueues
+from dispatcher.queues.scripts import PREFIX, WORKERS_QUEUE
 from dispatcher.serving.shutdown import DRAIN_SECONDS
-from dispatcher.worker import maintenance, reconciler, relay
+from dispatcher.worker import maintenance, reconciler
+from dispatcher.worker.claimer import Claimer
 from dispatcher.worker.deliver import DeliveryJob
 from dispatcher.worker.leases import Leases
-from dispatcher.worker.loop import Loop
+from dispatcher.worker.loop import REST_AFTER_ERROR, Loop, sooner
 from dispatcher.worker.maintenance import Maintenance, Task
 from dispatcher.worker.progress import Progress
 from dispatcher.worker.recorder import Recorder
+from dispatcher.worker.relay import Relay
 
-_POLL_SECONDS = 0.25
-# An idle worker waits for a wakeup, and polls only in case another worker got it and could not act.
-_IDLE_POLL_SECONDS = 1.0
+# Claims tell the relay when it is needed, so it polls only in case they cannot.
+_RELAY_POLL_SECONDS = 1.0
 # A lone event goes at once, and steady traffic shares its claims and leases, for the benchmark row `cpu`.
 _BETWEEN_WAKEUPS = 0.03
-_CLAIMS_AT_ONCE = 50
-_PRESUMED_DEAD_AFTER = 10
 
 
 class Worker(BaseWorker):
@@ -69,18 +67,15 @@ class Worker(BaseWorker):
         self._recorder = Recorder(services, self.progress)
         self._sweeper = reconciler.Sweeper(services)
         self._jobs: set[DeliveryJob] = set()
-        self._releases: list[Release] = []
-        self._slots_used = self._slots_deferred = 0
-        self._slots_by_customer: Counter[str] = Counter()
-        # So that renewing a slot in Redis cannot undo its release.
-        self._slots_lock = Semaphore()
-        self._needs_rebuild = False
         self._stalled: list[str] = []
         self._wrong_schema: Misconfigured | None = None
-        self._stopping, self._drained = Event(), Event()
         self._stopping_since = 0.0
-        self._claim_loop = Loop(self._claim, self._report)
-        self._relay_loop = Loop(self._relay, self._report)
+        self._claimer = Claimer(
+            services, self.progress, self._leases.nobody_waits, self._perform, self._wake_relay, _report
+        )
+        self._relay = Relay(services)
+        self._relay_loops: dict[ShardQueues, Loop] = {}
+        self._loops = Group()
 
     @property
     def connection_timeout(self) -> int:
@@ -97,147 +92,105 @@ class Worker(BaseWorker):
             Task(self._sweep, every=reconciler.SWEEP_EVERY, is_urgent=True),
             Task(self._sweeper.withdraw_stranded, every=1),
             Task(self._report_stalls, every=1),
+            Task(self._register, every=1),
+            Task(self._close_idle_connections, every=1),
             Task(self._check_database, every=5, is_urgent=True),
         ]
-        tasks = Maintenance(own_tasks + maintenance.tasks(self._services), self._report)
-        heartbeat = Loop(self._heartbeat, self._report)
-        starting_tasks = Loop(tasks.start_due_tasks, self._report)
-        loops = [
-            gevent.spawn(each.run) for each in (heartbeat, self._claim_loop, self._relay_loop, starting_tasks)
-        ]
+        tasks = Maintenance(own_tasks + maintenance.tasks(self._services), _report)
+        self._loops.spawn(self._start_using_redis)
+        self._loops.spawn(Loop(tasks.start_due_tasks, _report).run)
         log.info("worker_started", name=self.name, pid=self.pid)
-        self._stopping.wait()
-        self._drained.wait(DRAIN_SECONDS)
+        self._claimer.stopping.wait()
+        self._claimer.drained.wait(DRAIN_SECONDS)
         with suppress(gevent.Timeout):  # One may be slow to clean up, as on a database that hangs.
-            gevent.killall([*loops, *tasks.running], timeout=1)
-        try:
-            self._queues.claim(self._releases, 0, {}, 0, 0)
-            self.register_death()  # type: ignore[no-untyped-call]
-        except RedisError as error:
-            log.warning("redis_unavailable", reason=str(error))
+            gevent.killall([*self._loops, *tasks.running], timeout=1)
+        self._claimer.release_the_rest()
+        with suppress(RedisError):
+            self._queues.register_worker(self.name, {})
         log.info("worker_stopped", name=self.name, abandoned=len(self._jobs))
         if self._wrong_schema:
             raise self._wrong_schema
 
+    def _start_using_redis(self) -> None:
+        """As soon as it has said whether it is a cluster."""
+        shards: list[ShardQueues] = []
+        while not shards and not self._claimer.stopping.is_set():
+            try:
+                with self.progress.watching("claim"):
+                    shards = self._queues.shards()
+            except RedisError:
+                self._claimer.stopping.wait(REST_AFTER_ERROR)
+        for shard in shards:
+            self._relay_loops[shard] = Loop(partial(self._fill_queues, shard), _report)
+            self._loops.spawn(Loop(partial(self._heartbeat, shard), _report).run)
+            self._loops.spawn(self._relay_loops[shard].run)
+        self._claimer.loop.run()
+
     def _on_signal(self) -> None:
-        if not self._stopping.is_set():
+        if not self._claimer.stopping.is_set():
             self._stopping_since = time.monotonic()
-            self._stopping.set()
+            self._claimer.stopping.set()
             log.info("worker_draining", name=self.name, in_flight=len(self._jobs))
         # A terminal and a supervisor may both pass on the same Ctrl-C.
         elif time.monotonic() - self._stopping_since > 1:
-            self._drained.set()
-        self._claim_loop.wake()
+            self._claimer.drained.set()
+        self._claimer.loop.wake()
 
-    def _report(self, error: Exception) -> None:
-        if isinstance(error, RedisError):
-            self._queues.note_failure(error)
-            self._needs_rebuild = True  # It may come back from an old snapshot, which looks whole.
-        elif not isinstance(error, Unavailable):
-            log.error("worker_fault", **logs.error_fields(error))
-
-    def _has_room(self) -> bool:
-        return not self._stopping.is_set() and self._slots_used < self._settings.worker_slots
-
-    def _claim(self) -> float:
-        """One call to Redis gives back the slots of finished jobs, and claims more."""
-        if self._stopping.is_set() and not self._jobs:  # Here, where no claim can be on its way.
-            self._drained.set()
-            return _POLL_SECONDS
-        # Claims that piled up behind a slow database would go out in a burst, over their rate limit.
-        if not self._leases.nobody_waits.wait(_POLL_SECONDS):
-            return 0
-        slots, has_room, releases = self._settings.worker_slots, self._has_room(), list(self._releases)
-        if not (has_room or releases):
-            return _POLL_SECONDS
-        most = _CLAIMS_AT_ONCE if has_room else 0
-        with self.progress.watching("claim"):
-            if self._needs_rebuild:
-                reconciler.rebuild(self._services)
-                self._needs_rebuild = False
-            with self._slots_lock:
-                claimed = self._queues.claim(
-                    releases, most, self._slots_by_customer, slots, self._settings.lease, self._slots_deferred
-                )
-        del self._releases[: len(releases)]
-        if claimed is None:
-            self._needs_rebuild = True
-            return 0
-        for claim in claimed.claims:
-            job = DeliveryJob(claim, self._services, self._leases, self._sender, self._recorder)
-            self._jobs.add(job)
-            self._count_slots(claim, +claim.weight)
-            gevent.spawn_raw(self._perform, job)
-        gevent.sleep(0)  # Lets those jobs ask for their leases, before the next claim looks.
-        if claimed.next_relay_in is not None:
-            self._relay_loop.wake(within=claimed.next_relay_in)
-        is_idle = not self._jobs and claimed.next_claim_in is None and has_room
-        poll = _IDLE_POLL_SECONDS if is_idle else _POLL_SECONDS
-        return _sooner(claimed.next_claim_in if has_room else None, poll)
-
-    def _perform(self, job: DeliveryJob) -> None:
+    def _perform(self, claim: Claim) -> Release | None:
+        job = DeliveryJob(claim, self._services, self._leases, self._sender, self._recorder)
+        self._jobs.add(job)
         try:
-            self._releases.append(job.perform())
-            self.successful_job_count += 1
+            release: Release = job.perform()
         except Exception as error:
             # Its slot is left to expire, which spaces out the tries.
             self.failed_job_count += 1
-            log.error("worker_fault", delivery_id=job.claim.delivery, **logs.error_fields(error))
-        self._jobs.remove(job)
-        self._count_slots(job.claim, -job.claim.weight)
-        self._claim_loop.wake()
+            log.error("worker_fault", delivery_id=claim.delivery, **logs.error_fields(error))
+            return None
+        finally:
+            self._jobs.remove(job)
+        self.successful_job_count += 1
+        return release
 
-    def _count_slots(self, claim: Claim, change: int) -> None:
-        self._slots_used += change
-        self._slots_deferred += change if claim.is_deferred else 0
-        self._slots_by_customer[claim.customer] += change
-        if not self._slots_by_customer[claim.customer]:
-            del self._slots_by_customer[claim.customer]
-
-    def _relay(self) -> float:
+    def _fill_queues(self, shard: ShardQueues) -> float:
         """Every claim learns when the relay is next needed, and wakes it."""
         with self.progress.watching("relay"):
-            queued, wait = relay.fill_due_queues(self._services)
+            queued, wait = self._relay.fill_due_queues(shard)
         if queued:
-            self._claim_loop.wake()
-        return _sooner(wait, _IDLE_POLL_SECONDS)
+            self._claimer.wake(shard)
+        return sooner(wait, _RELAY_POLL_SECONDS)
+
+    def _wake_relay(self, shard: ShardQueues, within: float = 0) -> None:
+        self._relay_loops[shard].wake(within)
 
     def _sweep(self) -> None:
         with self.progress.watching("sweep"):
             self._sweeper.sweep_if_first()
 
-    def _heartbeat(self) -> float:
+    def _heartbeat(self, shard: ShardQueues) -> float:
         next_beat = time.monotonic() + min(1, self._settings.lease / 4)
-        with self._slots_lock:
-            held = [(job.claim.endpoint, job.claim.delivery) for job in self._jobs]
-            self._queues.hold_slots(held, self._settings.lease)
-        self._register()
-        for destination in self._sender.destinations.values():
-            destination.close_idle(IDLE_SECONDS)
+        self._claimer.renew_slots(shard)
         # A worker without room leaves the wakeups to others. To Redis, a wait of 0 ms has no end.
-        while self._has_room() and (left := next_beat - time.monotonic()) > 0.01:
-            if wakeup := self._queues.wait_for_wakeup(left):
-                self._claim_loop.wake()  # For either, or the relay's would always hide the claim's.
+        while self._claimer.has_room() and (left := next_beat - time.monotonic()) > 0.01:
+            if wakeup := shard.wait_for_wakeup(left):
+                self._claimer.wake(shard)  # For either, or the relay's would always hide the claim's.
                 if wakeup == "relay":
-                    self._relay_loop.wake()
+                    self._wake_relay(shard)
                 gevent.sleep(_BETWEEN_WAKEUPS)
         return max(next_beat - time.monotonic(), 0)
 
     def _register(self) -> None:
-        """Afresh each time, since Redis may have been wiped."""
         self.last_heartbeat = clock.now()
-        counts: dict[Any, Any] = {
+        record = {
+            "state": (WorkerStatus.BUSY if self._jobs else WorkerStatus.IDLE).value,
             "successful_job_count": self.successful_job_count,
             "failed_job_count": self.failed_job_count,
-            redis_status.STALLED: int(bool(self._stalled)),
+            "stalled": int(bool(self._stalled)),
         }
-        with self.connection.pipeline() as pipeline:
-            pipeline.hset(self.key, mapping={**self.serialize(), **counts})
-            self.set_state((WorkerStatus.BUSY if self._jobs else WorkerStatus.IDLE).value, pipeline)
-            pipeline.expire(self.key, _PRESUMED_DEAD_AFTER)
-            pipeline.sadd(self.queues[0].redis_queues_keys, self.queues[0].key)
-            worker_registration.register(self, pipeline)
-            pipeline.execute()
+        self._queues.register_worker(self.name, self.serialize() | record)
+
+    def _close_idle_connections(self) -> None:
+        for destination in self._sender.destinations.values():
+            destination.close_idle(IDLE_SECONDS)
 
     def _renew_leases(self) -> None:
         self._leases.renew(job.lease for job in self._jobs if job.lease)
@@ -250,7 +203,7 @@ class Worker(BaseWorker):
                 migrate.require_current(self._services.database, "sender")
             except migrate.Superseded as problem:
                 self._wrong_schema = problem
-                self._stopping.set()
+                self._claimer.stopping.set()
 
     def _report_stalls(self) -> None:
         """In SQL too, since a worker that cannot reach Redis cannot say so there."""
@@ -262,5 +215,7 @@ class Worker(BaseWorker):
             log.warning(event, steps=self._stalled or before)
 
 
-def _sooner(wait: float | None, poll: float) -> float:
-    return poll if wait is None else min(wait, poll)
+def _report(error: Exception) -> None:
+    """An outage has been logged where it was met."""
+    if not isinstance(error, RedisError | Unavailable):
+        log.error("worker_fault", **logs.error_fields(error))

@@ -20,6 +20,7 @@ from tests.pages.visitors import hidden_fields, staff_visitor, words
 from tests.support.api import Api
 from tests.support.faults import Address
 from tests.support.processes import DISPATCHER, free_port, is_listening
+from tests.support.queues import only_shard
 from tests.support.waiting import wait_for
 
 
@@ -205,7 +206,7 @@ def test_long_polls_hold_no_connection_and_need_no_redis_and_no_worker(start_sta
 
 @ONE_DATABASE
 def test_an_emit_announces_itself_to_long_polls(stack, customer):
-    endpoint, announced = add(customer), stack.services.queues.hear_of_polled(30)
+    endpoint, announced = add(customer), only_shard(stack.services).hear_of_polled()
     assert next(announced) == []
     customer.emit()
     assert [endpoint["id"]] in announced

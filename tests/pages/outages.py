@@ -46,7 +46,7 @@ def skip_the_wait(stack, endpoint):
     later = columns.endpoint_id == endpoint["id"], columns.next_attempt_at > clock.now()
     with stack.services.database.write() as connection:
         connection.execute(tables.deliveries.update().where(*later), {"next_attempt_at": clock.now()})
-    stack.services.queues.mark_due([endpoint["id"]])
+    stack.services.queues.mark_due({endpoint["id"]: endpoint["customer"]})
 
 
 def shown_health(staff, customer, endpoint):

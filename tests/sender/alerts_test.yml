@@ -53,6 +53,22 @@ tests:
         eval_time: 10m
         exp_samples:
           - {labels: '{alertname="DispatcherRedisReadOnly"}', value: 1}
+  - name: one shard of a cluster is down, and then all of them
+    interval: 1m
+    input_series:
+      - {series: 'dispatcher_redis_shard_up{shard="0"}', values: 1x10 0x10}
+      - {series: 'dispatcher_redis_shard_up{shard="1"}', values: 0x21}
+      - {series: dispatcher_redis_up, values: 1x10 0x10}
+      - {series: dispatcher_redis_writable, values: 1x10 0x10}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="DispatcherRedisShardDown"}', value: 1}
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="DispatcherRedisDown"}', value: 1}
   - name: a stalled worker says so through Redis
     interval: 1m
     input_series:

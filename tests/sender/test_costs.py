@@ -22,8 +22,9 @@ from dispatcher.operations.events import events
 from dispatcher.operations.events.emitting import Emitter
 from dispatcher.operations.reports import stats
 from dispatcher.queues.endpoint_queues import Release
-from dispatcher.worker import reconciler, recorder, relay
+from dispatcher.worker import reconciler, recorder
 from tests.support.costs import GROWING, most_rows_sorted, plan_of, rows_read, watching
+from tests.support.queues import only_shard, rebuild, relay
 from tests.support.stack import Stack
 
 URL = "https://never-called.loopback.test/"
@@ -47,15 +48,15 @@ def deliver(services, count, *, is_relayed=False):
     measured("emit", Emitter(services).emit_batch, SYSTEM, batch)
     if is_relayed:
         services.queues.redis.flushall()
-        reconciler.rebuild(services)
+        rebuild(services)
         measured("sweep", reconciler.sweep, services)
-        measured("relay", relay.fill_due_queues, services)
-    claims = measured("claim", services.queues.claim, [], 50, {}, 2000, 60).claims
+        measured("relay", relay, services)
+    claims = measured("claim", only_shard(services).claim, [], 50, {}, 2000, 60).claims
     taken = measured("load", lifecycle.take, services.database, 60, [claim.delivery for claim in claims])
     made = [Attempt(ids.new("att"), each, Decision("succeeded"), Outcome("succeeded"), 0) for each in taken]
     recorded, _ = measured("record", services.database.transact, partial(record, services, made))
     assert [each.status for each in recorded.values()] == ["succeeded"] * count
-    services.queues.claim([Release(claim.endpoint, claim.delivery) for claim in claims], 0, {}, 2000, 60)
+    only_shard(services).claim([Release(claim.endpoint, claim.delivery) for claim in claims], 0, {}, 2000, 60)
     return costs
 
 
@@ -64,7 +65,7 @@ def deliver(services, count, *, is_relayed=False):
 def test_fifty_deliveries_cost_the_round_trips_of_one(start_stack, is_relayed):
     stack = start_stack(workers=0)
     add_endpoints(stack.port, [URL] * 25)
-    reconciler.rebuild(stack.services)
+    rebuild(stack.services)
     run = partial(deliver, stack.services, is_relayed=is_relayed)
     run(1)  # Loads the scripts into Redis.
     sql_and_redis = {
@@ -87,7 +88,7 @@ def queries(stack):
     narrower += [{"customer": "c7", "status": "skipped"}, {"endpoint": known.endpoint, "status": "failed"}]
     narrower += [{"type": "invoice.kind3", "status": "failed"}, {"status": "failed", "cause": "http_403"}]
     narrower += [{"customer": "c7", "endpoint": known.endpoint, "limit": 250}]
-    reconciler.rebuild(services)
+    rebuild(services)
     with watching(services) as (statements, _):
         for filters in [*shared, {"reference": "order-7"}]:
             events.list_events(services, SYSTEM, EventQuery(**filters))
@@ -97,9 +98,9 @@ def queries(stack):
         deliveries.get(services, SYSTEM, known.id)
         stats.of_endpoint(services, SYSTEM, known.endpoint, StatsQuery())
         Emitter(services).emit(SYSTEM, NewEvent(customer="c7", type="a", data=Raw(b"1"), idempotency_key="k"))
-        services.queues.mark_due([known.endpoint], requeue=True)
+        services.queues.mark_due({known.endpoint: "c7"}, requeue=True)
         reconciler.sweep(services)
-        relay.fill_due_queues(services)
+        relay(services)
         lifecycle.take(services.database, 60, [known.id])
     reads = [each for each in statements if re.search(GROWING, each[0]) and not each[0].startswith("UPDATE")]
     assert len(reads) > 25

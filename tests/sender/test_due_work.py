@@ -18,9 +18,10 @@ from dispatcher.engine.services import Services
 from dispatcher.engine.states import Attempt
 from dispatcher.operations.deliveries import expiry
 from dispatcher.operations.reports import backlogs, overview
-from dispatcher.worker import reconciler, recorder, relay
+from dispatcher.worker import reconciler, recorder
 from tests.sender.test_waves import Waves
 from tests.support.costs import watching
+from tests.support.queues import only_shard, relay
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
@@ -42,8 +43,8 @@ def rows_read_by(connection, step):
 
 
 def deliver_some(services, connection):
-    relay.fill_due_queues(services)
-    claims = services.queues.claim([], 50, {}, 2000, 60).claims
+    relay(services)
+    claims = only_shard(services).claim([], 50, {}, 2000, 60).claims
     leases = filter(None, lifecycle.take(services.database, 60, [each.delivery for each in claims]))
     made = [Attempt(ids.new("att"), each, Decision("succeeded"), Outcome("succeeded"), 0) for each in leases]
     assert made

@@ -285,8 +285,9 @@ def test_wakeups_for_the_relay_do_not_hide_another_customers_live_event(start_st
     stack, hook = start_stack(workers=0), sink.hook()
     never_polling = (
         "from gevent import monkey; monkey.patch_all()\n"
-        "from dispatcher.cli import main; from dispatcher.worker import worker\n"
-        "worker._POLL_SECONDS = worker._IDLE_POLL_SECONDS = 3600; main(['worker'])"
+        "from dispatcher.cli import main; from dispatcher.worker import claimer, worker\n"
+        "claimer._POLL_SECONDS = claimer._IDLE_POLL_SECONDS = worker._RELAY_POLL_SECONDS = 3600\n"
+        "main(['worker'])"
     )
     stack.add_workers(command=[sys.executable, "-c", never_polling])
     customer = stack.customer()

@@ -13,7 +13,7 @@ from tests.support.processes import ROOT
     [
         ("postgresql", ["--no-broker"]),
         pytest.param("postgresql", ["--no-broker", "--pgbouncer", "--sentinel"], marks=pytest.mark.pooler),
-        pytest.param("sqlite", [], marks=pytest.mark.broker),
+        pytest.param("sqlite", ["--cluster"], marks=pytest.mark.broker),
     ],
     indirect=["backend"],
 )
@@ -23,6 +23,7 @@ def test_a_short_game_day_loses_nothing(backend, options):
     assert result.returncode == 0, result.stdout + result.stderr
     assert re.search(r"events acknowledged +1,000\n", result.stdout)
     assert re.search(r"attempts in usage +1,\d{3}\nwrong in usage +0\n", result.stdout)
+    assert len(re.findall(r"commands on primary", result.stdout)) == 3 * ("--cluster" in options)
     assert bool(re.search(r"out of connections: .* [1-9]\d* of ours were taken", result.stdout)) == (
         backend == "postgresql"
     )

@@ -14,6 +14,7 @@ from dispatcher.worker.progress import Progress
 from dispatcher.worker.recorder import Recorder
 from tests.sender.test_queues import QueueHarness
 from tests.support.costs import watching
+from tests.support.queues import only_shard
 
 SUCCESS = Decision("succeeded"), Outcome("succeeded")
 RETRY = Decision("retry", 60), Outcome("retry", error_code="http_500", error="It failed.")
@@ -24,7 +25,7 @@ class Line(QueueHarness):
 
     def send_next(self, result=SUCCESS):
         """A worker's steps for one delivery, with the relay only where it is needed. Returns its id."""
-        claim = partial(self.services.queues.claim, most=50, held={}, slots=2000, lease=60)
+        claim = partial(only_shard(self.services).claim, most=50, held={}, slots=2000, lease=60)
         claims, self.releases = claim(self.releases).claims, ()
         if not claims:
             self.relay()

@@ -9,7 +9,8 @@ from dispatcher.db import tables
 from dispatcher.engine import pausing
 from dispatcher.engine.access import SYSTEM
 from dispatcher.operations.events.emitting import Emitter
-from dispatcher.worker import reconciler, relay
+from dispatcher.worker import reconciler
+from tests.support.queues import only_shard, rebuild, relay
 
 
 class QueueHarness:
@@ -19,7 +20,7 @@ class QueueHarness:
 
     def wipe(self):
         self.services.queues.redis.flushall()
-        reconciler.rebuild(self.services)
+        rebuild(self.services)
 
     def endpoint(self, customer, **options):
         body = {"customer": customer, "url": "https://never-called.loopback.test/", **options}
@@ -32,10 +33,10 @@ class QueueHarness:
         return [each["id"] for each in self.api.every("/v1/deliveries", customer=customer)][::-1]
 
     def relay(self):
-        relay.fill_due_queues(self.services)
+        relay(self.services)
 
     def claim(self, most=50):
-        return [claim.delivery for claim in self.services.queues.claim([], most, {}, 2000, 60).claims]
+        return [claim.delivery for claim in only_shard(self.services).claim([], most, {}, 2000, 60).claims]
 
 
 @pytest.fixture
@@ -67,7 +68,7 @@ def test_a_new_delivery_skips_the_relay_only_when_nothing_could_come_first(harne
 @pytest.mark.parametrize("restraint", ["backlog", "hold", "breaker", "pause", "change"])
 def test_what_restrains_an_endpoint_sends_new_deliveries_through_the_relay(harness, restraint):
     endpoint_id, queues = harness.endpoint("a"), harness.services.queues
-    queue = f"rq:queue:webhook-{endpoint_id}"
+    shard, queue = only_shard(harness.services), f"rq:queue:webhook-{endpoint_id}"
 
     def set_health(**values):
         with harness.services.database.write() as connection:
@@ -75,7 +76,7 @@ def test_what_restrains_an_endpoint_sends_new_deliveries_through_the_relay(harne
 
     set_health(held_until=clock.after(-1))
     harness.emit("a")
-    assert (queues.redis.llen(queue), queues.wait_for_wakeup(1)) == (1, "claim")
+    assert (queues.redis.llen(queue), shard.wait_for_wakeup(1)) == (1, "claim")
     harness.claim()
     if restraint == "backlog":
         harness.emit("a", 60)
@@ -89,11 +90,11 @@ def test_what_restrains_an_endpoint_sends_new_deliveries_through_the_relay(harne
         pausing.pause(harness.services, SYSTEM)
     else:  # An emit that read the endpoint before the change may come after it.
         harness.api.patch(f"/v1/endpoints/{endpoint_id}", {"max_concurrency": 1})
-        queues.take_due(10)
+        shard.take_due(10)
     queued = queues.redis.llen(queue)
     queues.redis.delete("webhook:wakeup:relay")
     harness.emit("a")
-    assert (queues.redis.llen(queue), queues.wait_for_wakeup(1)) == (queued, "relay")
+    assert (queues.redis.llen(queue), shard.wait_for_wakeup(1)) == (queued, "relay")
 
 
 @pytest.mark.parametrize("backend", ["sqlite"], indirect=True)
@@ -103,7 +104,7 @@ def test_a_worker_that_fills_up_claims_fewer_jobs_and_fewest_from_backlogs(harne
         harness.wipe()
         reconciler.sweep(harness.services)
         harness.relay()
-        return len(harness.services.queues.claim([], 50, {"other": slots_used}, 2000, 60).claims)
+        return len(only_shard(harness.services).claim([], 50, {"other": slots_used}, 2000, 60).claims)
 
     customers = [f"customer-{number}" for number in range(5)]
     for customer in customers:
@@ -135,4 +136,4 @@ def test_a_worker_that_fills_up_claims_fewer_jobs_and_fewest_from_backlogs(harne
 def test_a_customer_leaves_more_of_a_worker_free_than_they_hold(harness, held, size, claimed):
     harness.endpoint("a")
     harness.emit("a", 5, size)
-    assert len(harness.services.queues.claim([], 50, held, 2000, 60).claims) == claimed
+    assert len(only_shard(harness.services).claim([], 50, held, 2000, 60).claims) == claimed

@@ -11,6 +11,7 @@ from dispatcher.operations.events.emitting import Emitter
 from dispatcher.queues.endpoint_queues import Release
 from dispatcher.worker import reconciler
 from tests.sender.test_queues import QueueHarness
+from tests.support.queues import only_shard
 
 pytestmark = pytest.mark.parametrize("backend", ["sqlite"], indirect=True)
 CROWD = [f"c{n:02}" for n in range(12)]
@@ -32,7 +33,7 @@ class Claims(QueueHarness):
         self.offer(CROWD * queued)
 
     def take(self, most=10, releases=(), slots=2000):
-        return self.services.queues.claim(releases, most, {}, slots, 60).claims
+        return only_shard(self.services).claim(releases, most, {}, slots, 60).claims
 
     def served(self, *arguments, **options):
         return [each.customer for each in self.take(*arguments, **options)]

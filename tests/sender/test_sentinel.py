@@ -13,6 +13,7 @@ from dispatcher.common import redis_urls
 from dispatcher.common.errors import Misconfigured
 from dispatcher.common.settings import Settings
 from dispatcher.queues import connection
+from tests.support.cluster import Node
 from tests.support.plumbing import Sentinel, WatchedRedis
 from tests.support.processes import ROOT, environment, free_port, run_cli
 from tests.support.servers import Redis
@@ -147,12 +148,15 @@ def rejection(tmp_path):
     return start
 
 
-@pytest.mark.parametrize(("command", "path"), [("web", ""), ("serve", ""), ("worker", "/2")])
-def test_a_cluster_is_refused_in_one_line(rejection, tmp_path, command, path):
-    with Redis(tmp_path, "--cluster-enabled", "yes", "--cluster-port", free_port()) as node:
-        assert "REDIS_URL: leads to a Redis Cluster, which is not supported" in rejection(
-            command, node.url + path
-        )
+@pytest.mark.parametrize("command", ["web", "serve", "worker"])
+def test_a_database_number_on_a_cluster_is_refused_in_one_line(rejection, tmp_path, command):
+    with Node(tmp_path / "node") as node:
+        assert "REDIS_URL: has a database number" in rejection(command, f"{node.url}/2")
+
+
+def test_a_cluster_url_that_leads_to_a_single_redis_is_refused_in_one_line(rejection, tmp_path):
+    with Redis(tmp_path) as single:
+        assert "is not in cluster mode" in rejection("web", single.url.replace("redis", "redis+cluster"))
 
 
 @pytest.mark.slow

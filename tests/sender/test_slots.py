@@ -14,7 +14,7 @@ class SlowWorker:
     """Keeps what it claims, as a worker does whose endpoints are slow."""
 
     def __init__(self, queues, slots):
-        self.queues, self.slots, self.flying = queues, slots, []
+        self.queues, [self.shard], self.slots, self.flying = queues, queues.shards(), slots, []
 
     def fill(self, customer, endpoints, count, size=1, limit=20, is_deferred=False):
         for endpoint in (f"{customer}-{n}" for n in endpoints):
@@ -23,7 +23,7 @@ class SlowWorker:
                 self.queues.redis.hset(f"webhook:state:{endpoint}", "deferred", 1)
             due = [(f"{endpoint}-{n}", size) for n in range(count)]
             rules = {"version": 1, "interval": 0, "concurrency": limit}
-            self.queues.enqueue([Window(endpoint=endpoint, customer=customer, due=due, **rules)])
+            self.shard.enqueue([Window(endpoint=endpoint, customer=customer, due=due, **rules)])
         self.claim()
 
     def held(self):
@@ -34,7 +34,7 @@ class SlowWorker:
 
     def claim(self, releases=()):
         before = len(self.flying)
-        while claims := self.queues.claim(releases, 10, self.held(), self.slots, 60, self.deferred()).claims:
+        while claims := self.shard.claim(releases, 10, self.held(), self.slots, 60, self.deferred()).claims:
             self.flying += claims
             releases = ()
         return self.flying[before:]
@@ -52,7 +52,7 @@ class SlowWorker:
 def worker(tmp_path):
     with Redis(tmp_path) as redis:
         queues = Queues(redis.url, 30)
-        queues.mark_rebuilt()
+        queues.shards()[0].mark_rebuilt()
         yield SlowWorker(queues, 2000)
 
 

@@ -13,6 +13,7 @@ from dispatcher.operations.events.emitting import Emitter
 from dispatcher.queues.endpoint_queues import Release
 from dispatcher.worker import reconciler
 from tests.sender.test_queues import QueueHarness
+from tests.support.queues import only_shard
 
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("backend", ["sqlite"], indirect=True)]
 
@@ -61,7 +62,7 @@ class Waves(QueueHarness):
         """Returns the customers of one claim. Its jobs end before the next, unless they hang."""
         for _ in range(relays):
             self.relay()
-        claims = self.services.queues.claim(self.releases, 50, {}, 2000, 60).claims
+        claims = only_shard(self.services).claim(self.releases, 50, {}, 2000, 60).claims
         self.releases = [Release(each.endpoint, each.delivery, "faster") for each in claims if ends]
         with self.services.database.write() as connection:
             ended = tables.deliveries.c.id.in_([each.delivery for each in self.releases])
@@ -199,7 +200,7 @@ def test_a_wave_that_hangs_leaves_slots_to_live_events(waves):
 
     def claim():
         waves.relay()
-        claimed = waves.services.queues.claim([], 50, held, 200, 60, deferred=held.total())
+        claimed = only_shard(waves.services).claim([], 50, held, 200, 60, deferred=held.total())
         held.update(each.customer for each in claimed.claims)
         return claimed
 

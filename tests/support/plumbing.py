@@ -106,8 +106,8 @@ class WatchedRedis(ExitStack):
         return self.primary.client
 
     @property
-    def snapshot(self):
-        return self.primary.snapshot
+    def primaries(self):
+        return [self.primary]
 
     def stop(self):
         for server in self.servers:

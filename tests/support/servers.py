@@ -108,13 +108,20 @@ class Redis:
             *options,
         ]
         self.process = Process(command, Path(folder) / "redis.log")
-        self.process.wait_until(self._answers)
+        self.wait_until_up()
+
+    @property
+    def primaries(self):
+        return [self]
 
     def stop(self):
         self.process.kill()
 
     def start(self):
         self.process.start()
+        self.wait_until_up()
+
+    def wait_until_up(self):
         self.process.wait_until(self._answers)
 
     def _answers(self):

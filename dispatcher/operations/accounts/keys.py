@@ -196,7 +196,7 @@ def revoke(services: Services, actor: Actor, key_id: str, *, only_integration: b
         for row in made:
             routing.store(connection, svix_notices.about_endpoint(connection, "endpoint.deleted", row))
             delete_endpoint(services, connection, actor, row.id)
-    services.queues.forget([row.id for row in made])
+    services.queues.forget({row.id: row.customer_id for row in made})
     return ended
 
 

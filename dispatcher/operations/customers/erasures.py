@@ -57,7 +57,8 @@ def erase_customer(services: Services, actor: Actor, customer_id: str) -> None:
     """Calling it again goes on with an erasure that is unfinished."""
     stored = actor.stored_id(customer_id)
     try:
-        services.queues.forget(services.database.transact(partial(start, actor, customer_id)))
+        stopped = services.database.transact(partial(start, actor, customer_id))
+        services.queues.forget(dict.fromkeys(stopped, stored))
     except NotFound:
         with services.database.read() as connection:
             is_theirs = environment_of(stored) == actor.environment and stored in unfinished(connection)

@@ -153,14 +153,15 @@ def resend(
         return _audited(connection, actor, "delivery.resent", row)
 
     resent = services.database.transact(work)
-    services.queues.mark_due([resent.endpoint])
+    services.queues.mark_due({resent.endpoint: actor.stored_id(resent.customer)})
     return resent
 
 
 def send_to(services: Services, actor: Actor, event_id: str, endpoint_id: str) -> None:
     """A resend, even to an endpoint that did not want the event or did not exist yet."""
 
-    def work(connection: Connection) -> str | None:
+    def work(connection: Connection) -> tuple[str, str | None]:
+        """Returns the customer, and the delivery if there is one already."""
         event = find(connection, actor, EventRow, event_id, lock=True)
         its = endpoints.c.customer_id == event.customer_id
         endpoint = find(connection, actor, EndpointRow, endpoint_id, its, lock=True)
@@ -168,7 +169,7 @@ def send_to(services: Services, actor: Actor, event_id: str, endpoint_id: str) -
         schedule.require_sendable(endpoint.status, event.data is None)
         pair = deliveries.c.event_id == event.id, unindexed(deliveries.c.endpoint_id == endpoint_id)
         if earlier := connection.scalar(select(deliveries.c.id).where(*pair)):
-            return str(earlier)
+            return event.customer_id, str(earlier)
         its_shapes = shapes.of_events(connection, [event])[event.id]
         for each in its_shapes.values():
             require_readable(each)
@@ -178,12 +179,13 @@ def send_to(services: Services, actor: Actor, event_id: str, endpoint_id: str) -
         audit.record(
             connection, actor, "delivery.resent", customer=event.customer_id, target=made, after=after
         )
-        return None
+        return event.customer_id, None
 
-    if earlier := services.database.transact(work):
+    customer_id, earlier = services.database.transact(work)
+    if earlier:
         resend(services, actor, earlier, Resend())
     else:
-        services.queues.mark_due([endpoint_id])
+        services.queues.mark_due({endpoint_id: customer_id})
 
 
 def cancel(services: Services, actor: Actor, delivery_id: str, seen: datetime | None = None) -> Delivery:
@@ -205,7 +207,7 @@ def cancel(services: Services, actor: Actor, delivery_id: str, seen: datetime | 
             )
         cancelled = _audited(connection, actor, "delivery.cancelled", row)
     # On an ordered endpoint, the next delivery may go now.
-    services.queues.mark_due([row.endpoint_id], requeue=True)
+    services.queues.mark_due({row.endpoint_id: row.customer_id}, requeue=True)
     return cancelled
 
 

@@ -5,7 +5,7 @@ oldest first, and sends each one that has still not arrived.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, NamedTuple
@@ -81,7 +81,8 @@ class _Step(NamedTuple):
     cursor: Any = None
     collected: int = 0
     done: int = 0
-    woken: Iterable[str] = ()
+    # Endpoints, and their customers.
+    woken: Mapping[str, str] = {}
 
 
 _Stage = Callable[[Connection, Run], _Step]
@@ -125,7 +126,7 @@ def _take_step(services: Services, recovery_id: str, *, skip_locked: bool) -> _S
         return step, not progress["finished_at"]
 
     step, has_more = services.database.transact(work)
-    services.queues.mark_due(set(step.woken), fresh=False)
+    services.queues.mark_due(step.woken, fresh=False)
     return step if has_more else None
 
 
@@ -299,7 +300,8 @@ def _apply(connection: Connection, run: Run, chunk: Sequence[str]) -> tuple[_Ste
             outcome=select(outcome).where(deliveries.c.id == member).scalar_subquery()
         )
     )
-    return _Step(done=len(done), woken={rows[each].endpoint_id for each in done}), len(in_flight)
+    woken = {rows[each].endpoint_id: rows[each].customer_id for each in done}
+    return _Step(done=len(done), woken=woken), len(in_flight)
 
 
 def _send(connection: Connection, run: Run, rows: Sequence[DeliveryAtEndpoint]) -> list[str]:
@@ -335,7 +337,8 @@ def _lift_holds(connection: Connection, run: Run) -> _Step:
     ]
     held = among(endpoints.c.id, chosen), endpoints.c.hold_reason.is_not(None)
     connection.execute(endpoints.update().where(*held).values(version=endpoints.c.version + 1, **lifted))
-    return _Step(woken=chosen)
+    owners = select(endpoints.c.id, endpoints.c.customer_id).where(among(endpoints.c.id, chosen))
+    return _Step(woken=dict(connection.execute(owners).all()))
 
 
 def _backfill(endpoint_id: str, connection: Connection, run: Run) -> _Step:
@@ -349,7 +352,7 @@ def _backfill(endpoint_id: str, connection: Connection, run: Run) -> _Step:
     wanted = run.chosen.wanted_events(run.acting, run.counted_at)
     made, cursor = unrouted.send_some(connection, endpoint, wanted, run.cursor, run.actor)
     _add(connection, run, made, outcome=None, is_done=True)
-    return _Step(cursor, len(made), len(made), [endpoint_id])
+    return _Step(cursor, len(made), len(made), {endpoint_id: endpoint.customer_id})
 
 
 def _finish(connection: Connection, run: Run) -> None:

@@ -216,7 +216,7 @@ def update(
     after = view(services, actor, updated)
     if after.status == "disabled":
         _withdraw_backlog(services, endpoint_id)
-    services.queues.mark_due([endpoint_id], requeue=True)
+    services.queues.mark_due({endpoint_id: row.customer_id}, requeue=True)
     if "recheck_after" in values:  # The workers finish a longer backlog.
         cancelling = partial(subscription_changes.cancel_some, actor, endpoint_id)
         services.database.in_chunks(cancelling, subscription_changes.CHUNKS_WHILE_CALLER_WAITS)
@@ -269,7 +269,7 @@ def delete(services: Services, actor: Actor, endpoint_id: str, seen: datetime | 
         routing.store(connection, svix_notices.about_endpoint(connection, "endpoint.deleted", row))
         delete_endpoint(services, connection, actor, row.id)
     _withdraw_backlog(services, endpoint_id)
-    services.queues.forget([endpoint_id])
+    services.queues.forget({endpoint_id: row.customer_id})
 
 
 def view(services: Services, reader: Actor, row: EndpointRow) -> Endpoint:

@@ -69,7 +69,7 @@ def delete(services: Services, actor: Actor, name: str) -> None:
         raise Conflict("The environment `live` cannot be deleted.", code="live_environment")
     endpoints = tables.endpoints
 
-    def work(connection: Connection) -> list[str]:
+    def work(connection: Connection) -> dict[str, str]:
         marking = _table.update().where(_table.c.name == name, EXISTS).values(deleted_at=clock.now())
         if not (name.isprintable() and connection.execute(marking).rowcount):
             raise environments.missing(name)
@@ -78,7 +78,8 @@ def delete(services: Services, actor: Actor, name: str) -> None:
         connection.execute(links.delete().where(starts_with(links.c.customer_id, stored_id(name, ""))))
         audit.record_shared(connection, actor, "environment.deleted", target=name)
         stopping = endpoints.update().where(endpoints.c.environment == name, EXISTING_ENDPOINT)
-        return list(connection.scalars(stopping.values(erasures.STOPPED).returning(endpoints.c.id)))
+        stopped = stopping.values(erasures.STOPPED).returning(endpoints.c.id, endpoints.c.customer_id)
+        return dict(connection.execute(stopped).all())
 
     services.queues.forget(services.database.transact(work))
     services.database.in_chunks(partial(remove_some, name), _CHUNKS_WHILE_CALLER_WAITS)

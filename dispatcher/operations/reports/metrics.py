@@ -16,6 +16,7 @@ from dispatcher.engine.access import SYSTEM, Actor
 from dispatcher.engine.services import BY_ENVIRONMENT, Services
 from dispatcher.operations.deliveries.deliveries import has_status
 from dispatcher.operations.reports import backlogs, stats
+from dispatcher.views import RedisShard
 
 
 def render(services: Services, actor: Actor) -> bytes:
@@ -41,7 +42,7 @@ def render(services: Services, actor: Actor) -> bytes:
 
 def _gauges(services: Services, names: list[str], is_writable: bool) -> Iterator[GaugeMetricFamily]:
     status = stats.status(services, SYSTEM, names)
-    backlog, dead = status.backlog, status.dead_letters
+    backlog, dead, shards = status.backlog, status.dead_letters, status.redis_shards
     polled = select(endpoints.c.id).where(~IS_SENT_TO).correlate(None)
     with services.database.read() as connection:
         if connection.scalar(polled.limit(1)):  # A consumer that is away is not an outage of ours.
@@ -52,6 +53,7 @@ def _gauges(services: Services, names: list[str], is_writable: bool) -> Iterator
         emails, oldest_email = 0, None
         if services.settings.smtp_url:
             emails, oldest_email = connection.execute(select(func.count(), func.min(letters.c.id))).one()
+    is_full = any(each.fault == "full" for each in shards)
     awaiting_poll = max(status.backlog.count - backlog.count, 0)
     email_age = _age(oldest_email and ids.created_at(oldest_email))
     for name, text, value in (
@@ -65,7 +67,7 @@ def _gauges(services: Services, names: list[str], is_writable: bool) -> Iterator
         ("database_writable", "Whether the database takes writes.", is_writable),
         ("redis_up", "Whether Redis answers.", status.redis_fault != "unreachable"),
         ("redis_writable", "Whether Redis takes writes.", status.redis_fault is None),
-        ("redis_full", "Whether Redis has reached its maxmemory.", status.redis_fault == "full"),
+        ("redis_full", "Whether a Redis node has reached its maxmemory.", is_full),
         ("sending_paused", "Whether all sending is paused.", status.sending_paused_at is not None),
         ("letters", "E-mails that the mail server has not taken.", emails),
         ("letter_age_seconds", "Age of the oldest e-mail that is waiting.", email_age),
@@ -75,6 +77,19 @@ def _gauges(services: Services, names: list[str], is_writable: bool) -> Iterator
     for name, count in status.endpoints.items():
         by_status.add_metric([name], count)
     yield by_status
+    yield from _shard_gauges(shards)
+
+
+def _shard_gauges(shards: list[RedisShard]) -> Iterator[GaugeMetricFamily]:
+    for name, text, values in (
+        ("up", "Whether a shard of the queues takes writes.", [each.fault is None for each in shards]),
+        ("customers", "Customers with queued jobs, by shard.", [each.customers for each in shards]),
+    ):
+        gauge = GaugeMetricFamily(f"dispatcher_redis_shard_{name}", text, labels=["shard"])
+        for shard, value in zip(shards, values, strict=True):
+            if value is not None:
+                gauge.add_metric([str(shard.number)], value)
+        yield gauge
 
 
 def _age(moment: datetime | None) -> float:

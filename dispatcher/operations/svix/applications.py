@@ -5,7 +5,7 @@ A customer that our own API made has no `app_id`, and its id serves as both name
 """
 
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import chain
 from typing import Any
 
@@ -71,7 +71,7 @@ def create(
     actor.require("emit")  # As a customer exists from its first event.
     app_id, uid = imported_id or ids.new("app"), values["uid"]
 
-    def work(connection: Connection) -> tuple[Customer, Sequence[str]]:
+    def work(connection: Connection) -> tuple[Customer, dict[str, str]]:
         holder = adoptable(connection, actor, uid)
         if holder and not imported_id:
             raise _taken(holder)
@@ -94,7 +94,7 @@ def revise(
 ) -> Customer:
     """`revised` gets the customer as they are, and returns the values to change."""
 
-    def work(connection: Connection) -> tuple[Customer, Sequence[str]]:
+    def work(connection: Connection) -> tuple[Customer, dict[str, str]]:
         row = find(connection, actor, CustomerRow, customer_id, lock=True)
         actor.require("administer")
         values = revised(customers.view(row))

@@ -1,6 +1,7 @@
 -- Gives back finished slots, then claims jobs, round-robin over customers and over each one's endpoints.
--- input: {releases, most, lease, held, deferred, slots}. The last three describe the calling worker.
--- Returns {claims, wait for the next claim, wait for the relay}, or nil if Redis needs a rebuild.
+-- input: {releases, most, lease, held, deferred, slots, others}. The last four describe the calling worker.
+-- Returns {claims, wait for the next claim, wait for the relay, demand}, or nil if the shard needs a rebuild.
+-- `others` and `demand` are `OtherShards` and `Demand` in endpoint_queues.py.
 
 -- Low, so that an endpoint which is dead from the start holds few slots. `adapt` raises it.
 local STARTING_CONCURRENCY = 4
@@ -83,7 +84,7 @@ if redis.call('EXISTS', REBUILT) == 0 then return nil end
 
 local claims, held, used, claimed = {}, input.held, 0, 0
 local deferred_slots, deferred_used = input.slots * MOST_FOR_DEFERRED, input.deferred
-local is_large_job_waiting = false
+local others, is_large_job_waiting = input.others, false
 for _, slots in pairs(held) do used = used + slots end
 
 local function is_filling() return used > input.slots * FILLING_FROM end
@@ -110,7 +111,8 @@ local function may_hold(customer, weight, is_within_minimum, slots, taken)
     return false
   end
   if weight == 1 and is_within_minimum and room >= 1 then return true end
-  if is_large_job_waiting and not is_within_minimum and room <= MOST_SLOTS_A_JOB then return false end
+  local is_room_kept = is_large_job_waiting or others.is_large_job_waiting
+  if is_room_kept and not is_within_minimum and room <= MOST_SLOTS_A_JOB then return false end
   return (held[customer] or 0) < (slots - taken) * CUSTOMER_SHARE_OF_FREE
 end
 
@@ -229,6 +231,12 @@ local function among_newest(rank)
   return among_newest(rank)
 end
 
+-- The customers who may have a job now. A shard that is alone has nobody to be compared with.
+local function waiting_in(round)
+  return TAG == '' and 0 or redis.call('ZCOUNT', round, '-inf', now)
+end
+local fresh_customers, deferred_customers = waiting_in(CUSTOMERS), waiting_in(DEFERRED)
+
 -- The first job goes to whoever has waited longest for free slots, or those who free them would keep them.
 for _, customer in ipairs(redis.call('ZRANGE', BLOCKED, 0, BLOCKED_TRIES - 1)) do
   if claimed > 0 or not has_room() then break end
@@ -245,7 +253,10 @@ claimed = 0 -- That job does not count against the rest of the claim.
 
 -- Half of the claim goes to the customers with the newest work. With the round-robin alone, a healthy endpoint
 -- waits five times as long in the rows of `scripts/bench fairness` in which 200 endpoints hang.
+-- The shards of a cluster take from the same half, though each may take one job.
 local half = math.floor(math.min(most, input.slots - used) / 2)
+local newest_elsewhere = math.min(others.newest, math.max(half - 1, 0))
+half = half - newest_elsewhere
 while claimed < half and redis.call('EXISTS', NEWEST) == 1 do
   for _, rank in ipairs(RANKS_OF_NEWEST) do
     local customer = claimed < half and among_newest(rank)
@@ -253,6 +264,8 @@ while claimed < half and redis.call('EXISTS', NEWEST) == 1 do
   end
 end
 claimed = math.min(claimed, half) -- A large payload takes nothing from the other half.
+local newest = claimed
+most = newest + math.ceil((most - newest - newest_elsewhere) * (1 - others.share))
 
 local function has_slots_for_deferred() return deferred_used < deferred_slots end
 
@@ -278,10 +291,12 @@ end
 local left = math.min(most - claimed, input.slots - used)
 local round_up = first_at(CUSTOMERS) <= first_at(DEFERRED)
 go_round(CUSTOMERS, claimed + (round_up and math.ceil or math.floor)(left / 2))
-if pause_left() == 0 then go_round(DEFERRED, most) end
+if pause_left(others.catching_up) == 0 then go_round(DEFERRED, most) end
 go_round(CUSTOMERS, most)
 
 local deferred_in = has_slots_for_deferred() and first_in(DEFERRED) or -1
-local next_claim_in = sooner(first_in(CUSTOMERS), deferred_in < 0 and -1 or math.max(deferred_in, pause_left()))
+local next_claim_in = sooner(first_in(CUSTOMERS), deferred_in < 0 and -1 or math.max(deferred_in, pause_left(others.catching_up)))
 if next_claim_in == 0 then send_wakeup(CLAIM_WAKEUP) end -- Calls an idle worker to help.
-return {cjson.encode(claims), next_claim_in, relay_in()}
+local demand = TAG == '' and {} or {fresh_customers, deferred_customers, newest, redis.call('EXISTS', BLOCKED),
+  is_large_job_waiting and 1 or 0, redis.call('PTTL', CATCHING_UP)}
+return {cjson.encode(claims), next_claim_in, relay_in(), demand}

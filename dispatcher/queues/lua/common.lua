@@ -1,4 +1,4 @@
--- Runs before every script, after the key names that endpoint_queues.py declares.
+-- Runs before every script, after the key names that scripts.py declares.
 -- Times are milliseconds on Redis's clock. Callers pass delays, so their clocks do not matter.
 local time = redis.call('TIME')
 local now = time[1] * 1000 + time[2] / 1000
@@ -154,9 +154,9 @@ end
 -- claim. So when its fresh work falls behind, deferred work pauses, and then runs for at least half as long.
 local LONGEST_PAUSE = 200
 
--- The key outlasts the pause, and keeps the next from starting too soon.
-local function pause_left()
-  return math.max(0, redis.call('PTTL', CATCHING_UP) - LONGEST_PAUSE / 2)
+-- The key outlasts the pause, and keeps the next from starting too soon. `elsewhere` is another shard's.
+local function pause_left(elsewhere)
+  return math.max(0, math.max(redis.call('PTTL', CATCHING_UP), elsewhere or 0) - LONGEST_PAUSE / 2)
 end
 
 local function pause_for(endpoint)
@@ -180,6 +180,12 @@ end
 local function relay_in()
   local due = first_in(DUE)
   return sooner(first_in(FRESH), due < 0 and due or math.max(due, due_turn_in()))
+end
+
+local function unregister(worker)
+  redis.call('SREM', ALL_WORKERS, worker)
+  redis.call('SREM', OUR_WORKERS, worker)
+  redis.call('DEL', worker)
 end
 
 local input = cjson.decode(ARGV[1])

@@ -24,14 +24,13 @@ from dispatcher.engine import pausing, schedule
 from dispatcher.engine.access import Actor, for_polling
 from dispatcher.engine.services import Services
 from dispatcher.operations.endpoints.polling import messages, tokens
+from dispatcher.queues.endpoint_queues import ShardQueues
 from dispatcher.serving import server, shutdown
 from dispatcher.views import Messages
 
 _MOST_OF_A_CUSTOMER = 250
 _STOPPED = ("disabled", "deleted")
 _SWEEP_SECONDS, _SWEEP_SECONDS_WITHOUT_REDIS = 2.0, 0.25
-# The subscription is renewed this often, since a connection can die silently.
-_LISTENING_SECONDS = 60
 # Long waits end at the same moments, so that idle consumers return together and share their queries.
 _LONG_SECONDS, _ALIGN_SECONDS = 10, 2.5
 
@@ -82,7 +81,9 @@ class Polls:
         # One entry for each poll that is waiting.
         self._customers: list[str] = []
         self._polled: set[str] = set()
-        self._is_started = self._is_listening = False
+        self._is_started = False
+        # Whether each shard of Redis is being listened to.
+        self._is_listening: dict[ShardQueues, bool] = {}
 
     def authenticate(self, token: str) -> Actor:
         if actor := self._actor_of(token):
@@ -143,7 +144,7 @@ class Polls:
             self._customers.append(customer)
             self._polled.add(endpoint_id)
             is_first_poll, self._is_started = not self._is_started, True
-        for loop in (self._listen, self._sweep) if is_first_poll else ():
+        for loop in (self._start_listening, self._sweep) if is_first_poll else ():
             threading.Thread(target=loop, daemon=True).start()
         try:
             yield wakeup
@@ -164,19 +165,29 @@ class Polls:
                 for wakeup in waiting if for_all else waiting[:1]:
                     wakeup.set()
 
-    def _listen(self) -> None:
+    def _start_listening(self) -> None:
+        while not self._is_listening:
+            try:
+                self._is_listening = dict.fromkeys(self._services.queues.shards(), False)
+            except RedisError:
+                time.sleep(1)
+        for shard in self._is_listening:
+            threading.Thread(target=self._listen, args=[shard], daemon=True).start()
+
+    def _listen(self, shard: ShardQueues) -> None:
         while True:
             try:
-                for endpoint_ids in self._services.queues.hear_of_polled(_LISTENING_SECONDS):
-                    self._is_listening = True
+                for endpoint_ids in shard.hear_of_polled():
+                    self._is_listening[shard] = True
                     self._wake(endpoint_ids)
             except RedisError:
-                self._is_listening = False
+                self._is_listening[shard] = False
                 time.sleep(1)
 
     def _sweep(self) -> None:
         while True:
-            time.sleep(_SWEEP_SECONDS if self._is_listening else _SWEEP_SECONDS_WITHOUT_REDIS)
+            hears_all = self._is_listening and all(self._is_listening.values())
+            time.sleep(_SWEEP_SECONDS if hears_all else _SWEEP_SECONDS_WITHOUT_REDIS)
             try:
                 with suppress(Unavailable):
                     self._wake_ready(list(self._wakeups))

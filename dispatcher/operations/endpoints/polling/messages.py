@@ -113,7 +113,7 @@ def acknowledge(services: Services, actor: Actor, endpoint_id: str, given: Ackno
         services.metrics.count("dispatcher_attempts", outcome="succeeded", **metric_labels(actor.environment))
         traffic.count(services, actor.environment, endpoint_id, clock.now(), True, each["duration_ms"])
     if done and endpoint.ordered:  # Another consumer may be waiting for the deliveries behind these.
-        services.queues.offer(Offer([], [], [endpoint_id]))
+        services.queues.offer(Offer([], [], [endpoint_id], customers={endpoint_id: endpoint.customer_id}))
 
 
 def find_polled(connection: Connection, actor: Actor, endpoint_id: str, *, lock: bool) -> EndpointRow:

@@ -1,0 +1,69 @@
+"""Shares one worker's claims among the shards, so that a customer's share does not depend on their shard.
+
+A claim's script is fair to the customers of its own shard, and is told here what to leave to the others.
+"""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+
+from dispatcher.queues.endpoint_queues import Claimed, Demand, OtherShards, ShardQueues
+
+
+class ShardShares:
+    """A round is one claim from each shard that has work. Together, they take as much as one claim would."""
+
+    def __init__(self) -> None:
+        self._demand: defaultdict[ShardQueues, Demand] = defaultdict(Demand)
+        # The jobs that each of a shard's customers has had, counted from no fixed start.
+        self._served: defaultdict[ShardQueues, float] = defaultdict(float)
+        self._last_served = 0.0
+        self._shares: dict[ShardQueues, float] = {}
+        self._newest = 0
+        # One shard's pause at a time holds for all, or their pauses could follow each other without end.
+        self._catching_up: ShardQueues | None = None
+        self._catching_up_until = -math.inf
+
+    def is_anyone_blocked(self, shard: ShardQueues) -> bool:
+        """They wait for the worker's slots, which may come free through another shard's job."""
+        return bool(self._demand[shard].is_anyone_blocked)
+
+    def start_round(self, shards: Iterable[ShardQueues]) -> list[ShardQueues]:
+        """Returns them with the least served first, which decides who gets a full worker's last slots."""
+        ordered = sorted(shards, key=self._served.__getitem__)
+        demands = [self._demand[each] for each in ordered]
+        # A shard that was idle has been woken for at least one customer.
+        fresh = [each.fresh_customers or int(not each.deferred_customers) for each in demands]
+        deferred = [each.deferred_customers for each in demands]
+        # Fresh and deferred work have half each, as within a shard.
+        kinds = [counts for counts in (fresh, deferred) if any(counts)]
+        self._shares |= {
+            shard: sum(counts[n] / sum(counts) for counts in kinds) / len(kinds)
+            for n, shard in enumerate(ordered)
+        }
+        self._newest = 0
+        return ordered
+
+    def others(self, shard: ShardQueues) -> OtherShards:
+        theirs = (demand for each, demand in self._demand.items() if each is not shard)
+        left = 0 if shard is self._catching_up else max(self._catching_up_until - time.monotonic(), 0)
+        return OtherShards(
+            share=1 - self._shares[shard],
+            newest=self._newest,
+            is_large_job_waiting=any(each.is_large_job_waiting for each in theirs),
+            catching_up=int(left * 1000),
+        )
+
+    def note(self, shard: ShardQueues, claimed: Claimed | None) -> None:
+        """None for a claim that failed."""
+        self._demand[shard] = demand = claimed.demand if claimed else Demand()
+        self._newest += demand.newest
+        if claimed and claimed.claims:
+            # A shard earns nothing by being idle.
+            self._last_served = max(self._last_served, self._served[shard])
+            customers = max(demand.fresh_customers + demand.deferred_customers, 1)
+            self._served[shard] = self._last_served + sum(each.weight for each in claimed.claims) / customers
+        now = time.monotonic()
+        if demand.catching_up > 0 and (shard is self._catching_up or now > self._catching_up_until):
+            self._catching_up, self._catching_up_until = shard, now + demand.catching_up / 1000
