@@ -56,6 +56,7 @@ tests:
   - name: one shard of a cluster is down, and then all of them
     interval: 1m
     input_series:
+      - {series: dispatcher_workers, values: 1x21}
       - {series: 'dispatcher_redis_shard_up{shard="0"}', values: 1x10 0x10}
       - {series: 'dispatcher_redis_shard_up{shard="1"}', values: 0x21}
       - {series: dispatcher_redis_up, values: 1x10 0x10}
