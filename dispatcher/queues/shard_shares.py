@@ -12,7 +12,7 @@ from dispatcher.queues.endpoint_queues import Claimed, Demand, OtherShards, Shar
 
 
 class ShardShares:
-    """A round is one claim from each shard that has work. Together, they take as much as one claim would."""
+    """A round is one claim from each shard that has work. The shards divide its jobs between them."""
 
     def __init__(self) -> None:
         self._demand: defaultdict[ShardQueues, Demand] = defaultdict(Demand)

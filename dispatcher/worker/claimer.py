@@ -22,7 +22,8 @@ from dispatcher.worker.reconciler import Rebuilder
 _POLL_SECONDS = 0.25
 # An idle worker waits for a wakeup, and polls only in case another worker got it and could not act.
 _IDLE_POLL_SECONDS = 1.0
-_CLAIMS_AT_ONCE = 50
+# A new event waits for the jobs of a round, and each shard in a round costs a call to Redis.
+_JOBS_A_ROUND, _JOBS_A_ROUND_OF_SEVERAL_SHARDS = 50, 100
 
 
 @dataclass
@@ -71,6 +72,9 @@ class Claimer:
     def has_room(self) -> bool:
         return not self.stopping.is_set() and self._slots_used < self._settings.worker_slots
 
+    def is_due(self, shard: ShardQueues) -> bool:
+        return self._work[shard].due_at <= time.monotonic()
+
     def wake(self, shard: ShardQueues) -> None:
         self._work[shard].due_at = 0
         self.loop.wake()
@@ -108,20 +112,21 @@ class Claimer:
         if not due:
             return
         blocked = [each for each in free if each not in due and shares.is_anyone_blocked(each)]
+        most = _JOBS_A_ROUND if len(due) == 1 else _JOBS_A_ROUND_OF_SEVERAL_SHARDS
         self._unstarted = []
         for shard in shares.start_round(due + blocked):
             if self.has_room() or self._work[shard].releases:
                 self._work[shard].is_claiming = True
-                at_once({shard: partial(self._claim_from, shard)})
+                at_once({shard: partial(self._claim_from, shard, most)})
         unstarted, self._unstarted = self._unstarted, None
         self._start(unstarted)
 
-    def _claim_from(self, shard: ShardQueues) -> None:
+    def _claim_from(self, shard: ShardQueues, most: int) -> None:
         """If the shard is slow, this outlasts its round."""
         work = self._work[shard]
         try:
             with self._progress.watching("claim"):
-                claimed = self._call(shard, work)
+                claimed = self._call(shard, work, most)
             self._shares.note(shard, claimed)
             if claimed:
                 self._accept(shard, claimed)
@@ -134,7 +139,7 @@ class Claimer:
         if self._unstarted is None:
             self.loop.wake()
 
-    def _call(self, shard: ShardQueues, work: _Work) -> Claimed | None:
+    def _call(self, shard: ShardQueues, work: _Work, most: int) -> Claimed | None:
         """One call to Redis gives back the slots of finished jobs, and claims more."""
         if shard.may_have_lost_data:
             self._rebuilder.rebuild(shard)
@@ -142,7 +147,7 @@ class Claimer:
         with work.lock:
             claimed = shard.claim(
                 releases,
-                _CLAIMS_AT_ONCE if self.has_room() else 0,
+                most if self.has_room() else 0,
                 self._slots_by_customer,
                 self._settings.worker_slots,
                 self._settings.lease,

@@ -169,9 +169,11 @@ class Worker(BaseWorker):
     def _heartbeat(self, shard: ShardQueues) -> float:
         next_beat = time.monotonic() + min(1, self._settings.lease / 4)
         self._claimer.renew_slots(shard)
-        # A worker without room leaves the wakeups to others. To Redis, a wait of 0 ms has no end.
+        # To Redis, a wait of 0 ms has no end. A worker without room leaves the wakeups to others.
         while self._claimer.has_room() and (left := next_beat - time.monotonic()) > 0.01:
-            if wakeup := shard.wait_for_wakeup(left):
+            if self._claimer.is_due(shard):  # So does one that is about to claim anyway.
+                gevent.sleep(_BETWEEN_WAKEUPS)
+            elif wakeup := shard.wait_for_wakeup(left):
                 self._claimer.wake(shard)  # For either, or the relay's would always hide the claim's.
                 if wakeup == "relay":
                     self._wake_relay(shard)
