@@ -65,5 +65,5 @@ class ShardShares:
             customers = max(demand.fresh_customers + demand.deferred_customers, 1)
             self._served[shard] = self._last_served + sum(each.weight for each in claimed.claims) / customers
         now = time.monotonic()
-        if demand.catching_up > 0 and (shard is self._catching_up or now > self._catching_up_until):
+        if shard is self._catching_up or (demand.catching_up > 0 and now > self._catching_up_until):
             self._catching_up, self._catching_up_until = shard, now + demand.catching_up / 1000
