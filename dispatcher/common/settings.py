@@ -58,8 +58,8 @@ class _Storage:
     database_connections: int = setting("DISPATCHER_DATABASE_CONNECTIONS", 8, number(2, 1000, int))
     """The most database connections that one process opens. Idle connections are closed."""
     redis_url: str | None = setting("REDIS_URL", None, parsers.redis_url, secret=True)
-    """`redis://`, `rediss://`, `unix://` or `redis+sentinel://`. `web` and `worker` require it. For a
-    self-signed certificate, add `?ssl_ca_certs=/path/ca.pem`.
+    """`redis://`, `rediss://`, `unix://`, `redis+sentinel://` or `redis+cluster://`. `web` and `worker`
+    require it. For a self-signed certificate, add `?ssl_ca_certs=/path/ca.pem`.
     Default: a private Redis in the data folder"""
     redis_tls_verify: bool = setting("DISPATCHER_REDIS_TLS_VERIFY", True, flag)
     """`false` accepts any certificate from Redis. The connection is then encrypted but not authenticated."""
