@@ -99,8 +99,11 @@ class OtherShards(msgspec.Struct, frozen=True):
 
     # Their part of the jobs that go round-robin.
     share: float = 0
-    # The jobs that they have just claimed for the customers with the newest work.
+    # From 0 to 1, and added to this shard's part before that is rounded down to whole jobs.
+    rounding: float = 0
+    # The jobs that they last claimed for the customers with the newest work, and how many of them did.
     newest: int = 0
+    with_newest: int = 0
     is_large_job_waiting: bool = False
     # What is left of their pause of deferred work, and of the time after it.
     catching_up: int = 0
@@ -111,6 +114,8 @@ class Demand(NamedTuple):
 
     fresh_customers: int = 0
     deferred_customers: int = 0
+    # Negative if no customer is among the newest.
+    newest_age: int = -1
     newest: int = 0
     is_anyone_blocked: bool = False
     is_large_job_waiting: bool = False

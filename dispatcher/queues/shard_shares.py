@@ -10,6 +10,9 @@ from collections.abc import Iterable
 
 from dispatcher.queues.endpoint_queues import Claimed, Demand, OtherShards, ShardQueues
 
+# Its multiples spread evenly between 0 and 1, so a share of half a job is a job in every other round.
+_GOLDEN_RATIO = 0.618034
+
 
 class ShardShares:
     """A round is one claim from each shard that has work. The shards divide its jobs between them."""
@@ -18,9 +21,9 @@ class ShardShares:
         self._demand: defaultdict[ShardQueues, Demand] = defaultdict(Demand)
         # The jobs that each of a shard's customers has had, counted from no fixed start.
         self._served: defaultdict[ShardQueues, float] = defaultdict(float)
-        self._last_served = 0.0
+        self._last_served = self._rounding = 0.0
+        self._newest_at: defaultdict[ShardQueues, float] = defaultdict(lambda: -math.inf)
         self._shares: dict[ShardQueues, float] = {}
-        self._newest = 0
         # One shard's pause at a time holds for all, or their pauses could follow each other without end.
         self._catching_up: ShardQueues | None = None
         self._catching_up_until = -math.inf
@@ -38,19 +41,24 @@ class ShardShares:
         deferred = [each.deferred_customers for each in demands]
         # Fresh and deferred work have half each, as within a shard.
         kinds = [counts for counts in (fresh, deferred) if any(counts)]
-        self._shares |= {
+        self._shares = {
             shard: sum(counts[n] / sum(counts) for counts in kinds) / len(kinds)
             for n, shard in enumerate(ordered)
         }
-        self._newest = 0
         return ordered
 
     def others(self, shard: ShardQueues) -> OtherShards:
+        self._rounding = (self._rounding + _GOLDEN_RATIO) % 1
         theirs = (demand for each, demand in self._demand.items() if each is not shard)
+        newest = [self._demand[each].newest for each in self._shares if each is not shard]
+        if shard is max(self._shares, key=self._newest_at.__getitem__):
+            newest = []  # The very newest work is not held to its shard's part.
         left = 0 if shard is self._catching_up else max(self._catching_up_until - time.monotonic(), 0)
         return OtherShards(
             share=1 - self._shares[shard],
-            newest=self._newest,
+            rounding=self._rounding,
+            newest=sum(newest),
+            with_newest=sum(map(bool, newest)),
             is_large_job_waiting=any(each.is_large_job_waiting for each in theirs),
             catching_up=int(left * 1000),
         )
@@ -58,12 +66,13 @@ class ShardShares:
     def note(self, shard: ShardQueues, claimed: Claimed | None) -> None:
         """None for a claim that failed."""
         self._demand[shard] = demand = claimed.demand if claimed else Demand()
-        self._newest += demand.newest
         if claimed and claimed.claims:
             # A shard earns nothing by being idle.
             self._last_served = max(self._last_served, self._served[shard])
             customers = max(demand.fresh_customers + demand.deferred_customers, 1)
             self._served[shard] = self._last_served + sum(each.weight for each in claimed.claims) / customers
         now = time.monotonic()
+        if demand.newest and demand.newest_age >= 0:
+            self._newest_at[shard] = now - demand.newest_age / 1000
         if shard is self._catching_up or (demand.catching_up > 0 and now > self._catching_up_until):
             self._catching_up, self._catching_up_until = shard, now + demand.catching_up / 1000

@@ -1,4 +1,4 @@
-"""A worker's claim loop, and the count of its slots. It claims from one shard after another, in rounds."""
+"""A worker's claim loop, and the count of its slots. It claims from the shards in rounds."""
 
 import math
 import time
@@ -12,7 +12,7 @@ from gevent.event import Event
 from gevent.lock import Semaphore
 
 from dispatcher.engine.services import Services
-from dispatcher.queues.endpoint_queues import Claim, Claimed, Release, ShardQueues
+from dispatcher.queues.endpoint_queues import Claim, Claimed, OtherShards, Release, ShardQueues
 from dispatcher.queues.shard_shares import ShardShares
 from dispatcher.queues.shards import at_once
 from dispatcher.worker.loop import REST_AFTER_ERROR, Loop, sooner
@@ -22,8 +22,9 @@ from dispatcher.worker.reconciler import Rebuilder
 _POLL_SECONDS = 0.25
 # An idle worker waits for a wakeup, and polls only in case another worker got it and could not act.
 _IDLE_POLL_SECONDS = 1.0
-# A new event waits for the jobs of a round, and each shard in a round costs a call to Redis.
-_JOBS_A_ROUND, _JOBS_A_ROUND_OF_SEVERAL_SHARDS = 50, 100
+_JOBS_A_ROUND = 50
+# More than claims that are made at once can take, though none knows of the slots that the others are taking.
+_AMPLE_SLOTS = 1000
 
 
 @dataclass
@@ -105,28 +106,29 @@ class Claimer:
         return max(min(planned, default=time.monotonic() + _POLL_SECONDS) - time.monotonic(), 0)
 
     def _go_round(self) -> None:
-        """One at a time, so that each claim knows of the slots that the last has taken."""
         now, shares = time.monotonic(), self._shares
         free = [each for each in self._queues.shards() if self._work[each].is_free(now)]
         due = [each for each in free if self._work[each].due_at <= now]
         if not due:
             return
         blocked = [each for each in free if each not in due and shares.is_anyone_blocked(each)]
-        most = _JOBS_A_ROUND if len(due) == 1 else _JOBS_A_ROUND_OF_SEVERAL_SHARDS
         self._unstarted = []
-        for shard in shares.start_round(due + blocked):
-            if self.has_room() or self._work[shard].releases:
+        ordered = shares.start_round(due + blocked)
+        is_ample = self._settings.worker_slots - self._slots_used >= _AMPLE_SLOTS
+        for together in [ordered] if is_ample else [[each] for each in ordered]:
+            asked = [each for each in together if self.has_room() or self._work[each].releases]
+            for shard in asked:
                 self._work[shard].is_claiming = True
-                at_once({shard: partial(self._claim_from, shard, most)})
+            at_once({each: partial(self._claim_from, each, shares.others(each)) for each in asked})
         unstarted, self._unstarted = self._unstarted, None
         self._start(unstarted)
 
-    def _claim_from(self, shard: ShardQueues, most: int) -> None:
+    def _claim_from(self, shard: ShardQueues, others: OtherShards) -> None:
         """If the shard is slow, this outlasts its round."""
         work = self._work[shard]
         try:
             with self._progress.watching("claim"):
-                claimed = self._call(shard, work, most)
+                claimed = self._call(shard, work, others)
             self._shares.note(shard, claimed)
             if claimed:
                 self._accept(shard, claimed)
@@ -139,7 +141,7 @@ class Claimer:
         if self._unstarted is None:
             self.loop.wake()
 
-    def _call(self, shard: ShardQueues, work: _Work, most: int) -> Claimed | None:
+    def _call(self, shard: ShardQueues, work: _Work, others: OtherShards) -> Claimed | None:
         """One call to Redis gives back the slots of finished jobs, and claims more."""
         if shard.may_have_lost_data:
             self._rebuilder.rebuild(shard)
@@ -147,12 +149,12 @@ class Claimer:
         with work.lock:
             claimed = shard.claim(
                 releases,
-                most if self.has_room() else 0,
+                _JOBS_A_ROUND if self.has_room() else 0,
                 self._slots_by_customer,
                 self._settings.worker_slots,
                 self._settings.lease,
                 self._slots_deferred,
-                self._shares.others(shard),
+                others,
             )
         del work.releases[: len(releases)]
         if claimed is None:

@@ -90,9 +90,11 @@ def test_the_newest_work_has_half_of_a_round_however_few_customers_its_shard_has
 
 def test_the_shards_take_their_newest_work_from_the_same_half(rounds):
     for number in range(12):
-        rounds.add(number, jobs=20)
-    # Rounding up gives each shard a job from each half.
-    assert rounds.go().total() <= 20 + 2 * 12
+        rounds.add(number, jobs=30)
+    rounds.go()
+    # One shard may have all ten and the others one each. The twelve share the other ten.
+    served = rounds.go()
+    assert (max(served.values()) in (10, 11), 21 + 9 <= served.total() <= 21 + 11) == (True, True)
 
 
 def test_the_last_slots_of_a_full_worker_go_to_each_shard_by_its_customers(rounds):

@@ -231,11 +231,14 @@ local function among_newest(rank)
   return among_newest(rank)
 end
 
--- The customers who may have a job now. A shard that is alone has nobody to be compared with.
-local function waiting_in(round)
-  return TAG == '' and 0 or redis.call('ZCOUNT', round, '-inf', now)
+-- The customers who may have a job now, and how long ago the newest job was queued. Only a shard that has
+-- others to be compared with needs these.
+local demand = {}
+if TAG ~= '' then
+  local newest_at = redis.call('ZRANGE', NEWEST, -1, -1, 'WITHSCORES')[2]
+  demand = {redis.call('ZCOUNT', CUSTOMERS, '-inf', now), redis.call('ZCOUNT', DEFERRED, '-inf', now),
+    newest_at and math.max(now - newest_at, 0) or -1}
 end
-local fresh_customers, deferred_customers = waiting_in(CUSTOMERS), waiting_in(DEFERRED)
 
 -- The first job goes to whoever has waited longest for free slots, or those who free them would keep them.
 for _, customer in ipairs(redis.call('ZRANGE', BLOCKED, 0, BLOCKED_TRIES - 1)) do
@@ -253,9 +256,9 @@ claimed = 0 -- That job does not count against the rest of the claim.
 
 -- Half of the claim goes to the customers with the newest work. With the round-robin alone, a healthy endpoint
 -- waits five times as long in the rows of `scripts/bench fairness` in which 200 endpoints hang.
--- The shards of a cluster take from the same half, though each may take one job.
+-- The shards of a cluster take from the same half. Each may have an equal part, and what the others leave.
 local half = math.floor(math.min(most, input.slots - used) / 2)
-local newest_elsewhere = math.min(others.newest, math.max(half - 1, 0))
+local newest_elsewhere = math.min(others.newest, half - math.ceil(half / (1 + others.with_newest)))
 half = half - newest_elsewhere
 while claimed < half and redis.call('EXISTS', NEWEST) == 1 do
   for _, rank in ipairs(RANKS_OF_NEWEST) do
@@ -265,7 +268,7 @@ while claimed < half and redis.call('EXISTS', NEWEST) == 1 do
 end
 claimed = math.min(claimed, half) -- A large payload takes nothing from the other half.
 local newest = claimed
-most = newest + math.ceil((most - newest - newest_elsewhere) * (1 - others.share))
+most = newest + math.floor((most - newest - newest_elsewhere) * (1 - others.share) + others.rounding)
 
 local function has_slots_for_deferred() return deferred_used < deferred_slots end
 
@@ -297,6 +300,8 @@ go_round(CUSTOMERS, most)
 local deferred_in = has_slots_for_deferred() and first_in(DEFERRED) or -1
 local next_claim_in = sooner(first_in(CUSTOMERS), deferred_in < 0 and -1 or math.max(deferred_in, pause_left(others.catching_up)))
 if next_claim_in == 0 then send_wakeup(CLAIM_WAKEUP) end -- Calls an idle worker to help.
-local demand = TAG == '' and {} or {fresh_customers, deferred_customers, newest, redis.call('EXISTS', BLOCKED),
-  is_large_job_waiting and 1 or 0, redis.call('PTTL', CATCHING_UP)}
+if TAG ~= '' then
+  demand = {demand[1], demand[2], demand[3], newest, redis.call('EXISTS', BLOCKED),
+    is_large_job_waiting and 1 or 0, redis.call('PTTL', CATCHING_UP)}
+end
 return {cjson.encode(claims), next_claim_in, relay_in(), demand}
