@@ -4,6 +4,7 @@ import json
 import signal
 import sys
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from itertools import count
 
@@ -276,13 +277,16 @@ def test_deliveries_and_long_polls_follow_a_slot_that_moves(cluster, start, sink
 
 
 @pytest.mark.slow
-def test_a_long_poll_stops_listening_to_a_node_that_has_frozen(cluster):
-    with closing(Queues(cluster.url, 30)) as queues:
+def test_long_polls_listen_to_a_node_until_it_stops_responding_to_pings(cluster):
+    with closing(Queues(cluster.url, 30)) as queues, ThreadPoolExecutor(1) as pool:
         shard = queues.shards()[0]
         node, announced = cluster.primary_of(slot_of(shard)), shard.hear_of_polled()
         assert next(announced) == []
+        node.client.config_resetstat()
+        listening = pool.submit(next, announced)
+        wait_for(lambda: node.client.info("commandstats").get("cmdstat_ping", {}).get("calls", 0) >= 2)
         with without(cluster, node, signal.SIGSTOP), pytest.raises(RedisError, match="respond to a ping"):
-            next(announced)
+            listening.result()
 
 
 @pytest.mark.slow
