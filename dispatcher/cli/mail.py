@@ -6,9 +6,10 @@ from dispatcher.common.errors import Misconfigured
 from dispatcher.common.settings import Settings
 from dispatcher.contract import addresses, documents
 from dispatcher.contract.administration import AlertEmails
+from dispatcher.engine import smtp
 from dispatcher.engine.alert_rules import Alert
 from dispatcher.operations.customers.customer_settings import Subscription
-from dispatcher.worker.email import composing, smtp
+from dispatcher.worker.email import composing
 
 
 @click.group()

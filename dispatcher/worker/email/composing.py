@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 from email import policy
-from email.headerregistry import Address
 from email.message import EmailMessage
-from email.utils import parseaddr
 from urllib.parse import quote
 
 import jinja2
@@ -15,6 +13,7 @@ from dispatcher.common.settings import Settings
 from dispatcher.contract.environments import environment_of, public_id, unless_live
 from dispatcher.contract.text import storable
 from dispatcher.engine.alert_rules import Alert
+from dispatcher.engine.smtp import sender
 from dispatcher.operations.customers.customer_settings import Subscription, unsubscribe_url
 from dispatcher.worker.email import wording
 
@@ -30,11 +29,6 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-
-
-def sender(settings: Settings) -> Address:
-    name, address = parseaddr(settings.mail_from or "")
-    return Address(storable(name or settings.product_name or "", 200), *address.rsplit("@", 1))
 
 
 def compose(

@@ -13,12 +13,12 @@ from dispatcher.common import backoff, clock, ids, logs
 from dispatcher.common.logs import log
 from dispatcher.contract.environments import public_id
 from dispatcher.db.tables import customers, letters
-from dispatcher.engine import alerts, audit
+from dispatcher.engine import alerts, audit, smtp
 from dispatcher.engine.access import SYSTEM
 from dispatcher.engine.alert_rules import Alert, grouping_delay
 from dispatcher.engine.services import Services
 from dispatcher.operations.customers.customer_settings import Subscription
-from dispatcher.worker.email import composing, queueing, smtp
+from dispatcher.worker.email import composing, queueing
 
 _EMAILS_PER_CONNECTION = 50
 # A worker leases an e-mail for twice as long as sending it may take.

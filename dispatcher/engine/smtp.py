@@ -3,13 +3,14 @@
 import smtplib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from email.headerregistry import Address
+from email.utils import parseaddr
 from urllib.parse import unquote, urlsplit
 
 from dispatcher.common.errors import Problem
 from dispatcher.common.settings import Settings
 from dispatcher.contract.text import storable
 from dispatcher.destinations import trust
-from dispatcher.worker.email.composing import sender
 
 _PORTS = {"smtp": 25, "smtp+starttls": 587, "smtps": 465}
 _TIMEOUT_SECONDS = 20
@@ -25,6 +26,11 @@ class Rejected(Problem):
     def __init__(self, reply: int, words: bytes | str) -> None:
         super().__init__(f"The mail server refused the e-mail: {_quoted(reply, words)}")
         self.reply = reply
+
+
+def sender(settings: Settings) -> Address:
+    name, address = parseaddr(settings.mail_from or "")
+    return Address(storable(name or settings.product_name or "", 200), *address.rsplit("@", 1))
 
 
 @contextmanager
