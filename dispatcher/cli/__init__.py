@@ -10,6 +10,7 @@ from dispatcher.common.errors import Problem, Unavailable, outage_reason
 
 _COMMANDS = {
     "demo": "demo.run:demo",
+    "doctor": "doctor:doctor",
     "emit": "emit:emit",
     "environments": "environments:group",
     "import": "importing:importing",

@@ -57,25 +57,28 @@ def save_admin_key(settings: Settings, key: str) -> Path:
 
 def completed(settings: Settings) -> Settings:
     """Fills in what is not set from the data folder."""
+    return with_secret_key(_with_urls(settings))
+
+
+def _with_urls(settings: Settings) -> Settings:
     folder = settings.data_dir.resolve()
     sqlite = URL.create("sqlite", database=str(folder / _DATABASE)).render_as_string()
-    return with_secret_key(
-        replace(
-            settings,
-            database_url=settings.database_url or sqlite,
-            redis_url=settings.redis_url or f"unix://{quote(str(redis_socket(folder)))}",
-        )
+    return replace(
+        settings,
+        database_url=settings.database_url or sqlite,
+        redis_url=settings.redis_url or f"unix://{quote(str(redis_socket(folder)))}",
     )
 
 
-def existing(settings: Settings) -> Settings:
+def existing(settings: Settings, *, may_make_key: bool = True) -> Settings:
     """For the operator's tools, which must not start a second, empty installation by mistake."""
     if settings.database_url is None and not (settings.data_dir / _DATABASE).exists():
         raise Misconfigured(
             f"There is no database in {settings.data_dir}. Run `dispatcher serve` first,"
             " or set DISPATCHER_DATA_DIR or DATABASE_URL."
         )
-    return completed(settings)
+    has_key = (settings.data_dir / "secret-key").exists()
+    return completed(settings) if may_make_key or has_key else _with_urls(settings)
 
 
 def with_secret_key(settings: Settings) -> Settings:

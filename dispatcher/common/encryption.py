@@ -38,7 +38,7 @@ class Encryptor:
                 field="DISPATCHER_SECRET_KEY",
             ) from None
 
-    def decrypt_recent(self, encrypted: str, purpose: str, seconds: int) -> bytes | None:
+    def decrypt_recent(self, encrypted: str, purpose: str, seconds: int | None) -> bytes | None:
         """For what comes back from a browser. None if it is not ours, or is older than `seconds`."""
         padded = encrypted + "=" * (-len(encrypted) % 4)  # A link does better without.
         try:

@@ -53,11 +53,14 @@ def unverified(url: str) -> str:
     return f"{address}?ssl_cert_reqs=none&{query}"  # Of two values, redis-py takes the first.
 
 
+def reason(error: RedisError) -> str:
+    if "CERTIFICATE_VERIFY_FAILED" not in str(error):
+        return str(error)
+    return f"{error} Add `?ssl_ca_certs=FILE` to REDIS_URL, or set DISPATCHER_REDIS_TLS_VERIFY=false."
+
+
 def report(error: RedisError, **fields: object) -> None:
-    reason = str(error)
-    if "CERTIFICATE_VERIFY_FAILED" in reason:
-        reason += " Add `?ssl_ca_certs=FILE` to REDIS_URL, or set DISPATCHER_REDIS_TLS_VERIFY=false."
-    log.warning("redis_unavailable", reason=reason, **fields)
+    log.warning("redis_unavailable", reason=reason(error), **fields)
 
 
 def drop_idle_connections(redis: Redis) -> None:

@@ -26,6 +26,7 @@ from rq.worker import BaseWorker, WorkerStatus
 from dispatcher.common import clock, logs
 from dispatcher.common.errors import Misconfigured, Unavailable
 from dispatcher.common.logs import log
+from dispatcher.common.release import release
 from dispatcher.db import migrate
 from dispatcher.destinations.interface import IDLE_SECONDS
 from dispatcher.engine.send import Sender
@@ -187,6 +188,7 @@ class Worker(BaseWorker):
             "successful_job_count": self.successful_job_count,
             "failed_job_count": self.failed_job_count,
             "stalled": int(bool(self._stalled)),
+            "release": release(),
         }
         self._queues.register_worker(self.name, self.serialize() | record)
 

@@ -71,6 +71,7 @@ def test_email_customers(reading, acme, tmp_path):
 def test_monitor(reading, acme, hook):
     reader = reading("guides/monitor.md")
     assert "dispatcher_workers 1" in reader.run("/metrics").output
+    assert "1 worker is running." in reader.run("doctor").output
     reader.run()
     acme.endpoint(hook)
     acme.delivery(acme.emit(), status="succeeded")

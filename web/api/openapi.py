@@ -5,12 +5,12 @@ import json
 import re
 from datetime import datetime
 from http import HTTPStatus
-from importlib.metadata import version
 from typing import Annotated, Any, get_args, get_type_hints
 
 import msgspec
 
 from dispatcher import views
+from dispatcher.common.release import release
 from dispatcher.contract import environments
 from dispatcher.contract.causes import CAUSES
 from dispatcher.contract.error_codes import ERROR_CODES
@@ -93,7 +93,7 @@ def document(server_url: str) -> Schema:
         "openapi": "3.1.0",
         "info": {
             "title": "Webhook dispatcher API",
-            "version": version("webhook-dispatcher"),
+            "version": release(),
             "description": _INTRODUCTION,
         },
         "servers": [{"url": server_url}],

@@ -1,11 +1,12 @@
 """Routes for whoever runs the dispatcher."""
 
-from flask import Response, jsonify
+from flask import Response, jsonify, request
 
 from dispatcher.contract.inputs import AuditQuery
 from dispatcher.db.metrics import CONTENT_TYPE
 from dispatcher.engine import audit
 from dispatcher.engine.access import Actor
+from dispatcher.operations.installation import challenges
 from dispatcher.operations.reports import backlogs, metrics
 from dispatcher.views import AuditEntry, Cleanups, Page
 from dispatcher.web.api.routes import authenticate, blueprint, route
@@ -26,7 +27,8 @@ def list_cleanups(actor: Actor) -> Cleanups:
 
 @blueprint.get("/healthz")
 def health() -> Response:
-    return jsonify(status="ok")
+    """`dispatcher doctor` sends a challenge, to see that the public URL leads here."""
+    return jsonify(status="ok", **challenges.respond(services(), request.args.get("challenge", "")))
 
 
 @blueprint.get("/readyz")

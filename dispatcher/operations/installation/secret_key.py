@@ -43,6 +43,14 @@ def require_right_key(services: Services) -> None:
         )
 
 
+def opens_stored_check(services: Services) -> bool:
+    """Raises as `require_right_key` does, but writes nothing. False before any process has started."""
+    services.encryptor.keys_for(_KEY_CHECK)
+    with services.database.read() as connection:
+        stored = connection.scalar(select(state.c.value).where(state.c.name == _KEY_CHECK))
+    return stored is not None and services.encryptor.decrypt(stored) == b""
+
+
 def reencrypt_all(services: Services, actor: Actor) -> dict[str, int]:
     """Encrypts everything again with the first key, after which the others can be dropped.
 
