@@ -48,8 +48,35 @@ web:
 
 # Sends the webhooks. Each worker can use one core.
 worker:
-  # `null` leaves the number to an autoscaler, as for `web`.
+  # Ignored while `autoscaling` is enabled. `null` leaves the number to an autoscaler of your own, as for `web`.
   replicas: 2
+  # Adds workers while first attempts are late and the workers are busy, and removes workers that are not needed.
+  autoscaling:
+    # Needs KEDA, and a Prometheus that scrapes both the dispatcher and the kubelets' cAdvisor.
+    enabled: false
+    minReplicas: 2
+    # Each worker may open DISPATCHER_DATABASE_CONNECTIONS. The notes of `helm install` give the total.
+    maxReplicas: 4
+    # First attempts are late if more than a tenth of them wait longer than this.
+    firstAttemptSeconds: 1
+    # Workers are busy above this use of CPU, on average. Keep it below the CPU that a worker can really get.
+    busyCores: 0.6
+    prometheus:
+      # Such as http://prometheus-operated.monitoring:9090.
+      url: ""
+      # Label matchers for this installation's metrics, such as `job="webhooks"`, if Prometheus scrapes several.
+      selector: ""
+      # KEDA's own fields: a TriggerAuthentication as `{ name: prometheus }`, and further metadata such as `authModes`.
+      authenticationRef: {}
+      metadata: {}
+    # Kubernetes' own field of a HorizontalPodAutoscaler. The metrics cover two minutes, so each step waits as long.
+    behavior:
+      scaleUp:
+        policies: [{ type: Percent, value: 100, periodSeconds: 120 }]
+        stabilizationWindowSeconds: 60
+      scaleDown:
+        policies: [{ type: Pods, value: 1, periodSeconds: 120 }]
+        stabilizationWindowSeconds: 600
   # For the probes alone.
   port: 8001
   # At least 30, so that deliveries in flight can finish.

@@ -46,6 +46,11 @@ EVERYTHING = yaml.safe_load(blocks("guides/deploy-on-kubernetes.md", "yaml")[0][
     "nodeSelector": {"pool": "general"},
     "tolerations": [{"operator": "Exists"}],
 }
+AUTOSCALED = yaml.safe_load(blocks("guides/deploy-on-kubernetes.md", "yaml")[1][1])
+
+
+def autoscaled(**changes):
+    return {"worker": AUTOSCALED["worker"] | {"autoscaling": AUTOSCALED["worker"]["autoscaling"] | changes}}
 
 
 def helm(*arguments, values):
@@ -150,10 +155,122 @@ def test_settings_arrive_as_they_were_meant():
         ({"settings": {"PORT": 1}}, "Set web.port"),
         ({"web": {"preStopSeconds": 20}}, "web.terminationGracePeriodSeconds must be at least 50"),
         ({"ingress": {"enabled": True}}, "ingress.host is needed"),
+        (autoscaled(prometheus={}), "prometheus.url is needed"),
+        (autoscaled(minReplicas=0), "minReplicas must be at least 1"),
+        (autoscaled(minReplicas=5), "maxReplicas must be at least minReplicas"),
+        (autoscaled(busyCores=1), "busyCores must be above 0 and at most 0.8"),
     ],
 )
 def test_values_that_would_not_work_are_refused(values, remedy):
     assert remedy in helm("template", values=values).stderr
+
+
+def scaler_of(manifests):
+    [found] = (each for each in manifests if each["kind"] == "ScaledObject")
+    return found["spec"]
+
+
+def test_the_autoscaler_is_off_by_default_and_owns_the_number_of_workers():
+    def replicas(manifests):
+        deployments = [each for each in manifests if each["kind"] == "Deployment"]
+        return {each["metadata"]["name"]: each["spec"].get("replicas") for each in deployments}
+
+    usual = rendered({})
+    assert "ScaledObject" not in {each["kind"] for each in usual}
+    assert set(replicas(usual).values()) == {2}
+
+    given = {"url": "https://p", "authenticationRef": {"name": "login"}, "metadata": {"unsafeSsl": False}}
+    assert helm("lint", "--strict", values=AUTOSCALED).returncode == 0
+    manifests = rendered(autoscaled(prometheus=given), release="r" * 53)
+    scaler = scaler_of(manifests)
+    target = scaler["scaleTargetRef"]["name"]
+    assert replicas(manifests) == {target.replace("-worker", "-web"): 2, target: None}
+    [trigger] = scaler["triggers"]
+    assert (trigger["authenticationRef"], trigger["metadata"]["unsafeSsl"]) == ({"name": "login"}, "false")
+    assert {type(each) for each in trigger["metadata"].values()} == {str}
+
+    # KEDA passes these on to a HorizontalPodAutoscaler.
+    passed_on = scaler["advanced"]["horizontalPodAutoscalerConfig"]
+    assert len(passed_on["name"]) <= 63
+    spec = {"minReplicas": scaler["minReplicaCount"], "maxReplicas": scaler["maxReplicaCount"]}
+    spec |= {"scaleTargetRef": {"kind": "Deployment", "name": target}, "behavior": passed_on["behavior"]}
+    made = {"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "spec": spec}
+    kubernetes_validate.validate(made | {"metadata": {"name": passed_on["name"]}}, "1.25", strict=True)
+
+
+@pytest.mark.parametrize("each", [None, 20])
+def test_the_notes_count_the_connections_of_the_most_workers(each):
+    values = autoscaled(maxReplicas=10) | {"settings": {"DISPATCHER_DATABASE_CONNECTIONS": each}}
+    notes = helm("install", "webhooks", "--dry-run=client", values=values).stdout
+    each = each or Settings.database_connections
+    assert f"may open {10 * each} database connections, and each `web` pod {2 * each} more" in notes
+
+
+def series_of(pod, *, on_time=0, late=0, cores=None, stalled=0, is_scraped=True):
+    """Five minutes of two workers and two `web` pods. The rates are for one second."""
+    rates = {}
+    for instance in ("a", "b") if is_scraped else ():
+        labels = f'job="ours", instance="{instance}"'
+        rates[f"dispatcher_workers{{{labels}}}"] = 0
+        rates[f"dispatcher_stalled_seconds_total{{{labels}}}"] = stalled
+        # The late ones are in another environment, and count all the same.
+        for place, quick, every in (("", on_time, on_time), ("eu", 0, late)):
+            bucket = f'dispatcher_first_attempt_delay_seconds_bucket{{{labels}, environment="{place}"'
+            for bound, rate in {"0.1": quick, "15.0": quick, "60.0": every, "+Inf": every}.items():
+                rates[f'{bucket}, le="{bound}"}}'] = rate
+    cpu = 'container_cpu_usage_seconds_total{namespace="default", container="worker", pod="%s"}'
+    if cores is not None:
+        rates |= {cpu % f"{pod}{ending}": cores for ending in ("x7k2p", "b4n9q")}
+    # Another installation, which is busy and stalled.
+    rates |= {
+        cpu % "other-dispatcher-worker-6d5f-x7k2p": 1,
+        'dispatcher_stalled_seconds_total{job="other"}': 1,
+    }
+    return [{"series": name, "values": f"0+{rate * 30}x10"} for name, rate in rates.items()]
+
+
+@pytest.mark.parametrize("release", ["webhooks", "r" * 53])
+def test_the_autoscalers_query_gives_the_factor_for_the_number_of_workers(release, tmp_path):
+    scaler = scaler_of(
+        rendered(autoscaled(prometheus={"url": "http://p", "selector": 'job="ours"'}), release)
+    )
+    [trigger] = scaler["triggers"]
+    assert (trigger["metricType"], trigger["metadata"]["threshold"]) == ("Value", "1")
+    assert trigger["metadata"]["ignoreNullValues"] == "false"  # So that no result changes nothing.
+    cases = {
+        "too few workers": ({"on_time": 800, "late": 200, "cores": 0.9}, 150),
+        "behind one endpoint's rate limit": ({"on_time": 1, "late": 100, "cores": 0.15}, 25),
+        "a few late ones": ({"on_time": 950, "late": 50, "cores": 0.9}, 100),
+        "busy with retries alone": ({"cores": 0.9}, 100),
+        "more workers than needed": ({"on_time": 100, "cores": 0.3}, 50),
+        "no traffic": ({"cores": 0}, 0),
+        "stalled and idle": ({"stalled": 1, "cores": 0}, 100),
+        "stalled and busy": ({"stalled": 1, "late": 100, "cores": 0.9}, 100),
+        "the dispatcher is not scraped": ({"is_scraped": False, "cores": 0}, None),
+        "the kubelets are not scraped": ({"late": 100}, None),
+    }
+    pod = f"{scaler['scaleTargetRef']['name']}-6d5f7c9b8d-"[:58]
+    asked = {"expr": f"round(100 * ({trigger['metadata']['query']}))", "eval_time": "5m"}
+    tests = [
+        {
+            "name": name,
+            "interval": "30s",
+            "input_series": series_of(pod, **given),
+            "promql_expr_test": [asked | {"exp_samples": [] if percent is None else [{"value": percent}]}],
+        }
+        for name, (given, percent) in cases.items()
+    ]
+    (tmp_path / "tests.yml").write_text(json.dumps({"tests": tests}))
+    ran = subprocess.run(
+        ["promtool", "test", "rules", tmp_path / "tests.yml"], capture_output=True, text=True
+    )
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+
+
+def test_the_autoscalers_query_uses_only_metrics_that_exist(api):
+    query = scaler_of(rendered(AUTOSCALED))["triggers"][0]["metadata"]["query"]
+    used = {name.removesuffix("_bucket") for name in re.findall(r"dispatcher_\w+", query)}
+    assert set() < used <= set(re.findall(r"# TYPE (\w+)", api.request("GET", "/metrics").text))
 
 
 def test_its_containers_migrate_answer_probes_deliver_and_drain(postgres, sink, tmp_path):

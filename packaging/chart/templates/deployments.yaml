@@ -11,8 +11,8 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "dispatcher.metadata" $this | nindent 2 }}
 spec:
-  {{- /* Null leaves the number to an autoscaler. */}}
-  {{- if not (kindIs "invalid" $own.replicas) }}
+  {{- /* With an autoscaler, each upgrade would otherwise set the number back. */}}
+  {{- if not (or (kindIs "invalid" $own.replicas) ($own.autoscaling).enabled) }}
   replicas: {{ int $own.replicas }}
   {{- end }}
   strategy:
