@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from bench import connections, fairness, latency, long_log, receiving, rivals, throughput, usage
+from bench import connections, fairness, latency, long_log, partitions, receiving, rivals, throughput, usage
 from bench.rig import Rig
 from dispatcher.serving.server import allow_many_sockets
 from tests.support.processes import ROOT
@@ -29,6 +29,7 @@ BENCHMARKS = {
     "fairness": fairness.beside_nuisances,
     "connections": connections.limits_and_distance,
     "log": long_log.reading,
+    "partitions": partitions.against_empty,
     "retention": long_log.retention,
     "usage": usage.reports,
     "receiver": receiving.acknowledgements,

@@ -3,8 +3,6 @@
 import json
 import sys
 import time
-from collections.abc import Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -54,11 +52,6 @@ _AUDIT_LOG = f"""
     FROM generate_series(CAST(:entries AS int), 1, -1) n JOIN webhook_endpoints e
         ON e.customer_id = CASE WHEN n % 6 > 0 THEN '{seed.BIG}' ELSE 'c' || n / 6 % :customers END
     ORDER BY n DESC"""
-_PLAIN_INDEXES = """
-    SELECT CAST(indexrelid AS regclass), pg_get_indexdef(indexrelid) FROM pg_index
-    WHERE NOT indisunique
-        AND CAST(CAST(indrelid AS regclass) AS text) ~ 'events|references|deliveries|attempts|audit_log'
-    ORDER BY indexprs IS NULL"""
 
 
 def database(rig: Rig, checkout: Path) -> str:
@@ -70,17 +63,12 @@ def database(rig: Rig, checkout: Path) -> str:
         site.cli("staff", "add", STAFF, "--password-stdin", input=PASSWORD)
     values = seed.values_for(range(rig.scaled(DELIVERIES)), "c", customers, "succeeded", failed_in_101=2)
     values |= {"types": rig.scaled(TYPES), "big_in_3": 1, "entries": rig.scaled(AUDIT_ENTRIES)}
-    values["data"] = b'{"id":"in_1042","total":4200}'
+    values["data"] = seed.SMALL_DATA
     with closing(Database(url)) as opened:
         _add_customers(opened, customers)
         with opened.write() as connection:
             connection.execute(text(_TYPE), [_event_type(n) for n in range(rig.scaled(TYPES))])
-            # Building an index afterwards is several times quicker than growing it.
-            indexes = connection.execute(text(_PLAIN_INDEXES)).all()
-            connection.execute(text(f"DROP INDEX {', '.join(name for name, _ in indexes)}"))
-        _two_at_a_time(opened, [*seed.INSERTS, _AUDIT_LOG], values)
-        _two_at_a_time(opened, [definition.replace(":", r"\:") for _, definition in indexes], {})
-        seed.settle(opened)
+        seed.large_log(opened, values, _AUDIT_LOG)
     print(f"  {checkout.name}: seeded in {time.monotonic() - started:.0f} s", file=sys.stderr)
     return url
 
@@ -95,19 +83,6 @@ def _add_customers(database: Database, count: int) -> None:
         values = {"customers": count, "credentials": [encryptor.encrypt(plain) for _ in range(count)]}
         for statement in [*_CUSTOMERS, "ANALYZE webhook_endpoints"]:
             connection.execute(text(statement), values)
-
-
-def _two_at_a_time(database: Database, statements: Iterable[str], values: Mapping[str, object]) -> None:
-    def run(statement: str) -> None:
-        with database.write() as connection:
-            connection.exec_driver_sql(
-                "SET LOCAL session_replication_role = replica;"  # Skips foreign key checks.
-                " SET LOCAL work_mem = '1GB'; SET LOCAL maintenance_work_mem = '1GB'"
-            )
-            connection.execute(text(statement), values)
-
-    with ThreadPoolExecutor(2) as pool:
-        list(pool.map(run, statements))
 
 
 def _event_type(number: int) -> dict[str, object]:

@@ -28,7 +28,7 @@ def reading(rig: Rig) -> list[Row]:
             for site, count in ((short_log, small), (long_log, large)):
                 site.add_endpoints(rig.urls("instant", 100))
                 site.seed(count, 100, "succeeded", failed_in_101=2)
-            of_short, of_long = _readers(short_log), _readers(long_log)
+            of_short, of_long = readers(short_log), readers(long_log)
             for path in of_short:
                 before, after = _p95s(rig, of_short[path], of_long[path])
                 print(f"  {path}: {before:.1f} ms, then {after:.1f} ms", file=sys.stderr)
@@ -42,7 +42,7 @@ def reading(rig: Rig) -> list[Row]:
     return rig.in_turn(measure)
 
 
-def _readers(site: Installation) -> dict[str, Callable[[], object]]:
+def readers(site: Installation) -> dict[str, Callable[[], object]]:
     visitor = Visitor(site)
     site.cli("staff", "add", "bench@example.com", "--password-stdin", input=PASSWORD)
     visitor.sign_in("bench@example.com")
@@ -80,9 +80,9 @@ def _readers(site: Installation) -> dict[str, Callable[[], object]]:
     pages += [f"{theirs}/{each}" for each in ("search?q=707", "deliveries?type=invoice.kind3", "recover")]
     pages += ["/staff/deliveries?type=invoice.kind3&status=failed"]
     pages += [f"{theirs}/endpoints/{{endpoint}}?period={period}" for period in ("hour", "week")]
-    readers: dict[str, Callable[[], object]] = {}
-    readers |= {path: partial(site.api.call, "GET", path.format(**names)) for path in api}
-    return readers | {path: partial(visitor.get, path.format(**names)) for path in pages}
+    found: dict[str, Callable[[], object]] = {}
+    found |= {path: partial(site.api.call, "GET", path.format(**names)) for path in api}
+    return found | {path: partial(visitor.get, path.format(**names)) for path in pages}
 
 
 def _p95s(rig: Rig, *reads: Callable[[], object]) -> list[float]:

@@ -17,9 +17,9 @@ from bench.figures import Figure, Row
 from bench.installation import Installation
 from bench.rig import Rig, chosen
 from dispatcher.common import clock
+from dispatcher.common.clock import day_number
 from dispatcher.db.database import Database
 from dispatcher.db.tables import USAGE_COUNTS, usage
-from dispatcher.engine.usage import day_number
 from tests.pages.visitors import PASSWORD, Visitor
 
 _DAYS, _TYPES = 365, 3

@@ -1,6 +1,6 @@
 """Times are aware UTC datetimes everywhere; these convert them at the edges."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -24,3 +24,8 @@ def from_microseconds(count: int) -> datetime:
 
 def rfc3339(moment: datetime) -> str:
     return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def day_number(day: date) -> int:
+    """As the usage tables hold a day: 20261231."""
+    return day.year * 10000 + day.month * 100 + day.day

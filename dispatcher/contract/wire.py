@@ -12,7 +12,7 @@ from dispatcher.contract.inputs import MAX_EVENT_BYTES
 
 RETRIED_CLIENT_ERRORS = (408, 409, 425, 429)
 BATCH_TYPE = "webhook.batch"
-_BATCH_PREFIX = "bat_"
+BATCH_PREFIX = "bat_"
 _MAX_ENVELOPE_BYTES = 1024
 # A full batch: as much data as one event may have, an envelope for each event, and one around them all.
 MAX_BODY_BYTES = MAX_EVENT_BYTES + (MOST_AT_ONCE + 1) * _MAX_ENVELOPE_BYTES
@@ -81,7 +81,7 @@ def bare(data: bytes, content_type: str | None) -> bytes:
 
 def batch_id(event_ids: Iterable[str]) -> str:
     """The same whenever the same events go together."""
-    return f"{_BATCH_PREFIX}{hashlib.sha256(' '.join(event_ids).encode()).hexdigest()[:32]}"
+    return f"{BATCH_PREFIX}{hashlib.sha256(' '.join(event_ids).encode()).hexdigest()[:32]}"
 
 
 def batch_data(envelopes: Iterable[bytes]) -> bytes:
@@ -90,7 +90,7 @@ def batch_data(envelopes: Iterable[bytes]) -> bytes:
 
 def batch_members(event_id: str, body: bytes) -> list[BatchMember]:
     """Empty unless it is a batch. The type alone does not tell, since a product may use it too."""
-    if not event_id.startswith(_BATCH_PREFIX):
+    if not event_id.startswith(BATCH_PREFIX):
         return []
     try:
         batch = msgspec.json.decode(body, type=_Envelope)

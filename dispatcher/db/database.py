@@ -53,9 +53,9 @@ class Database:
         self.url = _parse(url)
         self.is_sqlite = self.url.get_backend_name() == "sqlite"
         if self.is_sqlite:
-            engine = engines.for_sqlite(self.url, statement_timeout)
+            self.engine = engines.for_sqlite(self.url, statement_timeout)
         else:
-            engine = engines.for_postgres(
+            self.engine = engines.for_postgres(
                 self.url,
                 prepared == "all",
                 statement_timeout=statement_timeout,
@@ -63,9 +63,9 @@ class Database:
                 idle_in_transaction_session_timeout=max_idle_in_transaction,
             )
         self._prepares_writes = prepared == "writes"
-        self._pool = Pool(engine, connections, pings=check_connections and not self.is_sqlite)
+        self._pool = Pool(self.engine, connections, pings=check_connections and not self.is_sqlite)
         if cipher:
-            encrypted.CIPHERS[engine.dialect] = cipher
+            encrypted.CIPHERS[self.engine.dialect] = cipher
 
     @contextmanager
     def read(self) -> Iterator[Connection]:

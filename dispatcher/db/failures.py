@@ -9,7 +9,9 @@ LOCKED_MESSAGE = "Another connection holds a lock in the database. Try again sho
 STOPPED = ("57014", "SQLITE_INTERRUPT")
 # The server ended the transaction because our process froze.
 _IDLE_TOO_LONG = "25P03"
-_DEADLOCK = "40P01"
+# The second is also what waiting for a row ends in, if the row has moved to another partition meanwhile.
+_DEADLOCK_OR_SERIALIZATION = ("40P01", "40001")
+_CHECK_VIOLATION = "23514"
 _UNIQUE_OR_FOREIGN_KEY = (
     "23503",
     "23505",
@@ -27,7 +29,13 @@ def code_of(error: BaseException | None) -> str:
 
 
 def lost_race(error: BaseException) -> bool:
-    return code_of(error) in _UNIQUE_OR_FOREIGN_KEY or code_of(error.__cause__) == _DEADLOCK
+    is_violation = code_of(error) in _UNIQUE_OR_FOREIGN_KEY or lacks_partition(error)
+    return is_violation or code_of(error.__cause__) in _DEADLOCK_OR_SERIALIZATION
+
+
+def lacks_partition(error: BaseException | None) -> bool:
+    """A row's partition has been dropped since it was chosen."""
+    return code_of(error) == _CHECK_VIOLATION and not error.orig.diag.constraint_name  # type: ignore[union-attr]
 
 
 def is_damage(error: exc.SQLAlchemyError) -> bool:

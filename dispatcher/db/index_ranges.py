@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Column, ColumnElement, Select, literal, select, text, tuple_, union_all
 
 from dispatcher.db.columns import Timestamp
-from dispatcher.db.statements import LAST_CHARACTER, among, opaque
+from dispatcher.db.statements import LAST_CHARACTER, among, in_default_partition, opaque
 
 # Each value of a filter is a subquery of its own. With more, the range is read in no order.
 _MOST_MERGED = 16
@@ -48,6 +48,8 @@ class Range:
     only_if: Sequence[ColumnElement[bool]] = ()
     # The column of the listed rows that the only key refers to, if that is not their id.
     through: Column[Any] | None = None
+    # No time partition has such an index, or a row that would be in it.
+    is_in_default_partition: bool = False
 
     @property
     def parts(self) -> int:
@@ -61,24 +63,30 @@ class Range:
     def is_within(self, other: "Range") -> bool:
         return self.is_ordered and other.equal.keys() < self.equal.keys()
 
-    def next_keys(self, span: Span, most: int) -> Select[Any]:
-        """It reads at most `most` entries for each of its parts."""
+    def next_keys(self, span: Span, most: int, *others: ColumnElement[Any]) -> Select[Any]:
+        """With `others` of their rows' columns. It reads at most `most` entries for each of its parts."""
         if not self.is_ordered:
             wanted = (among(column, values) for column, values in self.equal.items())
-            statement = select(*self.keys).where(*wanted, *self._partial, *self.only_if)
+            statement = select(*self.keys, *others).where(*wanted, *self._partial, *self.only_if)
             return statement.order_by(*self.equal).limit(opaque(literal(most)))
         combinations = product(*map(dict.fromkeys, self.equal.values()))
-        parts = [self._part(values, span, most) for values in combinations]
+        parts = [self._part(values, span, most, others) for values in combinations]
         if len(parts) == 1:
             return parts[0]
         merged = union_all(*(select(each.subquery()) for each in parts)).subquery()
-        return select(merged).order_by(*directed(list(merged.c), span)).limit(most)
+        return select(merged).order_by(*directed(list(merged.c)[: len(self.keys)], span)).limit(most)
+
+    @property
+    def partition_hints(self) -> list[ColumnElement[bool]]:
+        return [in_default_partition(self.keys[0].table)] if self.is_in_default_partition else []
 
     @property
     def _partial(self) -> list[Any]:
-        return [text(self.where)] if self.where else []
+        return [text(self.where), *self.partition_hints] if self.where else []
 
-    def _part(self, values: Sequence[str], span: Span, most: int) -> Select[Any]:
+    def _part(
+        self, values: Sequence[str], span: Span, most: int, others: Sequence[ColumnElement[Any]]
+    ) -> Select[Any]:
         columns = [*self.equal, *self.keys]
         lowest, highest = _ALL_TIMES if isinstance(self.keys[0].type, Timestamp) else ("", LAST_CHARACTER)
         since, until = span.since or lowest, span.until or highest
@@ -90,13 +98,16 @@ class Range:
             else:  # Among one delivery's attempts, of which more may follow.
                 compare = operator.le if span.is_descending else operator.ge
         given = [opaque(literal(value, c.type)) for value, c in zip((*values, *start), columns, strict=False)]
-        entries = select(*columns).where(
+        entries = select(*columns, *others).where(
             compare(tuple_(*columns[: len(given)]), tuple_(*given)), *self._partial
         )
         if values:
             entries = entries.where(columns[0] >= given[0] if span.is_descending else columns[0] <= given[0])
-        # The statistics may take a partial index for empty, and then sorting all of it seems to be free.
-        limit = opaque(literal(most)) if self.where else most
+        if len(values) > 1:
+            # The planner derives this for an index on the first column alone, which would then seem narrower.
+            entries = entries.where(columns[0] <= given[0] if span.is_descending else columns[0] >= given[0])
+        # PostgreSQL may expect fewer entries than the limit, and then sorting all of them seems to be free.
+        limit = opaque(literal(most)) if values or self.where else most
         read = entries.order_by(*directed(columns, span)).limit(limit).subquery()
         # Tested outside the limit, since PostgreSQL ends a scan early only by the index's first column.
         keys = list(read.c)[len(values) :]
@@ -106,7 +117,7 @@ class Range:
             *self.only_if,
         )
         # Told that each part is in order, PostgreSQL reads only as much of it as a merge takes.
-        return wanted.order_by(*directed(list(read.c), span)) if self.parts > 1 else wanted
+        return wanted.order_by(*directed(list(read.c)[: len(columns)], span)) if self.parts > 1 else wanted
 
 
 def directed(columns: Sequence[ColumnElement[Any]], span: Span) -> list[ColumnElement[Any]]:

@@ -4,15 +4,29 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, ClassVar
 
-from sqlalchemy import ColumnElement, FromClause, Table, Text, case, func, literal_column, or_, select
+from sqlalchemy import (
+    ColumnElement,
+    FromClause,
+    Table,
+    Text,
+    and_,
+    case,
+    func,
+    literal_column,
+    or_,
+    select,
+    text,
+)
 
 from dispatcher.db import tables
 from dispatcher.db.records import Record
-from dispatcher.db.statements import among
+from dispatcher.db.statements import among, in_default_partition
 
 # The one kind of endpoint that workers leave alone.
 POLL = "poll"
 IS_SENT_TO = tables.endpoints.c.kind != POLL
+# In the form that the partial indexes can serve.
+WAITING_DELIVERY = and_(text(tables.IS_WAITING), in_default_partition(tables.deliveries))
 # What holds for an endpoint.
 RATE_LIMIT = func.coalesce(tables.endpoints.c.rate_limit, tables.endpoints.c.customer_rate_limit)
 EVENT_UID = func.coalesce(tables.events.c.uid, tables.events.c.former_uid)
@@ -147,6 +161,7 @@ class EventHead(Record, frozen=True):
     deliver_at: datetime | None
     erase_at: datetime | None
     labels: list[str] | None
+    partition_key: int
 
 
 class EventRow(EventHead, frozen=True):
@@ -181,6 +196,7 @@ class DeliveryRow(Record, frozen=True):
     replay: str | None
     deliver_at: datetime | None
     version: str | None
+    partition_key: int
 
 
 class DeliveryAtEndpoint(DeliveryRow, frozen=True):
@@ -216,6 +232,7 @@ class Loaded(Record, frozen=True):
     deliver_at: datetime | None
     restarted_at: datetime | None
     resent_at: datetime | None
+    partition_key: int
 
     kind: str
     url: str

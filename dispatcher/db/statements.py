@@ -12,6 +12,7 @@ from sqlalchemy import (
     ColumnElement,
     Connection,
     Dialect,
+    FromClause,
     Integer,
     LargeBinary,
     Select,
@@ -249,6 +250,29 @@ class sqlite_hint(FunctionElement[bool]):  # noqa: N801
 @compiles(sqlite_hint)
 def _compile_hint(element: sqlite_hint, compiler: SQLCompiler, **options: Any) -> str:
     return compiler.process(element.clauses, **options) if compiler.dialect.name == "sqlite" else "true"
+
+
+class postgres_hint(FunctionElement[bool]):  # noqa: N801
+    """A test on `partition_key`, which always holds on SQLite, where it would only cost time."""
+
+    inherit_cache = True
+
+
+@compiles(postgres_hint)
+def _compile_postgres_hint(element: postgres_hint, compiler: SQLCompiler, **options: Any) -> str:
+    return (
+        "true" if compiler.dialect.name == "sqlite" else f"({compiler.process(element.clauses, **options)})"
+    )
+
+
+def in_default_partition(table: FromClause) -> ColumnElement[bool]:
+    """A constant, so that even a plan which is made once for all parameters has no other partition."""
+    return postgres_hint(table.c.partition_key <= literal_column("0"))
+
+
+def beside(table: FromClause, other: FromClause) -> ColumnElement[bool]:
+    """For two rows of one event. PostgreSQL then looks in two partitions, however many are in sight."""
+    return postgres_hint(table.c.partition_key.in_([other.c.partition_key, -other.c.partition_key]))
 
 
 class opaque(FunctionElement[Any]):  # noqa: N801

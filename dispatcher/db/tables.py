@@ -38,6 +38,8 @@ DUE_AT = "coalesce(next_attempt_at, next_attempt_at)"
 IS_NOT_ACTIVE = "status <> 'active'"
 IS_POLLED = "kind = 'poll'"
 IS_NOT_LIVE = "environment IS NOT NULL"
+# Only such a delivery lies in a time partition, so the indexes of all others are needed in none.
+IS_FINAL = "status = 'succeeded' AND next_attempt_at IS NULL AND replay IS NULL"
 # PostgreSQL indexes at most 2,704 bytes of a value, and a character may take four.
 URL_START_LENGTH = 500
 URL_START = f"substr(url, 1, {URL_START_LENGTH})"
@@ -68,6 +70,13 @@ def _environment(table: str, *order: str) -> tuple[Column[str], Index]:
     """Null in `live`, whose rows and indexes therefore pay nothing for it."""
     listing = partial_index(f"webhook_{table}_by_environment", "environment", *order, where=IS_NOT_LIVE)
     return Column("environment", Key), listing
+
+
+def _partition_key(table: str) -> tuple[Column[int], Index]:
+    """See db/partitions/layout.py."""
+    name = f"webhook_{table}_by_retention"
+    expiring = partial_index(name, "partition_key", where="partition_key < 0").ddl_if(dialect="postgresql")
+    return Column("partition_key", BigInteger, nullable=False, server_default="0"), expiring
 
 
 # The ids of customers and events name their environment too. See contract/environments.py.
@@ -239,6 +248,7 @@ events = Table(
     # Those of its rows in `event_versions`.
     Column("labels", Json),
     *_environment("events", "created_at"),
+    *_partition_key("events"),
     partial_index("webhook_events_by_uid", text(UID_KEY), where="uid IS NOT NULL", unique=True),
     _where_set("events", "erase_at", unique=False),
     # Lists break a tie by id, but ties are too rare for ids to be worth their bytes. See `paging.first`.
@@ -262,6 +272,7 @@ event_versions = Table(
     _owner("event_id", events),
     Column("version", Key, nullable=False),
     Column("data", Encrypted, nullable=False),
+    *_partition_key("event_versions"),
     UniqueConstraint("event_id", "version"),
 )
 
@@ -271,6 +282,7 @@ event_references = Table(
     _owner("event_id", events, primary_key=True),
     Column("reference", Key, primary_key=True),
     Column("created_at", Timestamp, nullable=False),
+    *_partition_key("event_references"),
     Index("webhook_event_references_by_value", "reference", "created_at", "event_id"),
     Index("webhook_event_references_by_spelling", text(REFERENCE_KEY)),
 )
@@ -321,6 +333,7 @@ deliveries = Table(
     # The shape that it carries. Null is the event's own `data`.
     Column("version", Key),
     *_environment("deliveries", "id"),
+    *_partition_key("deliveries"),
     CheckConstraint("status IN ('pending', 'succeeded', 'failed', 'skipped', 'cancelled')", name="status"),
     CheckConstraint(
         "status = 'succeeded' OR (status = 'pending') = (next_attempt_at IS NOT NULL)", name="schedule"
@@ -374,8 +387,22 @@ attempts = Table(
     Column("transformed_headers", EncryptedJson),
     # The `webhook-id` of its batch, or empty if that came to no request.
     Column("batch_id", Key),
+    *_partition_key("attempts"),
     Index("webhook_attempts_by_delivery", "delivery_id"),
     partial_index("webhook_attempts_by_batch", "batch_id", where="batch_size IS NOT NULL"),
+)
+
+# On PostgreSQL each of these is partitioned, and is declared above as its default partition is. The foreign
+# keys among them exist only on SQLite, so engine/removal.py deletes an event's rows itself.
+LOG = (events, event_versions, event_references, deliveries, attempts)
+
+# See db/partitions/event_keys.py.
+event_keys = Table(
+    "webhook_event_keys",
+    metadata,
+    Column("digest", Key, primary_key=True),
+    Column("partition_key", BigInteger, nullable=False),
+    Index("webhook_event_keys_by_time", "partition_key"),
 )
 
 recoveries = Table(

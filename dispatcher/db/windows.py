@@ -4,7 +4,7 @@ A window is the next few entries of one index. One statement reads it and tests 
 So a new filter needs a condition, but no index of its own.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -15,7 +15,6 @@ from sqlalchemy import (
     Connection,
     Select,
     Subquery,
-    case,
     func,
     literal_column,
     select,
@@ -24,6 +23,8 @@ from sqlalchemy import (
 
 from dispatcher.db.database import Database
 from dispatcher.db.index_ranges import Position, Range, Span, directed, is_after
+from dispatcher.db.partitions import days, pruning, reach
+from dispatcher.db.partitions.reach import Reach
 from dispatcher.db.records import Record
 from dispatcher.db.statements import among_selected, unindexed
 
@@ -76,10 +77,13 @@ def find(
 
     def read(connection: Connection, window: _Window) -> tuple[int, Sequence[Any]]:
         # The join keeps the edge when nothing matches.
-        page = window.edge.outerjoin(window.matches(statement, most - len(rows)).subquery("page"), true())
+        page = window.edge.outerjoin(
+            window.matches(statement, most if window.is_partial else most - len(rows)).subquery("page"),
+            true(),
+        )
         found = connection.execute(select(*outer, window.edge).select_from(page)).all()
         matches = ((row[:width], record(*row[width : len(outer)])) for row in found if row[0] is not None)
-        rows.extend(sorted(matches, key=lambda each: each[0], reverse=is_descending))
+        rows[:] = sorted([*rows, *matches], key=lambda each: each[0], reverse=is_descending)[:most]
         return len(rows), found[0][len(outer) :]
 
     return Found(rows, _walk(database, search, Span(after, is_descending), most, read))
@@ -106,7 +110,10 @@ class _Window:
     Between two, a row could come or go, and the next window would then skip another.
     """
 
-    def __init__(self, search: Search, chosen: Range, span: Span, size: int) -> None:
+    def __init__(self, search: Search, chosen: Range, span: Span, size: int, step: days.Step) -> None:
+        # Other windows have other days of the same range, in no order.
+        self.is_partial = bool(step.start or step.end)
+        self._is_in_step = step.has_event_of(search.order[0].table)
         self._search, self._range, self._span, self._size = search, chosen, span, size
         self._keys = chosen.next_keys(span, size).cte("next_keys")
         # One row: how many entries it has, and the keys of the last.
@@ -120,8 +127,14 @@ class _Window:
             entries = select(func.count()).select_from(self._keys).correlate(None).scalar_subquery()
             ids = ids.where(entries < self._size)
         row_id = order[len(chosen.keys) - 1] if chosen.through is None else chosen.through
-        conditions = [*self._search.conditions, *([is_after(order, span)] if span.after else [])]
-        statement = statement.where(among_selected(row_id, ids), unindexed(*conditions))
+        conditions = [
+            *self._search.conditions,
+            self._is_in_step,
+            *([is_after(order, span)] if span.after else []),
+        ]
+        statement = statement.where(
+            among_selected(row_id, ids), *chosen.partition_hints, unindexed(*conditions)
+        )
         if chosen.is_ordered and len(chosen.keys) == len(order) and self._size <= most:
             return statement
         if chosen.through is not None and chosen.through is not order[-1]:
@@ -146,15 +159,25 @@ def _walk(
     ranges = [each for each in every if not (each.is_ordered and any(it.is_within(each) for it in every))]
     for number, size in enumerate((most, *SIZES)):
         tried = {0: ranges[:1], len(SIZES): [search.own]}.get(number, ranges)
-        with database.read() as connection:
-            chosen = _furthest(connection, tried, span, size)
-            # The first is not shared out, so that a page of several types is still one statement.
-            size = most if number == 0 and chosen.is_ordered else _share(chosen, size)
-            found, (entries, *last) = read(connection, _Window(search, chosen, span, size))
-        if found >= most or entries < size:
-            return None
-        span = span._replace(after=tuple(last)) if chosen.is_ordered else span
+        # The first is not shared out, so that a page of several types is still one window.
+        sizes = {each: most if number == 0 and each.is_ordered else _share(each, size) for each in tried}
         ranges = [each for each in ranges if each.is_ordered or each not in tried]
+        with database.read() as connection:
+            if not (furthest := _furthest(connection, sizes, span)):
+                continue
+            (chosen, reached), found, entries = furthest, 0, 0
+            some = days.of_keys(reached.keys)
+            # An unordered range is read whole, however many days its events are spread over.
+            steps = [days.Step(some, None, None)] if chosen.is_ordered else days.in_steps(some)
+            for step in steps if reached.has_entries else ():
+                window = _Window(search, chosen, reached.span, sizes[chosen], step)
+                with pruning.within(connection, step.days):
+                    found, (entries, *last) = read(connection, window)
+        is_full = entries == sizes[chosen]
+        if found >= most or not (is_full or reached.following):
+            return None
+        if chosen.is_ordered:
+            span = span._replace(after=tuple(last) if is_full else reached.following)
     return span.after
 
 
@@ -163,19 +186,19 @@ def _share(chosen: Range, size: int) -> int:
     return max(size // chosen.parts, 1) if chosen.is_ordered else LARGEST
 
 
-def _furthest(connection: Connection, ranges: Sequence[Range], span: Span, size: int) -> Range:
-    """The one whose window covers most of the list. No filter is tested for that."""
-    if len(ranges) == 1:
-        return ranges[0]
-    edges = []
-    for each in ranges:
-        key = each.next_keys(span, _share(each, size)).subquery().c[0]
-        edges.append(select(case((func.count() >= _share(each, size), _last(key, span)))).scalar_subquery())
-    reached = dict(zip(ranges, connection.execute(select(*edges)).one(), strict=True))
-    if ending := [each for each in ranges if reached[each] is None]:
-        return ending[0]
-    ordered = (each for each in ranges if each.is_ordered)
-    return (min if span.is_descending else max)(ordered, key=reached.__getitem__)
+def _furthest(connection: Connection, sizes: Mapping[Range, int], span: Span) -> tuple[Range, Reach] | None:
+    """The range whose window covers most of the list. No filter is tested for that."""
+    first, *others = sizes
+    if not others and not reach.is_needed(connection, first):
+        return first, Reach([], span)
+    found = []
+    for each, size in sizes.items():
+        reached = (reach.of if each.is_ordered else reach.of_unordered)(connection, each, span, size)
+        if reached and not reached.following:
+            return each, reached
+        if reached:
+            found.append((each, reached))
+    return (min if span.is_descending else max)(found, key=lambda each: each[1].following or (), default=None)
 
 
 def _edge(keys: Sequence[ColumnElement[Any]], span: Span) -> Subquery:

@@ -2,12 +2,24 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Literal, TypeVar, get_args
 
-from sqlalchemy import Column, ColumnElement, Connection, Table, and_, exists, func, select, true
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    ColumnElement,
+    Connection,
+    Table,
+    and_,
+    cast,
+    exists,
+    func,
+    select,
+    true,
+)
 
 from dispatcher.common.errors import Forbidden, NotFound
 from dispatcher.contract.environments import ALL, LIVE, SEPARATOR, public_id, stored_id
@@ -15,9 +27,10 @@ from dispatcher.contract.fields import KeyScope, StaffRole
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER
 from dispatcher.db import tables
 from dispatcher.db.index_ranges import Range
+from dispatcher.db.partitions import event_keys, locating
 from dispatcher.db.records import Record
 from dispatcher.db.rows import has_uid
-from dispatcher.db.statements import rarely_false
+from dispatcher.db.statements import in_default_partition, postgres_hint, rarely_false
 
 R = TypeVar("R", bound=Record)
 Role = Literal[KeyScope, StaffRole, "customer_viewer", "poller"]
@@ -54,6 +67,8 @@ _DENIALS: dict[Permission, str] = {
 _ONLY_POLLS = "A poll token can only poll and acknowledge. Use an API key."
 # With a customer's id, it names a row of `state`: the newest of their audit entries still to erase.
 AUDIT_TO_ERASE = "audit_to_erase:"
+# A row of `state`. Rows whose partition keys are lower have expired, and only wait to be removed.
+KEPT_FROM = "log_kept_from"
 # Printable ASCII, without the separator of a stored id.
 _POSSIBLE_ID = re.compile(r"[!-}]{1,128}")
 
@@ -155,7 +170,7 @@ def _made_by(integration: str, table: Table) -> ColumnElement[bool]:
 
 @cache
 def not_erased(table: Table) -> ColumnElement[bool]:
-    """Leaves out what an erasure has yet to remove. The customer's id may be in use again meanwhile."""
+    """Leaves out what an erasure or retention has yet to remove. Its id may be in use again meanwhile."""
     row, erasures = table.c, tables.erasures.c
     is_erased: ColumnElement[bool]
     if table is tables.deliveries:
@@ -183,7 +198,13 @@ def not_erased(table: Table) -> ColumnElement[bool]:
         is_erased = exists().where(its, row.id <= state.value).correlate(table)
     else:
         return true()
-    return rarely_false(~is_erased)
+    return rarely_false(~is_erased & not_expired(table) if table in tables.LOG else ~is_erased)
+
+
+def not_expired(table: Table) -> ColumnElement[bool]:
+    state, key = tables.state.c, table.c.partition_key
+    kept_from = select(cast(state.value, BigInteger)).where(state.name == KEPT_FROM).scalar_subquery()
+    return postgres_hint((key == 0) | (func.abs(key) >= func.coalesce(kept_from, 0)))
 
 
 def is_notice_about_erased(customer: ColumnElement[str], event_id: ColumnElement[str]) -> ColumnElement[bool]:
@@ -192,6 +213,7 @@ def is_notice_about_erased(customer: ColumnElement[str], event_id: ColumnElement
     owner, ending = SEPARATOR + customer, SEPARATOR + SYSTEM_CUSTOMER
     about = select(references.c.event_id).where(
         references.c.event_id == event_id,
+        in_default_partition(references),
         # The reference is the public id of a customer in the notice's environment.
         erasures.c.customer_id
         == func.substr(func.replace(owner, ending, SEPARATOR + references.c.reference), 2),
@@ -217,7 +239,10 @@ def find(
     if lock:
         # FOR NO KEY UPDATE, which lets other transactions go on inserting rows that refer to this one.
         statement = statement.with_for_update(of=table, key_share=True)
-    row = record.first(connection, statement) if _POSSIBLE_ID.fullmatch(row_id) else None
+    row = None
+    if _POSSIBLE_ID.fullmatch(row_id):
+        with locating.around(connection, table, [stored]) if table in tables.LOG else nullcontext():
+            row = record.first(connection, statement)
     if row is None:
         noun = re.sub("ie$", "y", table.name.removeprefix("webhook_").removesuffix("s")).replace("_", " ")
         raise NotFound(f"There is no such {noun}.")
@@ -238,6 +263,9 @@ def find_named(
     """By id, or else by uid, which means something only within the actor's customer."""
     with suppress(NotFound):
         return find(connection, actor, record, name, *conditions)
-    its = select(record.table.c.id).where(has_uid(record.table, [(name, actor.stored_customer() or "")]))
-    row_id = connection.scalar(its) if name.isprintable() else None
+    table, customer_id = record.table, actor.stored_customer() or ""
+    digests = [event_keys.digest("uid", name, customer_id)] if table is tables.events else []
+    its = select(table.c.id).where(has_uid(table, [(name, customer_id)]))
+    with locating.named(connection, *digests):
+        row_id = connection.scalar(its) if name.isprintable() else None
     return find(connection, actor, record, public_id(row_id or ""), *conditions)

@@ -19,6 +19,7 @@ from dispatcher.contract.environments import (
 from dispatcher.contract.inputs import AuditQuery
 from dispatcher.db import paging
 from dispatcher.db.index_ranges import Range, Span
+from dispatcher.db.partitions import locating, pruning
 from dispatcher.db.records import Record
 from dispatcher.db.rows import EndpointRow
 from dispatcher.db.statements import among, unindexed
@@ -171,7 +172,9 @@ def _of_recoveries(connection: Connection, delivery_id: str) -> list[str]:
         )
     )
     found, columns = [], audit_log.c
-    for run in connection.execute(its).all():
+    with pruning.within(connection, locating.by_ids([delivery_id])):
+        runs = connection.execute(its).all()
+    for run in runs:
         then = _EntryRow.select().where(
             columns.customer_id == run.customer_id,
             columns.id >= ids.floor("aud", run.finished_at),

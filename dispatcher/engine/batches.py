@@ -16,10 +16,12 @@ from dispatcher.common.errors import Conflict
 from dispatcher.contract import wire
 from dispatcher.contract.environments import environment_of, public_id, unless_live
 from dispatcher.contract.inputs import MAX_EVENT_BYTES
+from dispatcher.db.partitions import days, locating, pruning
 from dispatcher.db.rows import ERASED_RESPONSE, Loaded, has_url_of
 from dispatcher.db.statements import among
 from dispatcher.db.tables import attempts, deliveries, endpoints
 from dispatcher.engine import schedule
+from dispatcher.engine.access import not_expired
 from dispatcher.engine.schedule import Waiting
 
 # Of the events' data together.
@@ -101,13 +103,20 @@ def first_of(member_attempt_id: str) -> str:
 def events_in(connection: Connection, batch_ids: Sequence[str]) -> Sequence[str]:
     """Whoever they belong to."""
     theirs = select(attempts.c.delivery_id).where(_IS_BATCHED, attempts.c.batch_id.in_(batch_ids))
-    return connection.scalars(select(deliveries.c.event_id).where(deliveries.c.id.in_(theirs))).all()
+    members: set[str] = set()
+    for step in days.in_steps(days.between(connection)):  # A batch's id tells no time.
+        with pruning.within(connection, step.days):
+            members.update(connection.scalars(theirs))
+    with pruning.within(connection, locating.by_ids(members)):
+        return connection.scalars(select(deliveries.c.event_id).where(among(deliveries.c.id, members))).all()
 
 
 def members_of(connection: Connection, member_attempt_id: str, size: int) -> list[Loaded]:
     """The deliveries that went in one batch, in its order."""
     together = select(attempts.c.delivery_id).where(_together(first_of(member_attempt_id), size))
-    members = schedule.load(connection, connection.scalars(together.order_by(attempts.c.id)).all())
+    with pruning.within(connection, locating.by_ids([member_attempt_id])):
+        member_ids = connection.scalars(together.where(not_expired(attempts)).order_by(attempts.c.id)).all()
+    members = schedule.load(connection, member_ids)
     if sum(isinstance(each.data, bytes) for each in members) != size:
         raise Conflict("Another event of its batch has been erased or removed.", code=schedule.PAYLOAD_ERASED)
     return members
@@ -121,7 +130,8 @@ def erase_responses(connection: Connection, event_ids: Collection[str]) -> None:
         .where(among(deliveries.c.event_id, event_ids), _IS_BATCHED)
     )
     for first_id, size in sorted({(first_of(row.id), row.batch_size) for row in connection.execute(theirs)}):
-        connection.execute(attempts.update().where(_together(first_id, size)), ERASED_RESPONSE)
+        with pruning.within(connection, locating.by_ids([first_id])):
+            connection.execute(attempts.update().where(_together(first_id, size)), ERASED_RESPONSE)
 
 
 def _together(first_id: str, size: int) -> ColumnElement[bool]:

@@ -10,6 +10,7 @@ from dispatcher.contract.labels import STATUSES, DeliveryState
 from dispatcher.contract.masking import mask_url, mask_urls_in
 from dispatcher.db.encrypted import if_readable
 from dispatcher.db.rows import POLL, DeliveryRow
+from dispatcher.db.statements import beside
 from dispatcher.db.tables import attempts, deliveries, endpoints, events
 from dispatcher.engine import pausing, schedule
 
@@ -20,7 +21,9 @@ def _of_endpoint(name: str) -> ColumnElement[Any]:
 
 
 def _of_last_attempt(value: ColumnElement[Any], *conditions: ColumnElement[bool]) -> ColumnElement[Any]:
-    its = select(value).where(attempts.c.delivery_id == deliveries.c.id, *conditions)
+    its = select(value).where(
+        attempts.c.delivery_id == deliveries.c.id, beside(attempts, deliveries), *conditions
+    )
     # The concatenation keeps the planner off the attempts' own key.
     return its.order_by((attempts.c.id + "").desc()).limit(1).scalar_subquery()
 
@@ -29,7 +32,9 @@ class ShownDelivery(DeliveryRow, frozen=True):
     """With what its last attempt keeps for as long as the payload, and what decides why it waits."""
 
     computed = {
-        "references": select(events.c.references).filter_by(id=deliveries.c.event_id).scalar_subquery(),
+        "references": select(events.c.references)
+        .where(events.c.id == deliveries.c.event_id, beside(events, deliveries))
+        .scalar_subquery(),
         "tried_url": _of_last_attempt(func.coalesce(attempts.c.transformed_url, attempts.c.url)),
         "error_detail": _of_last_attempt(
             attempts.c.error_detail, attempts.c.error == deliveries.c.last_error

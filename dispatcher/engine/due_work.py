@@ -12,7 +12,7 @@ from sqlalchemy import ColumnElement, Connection, Select, and_, bindparam, liter
 from dispatcher.common import clock
 from dispatcher.db import tables
 from dispatcher.db.columns import Key, Timestamp
-from dispatcher.db.statements import sqlite_hint
+from dispatcher.db.statements import in_default_partition, sqlite_hint
 from dispatcher.db.tables import deliveries, endpoints
 from dispatcher.engine import schedule
 
@@ -46,7 +46,7 @@ _now = select(bindparam("now", type_=Timestamp())).scalar_subquery()
 _is_first_try = and_(deliveries.c.trigger == "first", deliveries.c.deliver_at.is_(None))
 _LATEST = (
     select(deliveries.c.endpoint_id, deliveries.c.next_attempt_at, _is_first_try)
-    .where(_now >= DUE_AT)
+    .where(_now >= DUE_AT, in_default_partition(deliveries))
     .order_by(DUE_AT.desc())
     .limit(LATEST)
 )
@@ -55,7 +55,9 @@ _LATEST = (
 def _hops() -> Select[Any]:
     """Goes through the index from one endpoint to the next, so a backlog's size costs nothing."""
     owner, due_at = deliveries.c["endpoint_id", "next_attempt_at"]
-    first = select(owner).where(due_at <= _now).order_by(owner, due_at).limit(1)
+    first = (
+        select(owner).where(due_at <= _now, in_default_partition(deliveries)).order_by(owner, due_at).limit(1)
+    )
     start = first.where(owner > bindparam("after")).scalar_subquery()
     hops = select(start.label("id")).cte("hops", recursive=True)
     following = first.where(owner > hops.c.id).correlate(hops).scalar_subquery()

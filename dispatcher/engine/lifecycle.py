@@ -9,33 +9,36 @@
 
 A success that is restarted stays one, and its `replay` goes from pending to succeeded or failed instead.
 Restarting and withdrawing touch no worker's lease, so an attempt in flight is still recorded afterwards.
-Locks are taken in one order everywhere: events, endpoints, then deliveries by id.
+Locks are taken in one order everywhere: events, endpoints, then deliveries by id. Waiting for the lock of a
+delivery that then moves to another partition fails, so callers use `Database.transact`.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
-from functools import cache
+from functools import cache, partial
 from itertools import takewhile
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Select, bindparam, case, exc, func, select, text
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, case, exc, func, select
 
 from dispatcher.common import clock, ids
 from dispatcher.common.logs import log
 from dispatcher.common.settings import Settings
 from dispatcher.db import failures
 from dispatcher.db.database import Database
-from dispatcher.db.rows import DeliveryAtEndpoint, Loaded
+from dispatcher.db.partitions import layout, locating, pruning
+from dispatcher.db.rows import WAITING_DELIVERY, DeliveryAtEndpoint, Loaded
 from dispatcher.db.statements import (
     NewRow,
     Rows,
     among,
+    in_default_partition,
     insert_in_chunks,
     unindexed,
     update_and_insert,
     update_many,
 )
-from dispatcher.db.tables import IS_WAITING, attempts, deliveries, endpoints, usage_changes
+from dispatcher.db.tables import attempts, deliveries, endpoints, usage_changes
 from dispatcher.destinations.outcomes import UNACKNOWLEDGED
 from dispatcher.engine import batches, recovered, retry_policy, schedule, states
 from dispatcher.engine.states import Attempt, Lease, Route, Settled, State
@@ -48,7 +51,10 @@ OUR_ERROR = "An error in the dispatcher kept this from being sent."
 
 _LOCKING = State.select().with_for_update(key_share=True)
 _LOCK = _LOCKING.where(among(deliveries.c.id, "deliveries")).order_by(deliveries.c.id)
-_TAKE = deliveries.update().values(
+# For those that wait or have a lease.
+_LOCK_ACTIVE = _LOCK.where(in_default_partition(deliveries))
+_UPDATE_ACTIVE = deliveries.update().where(in_default_partition(deliveries))
+_TAKE = _UPDATE_ACTIVE.values(
     lease_id=bindparam("lease"),
     lease_until=bindparam("until"),
     resent=False,
@@ -99,7 +105,14 @@ def take(database: Database, seconds: float, delivery_ids: Sequence[str]) -> lis
         lease_id, until = ids.new("lease"), clock.after(seconds)
         values = {"deliveries": delivery_ids, "now": clock.now(), "lease": lease_id, "until": until}
         statement = schedule.MAY_GO_NOW if database.is_sqlite else _FIND_AND_TAKE
-        found = {each.id: each for each in Loaded.all(connection, statement, values)}
+        with pruning.within(connection, locating.by_ids(delivery_ids)):
+            found = {each.id: each for each in Loaded.all(connection, statement, values)}
+        # A recovery makes deliveries long after their events, which then lie in other partitions.
+        missing = [each for each in delivery_ids if each not in found]
+        if keys := locating.keys_of(connection, deliveries, missing):
+            with pruning.within(connection, keys.values()):
+                late = Loaded.all(connection, statement, values | {"deliveries": missing})
+            found |= {each.id: each for each in late}
         if database.is_sqlite:
             connection.execute(_TAKE_BY_ID, {"deliveries": found, "lease": lease_id, "until": until})
     # Popped, so that of two jobs for one delivery only the first has it.
@@ -128,21 +141,24 @@ def hand_out(
     connection: Connection, settings: Settings, attempt_ids: Mapping[str, str], until: datetime
 ) -> None:
     """To a polling consumer. `attempt_ids` are by delivery."""
-    locked = State.all(connection, _LOCK, {"deliveries": attempt_ids})
+    locked = State.all(connection, _LOCK_ACTIVE, {"deliveries": attempt_ids})
     _change(
         connection, [states.after_handing_out(each, attempt_ids[each.id], until, settings) for each in locked]
     )
 
 
 def acknowledge(connection: Connection, fetched_at: Mapping[str, datetime], now: datetime) -> None:
-    locked = State.all(connection, _LOCK, {"deliveries": fetched_at})
+    with pruning.within(connection, locating.by_ids(fetched_at)):
+        locked = State.all(connection, _LOCK, {"deliveries": fetched_at})
     recovered.keep_past_states(connection, (each for each in locked if each.status != "succeeded"), now)
-    _change(connection, [states.after_acknowledgement(each, fetched_at[each.id], now) for each in locked])
+    place = partial(states.placed, layout.existing(connection))
+    changes = [place(each, states.after_acknowledgement(each, fetched_at[each.id], now)) for each in locked]
+    _change(connection, changes, locked)
 
 
 def give_up(connection: Connection, delivery_ids: Sequence[str]) -> list[State]:
     """On those that no consumer acknowledged in all their tries. Returns those that have failed by it."""
-    locked, now = State.all(connection, _LOCK, {"deliveries": delivery_ids}), clock.now()
+    locked, now = State.all(connection, _LOCK_ACTIVE, {"deliveries": delivery_ids}), clock.now()
     ended = {"next_attempt_at": None, "lease_until": None, "last_error": states.NOT_ACKNOWLEDGED}
     failed = {"status": "failed", "cause": UNACKNOWLEDGED, "finished_at": now}
     for was, after in (("pending", failed), ("succeeded", {"replay": "failed", "changed_at": now})):
@@ -157,13 +173,14 @@ def renew(database: Database, seconds: float, leases: Sequence[Lease]) -> list[d
         .where(
             among(deliveries.c.id, [lease.delivery.id for lease in leases]),
             among(deliveries.c.lease_id, {lease.id for lease in leases}),
+            in_default_partition(deliveries),
         )
         .with_for_update(key_share=True, skip_locked=True)
     )
     until = clock.after(seconds)
     with database.write() as connection:
         renewed = set(connection.scalars(still_ours))
-        connection.execute(deliveries.update().where(among(deliveries.c.id, renewed)), {"lease_until": until})
+        connection.execute(_UPDATE_ACTIVE.where(among(deliveries.c.id, renewed)), {"lease_until": until})
     return [until if lease.delivery.id in renewed else lease.until for lease in leases]
 
 
@@ -175,12 +192,12 @@ def lock_attempted(
 ) -> list[State]:
     """With `unless`, it locks none if that is true. `values` are its parameters."""
     values["deliveries"] = [each.lease.delivery.id for each in made]
-    return State.all(connection, _LOCK if unless is None else _lock_unless(unless), values)
+    return State.all(connection, _LOCK_ACTIVE if unless is None else _lock_unless(unless), values)
 
 
 @cache
 def _lock_unless(condition: ColumnElement[bool]) -> Select[Any]:
-    return _LOCK.where(~condition)
+    return _LOCK_ACTIVE.where(~condition)
 
 
 def settle(
@@ -192,10 +209,12 @@ def settle(
 ) -> list[Settled]:
     """Leaves out an attempt whose lease has passed to another: its result is late and changes nothing."""
     leased = {(state.id, state.lease_id): state for state in locked}
-    changes, settled, arrived_after_stop = [], [], []
+    changes, settled, arrived_after_stop, partitions = [], [], [], layout.existing(connection)
     for attempt in made:
         if state := leased.get((attempt.lease.delivery.id, attempt.lease.id)):
-            changes.append(after := states.after_attempt(state, attempt, now))
+            changes.append(
+                after := states.placed(partitions, state, states.after_attempt(state, attempt, now))
+            )
             if not state.next_attempt_at and state.status != after["status"] == "succeeded":
                 arrived_after_stop.append(state)
             has_just_failed = (state.status, after["status"]) == ("pending", "failed")
@@ -207,14 +226,21 @@ def settle(
     for each in (each.attempt for each in settled if each.attempt.outcome.result != "cancelled"):
         made_at = ids.created_at(each.id)
         usage.add_attempt(each.lease.delivery, made_at, attempts=1, succeeded=int(each.outcome.is_success))
-    new_rows = {attempts: attempt_rows(settled), usage_changes: usage.rows}
-    update_and_insert(connection, deliveries, changes, new_rows)
+    rows = [
+        {
+            **row,
+            "partition_key": states.key_of_attempt(partitions, each.attempt.lease.delivery, each.attempt.id),
+        }
+        for each, row in zip(settled, attempt_rows(settled), strict=True)
+    ]
+    with pruning.within(connection):
+        update_and_insert(connection, deliveries, changes, {attempts: rows, usage_changes: usage.rows})
     return settled
 
 
 def release(connection: Connection, leases: Sequence[Lease], sooner: float = 0) -> None:
     """Ends leases without using an attempt or a wait. They become due `sooner` seconds earlier."""
-    locked = State.all(connection, _LOCK, {"deliveries": [each.delivery.id for each in leases]})
+    locked = State.all(connection, _LOCK_ACTIVE, {"deliveries": [each.delivery.id for each in leases]})
     ours, free = {each.id for each in leases}, {"lease_id": None, "lease_until": None}
     due = {
         each.id: each.next_attempt_at and each.next_attempt_at - timedelta(seconds=sooner)
@@ -231,7 +257,7 @@ def give_back(
 
     Returns the seconds until the next try, and the delivery if this was the error that failed it.
     """
-    state = State.first(connection, _LOCK, {"deliveries": [delivery_id]})
+    state = State.first(connection, _LOCK_ACTIVE, {"deliveries": [delivery_id]})
     if state is None or not _may_give_back(state, lease):
         return 0, None
     errors = state.fault_count + is_bug
@@ -288,11 +314,12 @@ def restart(
             again = {"status": "succeeded", "finished_at": state.finished_at, "replay": "pending"}
         due, position = schedule.place(now, position, deliver_at)
         again |= {"next_attempt_at": due, "position": position, "deliver_at": deliver_at}
-        changes.append({"id": row.id, **fresh, **again})
+        changes.append({"id": row.id, **fresh, **again, "partition_key": -abs(state.partition_key)})
     ended = [each.id for each in found.values() if not each.next_attempt_at]
-    recovered.freeze_outcomes(connection, among(deliveries.c.id, ended))
+    with pruning.within(connection, (row.partition_key for row in chosen)):
+        recovered.freeze_outcomes(connection, among(deliveries.c.id, ended))
     recovered.keep_past_states(connection, found.values(), now)
-    _change(connection, changes)
+    _change(connection, changes, found.values())
     if trigger == "resend":  # Those that merged too.
         _change(connection, [{"id": each, "resent_at": now} for each in found])
     return list(found)
@@ -302,7 +329,7 @@ def hurry(
     connection: Connection, chosen: Sequence[DeliveryAtEndpoint], actor: str, *only_if: ColumnElement[bool]
 ) -> list[str]:
     """Waiting ones keep their place and their tries. One that is in flight or scheduled is left alone."""
-    waiting = text(IS_WAITING), schedule.is_not_in_flight(), schedule.is_not_scheduled()
+    waiting = WAITING_DELIVERY, schedule.is_not_in_flight(), schedule.is_not_scheduled()
     found, now = _locked(connection, chosen, *waiting, *only_if), clock.now()
     later = {each.id for each in found.values() if each.next_attempt_at and each.next_attempt_at > now}
     due = {"next_attempt_at": now, "trigger": "recover", "actor": actor}
@@ -323,13 +350,14 @@ def dismiss(
 
 def _locked(connection: Connection, chosen: Sequence[DeliveryAtEndpoint], *only_if: Any) -> dict[str, State]:
     locking = _LOCK.where(unindexed(*only_if))
-    found = State.all(connection, locking, {"deliveries": [row.id for row in chosen]}) if chosen else []
+    with pruning.within(connection, (row.partition_key for row in chosen)):
+        found = State.all(connection, locking, {"deliveries": [row.id for row in chosen]}) if chosen else []
     return {state.id: state for state in found}
 
 
 def withdraw(connection: Connection, which: ColumnElement[bool], cause: str) -> int:
     """Ends the wait of up to CHUNK deliveries, and returns how many it found. A success stays one."""
-    waiting = State.all(connection, _LOCKING.where(which, text(IS_WAITING)).limit(CHUNK))
+    waiting = State.all(connection, _LOCKING.where(which, WAITING_DELIVERY).limit(CHUNK))
     status = "skipped" if cause == schedule.ENDPOINT_DISABLED else "cancelled"
     ended = {"status": status, "cause": cause, "finished_at": clock.now()}
     # A success has a cause only if someone stopped its replay, which an earlier count must respect.
@@ -371,17 +399,24 @@ def withdraw_from_stopped(connection: Connection, endpoint_id: str) -> bool:
 
 
 def erase(connection: Connection, event_ids: Collection[str]) -> None:
-    """For events whose payloads have just been erased."""
+    """For events whose payloads have just been erased. The caller keeps it to their partitions."""
     locked = State.all(
         connection, _LOCKING.where(among(deliveries.c.event_id, event_ids)).order_by(deliveries.c.id)
     )
-    _change(connection, [{"id": each.id, "erased": True} for each in locked])
+    _change(connection, [{"id": each.id, "erased": True} for each in locked], locked)
     for event_id in {each.event_id for each in locked if each.next_attempt_at}:
         withdraw(connection, deliveries.c.event_id == event_id, schedule.PAYLOAD_ERASED)
 
 
-def _change(connection: Connection, changes: Rows) -> None:
-    update_many(connection, deliveries, changes)
+def remove(connection: Connection, which: ColumnElement[bool]) -> Sequence[str]:
+    """Returns their ids."""
+    return connection.scalars(deliveries.delete().where(which).returning(deliveries.c.id)).all()
+
+
+def _change(connection: Connection, changes: Rows, maybe_final: Iterable[State] = ()) -> None:
+    """All other deliveries must lie in the default partition."""
+    with pruning.within(connection, (max(each.partition_key, 0) for each in maybe_final)):
+        update_many(connection, deliveries, changes)
 
 
 def _change_undamaged(connection: Connection, changes: Rows) -> int:

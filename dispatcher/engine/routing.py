@@ -8,10 +8,13 @@ from typing import Any, cast
 from sqlalchemy import Connection, and_, bindparam, or_
 
 from dispatcher.common import clock, ids, pacing, tracing
-from dispatcher.contract.environments import stored_id, unless_live
+from dispatcher.contract.environments import is_system, stored_id, unless_live
 from dispatcher.contract.inputs import EVENT_OPTIONS
 from dispatcher.contract.versions import Shapes, in_order, shape_to_send
+from dispatcher.db import tables
 from dispatcher.db.columns import Timestamp
+from dispatcher.db.partitions import event_keys, layout
+from dispatcher.db.partitions.layout import Partition
 from dispatcher.db.rows import EXISTING_ENDPOINT, POLL, RATE_LIMIT, Subscriber
 from dispatcher.db.statements import NewRow, among
 from dispatcher.db.tables import endpoints, event_references, event_versions, events, usage_changes
@@ -58,6 +61,8 @@ class Draft:
     correlation_id: str | None = None
     traceparent: str | None = field(default_factory=tracing.traceparent)
     only_to: str | None = None
+    # Of an event that is stored. `store` sets it for a new one.
+    partition_key: int = 0
 
     def __post_init__(self) -> None:
         self.event_id = stored_id(self.environment, self.event.id)
@@ -72,7 +77,7 @@ class Draft:
 
     def to(self, endpoint: Subscriber) -> Route:
         label = shape_to_send(endpoint.payload_version, self.labels, self.event.test)
-        return Route(endpoint, self.event, len(self.shapes[label]), label)
+        return Route(endpoint, self.event, len(self.shapes[label]), label, self.partition_key)
 
 
 class Subscribers(dict[str, list[Subscription]]):
@@ -107,7 +112,9 @@ def store(connection: Connection, drafts: Sequence[Draft], subscribers: Subscrib
     routes: list[Route] = []
     rows: list[NewRow] = []
     usage = UsageChanges()
+    partitions = layout.existing(connection)
     for draft in pacing.paced(drafts):
+        draft.partition_key = _partition_key(connection, partitions, draft)
         wanting, passed_over = _route(draft, subscribers[draft.customer_id], filters)
         routes += wanting
         rows.append((events, _event_row(draft, passed_over), draft.rows))
@@ -123,8 +130,27 @@ def store(connection: Connection, drafts: Sequence[Draft], subscribers: Subscrib
         for row in _reference_rows(draft)
     )
     rows += (row for draft in drafts if draft.labels for row in _version_rows(draft))
+    if layout.is_partitioned(connection):
+        rows += (row for draft in drafts for row in _key_rows(draft))
     rows += ((usage_changes, row, 1) for row in usage.rows)
     return _offer(routes, lifecycle.create(connection, routes, with_events=rows))
+
+
+def _partition_key(connection: Connection, partitions: Sequence[Partition], draft: Draft) -> int:
+    """Some events get the key 0, and so stay in the default partition.
+
+    A scheduled one outlives its day. Tests and our own notices are not in the usage counts, by which lists
+    find their partitions.
+    """
+    event = draft.event
+    if (
+        not layout.is_partitioned(connection)
+        or event.deliver_at
+        or event.test
+        or is_system(draft.customer_id)
+    ):
+        return 0
+    return layout.place(partitions, clock.to_microseconds(event.created_at), event.created_at)
 
 
 def _route(
@@ -182,9 +208,22 @@ def _offer(routes: Sequence[Route], delivery_ids: list[str]) -> Offer:
 def _reference_rows(draft: Draft) -> list[dict[str, Any]]:
     event = draft.event
     return [
-        {"event_id": draft.event_id, "reference": each, "created_at": event.created_at}
+        {
+            "event_id": draft.event_id,
+            "reference": each,
+            "created_at": event.created_at,
+            "partition_key": draft.partition_key,
+        }
         for each in event.references
     ]
+
+
+def _key_rows(draft: Draft) -> Iterator[NewRow]:
+    event = draft.event
+    is_our_id = ids.microsecond_in(event.id) == clock.to_microseconds(event.created_at)
+    own_id = None if is_our_id else draft.event_id
+    for digest in event_keys.digests(own_id, draft.customer_id, event.idempotency_key, event.uid):
+        yield tables.event_keys, {"digest": digest, "partition_key": abs(draft.partition_key)}, 1
 
 
 def _version_rows(draft: Draft) -> Iterator[NewRow]:
@@ -194,6 +233,7 @@ def _version_rows(draft: Draft) -> Iterator[NewRow]:
             "event_id": draft.event_id,
             "version": label,
             "data": draft.shapes[label],
+            "partition_key": draft.partition_key,
         }
         yield event_versions, row, 1 + len(draft.shapes[label]) / _BYTES_A_ROW
 
@@ -215,5 +255,6 @@ def _event_row(draft: Draft, passed_over: dict[str, str]) -> dict[str, Any]:
         "created_at": event.created_at,
         "data": draft.shapes[None],
         "labels": draft.labels or None,
+        "partition_key": draft.partition_key,
         **{name: getattr(event, name) for name in EVENT_OPTIONS},
     }

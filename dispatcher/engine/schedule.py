@@ -12,9 +12,10 @@ from sqlalchemy import ColumnElement, Connection, Select, and_, bindparam, case,
 from dispatcher.common import clock
 from dispatcher.common.errors import Conflict
 from dispatcher.db.columns import Timestamp
+from dispatcher.db.partitions import locating
 from dispatcher.db.records import Record
-from dispatcher.db.rows import IS_SENT_TO, DeliveryRow, Loaded, shape_of
-from dispatcher.db.statements import among, rarely_false
+from dispatcher.db.rows import IS_SENT_TO, WAITING_DELIVERY, DeliveryRow, Loaded, shape_of
+from dispatcher.db.statements import among, in_default_partition, rarely_false
 from dispatcher.db.tables import IS_WAITING, deliveries, endpoints, events
 from dispatcher.engine import pausing
 from dispatcher.engine.access import is_notice_about_erased
@@ -40,7 +41,11 @@ UNSENDABLE = {
 _waiting = deliveries.alias("waiting")
 FIRST_IN_ORDER = (
     select(_waiting.c.id)
-    .where(_waiting.c.endpoint_id == endpoints.c.id, text(f"waiting.{IS_WAITING}"))
+    .where(
+        _waiting.c.endpoint_id == endpoints.c.id,
+        text(f"waiting.{IS_WAITING}"),
+        in_default_partition(_waiting),
+    )
     .order_by(_waiting.c.position, _waiting.c.id)
     .limit(1)
     .correlate(endpoints)
@@ -51,7 +56,7 @@ _now = bindparam("now", type_=Timestamp())
 # Fetched by id and materialized first, so that no estimate can make the planner start from the log.
 _claimed = (
     select(deliveries)
-    .where(among(deliveries.c.id, "deliveries"))
+    .where(among(deliveries.c.id, "deliveries"), in_default_partition(deliveries))
     .with_for_update(key_share=True, skip_locked=True)
     .cte("claimed")
     .prefix_with("MATERIALIZED")
@@ -82,7 +87,7 @@ MAY_GO_NOW = (
 
 EARLIEST_DUE = (
     select(deliveries.c.next_attempt_at)
-    .where(deliveries.c.endpoint_id == endpoints.c.id, text(IS_WAITING))
+    .where(deliveries.c.endpoint_id == endpoints.c.id, WAITING_DELIVERY)
     .order_by(deliveries.c.next_attempt_at)
     .limit(1)
     .scalar_subquery()
@@ -114,6 +119,7 @@ class _WithoutData(Loaded, frozen=True):
 
 
 IS_AVAILABLE = and_(
+    in_default_partition(deliveries),
     deliveries.c.next_attempt_at <= _now,
     or_(deliveries.c.lease_until.is_(None), deliveries.c.lease_until <= _now),
 )
@@ -146,7 +152,7 @@ def _next_waiting(is_ordered: bool, lock: bool) -> Select[Any]:
         .limit(bindparam("most"))
         .where(
             columns.endpoint_id == bindparam("endpoint"),
-            text(IS_WAITING),
+            WAITING_DELIVERY,
             columns.id != bindparam("beside"),
             rarely_false(~is_notice_about_erased(columns.customer_id, columns.event_id)),
         )
@@ -166,7 +172,8 @@ def within(waiting: Sequence[Waiting], most_bytes: int, overhead: int = 0) -> Se
 def load(connection: Connection, delivery_ids: Sequence[str], *, with_data: bool = True) -> list[Loaded]:
     """In that order. Their one endpoint's credentials, which may be large, are not read for each."""
     loading = _LOAD if with_data else _LOAD_WITHOUT_DATA
-    found = {each.id: each for each in Loaded.all(connection, loading, {"deliveries": delivery_ids})}
+    with locating.around(connection, deliveries, delivery_ids):
+        found = {each.id: each for each in Loaded.all(connection, loading, {"deliveries": delivery_ids})}
     return [found[each] for each in delivery_ids if each in found]
 
 

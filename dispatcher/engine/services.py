@@ -9,6 +9,7 @@ from dispatcher.db.buffered_counter import BufferedCounter
 from dispatcher.db.database import Database
 from dispatcher.db.encrypted import Cipher
 from dispatcher.db.metrics import Metrics
+from dispatcher.db.partitions import pruning
 from dispatcher.queues.connection import unverified
 from dispatcher.queues.endpoint_queues import Queues
 from dispatcher.transform.transformer import Transformer
@@ -64,6 +65,8 @@ class Services:
             max_idle_in_transaction=max(settings.lease / 2, 5),
             cipher=self.cipher,
         )
+        if not self.database.is_sqlite:
+            pruning.install(self.database.engine)
         redis_url = settings.redis_url if settings.redis_tls_verify else unverified(settings.redis_url)
         self.queues = Queues(redis_url, timeout=5 if for_worker else 0.5)
         self.transformer = Transformer(settings.transformations)

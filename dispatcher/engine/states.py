@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from dispatcher.common import clock, ids
 from dispatcher.common.settings import Settings
 from dispatcher.contract.environments import environment_of, stored_id, unless_live
+from dispatcher.db.partitions import layout
+from dispatcher.db.partitions.layout import Partition
 from dispatcher.db.rows import DeliveryRow, Loaded, Subscriber
 from dispatcher.destinations.outcomes import Outcome
 from dispatcher.engine import retry_policy, schedule
@@ -22,6 +24,7 @@ class Route(NamedTuple):
     event: Event
     size: int
     version: str | None
+    partition_key: int
 
 
 @dataclass(slots=True)
@@ -64,7 +67,7 @@ class State(DeliveryRow, frozen=True):
 
 
 def new_row(route: Route, position: int, now: datetime, trigger: str, actor: str | None) -> dict[str, Any]:
-    endpoint, event, size, version = route
+    endpoint, event, size, version, partition_key = route
     environment = environment_of(endpoint.customer_id)
     skipped = endpoint.status == "disabled"
     deliver_at = None if trigger == "resend" else event.deliver_at
@@ -89,7 +92,20 @@ def new_row(route: Route, position: int, now: datetime, trigger: str, actor: str
         "resent": False,
         "resent_at": now if trigger == "resend" else None,
         "erased": False,
+        "partition_key": -abs(partition_key),
     }
+
+
+def placed(partitions: Sequence[Partition], state: State, after: dict[str, Any]) -> dict[str, Any]:
+    """A delivery moves to its time partition once it is `tables.IS_FINAL`, and back if it is resent."""
+    key = -abs(state.partition_key)
+    if after["status"] == "succeeded" and not (after["next_attempt_at"] or after["replay"]):
+        key = layout.place(partitions, key, ids.created_at(state.id))
+    return after | {"partition_key": key}
+
+
+def key_of_attempt(partitions: Sequence[Partition], delivery: Loaded, attempt_id: str) -> int:
+    return layout.place(partitions, delivery.partition_key, ids.created_at(attempt_id))
 
 
 def after_attempt(state: State, attempt: Attempt, now: datetime) -> dict[str, Any]:

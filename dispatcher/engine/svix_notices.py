@@ -11,6 +11,7 @@ from dispatcher.accepting import new_event
 from dispatcher.common import ids
 from dispatcher.contract.environments import environment_of, is_system, public_id, stored_id
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER
+from dispatcher.db.partitions import pruning
 from dispatcher.db.rows import EVENT_UID, EXISTING_ENDPOINT, EndpointHealth, EndpointRow
 from dispatcher.db.statements import has_name
 from dispatcher.db.tables import customers, endpoints, events
@@ -50,9 +51,11 @@ def about_attempts(connection: Connection, settled: Sequence[Settled]) -> list[D
     drafts = []
     for each, milestone in notable:
         attempt, delivery = each.attempt, each.attempt.lease.delivery
+        with pruning.within(connection, [delivery.partition_key]):
+            uid = connection.scalar(select(EVENT_UID).where(events.c.id == delivery.event_id))
         details = {
             "msgId": public_id(delivery.event_id),
-            "msgEventId": connection.scalar(select(EVENT_UID).where(events.c.id == delivery.event_id)),
+            "msgEventId": uid,
             "lastAttempt": {
                 "id": attempt.id,
                 "responseStatusCode": attempt.outcome.response.status_code or 0,

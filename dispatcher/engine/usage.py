@@ -3,11 +3,13 @@
 A transaction that stores events, deliveries or attempts also inserts what it adds into `usage_changes`. So a
 count commits with the thing that it counts, and no two writers share a row. Workers move those rows into the
 sums in `usage`. They use no watermark, which would skip the rows of a transaction that commits late.
+
+Lists rely on these counts to find the partitions that they must read. See db/partitions/days.py.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from datetime import date, datetime
+from datetime import datetime
 from itertools import product
 from typing import Any
 
@@ -23,11 +25,6 @@ from dispatcher.engine.access import not_erased
 _ROWS_AT_ONCE = 2000
 _NOTHING = dict.fromkeys(USAGE_COUNTS, 0)
 _GROUPINGS = ("", "customer", "type", "customer,type")
-
-
-def day_number(day: date) -> int:
-    """As the tables hold a day: 20261231."""
-    return day.year * 10000 + day.month * 100 + day.day
 
 
 def month_of(day: Any) -> Any:
@@ -51,7 +48,7 @@ class UsageChanges:
         **more: int,
     ) -> None:
         """`accepted_at` is the event's, and `at` is when the thing that is counted was made, in UTC."""
-        day = day_number(at)
+        day = clock.day_number(at)
         if (row := self._rows.get(key := (customer_id, event_type, day, endpoint_id))) is None:
             named = {"customer_id": customer_id, "type": event_type, "day": day, "accepted_at": accepted_at}
             self._rows[key] = {**named, **_NOTHING, **more}

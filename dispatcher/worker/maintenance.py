@@ -20,7 +20,7 @@ from dispatcher.operations.endpoints import certificate_warnings, subscription_c
 from dispatcher.operations.events import events
 from dispatcher.operations.installation import environments
 from dispatcher.operations.svix import idempotent_responses
-from dispatcher.worker import retention
+from dispatcher.worker import partitions, retention
 
 # Reports add the changes that are not summed yet, so this bounds their cost and not their delay.
 _SUM_USAGE_EVERY = 15
@@ -46,6 +46,7 @@ def tasks(services: Services) -> list[Task]:
         Task(partial(advance, environments.unfinished, environments.remove_some, "environment"), every=5),
         Task(partial(services.database.in_chunks, usage.sum_some), every=_SUM_USAGE_EVERY),
         Task(partial(advance, subscription_changes.unfinished, cancel_unwanted, "endpoint_id"), every=1),
+        Task(partial(partitions.create_ahead, services), every=retention_every),
         Task(partial(_apply_retention_if_first, services, retention_every), every=retention_every),
     ]
     if services.settings.smtp_url:
@@ -111,7 +112,7 @@ def _advance_each(
 # The warning comes before the retention that it warns of.
 _RETENTION_STEPS: dict[str, Callable[[Services], object]] = {
     "traffic": traffic.thin_out,
-    "erase_at": lambda services: services.database.in_chunks(events.erase_due),
+    "erase_at": events.erase_due,
     "integration_keys": keys.revoke_expired_integrations,
     "certificates": certificate_warnings.announce,
     "idempotent_responses": lambda services: services.database.in_chunks(idempotent_responses.forget_old),

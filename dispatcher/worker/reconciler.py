@@ -10,7 +10,7 @@ from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 
-from sqlalchemy import Connection, bindparam, select, text
+from sqlalchemy import Connection, bindparam, select
 
 from dispatcher.common import clock, logs
 from dispatcher.common.errors import Damaged
@@ -18,9 +18,9 @@ from dispatcher.common.logs import log
 from dispatcher.db.group_commit import GroupCommit
 from dispatcher.db.isolation import each_alone
 from dispatcher.db.records import Record
-from dispatcher.db.rows import POLL
+from dispatcher.db.rows import POLL, WAITING_DELIVERY
 from dispatcher.db.statements import among
-from dispatcher.db.tables import IS_WAITING, deliveries, endpoints
+from dispatcher.db.tables import deliveries, endpoints
 from dispatcher.engine import due_work, lifecycle, pausing, schedule
 from dispatcher.engine.access import not_erased
 from dispatcher.engine.services import Services
@@ -177,7 +177,7 @@ class Rebuilder:
 
 def _leased(services: Services) -> list[_Slot]:
     leased = select(*deliveries.c["customer_id", "endpoint_id", "id"]).where(
-        text(IS_WAITING), deliveries.c.lease_until > clock.now()
+        WAITING_DELIVERY, deliveries.c.lease_until > clock.now()
     )
     slots = []
     # Past an unreadable row it goes on without them: live workers renew their own within a second.

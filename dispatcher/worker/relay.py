@@ -21,7 +21,6 @@ from sqlalchemy import (
     func,
     or_,
     select,
-    text,
 )
 
 from dispatcher.common import clock
@@ -30,10 +29,11 @@ from dispatcher.db.columns import Timestamp
 from dispatcher.db.database import Database
 from dispatcher.db.group_commit import GroupCommit
 from dispatcher.db.isolation import isolating, successes
+from dispatcher.db.partitions import locating, pruning
 from dispatcher.db.records import Record
-from dispatcher.db.rows import IS_SENT_TO, RATE_LIMIT
+from dispatcher.db.rows import IS_SENT_TO, RATE_LIMIT, WAITING_DELIVERY
 from dispatcher.db.statements import among
-from dispatcher.db.tables import IS_WAITING, deliveries, endpoints, events
+from dispatcher.db.tables import deliveries, endpoints, events
 from dispatcher.engine import batches, pausing, schedule
 from dispatcher.engine.schedule import Waiting
 from dispatcher.engine.services import Services
@@ -58,7 +58,7 @@ def _joined(entries: Select[Any]) -> ScalarSelect[str]:
 
 
 def _in_line(column: ColumnElement[Any]) -> Select[Any]:
-    return select(column).where(_its, text(IS_WAITING)).order_by(deliveries.c.position, deliveries.c.id)
+    return select(column).where(_its, WAITING_DELIVERY).order_by(deliveries.c.position, deliveries.c.id)
 
 
 _first_in_line = _in_line(case((schedule.IS_AVAILABLE, _entry), else_=_NOT_YET))
@@ -71,7 +71,7 @@ _is_leased = deliveries.c.lease_until > deliveries.c.next_attempt_at
 _head_at = _in_line(case((_is_leased, deliveries.c.lease_until), else_=deliveries.c.next_attempt_at)).limit(1)
 _next_later = (
     select(deliveries.c.next_attempt_at)
-    .where(_its, deliveries.c.next_attempt_at > _now)
+    .where(_its, WAITING_DELIVERY, deliveries.c.next_attempt_at > _now)
     .order_by(deliveries.c.next_attempt_at)
     .limit(1)
 )
@@ -109,7 +109,7 @@ _is_test = select(events.c.test).where(events.c.id == deliveries.c.event_id).sca
 _ANY_TEST = select(deliveries.c.id).where(among(deliveries.c.id, "deliveries"), _is_test).limit(1)
 _NEWEST_UNTRIED = (
     Waiting.select()
-    .where(deliveries.c.endpoint_id == bindparam("endpoint"), text(IS_WAITING), deliveries.c.tries == 0)
+    .where(deliveries.c.endpoint_id == bindparam("endpoint"), WAITING_DELIVERY, deliveries.c.tries == 0)
     .where(or_(deliveries.c.deliver_at.is_(None), deliveries.c.deliver_at <= _now))
     .order_by(deliveries.c.position.desc(), deliveries.c.id.desc())
     .limit(1)
@@ -206,8 +206,13 @@ def _form_batches(connection: Connection, endpoint: _Endpoint, batch: Batch, win
             is_full
             or wait <= 0
             or any(each.trigger != "first" for each in group)
-            or connection.scalar(_ANY_TEST, {"deliveries": [each.id for each in group]})
+            or _has_test(connection, [each.id for each in group])
         ):
             window.due.append((group[0].id, sum(each.size for each in group)))
         else:
             window.batch_in = min(wait * 1000, window.batch_in or math.inf)
+
+
+def _has_test(connection: Connection, delivery_ids: list[str]) -> bool:
+    with pruning.within(connection, locating.by_ids(delivery_ids)):
+        return bool(connection.scalar(_ANY_TEST, {"deliveries": delivery_ids}))

@@ -3,8 +3,11 @@
 Both go through the events oldest first, in short transactions. A scheduled event's age counts from its time.
 Erasing goes on from where it last ended, so what was erased is not read again. A payload that cannot go
 when the sweep passes is noted, and looked at again by itself.
+
+On PostgreSQL, partitions.py applies the installation's own retention, except to events with the key 0.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import datetime
 from functools import partial
@@ -17,7 +20,8 @@ from dispatcher.common.errors import outage_reason
 from dispatcher.common.logs import log
 from dispatcher.db import failures, paging
 from dispatcher.db.columns import Timestamp
-from dispatcher.db.statements import among, rarely_false, upsert
+from dispatcher.db.partitions import days, locating, pruning
+from dispatcher.db.statements import among, postgres_hint, rarely_false, upsert
 from dispatcher.db.tables import (
     customers,
     deliveries,
@@ -27,11 +31,12 @@ from dispatcher.db.tables import (
     spared_payloads,
     state,
 )
-from dispatcher.engine import environments, lifecycle, recovered, schedule
+from dispatcher.engine import environments, lifecycle, recovered, removal, schedule
 from dispatcher.engine.access import in_environment
 from dispatcher.engine.services import Services
 from dispatcher.operations.deliveries import expiry
 from dispatcher.operations.events.events import erase_payloads
+from dispatcher.worker import partitions
 
 _EVENTS_AT_ONCE = 200
 _SWEPT_TO = "payloads_swept_to"
@@ -41,15 +46,16 @@ _HAS_PAYLOAD = events.c.erased_at.is_(None)
 
 
 def remove_expired(services: Services) -> None:
+    partitions.remove_expired(services)
     cutoff = _cutoff(services.settings.retention_days)
-    _remove_before(services, cutoff)
+    remove_before(services, cutoff, postgres_hint(events.c.partition_key == 0), in_days=[])
     with services.database.read() as connection:
         every = environments.read_all(connection).values()
     for each in every:
         if each.retention_days:
-            _remove_before(services, _cutoff(each.retention_days), in_environment(events, each.name))
-    for customer_id, days in _customers_past(services, customers.c.retention_days):
-        _remove_before(services, _cutoff(days), events.c.customer_id == customer_id)
+            remove_before(services, _cutoff(each.retention_days), in_environment(events, each.name))
+    for customer_id, kept, some in _customers_past(services, customers.c.retention_days):
+        remove_before(services, _cutoff(kept), events.c.customer_id == customer_id, in_days=some)
     finished = recoveries.delete().where(recoveries.c.finished_at.is_not(None))
     with services.database.write() as connection:
         connection.execute(finished.where(recoveries.c.id < ids.floor("rec", cutoff)))
@@ -60,59 +66,74 @@ def erase_expired(services: Services) -> None:
     """For payloads that are kept for less time than their history."""
     database = services.database
     database.in_chunks(partial(_erase_spared, clock.now()))
-    if days := services.settings.payload_retention_days:
+    if kept := services.settings.payload_retention_days:
         with database.read() as connection:
             start = connection.scalar(select(state.c.value).where(state.c.name == _SWEPT_TO))
-        end = _erase_between(services, datetime.fromisoformat(start) if start else None, _cutoff(days))
+        end = _erase_between(services, datetime.fromisoformat(start) if start else None, _cutoff(kept))
         with database.write() as connection:
             row = {"name": _SWEPT_TO, "value": end.isoformat()}
             adding = upsert(connection, state).values(row)
             connection.execute(adding.on_conflict_do_update(index_elements=[state.c.name], set_=row))
     swept_to = customers.c.payloads_swept_to
     is_ahead = events.c.created_at >= func.coalesce(swept_to, literal(clock.EPOCH, Timestamp()))
-    for customer_id, days in _customers_past(services, customers.c.payload_retention_days, is_ahead):
+    for customer_id, kept, some in _customers_past(services, customers.c.payload_retention_days, is_ahead):
         theirs = customers.c.id == customer_id
         with database.read() as connection:
             since = connection.scalar(select(swept_to).where(theirs))
-        end = _erase_between(services, since, _cutoff(days), events.c.customer_id == customer_id)
+        end = _erase_between(
+            services, since, _cutoff(kept), events.c.customer_id == customer_id, in_days=some
+        )
         with database.write() as connection:
             connection.execute(customers.update().where(theirs).values({swept_to: end}))
 
 
-def _cutoff(days: float) -> datetime:
-    return clock.after(-days * 86400)
+def _cutoff(days_kept: float) -> datetime:
+    return clock.after(-days_kept * 86400)
 
 
 def _customers_past(
-    services: Services, days: Column[Any], *conditions: ColumnElement[bool]
-) -> Iterator[tuple[str, float]]:
-    """Those who have an event older than their own `days`. Customers with the same number share a query."""
+    services: Services, setting: Column[Any], *conditions: ColumnElement[bool]
+) -> Iterator[tuple[str, float, list[int]]]:
+    """Those who have an event older than their own `setting`, with the days on which to look for those.
+
+    Customers with equal settings share a query.
+    """
     with services.database.read() as connection:
-        periods = connection.scalars(select(days).where(days.is_not(None)).distinct()).all()
+        periods = connection.scalars(select(setting).where(setting.is_not(None)).distinct()).all()
     for period in periods:
         old = exists().where(
             events.c.customer_id == customers.c.id, events.c.created_at < _cutoff(period), *conditions
         )
+        found: defaultdict[str, list[int]] = defaultdict(list)
         with services.database.read() as connection:
-            found = connection.scalars(select(customers.c.id).where(days == period, old)).all()
-        yield from ((customer_id, period) for customer_id in found)
+            for step in days.in_steps(days.between(connection, until=_cutoff(period))):
+                with pruning.within(connection, step.days):
+                    for each in connection.scalars(select(customers.c.id).where(setting == period, old)):
+                        found[each] += step.days
+        yield from ((customer_id, period, some) for customer_id, some in found.items())
 
 
-def _remove_before(services: Services, cutoff: datetime, *conditions: ColumnElement[bool]) -> None:
+def remove_before(
+    services: Services, cutoff: datetime, *conditions: ColumnElement[bool], in_days: list[int] | None = None
+) -> None:
     def remove(connection: Connection, rows: Sequence[Row[Any]]) -> None:
         _expire(connection, [row.id for row in rows], _remove)
 
     is_old = events.c.deliver_at.is_(None) | (events.c.deliver_at < cutoff)
-    _sweep(services, remove, None, cutoff, rarely_false(is_old), *conditions)
+    _sweep(services, remove, None, cutoff, rarely_false(is_old), *conditions, in_days=in_days)
 
 
 def _remove(connection: Connection, event_ids: Collection[str]) -> None:
     recovered.freeze_outcomes(connection, among(deliveries.c.event_id, event_ids))
-    connection.execute(events.delete().where(among(events.c.id, event_ids)))
+    removal.remove_events(connection, event_ids)
 
 
 def _erase_between(
-    services: Services, start: datetime | None, cutoff: datetime, *conditions: ColumnElement[bool]
+    services: Services,
+    start: datetime | None,
+    cutoff: datetime,
+    *conditions: ColumnElement[bool],
+    in_days: list[int] | None = None,
 ) -> datetime:
     """Returns where the next sweep may start."""
 
@@ -123,7 +144,7 @@ def _erase_between(
         if spared := [{"event_id": each, "due_at": due[each]} for each in sorted(due.keys() - erased)]:
             connection.execute(upsert(connection, spared_payloads).on_conflict_do_nothing(), spared)
 
-    _sweep(services, erase, start, cutoff, rarely_false(_HAS_PAYLOAD), *conditions)
+    _sweep(services, erase, start, cutoff, rarely_false(_HAS_PAYLOAD), *conditions, in_days=in_days)
     return min(cutoff, clock.after(-_SETTLED_AFTER))
 
 
@@ -132,7 +153,8 @@ def _erase_spared(began: datetime, connection: Connection) -> bool:
     spared = spared_payloads.c
     due = select(spared.event_id).where(spared.due_at < began).order_by(spared.due_at)
     found = connection.scalars(due.limit(_EVENTS_AT_ONCE).with_for_update(skip_locked=True)).all()
-    left = set(connection.scalars(select(events.c.id).where(among(events.c.id, found), _HAS_PAYLOAD)))
+    with locating.around(connection, events, found):
+        left = set(connection.scalars(select(events.c.id).where(among(events.c.id, found), _HAS_PAYLOAD)))
     left -= _expire(connection, list(left), erase_payloads, _HAS_PAYLOAD)
     connection.execute(spared_payloads.delete().where(among(spared.event_id, set(found) - left)))
     connection.execute(spared_payloads.update().where(among(spared.event_id, left)), {"due_at": began})
@@ -145,19 +167,29 @@ def _sweep(
     start: datetime | None,
     end: datetime,
     *conditions: ColumnElement[bool],
+    in_days: list[int] | None = None,
 ) -> None:
-    """Handles the events of that period, a chunk in each transaction."""
-    order, cursor = [events.c.created_at, events.c.id], (start or clock.EPOCH, "")
+    """Handles the events of that period, a chunk in each transaction. `in_days` narrows it."""
+    order = [events.c.created_at, events.c.id]
     old = select(*order, events.c.deliver_at).where(events.c.created_at < end, *conditions)
+    cursor: tuple[datetime, str]
 
-    def handle_some(connection: Connection) -> bool:
+    def handle_some(step: days.Step, connection: Connection) -> bool:
         nonlocal cursor
-        if rows := paging.first(connection, old.where(tuple_(*order) > cursor), order, _EVENTS_AT_ONCE):
+        following = old.where(tuple_(*order) > cursor, step.has_time(events.c.created_at))
+        with pruning.within(connection, step.days):
+            rows = paging.first(connection, following, order, _EVENTS_AT_ONCE)
+        if rows:
             handle(connection, rows)
             cursor = rows[-1].created_at, rows[-1].id
         return len(rows) == _EVENTS_AT_ONCE
 
-    services.database.in_chunks(handle_some)
+    if in_days is None:
+        with services.database.read() as connection:
+            in_days = days.between(connection, start, end)
+    for step in days.in_steps(in_days):
+        cursor = start or clock.EPOCH, ""
+        services.database.in_chunks(partial(handle_some, step))
 
 
 def _expire(
@@ -168,8 +200,10 @@ def _expire(
 ) -> set[str]:
     """Disposes of those of these events that can go now, and returns them."""
     theirs = select(events.c.id).where(among(events.c.id, event_ids), *conditions)
+    if not event_ids:
+        return set()
     try:
-        with connection.begin_nested():
+        with connection.begin_nested(), locating.around(connection, events, event_ids):
             # This lock and the deliveries' make a backfill or resend either be seen, or find nothing.
             locked = connection.scalars(theirs.with_for_update(skip_locked=True)).all()
             finished = set(locked) - _cancel_waiting(connection, locked)

@@ -5,11 +5,17 @@ from datetime import UTC, datetime, timedelta
 
 from sqlalchemy import Boolean, Integer
 
-from dispatcher.common import ids
+from bench import seed
+from dispatcher.common import clock, ids
 from dispatcher.db import tables
+from dispatcher.db.partitions import layout
+from dispatcher.db.partitions.layout import DAY
 from dispatcher.db.statements import insert_many
+from dispatcher.engine import usage
+from dispatcher.engine.usage import UsageChanges
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
+DAYS = 20
 # `big` has the older half of the log, and a few new rows. `late` has much of the rest.
 BIG_ENDPOINT, FAILING_ENDPOINT = "ep_big", "ep_failing"
 _FILLED = {Boolean: False, Integer: 0}
@@ -20,11 +26,21 @@ def made_id(prefix, moment, number):
 
 
 def moment_of(number):
-    """Three events share each, as ties in a list's order."""
-    return START + timedelta(seconds=number // 3)
+    """Three events share each, as ties in a list's order. The first 60 are on 20 days, the rest on one."""
+    return START + timedelta(days=min(number // 3, DAYS - 1), seconds=number // 3)
 
 
 BIG_RECOVERY, SMALL_RECOVERY = (made_id("rec", START, number) for number in (0, 1))
+
+
+def key_of(connection, table, row):
+    """As the engine places it. Every seventh event is from before partitions."""
+    if row["number"] % 7 == 6:
+        return 0
+    key = clock.to_microseconds(moment_of(row["number"]))
+    if table is tables.deliveries and (row["status"] != "succeeded" or row["replay"]):
+        return -key
+    return layout.place(layout.existing(connection), key, row["created_at"])
 
 
 class SkewedLog:
@@ -48,6 +64,10 @@ class SkewedLog:
 
     def store(self, database, part=slice(None)):
         """`part` is of the tables that grow with the events. The others are stored with its first part."""
+        if not database.is_sqlite:  # One day has no partition.
+            first = clock.to_microseconds(START)
+            seed.add_days(database, first, first + 6 * DAY)
+            seed.add_days(database, first + 8 * DAY, first + (DAYS - 1) * DAY)
         with database.write() as connection:
             for table in tables.metadata.sorted_tables:
                 rows = self.rows.get(table, [])
@@ -56,9 +76,16 @@ class SkewedLog:
                 else:
                     numbers = range(self.size)[part]
                     rows = [row for row in rows if row["number"] in numbers]
+                if table in tables.LOG and not database.is_sqlite:
+                    rows = [row | {"partition_key": key_of(connection, table, row)} for row in rows]
                 insert_many(
                     connection, table, [{k: v for k, v in row.items() if k in table.c} for row in rows]
                 )
+            changes = UsageChanges()
+            for event in self.rows[tables.events][part]:
+                changes.add(event["customer_id"], event["type"], *[event["created_at"]] * 2, events=1)
+            insert_many(connection, tables.usage_changes, changes.rows)
+        database.in_chunks(usage.sum_some)
 
     def _add(self, table, **given):
         required = (each for each in table.c if not each.nullable and each.server_default is None)

@@ -14,13 +14,13 @@ from dispatcher.operations.events import events, lookups
 from dispatcher.operations.reports import search
 from tests.lists.filters import BIG, NOT_FILTERS, can_ask, listings
 from tests.lists.skewed_log import BIG_ENDPOINT, START, SkewedLog
-from tests.support.costs import plan_of, rows_read, sqlite_steps, watching
+from tests.support.costs import PARTITION, plan_of, rows_read, sqlite_steps, watching
 
 WINDOW = 20
 # A row of a window may cost a few lookups, and a window may be tried in each of several indexes.
 MOST_ROWS = 15 * WINDOW
 MOST_SQLITE_STEPS = 100
-LISTED = r"webhook_(?:events|event_references|deliveries|attempts|audit_log|recover\w+)\b"
+LISTED = r"webhook_(?:events|event_references|deliveries|attempts|audit_log|recover\w+)" + PARTITION
 
 
 def test_every_filter_of_every_list_has_values_here():
@@ -72,6 +72,11 @@ def analyze(services):
         connection.exec_driver_sql("VACUUM ANALYZE")
 
 
+def windows_in(services, statements):
+    """PostgreSQL also gets the narrow statements that find a window's partitions."""
+    return len([each for each in statements if services.database.is_sqlite or "next_keys" in each[0]])
+
+
 def too_costly(copies, calls, tables=LISTED):
     """`calls` are functions of the services, by their purposes. Returns the costs of those that read much."""
     sent, found = {}, {}
@@ -120,7 +125,7 @@ def test_a_search_reads_little_of_a_reference_that_others_share(copies):
 
 
 @pytest.mark.slow
-def test_a_list_that_an_index_serves_is_one_statement(services):
+def test_a_list_that_an_index_serves_is_one_window(services):
     shared = [{}, {"customer": "big"}, {"customer": "none"}, {"type": "rare"}, {"reference": "rare"}]
     narrower = [
         {"endpoint": BIG_ENDPOINT},
@@ -133,7 +138,9 @@ def test_a_list_that_an_index_serves_is_one_statement(services):
     ]:
         with watching(services) as (statements, _):
             page = operation(services, SYSTEM, query)
-        assert (len(statements), page.searched_to) == (1, None), query
+        # A reference's events may be spread over more days than one statement sees.
+        assert windows_in(services, statements) <= (2 if query.reference else 1), query
+        assert page.searched_to is None
 
 
 @pytest.mark.slow
@@ -145,7 +152,7 @@ def test_a_page_stops_after_its_windows_and_holds_a_connection_for_only_one(serv
         mock.patch.object(services.database, "read", wraps=services.database.read) as read,
     ):
         page = deliveries.list_deliveries(services, BIG, query)
-    assert len(statements) == read.call_count == 1 + len(windows.SIZES)
+    assert windows_in(services, statements) == read.call_count == 1 + len(windows.SIZES)
     assert (page.data, page.count, page.count_is_partial) == ([], 0, True)
     assert page.next_cursor
 

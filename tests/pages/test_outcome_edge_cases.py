@@ -3,7 +3,6 @@
 import pytest
 
 from dispatcher.common import clock
-from dispatcher.db.tables import events
 from dispatcher.engine.access import Actor
 from dispatcher.operations.deliveries import recovery_stages, selections
 from dispatcher.operations.deliveries.recoveries import confirm
@@ -11,6 +10,7 @@ from dispatcher.worker import retention
 from tests.destinations.consumers import acknowledge, poll
 from tests.pages.outages import CAUSES, badges, failures, new_portal, outcome, recovery_of, shown_health
 from tests.pages.visitors import hidden_fields, staff_visitor, words
+from tests.support.backdating import backdate
 from tests.support.waiting import wait_for
 
 
@@ -22,9 +22,8 @@ def test_an_outcome_outlasts_its_deliveries(slow_retries, sink):
     customer, portal = new_portal(slow_retries)
     failures(customer, sink.hook(404, 404, 200), 2)
     page = outcome(portal, recover(portal), "Delivered 2 delivered")
-    with slow_retries.services.database.write() as connection:
-        aging = events.update().where(events.c.customer_id == customer.id)
-        connection.execute(aging, {"created_at": clock.after(-91 * 86400)})
+    for each in customer.deliveries():
+        backdate(slow_retries.services.database, each["event"], clock.after(-91 * 86400))
     retention.remove_expired(slow_retries.services)
     assert customer.deliveries() == []
     assert "Delivered 2 delivered" in words(portal.again(page))

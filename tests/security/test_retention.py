@@ -5,18 +5,17 @@ from datetime import timedelta
 import pytest
 
 from dispatcher.common import clock
-from dispatcher.db.tables import events
 from dispatcher.worker import retention
 from tests.pages.visitors import hidden_fields, words
+from tests.support.backdating import backdate
 from tests.support.sink import Answer
 from tests.support.waiting import wait_for
 
 
 def aged(stack, customer, days, **fields):
     event = customer.emit(**fields)
-    with stack.services.database.write() as connection:
-        then = clock.now() - timedelta(days=days)
-        connection.execute(events.update().filter_by(id=event["id"]).values(created_at=then))
+    then = clock.now() - timedelta(days=days)
+    backdate(stack.services.database, event["id"], then)
     return event
 
 

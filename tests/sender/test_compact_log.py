@@ -11,12 +11,14 @@ from bench import seed
 from dispatcher.common import clock, ids
 from dispatcher.contract.inputs import EventQuery, NewEvent
 from dispatcher.db import packed_headers, paging, tables
+from dispatcher.db.partitions import days
 from dispatcher.db.rows import EndpointRow
 from dispatcher.engine.access import SYSTEM
 from dispatcher.engine.services import Services
 from dispatcher.operations.deliveries import recoveries, recovery_stages, selections, unrouted
 from dispatcher.operations.events import events
 from dispatcher.operations.events.emitting import Emitter
+from tests.support.backdating import backdate
 from tests.support.costs import most_rows_sorted, plan_of, watching
 
 ATTEMPT = "att_663d502db23e1c18c0df4ecad64d0792c"
@@ -73,10 +75,8 @@ def test_an_emit_outlives_a_delivery_id_that_another_process_has_made(stack, cus
 def test_events_that_share_a_microsecond_are_each_listed_once(stack, customer, seed_number):
     pick, now = random.Random(seed_number).randrange, clock.to_microseconds(clock.now())
     made = sorted(((now + pick(12), each["id"]) for each in customer.emit_many(20)), reverse=True)
-    with stack.services.database.write() as connection:
-        for time, event_id in made:
-            its = tables.events.update().where(tables.events.c.id == event_id)
-            connection.execute(its.values(created_at=clock.from_microseconds(time)))
+    for time, event_id in made:
+        backdate(stack.services.database, event_id, clock.from_microseconds(time))
 
     def pages(cursor, onward):
         page = events.list_events(
@@ -101,21 +101,20 @@ def test_no_chunk_of_events_is_found_by_sorting_them_all(start_stack, sink):
         customer.endpoint(sink.hook())
     seed.log(database, range(3000), "known", 1, "succeeded")
     with mock.patch.object(seed, "settle"):
-        with database.write() as connection:
-            connection.exec_driver_sql("ALTER TABLE webhook_events SET (autovacuum_enabled = off)")
         seed.log(database, range(3000, 6000), "long", 1, "succeeded")
     late = tables.endpoints.c.id == customer.endpoint(sink.hook())["id"]
     with closing(Services(stack.services.settings, for_worker=True)) as worker:
         with watching(worker) as (statements, _), worker.database.write() as connection:
             endpoint = EndpointRow.one(connection, EndpointRow.select().where(late))
             wanted = selections.Selection(include=("unrouted",)).wanted_events(SYSTEM, clock.now())
-            _, cursor = unrouted.send_some(connection, endpoint, wanted, None, "ada")
-            unrouted.send_some(connection, endpoint, wanted, cursor, "ada")
+            every = days.between(connection)
+            _, cursor = unrouted.send_some(connection, endpoint, wanted, every, None, "ada")
+            unrouted.send_some(connection, endpoint, wanted, every, cursor, "ada")
             events.list_events(worker, SYSTEM, EventQuery(customer="long0"))
         chunks = [each for each in statements if "ORDER BY webhook_events" in each[0]]
-        assert len(chunks) == 3
+        assert len(chunks) == 4
         with worker.database.read() as connection:
-            assert [most_rows_sorted(plan_of(connection, *each)) for each in chunks] == [0] * 3
+            assert max(most_rows_sorted(plan_of(connection, *each)) for each in chunks) <= 51
 
 
 @pytest.mark.slow

@@ -117,7 +117,8 @@ def test_postgresql_reads_a_bounded_part_of_a_long_log(postgres, tmp_path):
                 plan = plan_of(connection, statement, parameters)
                 assert rows_read(connection, plan) < 4000, (statement, plan)
                 # A list that sorts all of its matches gets slower as they grow.
-                assert "LIMIT" not in statement or most_rows_sorted(plan) < 400, (statement, plan)
+                most = 1000 if "GROUP BY anon" in statement else 400  # One groups a whole window by day.
+                assert "LIMIT" not in statement or most_rows_sorted(plan) <= most, (statement, plan)
 
 
 def scans_of_the_log(plan):

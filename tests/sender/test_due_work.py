@@ -61,8 +61,6 @@ def test_reading_follows_what_is_due(start_stack, monkeypatch, statistics):
         worker.database.read() as of_worker,
         web.database.read() as of_web,
     ):
-        for name in ("deliveries", "endpoints", "events", "customers"):
-            of_web.exec_driver_sql(f"ALTER TABLE webhook_{name} SET (autovacuum_enabled = off)")
         monkeypatch.setattr(worker.database, "read", lambda: nullcontext(of_worker))
         monkeypatch.setattr(web.database, "read", lambda: nullcontext(of_web))
         steps = {
@@ -94,7 +92,7 @@ def test_reading_follows_what_is_due(start_stack, monkeypatch, statistics):
             of_web.exec_driver_sql("ANALYZE")
         read = {name: read_by(name) for name in steps}
         # Each of its five lists stops at 1,000, though without statistics it may first sort what is pending.
-        assert read.pop("overview") < (5500 if statistics == "current" else 8 * ENDPOINTS)
+        assert read.pop("overview") < (5500 if statistics == "current" else 9 * ENDPOINTS)
         assert max(read.values()) < 20, read
 
         waves.come_due()

@@ -84,7 +84,7 @@ def test_only_a_resend_of_its_own_brings_a_scheduled_delivery_forward(stack, cus
 
 def test_a_payload_is_erased_at_its_time(stack, customer, api):
     due, later = customer.emit(erase_at=ahead(-1)), customer.emit(erase_at=ahead(3600))
-    stack.services.database.in_chunks(events.erase_due)
+    events.erase_due(stack.services)
     assert [api.get(f"/v1/events/{each['id']}")["data"] for each in (due, later)] == [None, {"n": 1}]
     api.post("/v1/events", customer.event(erase_at=ahead(60), deliver_at=ahead(120)), expect=422)
 

@@ -2,7 +2,7 @@
 
 import re
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 
 import psycopg
 import pytest
@@ -13,6 +13,7 @@ from sqlalchemy import func, inspect, select, text
 from dispatcher.common import clock
 from dispatcher.db import migrate, tables
 from dispatcher.db.database import Database
+from dispatcher.db.partitions import ddl
 from dispatcher.engine import traffic
 from dispatcher.engine.traffic import minute_of
 from tests.promises.old_data import restore
@@ -22,9 +23,22 @@ from tests.support.stack import SECRET_KEY
 from tests.support.waiting import wait_for
 
 
+@contextmanager
+def unpartitioned(database):
+    """A connection on which each default partition stands in for its table, as it is declared."""
+    with database.read() as connection:
+        connection.exec_driver_sql("BEGIN")
+        for table in tables.LOG:
+            if inspect(connection).has_table(default := ddl.default_of(table)):
+                connection.exec_driver_sql(f"ALTER TABLE {table.name} RENAME TO {table.name}_whole")
+                connection.exec_driver_sql(f"ALTER TABLE {default} RENAME TO {table.name}")
+        yield connection
+        connection.exec_driver_sql("ROLLBACK")
+
+
 def constraints(database):
     """What Alembic's comparison leaves out: checks, and the conditions of partial indexes."""
-    with database.read() as connection:
+    with unpartitioned(database) as connection:
         inspector = inspect(connection)
         return {
             name: (
@@ -39,10 +53,16 @@ def constraints(database):
 
 
 def differences(database):
-    with database.read() as connection:
-        context = MigrationContext.configure(connection, opts={"version_table": "webhook_dispatcher_version"})
-        found = compare_metadata(context, tables.metadata)
-    return [each for each in found if not re.search("webhook_(inbox|receiver)", str(each))]
+    def is_compared(item, name, kind, *_):
+        if kind == "table":
+            return not re.search(r"webhook_(inbox|receiver)|_whole$|_\d{14}_", name)
+        if database.is_sqlite:
+            return not (name or "").endswith("_by_retention")
+        return not (kind == "foreign_key_constraint" and item.referred_table in tables.LOG)
+
+    options = {"version_table": "webhook_dispatcher_version", "include_object": is_compared}
+    with unpartitioned(database) as connection:
+        return compare_metadata(MigrationContext.configure(connection, opts=options), tables.metadata)
 
 
 def test_the_migrations_build_the_declared_schema(new_database):
@@ -88,7 +108,7 @@ def test_migrate_can_race_and_shares_a_database_with_the_product(database_url):
 
 @pytest.mark.slow
 def test_retention_removes_old_events_with_all_their_rows(start_stack, sink):
-    stack = start_stack()
+    stack = start_stack(DISPATCHER_RETENTION_DAYS=60 / 86400)  # So its partitions are short.
     customer, hook = stack.customer(), sink.hook()
     customer.endpoint(hook, event_types=["sent", "both"])
     customer.endpoint(sink.hook(), event_types=["both"], status="paused")
@@ -101,9 +121,12 @@ def test_retention_removes_old_events_with_all_their_rows(start_stack, sink):
     stack.add_workers(DISPATCHER_RETENTION_DAYS=1 / 86400)
     wait_for(lambda: not stack.api.every("/v1/events"))
     assert sum(line["count"] for line in stack.logged("deliveries_expired")) >= 210
-    with stack.services.database.read() as connection:
-        for table in (tables.deliveries, tables.attempts, tables.event_references):
-            assert connection.scalar(select(func.count()).select_from(table)) == 0
+
+    def rows_left():
+        with stack.services.database.read() as connection:
+            return [connection.scalar(select(func.count()).select_from(each)) for each in tables.LOG]
+
+    wait_for(lambda: not any(rows_left()))
 
 
 def test_old_minutes_of_a_chart_are_merged_without_changing_it(start_stack, sink):

@@ -7,7 +7,9 @@ from unittest import mock
 
 from sqlalchemy import Engine, event
 
-GROWING = r"webhook_(?:events|event_references|deliveries|attempts|traffic|audit_log)\b"
+# What may follow a table's name in the name of one of its partitions.
+PARTITION = r"(?:_default|_\d+_\d+)?\b"
+GROWING = r"webhook_(?:events|event_references|deliveries|attempts|traffic|audit_log)" + PARTITION
 
 
 @contextmanager
@@ -19,12 +21,12 @@ def watching(services):
         if not re.match(r"BEGIN|INSERT INTO webhook_metrics", statement):
             statements.append((statement, parameters))
 
-    event.listen(Engine, "before_cursor_execute", note)
+    event.listen(Engine, "after_cursor_execute", note)
     try:
         with mock.patch.object(redis, "execute_command", wraps=redis.execute_command) as commands:
             yield statements, commands
     finally:
-        event.remove(Engine, "before_cursor_execute", note)
+        event.remove(Engine, "after_cursor_execute", note)
 
 
 def plan_of(connection, statement, parameters):

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from dispatcher.common import clock
-from dispatcher.db.tables import events
+from tests.support.backdating import backdate
 from tests.support.sink import Answer
 
 
@@ -30,9 +30,8 @@ def test_an_event_id_is_unique_for_a_day(stack, app):
     first = app.send(eventId="order-1")
 
     def age(hours):
-        with stack.services.database.write() as connection:
-            then = clock.now() - timedelta(hours=hours)
-            connection.execute(events.update().filter_by(id=first["id"]).values(created_at=then))
+        then = clock.now() - timedelta(hours=hours)
+        backdate(stack.services.database, first["id"], then)
 
     age(23)
     app.send(eventId="order-1", expect=409)

@@ -8,12 +8,12 @@ from functools import partial
 import pytest
 
 from dispatcher.common import clock
-from dispatcher.db.tables import events
 from dispatcher.engine import usage
 from dispatcher.engine.access import SYSTEM
 from dispatcher.operations.customers import erasures
 from dispatcher.worker import retention
 from tests.support.api import Customer
+from tests.support.backdating import backdate
 from tests.support.waiting import wait_for
 from tests.usage.steps import SIZE, add_changes, delivered, of, record, sum_all, totals, unsummed
 
@@ -22,9 +22,8 @@ def test_counts_outlive_the_log(stack, api, customer, sink):
     customer.endpoint(sink.hook())
     event = customer.emit()
     customer.settle()
-    with stack.services.database.write() as connection:
-        long_ago = clock.now() - timedelta(days=400)
-        connection.execute(events.update().filter_by(id=event["id"]).values(created_at=long_ago))
+    long_ago = clock.now() - timedelta(days=400)
+    backdate(stack.services.database, event["id"], long_ago)
     retention.remove_expired(stack.services)
     api.get(f"/v1/events/{event['id']}", expect=404)
     assert of(customer) == delivered(1)

@@ -21,10 +21,11 @@ from dispatcher.contract.inputs import PageQuery
 from dispatcher.db import paging
 from dispatcher.db.columns import Timestamp
 from dispatcher.db.group_commit import GroupCommit
+from dispatcher.db.partitions import days, pruning
 from dispatcher.db.records import Record
 from dispatcher.db.rows import EXISTING_ENDPOINT, EndpointRow
 from dispatcher.db.statements import among, unindexed
-from dispatcher.db.tables import api_keys, audit_log, endpoints, events, staff_accounts
+from dispatcher.db.tables import api_keys, audit_log, endpoints, events, staff_accounts, usage
 from dispatcher.engine import audit, customers, environments, routing, svix_notices
 from dispatcher.engine.access import SYSTEM, Actor, find, visible
 from dispatcher.engine.deleting import delete_endpoint
@@ -124,9 +125,13 @@ def warning(services: Services, actor: Actor, token: str) -> str | None:
         api_keys.c.digest == tokens.digest(token),
         ~exists().where(endpoints.c.customer_id == api_keys.c.customer_id),
         ~exists().where(events.c.customer_id == api_keys.c.customer_id),
+        ~exists().where(usage.c.customer_id == api_keys.c.customer_id),
     )
     actor.require("administer")
-    with services.database.read() as connection:
+    with (
+        services.database.read() as connection,
+        pruning.within(connection, days.between(connection, clock.after(-86400))),
+    ):
         customer = connection.scalar(its)
     if customer is None:
         return None

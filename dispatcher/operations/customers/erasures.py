@@ -5,14 +5,16 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
-from sqlalchemy import Column, Connection, Select, Table, func, literal, select, tuple_
+from sqlalchemy import Connection, Select, Table, func, literal, select, tuple_
 
 from dispatcher.common import clock
 from dispatcher.common.errors import NotFound
 from dispatcher.contract.environments import environment_of, public_id, stored_id
 from dispatcher.contract.inputs import SYSTEM_CUSTOMER
+from dispatcher.db.index_ranges import Range, Span
+from dispatcher.db.partitions import days, pruning
 from dispatcher.db.rows import EXISTING_ENDPOINT, CustomerRow
-from dispatcher.db.statements import among, upsert
+from dispatcher.db.statements import among, in_default_partition, upsert
 from dispatcher.db.tables import (
     alerts,
     answers,
@@ -32,8 +34,8 @@ from dispatcher.db.tables import (
     state,
     traffic,
 )
-from dispatcher.engine import audit, usage
-from dispatcher.engine.access import AUDIT_TO_ERASE, Actor, find
+from dispatcher.engine import audit, removal, usage
+from dispatcher.engine.access import AUDIT_TO_ERASE, Actor, find, not_erased
 from dispatcher.engine.services import Services
 
 _EVENTS_AT_ONCE = 200
@@ -90,7 +92,7 @@ def remove_some(customer_id: str, connection: Connection) -> bool:
         | among(recoveries.c.endpoint_id, endpoint_ids)
     )
     remove = partial(remove_chunk, connection)
-    remove_notices = partial(remove, events, _notices_about(customer_id, at), most)
+    remove_notices = partial(_remove_events, connection, _notices_about(customer_id, at), most)
     # Notices go early, since one may hold up an ordered endpoint. They are not looked for with each chunk of
     # events, since every one of those may have the customer's id as a reference too.
     progress = state.c.name == AUDIT_TO_ERASE + customer_id
@@ -101,7 +103,7 @@ def remove_some(customer_id: str, connection: Connection) -> bool:
             return True
         connection.execute(state.delete().where(progress))
     if (
-        remove(events, _newest(events.c.created_at, customer_id, before=at), most)
+        _remove_own_events(connection, customer_id, at, most)
         or remove_notices()
         or remove(recovered, select(recovered).where(recovered.c.recovery_id.in_(old_recoveries)))
         or remove(recoveries, old_recoveries)
@@ -115,9 +117,27 @@ def remove_some(customer_id: str, connection: Connection) -> bool:
     return False
 
 
-def remove_chunk(connection: Connection, table: Table, chosen: Select[Any], most: int | None = None) -> bool:
+def _remove_own_events(connection: Connection, customer_id: str, before: datetime, most: int) -> bool:
+    """Returns whether more may be left. It asks every day, since the customer's usage counts are gone."""
+    theirs = Range([events.c.created_at, events.c.id], {events.c.customer_id: [customer_id]})
+    newest = select(theirs.next_keys(Span(until=before), most).subquery().c.id)
+    for step in reversed(days.in_steps(days.between(connection))):
+        with pruning.within(connection, step.days):
+            if _remove_events(connection, newest, most):
+                return True
+    return False
+
+
+def _remove_events(connection: Connection, chosen: Select[str], most: int) -> bool:
     """Returns whether more may be left."""
-    key, most = list(table.primary_key), most or _ROWS_AT_ONCE
+    found = connection.scalars(chosen.limit(most)).all()
+    removal.remove_events(connection, found, ~not_erased(events))
+    return len(found) == most
+
+
+def remove_chunk(connection: Connection, table: Table, chosen: Select[Any]) -> bool:
+    """Returns whether more may be left."""
+    key, most = list(table.primary_key), _ROWS_AT_ONCE
     chunk = chosen.with_only_columns(*key).limit(most).correlate(None)
     # The keys come first, or PostgreSQL might join the chunk to the whole table.
     if not (found := connection.execute(chunk).all()):
@@ -133,21 +153,21 @@ def remove_chunk(connection: Connection, table: Table, chosen: Select[Any], most
 
 def _erase_audit_chunk(connection: Connection, customer_id: str, newest: str) -> str:
     """Returns the id to go on from, or an empty one after the oldest."""
-    from_there = _newest(audit_log.c.id, customer_id, before=newest + "!")  # So with `newest` itself.
+    from_there = _newest_entries(customer_id, before=newest + "!")  # So with `newest` itself.
     found = list(connection.scalars(from_there.limit(_ROWS_AT_ONCE + 1)))
     audit.forget_details(connection, customer_id, found[:_ROWS_AT_ONCE])
     return found[-1] if len(found) > _ROWS_AT_ONCE else ""
 
 
-def _newest(order: Column[Any], customer_id: str, before: object = None) -> Select[str]:
-    """The ids of a customer's rows, as a range of the index on the customer and `order`.
+def _newest_entries(customer_id: str, before: str | None = None) -> Select[str]:
+    """The ids of a customer's audit entries, as a range of the index on the customer.
 
     Given `customer_id = …` for a large customer, PostgreSQL may walk everyone's rows again for each chunk.
     """
-    owner = order.table.c.customer_id
+    owner, order = audit_log.c["customer_id", "id"]
     end = tuple_(literal(customer_id, owner.type), literal(before, order.type))
     is_before = owner <= customer_id if before is None else tuple_(owner, order) < end
-    theirs = select(order.table.c.id).where(is_before, owner >= customer_id)
+    theirs = select(order).where(is_before, owner >= customer_id)
     return theirs.order_by(owner.desc(), order.desc())
 
 
@@ -158,7 +178,8 @@ def events_of(customer_id: str, before: datetime) -> Select[str]:
 def _notices_about(customer_id: str, before: datetime) -> Select[str]:
     about = event_references.c.reference == public_id(customer_id), event_references.c.created_at < before
     system = stored_id(environment_of(customer_id), SYSTEM_CUSTOMER)
-    return select(events.c.id).join(event_references).where(*about, events.c.customer_id == system)
+    notices = events.c.customer_id == system, *map(in_default_partition, (events, event_references))
+    return select(events.c.id).join(event_references).where(*about, *notices)
 
 
 def start(actor: Actor, name: str, connection: Connection) -> list[str]:
@@ -171,8 +192,9 @@ def start(actor: Actor, name: str, connection: Connection) -> list[str]:
     running = recoveries.c.customer_id == customer_id, recoveries.c.finished_at.is_(None)
     connection.execute(recoveries.update().where(*running), {"finished_at": clock.now()})
     # The erasure is dated after every row of theirs, even if another machine's clock runs ahead.
-    newest_event = _newest(events.c.created_at, customer_id).with_only_columns(events.c.created_at).limit(1)
-    made = [clock.now(), customer.created_at, connection.scalar(newest_event) or clock.EPOCH]
+    theirs = Range([events.c.created_at], {events.c.customer_id: [customer_id]})
+    with pruning.within(connection, days.between(connection, clock.now())):
+        made = [clock.now(), customer.created_at, *connection.scalars(theirs.next_keys(Span(), 1))]
     for times in (endpoints.c.created_at, recoveries.c.finished_at):
         newest = select(func.max(times)).where(times.table.c.customer_id == customer_id)
         made.append(connection.scalar(newest) or clock.EPOCH)
@@ -186,7 +208,7 @@ def start(actor: Actor, name: str, connection: Connection) -> list[str]:
     usage.forget_sums(connection, customer_id)
     imported = imports.update().where(imports.c.customer_id == customer_id)
     connection.execute(imported.values(customer_id=None, state=""))  # The ids stay, so no import undoes this.
-    newest_entry = connection.scalar(_newest(audit_log.c.id, customer_id).limit(1))
+    newest_entry = connection.scalar(_newest_entries(customer_id).limit(1))
     progress = {"name": AUDIT_TO_ERASE + customer_id, "value": newest_entry or ""}
     noting = upsert(connection, state).values(progress)
     connection.execute(noting.on_conflict_do_update(index_elements=[state.c.name], set_=progress))

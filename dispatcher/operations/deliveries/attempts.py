@@ -14,9 +14,10 @@ from dispatcher.contract.inputs import PageQuery
 from dispatcher.contract.masking import mask_url, mask_urls_in, secret_parts
 from dispatcher.db import packed_headers, paging
 from dispatcher.db.encrypted import Unreadable, if_readable, is_encrypted, require_readable
+from dispatcher.db.partitions import locating, pruning
 from dispatcher.db.records import Record
 from dispatcher.db.rows import ERASED_RESPONSE, Loaded
-from dispatcher.db.statements import looked_up, unindexed
+from dispatcher.db.statements import beside, looked_up, unindexed
 from dispatcher.db.tables import attempts, deliveries, endpoints
 from dispatcher.db.windows import Search
 from dispatcher.destinations import credentials, redaction
@@ -69,7 +70,7 @@ class _ListedAttempt(_AttemptRow, frozen=True):
     @classmethod
     @cache
     def select(cls) -> Select[Any]:
-        is_its = looked_up(attempts.c.delivery_id, deliveries.c.id)
+        is_its = looked_up(attempts.c.delivery_id, deliveries.c.id) & beside(attempts, deliveries)
         return select(*cls.columns()).join_from(deliveries, attempts, is_its)
 
 
@@ -86,7 +87,8 @@ def of_delivery(
 ) -> list[Attempt]:
     oldest_first = _AttemptRow.select().where(attempts.c.delivery_id == delivery.id).order_by(attempts.c.id)
     # Only as many as the delivery counted: one recorded since then would contradict its status.
-    rows = _AttemptRow.all(connection, oldest_first.limit(delivery.attempt_count))
+    with locating.around(connection, deliveries, [delivery.id]):
+        rows = _AttemptRow.all(connection, oldest_first.limit(delivery.attempt_count))
     hidden = _hidden(services, connection, actor, delivery.endpoint)
     return [_view(row, actor, hidden) for row in rows]
 
@@ -126,13 +128,14 @@ def erase_response(services: Services, actor: Actor, event_id: str, attempt_id: 
     with services.database.write() as connection:
         row = _find(connection, actor, attempt_id, deliveries.c.event_id == actor.stored_id(event_id))
         actor.require("administer")
-        connection.execute(attempts.update().where(attempts.c.id == attempt_id), ERASED_RESPONSE)
+        with pruning.within(connection, locating.by_ids([attempt_id])):
+            connection.execute(attempts.update().where(attempts.c.id == attempt_id), ERASED_RESPONSE)
         audit.record(connection, actor, "response.erased", customer=row.customer_id, target=attempt_id)
 
 
 def body(services: Services, actor: Actor, attempt_id: str) -> bytes:
     """The exact bytes of its request."""
-    with services.database.read() as connection:
+    with services.database.read() as connection, pruning.within(connection, locating.by_ids([attempt_id])):
         row = _find(connection, actor, attempt_id)
         members = [_with_payload(connection, actor, row.delivery_id)]
         if row.batch_size:
@@ -159,7 +162,8 @@ def bodies(services: Services, actor: Actor, delivery_id: str) -> dict[str, byte
     )
     with services.database.read() as connection:
         delivery = _with_payload(connection, actor, delivery_id)
-        rows = connection.execute(theirs).all()
+        with pruning.within(connection, [delivery.partition_key]):
+            rows = connection.execute(theirs).all()
     audit.record_reading(services, actor, audit.PAYLOAD_READ, delivery.customer_id, delivery.event_id)
     rendered = cache(partial(_rendered, delivery))
     return {
@@ -173,8 +177,10 @@ def _find(connection: Connection, actor: Actor, attempt_id: str, *only: ColumnEl
     its = _AttemptRow.select().where(
         unindexed(visible(actor, deliveries)), attempts.c.id == attempt_id, *only
     )
-    if attempt_id.isprintable() and (row := _AttemptRow.first(connection, its)):
-        return row
+    if attempt_id.isprintable():
+        with locating.around(connection, attempts, [attempt_id]):
+            if row := _AttemptRow.first(connection, its):
+                return row
     raise NotFound("There is no such attempt.")
 
 

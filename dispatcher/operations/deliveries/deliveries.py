@@ -13,8 +13,9 @@ from dispatcher.contract.inputs import DeliveryQuery, PageQuery, Resend
 from dispatcher.contract.masking import mask_url
 from dispatcher.db import paging
 from dispatcher.db.encrypted import require_readable
+from dispatcher.db.partitions import pruning
 from dispatcher.db.rows import DeliveryAtEndpoint, EndpointRow, EventRow
-from dispatcher.db.statements import has_name, of_types, sqlite_hint, unindexed
+from dispatcher.db.statements import beside, has_name, in_default_partition, of_types, sqlite_hint, unindexed
 from dispatcher.db.tables import IS_UNSUCCESSFUL, deliveries, endpoints, events, recovered
 from dispatcher.db.windows import Search
 from dispatcher.engine import audit, lifecycle, schedule, shapes
@@ -37,7 +38,7 @@ def has_status(status: str) -> ColumnElement[bool]:
     # A constant, so that a plan which is made once for all parameters can use them too.
     condition = _status == literal(status, literal_execute=True)
     hint = sqlite_hint(text(f"{deliveries.name}.{IS_UNSUCCESSFUL}"))
-    return condition if status == "succeeded" else and_(condition, hint)
+    return condition if status == "succeeded" else and_(condition, hint, in_default_partition(deliveries))
 
 
 def get(services: Services, actor: Actor, delivery_id: str) -> DeliveryDetail:
@@ -91,11 +92,14 @@ def matching(
     columns, matches = deliveries.c, matches.or_exactly(query)
     broad = [*_conditions(actor, query, matches), *others]
     narrow = [*matches.of_event(actor, columns.event_id), *paging.matching(query, replay=columns.replay)]
+    if query.replay:
+        narrow.append(in_default_partition(deliveries))
     if query.recovery:
         members = select(recovered.c.delivery_id).where(recovered.c.recovery_id == query.recovery)
         narrow.append(columns.id.in_(members))
     # SQLite would rather walk a customer's whole log in order than sort one event's few deliveries.
-    return [unindexed(*broad), *narrow] if narrow else broad
+    hint = [in_default_partition(deliveries)] if query.status not in (None, "succeeded") else []
+    return [unindexed(*broad), *narrow, *hint] if narrow else broad
 
 
 def _conditions(actor: Actor, query: DeliveryQuery, matches: Matches) -> list[ColumnElement[bool]]:
@@ -111,7 +115,11 @@ def _conditions(actor: Actor, query: DeliveryQuery, matches: Matches) -> list[Co
         *([has_status(query.status)] if query.status else []),
     ]
     if query.channel:
-        its_channels = select(events.c.channels).where(events.c.id == columns.event_id).scalar_subquery()
+        its_channels = (
+            select(events.c.channels)
+            .where(events.c.id == columns.event_id, beside(events, deliveries))
+            .scalar_subquery()
+        )
         conditions.append(has_name(its_channels, query.channel))
     if query.recovery and query.outcome:
         conditions.append(_of_member(query.recovery, OUTCOME) == query.outcome)
@@ -168,12 +176,16 @@ def send_to(services: Services, actor: Actor, event_id: str, endpoint_id: str) -
         actor.require("manage")
         schedule.require_sendable(endpoint.status, event.data is None)
         pair = deliveries.c.event_id == event.id, unindexed(deliveries.c.endpoint_id == endpoint_id)
-        if earlier := connection.scalar(select(deliveries.c.id).where(*pair)):
+        with pruning.within(connection, [event.partition_key]):
+            earlier = connection.scalar(select(deliveries.c.id).where(*pair))
+        if earlier:
             return event.customer_id, str(earlier)
         its_shapes = shapes.of_events(connection, [event])[event.id]
         for each in its_shapes.values():
             require_readable(each)
-        route = Draft(actor.environment, view_event(event), its_shapes).to(endpoint)
+        route = Draft(actor.environment, view_event(event), its_shapes, partition_key=event.partition_key).to(
+            endpoint
+        )
         [made] = lifecycle.create(connection, [route], "resend", actor.name)
         after = {"status": "pending"}
         audit.record(
@@ -189,7 +201,7 @@ def send_to(services: Services, actor: Actor, event_id: str, endpoint_id: str) -
 
 
 def cancel(services: Services, actor: Actor, delivery_id: str, seen: datetime | None = None) -> Delivery:
-    with services.database.write() as connection:
+    def work(connection: Connection) -> Delivery:
         row = find(connection, actor, DeliveryAtEndpoint, delivery_id, lock=True)
         actor.require("manage")
         if row.status == "cancelled":
@@ -205,15 +217,18 @@ def cancel(services: Services, actor: Actor, delivery_id: str, seen: datetime | 
             raise Conflict(
                 "It has been resent since you opened the page, so it was not cancelled.", code="changed"
             )
-        cancelled = _audited(connection, actor, "delivery.cancelled", row)
+        return _audited(connection, actor, "delivery.cancelled", row)
+
+    cancelled = services.database.transact(work)
     # On an ordered endpoint, the next delivery may go now.
-    services.queues.mark_due({row.endpoint_id: row.customer_id}, requeue=True)
+    services.queues.mark_due({cancelled.endpoint: actor.stored_id(cancelled.customer)}, requeue=True)
     return cancelled
 
 
 def dismiss(services: Services, actor: Actor, delivery_id: str) -> Delivery:
     """It stays in the log as cancelled, and no longer counts as a dead letter."""
-    with services.database.write() as connection:
+
+    def work(connection: Connection) -> Delivery:
         row = find(connection, actor, DeliveryAtEndpoint, delivery_id, lock=True)
         actor.require("manage")
         if row.cause == schedule.DISMISSED:
@@ -224,9 +239,12 @@ def dismiss(services: Services, actor: Actor, delivery_id: str) -> Delivery:
             )
         return _audited(connection, actor, "delivery.dismissed", row)
 
+    return services.database.transact(work)
+
 
 def record_change(connection: Connection, actor: Actor, action: str, before: DeliveryAtEndpoint) -> None:
-    after = connection.scalar(select(_status).where(deliveries.c.id == before.id))
+    with pruning.within(connection, [before.partition_key]):
+        after = connection.scalar(select(_status).where(deliveries.c.id == before.id))
     audit.record(
         connection,
         actor,

@@ -13,6 +13,7 @@ from dispatcher.common.settings import Settings
 from dispatcher.contract.environments import environment_of
 from dispatcher.db import tables
 from dispatcher.db.isolation import each_alone
+from dispatcher.db.partitions import pruning
 from dispatcher.db.rows import EndpointHealth
 from dispatcher.db.statements import among, unindexed
 from dispatcher.db.tables import deliveries, endpoints, events
@@ -87,10 +88,10 @@ def _page_of_this_minute(endpoint_ids: list[str]) -> list[str]:
 def _find(
     connection: Connection, settings: Settings, which: ColumnElement[bool], most: int
 ) -> dict[str, Expiry]:
-    # No joins, for the reason that engine/due_work.py gives.
+    # No joins, for the reason that engine/due_work.py gives. Only a row with the key 0 needs its event.
     start = select(_RETENTION_STARTS).where(events.c.id == deliveries.c.event_id).scalar_subquery()
     first = (
-        select(start.label("start"))
+        select(start.label("start"), func.nullif(deliveries.c.partition_key, 0).label("key"))
         .select_from(deliveries)
         .where(deliveries.c.endpoint_id == endpoints.c.id, has_status("pending"))
         .order_by(deliveries.c.id)
@@ -101,6 +102,7 @@ def _find(
     # The first may be a scheduled event, and then those behind it have been due for longer.
     times = (
         select(func.min(first.c.start)).scalar_subquery().label("start"),
+        select(func.max(first.c.key)).scalar_subquery().label("key"),
         schedule.EARLIEST_DUE.label("due_at"),
     )
     retention = (
@@ -109,17 +111,18 @@ def _find(
     )
     theirs = select(*endpoints.c["id", "customer_id"], *times, *retention)
     not_before, every = earliest(connection), environments.read_all(connection)
-    rows = connection.execute(theirs.where(which, endpoints.c.status.in_(["active", "paused"])))
+    with pruning.within(connection):
+        rows = connection.execute(theirs.where(which, endpoints.c.status.in_(["active", "paused"])))
     return {
         row.id: Expiry(
-            min(row.start, row.due_at),
+            min(filter(None, (row.start, row.key and clock.from_microseconds(-row.key), row.due_at))),
             timedelta(
                 days=customers.retention(settings, row, every.get(environment_of(row.customer_id))).payloads
             ),
             not_before,
         )
         for row in rows
-        if row.start and row.due_at
+        if (row.start or row.key) and row.due_at
     }
 
 

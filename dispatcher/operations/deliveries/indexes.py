@@ -27,7 +27,13 @@ def of_owner(actor: Actor, query: DeliveryQuery, statuses: Sequence[str] = ()) -
     if statuses:
         equal[_columns.status] = statuses
     only_if = [endpoint_is_visible(actor, query)] if query.endpoint else []
-    return Range([_columns.id], equal, IS_UNSUCCESSFUL if statuses else None, only_if)
+    return Range(
+        [_columns.id],
+        equal,
+        IS_UNSUCCESSFUL if statuses else None,
+        only_if,
+        is_in_default_partition=bool(statuses),
+    )
 
 
 def endpoint_is_visible(actor: Actor, query: DeliveryQuery) -> ColumnElement[bool]:
@@ -51,12 +57,14 @@ def ranges(
     if query.recovery:
         found.append(Range([recovered.c.delivery_id], {recovered.c.recovery_id: [query.recovery]}))
     if query.replay:
-        found.append(Range(key, {_columns.replay: [query.replay]}, "replay IS NOT NULL"))
+        found.append(
+            Range(key, {_columns.replay: [query.replay]}, "replay IS NOT NULL", is_in_default_partition=True)
+        )
     owners = [of_owner(actor, query, statuses) if statuses and "succeeded" not in statuses else own]
     others = []
     if query.cause:
         with_cause = {_columns.status: statuses or get_args(DeliveryStatus), _columns.cause: [query.cause]}
-        others.append(Range(key, with_cause, "cause IS NOT NULL"))
+        others.append(Range(key, with_cause, "cause IS NOT NULL", is_in_default_partition=True))
     if matches.exact_types is not None:
         others.append(Range(key, {_columns.type: matches.exact_types}))
     return found + owners + others

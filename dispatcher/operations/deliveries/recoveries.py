@@ -14,13 +14,14 @@ from dispatcher.contract.fields import Progress
 from dispatcher.contract.inputs import DeliveryQuery, LogQuery, NewRecovery, PageQuery
 from dispatcher.contract.masking import mask_url
 from dispatcher.db import paging
+from dispatcher.db.partitions import locating
 from dispatcher.db.rows import EXISTING_ENDPOINT, EndpointRow
 from dispatcher.db.statements import upsert
 from dispatcher.db.tables import deliveries, recovered, recoveries
 from dispatcher.db.windows import Search
 from dispatcher.engine import schedule
 from dispatcher.engine.access import Actor, find, own_range, visible
-from dispatcher.engine.recovered import OUTCOME
+from dispatcher.engine.recovered import OUTCOME, read_members
 from dispatcher.engine.services import Services
 from dispatcher.operations.deliveries import recovery_stages, selections
 from dispatcher.operations.deliveries.recovery_stages import Run
@@ -149,11 +150,13 @@ def running(services: Services, actor: Actor, endpoint_id: str | None = None) ->
 def _view(connection: Connection, reader: Actor, run: Run) -> Recovery:
     members = (
         select(OUTCOME.label("result"), func.count())
-        .outerjoin_from(recovered, deliveries, deliveries.c.id == recovered.c.delivery_id)
+        .outerjoin_from(recovered, deliveries, locating.is_delivery(recovered.c.delivery_id))
         .where(recovered.c.outcome.is_not(None) | deliveries.c.id.is_not(None))
         .where(recovered.c.recovery_id == run.id)
     )
-    outcomes = Counter[str](dict(connection.execute(members.group_by("result")).all()))
+    outcomes = Counter[str]()
+    for result, number in read_members(connection, run.id, members.group_by("result")):
+        outcomes[result] += number
     # It may collect a delivery that was being committed during the count.
     count, selection = max(run.count, run.collected), run.chosen
     outcome: Progress = "succeeded" if outcomes["succeeded"] >= count else "failed"

@@ -12,16 +12,18 @@ from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
-from sqlalchemy import ColumnElement, Connection, Select, and_, case, func, null, or_, select, tuple_
+from sqlalchemy import BigInteger, ColumnElement, Connection, Select, and_, case, func, null, select, tuple_
 
 from dispatcher.common import clock, ids
 from dispatcher.contract.environments import LIVE, public_id
+from dispatcher.db.partitions import days, locating, pruning
 from dispatcher.db.records import Record
 from dispatcher.db.rows import DeliveryAtEndpoint, EndpointRow
-from dispatcher.db.statements import among, insert_many, rarely_false, unindexed
+from dispatcher.db.statements import among, in_default_partition, insert_many, rarely_false, unindexed
 from dispatcher.db.tables import deliveries, endpoints, events, past_states, recovered, recoveries
 from dispatcher.engine import audit, lifecycle, routing, schedule, svix_notices
 from dispatcher.engine.access import Actor
+from dispatcher.engine.recovered import read_members
 from dispatcher.engine.services import Services
 from dispatcher.operations.deliveries import selections, unrouted
 from dispatcher.operations.deliveries.deliveries import record_change
@@ -145,7 +147,8 @@ def _stages(selection: Selection) -> list[_Stage]:
 
 
 def _collect_in(state: StateFilter, connection: Connection, run: Run) -> _Step:
-    return _collect(connection, run, _members(run, state))
+    some = run.chosen.days_from(connection, run.acting) if state == selections.SUCCEEDED else []
+    return _collect(connection, run, _members(run, state), some)
 
 
 def _members(run: Run, state: StateFilter) -> Select[Any]:
@@ -159,12 +162,15 @@ def _collect_resent(connection: Connection, run: Run) -> _Step:
     changed = select(past.delivery_id).where(
         past.until > run.counted_at, past.delivery_id > (run.cursor or "")
     )
+    if not (first := connection.scalar(changed.with_only_columns(func.min(past.delivery_id)))):
+        return _Step()
     everywhere = _members(run, {})
     assert everywhere.whereclause is not None
     statement = DeliveryAtEndpoint.select().where(
         deliveries.c.id.in_(changed), unindexed(everywhere.whereclause)
     )
-    return _collect(connection, run, statement)
+    some = run.chosen.days_from(connection, run.acting, ids.created_at(first))
+    return _collect(connection, run, statement, some)
 
 
 def _collect_backfilled(connection: Connection, run: Run) -> _Step:
@@ -172,13 +178,18 @@ def _collect_backfilled(connection: Connection, run: Run) -> _Step:
     if run.collected >= run.count:
         return _Step()
     selection, filters = run.chosen, run.chosen.filters
-    accepted_at = select(events.c.created_at).where(events.c.id == deliveries.c.event_id).scalar_subquery()
-    any_tried = replace(selection, tried=None)
-    statement = selections.within(run.acting, any_tried, since=run.counted_at, until=None).where(
-        accepted_at >= (filters.since or clock.EPOCH),
-        accepted_at < min(filters.until or run.counted_at, run.counted_at),
+    # A partition key tells when the event was accepted, unless it is 0.
+    its = select(events.c.id).where(events.c.id == deliveries.c.event_id, in_default_partition(events))
+    since, until = filters.since or clock.EPOCH, min(filters.until or run.counted_at, run.counted_at)
+    key, accepted_at = func.abs(deliveries.c.partition_key, type_=BigInteger), events.c.created_at
+    is_in_period = case(
+        (key == 0, its.where(accepted_at >= since, accepted_at < until).scalar_subquery().is_not(None)),
+        else_=(key >= clock.to_microseconds(since)) & (key < clock.to_microseconds(until)),
     )
-    return _collect(connection, run, statement)
+    statement = selections.within(
+        run.acting, replace(selection, tried=None), since=run.counted_at, until=None
+    )
+    return _collect(connection, run, statement.where(is_in_period), days.between(connection, run.counted_at))
 
 
 def _collect_arrived(earlier: timedelta, connection: Connection, run: Run) -> _Step:
@@ -191,22 +202,43 @@ def _collect_arrived(earlier: timedelta, connection: Connection, run: Run) -> _S
         return _Step()
     part = [key >= selection.oldest_waiting, key < (run.cursor or ids.floor("dlv", run.counted_at))]
     theirs = select(key).where(deliveries.c.customer_id == run.customer_id, *part).order_by(key.desc())
-    end = None if selection.ticked else connection.scalar(theirs.offset(_SEARCHED_AT_ONCE).limit(1))
+    some = selection.days_from(connection, run.acting, ids.created_at(selection.oldest_waiting or run.id))
+    with pruning.within(connection, some):
+        end = None if selection.ticked else connection.scalar(theirs.offset(_SEARCHED_AT_ONCE).limit(1))
     has_arrived = rarely_false(_has_arrived_since(moment) & selections.was_chosen(selection, moment))
     statement = selections.within(
         run.acting, replace(selection, tried=None, status_class=None), *part, key >= (end or ""), has_arrived
     )
-    rows, collected = _collect_some(
-        connection, run, statement.order_by(key.desc()).limit(missing), "succeeded"
-    )
+    with pruning.within(connection, some):
+        rows, collected = _collect_some(
+            connection, run, statement.order_by(key.desc()).limit(missing), "succeeded"
+        )
     is_whole = run.collected + collected >= run.count
     return _Step(None if is_whole else rows[-1].id if len(rows) == missing else end, collected)
 
 
-def _collect(connection: Connection, run: Run, statement: Select[Any]) -> _Step:
-    later = statement.where(deliveries.c.id > (run.cursor or "")).order_by(deliveries.c.id)
-    rows, collected = _collect_some(connection, run, later.limit(lifecycle.CHUNK), "pending")
-    return _Step(rows[-1].id if len(rows) == lifecycle.CHUNK else None, collected)
+def _collect(connection: Connection, run: Run, statement: Select[Any], in_days: list[int]) -> _Step:
+    """`in_days` are those whose partitions may hold the deliveries."""
+    selection, key, collected = run.chosen, deliveries.c.id, 0
+    later = statement.where(key > (run.cursor or "")).order_by(key)
+    # An event may be older than its delivery.
+    of_events = selection.days_from(connection, run.acting) if selection.reads_events else []
+
+    def collect_day(step: days.Step, most: int) -> list[DeliveryAtEndpoint]:
+        nonlocal collected
+        with pruning.within(connection, [*step.days, *of_events]):
+            rows, kept = _collect_some(
+                connection, run, later.where(step.has_id("dlv", key)).limit(most), "pending"
+            )
+        collected += kept
+        return rows
+
+    rows, end = days.first_rows(
+        in_days, ids.microsecond_in(run.cursor or "") or 0, lifecycle.CHUNK, collect_day
+    )
+    if len(rows) == lifecycle.CHUNK:
+        return _Step(rows[-1].id, collected)
+    return _Step(ids.floor("dlv", clock.from_microseconds(end)) if end else None, collected)
 
 
 def _collect_some(
@@ -218,12 +250,14 @@ def _collect_some(
     collected = select(recovered.c.is_done).where(_of(run), recovered.c.delivery_id == deliveries.c.id)
     checks: list[ColumnElement[bool]] = [collected.scalar_subquery().is_(None)]
     if not selection.dismiss:
-        checks.append(_was_sendable(as_of))
+        checks.append(~_had_stopped(as_of))
         if selection.endpoints is None and selection.ticked is None:
             # Which of its deliveries such an endpoint wanted at the count is no longer known.
             checks.append(~unindexed(endpoints.c.subscription_changed_at > as_of))
     rows = DeliveryAtEndpoint.all(connection, statement.where(rarely_false(and_(*checks))))
     unwanted = selections.unwanted(connection, selection, rows)
+    if not selection.dismiss:
+        unwanted |= _erased_by(connection, rows, as_of)
     kept = [row.id for row in rows if row.id not in unwanted]
     _add(connection, run, kept, outcome=outcome, is_done=False)
     return rows, len(kept)
@@ -238,10 +272,17 @@ def _of(run: Run) -> ColumnElement[bool]:
     return recovered.c.recovery_id == run.id
 
 
-def _was_sendable(moment: datetime) -> ColumnElement[bool]:
-    erased_at = select(events.c.erased_at).where(events.c.id == deliveries.c.event_id).scalar_subquery()
-    had_stopped = endpoints.c.status.in_(["disabled", "deleted"]) & (endpoints.c.status_since <= moment)
-    return ~had_stopped & or_(~deliveries.c.erased, erased_at > moment)
+def _had_stopped(moment: datetime) -> ColumnElement[bool]:
+    return endpoints.c.status.in_(["disabled", "deleted"]) & (endpoints.c.status_since <= moment)
+
+
+def _erased_by(connection: Connection, rows: Sequence[DeliveryAtEndpoint], moment: datetime) -> set[str]:
+    if not (erased := [row for row in rows if row.erased]):
+        return set()
+    later = among(events.c.id, {row.event_id for row in erased}), unindexed(events.c.erased_at > moment)
+    with pruning.within(connection, (row.partition_key for row in erased)):
+        since = set(connection.scalars(select(events.c.id).where(*later)))
+    return {row.id for row in erased if row.event_id not in since}
 
 
 def _has_arrived_since(moment: datetime) -> ColumnElement[bool]:
@@ -274,6 +315,11 @@ def _apply(connection: Connection, run: Run, chunk: Sequence[str]) -> tuple[_Ste
     """Sends or dismisses what it can, and notes the others' outcome. Also counts those that must wait."""
     if not chunk:
         return _Step(), 0
+    with pruning.within(connection, locating.by_ids(chunk)):
+        return _apply_to(connection, run, chunk)
+
+
+def _apply_to(connection: Connection, run: Run, chunk: Sequence[str]) -> tuple[_Step, int]:
     selection, member = run.chosen, recovered.c.delivery_id
     theirs = DeliveryAtEndpoint.select().where(among(deliveries.c.id, chunk)).order_by(deliveries.c.id)
     rows = {row.id: row for row in DeliveryAtEndpoint.all(connection, theirs)}
@@ -350,7 +396,8 @@ def _backfill(endpoint_id: str, connection: Connection, run: Run) -> _Step:
     if endpoint is None or schedule.why_unsendable(endpoint.status):
         return _Step()
     wanted = run.chosen.wanted_events(run.acting, run.counted_at)
-    made, cursor = unrouted.send_some(connection, endpoint, wanted, run.cursor, run.actor)
+    some = run.chosen.days_from(connection, run.acting)
+    made, cursor = unrouted.send_some(connection, endpoint, wanted, some, run.cursor, run.actor)
     _add(connection, run, made, outcome=None, is_done=True)
     return _Step(cursor, len(made), len(made), {endpoint_id: endpoint.customer_id})
 
@@ -369,7 +416,7 @@ def _audit(connection: Connection, run: Run) -> None:
     """At its end, since only then is it known how many this recovery sent, and not someone else."""
     selection, filters = run.chosen, run.chosen.filters
     owner = deliveries.c.customer_id, deliveries.c.endpoint_id
-    members = recovered.join(deliveries, deliveries.c.id == recovered.c.delivery_id)
+    members = recovered.join(deliveries, locating.is_delivery(recovered.c.delivery_id))
     done = select(*owner, func.count()).select_from(members).where(_of(run), recovered.c.is_done)
     counts: Counter[tuple[str | None, str | None]] = Counter()
     if is_by_endpoint := selection.endpoints is not None and not selection.dismiss:
@@ -378,7 +425,7 @@ def _audit(connection: Connection, run: Run) -> None:
     else:
         action = "dead_letters.dismissed" if selection.dismiss else "dead_letters.resent"
         counts[run.customer_id, filters.cause] = 0 if run.customer_id else run.done
-    for customer_id, endpoint_id, number in connection.execute(done.group_by(*owner)):
+    for customer_id, endpoint_id, number in read_members(connection, run.id, done.group_by(*owner)):
         counts[customer_id, endpoint_id if is_by_endpoint else filters.cause] += number
     facts = {
         "recovery": run.id,

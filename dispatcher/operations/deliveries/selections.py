@@ -21,8 +21,9 @@ from dispatcher.contract.environments import public_id
 from dispatcher.contract.fields import Id, Recoverable, TypePatterns
 from dispatcher.contract.inputs import DeliveryQuery, Input
 from dispatcher.contract.masking import mask_url
+from dispatcher.db.partitions import days, pruning
 from dispatcher.db.rows import DeliveryAtEndpoint, EndpointRow, Subscriber
-from dispatcher.db.statements import among, has_name, of_types, rarely_false, unindexed
+from dispatcher.db.statements import among, has_name, in_default_partition, of_types, rarely_false, unindexed
 from dispatcher.db.tables import deliveries, endpoints, events, past_states
 from dispatcher.engine import endpoint_filters, schedule
 from dispatcher.engine.access import Actor, find
@@ -38,6 +39,8 @@ _CHANGING = ("status", "cause", "replay", "deliver_at")
 
 # A delivery's present `status` or `replay`. Each is one range of an index.
 StateFilter = dict[str, Any]
+# The only one whose deliveries may lie in time partitions.
+SUCCEEDED: StateFilter = {"status": "succeeded"}
 
 
 class Selection(Input, kw_only=True, omit_defaults=True):
@@ -82,6 +85,17 @@ class Selection(Input, kw_only=True, omit_defaults=True):
         filters = self.filters
         needs_a_delivery = filters.cause or filters.replay or filters.recovery or self.dismiss
         return (self.endpoints or []) if "unrouted" in self.include and not needs_a_delivery else []
+
+    @property
+    def reads_events(self) -> bool:
+        """Whether it has a filter that a delivery's own row cannot answer."""
+        return bool(self.filters.channel or self.matches.or_exactly(self.filters).references is not None)
+
+    def days_from(self, connection: Connection, actor: Actor, since: datetime | None = None) -> list[int]:
+        """Those that may hold its deliveries from `since` on, and their events if it reads those."""
+        filters = self.filters
+        since = None if self.reads_events else max(filter(None, (since, filters.since)), default=None)
+        return days.of_customer(connection, actor.stored_customer(filters.customer), since, filters.until)
 
     @property
     def hurries(self) -> bool:
@@ -201,9 +215,8 @@ def _shares(connection: Connection, actor: Actor, selection: Selection, as_of: d
     )
     if_waiting = case((deliveries.c.next_attempt_at.is_not(None), deliveries.c.id))
     numbers = func.count().label("number"), func.count(if_waiting).label("waiting"), func.min(if_waiting)
-    chosen = schedule.is_unchanged_since(as_of) & _is_chosen(selection, as_of, *deliveries.c[_CHANGING])
-    for state in selection.states:
-        statement = members(actor, selection, state, as_of, chosen)
+
+    def add_all(statement: Select[Any]) -> None:
         for row in connection.execute(statement.with_only_columns(*groups, *numbers).group_by(*groups)).all():
             dropped = waiting_dropped = 0
             if row.subscription_changed_at and not row.erased:
@@ -215,9 +228,18 @@ def _shares(connection: Connection, actor: Actor, selection: Selection, as_of: d
             if can_be_sent and row.waiting:
                 its.waiting += row.waiting - waiting_dropped
                 its.oldest_waiting = min(row[-1], its.oldest_waiting or row[-1])
+
+    chosen = schedule.is_unchanged_since(as_of) & _is_chosen(selection, as_of, *deliveries.c[_CHANGING])
+    for state in selection.states:
+        statement = members(actor, selection, state, as_of, chosen)
+        is_spread = state == SUCCEEDED or selection.reads_events
+        for step in days.in_steps(selection.days_from(connection, actor) if is_spread else []):
+            with pruning.within(connection, step.days):
+                add_all(statement.where(step.has_event_of(deliveries)))
     for endpoint_id in selection.backfilled:
         endpoint = find(connection, actor, EndpointRow, endpoint_id)
-        add(endpoint, unrouted.count(connection, endpoint, selection.wanted_events(actor, as_of)))
+        wanted, some = selection.wanted_events(actor, as_of), selection.days_from(connection, actor)
+        add(endpoint, unrouted.count(connection, endpoint, wanted, some))
     return list(found.values())
 
 
@@ -292,8 +314,12 @@ def was_chosen(selection: Selection, as_of: datetime) -> ColumnElement[bool]:
 
     had_arrived = (now.status == "succeeded") & (now.finished_at <= as_of)
     status, replay = case((had_arrived, "succeeded"), else_="pending"), case((had_arrived, "pending"))
-    # A resend clears the delivery's own time.
-    its_events = select(events.c.deliver_at).where(events.c.id == now.event_id).correlate(deliveries)
+    # A resend clears the delivery's own time. A scheduled event lies in the default partition.
+    its_events = (
+        select(events.c.deliver_at)
+        .where(events.c.id == now.event_id, in_default_partition(events))
+        .correlate(deliveries)
+    )
     deliver_at = case((now.resent_at > as_of, its_events.scalar_subquery()), else_=now.deliver_at)
     return case(
         (schedule.is_unchanged_since(as_of), is_chosen(*now[_CHANGING])),

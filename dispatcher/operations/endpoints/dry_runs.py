@@ -108,6 +108,7 @@ def _sample(customer_id: str, event_type: str, data: bytes, *, test: bool) -> Ev
         passed_over=None,
         correlation_id=None,
         labels=None,
+        partition_key=0,
         data=data,
         **event,
     )

@@ -19,7 +19,7 @@ from dispatcher.contract.environments import is_system, public_id, unless_live
 from dispatcher.contract.inputs import MASK, EndpointChange, EndpointQuery, NewEndpoint, NewRecovery
 from dispatcher.contract.masking import mask_url, mask_urls_in
 from dispatcher.db import paging
-from dispatcher.db.rows import EXISTING_ENDPOINT, POLL, CustomerRow, EndpointRow, has_uid
+from dispatcher.db.rows import EXISTING_ENDPOINT, POLL, WAITING_DELIVERY, CustomerRow, EndpointRow, has_uid
 from dispatcher.db.tables import api_keys, deliveries, endpoints
 from dispatcher.db.windows import Search
 from dispatcher.destinations import credentials
@@ -338,7 +338,7 @@ def _require_free_uid(connection: Connection, customer_id: str, uid: str, endpoi
 def _retry_now(services: Services, actor: Actor, endpoint: Endpoint) -> None:
     """Backoff and Retry-After came from the old URL or credentials, so they do not apply to the new ones."""
     later = select(deliveries.c.id).where(
-        deliveries.c.endpoint_id == endpoint.id, deliveries.c.next_attempt_at > clock.now()
+        deliveries.c.endpoint_id == endpoint.id, WAITING_DELIVERY, deliveries.c.next_attempt_at > clock.now()
     )
     with services.database.read() as connection:
         if not connection.scalar(later.limit(1)):

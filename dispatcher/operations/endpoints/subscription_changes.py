@@ -6,11 +6,11 @@ updates the log at once, even if the endpoint is paused.
 
 import msgspec
 from msgspec.structs import replace
-from sqlalchemy import Connection, select, text, tuple_
+from sqlalchemy import Connection, select, tuple_
 
 from dispatcher.contract.inputs import EndpointChange
-from dispatcher.db.rows import EXISTING_ENDPOINT, EndpointRow, Loaded
-from dispatcher.db.tables import IS_WAITING, deliveries, endpoints
+from dispatcher.db.rows import EXISTING_ENDPOINT, WAITING_DELIVERY, EndpointRow, Loaded
+from dispatcher.db.tables import deliveries, endpoints
 from dispatcher.engine import audit, endpoint_filters, lifecycle, schedule
 from dispatcher.engine.access import Actor, find
 from dispatcher.engine.endpoint_filters import EndpointFilter
@@ -70,7 +70,7 @@ def _waiting_after(
     order, (position, _, delivery_id) = deliveries.c["position", "id"], cursor.partition(" ")
     later = Waiting.select().where(
         deliveries.c.endpoint_id == endpoint_id,
-        text(IS_WAITING),
+        WAITING_DELIVERY,
         tuple_(*order) > (int(position or 0), delivery_id),
     )
     found = Waiting.all(connection, later.order_by(*order).limit(lifecycle.CHUNK))

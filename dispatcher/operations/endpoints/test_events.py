@@ -8,6 +8,7 @@ from dispatcher.common.errors import Invalid
 from dispatcher.contract import documents
 from dispatcher.contract.environments import public_id
 from dispatcher.contract.inputs import TestEvent
+from dispatcher.db.partitions import event_keys, locating
 from dispatcher.db.rows import EndpointRow, EventHead
 from dispatcher.db.statements import unindexed
 from dispatcher.db.tables import events
@@ -37,8 +38,10 @@ def send(
         earlier = EventHead.select().where(
             events.c.idempotency_key == once, unindexed(events.c.customer_id == endpoint.customer_id)
         )
-        if once and (first := EventHead.first(connection, earlier)):
-            return view_event(first)
+        if once:
+            with locating.named(connection, event_keys.digest("key", once, endpoint.customer_id)):
+                if first := EventHead.first(connection, earlier):
+                    return view_event(first)
         label, data = checked_payload(connection, actor, test, endpoint)
         event = new_event(
             public_id(endpoint.customer_id), test.type, idempotency_key=once, test=True, id_prefix=id_prefix

@@ -16,9 +16,10 @@ from dispatcher.contract.environments import stored_id
 from dispatcher.contract.inputs import NewEvent
 from dispatcher.db import tables
 from dispatcher.db.fair_commit import MOST_ROWS_TO_SHARE, FairCommit, TooLargeToShare
+from dispatcher.db.partitions import event_keys, locating, pruning
 from dispatcher.db.rows import UID_KEY, EventRow
 from dispatcher.db.statements import among
-from dispatcher.engine import routing, shapes
+from dispatcher.engine import removal, routing, shapes
 from dispatcher.engine.access import Actor, not_erased
 from dispatcher.engine.routing import Draft, Subscribers
 from dispatcher.engine.services import Services, metric_labels
@@ -166,14 +167,27 @@ def _earlier_events(
         "owners": {stored(event.customer_id) for event in submitted if event.idempotency_key},
         "uids": {f"{event.uid} {stored(event.customer_id)}" for event in submitted if event.uid},
     }
-    kept = []
-    for statement in (each for name, each in _LOOKUPS.items() if values[name]):
-        for *fields, is_kept in connection.execute(statement, values).all():
-            row = EventRow(*fields)
-            if is_kept:
-                kept.append(row)
-            else:  # Its id and key are free again, though a worker has yet to remove it.
-                connection.execute(tables.events.delete().where(tables.events.c.id == row.id))
+    taken = event_keys.find(
+        connection,
+        (
+            digest
+            for each in submitted
+            for digest in event_keys.digests(
+                each.id and stored(each.id), stored(each.customer_id), each.idempotency_key, each.uid
+            )
+        ),
+    )
+    with pruning.within(connection, [*taken.values(), *locating.by_ids(values["own_ids"])]):
+        statements = (each for name, each in _LOOKUPS.items() if values[name])
+        found = [row for each in statements for row in connection.execute(each, values)]
+    kept = [EventRow(*fields) for *fields, is_kept in found if is_kept]
+    # The others' names are free again, though a worker has yet to remove them or their keys.
+    removal.remove_events(connection, {row.id for row in found if not row[-1]}, ~not_erased(tables.events))
+    in_use = {
+        it for row in kept for it in event_keys.digests(row.id, row.customer_id, row.idempotency_key, row.uid)
+    }
+    stale = {digest: key for digest, key in taken.items() if digest not in in_use}
+    event_keys.free(connection, stale, stale.values())
     their_shapes = shapes.of_events(connection, kept)
     for row in kept:
         known.add(view_event(row), their_shapes.get(row.id))

@@ -1,6 +1,7 @@
 """Reading events, and erasing their payloads."""
 
 from collections.abc import Collection, Sequence
+from functools import partial
 
 from msgspec import Raw, structs
 from sqlalchemy import Connection, case, func, null, select
@@ -12,12 +13,13 @@ from dispatcher.contract.versions import Shapes
 from dispatcher.db import paging
 from dispatcher.db.encrypted import require_readable
 from dispatcher.db.index_ranges import Range
+from dispatcher.db.partitions import days, event_keys, locating, pruning
 from dispatcher.db.rows import ERASED_RESPONSE, EventHead, EventRow, has_uid
 from dispatcher.db.statements import among, has_name, of_types, unindexed
 from dispatcher.db.tables import attempts, deliveries, event_references, event_versions, events
 from dispatcher.db.windows import Search
 from dispatcher.engine import audit, batches, lifecycle, shapes
-from dispatcher.engine.access import Actor, find, find_named, own_range, visible
+from dispatcher.engine.access import Actor, find, find_named, not_expired, own_range, visible
 from dispatcher.engine.services import Services
 from dispatcher.operations.events import verdicts
 from dispatcher.operations.events.lookups import NOTHING_TYPED, Matches
@@ -109,7 +111,7 @@ def read_many(
 ) -> dict[str, tuple[Event, Shapes]]:
     """With data, it stops once the first of them add up to a few MiB."""
     theirs, event_ids = unindexed(visible(actor, events)), list(map(actor.stored_id, event_ids))
-    with services.database.read() as connection:
+    with services.database.read() as connection, locating.around(connection, events, event_ids):
         if with_data:
             size = case((events.c.labels.is_(None), func.length(events.c.data)), else_=MAX_EVENT_BYTES)
             sizing = select(events.c.id, size).where(among(events.c.id, event_ids), theirs)
@@ -127,26 +129,34 @@ def first_with_key(
 ) -> tuple[Event, bytes | None] | None:
     """The event of the actor's customer that has this idempotency key. An older one gives the key up."""
     actor.require("emit")
-    its = events.c.idempotency_key == key, events.c.customer_id + "" == actor.stored_customer()
-    with services.database.write() as connection:
-        older = events.update().where(*its, unindexed(events.c.created_at < clock.after(-within)))
-        connection.execute(older, {"idempotency_key": None})
-        row = EventRow.first(connection, EventRow.select().where(*its))
+    customer_id = actor.stored_customer() or ""
+    its = events.c.idempotency_key == key, events.c.customer_id + "" == customer_id
+    older = events.update().where(*its, unindexed(events.c.created_at < clock.after(-within)))
+    digest = event_keys.digest("key", key, customer_id)
+    with services.database.write() as connection, locating.named(connection, digest):
+        freed = connection.scalars(older.values(idempotency_key=None).returning(events.c.partition_key))
+        event_keys.free(connection, [digest], freed)
+        row = EventRow.first(connection, EventRow.select().where(*its, not_expired(events)))
     return (view_event(row), row.data) if row else None
 
 
 def free_uid(services: Services, actor: Actor, uid: str, after: float) -> bool:
     """Lets a new event take the uid of a message from Svix's API that is `after` seconds old."""
     actor.require("emit")
+    customer_id = actor.stored_customer() or ""
     its = (
-        has_uid(events, [(uid, actor.stored_customer() or "")]),
+        has_uid(events, [(uid, customer_id)]),
         unindexed(
             events.c.created_at < clock.after(-after),
             events.c.id.startswith(actor.stored_id("msg_"), autoescape=True),
         ),
     )
-    with services.database.write() as connection:
-        return bool(connection.execute(events.update().where(*its).values(uid=None, former_uid=uid)).rowcount)
+    freeing = events.update().where(*its).values(uid=None, former_uid=uid).returning(events.c.partition_key)
+    digest = event_keys.digest("uid", uid, customer_id)
+    with services.database.write() as connection, locating.named(connection, digest):
+        freed = connection.scalars(freeing).all()
+        event_keys.free(connection, [digest], freed)
+    return bool(freed)
 
 
 def erase(services: Services, actor: Actor, event_id: str) -> None:
@@ -154,15 +164,25 @@ def erase(services: Services, actor: Actor, event_id: str) -> None:
 
     Deliveries that are still waiting are cancelled, since there is nothing left to send.
     """
-    with services.database.write() as connection:
+
+    def work(connection: Connection) -> None:
         event = find(connection, actor, EventHead, event_id, lock=True)
         actor.require("administer")
         if not event.erased_at:
             erase_payloads(connection, [event.id])
             audit.record(connection, actor, "event.erased", customer=event.customer_id, target=event_id)
 
+    services.database.transact(work)
 
-def erase_due(connection: Connection) -> bool:
+
+def erase_due(services: Services) -> None:
+    with services.database.read() as connection:
+        every = days.between(connection)
+    for step in days.in_steps(every):
+        services.database.in_chunks(partial(pruning.run_within, step.days, _erase_some_due))
+
+
+def _erase_some_due(connection: Connection) -> bool:
     """Returns whether to call again."""
     due = select(events.c.id).where(events.c.erase_at <= clock.now()).order_by(events.c.erase_at)
     found = connection.scalars(
@@ -175,6 +195,11 @@ def erase_due(connection: Connection) -> bool:
 
 def erase_payloads(connection: Connection, event_ids: Collection[str]) -> None:
     """The caller has locked the events."""
+    with locating.around(connection, events, event_ids):
+        _erase_payloads(connection, event_ids)
+
+
+def _erase_payloads(connection: Connection, event_ids: Collection[str]) -> None:
     gone = {"data": None, "erased_at": clock.now(), "erase_at": None}
     connection.execute(events.update().where(among(events.c.id, event_ids)), gone)
     connection.execute(event_versions.delete().where(among(event_versions.c.event_id, event_ids)))

@@ -18,14 +18,17 @@ from sqlalchemy import (
 )
 
 from dispatcher.common.errors import Invalid
+from dispatcher.contract import wire
 from dispatcher.contract.environments import public_id
 from dispatcher.contract.fields import Id, Line, TypePatterns
 from dispatcher.contract.inputs import DeliveryQuery, EventQuery
 from dispatcher.db.index_ranges import Span
+from dispatcher.db.partitions import days, event_keys, locating, pruning, reach
 from dispatcher.db.rows import UID_KEY, has_uid
 from dispatcher.db.statements import (
     among,
     among_selected,
+    beside,
     distinct_values,
     each_of,
     opaque,
@@ -78,6 +81,7 @@ class Matches(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
         if self.references is not None:
             its = select(event_references.c.event_id).where(
                 event_references.c.event_id == event_id,
+                beside(event_references, event_id.table),
                 unindexed(among(event_references.c.reference, self.references)),
             )
             conditions.append(its.limit(1).scalar_subquery().is_not(None))
@@ -139,21 +143,27 @@ def resolve(
         named = event_ids(connection, actor, SearchTerm.read(event, "event")) if event else None
         if named and len(named) > MOST_MATCHES:
             raise Invalid(f"names more than {MOST_MATCHES:,} events. Choose a customer first.", field="event")
-        types = _stored_types(connection, types) if types else None
+        types = _stored_types(connection, actor, types) if types else None
     return Resolved(Matches(named, meant.for_filter if reference else None, types), meant)
 
 
 def event_ids(connection: Connection, actor: Actor, typed: SearchTerm) -> list[str]:
     """By id, short id, idempotency key or uid, or by the id of a batch that they went in."""
-    names = typed.spellings
-    by_id = events.c.id.in_(list(map(actor.stored_id, names)))
-    lookups = [by_id, events.c.idempotency_key.in_(names), *uids(events, actor, names)]
+    names, stored = typed.spellings, list(map(actor.stored_id, typed.spellings))
+    if batch_ids := [each for each in names if each.startswith(wire.BATCH_PREFIX)]:
+        stored += batches.events_in(connection, batch_ids)
+    lookups = [among(events.c.id, stored), events.c.idempotency_key.in_(names), *uids(events, actor, names)]
+    keys = locating.by_ids([*stored, typed.short_id or ""])
+    keys += event_keys.find(connection, (event_keys.digest("id", each) for each in stored)).values()
+    keys += event_keys.search(connection, names, actor.stored_customer())
     if typed.short_id:
         lookups.append(starts_with(events.c.id, actor.stored_id(typed.short_id)))
-    if typed.has_our_id:
-        lookups.append(among(events.c.id, batches.events_in(connection, names)))
     theirs = select(events.c.id).where(unindexed(visible(actor, events))).limit(MOST_MATCHES + 1)
-    return sorted({public_id(found) for each in lookups for found in connection.scalars(theirs.where(each))})
+    found: set[str] = set()
+    for step in days.in_steps(days.of_keys(keys)):
+        with pruning.within(connection, step.days):
+            found.update(public_id(it) for each in lookups for it in connection.scalars(theirs.where(each)))
+    return sorted(found)
 
 
 def uids(table: Table, actor: Actor, names: list[str]) -> list[ColumnElement[bool]]:
@@ -167,15 +177,17 @@ def references(
 ) -> References:
     """Those of the events that the actor sees, and that meet `only`."""
 
+    steps = days.in_steps(days.of_customer(connection, actor.stored_customer()))
+
     def stored(start: str) -> list[str]:
-        keys = distinct_values(connection, event_references, _REFERENCE_KEY, start, MOST_MATCHES)
+        keys = _distinct_values(connection, steps, event_references, _REFERENCE_KEY, start)
         return [key.split(" ", 2)[2] for key in keys]
 
     unsure: list[str] = []
 
     def only_visible(candidates: Iterable[str]) -> list[str]:
         candidates = list(candidates)
-        seen, undecided = _in_sight(connection, actor, candidates, *only)
+        seen, undecided = _in_sight(connection, actor, steps, candidates, *only)
         # What was typed shows nothing of another customer, and a list can go on to search for it.
         seen |= undecided & {typed.spellings[0], typed.bare}
         unsure.extend(undecided - seen)
@@ -202,8 +214,18 @@ def references(
     return References(same, [name for name in found if name not in same], is_cut or bool(unsure), is_guess)
 
 
+def _distinct_values(
+    connection: Connection, steps: list[days.Step], table: Table, key: ColumnElement[str], start: str
+) -> list[str]:
+    found: set[str] = set()
+    for step in steps:
+        with pruning.within(connection, step.days):
+            found.update(distinct_values(connection, table, key, start, MOST_MATCHES))
+    return sorted(found)[:MOST_MATCHES]
+
+
 def _in_sight(
-    connection: Connection, actor: Actor, names: list[str], *only: ColumnElement[bool]
+    connection: Connection, actor: Actor, steps: list[days.Step], names: list[str], *only: ColumnElement[bool]
 ) -> tuple[set[str], set[str]]:
     """The references that the actor's events have, and those that too many others have to tell."""
     if not names:
@@ -221,10 +243,15 @@ def _in_sight(
     its = select(events.c.id).where(events.c.id == some.c.event_id, unindexed(visible(actor, events), *only))
     first = select(some).where(its.scalar_subquery().is_not(None)).limit(1).scalar_subquery()
     has_more = select(func.count()).select_from(some).scalar_subquery() == most
-    answers = connection.execute(
-        select(each, case((first.is_not(None), "seen"), (has_more, "undecided")))
-    ).all()
-    seen, undecided = ({name for name, answer in answers if answer == kind} for kind in ("seen", "undecided"))
+    asking = select(each, case((first.is_not(None), "seen"), (has_more, "undecided")))
+    seen, undecided = set[str](), set[str]()
+    for step in reversed(steps):
+        with pruning.within(connection, step.days):
+            answers = connection.execute(asking).all()
+        seen.update(name for name, answer in answers if answer == "seen")
+        undecided = {*undecided, *(name for name, answer in answers if answer == "undecided")} - seen
+        if seen.issuperset(names):
+            break
     if not undecided:
         return seen, undecided
     own, has_older = _of_newest_events(connection, actor, among(referring.reference, undecided), *only)
@@ -242,7 +269,8 @@ def _of_newest_events(
 ) -> tuple[list[str], bool]:
     """The wanted references of the actor's newest events, and whether the actor has older events."""
     own = own_range(actor, [events.c.created_at, events.c.id])
-    newest, with_next = (own.next_keys(Span(), _NEWEST_EVENTS + more).subquery() for more in (0, 1))
+    keys, span, following, _ = reach.of(connection, own, Span(), _NEWEST_EVENTS + 1)
+    newest = own.next_keys(span, _NEWEST_EVENTS).subquery()
     its = select(events.c.id).where(
         events.c.id == event_references.c.event_id, unindexed(visible(actor, events), *only)
     )
@@ -254,18 +282,18 @@ def _of_newest_events(
             unindexed(wanted, its.scalar_subquery().is_not(None)),
         )
     )
-    found = [key.split(" ", 2)[2] for key in sorted(connection.scalars(theirs.distinct()))]
-    return found, connection.execute(
-        select(func.count()).select_from(with_next)
-    ).scalar_one() > _NEWEST_EVENTS
+    with pruning.within(connection, keys):
+        found = [key.split(" ", 2)[2] for key in sorted(connection.scalars(theirs.distinct()))]
+    return found, following is not None
 
 
-def _stored_types(connection: Connection, patterns: list[str]) -> list[str]:
+def _stored_types(connection: Connection, actor: Actor, patterns: list[str]) -> list[str]:
     """An index serves whole types in a list's order, which it cannot do for a pattern."""
     found: list[str] = []
     for each in patterns:
         if each.endswith("*"):
-            found += distinct_values(connection, events, events.c.type, each[:-1], MOST_MATCHES)
+            steps = days.in_steps(days.of_customer(connection, actor.stored_customer()))
+            found += _distinct_values(connection, steps, events, events.c.type, each[:-1])
         else:
             found.append(each)
         if len(found) >= MOST_MATCHES:

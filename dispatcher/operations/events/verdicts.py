@@ -4,15 +4,16 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
-from sqlalchemy import ColumnElement, Connection, func, select, text, tuple_
+from sqlalchemy import ColumnElement, Connection, func, select, tuple_
 
 from dispatcher.common import clock
 from dispatcher.contract import causes, times
 from dispatcher.contract.environments import public_id
 from dispatcher.contract.masking import mask_url
 from dispatcher.contract.text import plural
-from dispatcher.db.rows import POLL, EndpointRow, EventHead
-from dispatcher.db.tables import IS_WAITING, attempts, deliveries, endpoints
+from dispatcher.db.partitions import pruning
+from dispatcher.db.rows import POLL, WAITING_DELIVERY, EndpointRow, EventHead
+from dispatcher.db.tables import attempts, deliveries, endpoints
 from dispatcher.destinations.outcomes import TRANSFORMATION_CANCELLED, TRANSFORMATION_FAILED
 from dispatcher.engine import endpoint_filters, pausing, schedule
 from dispatcher.engine.access import Actor, visible
@@ -48,6 +49,11 @@ class _Finding(NamedTuple):
 
 
 def explain(connection: Connection, actor: Actor, event: EventHead) -> list[Verdict]:
+    with pruning.within(connection, [event.partition_key]):
+        return _explain(connection, actor, event)
+
+
+def _explain(connection: Connection, actor: Actor, event: EventHead) -> list[Verdict]:
     routed = ShownDelivery.all(connection, ShownDelivery.select().where(deliveries.c.event_id == event.id))
     by_endpoint = {delivery.endpoint_id: delivery for delivery in routed}
     passed_over = event.passed_over or {}
@@ -261,7 +267,7 @@ def _others_ahead(connection: Connection, delivery: ShownDelivery, ordered: bool
     names = ("position", "id") if ordered else ("next_attempt_at", "position")
     earlier = tuple_(*deliveries.c[names]) < tuple(getattr(delivery, name) for name in names)
     ahead = select(deliveries.c.position).where(
-        deliveries.c.endpoint_id == delivery.endpoint_id, text(IS_WAITING), earlier
+        deliveries.c.endpoint_id == delivery.endpoint_id, WAITING_DELIVERY, earlier
     )
     count = connection.scalar(select(func.count()).select_from(ahead.limit(_COUNT_AHEAD_UP_TO).subquery()))
     return f"{'at least ' * (count == _COUNT_AHEAD_UP_TO)}{plural(count or 0, 'other')}"

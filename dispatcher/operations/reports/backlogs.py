@@ -9,8 +9,9 @@ from dispatcher.common import clock, ids
 from dispatcher.contract.environments import environment_of, public_id
 from dispatcher.db import tables
 from dispatcher.db.paging import COUNT_UP_TO
-from dispatcher.db.statements import among, unindexed
-from dispatcher.db.tables import deliveries, endpoints
+from dispatcher.db.partitions import days
+from dispatcher.db.statements import among, in_default_partition, unindexed
+from dispatcher.db.tables import deliveries, endpoints, events
 from dispatcher.engine import due_work, schedule
 from dispatcher.engine.access import Actor, not_erased, visible
 from dispatcher.engine.services import Services
@@ -56,11 +57,15 @@ def oldest_among_first(connection: Connection, scope: ColumnElement[bool]) -> Wa
     """Of the pending deliveries that were made first, or else are due first. Any number may be scheduled."""
     first = select(deliveries.c.id).where(scope).limit(COUNT_UP_TO)
     made_first = first.where(has_status("pending")).order_by(deliveries.c.id)
-    due_first = first.where(due_work.DUE_AT.is_not(None)).order_by(due_work.DUE_AT)
+    due_first = first.where(due_work.DUE_AT.is_not(None), in_default_partition(deliveries)).order_by(
+        due_work.DUE_AT
+    )
     is_wanted = unindexed(has_status("pending"), not_erased(deliveries))
     for candidates in (made_first, due_first):
         found = connection.scalars(candidates).all()
-        if waiting := oldest(connection, among(deliveries.c.id, found), is_wanted):
+        if waiting := oldest(
+            connection, among(deliveries.c.id, found), in_default_partition(deliveries), is_wanted
+        ):
             return waiting
     return None
 
@@ -86,7 +91,7 @@ def list_cleanups(services: Services, actor: Actor) -> list[Cleanup]:
             if environment_of(customer_id) != actor.environment:
                 continue
             counting = erasures.events_of(customer_id, at).with_only_columns(func.count())
-            left = connection.execute(counting).scalar_one()
+            left = days.count(connection, counting, events, days.between(connection))
             found.append(
                 Cleanup(kind="erasing", customer=public_id(customer_id), endpoint=None, remaining=left)
             )

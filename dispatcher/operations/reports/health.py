@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, get_args
 from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Connection, Select, case, func, select
 
-from dispatcher.common import clock
+from dispatcher.common import clock, ids
 from dispatcher.common.settings import Settings
 from dispatcher.contract import causes, times
 from dispatcher.contract.environments import public_id
@@ -16,6 +16,7 @@ from dispatcher.contract.labels import HealthState
 from dispatcher.contract.masking import mask_url, mask_urls_in
 from dispatcher.contract.text import plural
 from dispatcher.db.paging import COUNT_UP_TO
+from dispatcher.db.partitions import days, pruning
 from dispatcher.db.rows import EXISTING_ENDPOINT, POLL, RATE_LIMIT, EndpointHealth
 from dispatcher.db.statements import among, rarely_false
 from dispatcher.db.tables import deliveries, endpoints
@@ -30,6 +31,7 @@ from dispatcher.views import Health
 # An endpoint is partly failing if it failed within a day, and half of its latest deliveries, but at
 # least three, have failed or are retrying. Three that still wait after two failures count too.
 _LATEST = 50
+_LATEST_WITHIN_DAYS = 7
 _FEWEST_FAILURES = 3
 _RECENT_SECONDS = 86400
 # An endpoint is behind if a delivery has been due for this long, or its backlog takes this long to send.
@@ -249,7 +251,9 @@ def _measure(connection: Connection, candidates: list[_Endpoint]) -> dict[str, _
 
     its, columns = deliveries.c.endpoint_id == endpoints.c.id, deliveries.c["status", "tries", "last_error"]
     in_order = select(*columns).where(its).correlate(endpoints)
-    latest = in_order.order_by(deliveries.c.id.desc()).limit(_LATEST).subquery().c
+    since = clock.after(-_LATEST_WITHIN_DAYS * 86400)
+    recent = in_order.where(deliveries.c.id >= ids.floor("dlv", since))
+    latest = recent.order_by(deliveries.c.id.desc()).limit(_LATEST).subquery().c
     oldest = (
         in_order.where(has_status("pending")).order_by(deliveries.c.id).limit(COUNT_UP_TO + 1).subquery().c
     )
@@ -261,4 +265,5 @@ def _measure(connection: Connection, candidates: list[_Endpoint]) -> dict[str, _
         select(func.count(latest.status)).scalar_subquery(),
         select(func.count(case(((latest.status == "failed") | is_retrying, 1)))).scalar_subquery(),
     ).where(among(endpoints.c.id, chosen))
-    return {row[0]: _Measure(*row[1:]) for row in connection.execute(statement)}
+    with pruning.within(connection, days.between(connection, since)):
+        return {row[0]: _Measure(*row[1:]) for row in connection.execute(statement)}

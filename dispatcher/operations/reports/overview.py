@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, Connection, ScalarSelect, select
 
 from dispatcher.db import tables
 from dispatcher.db.paging import COUNT_UP_TO
+from dispatcher.db.statements import in_default_partition
 from dispatcher.db.tables import deliveries
 from dispatcher.engine import environments, pausing
 from dispatcher.engine.access import Actor, not_erased, visible
@@ -79,7 +80,7 @@ def loads(services: Services, actor: Actor, endpoint_ids: list[str]) -> dict[str
 def _dead_letters(connection: Connection, theirs: ColumnElement[bool]) -> Iterator[DeadLetters]:
     """Hops through the index from one cause to the next, so that a flood of one hides no other."""
     columns = deliveries.c
-    failed = (columns.status == "failed") & theirs
+    failed = (columns.status == "failed") & in_default_partition(deliveries) & theirs
     latest = (
         select(columns.cause, columns.last_error, columns.finished_at)
         .where(failed, columns.cause.is_not(None), not_erased(deliveries))

@@ -18,6 +18,7 @@ from dispatcher.contract.masking import mask_url
 from dispatcher.contract.text import caseless
 from dispatcher.db import windows
 from dispatcher.db.paging import OLDEST
+from dispatcher.db.partitions import locating, pruning
 from dispatcher.db.rows import CustomerRow, DeliveryRow, EndpointRow, EventHead
 from dispatcher.db.statements import among, is_beyond_ascii, starts_with, unindexed
 from dispatcher.db.tables import (
@@ -106,10 +107,10 @@ def elsewhere(services: Services, actor: Actor, text: str) -> list[str]:
 
 
 def _named_events(connection: Connection, actor: Actor, typed: SearchTerm) -> list[EventHead]:
-    named = EventHead.select().where(
-        among(events.c.id, map(actor.stored_id, lookups.event_ids(connection, actor, typed)))
-    )
-    return sorted(EventHead.all(connection, named), key=lambda row: row.created_at)
+    found = list(map(actor.stored_id, lookups.event_ids(connection, actor, typed)))
+    with locating.around(connection, events, found):
+        rows = EventHead.all(connection, EventHead.select().where(among(events.c.id, found)))
+    return sorted(rows, key=lambda row: row.created_at)
 
 
 def _referring_events(
@@ -136,9 +137,11 @@ def _referring_events(
 
 
 def _delivery(connection: Connection, actor: Actor, terms: list[str]) -> DeliveryRow | None:
-    attempted = connection.scalars(select(attempts.c.delivery_id).where(attempts.c.id.in_(terms))).all()
+    with pruning.within(connection, locating.by_ids(terms)):
+        named = [*terms, *connection.scalars(select(attempts.c.delivery_id).where(attempts.c.id.in_(terms)))]
     theirs = DeliveryRow.select().where(unindexed(visible(actor, deliveries)))
-    row = DeliveryRow.first(connection, theirs.where(deliveries.c.id.in_([*terms, *attempted])))
+    with pruning.within(connection, locating.by_ids(named)):
+        row = DeliveryRow.first(connection, theirs.where(deliveries.c.id.in_(named)))
     return row and replace(row, customer_id=public_id(row.customer_id), event_id=public_id(row.event_id))
 
 

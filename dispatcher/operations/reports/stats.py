@@ -8,6 +8,8 @@ from sqlalchemy import Connection, func, select
 
 from dispatcher.common import clock
 from dispatcher.contract.inputs import StatsQuery
+from dispatcher.db.index_ranges import Range, Span
+from dispatcher.db.partitions import pruning, reach
 from dispatcher.db.rows import EXISTING_ENDPOINT, EndpointRow
 from dispatcher.db.tables import deliveries, endpoints, traffic
 from dispatcher.engine import environments, pausing
@@ -26,19 +28,22 @@ _LATEST_FOR_PERCENTILES = 200
 
 def of_endpoint(services: Services, actor: Actor, endpoint_id: str, query: StatsQuery) -> EndpointStats:
     its = deliveries.c.endpoint_id == endpoint_id
-    latest = select(deliveries.c.last_duration_ms).where(its).order_by(deliveries.c.id.desc())
     its_health = health.by_endpoint(services, actor, [endpoint_id] if endpoint_id.isprintable() else [])
     with services.database.read() as connection:
         find(connection, actor, EndpointRow, endpoint_id, EXISTING_ENDPOINT)
         backlog = backlogs.measure(connection, its, has_status("pending"))
+        span = Span()
         if backlog.count >= _LATEST_FOR_PERCENTILES:
             # The newest have not been tried yet, so look around the front of the backlog.
             front = select(deliveries.c.id).where(its, has_status("pending")).order_by(deliveries.c.id)
-            latest = latest.where(
-                deliveries.c.id <= front.offset(20).limit(1).correlate(None).scalar_subquery()
+            span = Span(until=connection.scalar(front.offset(21).limit(1)))
+        latest = Range([deliveries.c.id], {deliveries.c.endpoint_id: [endpoint_id]})
+        keys, span, *_ = reach.of(connection, latest, span, _LATEST_FOR_PERCENTILES)
+        with pruning.within(connection, keys):
+            measured = connection.execute(
+                latest.next_keys(span, _LATEST_FOR_PERCENTILES, deliveries.c.last_duration_ms)
             )
-        measured = connection.scalars(latest.limit(_LATEST_FOR_PERCENTILES))
-        durations = sorted(each for each in measured if each is not None)
+        durations = sorted(row[-1] for row in measured if row[-1] is not None)
         expires = expiry.of_endpoint(connection, services.settings, endpoint_id) if backlog.count else None
         return EndpointStats(
             backlog_expires_at=expires.at if expires else None,

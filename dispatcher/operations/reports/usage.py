@@ -20,6 +20,7 @@ from sqlalchemy import (
     union_all,
 )
 
+from dispatcher.common import clock
 from dispatcher.common.errors import Invalid
 from dispatcher.common.pacing import paced
 from dispatcher.contract.environments import LIVE, SEPARATOR, public_id
@@ -28,7 +29,7 @@ from dispatcher.db.statements import starts_with
 from dispatcher.db.tables import USAGE_COUNTS, usage, usage_changes
 from dispatcher.engine.access import Actor, not_erased
 from dispatcher.engine.services import Services
-from dispatcher.engine.usage import day_number, month_of
+from dispatcher.engine.usage import month_of
 from dispatcher.views import Page, Usage
 
 COUNTS = (*USAGE_COUNTS, "failed")
@@ -42,7 +43,7 @@ def list_usage(
 ) -> Page[Usage]:
     """Oldest first. A page holds whole periods, and ends with the one in which it reaches `limit` rows."""
     source = _Source(actor, report.customer, report.groups)
-    since, until = map(day_number, report.days)
+    since, until = map(clock.day_number, report.days)
     if cursor:
         if not re.fullmatch(r"[0-9]{8}", cursor):
             raise Invalid("does not belong to this list. Start again without it.", field="cursor")
@@ -62,7 +63,7 @@ def list_usage(
 def top(services: Services, actor: Actor, report: UsageReport, group: str, most: int) -> list[Usage]:
     """The customers or the types with the most events in the report's whole time, as one period."""
     source = _Source(actor, report.customer, [group])
-    since, until = map(day_number, report.days)
+    since, until = map(clock.day_number, report.days)
     counts = union_all(*(rows for rows, _ in source.parts("month", since, until))).subquery()
     ranked = _added_up(counts, source.columns).order_by(*map(desc, USAGE_COUNTS), *source.columns)
     with services.database.read() as connection:

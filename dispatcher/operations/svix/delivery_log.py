@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, false, func, select
 from dispatcher.common import clock, ids
 from dispatcher.contract.inputs import DeliveryQuery
 from dispatcher.db import tables
+from dispatcher.db.partitions import days
 from dispatcher.destinations.outcomes import TRANSFORMATION_CANCELLED
 from dispatcher.engine.access import Actor
 from dispatcher.engine.services import Services
@@ -71,14 +72,13 @@ def list_attempts(
 def count(services: Services, actor: Actor, endpoint_id: str, period: Period) -> Counter[Status]:
     since = period.since or max(period.until or clock.now(), clock.EPOCH) - _COUNTED_BY_DEFAULT
     query = DeliveryQuery(endpoint=endpoint_id, since=since, until=period.until)
-    theirs = select(_delivery.status, IS_TRIED.label("is_tried")).where(
-        *deliveries.matching(actor, query, _IS_ATTEMPTED)
-    )
-    kinds = theirs.subquery().c
+    kind = _delivery.status, IS_TRIED.label("is_tried")
+    theirs = select(*kind, func.count()).where(*deliveries.matching(actor, query, _IS_ATTEMPTED))
     counts: Counter[Status] = Counter()
     with services.database.read() as connection:
-        for status, is_tried, number in connection.execute(
-            select(kinds.status, kinds.is_tried, func.count()).group_by(*kinds)
+        some = days.of_customer(connection, actor.stored_customer(), since, period.until)
+        for status, is_tried, number in days.read(
+            connection, theirs.group_by(kind[0], "is_tried"), tables.deliveries, some
         ):
             counts[status_of(status, is_tried)] += number
     return counts

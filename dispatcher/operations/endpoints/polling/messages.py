@@ -18,6 +18,7 @@ from dispatcher.common.logs import log
 from dispatcher.contract.consuming import Acknowledgement, Poll
 from dispatcher.contract.environments import public_id
 from dispatcher.db import packed_headers
+from dispatcher.db.partitions import layout, locating, pruning
 from dispatcher.db.rows import EndpointRow, Loaded
 from dispatcher.db.statements import among, insert_many, unindexed, update_many
 from dispatcher.db.tables import attempts, deliveries, endpoints, usage_changes
@@ -88,7 +89,9 @@ def acknowledge(services: Services, actor: Actor, endpoint_id: str, given: Ackno
 
     def work(connection: Connection) -> tuple[EndpointRow, list[dict[str, Any]]]:
         endpoint, now = find_polled(connection, actor, endpoint_id, lock=True), clock.now()
-        rows = connection.execute(unused).all()
+        keys = locating.keys_of(connection, attempts, given.receipts).values()
+        with pruning.within(connection, keys):
+            rows = connection.execute(unused).all()
         lifecycle.acknowledge(connection, {row.delivery_id: ids.created_at(row.id) for row in rows}, now)
         done = [
             {
@@ -99,7 +102,8 @@ def acknowledge(services: Services, actor: Actor, endpoint_id: str, given: Ackno
             }
             for row in rows
         ]
-        update_many(connection, attempts, done)
+        with pruning.within(connection, keys):
+            update_many(connection, attempts, done)
         usage = UsageChanges()
         theirs = schedule.load(connection, [row.delivery_id for row in rows], with_data=False)
         by_id = {each.id: each for each in theirs}
@@ -194,6 +198,7 @@ def _record(
                 "error_code": UNACKNOWLEDGED,
                 "error": states.NOT_ACKNOWLEDGED,
                 "response_truncated": False,
+                "partition_key": states.key_of_attempt(layout.existing(connection), delivery, receipt),
             }
         )
     lifecycle.hand_out(

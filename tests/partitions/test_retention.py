@@ -1,0 +1,202 @@
+"""Old rows go out of sight on time, and with their partitions when those can be dropped."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from datetime import timedelta
+
+import psycopg
+import pytest
+from sqlalchemy import text
+
+from bench import seed
+from dispatcher.common import clock
+from dispatcher.common.errors import Locked, NotFound
+from dispatcher.db import tables
+from dispatcher.db.database import Database
+from dispatcher.db.partitions import ddl
+from dispatcher.db.partitions.layout import DAY
+from dispatcher.engine.access import SYSTEM
+from dispatcher.engine.services import Services
+from dispatcher.operations.deliveries import attempts
+from dispatcher.operations.reports import stats
+from dispatcher.worker import partitions, retention
+from tests.pages.visitors import Visitor, new_account, words
+from tests.partitions.history import URL, noon
+from tests.support.costs import watching
+
+pytestmark = pytest.mark.slow
+
+
+def days_back_to(moment):
+    return (clock.now() - moment) / timedelta(days=1)
+
+
+@contextmanager
+def holding(history, statement):
+    """A transaction that keeps the locks of its statement."""
+    with psycopg.connect(history.services.settings.database_url) as connection:
+        connection.execute(statement)
+        yield
+
+
+def test_a_row_goes_out_of_sight_at_its_time_though_its_partition_stays(history):
+    history.add_days(10)
+    customer, api = history.customer(), history.api
+    old = [history.emit(customer, 10, each, references=["ORD-1"]) for each in ("succeeded", "failed")]
+    details = [api.get(f"/v1/deliveries/{each['id']}") for each in customer.deliveries()]
+    new = history.emit(customer, 10)
+    history.retain(days_back_to(new.created_at) + 0.9 / 86400)
+    assert [each["id"] for each in api.every("/v1/events", customer=customer.id)] == [new.id]
+    assert [each["event"] for each in customer.deliveries()] == [new.id]
+    assert history.rows(tables.events)[0] == 3
+    staff = Visitor(history.stack)
+    staff.sign_in(new_account(history.stack))
+    for event, delivery in zip(old, details[::-1], strict=True):
+        for path in (f"events/{event.id}", f"deliveries/{delivery['id']}"):
+            api.get(f"/v1/{path}", expect=404)
+        with pytest.raises(NotFound):
+            attempts.body(history.services, SYSTEM, delivery["attempts"][0]["id"])
+        api.post(f"/v1/deliveries/{delivery['id']}/resend", expect=404)
+        assert "invoice.paid" not in words(staff.get("search", q=event.id))
+    assert "invoice.paid" not in words(staff.get("search", q="ORD-1"))
+    assert "invoice.paid" in words(staff.get("search", q=new.id))
+    assert stats.status(history.services, SYSTEM).dead_letters.count == 0
+    history.retain(90)
+    api.get(f"/v1/events/{old[0].id}", expect=404)
+
+
+def test_a_day_is_dropped_and_what_outlives_it_stays(history):
+    history.add_days(10)
+    customer, api = history.customer(), history.api
+    history.emit(customer, 10, references=["a"], versions={"v2": {}}, idempotency_key="old")
+    retried = history.emit(customer, 10, result=None)
+    with history.on(9):
+        history.attempt(retried)
+    waiting = history.emit(customer, 10, result=None)
+    scheduled = history.emit(customer, 10, None, deliver_at=clock.rfc3339(noon(-1)), idempotency_key="later")
+    kept = history.emit(customer, 2)
+    history.retain(5)
+    assert history.partitions()[0].start // DAY == clock.to_microseconds(noon(5)) // DAY
+    assert {each["event"] for each in customer.deliveries()} == {scheduled.id, kept.id}
+    api.get(f"/v1/events/{waiting.id}", expect=404)
+    history.api.call("DELETE", "/v1/customers/_system")  # It has the warning of the expiry.
+    assert [history.rows(each) for each in tables.LOG] == [(1, 1), (0, 0), (0, 0), (1, 1), (1, 0)]
+    assert history.rows(tables.event_keys) == (0, 1)
+
+
+def test_a_waiting_delivery_is_cancelled_a_round_before_it_goes(history):
+    history.add_days(3)
+    customer = history.customer()
+    event = history.emit(customer, 3, result=None)
+    history.retain(days_back_to(event.created_at))
+    assert [(each["status"], each["cause"]) for each in customer.deliveries()] == [("cancelled", "expired")]
+    history.retain(days_back_to(event.created_at))
+    assert customer.deliveries() == []
+
+
+def test_a_recovery_keeps_the_outcomes_of_a_dropped_day(history):
+    history.add_days(10)
+    customer, api = history.customer(), history.api
+    events = [history.emit(customer, 10, "failed") for _ in range(2)]
+    begun = api.post(
+        f"/v1/endpoints/{customer.only_endpoint['id']}/recover", {"since": clock.rfc3339(noon(11))}
+    )
+    for event, result in zip(events, ("succeeded", "failed"), strict=True):
+        history.attempt(event, result)
+    before = api.get(f"/v1/recoveries/{begun['id']}")
+    assert (before["succeeded"], before["failed"], history.rows(tables.deliveries)) == (1, 1, (1, 1))
+    history.retain(5)
+    assert (api.get(f"/v1/recoveries/{begun['id']}"), history.rows(tables.deliveries)) == (before, (0, 0))
+
+
+def test_shorter_retentions_delete_rows_from_every_partition(history):
+    history.add_days(60)
+    short, other = history.customer(), history.customer()
+    history.api.call("PUT", f"/v1/customers/{short.id}", {"retention_days": 20, "payload_retention_days": 5})
+    for customer in (short, other):
+        for day in (60, 40, 25, 10, 1):
+            history.emit(customer, day, idempotency_key=f"day-{day}")
+    history.retain(90)
+    left = history.api.every("/v1/events", customer=short.id)
+    assert [(each["idempotency_key"], bool(each["erased_at"])) for each in left] == [
+        ("day-1", False),
+        ("day-10", True),
+    ]
+    assert [history.rows(each) for each in (tables.events, tables.attempts, tables.event_keys)] == [
+        (7, 0)
+    ] * 3
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "LOCK webhook_attempts, webhook_events IN ACCESS SHARE MODE",
+        "LOCK ONLY webhook_attempts IN ACCESS SHARE MODE",
+    ],
+    ids=["a backup", "a long query"],
+)
+def test_a_drop_gives_way_and_a_later_round_finishes_it(history, statement):
+    history.add_days(10, 10)
+    customer = history.customer()
+    old = history.emit(customer, 10)
+    with holding(history, statement):
+        history.retain(5)  # It would never return if it waited.
+        ddl.create_ahead(history.database, 90)
+        history.emit(customer, 0)
+        assert history.rows(tables.events) == (2, 0)
+        history.api.get(f"/v1/events/{old.id}", expect=404)
+    history.retain(5)
+    assert history.rows(tables.events) == (1, 0)
+
+
+def test_a_drop_never_asks_for_a_whole_tables_lock_during_a_backup(history):
+    history.add_days(10, 10)
+    with (
+        holding(history, "LOCK webhook_attempts IN ACCESS SHARE MODE"),
+        watching(history.services) as (statements, _),
+        pytest.raises(Locked) as raised,
+    ):
+        ddl.drop(history.database, history.partitions()[0])
+    assert raised.value.__cause__.statement.startswith("LOCK TABLE webhook_attempts_2")
+    assert not [each for each, _ in statements if each.startswith("DROP")]
+
+
+def test_any_number_of_processes_make_and_drop_partitions(history):
+    history.add_days(14, 8)
+
+    def one_round(_):
+        with closing(Database(history.services.settings.database_url)) as database:
+            ddl.create_ahead(database, 7)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(one_round, range(4)))
+    with ThreadPoolExecutor(4) as pool:
+        settings = history.services.settings
+        workers = [Services(replace(settings, retention_days=7), for_worker=True) for _ in range(4)]
+        list(pool.map(partitions.remove_expired, workers))
+        partitions.remove_expired(workers[0])  # Each may have given way to another.
+        for each in workers:
+            each.close()
+    today = clock.to_microseconds(clock.now()) // DAY
+    assert [each.start // DAY - today for each in history.partitions()] == [0, 1, 2, 3]
+
+
+def test_dropping_a_day_writes_a_small_part_of_the_wal_that_deleting_it_does(history):
+    history.api.post("/v1/endpoints", {"customer": "c0", "url": URL})
+    values = seed.values_for(range(20_000), "c", 1, "succeeded", failed_in_101=0)
+    seed.large_log(history.database, values | {"step": 8.64, "now": noon(8) + timedelta(hours=11.99)})
+    first, second = history.partitions()[-2:]
+
+    def wal_of(step):
+        with history.database.read() as connection:
+            start = connection.scalar(text("SELECT pg_current_wal_insert_lsn()"))
+            step()
+            return connection.scalar(text(f"SELECT pg_current_wal_insert_lsn() - '{start}'"))
+
+    history.retain(days_back_to(clock.from_microseconds(first.start)))
+    dropping = wal_of(lambda: history.retain(days_back_to(clock.from_microseconds(first.end))))
+    assert history.partitions() == [second]
+    deleting = wal_of(lambda: retention.remove_before(history.services, clock.from_microseconds(second.end)))
+    assert history.rows(tables.events) == (0, 0)
+    assert dropping < deleting / 20
