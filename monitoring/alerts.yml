@@ -74,6 +74,13 @@ groups:
           description: >-
             Run `dispatcher status`, which names the node and its fault. Start or replace the node, which needs
             none of its old data. If a slot is stuck in a move, run `redis-cli --cluster fix`.
+      - alert: DispatcherNoPartition
+        expr: max(dispatcher_log_partitions_ahead_seconds) == 0 and max(dispatcher_workers) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The log has no partition for the present. Events are accepted, and will be deleted row by row."
+          description: Run `dispatcher doctor`, which says what keeps the workers from making partitions.
       - alert: DispatcherNotSending
         expr: max(delta(dispatcher_backlog[15m])) > 0 and max(rate(dispatcher_attempts_total[15m])) == 0
         for: 15m

@@ -26,6 +26,7 @@ def doctor(as_json: bool, strict: bool) -> None:
     \b
     Versions     The database, its tables and secret key, Redis, the workers and `web`.
     Connections  The limits of PostgreSQL, its role and database, PgBouncer and Redis.
+    Partitions   They are made ahead, and the expired ones are dropped.
     Vacuum       Autovacuum, dead rows, old transactions and slots, transaction ids.
     Redis        Each node is a primary, has free memory, and evicts no keys.
     Clocks       This machine's, against PostgreSQL's and Redis's.

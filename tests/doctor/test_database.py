@@ -7,10 +7,12 @@ from datetime import UTC, datetime, timedelta
 import psycopg
 import pytest
 
+from bench import seed
 from dispatcher.common import clock
 from dispatcher.common.settings import Settings
 from dispatcher.db import migrate
 from dispatcher.db.database import Database
+from dispatcher.db.partitions.layout import DAY
 from dispatcher.engine.services import Services
 from dispatcher.operations.doctor import database, vacuum
 from dispatcher.operations.installation import secret_key
@@ -248,3 +250,17 @@ def test_transaction_ids_that_are_not_frozen_in_time(examine, url, monkeypatch):
     examine(DATABASE_URL=url).says("transaction ids", "warning", "VACUUM")
     monkeypatch.setattr(vacuum, "DANGEROUS_AGE", 50)
     examine(DATABASE_URL=url).says("transaction ids", "problem", "VACUUM")
+
+
+@pytest.mark.parametrize("backend", ["postgresql"], indirect=True)
+def test_partitions_that_are_missing_overdue_or_not_ours_to_make(examine, migrated_database, postgres):
+    url, now = migrated_database(), clock.to_microseconds(clock.now())
+    examine(DATABASE_URL=url).says("partitions", "warning", "not made ahead", "Start a worker")
+    with closing(Database(url)) as opened:
+        seed.add_days(opened, now - 3 * DAY, now + 2 * DAY)
+    examine(DATABASE_URL=url).says("partitions", "ok", "6 partitions")
+    examine(DATABASE_URL=url, DISPATCHER_RETENTION_DAYS=1).says("partitions", "warning", "expired partition")
+    role = f"writer_{now}"
+    execute(url, f"CREATE ROLE {role} LOGIN", f"GRANT ALL ON ALL TABLES IN SCHEMA public TO {role}")
+    as_writer = url.replace("//postgres@", f"//{role}@")
+    examine(DATABASE_URL=as_writer).says("partitions", "problem", "role that owns the tables")

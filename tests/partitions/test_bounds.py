@@ -12,9 +12,10 @@ from dispatcher.engine.access import SYSTEM, Actor
 from dispatcher.operations.deliveries import attempts, deliveries, expiry, recoveries
 from dispatcher.operations.events import events, lookups
 from dispatcher.operations.reports import backlogs, metrics, overview, search, stats
-from dispatcher.worker import reconciler, relay
+from dispatcher.worker import reconciler
 from tests.partitions.history import History, noon
 from tests.support.costs import watching
+from tests.support.queues import rebuild, relay
 from tests.support.stack import Stack
 
 pytestmark = pytest.mark.slow
@@ -90,11 +91,11 @@ def test_a_worker_touches_only_the_day_of_what_it_sends(history):
     services, customer = history.services, history.customer()
     event = history.emit(customer, 30, result=None)
     steps = {
-        "rebuild": partial(reconciler.rebuild, services),
+        "rebuild": partial(rebuild, services),
         "sweep": partial(reconciler.sweep, services),
         "relay": lambda: (
-            services.queues.mark_due([customer.only_endpoint["id"]], requeue=True),
-            relay.fill_due_queues(services),
+            services.queues.mark_due({customer.only_endpoint["id"]: customer.id}, requeue=True),
+            relay(services),
         ),
         "expiry": partial(expiry.warn, services),
         "metrics": partial(metrics.render, services, SYSTEM),

@@ -1,5 +1,7 @@
 """Where rows lie, and that an event's names stay unique across partitions."""
 
+import re
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
@@ -12,6 +14,8 @@ from dispatcher.db import tables
 from dispatcher.db.partitions import ddl, event_keys, layout
 from dispatcher.db.partitions.layout import DAY, SECOND
 from dispatcher.engine import routing
+from dispatcher.engine.access import SYSTEM
+from dispatcher.operations.reports import metrics
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
@@ -189,3 +193,33 @@ def test_erasing_a_customer_leaves_no_row_in_any_partition(history):
         history.emit(customer, day, result, id=f"own-{day}", references=["a"], versions={"v2": {}})
     history.api.call("DELETE", f"/v1/customers/{customer.id}")
     assert [history.rows(each) for each in (*tables.LOG, tables.event_keys)] == [(0, 0)] * 6
+
+
+def test_the_metrics_show_the_partitions(history):
+    def gauges():
+        found = re.findall(
+            r"^dispatcher_log_(\w+) (.*)", metrics.render(history.services, SYSTEM).decode(), re.M
+        )
+        return {name: float(value) for name, value in found}
+
+    before = gauges()
+    assert (before["partitions"], before["partitions_ahead_seconds"]) == (0, 0)
+    history.add_days(2, -1)
+    history.add_days(-3, -3)
+    after = gauges()
+    assert after["partitions"] == 5
+    assert 86_000 < after["partitions_ahead_seconds"] <= 2 * 86_400
+    assert after["bytes"] > before["bytes"] > 0
+
+
+def test_workers_that_do_not_own_the_tables_still_deliver(history, sink):
+    url, role = history.services.settings.database_url, f"writer_{uuid.uuid4().hex}"
+    with history.database.write() as connection:
+        connection.exec_driver_sql(f"CREATE ROLE {role} LOGIN")
+        for kind in ("TABLES", "SEQUENCES"):
+            connection.exec_driver_sql(f"GRANT ALL ON ALL {kind} IN SCHEMA public TO {role}")
+    history.stack.add_workers(DATABASE_URL=url.replace("//postgres@", f"//{role}@"))
+    customer = history.customer(sink.hook())
+    customer.delivery(customer.emit(), status="succeeded")
+    assert wait_for(lambda: history.stack.logged("partition_refused"))[0]["reason"]
+    assert not history.stack.logged("worker_fault")

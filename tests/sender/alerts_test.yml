@@ -70,6 +70,16 @@ tests:
         eval_time: 20m
         exp_samples:
           - {labels: '{alertname="DispatcherRedisDown"}', value: 1}
+  - name: workers make no partition
+    interval: 1m
+    input_series:
+      - {series: dispatcher_workers, values: 2x40}
+      - {series: dispatcher_log_partitions_ahead_seconds, values: 0x40}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{alertname="DispatcherNoPartition"}', value: 1}
   - name: a stalled worker says so through Redis
     interval: 1m
     input_series:

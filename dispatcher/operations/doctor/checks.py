@@ -13,7 +13,16 @@ from dispatcher.common.errors import Problem, Unavailable, outage_reason
 from dispatcher.db import failures
 from dispatcher.destinations import redaction
 from dispatcher.engine.services import Services
-from dispatcher.operations.doctor import access, clocks, connections, database, redis_nodes, vacuum, workers
+from dispatcher.operations.doctor import (
+    access,
+    clocks,
+    connections,
+    database,
+    partitions,
+    redis_nodes,
+    vacuum,
+    workers,
+)
 from dispatcher.operations.doctor.findings import Finding, Findings, problem, skipped
 
 # For each check. It is longer than the mail server's timeout, whose message says more.
@@ -38,6 +47,7 @@ CHECKS = [
     Check("secret key", database.key, needs="schema"),
     Check("database connections", connections.within_limits, needs="database", only_on_postgres=True),
     Check("database clock", clocks.of_postgres, needs="database", only_on_postgres=True),
+    Check("partitions", partitions.are_ahead, needs="schema", only_on_postgres=True),
     Check("autovacuum", vacuum.is_automatic, needs="database", only_on_postgres=True),
     Check("dead rows", vacuum.dead_rows, needs="database", only_on_postgres=True),
     Check("old transactions", vacuum.held_back, needs="database", only_on_postgres=True),

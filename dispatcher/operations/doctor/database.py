@@ -9,7 +9,7 @@ from dispatcher.engine.services import Services
 from dispatcher.operations.doctor.findings import Finding, Findings, ok, problem
 from dispatcher.operations.installation import secret_key
 
-OLDEST = {"PostgreSQL": (14,), "SQLite": (3, 38), "Redis": (6,), "Valkey": (7,)}
+OLDEST = {"PostgreSQL": (13,), "SQLite": (3, 38), "Redis": (6,), "Valkey": (7,)}
 # An error while connecting has no code. These are the words of PostgreSQL and of PgBouncer.
 _IS_FULL = re.compile("too many (clients|connections)|connection slots|no more connections")
 

@@ -15,7 +15,7 @@ from dispatcher.engine import environments
 from dispatcher.engine.access import SYSTEM, Actor
 from dispatcher.engine.services import BY_ENVIRONMENT, Services
 from dispatcher.operations.deliveries.deliveries import has_status
-from dispatcher.operations.reports import backlogs, stats
+from dispatcher.operations.reports import backlogs, log_partitions, stats
 from dispatcher.views import RedisShard
 
 
@@ -78,6 +78,16 @@ def _gauges(services: Services, names: list[str], is_writable: bool) -> Iterator
         by_status.add_metric([name], count)
     yield by_status
     yield from _shard_gauges(shards)
+    yield from _log_gauges(log_partitions.read(services))
+
+
+def _log_gauges(log: log_partitions.LogPartitions | None) -> Iterator[GaugeMetricFamily]:
+    for name, text, value in (
+        ("partitions", "Time partitions of the log, on PostgreSQL.", log and len(log.partitions)),
+        ("partitions_ahead_seconds", "How far ahead partitions exist.", log and log.ahead_seconds),
+        ("bytes", "The log's size on disk, on PostgreSQL.", log and log.bytes),
+    ):
+        yield GaugeMetricFamily(f"dispatcher_log_{name}", text, value=value)
 
 
 def _shard_gauges(shards: list[RedisShard]) -> Iterator[GaugeMetricFamily]:
