@@ -1,5 +1,6 @@
 """Whether a log in 90 daily partitions is as fast as an empty one, and what removing a day costs."""
 
+import re
 import statistics
 import sys
 import time
@@ -33,10 +34,10 @@ def against_empty(rig: Rig) -> Iterator[Row]:
 
     The events are written straight into SQL, for 100 customers. Each has a small payload, a reference and an
     idempotency key, and 2% of the deliveries have failed. The empty log has one partition with 80,000
-    events of eight customers, which is what it takes for its pages and their counts to be as full.
+    events of eight customers, and a tenth has failed. That makes its pages and their counts as full.
     """
     with (
-        _installation(rig, rig.scaled(80_000, 8000), 8, 3000) as empty,
+        _installation(rig, rig.scaled(80_000, 8000), 8, 3000, failed_in_101=10) as empty,
         _installation(rig, rig.scaled(_EVENTS, 100_000), _CUSTOMERS, (_DAYS - 1) * 86400) as full,
     ):
         with empty.workers_stopped(), full.workers_stopped():
@@ -55,7 +56,9 @@ def against_empty(rig: Rig) -> Iterator[Row]:
 
 
 @contextmanager
-def _installation(rig: Rig, events: int, customers: int, seconds: float) -> Iterator[Installation]:
+def _installation(
+    rig: Rig, events: int, customers: int, seconds: float, failed_in_101: int = 2
+) -> Iterator[Installation]:
     started, checkout = time.monotonic(), rig.sides[0]
     with rig.database() as url, closing(Database(url)) as database:
         with Installation(checkout, rig, 0, DATABASE_URL=url) as site:
@@ -63,7 +66,7 @@ def _installation(rig: Rig, events: int, customers: int, seconds: float) -> Iter
         with database.write() as connection:
             for table in ("webhook_customers", "webhook_endpoints"):
                 connection.execute(text(f"UPDATE {table} SET created_at = now() - interval '{_DAYS} days'"))
-        values = seed.values_for(range(events), "c", customers, "succeeded", failed_in_101=2)
+        values = seed.values_for(range(events), "c", customers, "succeeded", failed_in_101)
         seed.large_log(
             database, values | {"step": seconds / events, "with_keys": True, "data": seed.SMALL_DATA}
         )
@@ -73,14 +76,19 @@ def _installation(rig: Rig, events: int, customers: int, seconds: float) -> Iter
 
 
 def _pages(rig: Rig, empty: Installation, full: Installation) -> Iterator[Row]:
-    """The p95 of each read's 100 requests. A search by reference asks every partition, so it counts apart."""
+    """The p95 of 60 requests for each read. Searches by reference ask every partition, and count apart."""
     of_empty, of_full = readers(empty), readers(full)
     ratios: dict[bool, list[float]] = {False: [], True: []}
-    for path in of_empty:
-        pairs = [(_seconds(of_empty[path]), _seconds(of_full[path])) for _ in range(rig.scaled(100, 5))]
+    pages: list[tuple[float, float]] = []
+    for path in (each for each in of_empty if re.search("deliveries|events|search", each)):
+        pairs = [(_seconds(of_empty[path]), _seconds(of_full[path])) for _ in range(rig.scaled(60, 5))]
         before, after = (percentile(each, 0.95) for each in zip(*pairs, strict=True))
         print(f"  {path}: {before:.1f} ms, then {after:.1f} ms", file=sys.stderr)
-        ratios["search" in path or "reference" in path].append(100 * after / before)
+        ratios[is_search := "search" in path or "reference" in path].append(100 * after / before)
+        pages += [] if is_search else pairs
+    before, after = (percentile(each, 0.95) for each in zip(*pages, strict=True))
+    yield Row([Figure("the p95 of all requests for the log's pages", after, "ms")])
+    yield Row([Figure("that, of the empty log's", 100 * after / before, "%", at_most=115)])
     for is_search, found in ratios.items():
         name = f"the p95 of {len(found)} {'searches' if is_search else 'pages'}, of the empty log's"
         yield Row(

@@ -23,10 +23,11 @@ from sqlalchemy import (
 
 from dispatcher.db.database import Database
 from dispatcher.db.index_ranges import Position, Range, Span, directed, is_after
-from dispatcher.db.partitions import days, pruning, reach
+from dispatcher.db.partitions import days, locating, pruning, reach
 from dispatcher.db.partitions.reach import Reach
 from dispatcher.db.records import Record
 from dispatcher.db.statements import among_selected, unindexed
+from dispatcher.db.tables import deliveries
 
 R = TypeVar("R", bound=Record)
 
@@ -54,6 +55,8 @@ class Search:
     until: Any = None
     # The order begins with ids that tell when a row was made.
     has_timed_ids: bool = False
+    # No condition reads another row of the log, so a count needs no partition for those.
+    is_self_contained: bool = False
 
 
 class Found(NamedTuple, Generic[R]):
@@ -95,12 +98,14 @@ def count(database: Database, search: Search, record: type[Record], most: int) -
 
     def read(connection: Connection, window: _Window) -> tuple[int, Sequence[Any]]:
         nonlocal total
-        counting = select(func.count()).select_from(window.matches(statement, most - total).subquery())
+        counting = select(func.count()).select_from(window.any_matches(statement, most - total).subquery())
         number, *edge = connection.execute(select(counting.scalar_subquery(), window.edge)).one()
         total += number
         return total, edge
 
-    is_partial = _walk(database, search, Span(), most, read) is not None
+    is_partial = (
+        _walk(database, search, Span(), most, read, reads_others=not search.is_self_contained) is not None
+    )
     return total, is_partial
 
 
@@ -113,11 +118,23 @@ class _Window:
     def __init__(self, search: Search, chosen: Range, span: Span, size: int, step: days.Step) -> None:
         # Other windows have other days of the same range, in no order.
         self.is_partial = bool(step.start or step.end)
-        self._is_in_step = step.has_event_of(search.order[0].table)
+        self._step, self._conditions = step, [*search.conditions, step.has_event_of(search.order[0].table)]
+        self._conditions += [is_after(search.order, span)] if span.after else []
         self._search, self._range, self._span, self._size = search, chosen, span, size
         self._keys = chosen.next_keys(span, size).cte("next_keys")
         # One row: how many entries it has, and the keys of the last.
         self.edge = _edge(list(self._keys.c), span)
+
+    def any_matches(self, statement: Select[Any], most: int) -> Select[Any]:
+        """For a count. Over several days, each delivery is looked up in its own partition and not in all."""
+        if (
+            len(self._step.days) < 3
+            or self._range.keys[0] is not deliveries.c.id
+            or not self._range.is_ordered
+        ):
+            return self.matches(statement, most)
+        joined = statement.join(self._keys, locating.is_delivery(self._keys.c.id))
+        return joined.where(*self._range.partition_hints, unindexed(*self._conditions)).limit(most)
 
     def matches(self, statement: Select[Any], most: int) -> Select[Any]:
         """The first `most`, in any order."""
@@ -127,13 +144,8 @@ class _Window:
             entries = select(func.count()).select_from(self._keys).correlate(None).scalar_subquery()
             ids = ids.where(entries < self._size)
         row_id = order[len(chosen.keys) - 1] if chosen.through is None else chosen.through
-        conditions = [
-            *self._search.conditions,
-            self._is_in_step,
-            *([is_after(order, span)] if span.after else []),
-        ]
         statement = statement.where(
-            among_selected(row_id, ids), *chosen.partition_hints, unindexed(*conditions)
+            among_selected(row_id, ids), *chosen.partition_hints, unindexed(*self._conditions)
         )
         if chosen.is_ordered and len(chosen.keys) == len(order) and self._size <= most:
             return statement
@@ -149,6 +161,8 @@ def _walk(
     span: Span,
     most: int,
     read: Callable[[Connection, _Window], tuple[int, Sequence[Any]]],
+    *,
+    reads_others: bool = True,
 ) -> Position | None:
     """Returns where it stopped, if it ran out of windows. It gives its connection back after each.
 
@@ -163,7 +177,7 @@ def _walk(
         sizes = {each: most if number == 0 and each.is_ordered else _share(each, size) for each in tried}
         ranges = [each for each in ranges if each.is_ordered or each not in tried]
         with database.read() as connection:
-            if not (furthest := _furthest(connection, sizes, span)):
+            if not (furthest := _furthest(connection, sizes, span, reads_others)):
                 continue
             (chosen, reached), found, entries = furthest, 0, 0
             some = days.of_keys(reached.keys)
@@ -186,15 +200,18 @@ def _share(chosen: Range, size: int) -> int:
     return max(size // chosen.parts, 1) if chosen.is_ordered else LARGEST
 
 
-def _furthest(connection: Connection, sizes: Mapping[Range, int], span: Span) -> tuple[Range, Reach] | None:
+def _furthest(
+    connection: Connection, sizes: Mapping[Range, int], span: Span, reads_others: bool
+) -> tuple[Range, Reach] | None:
     """The range whose window covers most of the list. No filter is tested for that."""
     first, *others = sizes
-    if not others and not reach.is_needed(connection, first):
+    is_spread = reach.is_needed(connection, first) and (reads_others or not first.is_in_default_partition)
+    if not (others or is_spread):
         return first, Reach([], span)
     found = []
     for each, size in sizes.items():
         reached = (reach.of if each.is_ordered else reach.of_unordered)(connection, each, span, size)
-        if reached and not reached.following:
+        if reached and not (reached.following and reached.has_entries):
             return each, reached
         if reached:
             found.append((each, reached))

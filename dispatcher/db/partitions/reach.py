@@ -12,6 +12,8 @@ from dispatcher.db.partitions.layout import DAY
 from dispatcher.db.tables import LOG, deliveries, events, recovered
 
 _COUNTED_IN_USAGE = ("customer_id", "endpoint_id", "type", "environment")
+# More entries than any page has.
+_LARGE = 500
 _MICROSECOND = timedelta(microseconds=1)
 
 
@@ -89,23 +91,29 @@ def _widening(connection: Connection, entries: Range, span: Span, size: int) -> 
         since, until = (since, span.after[0]) if is_descending else (span.after[0], until)
     every = _days(connection, entries, _time_of(since), _time_of(until))[:: -1 if is_descending else 1]
     statement = _grouping(connection, entries, span, size)
-    groups: list[_Group] = []
-    # A busy list's page ends within its first day or two.
-    for most in (1, 4, days.MOST_AT_ONCE):
-        if most == 4 and span.after and not groups:
-            continue
-        groups = _read(connection, statement, some := every[:most])
+
+    def read(some: list[int]) -> tuple[list[_Group], Any, bool]:
+        """Also says whether no further day can change the result."""
+        groups = _read(connection, statement, some)
         end = _end_of(groups, span, size)
         if some == every:
-            return groups, end
+            return groups, end, True
         edge = _value_at(entries, some[-1] if is_descending else some[-1] + DAY)
         if end is not None and (end >= edge if is_descending else end <= edge):
-            return groups, end
-        if most == 1:
-            every = some + _with_traffic(connection, entries, every[1:])
-            if some == every:
-                return groups, end
-    return [each for each in groups if (each.highest >= edge if is_descending else each.lowest < edge)], edge
+            return groups, end, True
+        return (
+            [each for each in groups if (each.highest >= edge if is_descending else each.lowest < edge)],
+            edge,
+            False,
+        )
+
+    # A busy list needs only its first few days, and a quiet one only those on which it had events.
+    first = every[: 2 if size < _LARGE else days.MOST_AT_ONCE // 2]
+    groups, end, is_final = read(first)
+    if not is_final:
+        every = first + _with_traffic(connection, entries, every[len(first) :])
+        groups, end, _ = read(every[: days.MOST_AT_ONCE])
+    return groups, end
 
 
 def _members(connection: Connection, entries: Range, span: Span, size: int) -> tuple[list[_Group], Any]:

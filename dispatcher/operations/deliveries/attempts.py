@@ -113,7 +113,7 @@ def list_attempts(services: Services, actor: Actor, wanted: Search, query: PageQ
         attempt = _view(row, actor, hidden_at(row.endpoint_id))
         return Logged(attempt, row.delivery_id, public_id(row.event_id), row.endpoint_id, row.version)
 
-    wanted = dataclasses.replace(wanted, order=[deliveries.c.id, attempts.c.id])
+    wanted = dataclasses.replace(wanted, order=[deliveries.c.id, attempts.c.id], is_self_contained=False)
     return paging.filtered_page(services.database, _ListedAttempt, wanted, query, logged)
 
 

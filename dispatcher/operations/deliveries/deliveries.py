@@ -82,7 +82,17 @@ def search(
         conditions.append(_of_member(query.recovery, recovered.c.delivery_id).is_not(None))
     ranges = indexes.ranges(actor, query, matches, [query.status] if query.status else statuses, own)
     since, until = paging.id_bounds("dlv", query)
-    return Search(conditions, [deliveries.c.id], own, ranges, since, until, has_timed_ids=True)
+    reads_events = bool(query.channel) or matches.references is not None
+    return Search(
+        conditions,
+        [deliveries.c.id],
+        own,
+        ranges,
+        since,
+        until,
+        has_timed_ids=True,
+        is_self_contained=not reads_events,
+    )
 
 
 def matching(
