@@ -55,7 +55,8 @@ def unverified(url: str) -> str:
 
 def reason(error: RedisError) -> str:
     if "CERTIFICATE_VERIFY_FAILED" not in str(error):
-        return str(error)
+        # Redis repeats the arguments of a command that it does not know, and AUTH's is the password.
+        return str(error).partition(", with args beginning with")[0]
     return f"{error} Add `?ssl_ca_certs=FILE` to REDIS_URL, or set DISPATCHER_REDIS_TLS_VERIFY=false."
 
 

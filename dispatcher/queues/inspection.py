@@ -35,6 +35,12 @@ class Node:
                 found |= cast(dict[str, Any], self._redis.config_get("maxclients"))
         return found["connected_clients"], int(found["maxclients"])
 
+    def needs_all_slots(self) -> bool:
+        """Whether it is a node of a cluster that stops when any of its slots has no primary."""
+        if not self.info("cluster").get("cluster_enabled"):
+            return False
+        return "yes" in cast(dict[str, str], self._redis.config_get("cluster-require-full-coverage")).values()
+
     def time(self) -> datetime:
         seconds, microseconds = self._redis.time()
         return clock.from_microseconds(seconds * 1_000_000 + microseconds)

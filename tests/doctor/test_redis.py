@@ -4,7 +4,9 @@ import signal
 
 import pytest
 from redis import Redis as Client
+from redis import RedisError
 
+from dispatcher.queues import connection
 from tests.integration import ONE_DATABASE
 from tests.support.cluster import RedisCluster
 from tests.support.faults import replica_of
@@ -12,7 +14,15 @@ from tests.support.plumbing import WatchedRedis
 from tests.support.servers import Redis
 from tests.support.waiting import wait_for
 
-ALL = ("redis", "redis version", "redis connections", "redis eviction", "redis memory", "redis clock")
+ALL = (
+    "redis",
+    "redis version",
+    "redis connections",
+    "redis eviction",
+    "redis coverage",
+    "redis memory",
+    "redis clock",
+)
 
 
 def test_eviction_matters_only_with_a_limit_on_memory(examine, redis):
@@ -53,11 +63,14 @@ def test_a_managed_redis_that_refuses_commands(examine, redis):
         report.says(check, "skipped", "provider's console")
 
 
-def test_a_password_that_redis_repeats_is_masked(examine, tmp_path):
+def test_a_password_that_redis_repeats_is_neither_shown_nor_logged(examine, tmp_path):
     (folder := tmp_path / "other").mkdir()
     with Redis(folder, "--rename-command", "AUTH", "") as server:
         report = examine(REDIS_URL=server.url.replace("//", "//:hush%2F1@") + "?protocol=2")
-    report.says("redis", "problem", "unknown command", "***")
+        with pytest.raises(RedisError, match="hush") as raised:
+            Client(port=server.port, password="hush", protocol=2, retry=None).ping()
+    assert "hush" not in connection.reason(raised.value)
+    report.says("redis", "problem", "unknown command")
     assert "hush" not in repr(report)
 
 
@@ -94,6 +107,9 @@ def test_each_primary_of_a_cluster_is_checked_and_named(examine, start_stack, tm
 
         first, second, _ = cluster.primaries
         first.client.config_set("maxmemory", "100mb", "maxmemory-policy", "allkeys-lru")
+        first.client.config_set("cluster-require-full-coverage", "yes")
+        examine(REDIS_URL=cluster.url).says("redis coverage", "warning", f"127.0.0.1:{first.port}: ")
+        first.client.config_set("cluster-require-full-coverage", "no")
         second.stop()
         report = examine(REDIS_URL=cluster.url)
         report.says("redis", "problem", f"127.0.0.1:{second.port}: ")

@@ -56,6 +56,7 @@ CHECKS = [
     Check("redis version", redis_nodes.on_each(redis_nodes.version)),
     Check("redis connections", redis_nodes.on_each(redis_nodes.connections)),
     Check("redis eviction", redis_nodes.on_each(redis_nodes.eviction)),
+    Check("redis coverage", redis_nodes.on_each(redis_nodes.coverage)),
     Check("redis memory", redis_nodes.on_each(redis_nodes.memory)),
     Check("redis clock", redis_nodes.on_each(clocks.of_redis)),
     Check("release", workers.same_release),

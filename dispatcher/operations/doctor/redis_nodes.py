@@ -102,6 +102,14 @@ def eviction(node: Node) -> Finding:
     )
 
 
+def coverage(node: Node) -> Finding:
+    if node.needs_all_slots():
+        return warning(
+            "One failed primary would stop the whole cluster.", "Set `cluster-require-full-coverage no`."
+        )
+    return ok("A failed node stops no other.")
+
+
 def memory(node: Node) -> Finding:
     found = node.info("memory")
     used, most = found["used_memory"], found["maxmemory"]
