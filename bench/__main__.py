@@ -30,6 +30,7 @@ BENCHMARKS = {
     "connections": connections.limits_and_distance,
     "log": long_log.reading,
     "partitions": partitions.against_empty,
+    "removal": partitions.removing_a_day,
     "retention": long_log.retention,
     "usage": usage.reports,
     "receiver": receiving.acknowledgements,
@@ -71,7 +72,7 @@ def main(names: tuple[str, ...], runs: int, scale: float, against: Path | None, 
     of neighbouring samples. Its range shows how noisy the machine was.
 
     BENCH_ONLY, a regular expression, chooses among the cases of `connections`, `extras`, `fairness`,
-    `hanging`, `receiver`, `processor`, `usage` and `rivals`:
+    `hanging`, `removal`, `receiver`, `processor`, `usage` and `rivals`:
 
     \b
         BENCH_ONLY='large log' scripts/bench fairness --runs 1

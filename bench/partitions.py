@@ -16,7 +16,7 @@ from bench import load, seed
 from bench.figures import Figure, Row, percentile
 from bench.installation import Installation
 from bench.long_log import readers
-from bench.rig import Rig, api_request, event
+from bench.rig import Rig, api_request, chosen, event
 from dispatcher.common import clock
 from dispatcher.common.settings import Settings
 from dispatcher.db.database import Database
@@ -26,6 +26,12 @@ from dispatcher.engine.services import Services
 from dispatcher.worker import partitions, retention
 
 _EVENTS, _DAYS, _CUSTOMERS, _ROUND = 10_000_000, 90, 100, 2500
+_SMALL = {"data": seed.SMALL_DATA}
+_REMOVED: dict[str, dict[str, object]] = {
+    "1 kB with keys": {},
+    "30 bytes with keys": _SMALL,
+    "30 bytes without keys": _SMALL | {"with_keys": False},
+}
 _DELETED_ROWS = "SELECT sum(n_tup_del + n_tup_upd) FROM pg_stat_user_tables WHERE relname ~ :names"
 
 
@@ -37,8 +43,8 @@ def against_empty(rig: Rig) -> Iterator[Row]:
     events of eight customers, and a tenth has failed. That makes its pages and their counts as full.
     """
     with (
-        _installation(rig, rig.scaled(80_000, 8000), 8, 3000, failed_in_101=10) as empty,
-        _installation(rig, rig.scaled(_EVENTS, 100_000), _CUSTOMERS, (_DAYS - 1) * 86400) as full,
+        _installation(rig, rig.scaled(80_000, 8000), 8, 3000, failed_in_101=10, **_SMALL) as empty,
+        _installation(rig, rig.scaled(_EVENTS, 100_000), _CUSTOMERS, (_DAYS - 1) * 86400, **_SMALL) as full,
     ):
         with empty.workers_stopped(), full.workers_stopped():
             yield from _pages(rig, empty, full)
@@ -50,14 +56,21 @@ def against_empty(rig: Rig) -> Iterator[Row]:
             yield Row([Figure(name, each[full][index], "/s") for each in rounds])
             shares = (100 * each[full][index] / each[empty][index] for each in rounds)
             yield Row([Figure(f"{name}, of the empty log's", each, "%", at_least=85) for each in shares])
-        for worker in full.workers:
-            worker.stop()
-        yield from (Row([each]) for each in _removing_a_day(full))
+
+
+def removing_a_day(rig: Rig) -> Iterator[Row]:
+    """The WAL for a day of 110,000 events, of which 2% have failed, just after a checkpoint.
+
+    The second oldest day goes as workers remove it, and the third as a shorter retention deletes its rows.
+    """
+    for case in chosen(_REMOVED):
+        with _installation(rig, rig.scaled(385_000), _CUSTOMERS, 3.5 * 86400, 0, **_REMOVED[case]) as site:
+            yield from (Row([each._replace(name=f"{case}: {each.name}")]) for each in _removing_a_day(site))
 
 
 @contextmanager
 def _installation(
-    rig: Rig, events: int, customers: int, seconds: float, failed_in_101: int = 2
+    rig: Rig, events: int, customers: int, seconds: float, workers: int = 2, **changes: object
 ) -> Iterator[Installation]:
     started, checkout = time.monotonic(), rig.sides[0]
     with rig.database() as url, closing(Database(url)) as database:
@@ -66,12 +79,10 @@ def _installation(
         with database.write() as connection:
             for table in ("webhook_customers", "webhook_endpoints"):
                 connection.execute(text(f"UPDATE {table} SET created_at = now() - interval '{_DAYS} days'"))
-        values = seed.values_for(range(events), "c", customers, "succeeded", failed_in_101)
-        seed.large_log(
-            database, values | {"step": seconds / events, "with_keys": True, "data": seed.SMALL_DATA}
-        )
+        values = seed.values_for(range(events), "c", customers, "succeeded", failed_in_101=2)
+        seed.large_log(database, values | {"step": seconds / events, "with_keys": True, **changes})
         print(f"  {events:,} events seeded in {time.monotonic() - started:.0f} s", file=sys.stderr)
-        with Installation(checkout, rig, DATABASE_URL=url) as site:
+        with Installation(checkout, rig, workers, DATABASE_URL=url) as site:
             yield site
 
 
@@ -119,7 +130,6 @@ def _emit_and_drain(rig: Rig, site: Installation) -> tuple[float, float]:
 
 
 def _removing_a_day(site: Installation) -> list[Figure]:
-    """The second oldest day goes as workers remove it, and the third as a shorter retention deletes it."""
     settings = Settings.from_env(site.env)
     with closing(Database(site.database_url)) as database, database.read() as connection:
         first, dropped, deleted, *_ = sorted(layout.read(connection))

@@ -42,7 +42,7 @@ _TRAFFIC = f"""
     GROUP BY minute, ROLLUP (e.id) ON CONFLICT DO NOTHING"""
 # In the form of db/partitions/event_keys.py, though not their digests.
 _EVENT_KEYS = f"""
-    INSERT INTO webhook_event_keys SELECT left(encode(decode(md5(key), 'hex'), 'base64'), 22), micros
+    INSERT INTO webhook_event_keys SELECT left(encode(decode(md5(key), 'hex'), 'base64'), 15), micros
     {_ROWS} WHERE :with_keys"""
 # Lists find their partitions by these. Only the days that have a row count.
 _USAGE = f"""
