@@ -178,9 +178,13 @@ def renew(database: Database, seconds: float, leases: Sequence[Lease]) -> list[d
         .with_for_update(key_share=True, skip_locked=True)
     )
     until = clock.after(seconds)
-    with database.write() as connection:
-        renewed = set(connection.scalars(still_ours))
-        connection.execute(_UPDATE_ACTIVE.where(among(deliveries.c.id, renewed)), {"lease_until": until})
+
+    def work(connection: Connection) -> set[str]:
+        found = set(connection.scalars(still_ours))
+        connection.execute(_UPDATE_ACTIVE.where(among(deliveries.c.id, found)), {"lease_until": until})
+        return found
+
+    renewed = database.transact(work)
     return [until if lease.delivery.id in renewed else lease.until for lease in leases]
 
 

@@ -21,6 +21,8 @@ from sqlalchemy import (
 from dispatcher.common import clock
 from dispatcher.common.errors import Locked, outage_reason
 from dispatcher.common.logs import log
+from dispatcher.db import failures
+from dispatcher.db.isolation import each_alone
 from dispatcher.db.partitions import ddl, event_keys, layout, pruning
 from dispatcher.db.partitions.layout import DAY, SECOND
 from dispatcher.db.statements import among, upsert
@@ -28,7 +30,6 @@ from dispatcher.db.tables import attempts, deliveries, event_references, event_v
 from dispatcher.engine import lifecycle, recovered, schedule
 from dispatcher.engine.access import KEPT_FROM
 from dispatcher.engine.services import Services
-from dispatcher.operations.deliveries import expiry
 
 _ROWS_AT_ONCE = 1000
 # Waiting deliveries delay their expiry by a round. This bounds the delay if a damaged row is never cancelled.
@@ -51,10 +52,10 @@ def remove_expired(services: Services) -> None:
     cutoff = clock.to_microseconds(clock.now()) - int(services.settings.retention_days * DAY)
     kept_from = database.transact(partial(_keep_from, _cancel_waiting(services, cutoff)))
     for table in (deliveries, attempts, event_references, event_versions):
-        database.in_chunks(partial(_delete_some, table, kept_from))
+        _delete(services, table, kept_from)
     gone_to = _drop_partitions(services, kept_from)
     # An event's names stay taken for as long as any of its rows is left, so that no id means two events.
-    database.in_chunks(partial(_delete_some, events, gone_to))
+    _delete(services, events, gone_to)
     database.in_chunks(partial(event_keys.free_some_before, gone_to))
 
 
@@ -72,8 +73,8 @@ def _cancel_waiting(services: Services, cutoff: int) -> int:
     is_unfinished = func.coalesce(columns.next_attempt_at.is_not(None) | (columns.lease_until > now), False)
     with services.database.read() as connection, pruning.within(connection):
         oldest = connection.scalar(select(func.min(-columns.partition_key)).where(expired, is_unfinished))
-        if oldest is None or expiry.earliest(connection) > now:
-            return int(oldest or cutoff)
+    if oldest is None:
+        return cutoff
 
     def cancel_some(connection: Connection) -> bool:
         chunk = select(columns.id).where(expired, func.coalesce(columns.next_attempt_at.is_not(None), False))
@@ -95,18 +96,31 @@ def _keep_from(key: int, connection: Connection) -> int:
     return int(connection.execute(noting.returning(state.c.value)).scalar_one())
 
 
-def _delete_some(table: Table, before: int, connection: Connection) -> bool:
-    """From the default partition. Returns whether to call again."""
-    first, *_ = table.primary_key
-    chunk = select(first).where(_expired(table, before)).order_by(table.c.partition_key.desc())
-    with pruning.within(connection):
-        found = connection.scalars(chunk.limit(_ROWS_AT_ONCE).with_for_update(skip_locked=True)).all()
-        if found and table is deliveries:
-            recovered.freeze_outcomes(connection, among(first, found))
-            lifecycle.remove(connection, among(first, found))
-        elif found:
-            connection.execute(table.delete().where(among(first, found)))
-    return len(found) == _ROWS_AT_ONCE
+def _delete(services: Services, table: Table, before: int) -> None:
+    """From the default partition, oldest first. A damaged row keeps its own chunk, and no later one."""
+    (row_id, *_), key, cursor = table.primary_key, table.c.partition_key, 0
+    expired = select(row_id, key).where(_expired(table, before)).order_by(key.desc()).limit(_ROWS_AT_ONCE)
+
+    def delete_some(connection: Connection) -> bool:
+        nonlocal cursor
+        rows = connection.execute(expired.where(key < cursor).with_for_update(skip_locked=True)).all()
+        chunk = among(row_id, [row[0] for row in rows])
+        try:
+            with connection.begin_nested():
+                if table is deliveries:
+                    recovered.freeze_outcomes(connection, chunk)
+                    lifecycle.remove(connection, chunk)
+                else:
+                    connection.execute(table.delete().where(chunk))
+        except exc.DBAPIError as error:
+            if failures.is_outage(error):
+                raise
+            log.error("retention_skipped", first_id=rows[0][0], reason=outage_reason(error))
+            cursor = rows[-1].partition_key
+        return len(rows) == _ROWS_AT_ONCE
+
+    deleting = partial(pruning.run_within, (), delete_some)
+    each_alone(lambda _: services.database.in_chunks(deleting), [table.name], "table")
 
 
 def _drop_partitions(services: Services, kept_from: int) -> int:

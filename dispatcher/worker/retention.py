@@ -20,6 +20,7 @@ from dispatcher.common.errors import outage_reason
 from dispatcher.common.logs import log
 from dispatcher.db import failures, paging
 from dispatcher.db.columns import Timestamp
+from dispatcher.db.isolation import each_alone
 from dispatcher.db.partitions import days, locating, pruning
 from dispatcher.db.statements import among, postgres_hint, rarely_false, upsert
 from dispatcher.db.tables import (
@@ -46,7 +47,7 @@ _HAS_PAYLOAD = events.c.erased_at.is_(None)
 
 
 def remove_expired(services: Services) -> None:
-    partitions.remove_expired(services)
+    each_alone(lambda _: partitions.remove_expired(services), ["partitions"], "task")
     cutoff = _cutoff(services.settings.retention_days)
     remove_before(services, cutoff, postgres_hint(events.c.partition_key == 0), in_days=[])
     with services.database.read() as connection:
@@ -54,8 +55,8 @@ def remove_expired(services: Services) -> None:
     for each in every:
         if each.retention_days:
             remove_before(services, _cutoff(each.retention_days), in_environment(events, each.name))
-    for customer_id, kept, some in _customers_past(services, customers.c.retention_days):
-        remove_before(services, _cutoff(kept), events.c.customer_id == customer_id, in_days=some)
+    for customer_id, own_cutoff, some in _customers_past(services, customers.c.retention_days):
+        remove_before(services, own_cutoff, events.c.customer_id == customer_id, in_days=some)
     finished = recoveries.delete().where(recoveries.c.finished_at.is_not(None))
     with services.database.write() as connection:
         connection.execute(finished.where(recoveries.c.id < ids.floor("rec", cutoff)))
@@ -76,13 +77,13 @@ def erase_expired(services: Services) -> None:
             connection.execute(adding.on_conflict_do_update(index_elements=[state.c.name], set_=row))
     swept_to = customers.c.payloads_swept_to
     is_ahead = events.c.created_at >= func.coalesce(swept_to, literal(clock.EPOCH, Timestamp()))
-    for customer_id, kept, some in _customers_past(services, customers.c.payload_retention_days, is_ahead):
+    for customer_id, own_cutoff, some in _customers_past(
+        services, customers.c.payload_retention_days, is_ahead
+    ):
         theirs = customers.c.id == customer_id
         with database.read() as connection:
             since = connection.scalar(select(swept_to).where(theirs))
-        end = _erase_between(
-            services, since, _cutoff(kept), events.c.customer_id == customer_id, in_days=some
-        )
+        end = _erase_between(services, since, own_cutoff, events.c.customer_id == customer_id, in_days=some)
         with database.write() as connection:
             connection.execute(customers.update().where(theirs).values({swept_to: end}))
 
@@ -93,24 +94,25 @@ def _cutoff(days_kept: float) -> datetime:
 
 def _customers_past(
     services: Services, setting: Column[Any], *conditions: ColumnElement[bool]
-) -> Iterator[tuple[str, float, list[int]]]:
-    """Those who have an event older than their own `setting`, with the days on which to look for those.
+) -> Iterator[tuple[str, datetime, list[int]]]:
+    """Those who have an event older than their own `setting`, with their cutoff and the days to look in.
 
     Customers with equal settings share a query.
     """
     with services.database.read() as connection:
         periods = connection.scalars(select(setting).where(setting.is_not(None)).distinct()).all()
     for period in periods:
+        cutoff = _cutoff(period)  # Once, or a sweep after midnight would pass a day that is not listed.
         old = exists().where(
-            events.c.customer_id == customers.c.id, events.c.created_at < _cutoff(period), *conditions
+            events.c.customer_id == customers.c.id, events.c.created_at < cutoff, *conditions
         )
         found: defaultdict[str, list[int]] = defaultdict(list)
         with services.database.read() as connection:
-            for step in days.in_steps(days.between(connection, until=_cutoff(period))):
+            for step in days.in_steps(days.between(connection, until=cutoff)):
                 with pruning.within(connection, step.days):
                     for each in connection.scalars(select(customers.c.id).where(setting == period, old)):
                         found[each] += step.days
-        yield from ((customer_id, period, some) for customer_id, some in found.items())
+        yield from ((customer_id, cutoff, some) for customer_id, some in found.items())
 
 
 def remove_before(

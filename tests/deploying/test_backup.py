@@ -12,6 +12,7 @@ from standardwebhooks import Webhook
 
 from bench import seed
 from dispatcher.common import clock
+from dispatcher.db.partitions.layout import DAY
 from tests.manual.reader import blocks
 from tests.support.api import Customer
 from tests.support.stack import Stack
@@ -69,7 +70,8 @@ def test_postgres_is_backed_up_restored_and_delivers(postgres, sink, tmp_path, s
     old_url, new_url = (each.replace("postgres", scheme, 1) + query for each in (old, new))
     with Stack(old_url, tmp_path, workers=0) as stack:
         now = clock.to_microseconds(clock.now())
-        seed.add_days(stack.services.database, now, now)  # So the event lies in a time partition.
+        days = 93 if schema == "public" else 0  # The default retention's, which one transaction must restore.
+        seed.add_days(stack.services.database, now - days * DAY, now)
         waiting = Waiting(stack, sink)
         follow(stack.env, tmp_path, "url=", "pg_dump")
 

@@ -108,7 +108,7 @@ def test_a_worker_touches_only_the_day_of_what_it_sends(history):
 @pytest.mark.parametrize(
     ("operation", "query"), [(events.list_events, EventQuery), (deliveries.list_deliveries, DeliveryQuery)]
 )
-def test_a_page_touches_the_days_that_it_shows_and_the_last_few(history, operation, query):
+def test_a_page_touches_a_few_days_on_which_its_list_has_rows(history, operation, query):
     def load(shown, **filters):
         assert len(operation(history.services, SYSTEM, query(**filters)).data) == shown
 
@@ -122,7 +122,9 @@ def test_a_page_touches_the_days_that_it_shows_and_the_last_few(history, operati
     if query is DeliveryQuery:
         steps["endpoint"] = partial(load, 3, endpoint=history.quiet.only_endpoint["id"])
         steps["failed"] = partial(load, 1, status="failed", customer=history.quiet.id)
-    assert max((found := in_all(history, steps)).values()) <= 6, found
+    found = in_all(history, steps)
+    assert max(found.pop("busy"), found.pop("long ago")) <= days.MOST_AT_ONCE + 2
+    assert max(found.values()) <= 7, found
 
 
 def test_no_statement_of_any_search_count_or_retention_touches_more_than_a_few_days(history):

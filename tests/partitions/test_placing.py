@@ -8,14 +8,19 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import text
 
+from bench import seed
 from dispatcher.common import clock
 from dispatcher.common.errors import Conflict
+from dispatcher.contract.inputs import DeliveryQuery
 from dispatcher.db import tables
 from dispatcher.db.partitions import ddl, event_keys, layout
 from dispatcher.db.partitions.layout import DAY, SECOND
 from dispatcher.engine import routing
 from dispatcher.engine.access import SYSTEM
+from dispatcher.operations.deliveries import deliveries
 from dispatcher.operations.reports import metrics
+from tests.partitions.history import URL, noon
+from tests.support.costs import plan_of, rows_read, watching
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
@@ -223,3 +228,33 @@ def test_workers_that_do_not_own_the_tables_still_deliver(history, sink):
     customer.delivery(customer.emit(), status="succeeded")
     assert wait_for(lambda: history.stack.logged("partition_refused"))[0]["reason"]
     assert not history.stack.logged("worker_fault")
+
+
+def test_own_ids_that_look_like_ours_do_not_change_the_look_up(history):
+    history.add_days(0)
+    customer = history.customer()
+    with watching(history.services) as (statements, _):
+        for digit in "19f":
+            history.emit(customer, 0, None, id=f"evt_{digit * 33}")
+    assert len({each for each, _ in statements if each.startswith("SELECT webhook_events.id")}) == 1
+
+
+def test_a_page_of_a_long_partition_steps_over_no_other_day(history):
+    history.api.post("/v1/endpoints", {"customer": "c0", "url": URL})
+    start = clock.to_microseconds(noon(10)) // DAY * DAY
+    with history.database.write() as connection:
+        ddl.create(connection, layout.Partition(start, start + 9 * DAY))
+    values = seed.values_for(range(5000), "c", 1, "succeeded", failed_in_101=0)
+    seed.large_log(history.database, values | {"step": 30, "now": noon(8)})
+    history.emit(history.customer(), 2)
+    with watching(history.services) as (statements, _):
+        assert (
+            len(
+                deliveries.list_deliveries(
+                    history.services, SYSTEM, DeliveryQuery(until=noon(2) + timedelta(hours=1))
+                ).data
+            )
+            == 50
+        )
+    with history.database.read() as connection:
+        assert max(rows_read(connection, plan_of(connection, *each)) for each in statements) < 500

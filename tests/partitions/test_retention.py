@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from datetime import timedelta
+from itertools import chain, repeat
 
 import psycopg
 import pytest
@@ -19,6 +20,7 @@ from dispatcher.db.partitions.layout import DAY
 from dispatcher.engine.access import SYSTEM
 from dispatcher.engine.services import Services
 from dispatcher.operations.deliveries import attempts
+from dispatcher.operations.installation import secret_key
 from dispatcher.operations.reports import stats
 from dispatcher.worker import partitions, retention
 from tests.pages.visitors import Visitor, new_account, words
@@ -200,3 +202,42 @@ def test_dropping_a_day_writes_a_small_part_of_the_wal_that_deleting_it_does(his
     deleting = wal_of(lambda: retention.remove_before(history.services, clock.from_microseconds(second.end)))
     assert history.rows(tables.events) == (0, 0)
     assert dropping < deleting / 20
+
+
+def test_a_customers_payloads_are_erased_by_a_sweep_that_passes_midnight(history, monkeypatch):
+    history.add_days(6)
+    customer = history.customer()
+    history.api.call("PUT", f"/v1/customers/{customer.id}", {"payload_retention_days": 1})
+    events = [history.emit(customer, day) for day in (6, 5)]
+    cutoffs = chain([noon(6) + timedelta(hours=11)], repeat(noon(5) + timedelta(hours=11)))
+    monkeypatch.setattr(retention, "_cutoff", lambda _: next(cutoffs))
+    for _ in range(2):
+        retention.erase_expired(history.services)
+    assert [history.api.get(f"/v1/events/{each.id}")["data"] for each in events] == [None, None]
+
+
+def test_a_row_that_cannot_be_deleted_stops_no_other_removal(history, monkeypatch):
+    history.add_days(10)
+    customer = history.customer()
+    damaged, *_ = [history.emit(customer, 10, "failed") for _ in range(3)]
+    monkeypatch.setattr(partitions, "_ROWS_AT_ONCE", 1)
+    with history.database.write() as connection:
+        connection.exec_driver_sql(
+            "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql"
+            " AS $$ BEGIN RAISE 'damaged' USING ERRCODE = 'XX001'; END $$;"
+            " CREATE TRIGGER refuse BEFORE DELETE ON webhook_deliveries_default FOR EACH ROW"
+            f" WHEN (OLD.event_id = '{damaged.id}') EXECUTE FUNCTION refuse()"
+        )
+    history.retain(5)
+    assert [history.rows(each) for each in (tables.events, tables.deliveries)] == [(0, 0), (0, 1)]
+    assert customer.deliveries() == []
+
+
+def test_a_new_key_rewrites_every_partition_once(history):
+    history.add_days(40)
+    customer = history.customer()
+    events = [history.emit(customer, day) for day in (50, 40, 20, 0)]
+    settings = replace(history.services.settings, encrypt_payloads=True)
+    with closing(Services(settings)) as services:
+        assert [secret_key.reencrypt_all(services, SYSTEM)["events"] for _ in range(2)] == [4, 0]
+    assert [history.api.get(f"/v1/events/{each.id}")["data"] for each in events] == [{"n": 1}] * 4

@@ -12,8 +12,10 @@ from tests.support.sink import Answer
 from tests.support.waiting import wait_for
 
 
-def aged(stack, customer, days, **fields):
+def aged(stack, customer, days, *, is_sent=False, **fields):
     event = customer.emit(**fields)
+    if is_sent:  # An attempt in flight would be stored by the event's old time.
+        customer.delivery(event, status="succeeded")
     then = clock.now() - timedelta(days=days)
     backdate(stack.services.database, event["id"], then)
     return event
@@ -32,10 +34,8 @@ def test_one_customers_events_and_payloads_go_sooner(stack, customer, sink):
     neighbour, path = stack.customer(), f"/v1/customers/{customer.id}"
     customer.endpoint(sink.hook(Answer(200, b"answered")), event_types=["invoice.*"])
     paused = customer.endpoint(hook := sink.hook(), event_types=["slow"], status="paused")
-    found = [aged(stack, customer, days) for days in (31, 8, 6)]
+    found = [aged(stack, customer, days, is_sent=True) for days in (31, 8, 6)]
     waiting, theirs = aged(stack, customer, 6, type="slow"), aged(stack, neighbour, 31)
-    for each in found:
-        customer.delivery(each, status="succeeded")
     assert (
         "installation's 90 days" in stack.api.call("PUT", path, {"retention_days": 91}, expect=422)["detail"]
     )

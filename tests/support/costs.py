@@ -18,7 +18,8 @@ def watching(services):
     statements, redis = [], services.queues.redis
 
     def note(_connection, _cursor, statement, parameters, *_):
-        if not re.match(r"BEGIN|INSERT INTO webhook_metrics", statement):
+        # The last two are sent every few seconds.
+        if not re.match(r"BEGIN|INSERT INTO webhook_metrics|SELECT relname FROM pg_inherits", statement):
             statements.append((statement, parameters))
 
     event.listen(Engine, "after_cursor_execute", note)

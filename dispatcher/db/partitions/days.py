@@ -41,16 +41,10 @@ def between(
     connection: Connection, since: datetime | None = None, until: datetime | None = None
 ) -> list[int]:
     """Oldest first. Partitions that were made ahead are left out."""
-    if not layout.is_partitioned(connection):
-        return []
-    now = clock.to_microseconds(clock.now())
-    # Another machine's clock may be ahead.
-    first, last = clock.to_microseconds(since or clock.EPOCH), now + 600 * layout.SECOND
-    # The present has a partition that is newer than the cached list, if workers have just started.
-    periods = [*layout.existing(connection), (now, last)]
+    first = clock.to_microseconds(since or clock.EPOCH)
+    last = clock.to_microseconds(clock.now()) + layout.CLOCK_SKEW
     last = min(last, clock.to_microseconds(until)) if until else last
-    found = {day for start, end in periods for day in range(start // DAY, (end - 1) // DAY + 1)}
-    return [day * DAY for day in sorted(found) if first // DAY <= day <= last // DAY]
+    return [day * DAY for day in sorted(layout.known_days(connection)) if first // DAY <= day <= last // DAY]
 
 
 def of_keys(keys: Iterable[int]) -> list[int]:

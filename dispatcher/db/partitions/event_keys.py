@@ -15,13 +15,16 @@ from dispatcher.db.partitions import layout
 from dispatcher.db.statements import among, starts_with
 from dispatcher.db.tables import event_keys
 
+# In characters, which fill a row without padding. Among a billion names, the chance that two share these
+# 90 bits is under one in a billion.
+_LENGTH, _OF_NAME = 15, 6
 _AT_ONCE = 2000
 _FIND = select(event_keys).where(among(event_keys.c.digest, "digests"))
 
 
 def digest(kind: Literal["id", "key", "uid"], name: str, customer_id: str = "") -> str:
     """It starts with a digest of the name alone, for a search that knows no customer."""
-    return _digest(name) + _digest(f"{kind} {name} {customer_id}")
+    return _digest(name, _OF_NAME) + _digest(f"{kind} {name} {customer_id}", _LENGTH - _OF_NAME)
 
 
 def digests(event_id: str | None, customer_id: str, key: str | None, uid: str | None) -> Iterator[str]:
@@ -48,7 +51,7 @@ def search(connection: Connection, names: Sequence[str], customer_id: str | None
         return list(find(connection, wanted).values())
     if not layout.is_partitioned(connection):
         return []
-    named = or_(false(), *(starts_with(event_keys.c.digest, _digest(each)) for each in names))
+    named = or_(false(), *(starts_with(event_keys.c.digest, _digest(each, _OF_NAME)) for each in names))
     return list(connection.scalars(select(event_keys.c.partition_key).where(named)))
 
 
@@ -62,14 +65,13 @@ def free(connection: Connection, freed: Iterable[str], of_keys: Iterable[int]) -
 
 def free_some_before(key: int, connection: Connection) -> bool:
     """Returns whether to call again."""
-    old = select(event_keys.c.digest).where(event_keys.c.partition_key.between(1, key - 1))
-    chunk = old.order_by(event_keys.c.partition_key).limit(_AT_ONCE).with_for_update(skip_locked=True)
-    found = connection.scalars(chunk).all()
-    connection.execute(event_keys.delete().where(among(event_keys.c.digest, found)))
-    return len(found) == _AT_ONCE
+    its_key = event_keys.c.partition_key
+    old = select(its_key).where(its_key.between(1, key - 1)).order_by(its_key)
+    # By a range, since locking the rows first would double what they write to the WAL.
+    last = connection.scalar(old.offset(_AT_ONCE).limit(1))
+    connection.execute(event_keys.delete().where(its_key.between(1, last or key - 1)))
+    return last is not None
 
 
-def _digest(text: str) -> str:
-    """Eleven characters, so that a row's two fill its index entry without padding."""
-    short = hashlib.sha256(text.encode(errors="replace")).digest()[:9]
-    return base64.b64encode(short).decode()[:11]
+def _digest(text: str, length: int) -> str:
+    return base64.b64encode(hashlib.sha256(text.encode(errors="replace")).digest()).decode()[:length]

@@ -23,7 +23,8 @@ from dispatcher.db.tables import LOG
 
 SECOND = 1_000_000
 DAY = 86_400 * SECOND
-
+# Far more than the clocks of two machines may differ by.
+CLOCK_SKEW = 600 * SECOND
 _CACHED_SECONDS = 5
 _START_FORMAT = "%Y%m%d%H%M%S"
 _SUFFIX = re.compile(r"_(\d{14})_(\d+)$")
@@ -53,7 +54,14 @@ class Partition(NamedTuple):
         return cls(start, start + int(found[2]) * SECOND)
 
 
-_cache: WeakKeyDictionary[Engine, tuple[float, list[Partition]]] = WeakKeyDictionary()
+class _Known(NamedTuple):
+    read_at: float
+    whole: list[Partition]
+    # For each day's number, the days of its partition.
+    days: dict[int, range]
+
+
+_cache: WeakKeyDictionary[Engine, _Known] = WeakKeyDictionary()
 
 
 def is_partitioned(connection: Connection) -> bool:
@@ -68,11 +76,28 @@ def read(connection: Connection) -> Counter[Partition]:
 
 def existing(connection: Connection) -> Sequence[Partition]:
     """The whole ones, oldest first, as they were a few seconds ago."""
-    read_at, found = _cache.get(connection.engine, (None, []))
-    if read_at is None or time.monotonic() > read_at + _CACHED_SECONDS:
-        found = sorted(each for each, tables in read(connection).items() if tables == len(LOG))
-        _cache[connection.engine] = time.monotonic(), found
-    return found
+    return _known(connection).whole
+
+
+def known_days(connection: Connection) -> dict[int, range]:
+    """The numbers of the days that may have rows in time partitions, each with all days of its partition."""
+    if not is_partitioned(connection):
+        return {}
+    now = clock.to_microseconds(clock.now())
+    # The present has a partition that is newer than the cached list, if workers have just started.
+    present = {day: range(day, day + 1) for day in ((now - CLOCK_SKEW) // DAY, (now + CLOCK_SKEW) // DAY)}
+    return present | _known(connection).days
+
+
+def _known(connection: Connection) -> _Known:
+    known = _cache.get(connection.engine)
+    if known is None or time.monotonic() > known.read_at + _CACHED_SECONDS:
+        found = read(connection)
+        spans = [range(start // DAY, (end - 1) // DAY + 1) for start, end in found]
+        whole = sorted(each for each, tables in found.items() if tables == len(LOG))
+        known = _Known(time.monotonic(), whole, {day: each for each in spans for day in each})
+        _cache[connection.engine] = known
+    return known
 
 
 def forget(engine: Engine) -> None:

@@ -38,11 +38,14 @@ _PLACEHOLDERS = re.compile(re.escape(_PLACEHOLDER).replace(r"\{\}", r"(\w+)"))
 def within(connection: Connection, keys: Iterable[int] = ()) -> Iterator[None]:
     """The block's statements see the rows of the days of these keys, whatever their signs.
 
-    Whole days keep a statement's text the same, so that it stays prepared.
+    It names whole partitions, and only those that exist. So a statement's text stays the same, and it stays
+    prepared, and no index scan has to step over a long partition's other days.
     """
     info = connection.info
     outer = info.get(_DAYS)
-    info[_DAYS] = frozenset(abs(key) // DAY for key in keys if key)
+    wanted = {abs(key) // DAY for key in keys if key}
+    known = layout.known_days(connection) if wanted else {}
+    info[_DAYS] = frozenset(day for each in wanted for day in known.get(each, ()))
     try:
         yield
     finally:

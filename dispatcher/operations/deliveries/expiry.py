@@ -119,7 +119,7 @@ def _find(
             timedelta(
                 days=customers.retention(settings, row, every.get(environment_of(row.customer_id))).payloads
             ),
-            not_before,
+            clock.EPOCH if row.key else not_before,  # A delivery with a key was made after that migration.
         )
         for row in rows
         if (row.start or row.key) and row.due_at

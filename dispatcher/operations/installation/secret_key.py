@@ -12,7 +12,8 @@ from dispatcher.common import pacing
 from dispatcher.common.errors import Conflict
 from dispatcher.contract.text import plural
 from dispatcher.db.encrypted import Unreadable, is_encrypted
-from dispatcher.db.partitions import days, pruning
+from dispatcher.db.partitions import layout, pruning
+from dispatcher.db.partitions.layout import DAY
 from dispatcher.db.statements import among, update_many, upsert
 from dispatcher.db.tables import attempts, endpoints, event_versions, events, grants, imports, state
 from dispatcher.engine import audit
@@ -65,12 +66,13 @@ def reencrypt_all(services: Services, actor: Actor) -> dict[str, int]:
     _reencrypt(services, imports.c.state)
     unreadable: list[str] = []
     with services.database.read() as connection:
-        in_turn = [[], *([each] for each in days.between(connection))]  # The default partition is first.
+        spans = sorted(set(layout.known_days(connection).values()), key=min)
+    in_turn = [[], *([day * DAY for day in each] for each in spans)]  # The default partition is first.
     with closing(Services(replace(services.settings, encrypt_payloads=True))) as encrypting:
         for name, columns in _LOG_COLUMNS.items():
-            for day in in_turn:
-                for chunk in _stale_rows(services, columns, day):
-                    rewriting = partial(pruning.run_within, day, partial(_rewrite, columns, chunk))
+            for keys in in_turn:
+                for chunk in _stale_rows(services, columns, keys):
+                    rewriting = partial(pruning.run_within, keys, partial(_rewrite, columns, chunk))
                     unreadable += encrypting.database.transact(rewriting)
                     counts[name] += len(chunk)
     if unreadable:
@@ -107,16 +109,16 @@ def _reencrypt(services: Services, column: Column[str]) -> int:
     return len(done)
 
 
-def _stale_rows(services: Services, columns: list[Column[Any]], day: list[int]) -> Iterator[list[str]]:
+def _stale_rows(services: Services, columns: list[Column[Any]], keys: list[int]) -> Iterator[list[str]]:
     """Ids of the rows that the first key does not cover yet, so an interrupted run can be repeated."""
     key, header = columns[0].table.c.id, services.cipher.header
     with_plain = services.settings.encrypt_payloads
     is_stale = or_(*(~is_encrypted(each, header) & (is_encrypted(each) | with_plain) for each in columns))
     stale = select(key, func.coalesce(func.length(columns[0]), 0)).where(is_stale).order_by(key)
-    stale = stale.where(key.table.c.partition_key > 0) if day else stale
+    stale = stale.where(key.table.c.partition_key > 0) if keys else stale
     cursor = ""
     while True:
-        with services.database.read() as connection, pruning.within(connection, day):
+        with services.database.read() as connection, pruning.within(connection, keys):
             sizes = dict(connection.execute(stale.where(key > cursor).limit(_ROWS_AT_ONCE)).all())
         if not sizes:
             return
