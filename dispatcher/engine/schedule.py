@@ -15,7 +15,7 @@ from dispatcher.db.columns import Timestamp
 from dispatcher.db.partitions import locating
 from dispatcher.db.records import Record
 from dispatcher.db.rows import IS_SENT_TO, WAITING_DELIVERY, DeliveryRow, Loaded, shape_of
-from dispatcher.db.statements import among, in_default_partition, rarely_false
+from dispatcher.db.statements import among, among_selected, in_default_partition, postgres_hint, rarely_false
 from dispatcher.db.tables import IS_WAITING, deliveries, endpoints, events
 from dispatcher.engine import pausing
 from dispatcher.engine.access import is_notice_about_erased
@@ -67,12 +67,18 @@ class _Claimed(Loaded, frozen=True):
     computed = {**Loaded.computed, "data": shape_of(_claimed)}
 
 
+def _only_events(event_ids: Select[Any]) -> ColumnElement[bool]:
+    """Beside the join. Or a plan made while a partition was empty would read all of it for each delivery."""
+    return postgres_hint(among_selected(events.c.id, event_ids))
+
+
 # Everything that could have changed since a job was queued is checked again here.
 MAY_GO_NOW = (
     select(*_Claimed.columns(_claimed))
     .join_from(_claimed, endpoints, endpoints.c.id == _claimed.c.endpoint_id)
     .join(events, events.c.id == _claimed.c.event_id)
     .where(
+        _only_events(select(_claimed.c.event_id)),
         _claimed.c.next_attempt_at <= _now,
         or_(_claimed.c.lease_until.is_(None), _claimed.c.lease_until <= _now),
         endpoints.c.status == "active",
@@ -123,8 +129,10 @@ IS_AVAILABLE = and_(
     deliveries.c.next_attempt_at <= _now,
     or_(deliveries.c.lease_until.is_(None), deliveries.c.lease_until <= _now),
 )
+_is_named = among(deliveries.c.id, "deliveries")
 _LOAD, _LOAD_WITHOUT_DATA = (
-    each.select().where(among(deliveries.c.id, "deliveries")) for each in (_WithoutCredentials, _WithoutData)
+    each.select().where(_is_named, _only_events(select(deliveries.c.event_id).where(_is_named)))
+    for each in (_WithoutCredentials, _WithoutData)
 )
 
 

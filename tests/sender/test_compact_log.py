@@ -60,7 +60,8 @@ def test_an_attempt_stores_its_usual_headers_in_few_bytes(stack, customer, sink)
 
 def test_an_emit_outlives_a_delivery_id_that_another_process_has_made(stack, customer, sink, monkeypatch):
     hook, emitter, short = sink.hook(), Emitter(stack.services), ids.short
-    customer.endpoint(hook)
+    # Two that are equal are made in the same microsecond, so the first is still waiting.
+    endpoint = customer.endpoint(hook, status="paused")
     event = NewEvent(customer=customer.id, type="a", data=Raw(b"1"))
     emitter.emit(SYSTEM, event)
     [first] = customer.deliveries()
@@ -68,6 +69,7 @@ def test_an_emit_outlives_a_delivery_id_that_another_process_has_made(stack, cus
     monkeypatch.setattr(ids, "short", lambda prefix: taken.pop() if taken else short(prefix))
     emitter.emit(SYSTEM, event)
     assert taken == []
+    customer.change(endpoint, status="active")
     assert len({request.headers["webhook-id"] for request in hook.wait(2)}) == 2
 
 

@@ -10,10 +10,15 @@ from dispatcher.db.partitions.layout import SECOND, Partition
 from dispatcher.db.tables import LOG
 from dispatcher.engine.services import Services
 
-_BYTES = text(
-    "SELECT sum(pg_total_relation_size(inhrelid)) + pg_total_relation_size('webhook_event_keys')"
-    " FROM pg_inherits WHERE inhparent = ANY(CAST(:tables AS regclass[]))"
-)
+# As of the last vacuum or analysis. The exact size would wait for each table's lock.
+_BYTES = text("""
+    WITH parts AS (
+        SELECT oid, reltoastrelid FROM pg_class WHERE oid = to_regclass('webhook_event_keys')
+            OR oid IN (SELECT inhrelid FROM pg_inherits WHERE inhparent = ANY(CAST(:tables AS regclass[])))
+    ), heaps AS (SELECT oid FROM parts UNION SELECT reltoastrelid FROM parts)
+    SELECT sum(relpages) * CAST(current_setting('block_size') AS int) FROM pg_class WHERE oid IN (
+        SELECT oid FROM heaps UNION SELECT indexrelid FROM pg_index JOIN heaps ON oid = indrelid
+    )""")
 
 
 class LogPartitions(NamedTuple):
