@@ -1,5 +1,6 @@
 """Old rows go out of sight on time, and with their partitions when those can be dropped."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -26,6 +27,7 @@ from dispatcher.worker import partitions, retention
 from tests.pages.visitors import Visitor, new_account, words
 from tests.partitions.history import URL, noon
 from tests.support.costs import watching
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -160,7 +162,7 @@ def test_a_drop_never_asks_for_a_whole_tables_lock_during_a_backup(history):
         pytest.raises(Locked) as raised,
     ):
         ddl.drop(history.database, history.partitions()[0])
-    assert raised.value.__cause__.statement.startswith("LOCK TABLE webhook_attempts_2")
+    assert raised.value.__cause__ is None  # It did not come from a wait in the database.
     assert not [each for each, _ in statements if each.startswith("DROP")]
 
 
@@ -241,3 +243,21 @@ def test_a_new_key_rewrites_every_partition_once(history):
     with closing(Services(settings)) as services:
         assert [secret_key.reencrypt_all(services, SYSTEM)["events"] for _ in range(2)] == [4, 0]
     assert [history.api.get(f"/v1/events/{each.id}")["data"] for each in events] == [{"n": 1}] * 4
+
+
+def test_a_drop_succeeds_while_short_transactions_never_leave_the_partition_alone(history):
+    history.add_days(10, 10)
+    is_done = threading.Event()
+
+    def read_on():
+        while not is_done.is_set():
+            with holding(history, "SELECT FROM webhook_attempts FULL JOIN pg_sleep(0.02) ON true"):
+                pass
+
+    with ThreadPoolExecutor() as pool:
+        readers = [pool.submit(read_on) for _ in range(4)]
+        try:
+            wait_for(lambda: history.retain(5) or not history.partitions())
+        finally:
+            is_done.set()
+    assert [each.exception() for each in readers] == [None] * 4

@@ -5,12 +5,15 @@ again. Rows go to the default partition meanwhile.
 """
 
 import math
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from sqlalchemy import Connection, Table, text
 
 from dispatcher.common import clock
+from dispatcher.common.errors import Locked
+from dispatcher.db import failures
 from dispatcher.db.database import Database
 from dispatcher.db.partitions import layout
 from dispatcher.db.partitions.layout import DAY, SECOND, Partition
@@ -29,6 +32,10 @@ _UNIQUE_INDEXES = text(
     "SELECT pg_get_indexdef(indexrelid) AS definition, pg_get_constraintdef(pg_constraint.oid) AS constraint"
     " FROM pg_index LEFT JOIN pg_constraint ON conindid = indexrelid AND contype IN ('p', 'u')"
     " WHERE indrelid = to_regclass(:name) AND indisunique"
+)
+_HOLDERS = text(
+    "SELECT virtualtransaction FROM pg_locks WHERE relation = to_regclass(:name)"
+    " AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
 )
 _TRY_LOCK = text(
     "SELECT pg_try_advisory_xact_lock(CAST(CAST(to_regclass('webhook_events') AS oid) AS bigint))"
@@ -75,15 +82,26 @@ def create(connection: Connection, partition: Partition) -> None:
 
 def drop(database: Database, partition: Partition, *, is_overdue: bool = False) -> None:
     """A table at a time, so that it holds no lock while it waits for another. Raises Locked if it gave up."""
+    wait_ms = _LOCK_WAIT_WHEN_OVERDUE_MS if is_overdue else _LOCK_WAIT_MS
     for table in reversed(LOG):
-        name = partition.name_in(table)
-        with _changing(database, _LOCK_WAIT_WHEN_OVERDUE_MS if is_overdue else _LOCK_WAIT_MS) as connection:
+        _require_no_long_reader(database, table, wait_ms)
+        with _changing(database, wait_ms) as connection:
             if not connection.scalar(_TRY_LOCK):
                 return
-            if connection.scalar(text("SELECT to_regclass(:name)"), {"name": name}):
-                # No emit needs this lock. A backup holds it, and then the whole table's is never asked for.
-                connection.exec_driver_sql(f"LOCK TABLE {name} NOWAIT")
-                connection.exec_driver_sql(f"DROP TABLE {name}")
+            connection.exec_driver_sql(f"DROP TABLE IF EXISTS {partition.name_in(table)}")
+
+
+def _require_no_long_reader(database: Database, table: Table, wait_ms: int) -> None:
+    """Watches the table's lock without asking for it, so that nothing queues behind a backup at all."""
+    holders: set[str] | None = None
+    ends_at = time.monotonic() + wait_ms / 1000
+    while time.monotonic() < ends_at:
+        with database.read() as connection:
+            found = set(connection.scalars(_HOLDERS, {"name": table.name}))
+        if not (holders := found if holders is None else holders & found):
+            return
+        time.sleep(0.02)
+    raise Locked(failures.LOCKED_MESSAGE)
 
 
 def default_of(table: Table) -> str:
